@@ -1,0 +1,166 @@
+//! The distinct ids of a batch: the worker's half of the unique-id path.
+
+use std::ops::Range;
+
+use crate::Batch;
+use crate::id::{self, PARTITIONS};
+
+/// The distinct ids of one table, by partition, and within one in order of appearance.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Distinct {
+    pub ids: Vec<u64>,
+}
+
+impl Distinct {
+    /// The positions of the ids in these partitions.
+    pub fn span(&self, partitions: Range<usize>) -> Range<usize> {
+        let start = |partition| self.ids.partition_point(|&id| id::partition(id) < partition);
+        start(partitions.start)..start(partitions.end)
+    }
+}
+
+/// Each table's distinct ids, and where each id of the batch is among them.
+#[derive(Clone, Debug, Default)]
+pub struct Unique {
+    pub tables: Vec<Distinct>,
+    /// For each feature and each of its ids, a position in its table's distinct ids. It means
+    /// nothing where the id's value is 0.
+    pub slots: Vec<Vec<u32>>,
+}
+
+/// Finds distinct ids, in memory that it reuses.
+#[derive(Default)]
+pub struct Deduplicator {
+    hasher: ahash::RandomState,
+    /// Open addressing: 0 is empty, and `n` is `seen[n - 1]`.
+    index: Vec<u32>,
+    seen: Vec<u64>,
+    /// For each id in `seen`, first its partition and then its final position.
+    places: Vec<u32>,
+}
+
+impl Deduplicator {
+    /// `tables[t]` lists the features that look their ids up in table `t`.
+    pub fn batch(&mut self, batch: &Batch, tables: &[Vec<usize>], unique: &mut Unique) {
+        unique.tables.resize_with(tables.len(), Distinct::default);
+        unique.slots.resize_with(batch.sparse.len(), Vec::new);
+        for (features, distinct) in tables.iter().zip(&mut unique.tables) {
+            self.begin(features.iter().map(|&feature| batch.sparse[feature].ids.len()).sum());
+            for &feature in features {
+                let sparse = &batch.sparse[feature];
+                self.add(&sparse.ids, &sparse.values, &mut unique.slots[feature]);
+            }
+            self.finish(distinct);
+            features.iter().for_each(|&feature| self.place(&mut unique.slots[feature]));
+        }
+    }
+
+    /// The distinct ids of several lists, and each list's positions among them.
+    pub fn merge(&mut self, lists: &[&[u64]], distinct: &mut Distinct, slots: &mut Vec<Vec<u32>>) {
+        slots.resize_with(lists.len(), Vec::new);
+        self.begin(lists.iter().map(|ids| ids.len()).sum());
+        lists.iter().zip(&mut *slots).for_each(|(ids, slots)| self.add(ids, &[], slots));
+        self.finish(distinct);
+        slots.iter_mut().for_each(|slots| self.place(slots));
+    }
+
+    fn begin(&mut self, ids: usize) {
+        self.seen.clear();
+        self.index.clear();
+        self.index.resize((2 * ids).next_power_of_two(), 0);
+    }
+
+    fn add(&mut self, ids: &[u64], values: &[f32], slots: &mut Vec<u32>) {
+        slots.clear();
+        if values.is_empty() {
+            slots.extend(ids.iter().map(|&id| self.slot(id)));
+        } else {
+            slots.extend(
+                ids.iter()
+                    .zip(values)
+                    .map(|(&id, &value)| if value == 0.0 { 0 } else { self.slot(id) }),
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn slot(&mut self, id: u64) -> u32 {
+        let mask = self.index.len() - 1;
+        let mut at = self.hasher.hash_one(id) as usize & mask;
+        loop {
+            match self.index[at] {
+                0 => {
+                    self.seen.push(id);
+                    self.index[at] = self.seen.len() as u32;
+                    return self.index[at] - 1;
+                }
+                entry if self.seen[entry as usize - 1] == id => return entry - 1,
+                _ => at = (at + 1) & mask,
+            }
+        }
+    }
+
+    /// A counting sort by partition.
+    fn finish(&mut self, distinct: &mut Distinct) {
+        self.places.clear();
+        self.places.extend(self.seen.iter().map(|&id| id::partition(id) as u32));
+        let mut next = [0u32; PARTITIONS];
+        self.places.iter().for_each(|&partition| next[partition as usize] += 1);
+        next.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
+        distinct.ids.resize(self.seen.len(), 0);
+        for (place, &id) in self.places.iter_mut().zip(&self.seen) {
+            let next = &mut next[*place as usize];
+            distinct.ids[*next as usize] = id;
+            *place = *next;
+            *next += 1;
+        }
+    }
+
+    fn place(&self, slots: &mut [u32]) {
+        if !self.places.is_empty() {
+            slots.iter_mut().for_each(|slot| *slot = self.places[*slot as usize]);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::{Random, Sparse};
+
+    #[test]
+    fn each_id_is_listed_once_for_all_features_of_its_table() {
+        let (mut deduplicator, mut unique) = (Deduplicator::default(), Unique::default());
+        for seed in 0..50 {
+            let mut random = Random::new(seed, "test");
+            let mut batch = Batch { sparse: vec![Sparse::default(); 3], ..Batch::default() };
+            for sparse in &mut batch.sparse {
+                for _ in 0..random.bits() % (20 * seed + 1) {
+                    sparse
+                        .push((random.bits() % 300).wrapping_sub(150), (random.bits() % 5) as f32);
+                }
+            }
+            let tables = [vec![0, 2], vec![1]];
+            deduplicator.batch(&batch, &tables, &mut unique);
+
+            for (features, distinct) in tables.iter().zip(&unique.tables) {
+                let mut want = BTreeSet::new();
+                for &feature in features {
+                    let sparse = &batch.sparse[feature];
+                    for at in (0..sparse.ids.len()).filter(|&at| sparse.value(at) != 0.0) {
+                        assert_eq!(
+                            distinct.ids[unique.slots[feature][at] as usize],
+                            sparse.ids[at]
+                        );
+                        want.insert(sparse.ids[at]);
+                    }
+                }
+                assert_eq!(distinct.ids.len(), want.len());
+                let middle = want.iter().filter(|&&id| (50..90).contains(&id::partition(id)));
+                assert!(middle.eq(BTreeSet::from_iter(&distinct.ids[distinct.span(50..90)])));
+            }
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! Failures of storage, and of what was stored.
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "cannot {action} {path}: {reason}\n  help: check the disk's free space and the permissions; the checkpoints that were saved before are whole"
+    )]
+    Storage { action: &'static str, path: String, reason: String },
+    #[error(
+        "{path} is damaged: {reason}\n  help: restore it from a copy, or use an earlier checkpoint"
+    )]
+    Damaged { path: String, reason: String },
+    #[error(
+        "{path} has format version {version}, and this release reads up to {}\n  help: install a newer release",
+        crate::FORMAT_VERSION
+    )]
+    TooNew { path: String, version: u64 },
+    #[error(
+        "{path} holds no checkpoint\n  help: name a run's folder, or one of the `step-` folders in its `checkpoints`"
+    )]
+    NoCheckpoint { path: String },
+    #[error(
+        "{path} is in use by another job\n  help: wait for that job or stop it, or choose another --output"
+    )]
+    InUse { path: String },
+    #[error("{path}: only local folders can hold a run\n  help: name a local or mounted folder")]
+    NotLocal { path: String },
+}

@@ -1,0 +1,20 @@
+//! A run's folder, and the stored form of a checkpoint. `docs/checkpoints.md` gives the format.
+//!
+//! A checkpoint exists once its manifest does. The manifest is written last and removed first,
+//! every other file is written once, and every byte that is read back is checked.
+
+mod checkpoint;
+mod dense;
+mod error;
+mod folder;
+mod manifest;
+mod run;
+mod table;
+
+pub use checkpoint::Checkpoint;
+pub use dense::Tensor;
+pub use error::Error;
+pub use folder::Folder;
+pub use manifest::{Cursor, FORMAT_VERSION, Manifest, Metrics, Part, TableSize};
+pub use run::{Lock, RunFolder};
+pub use table::{Column, TableRows};

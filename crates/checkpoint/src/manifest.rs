@@ -1,0 +1,124 @@
+//! `manifest.json`.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{Error, Folder};
+
+pub const FORMAT_VERSION: u64 = 1;
+pub(crate) const MANIFEST: &str = "manifest.json";
+
+/// Each task's metrics. An undefined one is `None`.
+pub type Metrics = BTreeMap<String, BTreeMap<String, Option<f64>>>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format_version: u64,
+    pub step: u64,
+    pub generation: u64,
+    /// Whether the run ended here, at its last step or by early stopping.
+    pub finished: bool,
+    pub stopped_early: bool,
+    /// The checkpoint that early stopping holds to be the best so far.
+    pub best_step: Option<u64>,
+    pub samples: u64,
+    pub train_seconds: f64,
+    pub null_labels: BTreeMap<String, u64>,
+    /// Of these very weights, if they were evaluated.
+    pub eval: Option<Metrics>,
+    pub cursor: Cursor,
+    /// Each hook's state, by its name.
+    pub hooks: Map<String, Value>,
+    pub tables: BTreeMap<String, TableSize>,
+    /// The resolved model file.
+    pub model: String,
+    pub files: Vec<Part>,
+}
+
+/// What is left to learn from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cursor {
+    pub epoch: u64,
+    /// The epoch's batches that are still to come.
+    pub remaining: Vec<Range<u64>>,
+    pub batches_per_epoch: u64,
+    pub batches_per_step: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TableSize {
+    pub rows: u64,
+    /// In memory while training.
+    pub bytes: u64,
+}
+
+/// One file. Its name follows from its fields, so that no manifest or message can name a path.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Part {
+    /// None for dense weights.
+    pub table: Option<String>,
+    pub partitions: Range<usize>,
+    pub generation: u64,
+    pub attempt: u64,
+    pub bytes: u64,
+    pub xxh3: String,
+}
+
+pub(crate) fn checksum(bytes: &[u8]) -> String {
+    format!("{:016x}", xxhash_rust::xxh3::xxh3_64(bytes))
+}
+
+impl Part {
+    /// Within the checkpoint's folder.
+    pub fn path(&self) -> String {
+        const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
+        let stem = format!("{:03}-g{}-a{}", self.partitions.start, self.generation, self.attempt);
+        let Some(table) = &self.table else { return format!("dense-{stem}.safetensors") };
+        let name = utf8_percent_encode(table, UNSAFE).to_string();
+        let name = if name.bytes().all(|byte| byte == b'.') {
+            format!("%{}", name.replace('.', "2E"))
+        } else {
+            name
+        };
+        format!("tables/{name}/part-{stem}.parquet")
+    }
+}
+
+impl Manifest {
+    /// Each file also gets its `path`, for people and other programs, and the whole a `checksum`.
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut json = serde_json::to_value(self).expect("plain data");
+        self.files
+            .iter()
+            .enumerate()
+            .for_each(|(at, part)| json["files"][at]["path"] = part.path().into());
+        json["checksum"] = checksum(json.to_string().as_bytes()).into();
+        format!("{json:#}\n").into_bytes()
+    }
+
+    pub(crate) fn decode(bytes: &[u8], folder: &Folder) -> Result<Manifest, Error> {
+        let damaged = |reason: &dyn std::fmt::Display| folder.damaged(MANIFEST, reason);
+        let mut json: Map<String, Value> =
+            serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
+        if let Some(version) = json
+            .get("format_version")
+            .and_then(Value::as_u64)
+            .filter(|version| *version > FORMAT_VERSION)
+        {
+            return Err(Error::TooNew {
+                path: folder.path(MANIFEST).display().to_string(),
+                version,
+            });
+        }
+        let stated = json.shift_remove("checksum");
+        let json = Value::Object(json);
+        if stated != Some(checksum(json.to_string().as_bytes()).into()) {
+            return Err(damaged(&"its checksum does not match its contents"));
+        }
+        serde_json::from_value(json).map_err(|error| damaged(&error))
+    }
+}

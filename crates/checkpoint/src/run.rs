@@ -1,0 +1,163 @@
+//! A run's folder: its generations, and the publishing and pruning of its checkpoints.
+
+use std::collections::HashSet;
+use std::fs::{File, TryLockError};
+use std::ops::Range;
+use std::path::PathBuf;
+
+use crate::manifest::{MANIFEST, checksum};
+use crate::{Checkpoint, Error, Folder, Manifest, Part};
+
+#[derive(Clone, Debug)]
+pub struct RunFolder {
+    pub root: Folder,
+    checkpoints: Folder,
+    generations: Folder,
+}
+
+/// Held by the one job that may write to a run. It ends with the process, however that ends.
+pub struct Lock(#[expect(dead_code)] File);
+
+fn folder_name(step: u64) -> String {
+    format!("step-{step:012}")
+}
+
+impl RunFolder {
+    pub fn new(root: Folder) -> RunFolder {
+        RunFolder {
+            checkpoints: root.inner("checkpoints"),
+            generations: root.inner("generations"),
+            root,
+        }
+    }
+
+    pub fn lock(&self) -> Result<Lock, Error> {
+        const NAME: &str = ".lock";
+        let file = File::options().create(true).append(true).open(self.root.path(NAME));
+        let file = file.map_err(|error| self.root.failed("write", NAME, &error))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Lock(file)),
+            Err(TryLockError::WouldBlock) => Err(Error::InUse { path: self.root.to_string() }),
+            Err(TryLockError::Error(error)) => Err(self.root.failed("lock", NAME, &error)),
+        }
+    }
+
+    /// The highest generation that has been claimed, or 0.
+    pub fn generation(&self) -> Result<u64, Error> {
+        Ok(self
+            .generations
+            .list()?
+            .0
+            .iter()
+            .filter_map(|name| name.parse().ok())
+            .max()
+            .unwrap_or(0))
+    }
+
+    /// Claims a generation, with a note. Of all who try for the same one, one succeeds.
+    pub fn claim(&self, generation: u64, note: Vec<u8>) -> Result<(), Error> {
+        let claimed = self.generations.write_new(&generation.to_string(), note)?;
+        claimed.then_some(()).ok_or_else(|| Error::InUse { path: self.root.to_string() })
+    }
+
+    /// The note of a generation that has been claimed.
+    pub fn claim_note(&self, generation: u64) -> Result<Option<bytes::Bytes>, Error> {
+        self.generations.read(&generation.to_string())
+    }
+
+    /// Whether this is the first time that the server of these partitions joins the generation. A
+    /// server that has restarted must not join it again, since it has lost the steps in between.
+    pub fn join(&self, generation: u64, partitions: &Range<usize>) -> Result<bool, Error> {
+        self.generations
+            .write_new(&format!("{generation}-joined-{:03}", partitions.start), Vec::new())
+    }
+
+    /// The steps that have a folder, rising. Not all need have a manifest.
+    pub fn steps(&self) -> Result<Vec<u64>, Error> {
+        let step = |name: &String| {
+            name.strip_prefix("step-")?.parse().ok().filter(|&step| folder_name(step) == *name)
+        };
+        let mut steps: Vec<u64> = self.checkpoints.list()?.1.iter().filter_map(step).collect();
+        steps.sort_unstable();
+        Ok(steps)
+    }
+
+    /// A checkpoint's folder within the run's.
+    pub fn step_path(step: u64) -> PathBuf {
+        PathBuf::from("checkpoints").join(folder_name(step))
+    }
+
+    pub fn step_folder(&self, step: u64) -> Folder {
+        self.checkpoints.inner(&folder_name(step))
+    }
+
+    pub fn checkpoint(&self, step: u64) -> Result<Option<Checkpoint>, Error> {
+        Checkpoint::open(self.step_folder(step))
+    }
+
+    /// A checkpoint that something else refers to.
+    pub fn required(&self, step: u64) -> Result<Checkpoint, Error> {
+        self.checkpoint(step)?
+            .ok_or_else(|| self.step_folder(step).damaged(MANIFEST, "the file is missing"))
+    }
+
+    /// Writes one file of a checkpoint to come, and fills in its size and checksum.
+    pub fn write_part(&self, step: u64, part: Part, bytes: Vec<u8>) -> Result<Part, Error> {
+        let part = Part { bytes: bytes.len() as u64, xxh3: checksum(&bytes), ..part };
+        let (folder, name) = (self.step_folder(step), part.path());
+        folder.write_new(&name, bytes)?.then_some(part).ok_or_else(|| {
+            folder.failed(
+                "write",
+                &name,
+                &std::io::Error::other(
+                    "it exists; do two tables' names differ in letter case only?",
+                ),
+            )
+        })
+    }
+
+    /// Makes the checkpoint exist, and removes what other attempts at its step left behind.
+    pub fn publish(&self, manifest: &Manifest) -> Result<(), Error> {
+        let folder = self.step_folder(manifest.step);
+        folder.write(MANIFEST, manifest.encode())?;
+        let wanted: HashSet<PathBuf> = manifest
+            .files
+            .iter()
+            .map(Part::path)
+            .chain([MANIFEST.into()])
+            .map(PathBuf::from)
+            .collect();
+        folder.sweep(|name| wanted.contains(name))
+    }
+
+    /// Keeps the newest `keep` checkpoints and the `best`. The others lose their manifests now and
+    /// their files at the next call, so that whoever is reading one can finish.
+    pub fn prune(&self, keep: usize, best: Option<u64>) -> Result<(), Error> {
+        let published = self.sweep()?;
+        let surplus = published.iter().rev().skip(keep).filter(|&&step| Some(step) != best);
+        surplus.into_iter().try_for_each(|&step| self.step_folder(step).remove(MANIFEST))
+    }
+
+    /// Removes the folders that have no manifest, and returns the steps of the others.
+    pub fn sweep(&self) -> Result<Vec<u64>, Error> {
+        let mut published = Vec::new();
+        for step in self.steps()? {
+            let folder = self.step_folder(step);
+            if folder.list()?.0.iter().any(|name| name == MANIFEST) {
+                published.push(step);
+            } else {
+                folder.sweep(|_| false)?;
+            }
+        }
+        Ok(published)
+    }
+
+    /// Moves a damaged checkpoint out of the way, and returns where to. Nothing of it is deleted.
+    pub fn set_aside(&self, step: u64, generation: u64) -> Result<PathBuf, Error> {
+        let name = folder_name(step);
+        let aside = self.root.path("damaged").join(format!("{name}-g{generation}"));
+        let moved = std::fs::create_dir_all(self.root.path("damaged"))
+            .and_then(|()| std::fs::rename(self.checkpoints.path(&name), &aside));
+        moved.map(|()| aside).map_err(|error| self.checkpoints.failed("move", &name, &error))
+    }
+}

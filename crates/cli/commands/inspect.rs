@@ -1,0 +1,97 @@
+//! `xdl inspect`.
+
+use indicatif::HumanBytes;
+use serde_json::json;
+use xdl_checkpoint::{Checkpoint, Folder, RunFolder};
+use xdl_predictor::Network;
+use xdl_worker::{Error, Summary};
+
+use crate::flags::Inspect;
+use crate::text::{self, count};
+
+pub fn inspect(flags: Inspect) -> Result<(), Error> {
+    let folder = Folder::open(&flags.run)?;
+    let run = RunFolder::new(folder.clone());
+    let (mut all, mut damage) = (Vec::from_iter(Checkpoint::open(folder)?), Vec::new());
+    for step in run.steps()? {
+        run.checkpoint(step).map_or_else(|error| damage.push(error), |found| all.extend(found));
+    }
+    damage.extend(all.iter().filter(|_| flags.verify).flat_map(Checkpoint::verify));
+
+    let chosen = Checkpoint::load(&flags.run, Ok, Error::is_damage)?;
+    let (manifest, model) = (&chosen.manifest, Network::stored_model(&chosen)?);
+    let network = Network::compile(model)?;
+    let model = &network.model;
+    let status = Summary::read(&run)?.map_or_else(
+        || if manifest.finished { "finished" } else { "unfinished" }.into(),
+        |summary| summary.status,
+    );
+    let bytes = |checkpoint: &Checkpoint| {
+        checkpoint.manifest.files.iter().map(|file| file.bytes).sum::<u64>()
+    };
+
+    if flags.json {
+        let listed = all.iter().map(|checkpoint| {
+            let manifest = &checkpoint.manifest;
+            json!({ "path": checkpoint.folder.to_string(), "step": manifest.step, "samples": manifest.samples, "bytes": bytes(checkpoint), "eval": manifest.eval })
+        });
+        let report = json!({
+            "name": model.name,
+            "status": status,
+            "checkpoint": chosen.folder.to_string(),
+            "format_version": manifest.format_version,
+            "step": manifest.step,
+            "samples": manifest.samples,
+            "eval": manifest.eval,
+            "dense_parameters": network.graph.trained_floats(),
+            "tables": manifest.tables,
+            "checkpoints": listed.collect::<Vec<_>>(),
+            "verified": flags.verify && damage.is_empty(),
+            "damage": damage.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        });
+        text::print(format!("{report:#}"))?;
+    } else {
+        let mut head = vec![
+            format!("{}: {status}", model.name),
+            format!("checkpoint {}", chosen.folder),
+            format!(
+                "step {}, {} samples, {} dense parameters",
+                count(manifest.step),
+                count(manifest.samples),
+                count(network.graph.trained_floats())
+            ),
+        ];
+        head.extend(manifest.eval.iter().flat_map(text::metrics));
+        let tables = model.tables.iter().map(|table| {
+            let size = manifest.tables.get(&table.name).copied().unwrap_or_default();
+            [
+                table.name.clone(),
+                table.dim.to_string(),
+                count(size.rows),
+                HumanBytes(size.bytes).to_string(),
+            ]
+        });
+        let listed = all.iter().map(|checkpoint| {
+            [
+                checkpoint.folder.to_string(),
+                count(checkpoint.manifest.samples),
+                HumanBytes(bytes(checkpoint)).to_string(),
+            ]
+        });
+        let mut sections = vec![
+            head.join("\n"),
+            text::table(["table", "dim", "rows", "memory"], tables),
+            text::table(["checkpoint", "samples", "size"], listed),
+        ];
+        if flags.verify && damage.is_empty() {
+            sections.push(format!(
+                "verified: all {} files are whole",
+                all.iter().map(|checkpoint| checkpoint.manifest.files.len()).sum::<usize>()
+            ));
+        }
+        text::print(sections.join("\n\n"))?;
+    }
+    let last = damage.pop();
+    damage.iter().for_each(|error| tracing::error!("{error}"));
+    last.map_or(Ok(()), |error| Err(error.into()))
+}

@@ -1,0 +1,43 @@
+//! `xdl eval` and `xdl predict`.
+
+use xdl_predictor::{Error, Predictor};
+
+use crate::flags::{Eval, Predict, Scoring};
+use crate::text::{self, count};
+
+fn load(flags: &Scoring) -> Result<Predictor, Error> {
+    let predictor = Predictor::load(&flags.checkpoint, flags.compute.pool()?)?;
+    tracing::info!("loaded {}", predictor.checkpoint.folder);
+    Ok(predictor)
+}
+
+pub fn eval(flags: Eval) -> Result<(), Error> {
+    let predictor = load(&flags.scoring)?;
+    let (tally, tasks) = (predictor.evaluate(&flags.scoring.data)?, &predictor.network.model.tasks);
+    for (task, rows) in tasks.iter().zip(tally.null_labels()).filter(|(_, rows)| *rows > 0) {
+        tracing::info!(
+            "{}: {} of {} rows have a null label and are left out",
+            task.name,
+            count(rows),
+            count(tally.rows.rows)
+        );
+    }
+    let metrics = tally.metrics(tasks);
+    text::print(if flags.json {
+        serde_json::json!(metrics).to_string()
+    } else {
+        text::metrics(&metrics).join("\n")
+    })
+}
+
+pub fn predict(flags: Predict) -> Result<(), Error> {
+    let replaces = flags.output.exists();
+    let rows = load(&flags.scoring)?.predict(&flags.scoring.data, &flags.keep, &flags.output)?;
+    tracing::info!(
+        "wrote {} rows to {}{}",
+        count(rows),
+        flags.output.display(),
+        if replaces { ", replacing what was there" } else { "" }
+    );
+    Ok(())
+}

@@ -1,0 +1,63 @@
+//! Log lines on stderr, which keep clear of the progress bar.
+
+use std::fmt;
+use std::io::{self, Write};
+use std::sync::LazyLock;
+
+use indicatif::MultiProgress;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::util::SubscriberInitExt;
+
+/// Draws nothing unless stderr is a terminal.
+pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+pub fn start() {
+    let lines = tracing_subscriber::fmt().event_format(Plain).with_writer(|| AboveBars).finish();
+    lines.with(Targets::new().with_target("xdl", Level::INFO)).init();
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !xdl_data::is_decoding() {
+            report(panic);
+        }
+    }));
+}
+
+struct Plain;
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>, F: for<'a> FormatFields<'a> + 'static>
+    FormatEvent<S, F> for Plain
+{
+    fn format_event(
+        &self,
+        context: &FmtContext<S, F>,
+        mut line: Writer,
+        event: &Event,
+    ) -> fmt::Result {
+        match *event.metadata().level() {
+            Level::ERROR => line.write_str("error: ")?,
+            Level::WARN => line.write_str("warning: ")?,
+            _ => {}
+        }
+        context.format_fields(line.by_ref(), event)?;
+        writeln!(line)
+    }
+}
+
+struct AboveBars;
+
+impl Write for AboveBars {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        // A closed stderr must not stop a run.
+        let _ = BARS.suspend(|| io::stderr().write_all(line));
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,108 @@
+//! The hook that shows progress: a bar on a terminal, and plain lines elsewhere.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use indicatif::{FormattedDuration, ProgressBar, ProgressStyle};
+use xdl_checkpoint::Metrics;
+use xdl_spec::Model;
+use xdl_worker::{Ending, Hook, Requests, Start, StepRecord};
+
+use crate::logging::BARS;
+use crate::text;
+
+const BAR_EVERY: Duration = Duration::from_millis(200);
+const LINE_EVERY: Duration = Duration::from_secs(5);
+
+pub struct Progress {
+    loss_weights: Vec<f64>,
+    total_steps: u64,
+    bar: Option<ProgressBar>,
+    window: Window,
+}
+
+/// The steps since progress was last shown.
+struct Window {
+    began: Instant,
+    steps: u64,
+    samples: u64,
+    loss: f64,
+}
+
+impl Window {
+    fn new() -> Window {
+        Window { began: Instant::now(), steps: 0, samples: 0, loss: 0.0 }
+    }
+}
+
+impl Progress {
+    pub fn new(model: &Model) -> Progress {
+        let loss_weights = model.tasks.iter().map(|task| task.loss_weight.into()).collect();
+        Progress { loss_weights, total_steps: 0, bar: None, window: Window::new() }
+    }
+}
+
+impl Hook for Progress {
+    fn name(&self) -> &str {
+        "progress"
+    }
+
+    fn begin(&mut self, start: &Start) -> io::Result<()> {
+        (self.total_steps, self.window) = (start.total_steps, Window::new());
+        if !BARS.is_hidden() {
+            let style = ProgressStyle::with_template("{wide_bar} {msg}").expect("a fixed template");
+            let bar = self.bar.get_or_insert_with(|| {
+                BARS.add(ProgressBar::new(start.total_steps).with_style(style))
+            });
+            bar.set_position(start.step);
+        }
+        Ok(())
+    }
+
+    fn after_step(&mut self, step: &StepRecord) -> io::Result<Requests> {
+        let window = &mut self.window;
+        window.steps += 1;
+        window.samples += step.samples;
+        window.loss += step.samples as f64
+            * step
+                .losses
+                .iter()
+                .zip(&self.loss_weights)
+                .map(|(loss, weight)| loss * weight)
+                .sum::<f64>();
+        let elapsed = window.began.elapsed();
+        if elapsed >= if self.bar.is_some() { BAR_EVERY } else { LINE_EVERY }
+            || step.step == self.total_steps
+        {
+            let seconds_left = elapsed.as_secs_f64() / window.steps as f64
+                * self.total_steps.saturating_sub(step.step) as f64;
+            let line = format!(
+                "step {}/{}  epoch {}  loss {:.4}  {} samples/s  {} left",
+                step.step,
+                self.total_steps,
+                step.epoch + 1,
+                window.loss / window.samples as f64,
+                text::count((window.samples as f64 / elapsed.as_secs_f64()) as u64),
+                FormattedDuration(Duration::from_secs(seconds_left.ceil() as u64)),
+            );
+            match &self.bar {
+                Some(bar) => {
+                    bar.set_position(step.step);
+                    bar.set_message(line);
+                }
+                None => tracing::info!("{line}"),
+            }
+            self.window = Window::new();
+        }
+        Ok(Requests::default())
+    }
+
+    fn after_evaluation(&mut self, step: u64, metrics: &Metrics) -> io::Result<Requests> {
+        text::metrics(metrics).iter().for_each(|line| tracing::info!("step {step}  {line}"));
+        Ok(Requests::default())
+    }
+
+    fn end(&mut self, _: &Ending) {
+        self.bar.take().inspect(|bar| bar.finish_and_clear());
+    }
+}

@@ -1,0 +1,48 @@
+//! Numbers, metrics and tables for people.
+
+use std::io::Write;
+
+use indicatif::HumanCount;
+use xdl_checkpoint::Metrics;
+use xdl_worker::Error;
+
+pub fn count(number: impl TryInto<u64>) -> String {
+    HumanCount(number.try_into().unwrap_or(u64::MAX)).to_string()
+}
+
+/// One line for each task.
+pub fn metrics(metrics: &Metrics) -> Vec<String> {
+    let shown = |(name, value): (&String, &Option<f64>)| {
+        value.map_or(format!("  {name} undefined"), |value| format!("  {name} {value:.4}"))
+    };
+    metrics
+        .iter()
+        .map(|(task, values)| format!("{task}:{}", values.iter().map(shown).collect::<String>()))
+        .collect()
+}
+
+/// The first column is aligned left, and the others right.
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let rows: Vec<_> = [header.map(String::from)].into_iter().chain(rows).collect();
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: [usize; N] = std::array::from_fn(width);
+    let line = |row: &[String; N]| {
+        let rest = row.iter().zip(widths).skip(1).map(|(cell, width)| format!("  {cell:>width$}"));
+        format!("{:<1$}{2}", row[0], widths[0], rest.collect::<String>()).trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// Writes a result to stdout. A reader that has gone, such as `head`, is no failure.
+pub fn print(text: impl std::fmt::Display) -> Result<(), Error> {
+    match writeln!(std::io::stdout(), "{text}") {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Error::Other(format!("cannot write to stdout: {error}")))
+        }
+        _ => Ok(()),
+    }
+}

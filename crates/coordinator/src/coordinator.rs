@@ -1,0 +1,307 @@
+//! The run's phases, and the chief's role.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use crate::leases::{Leases, Roster};
+use crate::steps::Steps;
+use crate::*;
+
+/// Steps that wait for the chief's hooks. Past this the oldest go unseen.
+const MOST_RECORDS: usize = 10_000;
+
+/// One generation of a run. `now` is the time since any fixed moment.
+pub struct Coordinator {
+    generation: u64,
+    total_steps: u64,
+    steps: Steps,
+    roster: Roster,
+    phase: Phase,
+    chief: Option<usize>,
+    /// Counts chiefs, so that one who has been replaced can be told from its successor.
+    term: u64,
+    records: VecDeque<StepRecord>,
+    /// Asked for from outside the schedule: a hold, and whether it must save.
+    hold: Option<bool>,
+    ending: Option<Ending>,
+    measuring: Leases,
+    /// Since when the time counts as training.
+    clock: Option<Duration>,
+}
+
+enum Phase {
+    Restoring,
+    Training,
+    Held(Option<Evaluation>),
+    Ended(Ending),
+}
+
+struct Evaluation {
+    leases: Leases,
+    /// Parts that nobody has been given yet.
+    fresh: Batches,
+    began: Duration,
+}
+
+impl Coordinator {
+    pub fn new(config: Config, generation: u64, progress: Progress, now: Duration) -> Coordinator {
+        Coordinator {
+            generation,
+            total_steps: config.total_steps(&progress),
+            roster: Roster::new(config.workers, config.lease, now),
+            steps: Steps::new(config, progress),
+            phase: Phase::Restoring,
+            chief: None,
+            term: 0,
+            records: VecDeque::new(),
+            hold: None,
+            ending: None,
+            measuring: Leases::default(),
+            clock: None,
+        }
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.steps.config
+    }
+
+    pub fn progress(&self) -> &Progress {
+        &self.steps.progress
+    }
+
+    pub fn total_steps(&self) -> u64 {
+        self.total_steps
+    }
+
+    pub fn version(&self) -> Version {
+        Version {
+            generation: self.generation,
+            step: self.progress().step,
+            commit: self.steps.commit.clone(),
+        }
+    }
+
+    pub fn ended(&self) -> Option<&Ending> {
+        if let Phase::Ended(ending) = &self.phase { Some(ending) } else { None }
+    }
+
+    /// The term of `worker`, if it is the chief.
+    pub fn term_of(&self, worker: usize) -> Option<u64> {
+        (self.chief == Some(worker)).then_some(self.term)
+    }
+
+    pub fn is_alive(&self, worker: usize, now: Duration) -> bool {
+        self.roster.is_alive(worker, now)
+    }
+
+    /// A heartbeat, or any other message.
+    pub fn hear(&mut self, worker: usize, now: Duration) {
+        self.roster.hear(worker, now);
+    }
+
+    /// The worker returns its leases and, if it is chief, that role.
+    pub fn leave(&mut self, worker: usize) {
+        self.roster.leave(worker);
+    }
+
+    /// What `worker` should do now, with the weights of [`Coordinator::version`].
+    pub fn next(&mut self, worker: usize, now: Duration) -> Directive {
+        self.hear(worker, now);
+        if self.chief.is_none_or(|chief| !self.roster.is_alive(chief, now)) {
+            (self.chief, self.term) = (Some(worker), self.term + 1);
+        }
+        if matches!(self.phase, Phase::Training) && self.hold.is_some() && self.steps.is_still() {
+            self.phase = Phase::Held(None);
+        }
+        let (is_chief, hold_at) = (self.chief == Some(worker), self.hold_at());
+        let directive = match &mut self.phase {
+            Phase::Restoring => {
+                is_chief.then_some(Directive::Restore { step: self.steps.progress.step })
+            }
+            Phase::Training => match self.steps.complete() {
+                Some(batches) => {
+                    let measures =
+                        self.measuring.len() == 0 || self.measuring.own(worker).is_some();
+                    let measures =
+                        measures || self.measuring.compete(worker, &self.roster, now).is_some();
+                    measures
+                        .then(|| self.measuring.grant(0, worker, now))
+                        .map(|_| Directive::Measure { batches })
+                }
+                None => self.steps.assign(worker, &self.roster, now, hold_at).map(|batch| {
+                    self.clock.get_or_insert(now);
+                    Directive::Train { batch, upcoming: self.steps.upcoming(batch) }
+                }),
+            },
+            Phase::Held(Some(evaluation)) if !evaluation.is_complete() => evaluation
+                .assign(worker, &self.roster, now)
+                .map(|part| Directive::Score { part: part as usize }),
+            Phase::Held(_) => is_chief.then(|| self.review()),
+            Phase::Ended(ending) => Some(Directive::End(ending.clone())),
+        };
+        directive.unwrap_or(Directive::Wait)
+    }
+
+    fn review(&self) -> Directive {
+        let finished = (self.progress().step >= self.total_steps).then_some(Ending::Finished);
+        let ending = match &self.ending {
+            Some(Ending::Interrupted) | None => finished.or(self.ending.clone()),
+            failed => failed.clone(),
+        };
+        Directive::Review { must_save: ending.is_some() || self.hold == Some(true), ending }
+    }
+
+    /// The next step at which the run must stand still.
+    fn hold_at(&self) -> u64 {
+        let step = self.progress().step;
+        let scheduled =
+            self.config().hold_every.iter().map(|every| (step / every + 1).saturating_mul(*every));
+        scheduled.fold(if self.hold.is_some() { step } else { self.total_steps }, u64::min)
+    }
+
+    pub fn restored(&mut self) {
+        if matches!(self.phase, Phase::Restoring) {
+            self.phase = if self.progress().step >= self.total_steps {
+                Phase::Held(None)
+            } else {
+                Phase::Training
+            };
+        }
+    }
+
+    /// `step` is that of the weights that the batch was computed from.
+    pub fn trained(&mut self, step: u64, trained: Trained, now: Duration) {
+        let hold_at = self.hold_at();
+        match self.steps.arrive(step, trained) {
+            Some(record) => self.record(record, hold_at, now),
+            None => self.commit_unclipped(now),
+        }
+    }
+
+    /// Clipping multiplies the gradient of the step after `step` by `scale`.
+    pub fn measured(&mut self, step: u64, scale: f32, now: Duration) {
+        if step == self.progress().step {
+            self.commit(scale, now);
+        }
+    }
+
+    fn commit_unclipped(&mut self, now: Duration) {
+        if !self.config().clips {
+            self.commit(1.0, now);
+        }
+    }
+
+    fn commit(&mut self, scale: f32, now: Duration) {
+        let hold_at = self.hold_at();
+        if let Some(record) =
+            matches!(self.phase, Phase::Training).then(|| self.steps.commit(scale)).flatten()
+        {
+            self.measuring.clear();
+            self.record(record, hold_at, now);
+        }
+    }
+
+    fn record(&mut self, record: StepRecord, hold_at: u64, now: Duration) {
+        self.steps.progress.train_time +=
+            now.saturating_sub(self.clock.replace(now).unwrap_or(now));
+        if self.steps.is_still() && (record.ends_epoch || record.step >= hold_at) {
+            self.phase = Phase::Held(None);
+        }
+        if self.records.len() == MOST_RECORDS {
+            self.records.pop_front();
+        }
+        self.records.push_back(StepRecord { train_time: self.progress().train_time, ..record });
+    }
+
+    /// The steps after `seen`. The last step is kept, for a successor who must review it.
+    pub fn records_after(&mut self, seen: u64) -> Vec<StepRecord> {
+        while self.records.len() > 1 && self.records[0].step <= seen {
+            self.records.pop_front();
+        }
+        self.records.iter().filter(|record| record.step > seen).cloned().collect()
+    }
+
+    /// Whether the run is held, or will be as soon as it can.
+    pub fn is_holding(&self) -> bool {
+        self.hold.is_some() || !matches!(self.phase, Phase::Training)
+    }
+
+    /// Holds the run for the chief as soon as the weights can stand still.
+    pub fn hold(&mut self, must_save: bool) {
+        self.hold = Some(must_save || self.hold == Some(true));
+    }
+
+    /// Ends the run after a last checkpoint. `unread` is a batch that will never arrive.
+    pub fn save_and_end(&mut self, ending: Ending, unread: Option<u64>) {
+        unread.into_iter().for_each(|batch| self.steps.abandon(batch));
+        match &mut self.phase {
+            Phase::Restoring => return self.end(ending),
+            Phase::Held(evaluation) if matches!(ending, Ending::Failed(_)) => *evaluation = None,
+            _ => {}
+        }
+        if !matches!(self.ending, Some(Ending::Failed(_))) {
+            self.ending = Some(ending);
+        }
+        self.hold(true);
+    }
+
+    /// Ends the run where it stands.
+    pub fn end(&mut self, ending: Ending) {
+        if self.ended().is_none() {
+            self.phase = Phase::Ended(ending);
+        }
+    }
+
+    /// Whether the chief of `term` is still in office, with the run held at `step`.
+    pub fn is_reviewing(&self, term: u64, step: u64) -> bool {
+        matches!(self.phase, Phase::Held(_)) && term == self.term && step == self.progress().step
+    }
+
+    /// Spreads an evaluation of the held weights over the workers, unless one has been begun.
+    pub fn evaluate(&mut self, now: Duration) {
+        let fresh = Batches::below(self.config().score_parts as u64);
+        if let Phase::Held(evaluation @ None) = &mut self.phase {
+            *evaluation = Some(Evaluation { leases: Leases::default(), fresh, began: now });
+        }
+    }
+
+    /// Returns whether the part was still wanted.
+    pub fn scored(&mut self, step: u64, part: usize, now: Duration) -> bool {
+        let Phase::Held(Some(evaluation)) = &mut self.phase else { return false };
+        let wanted = step == self.steps.progress.step && evaluation.leases.finish(part as u64);
+        if wanted && evaluation.is_complete() {
+            self.clock = self.clock.map(|since| since + now.saturating_sub(evaluation.began));
+        }
+        wanted
+    }
+
+    /// The chief has done all that it wanted with the held weights.
+    pub fn release(&mut self, saved: bool, ending: Option<Ending>, now: Duration) {
+        // A wish to save or to end may have come while the chief was at work.
+        let wish_stands = self.ending.is_some() || (self.hold == Some(true) && !saved);
+        match ending {
+            Some(ending) => self.end(ending),
+            None if wish_stands => {}
+            None => {
+                (self.phase, self.hold) = (Phase::Training, None);
+                self.steps.leases.renew(now);
+                self.commit_unclipped(now);
+            }
+        }
+    }
+}
+
+impl Evaluation {
+    fn is_complete(&self) -> bool {
+        self.fresh.is_empty() && self.leases.len() == 0
+    }
+
+    fn assign(&mut self, worker: usize, roster: &Roster, now: Duration) -> Option<u64> {
+        self.leases.own(worker).or_else(|| {
+            let part = self.fresh.runs().first().map(|run| run.start);
+            let Some(part) = part else { return self.leases.compete(worker, roster, now) };
+            self.fresh.remove(part);
+            Some(self.leases.grant(part, worker, now))
+        })
+    }
+}

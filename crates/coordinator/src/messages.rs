@@ -1,0 +1,128 @@
+//! What the coordinator is told, and what it answers.
+
+use std::time::Duration;
+
+use crate::Batches;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Those that the run starts with. In asynchronous mode more may join.
+    pub workers: usize,
+    pub rule: CommitRule,
+    pub batches_per_epoch: u64,
+    /// Whether workers may take batches from anywhere in the epoch, and not just from its front.
+    pub shuffled: bool,
+    pub epochs: Option<u64>,
+    pub max_steps: Option<u64>,
+    /// The run is held at each multiple of these steps, at each epoch's end, and at its own.
+    pub hold_every: Vec<u64>,
+    /// Whether a step's gradient must be measured before it is committed.
+    pub clips: bool,
+    /// The parts that an evaluation is cut into.
+    pub score_parts: usize,
+    /// How long a worker may be silent, or busy with one piece of work, before another competes.
+    pub lease: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CommitRule {
+    /// A step is the average of this many batches. With fewer than there are workers, the first
+    /// to arrive win.
+    Sync { batches_per_step: usize },
+    /// Each batch is a step, and at most this many others are applied while it is computed.
+    Async { max_staleness: u64 },
+}
+
+/// How far a run has come. A checkpoint stores it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Progress {
+    pub step: u64,
+    pub epoch: u64,
+    /// The batches of this epoch that the weights have not learnt from. It is never empty.
+    pub remaining: Batches,
+    pub samples: u64,
+    /// For each task, the rows so far that had no label.
+    pub null_labels: Vec<u64>,
+    pub train_time: Duration,
+}
+
+/// The weights after `step` steps of one generation.
+///
+/// It carries the commit that led to it, so that every request brings a server up to date, and no
+/// commit needs a message of its own.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Version {
+    pub generation: u64,
+    pub step: u64,
+    /// None in asynchronous mode, and at the step that was restored.
+    pub commit: Option<Commit>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Commit {
+    /// In rising order.
+    pub batches: Vec<u64>,
+    /// What clipping multiplies the gradient by.
+    pub scale: f32,
+}
+
+/// A batch whose gradient has reached every server.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Trained {
+    pub batch: u64,
+    pub samples: u64,
+    /// By task.
+    pub losses: Vec<f64>,
+    pub null_labels: Vec<u64>,
+}
+
+/// A committed step, as the chief's hooks see it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct StepRecord {
+    /// The steps so far, this one included.
+    pub step: u64,
+    /// The step's own, counted from 0.
+    pub epoch: u64,
+    pub ends_epoch: bool,
+    pub samples: u64,
+    pub total_samples: u64,
+    pub losses: Vec<f64>,
+    pub train_time: Duration,
+    /// The other steps that were applied while this one was computed.
+    pub staleness: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Finished,
+    StoppedEarly,
+    Interrupted,
+    Failed(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Directive {
+    /// To the chief: bring every server to the checkpoint of `step`, or at 0 to the first weights.
+    Restore {
+        step: u64,
+    },
+    /// `upcoming` is a guess at the worker's next batches.
+    Train {
+        batch: u64,
+        upcoming: Vec<u64>,
+    },
+    /// Find the norm of these batches' average gradient.
+    Measure {
+        batches: Vec<u64>,
+    },
+    Score {
+        part: usize,
+    },
+    /// To the chief: the run is held. With an `ending`, it will not go on.
+    Review {
+        ending: Option<Ending>,
+        must_save: bool,
+    },
+    Wait,
+    End(Ending),
+}

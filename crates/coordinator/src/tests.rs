@@ -1,0 +1,120 @@
+use std::time::Duration;
+
+use crate::*;
+
+const START: Duration = Duration::ZERO;
+const LATE: Duration = Duration::from_secs(11);
+
+fn coordinator(workers: usize, rule: CommitRule, batches: u64, epochs: u64) -> Coordinator {
+    let config = Config {
+        workers,
+        rule,
+        batches_per_epoch: batches,
+        shuffled: true,
+        epochs: Some(epochs),
+        max_steps: None,
+        hold_every: vec![4],
+        clips: false,
+        score_parts: 2,
+        lease: Duration::from_secs(10),
+    };
+    let progress = Progress {
+        step: 0,
+        epoch: 0,
+        remaining: Batches::below(batches),
+        samples: 0,
+        null_labels: vec![0],
+        train_time: START,
+    };
+    let mut coordinator = Coordinator::new(config, 1, progress, START);
+    assert_eq!(coordinator.next(0, START), Directive::Restore { step: 0 });
+    coordinator.restored();
+    coordinator
+}
+
+fn batch_of(coordinator: &mut Coordinator, worker: usize, now: Duration) -> Option<u64> {
+    if let Directive::Train { batch, .. } = coordinator.next(worker, now) {
+        Some(batch)
+    } else {
+        None
+    }
+}
+
+fn deliver(coordinator: &mut Coordinator, step: u64, batch: u64) {
+    coordinator.trained(
+        step,
+        Trained { batch, samples: 10, losses: vec![0.5], null_labels: vec![1] },
+        START,
+    );
+}
+
+#[test]
+fn every_rule_learns_each_batch_once_an_epoch_and_holds_on_schedule() {
+    let rules = [1, 2, 3].map(|batches_per_step| CommitRule::Sync { batches_per_step });
+    for rule in rules.into_iter().chain([CommitRule::Async { max_staleness: 1 }]) {
+        for batches in [1, 2, 7, 30] {
+            let mut coordinator = coordinator(3, rule, batches, 2);
+            let (total_steps, mut held_at) = (coordinator.total_steps(), Vec::new());
+            while coordinator.ended().is_none() {
+                let step = coordinator.version().step;
+                for directive in [0, 1, 2].map(|worker| coordinator.next(worker, START)) {
+                    match directive {
+                        Directive::Train { batch, .. } => {
+                            (0..2).for_each(|_| deliver(&mut coordinator, step, batch))
+                        }
+                        Directive::Review { ending, .. } => {
+                            held_at.push(step);
+                            coordinator.release(true, ending, START);
+                        }
+                        _ => {}
+                    }
+                }
+            }
+            let progress = coordinator.progress();
+            assert_eq!(
+                (progress.step, progress.samples, progress.null_labels[0]),
+                (total_steps, 20 * batches, 2 * batches)
+            );
+            let due = |step: &u64| step.is_multiple_of(4) || step.is_multiple_of(total_steps / 2);
+            assert!(held_at.into_iter().eq((1..=total_steps).filter(due)), "{rule:?}");
+            assert!(coordinator.records_after(0).iter().all(|record| record.staleness <= 1));
+        }
+    }
+}
+
+#[test]
+fn a_silent_chief_loses_its_role_and_gains_a_competitor_but_its_work_still_counts() {
+    let mut coordinator = coordinator(2, CommitRule::Sync { batches_per_step: 2 }, 10, 1);
+    assert_eq!([0, 1].map(|worker| batch_of(&mut coordinator, worker, START)), [Some(0), Some(5)]);
+    deliver(&mut coordinator, 0, 5);
+    assert_eq!(coordinator.next(1, START), Directive::Wait);
+    assert_eq!(batch_of(&mut coordinator, 1, LATE), Some(0));
+    assert_eq!([0, 1].map(|worker| coordinator.term_of(worker)), [None, Some(2)]);
+    deliver(&mut coordinator, 0, 0);
+    assert_eq!(coordinator.version().commit, Some(Commit { batches: vec![0, 5], scale: 1.0 }));
+}
+
+#[test]
+fn a_batch_that_loses_to_a_backup_is_computed_again() {
+    let mut coordinator = coordinator(2, CommitRule::Sync { batches_per_step: 1 }, 10, 1);
+    let [fast, slow] = [0, 1].map(|worker| batch_of(&mut coordinator, worker, START).unwrap());
+    deliver(&mut coordinator, 0, fast);
+    deliver(&mut coordinator, 0, slow);
+    assert_eq!(
+        (coordinator.progress().step, batch_of(&mut coordinator, 1, START)),
+        (1, Some(slow))
+    );
+}
+
+#[test]
+fn an_asynchronous_hold_waits_for_the_batches_that_are_out() {
+    let mut coordinator = coordinator(2, CommitRule::Async { max_staleness: 8 }, 10, 1);
+    let out = batch_of(&mut coordinator, 1, START).unwrap();
+    coordinator.save_and_end(Ending::Interrupted, None);
+    assert_eq!(coordinator.next(0, START), Directive::Wait);
+    deliver(&mut coordinator, 0, out);
+    assert_eq!(
+        coordinator.next(0, START),
+        Directive::Review { ending: Some(Ending::Interrupted), must_save: true }
+    );
+}

@@ -1,0 +1,287 @@
+//! Arrow rows as a [`Batch`].
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use xdl_batch::{Batch, Dense, Sparse};
+use xdl_spec::{IdColumn, Model, Transform};
+
+use crate::cells::Cells;
+use crate::error::Fault;
+use crate::{sparse, values};
+
+/// Which columns are read besides the features.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Score,
+    /// Labels and sample weights.
+    Train,
+    /// Those, and the columns to group by.
+    Evaluate,
+}
+
+pub struct Encoder {
+    pub(crate) model: Arc<Model>,
+    purpose: Purpose,
+    paired: Vec<Vec<usize>>,
+    label_widths: Vec<usize>,
+    pub(crate) tables: Vec<Vec<usize>>,
+    /// Each distinct column that is read.
+    pub(crate) columns: Vec<String>,
+}
+
+/// A column that an entry of the model file reads.
+pub(crate) struct Need<'a> {
+    pub key: String,
+    pub column: &'a str,
+    pub optional: bool,
+}
+
+impl Encoder {
+    /// `paired` lists the groups of sequences that must line up, and `label_widths` each task's
+    /// number of outputs. Both come from the compiled network.
+    pub fn new(
+        model: Arc<Model>,
+        purpose: Purpose,
+        paired: &[Vec<usize>],
+        label_widths: Vec<usize>,
+    ) -> Encoder {
+        let tables = model.features_by_table();
+        let mut encoder = Encoder {
+            model,
+            purpose,
+            paired: paired.to_vec(),
+            label_widths,
+            tables,
+            columns: Vec::new(),
+        };
+        let mut columns: Vec<_> =
+            encoder.needs().iter().map(|need| need.column.to_owned()).collect();
+        columns.sort_unstable();
+        columns.dedup();
+        encoder.columns = columns;
+        encoder
+    }
+
+    pub(crate) fn needs(&self) -> Vec<Need<'_>> {
+        let mut needs = Vec::new();
+        for feature in &self.model.sparse {
+            for column in &feature.columns {
+                let names = [&column.name].into_iter().chain(&column.weight_column);
+                needs.extend(names.map(|name| Need {
+                    key: feature.key.clone(),
+                    column: name,
+                    optional: column.optional,
+                }));
+            }
+        }
+        needs.extend(self.model.dense.iter().map(|dense| Need {
+            key: dense.key.clone(),
+            column: &dense.column,
+            optional: dense.optional,
+        }));
+        for task in self.model.tasks.iter().filter(|_| self.purpose != Purpose::Score) {
+            let group_by = task.group_by.as_ref().filter(|_| self.purpose == Purpose::Evaluate);
+            for (name, column) in [
+                ("label", Some(&task.label)),
+                ("weight_column", task.weight_column.as_ref()),
+                ("group_by", group_by),
+            ] {
+                needs.extend(column.map(|column| Need {
+                    key: format!("tasks.{}.{name}", task.name),
+                    column,
+                    optional: false,
+                }));
+            }
+        }
+        needs
+    }
+
+    /// A column that `rows` lacks reads as null.
+    pub(crate) fn encode(&self, rows: &RecordBatch) -> Result<Batch, Fault> {
+        let model = &*self.model;
+        let mut batch = Batch { rows: rows.num_rows(), ..Batch::default() };
+        for (index, feature) in model.sparse.iter().enumerate() {
+            batch.sparse.push(sparse_feature(
+                rows,
+                feature,
+                self.paired.iter().any(|group| group.contains(&index)),
+            )?);
+        }
+        for group in &self.paired {
+            sparse::align(&mut batch.sparse, group).map_err(
+                |(row, [(short, few), (long, many)])| {
+                    let message = format!(
+                        "has {few} ids, but pairs up with \"{}\", which has {many}",
+                        model.sparse[long].columns[0].name
+                    );
+                    let fault = Fault::new(
+                        message,
+                        "make the lists equally long, with a null where one has no value",
+                    );
+                    fault.at(row).of(&model.sparse[short].key, &model.sparse[short].columns[0].name)
+                },
+            )?;
+        }
+        for feature in &model.dense {
+            batch.dense.push(
+                dense_feature(rows, feature)
+                    .map_err(|fault| fault.of(&feature.key, &feature.column))?,
+            );
+        }
+        for (task, &width) in
+            model.tasks.iter().zip(&self.label_widths).filter(|_| self.purpose != Purpose::Score)
+        {
+            let blame = |name: &str, column: &str, fault: Fault| {
+                fault.of(&format!("tasks.{}.{name}", task.name), column)
+            };
+            batch.labels.push(
+                labels(rows, &task.label, width)
+                    .map_err(|fault| blame("label", &task.label, fault))?,
+            );
+            let weights = task.weight_column.as_ref().map(|name| {
+                sample_weights(rows, name).map_err(|fault| blame("weight_column", name, fault))
+            });
+            batch.weights.push(weights.transpose()?.unwrap_or_default());
+            if self.purpose == Purpose::Evaluate {
+                let groups = task
+                    .group_by
+                    .as_ref()
+                    .map(|name| groups(rows, name).map_err(|fault| blame("group_by", name, fault)));
+                batch.groups.push(groups.transpose()?.unwrap_or_else(|| Sparse {
+                    segments: vec![0; batch.rows + 1],
+                    ..Sparse::default()
+                }));
+            }
+        }
+        Ok(batch)
+    }
+}
+
+fn sparse_feature(
+    rows: &RecordBatch,
+    feature: &xdl_spec::Sparse,
+    is_paired: bool,
+) -> Result<Sparse, Fault> {
+    let keep_gaps = is_paired && feature.columns.len() == 1;
+    let encode = |column: &IdColumn| {
+        sparse::encode_column(rows, &feature.key, column, keep_gaps)
+            .map_err(|fault| fault.of(&feature.key, &column.name))
+    };
+    feature.columns[1..].iter().try_fold(encode(&feature.columns[0])?, |crossed, column| {
+        sparse::cross(&crossed, &encode(column)?, feature.max_length)
+            .map_err(|fault| fault.of(&feature.key, &column.name))
+    })
+}
+
+/// `width` numbers for each row, each passed through `convert`, which gets `None` for a null.
+fn fixed_width(
+    rows: &RecordBatch,
+    column: &str,
+    width: usize,
+    width_help: &str,
+    convert: impl Fn(Option<f64>) -> Result<f32, Fault>,
+) -> Result<Dense, Fault> {
+    let cells = Cells::of(rows, column)?;
+    if cells.weights.is_some() {
+        return Err(Fault::new(
+            "holds maps, where numbers are needed",
+            "a map of id to weight belongs under `[sparse]`",
+        ));
+    }
+    let numbers = values::numbers(&cells.values)?;
+    let mut values = Vec::with_capacity(cells.rows * width);
+    for row in 0..cells.rows {
+        let span = cells.span(row);
+        if span.len() == width {
+            for at in span {
+                values.push(
+                    values::number(&numbers, &cells.values, at)
+                        .and_then(&convert)
+                        .map_err(|fault| fault.at(row))?,
+                );
+            }
+        } else if cells.is_blank(row) {
+            values.resize(values.len() + width, convert(None).map_err(|fault| fault.at(row))?);
+        } else {
+            return Err(Fault::new(
+                format!("has a length of {}, where {width} is needed", span.len()),
+                width_help,
+            )
+            .at(row));
+        }
+    }
+    Ok(Dense { width, values })
+}
+
+fn dense_feature(rows: &RecordBatch, feature: &xdl_spec::Dense) -> Result<Dense, Fault> {
+    let help =
+        "every row of a dense feature has the length of its `shape`, or else that of the first row";
+    fixed_width(
+        rows,
+        &feature.column,
+        feature.width.expect("the network has been compiled"),
+        help,
+        |number| {
+            let x = number.unwrap_or(feature.default);
+            let transformed = match feature.transform {
+                Transform::Identity => x,
+                Transform::Log1p => x.abs().ln_1p().copysign(x),
+            };
+            match (transformed * feature.scale + feature.offset) as f32 {
+                value if value.is_finite() => Ok(value),
+                _ if x.is_finite() => Err(Fault::new(
+                    format!("{x:e} is too large for a 32-bit float"),
+                    "set `transform = \"log1p\"`",
+                )),
+                _ => Err(Fault::new(
+                    "holds an infinity",
+                    "replace it with a finite number, or with null, which reads as `default`",
+                )),
+            }
+        },
+    )
+}
+
+fn labels(rows: &RecordBatch, column: &str, width: usize) -> Result<Dense, Fault> {
+    let help = "a task has one label for each output of its `input`; for one label, end that layer with `output_units = 1`";
+    fixed_width(rows, column, width, help, |label| match label {
+        None => Ok(f32::NAN),
+        Some(label @ 0.0..=1.0) => Ok(label as f32),
+        Some(label) => {
+            let help = "write 1 for a positive, 0 for a negative, and null to leave the row out";
+            Err(Fault::new(
+                format!("the label {label} is outside the logistic loss's range of 0 to 1"),
+                help,
+            ))
+        }
+    })
+}
+
+fn sample_weights(rows: &RecordBatch, column: &str) -> Result<Dense, Fault> {
+    fixed_width(rows, column, 1, "give each row one weight", |weight| {
+        match weight.unwrap_or(1.0) as f32 {
+            weight @ 0.0..=f32::MAX => Ok(weight),
+            weight => Err(Fault::new(
+                format!("the weight {weight} is negative or infinite"),
+                "use 0 to leave a row out",
+            )),
+        }
+    })
+}
+
+fn groups(rows: &RecordBatch, column: &str) -> Result<Sparse, Fault> {
+    let groups = sparse::encode_column(
+        rows,
+        "",
+        &IdColumn { name: column.to_owned(), ..IdColumn::default() },
+        false,
+    )?;
+    match (0..rows.num_rows()).find(|&row| groups.span(row..row + 1).len() > 1) {
+        Some(row) => {
+            Err(Fault::new("holds several ids", "group by a column with one id for each row")
+                .at(row))
+        }
+        None => Ok(groups),
+    }
+}

@@ -1,0 +1,86 @@
+//! Errors that name the file, column and row.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use xdl_spec::Model;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// The model file asks for something that no file has.
+    #[error(transparent)]
+    Model(#[from] xdl_spec::Error),
+    #[error("{message}")]
+    Data { file: Option<PathBuf>, message: String },
+}
+
+impl Error {
+    pub(crate) fn new(message: impl fmt::Display, help: impl fmt::Display) -> Error {
+        Error::Data { file: None, message: format!("{message}\n  help: {help}") }
+    }
+
+    pub(crate) fn in_file(
+        file: &Path,
+        message: impl fmt::Display,
+        help: impl fmt::Display,
+    ) -> Error {
+        Error::Data {
+            file: Some(file.to_owned()),
+            message: format!("{}: {message}\n  help: {help}", file.display()),
+        }
+    }
+
+    /// The file that is at fault.
+    pub fn file(&self) -> Option<&Path> {
+        match self {
+            Error::Data { file, .. } => file.as_deref(),
+            Error::Model(_) => None,
+        }
+    }
+}
+
+/// What is wrong with a column, before anybody knows which file it is from.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Fault {
+    /// The model file's entry that reads the column.
+    pub key: String,
+    pub column: String,
+    pub row: Option<usize>,
+    pub message: String,
+    pub help: String,
+}
+
+impl Fault {
+    pub fn new(message: impl Into<String>, help: impl Into<String>) -> Fault {
+        Fault { message: message.into(), help: help.into(), ..Fault::default() }
+    }
+
+    pub fn at(self, row: usize) -> Fault {
+        Fault { row: Some(row), ..self }
+    }
+
+    /// Names the column, unless the fault has one already.
+    pub fn of(self, key: &str, column: &str) -> Fault {
+        if self.key.is_empty() {
+            Fault { key: key.to_owned(), column: column.to_owned(), ..self }
+        } else {
+            self
+        }
+    }
+
+    /// `first_row` is where in the file the rows at fault began.
+    pub fn in_file(self, model: &Model, file: &Path, first_row: u64) -> Error {
+        let row = self.row.map(|row| format!(", row {} (counting from 0)", first_row + row as u64));
+        let message = format!(
+            "column \"{}\" of {}{}: {}",
+            self.column,
+            file.display(),
+            row.unwrap_or_default(),
+            self.message
+        );
+        Error::Data {
+            file: Some(file.to_owned()),
+            message: model.error(&self.key, message).help(self.help).to_string(),
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! From Parquet files to shuffled batches, in bounded memory.
+//!
+//! ```text
+//! paths -> files -> Plan -> an epoch's windows -> Arrow -> Encoder -> Batch -> distinct ids
+//! ```
+//!
+//! Batch `k` of epoch `e` is a pure function of the plan and the seed. The [`Encoder`] is the one
+//! place that says what a value means, for training, evaluation and scoring alike.
+
+mod cells;
+mod encode;
+mod epoch;
+mod error;
+mod feed;
+mod files;
+mod kept;
+mod plan;
+mod reader;
+mod sparse;
+#[cfg(test)]
+mod tests;
+mod values;
+
+pub use encode::{Encoder, Purpose};
+pub use epoch::Order;
+pub use error::Error;
+pub use feed::{Feed, Prepared};
+pub use files::list_files;
+pub use kept::Kept;
+pub use plan::{DataFile, Plan, infer_dense_widths};
+pub use reader::is_decoding;

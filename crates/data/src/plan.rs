@@ -1,0 +1,292 @@
+//! The list of files and rows that a run reads, checked against the model before any is trained on.
+
+use std::collections::HashSet;
+use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use serde::{Deserialize, Serialize};
+use xdl_batch::Batch;
+use xdl_kernels::Pool;
+use xdl_spec::{Model, limits, nearest};
+
+use crate::cells::Cells;
+use crate::encode::Need;
+use crate::error::Fault;
+use crate::reader::Footer;
+use crate::{Encoder, Error};
+
+/// The rows that are tried out of each kind of file.
+const SAMPLE_ROWS: usize = 256;
+/// Smaller row groups are read together, so that a footer is parsed once for a worthwhile read.
+const LEAST_SPAN_BYTES: u64 = 2 << 20;
+const FINGERPRINT_BYTES: u64 = 64 << 10;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub files: Vec<DataFile>,
+    /// In the order of the files and of their rows.
+    pub(crate) spans: Vec<Span>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DataFile {
+    pub path: PathBuf,
+    pub bytes: u64,
+    pub rows: u64,
+    /// A hash of the file's end, where its footer is.
+    pub fingerprint: String,
+}
+
+/// Rows that are read in one go: a row group, or several small ones.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Span {
+    pub file: usize,
+    pub rows: Range<u64>,
+    /// About what one row takes once decoded.
+    pub row_bytes: u64,
+}
+
+impl Span {
+    pub fn len(&self) -> u64 {
+        self.rows.end - self.rows.start
+    }
+}
+
+impl Plan {
+    /// Reads each file's footer, and the first rows of each file whose columns are of a new kind.
+    pub fn new(pool: &Pool, files: &[PathBuf], encoder: &Encoder) -> Result<Plan, Error> {
+        let (needs, kinds) = (encoder.needs(), Mutex::new(HashSet::new()));
+        let surveys = pool.map(files, |path| {
+            let footer = Footer::open(path)?;
+            if let Some(need) = needs
+                .iter()
+                .find(|need| footer.rows() > 0 && !need.optional && !footer.has(need.column))
+            {
+                return Ok(Err((need, footer.column_names())));
+            }
+            let survey = Survey::new(footer, encoder)?;
+            kinds.lock().expect("no panic under the lock").insert(survey.kind.clone());
+            Ok::<_, Error>(Ok(survey))
+        });
+        let surveys = surveys.into_iter().collect::<Result<Vec<_>, _>>()?;
+        if let Some((path, Err((need, names)))) =
+            files.iter().zip(&surveys).find(|(_, survey)| survey.is_err())
+        {
+            let in_no_file = surveys.iter().all(|survey| {
+                survey.as_ref().map_or_else(
+                    |(other, _)| other.column == need.column,
+                    |survey| survey.file.rows == 0,
+                )
+            });
+            return Err(missing_column(&encoder.model, need, path, names, in_no_file));
+        }
+
+        let (mut plan, mut sampled_row_bytes) = (Plan { files: Vec::new(), spans: Vec::new() }, 1);
+        let mut untried = kinds.into_inner().expect("no panic under the lock");
+        let surveys: Vec<_> = surveys.into_iter().flatten().collect();
+        for survey in
+            surveys.iter().filter(|survey| survey.file.rows > 0 && untried.remove(&survey.kind))
+        {
+            sampled_row_bytes = sampled_row_bytes.max(sample(&survey.file.path, encoder)?);
+        }
+        for (file, survey) in surveys.into_iter().enumerate() {
+            for (rows, row_bytes) in survey.groups {
+                // The footer cannot know what `separator` and `cross` make of a value.
+                plan.add(Span { file, rows, row_bytes: row_bytes.max(sampled_row_bytes) });
+            }
+            plan.files.push(survey.file);
+        }
+        Ok(plan)
+    }
+
+    fn add(&mut self, span: Span) {
+        match self.spans.last_mut() {
+            Some(last)
+                if last.file == span.file
+                    && last.len().saturating_mul(last.row_bytes) < LEAST_SPAN_BYTES =>
+            {
+                (last.rows.end, last.row_bytes) =
+                    (span.rows.end, last.row_bytes.max(span.row_bytes));
+            }
+            _ => self.spans.push(span),
+        }
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.spans.iter().map(Span::len).sum()
+    }
+
+    /// The plan of only these of its rows, counted across all files.
+    pub fn slice(&self, wanted: Range<u64>) -> Plan {
+        let mut first = 0;
+        let spans = self.spans.iter().filter_map(|span| {
+            let [start, end] = [wanted.start, wanted.end]
+                .map(|row| span.rows.start + row.saturating_sub(first).min(span.len()));
+            first += span.len();
+            (start < end).then(|| Span { rows: start..end, ..span.clone() })
+        });
+        Plan { files: self.files.clone(), spans: spans.collect() }
+    }
+
+    /// Whether every span lies within its file, as a plan read from storage must show.
+    pub fn is_consistent(&self) -> bool {
+        let fits = |span: &Span| {
+            self.files
+                .get(span.file)
+                .is_some_and(|file| span.rows.start < span.rows.end && span.rows.end <= file.rows)
+        };
+        self.spans.iter().all(|span| fits(span) && span.row_bytes > 0)
+    }
+}
+
+/// What a file's footer says.
+struct Survey {
+    file: DataFile,
+    /// Each row group that has rows, with an estimate of a decoded row's bytes.
+    groups: Vec<(Range<u64>, u64)>,
+    /// The names and types of the columns that are read.
+    kind: String,
+}
+
+impl Survey {
+    fn new(footer: Footer, encoder: &Encoder) -> Result<Survey, Error> {
+        let path = footer.path.clone();
+        let leaves: Vec<_> =
+            encoder.columns.iter().flat_map(|column| footer.leaves(column)).collect();
+        let groups = footer.groups().filter(|(rows, _)| !rows.is_empty()).map(|(rows, group)| {
+            let values = leaves
+                .iter()
+                .filter_map(|&leaf| group.columns().get(leaf))
+                .map(|column| column.num_values().max(0) as u64);
+            let row_bytes = values.fold(0, u64::saturating_add).saturating_mul(8)
+                / (rows.end - rows.start)
+                + 4 * leaves.len() as u64;
+            (rows, row_bytes)
+        });
+        let groups = groups.collect();
+
+        let read_end = |mut file: &std::fs::File| {
+            let (bytes, mut end) = (file.metadata()?.len(), Vec::new());
+            file.seek(SeekFrom::Start(bytes.saturating_sub(FINGERPRINT_BYTES)))?;
+            file.read_to_end(&mut end)?;
+            Ok::<_, std::io::Error>((bytes, format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&end))))
+        };
+        let (bytes, fingerprint) = read_end(footer.file())
+            .map_err(|error| Error::in_file(&path, error, "check the disk"))?;
+        let rows = footer.rows();
+        let kind = footer
+            .read(&encoder.columns, 0..0, 1)?
+            .next(0)?
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| format!("{}:{},", field.name(), field.data_type()))
+            .collect();
+        Ok(Survey { file: DataFile { path, bytes, rows, fingerprint }, groups, kind })
+    }
+}
+
+/// Encodes a file's first rows, and returns the bytes that one takes.
+fn sample(path: &Path, encoder: &Encoder) -> Result<u64, Error> {
+    let footer = Footer::open(path)?;
+    let rows = 0..footer.rows();
+    let rows = footer.read(&encoder.columns, rows, SAMPLE_ROWS)?.next(u64::MAX)?;
+    let Batch { rows, sparse, dense, .. } =
+        encoder.encode(&rows).map_err(|fault| fault.in_file(&encoder.model, path, 0))?;
+    let words = sparse
+        .iter()
+        .map(|sparse| 2 * sparse.ids.len() + sparse.values.len() + rows)
+        .chain(dense.iter().map(|dense| dense.values.len()));
+    Ok((4 * words.sum::<usize>() / rows.max(1)) as u64)
+}
+
+fn missing_column(
+    model: &Model,
+    need: &Need,
+    path: &Path,
+    names: &[String],
+    in_no_file: bool,
+) -> Error {
+    let has = match nearest(need.column, names.iter().map(String::as_str)) {
+        Some(near) => format!("the file has \"{near}\""),
+        None => format!(
+            "the file has {:?}{}",
+            &names[..names.len().min(20)],
+            if names.len() > 20 { " and more" } else { "" }
+        ),
+    };
+    let mend = if need.key.starts_with("tasks.") {
+        ""
+    } else {
+        "; for a column that only some files have, set `optional = true`"
+    };
+    let error = model
+        .error(&need.key, format!("column \"{}\" is not in {}", need.column, path.display()))
+        .help(has + mend);
+    if in_no_file {
+        Error::Model(error)
+    } else {
+        Error::Data { file: Some(path.to_owned()), message: error.to_string() }
+    }
+}
+
+/// Gives each dense feature that has no `shape` the length of its first value in `files`.
+pub fn infer_dense_widths(model: &mut Model, files: &[PathBuf]) -> Result<(), Error> {
+    const SEARCHED_ROWS: usize = 4096;
+    let unknown = |model: &Model| {
+        model.dense.iter().filter(|dense| dense.width.is_none()).cloned().collect::<Vec<_>>()
+    };
+    let mut lists = HashSet::new();
+    for path in files {
+        let features = unknown(model);
+        if features.is_empty() {
+            break;
+        }
+        let (footer, columns): (_, Vec<_>) =
+            (Footer::open(path)?, features.iter().map(|dense| dense.column.clone()).collect());
+        let all = 0..footer.rows();
+        let mut reader = footer.read(&columns, all, SAMPLE_ROWS)?;
+        while !reader.rows.is_empty()
+            && reader.rows.start < SEARCHED_ROWS as u64
+            && !unknown(model).is_empty()
+        {
+            let rows = reader.next(u64::MAX)?;
+            // Backwards, so that a group's first column has the last word.
+            for dense in unknown(model).iter().rev() {
+                let blame =
+                    |fault: Fault| fault.of(&dense.key, &dense.column).in_file(model, path, 0);
+                let cells = Cells::of(&rows, &dense.column).map_err(blame)?;
+                lists.extend(cells.is_list().then(|| dense.key.clone()));
+                match (0..cells.rows)
+                    .find(|&row| !cells.is_blank(row))
+                    .map(|row| cells.span(row).len())
+                {
+                    Some(width) if width > limits::WIDTH => {
+                        return Err(blame(Fault::new(
+                            format!("is {width} long, and the limit is {}", limits::WIDTH),
+                            "shorten it",
+                        )));
+                    }
+                    Some(width) => model.set_dense_width(&dense.key, width),
+                    None => {}
+                }
+            }
+        }
+    }
+    for dense in unknown(model) {
+        if lists.contains(&dense.key) {
+            let error = model.error(
+                &dense.key,
+                format!(
+                    "the first rows of \"{}\" are all empty, so its length is not known",
+                    dense.column
+                ),
+            );
+            return Err(error.help("give it a `shape`, such as `shape = [8]`").into());
+        }
+        model.set_dense_width(&dense.key, 1);
+    }
+    Ok(())
+}

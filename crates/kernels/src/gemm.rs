@@ -1,0 +1,311 @@
+//! Matrix products: `C = activation(A B + bias)`, or `C += A B`.
+//!
+//! ```text
+//!              B, in panels
+//!              +----+----+--+     One tile of C is six rows by one panel. It stays in registers
+//!            k |    |    |  |     while k runs: a row of the panel is loaded, and six values of
+//!              +----+----+--+     A are broadcast against it.
+//!   +-------+  +----+----+--+
+//! 6 | strip |  |tile|    |  |     Each element is one chain of multiply-adds in the order of k,
+//!   +-------+  +----+----+--+     wherever the tiles fall, so a row's result does not depend on
+//!       A            C            its neighbours or on how the caller cuts the work.
+//! ```
+
+use std::ptr;
+
+use crate::isa::dispatch;
+use crate::matrix::{Aligned, Rows};
+use crate::simd::{Simd, for_vectors};
+use crate::{Activation, Isa, View, ViewMut};
+
+pub(crate) const STRIP_ROWS: usize = 6;
+/// Rows of A that meet every panel before the next rows do, so that they stay in cache.
+const BLOCK_ROWS: usize = 16 * STRIP_ROWS;
+/// A transposed A is walked down its columns, so fewer of its rows fit in the first-level cache.
+const TRANSPOSED_DEPTH: usize = 64;
+
+/// A right-hand side laid out in panels, for one that is used many times.
+#[derive(Default)]
+pub struct Packed {
+    data: Aligned,
+    rows: usize,
+    cols: usize,
+    panel_cols: usize,
+}
+
+#[derive(Clone, Copy)]
+pub enum Rhs<'a> {
+    Packed(&'a Packed),
+    /// Must have contiguous rows.
+    View(View<'a>),
+}
+
+/// What happens around the product.
+#[derive(Clone, Copy, Default)]
+pub struct Epilogue<'a> {
+    /// Start from C's contents. It excludes `bias`.
+    pub accumulate: bool,
+    pub bias: Option<&'a [f32]>,
+    pub activation: Activation,
+}
+
+impl Epilogue<'_> {
+    pub fn accumulate(accumulate: bool) -> Self {
+        Epilogue { accumulate, ..Epilogue::default() }
+    }
+}
+
+impl Packed {
+    /// Lays out `b`, which may be a transposed view.
+    pub fn pack(&mut self, isa: Isa, b: View) {
+        self.resize(isa, b.nrows(), b.ncols());
+        if b.strides()[1] == 1 {
+            return self.pack_rows(isa, 0, b);
+        }
+        let (rows, panel_cols) = (self.rows, self.panel_cols);
+        for first in (0..self.cols).step_by(panel_cols) {
+            let cols = panel_cols.min(self.cols - first);
+            let panel = &mut self.data[first * rows..][..panel_cols * rows];
+            let panel = ViewMut::from_shape((rows, panel_cols), panel).expect("sized above");
+            let columns = b.slice(ndarray::s![.., first..first + cols]);
+            isa.transpose(columns.t(), panel.slice_move(ndarray::s![.., ..cols]));
+        }
+    }
+
+    pub(crate) fn resize(&mut self, isa: Isa, rows: usize, cols: usize) {
+        (self.rows, self.cols, self.panel_cols) = (rows, cols, isa.panel_cols());
+        self.data.fit(rows * cols.next_multiple_of(self.panel_cols));
+    }
+
+    /// Fills the rows from `first` on.
+    pub(crate) fn pack_rows(&mut self, isa: Isa, first: usize, b: View) {
+        assert!(first + b.nrows() <= self.rows && b.ncols() == self.cols);
+        assert_eq!(self.panel_cols, isa.panel_cols());
+        let (from, to, depth) = (Rows::of(&b), self.data.as_mut_ptr(), self.rows);
+        // SAFETY: reads stay inside `b`; `resize` made room for whole panels of `depth` rows.
+        unsafe {
+            dispatch!(isa, S => {
+                let panel_cols = S::LANES * S::TILE_VECTORS;
+                for row in 0..b.nrows() {
+                    for_vectors!(S, b.ncols(), |at, n| {
+                        let within = at % panel_cols;
+                        let to = to.add((at - within) * depth + (first + row) * panel_cols + within);
+                        S::load_up_to(from.at(row, at), n).store(to);
+                    });
+                }
+            })
+        }
+    }
+
+    pub(crate) fn panels(&self, isa: Isa) -> Panels {
+        assert_eq!(self.panel_cols, isa.panel_cols(), "packed for another instruction set");
+        Panels {
+            start: self.data.as_ptr(),
+            row: self.panel_cols,
+            panel: self.panel_cols * self.rows,
+        }
+    }
+}
+
+/// Where A's elements lie: the distances between rows, columns and strips of six rows.
+#[derive(Clone, Copy)]
+pub(crate) struct Strips {
+    pub start: *const f32,
+    pub row: usize,
+    pub col: usize,
+    pub strip: usize,
+}
+
+/// Where B's elements lie: the distances between rows and between panels.
+#[derive(Clone, Copy)]
+pub(crate) struct Panels {
+    start: *const f32,
+    row: usize,
+    panel: usize,
+}
+
+/// A product whose operands cover `rows x depth`, `depth x cols` and `rows x cols`.
+pub(crate) struct Product {
+    pub a: Strips,
+    pub b: Panels,
+    pub c: Rows,
+    pub rows: usize,
+    pub cols: usize,
+    pub depth: usize,
+    pub accumulate: bool,
+    /// Null, or `cols` floats.
+    pub bias: *const f32,
+    pub activation: Activation,
+}
+
+impl Isa {
+    /// `a` may be a transposed view.
+    pub fn gemm(self, a: View, b: Rhs, mut c: ViewMut, epilogue: Epilogue) {
+        let ((rows, depth), cols) = (a.dim(), c.ncols());
+        let (b, b_shape) = match b {
+            Rhs::Packed(b) => (b.panels(self), (b.rows, b.cols)),
+            Rhs::View(b) => {
+                let row = Rows::of(&b).stride;
+                (Panels { start: b.as_ptr(), row, panel: self.panel_cols() }, b.dim())
+            }
+        };
+        assert_eq!((c.nrows(), b_shape), (rows, (depth, cols)), "shapes of a product");
+        assert!(epilogue.bias.is_none_or(|bias| bias.len() == cols && !epilogue.accumulate));
+        let [row, col] = [0, 1].map(|i| usize::try_from(a.strides()[i]).expect("a reversed view"));
+
+        let block = if col > 1 { TRANSPOSED_DEPTH } else { depth };
+        let mut first = 0;
+        loop {
+            let end = depth.min(first + block);
+            let start = a.as_ptr().wrapping_add(first * col);
+            let product = Product {
+                a: Strips { start, row, col, strip: STRIP_ROWS * row },
+                b: Panels { start: b.start.wrapping_add(first * b.row), ..b },
+                c: Rows::of_mut(&mut c),
+                rows,
+                cols,
+                depth: end - first,
+                accumulate: epilogue.accumulate || first > 0,
+                bias: epilogue.bias.map_or(ptr::null(), <[f32]>::as_ptr),
+                activation: if end == depth { epilogue.activation } else { Activation::Identity },
+            };
+            // SAFETY: the shapes were checked above, and `first..end` lies within the depth.
+            unsafe { self.multiply(&product) };
+            if end == depth {
+                break;
+            }
+            first = end;
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The operands must be valid for the product's shape, and C must alias neither A nor B.
+    pub(crate) unsafe fn multiply(self, product: &Product) {
+        // SAFETY: the caller's promise.
+        unsafe { dispatch!(self, S => multiply::<S>(product)) }
+    }
+
+    #[inline]
+    pub(crate) fn panel_cols(self) -> usize {
+        #[allow(unused_unsafe)]
+        // SAFETY: no memory is touched.
+        unsafe {
+            dispatch!(self, S => S::LANES * S::TILE_VECTORS)
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn multiply<S: Simd>(p: &Product) {
+    let panel_cols = S::LANES * S::TILE_VECTORS;
+    for first in (0..p.rows).step_by(BLOCK_ROWS) {
+        let end = p.rows.min(first + BLOCK_ROWS);
+        // SAFETY: every tile lies within the product's shape, which the caller vouches for.
+        unsafe {
+            for col in (0..p.cols).step_by(panel_cols) {
+                let cols = panel_cols.min(p.cols - col);
+                macro_rules! panel_of {
+                    ($($vectors:literal)*) => {
+                        match (cols.div_ceil(S::LANES), cols % S::LANES) {
+                            $(($vectors, 0) if $vectors <= S::TILE_VECTORS => {
+                                panel::<S, $vectors, false>(p, first, end, col)
+                            }
+                            ($vectors, _) if $vectors <= S::TILE_VECTORS => {
+                                panel::<S, $vectors, true>(p, first, end, col)
+                            })*
+                            _ => unreachable!("a panel has at most four vectors"),
+                        }
+                    };
+                }
+                panel_of!(1 2 3 4);
+            }
+            // ReLU was applied in registers. The others need too many, so they run from cache.
+            if !matches!(p.activation, Activation::Identity | Activation::Relu) {
+                for row in first..end {
+                    p.activation.apply_row::<S>(p.c.at(row, 0), p.c.at(row, 0), p.cols);
+                }
+            }
+        }
+    }
+}
+
+/// All tiles of one panel, for the rows `first..end`.
+#[inline(always)]
+unsafe fn panel<S: Simd, const VECTORS: usize, const TAIL: bool>(
+    p: &Product,
+    first: usize,
+    end: usize,
+    col: usize,
+) {
+    let whole = end - (end - first) % STRIP_ROWS;
+    // SAFETY: each tile has as many rows as are left.
+    unsafe {
+        for row in (first..whole).step_by(STRIP_ROWS) {
+            tile::<S, STRIP_ROWS, VECTORS, TAIL>(p, row, col);
+        }
+        match end - whole {
+            1 => tile::<S, 1, VECTORS, TAIL>(p, whole, col),
+            2 => tile::<S, 2, VECTORS, TAIL>(p, whole, col),
+            3 => tile::<S, 3, VECTORS, TAIL>(p, whole, col),
+            4 => tile::<S, 4, VECTORS, TAIL>(p, whole, col),
+            5 => tile::<S, 5, VECTORS, TAIL>(p, whole, col),
+            _ => {}
+        }
+    }
+}
+
+/// One tile. With `TAIL`, its last vector is cut at the end of the row.
+#[inline(always)]
+#[allow(clippy::needless_range_loop)]
+unsafe fn tile<S: Simd, const ROWS: usize, const VECTORS: usize, const TAIL: bool>(
+    p: &Product,
+    row: usize,
+    col: usize,
+) {
+    let tail = p.cols % S::LANES;
+    let lanes = |v: usize| if TAIL && v == VECTORS - 1 { tail } else { S::LANES };
+    let mut a = p.a.start.wrapping_add(row / STRIP_ROWS * p.a.strip);
+    let mut b = p.b.start.wrapping_add(col / (S::LANES * S::TILE_VECTORS) * p.b.panel);
+    let c = |r: usize, v: usize| p.c.at(row + r, col + v * S::LANES);
+    // SAFETY: the tile lies within the product, and `lanes` stops each access at the row's end.
+    unsafe {
+        let zero = S::splat(0.0);
+        let mut sums = [[zero; VECTORS]; ROWS];
+        if p.accumulate {
+            for r in 0..ROWS {
+                for v in 0..VECTORS {
+                    sums[r][v] = S::load_up_to(c(r, v), lanes(v));
+                }
+            }
+        } else if !p.bias.is_null() {
+            for v in 0..VECTORS {
+                let bias = S::load_up_to(p.bias.add(col + v * S::LANES), lanes(v));
+                for r in 0..ROWS {
+                    sums[r][v] = bias;
+                }
+            }
+        }
+        for _ in 0..p.depth {
+            let mut panel_row = [zero; VECTORS];
+            for v in 0..VECTORS {
+                panel_row[v] = S::load_up_to(b.add(v * S::LANES), lanes(v));
+            }
+            for r in 0..ROWS {
+                let x = S::splat(a.add(r * p.a.row).read());
+                for v in 0..VECTORS {
+                    sums[r][v] = x.mul_add(panel_row[v], sums[r][v]);
+                }
+            }
+            a = a.wrapping_add(p.a.col);
+            b = b.wrapping_add(p.b.row);
+        }
+        let floor =
+            S::splat(if p.activation == Activation::Relu { 0.0 } else { f32::NEG_INFINITY });
+        for r in 0..ROWS {
+            for v in 0..VECTORS {
+                floor.max(sums[r][v]).store_up_to(c(r, v), lanes(v));
+            }
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! SIMD kernels, and the thread pool that runs them.
+//!
+//! Each kernel is written once, over the `Simd` trait, and is a method of [`Isa`], which picks the
+//! instruction set at run time. A kernel's result for one row never depends on the other rows in
+//! the call, so callers may cut their work anywhere without changing a bit.
+
+#![allow(unsafe_code)]
+
+mod activation;
+mod gemm;
+mod isa;
+mod matrix;
+mod outer;
+mod pool;
+mod pooling;
+mod rows;
+mod simd;
+#[cfg(test)]
+mod tests;
+
+pub use activation::Activation;
+pub use gemm::{Epilogue, Packed, Rhs};
+pub use isa::Isa;
+pub use matrix::{Matrix, View, ViewMut};
+pub use outer::OuterScratch;
+pub use pool::{Pool, Task};
+pub use pooling::{Bags, Pooling};

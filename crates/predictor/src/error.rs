@@ -1,0 +1,42 @@
+//! All that can go wrong between a model file and its scores.
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// The model file or the command line is wrong.
+    #[error(transparent)]
+    Model(#[from] xdl_spec::Error),
+    #[error(transparent)]
+    Data(xdl_data::Error),
+    #[error(transparent)]
+    Checkpoint(#[from] xdl_checkpoint::Error),
+    #[error(transparent)]
+    Store(xdl_shard::Error),
+    #[error(transparent)]
+    Tower(#[from] xdl_tower::Error),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl From<xdl_data::Error> for Error {
+    fn from(error: xdl_data::Error) -> Error {
+        match error {
+            xdl_data::Error::Model(error) => Error::Model(error),
+            other => Error::Data(other),
+        }
+    }
+}
+
+impl From<xdl_shard::Error> for Error {
+    fn from(error: xdl_shard::Error) -> Error {
+        match error {
+            xdl_shard::Error::Checkpoint(error) => Error::Checkpoint(error),
+            other => Error::Store(other),
+        }
+    }
+}
+
+impl Error {
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Error::Checkpoint(xdl_checkpoint::Error::Damaged { .. }))
+    }
+}

@@ -1,0 +1,225 @@
+//! Exact metrics. Every score is kept and sorted, so no batch size or number of workers shows.
+
+use xdl_batch::Batch;
+use xdl_checkpoint::Metrics;
+use xdl_spec::{Metric, Task};
+use xdl_tower::{logistic_loss, sigmoid};
+
+/// Scored rows: a batch with no features, whose `dense` holds each task's logits.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tally {
+    pub rows: Batch,
+}
+
+/// One labelled output of one row. A label between 0 and 1 counts in part as each class.
+#[derive(Clone, Copy)]
+struct Point {
+    row: usize,
+    logit: f32,
+    label: f32,
+    weight: f32,
+}
+
+impl Tally {
+    pub fn add(&mut self, other: &Tally) {
+        self.rows.append(&other.rows, 0..other.rows.rows);
+    }
+
+    /// The rows that have no label, for each task.
+    pub fn null_labels(&self) -> Vec<u64> {
+        self.rows.null_labels()
+    }
+
+    /// A task with several outputs gets the mean of their metrics.
+    pub fn metrics(&self, tasks: &[Task]) -> Metrics {
+        let task_metrics = |(index, task): (usize, &Task)| {
+            let outputs = self.rows.dense.get(index).map_or(0, |logits| logits.width);
+            let mean = |&metric: &Metric| {
+                let sum =
+                    (0..outputs).map(|output| self.metric(metric, index, output)).sum::<f64>();
+                (
+                    metric.name().to_owned(),
+                    Some(sum / outputs as f64).filter(|mean| mean.is_finite()),
+                )
+            };
+            (task.name.clone(), task.metrics.iter().map(mean).collect())
+        };
+        tasks.iter().enumerate().map(task_metrics).collect()
+    }
+
+    /// Not finite where it is undefined.
+    fn metric(&self, metric: Metric, task: usize, output: usize) -> f64 {
+        let Batch { rows, dense: logits, labels, weights, groups, .. } = &self.rows;
+        let point = |row| {
+            let [logit, label] =
+                [logits, labels].map(|values| values[task].samples(row..row + 1)[output]);
+            Point {
+                row,
+                logit,
+                label,
+                weight: weights[task].values.get(row).copied().unwrap_or(1.0),
+            }
+        };
+        let points = || (0..*rows).map(point).filter(|point| !point.label.is_nan());
+        let total = |value: fn(Point) -> f64| {
+            points().map(|point| f64::from(point.weight) * value(point)).sum::<f64>()
+        };
+        match metric {
+            Metric::Logloss => {
+                total(|point| logistic_loss(point.logit, point.label)) / total(|_| 1.0)
+            }
+            Metric::Calibration => {
+                total(|point| sigmoid(point.logit).into()) / total(|point| point.label.into())
+            }
+            Metric::Auc => auc(&mut points().map(|point| ranked((), point)).collect::<Vec<_>>()).0,
+            Metric::Gauc => {
+                let group = |point: Point| {
+                    groups[task]
+                        .span(point.row..point.row + 1)
+                        .next()
+                        .map(|at| ranked(groups[task].ids[at], point))
+                };
+                let mut all: Vec<_> = points().filter_map(group).collect();
+                all.sort_unstable_by_key(|point| point.group);
+                let mixed = all
+                    .chunk_by_mut(|a, b| a.group == b.group)
+                    .map(auc)
+                    .filter(|(auc, _)| auc.is_finite());
+                let (sum, weight) = mixed.fold((0.0, 0.0), |(sum, total), (auc, weight)| {
+                    (sum + auc * weight, total + weight)
+                });
+                sum / weight
+            }
+        }
+    }
+}
+
+struct Ranked<G> {
+    group: G,
+    score: f32,
+    positive: f32,
+    negative: f32,
+}
+
+/// Rows are ranked by the scores that users get, which tie where the sigmoid has saturated.
+fn ranked<G>(group: G, Point { logit, label, weight, .. }: Point) -> Ranked<G> {
+    Ranked {
+        group,
+        score: sigmoid(logit),
+        positive: weight * label,
+        negative: weight * (1.0 - label),
+    }
+}
+
+/// The chance that a positive is scored above a negative, with ties as half; and the total weight.
+fn auc<G>(points: &mut [Ranked<G>]) -> (f64, f64) {
+    points.sort_unstable_by(|a, b| a.score.total_cmp(&b.score));
+    let (mut pairs, mut positives, mut negatives) = (0.0, 0.0, 0.0);
+    for tied in points.chunk_by(|a, b| a.score == b.score) {
+        let positive: f64 = tied.iter().map(|point| f64::from(point.positive)).sum();
+        let negative: f64 = tied.iter().map(|point| f64::from(point.negative)).sum();
+        pairs +=
+            if tied[0].score.is_nan() { f64::NAN } else { positive * (negatives + negative / 2.0) };
+        (positives, negatives) = (positives + positive, negatives + negative);
+    }
+    (pairs / (positives * negatives), positives + negatives)
+}
+
+#[cfg(test)]
+mod tests {
+    use xdl_batch::{Dense, Random, Sparse};
+
+    use super::*;
+
+    /// Each row is its group, logit, label and weight.
+    fn tally(rows: &[(u64, f32, f32, f32)]) -> Tally {
+        let column = |get: fn(&(u64, f32, f32, f32)) -> f32| {
+            vec![Dense { width: 1, values: rows.iter().map(get).collect() }]
+        };
+        let groups = Sparse {
+            ids: rows.iter().map(|row| row.0).collect(),
+            values: Vec::new(),
+            segments: (0..=rows.len() as u32).collect(),
+        };
+        let (dense, labels, weights) =
+            (column(|row| row.1), column(|row| row.2), column(|row| row.3));
+        Tally {
+            rows: Batch {
+                rows: rows.len(),
+                sparse: Vec::new(),
+                dense,
+                labels,
+                weights,
+                groups: vec![groups],
+            },
+        }
+    }
+
+    fn by_all_pairs(rows: &[(u64, f32, f32, f32)]) -> f64 {
+        let (mut right, mut all) = (0.0, 0.0);
+        for positive in rows.iter().filter(|row| row.2 == 1.0) {
+            for negative in rows.iter().filter(|row| row.2 == 0.0) {
+                let weight = f64::from(positive.3 * negative.3);
+                right += weight
+                    * (f64::from(positive.1 > negative.1)
+                        + f64::from(positive.1 == negative.1) / 2.0);
+                all += weight;
+            }
+        }
+        right / all
+    }
+
+    #[test]
+    fn auc_and_gauc_equal_a_count_of_all_pairs_with_ties_weights_and_rare_positives() {
+        for seed in 0..30 {
+            let mut random = Random::new(seed, "test");
+            let mut row = |_| {
+                let label = [f32::NAN, 1.0]
+                    .get((random.bits() % (3 + seed)) as usize)
+                    .copied()
+                    .unwrap_or(0.0);
+                (
+                    random.bits() % 9,
+                    (random.bits() % 7) as f32 - 3.0,
+                    label,
+                    (random.bits() % 3) as f32,
+                )
+            };
+            let rows: Vec<_> = (0..300).map(&mut row).collect();
+            let mut pieces = Tally::default();
+            rows.chunks(1 + seed as usize).for_each(|piece| pieces.add(&tally(piece)));
+            assert!((pieces.metric(Metric::Auc, 0, 0) - by_all_pairs(&rows)).abs() < 1e-12);
+
+            let groups = (0..9).map(|group| {
+                rows.iter()
+                    .copied()
+                    .filter(|row| row.0 == group && !row.2.is_nan())
+                    .collect::<Vec<_>>()
+            });
+            let mixed: Vec<_> = groups
+                .map(|rows| {
+                    (by_all_pairs(&rows), rows.iter().map(|row| f64::from(row.3)).sum::<f64>())
+                })
+                .filter(|(auc, _)| !auc.is_nan())
+                .collect();
+            let want = mixed.iter().map(|(auc, weight)| auc * weight).sum::<f64>()
+                / mixed.iter().map(|(_, weight)| weight).sum::<f64>();
+            assert!((pieces.metric(Metric::Gauc, 0, 0) - want).abs() < 1e-12);
+        }
+    }
+
+    #[test]
+    fn one_class_leaves_ranks_undefined_but_not_the_loss() {
+        let negatives = tally(&[(1, 0.0, 0.0, 1.0), (1, 0.0, 0.0, 3.0)]);
+        assert!(
+            [Metric::Auc, Metric::Gauc, Metric::Calibration]
+                .iter()
+                .all(|&metric| !negatives.metric(metric, 0, 0).is_finite())
+        );
+        assert!((negatives.metric(Metric::Logloss, 0, 0) - 2f64.ln()).abs() < 1e-7);
+        assert_eq!(
+            tally(&[(1, 0.0, 1.0, 1.0), (1, 0.0, 0.0, 3.0)]).metric(Metric::Calibration, 0, 0),
+            2.0
+        );
+    }
+}

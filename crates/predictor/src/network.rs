@@ -1,0 +1,56 @@
+//! A model with its compiled graph.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use xdl_checkpoint::Checkpoint;
+use xdl_data::{Encoder, Feed, Order, Plan, Purpose};
+use xdl_kernels::Pool;
+use xdl_spec::Model;
+use xdl_tower::Graph;
+
+use crate::Error;
+
+#[derive(Clone)]
+pub struct Network {
+    pub model: Arc<Model>,
+    pub graph: Arc<Graph>,
+}
+
+impl Network {
+    pub fn compile(model: Model) -> Result<Network, Error> {
+        Ok(Network { graph: Arc::new(xdl_tower::compile(&model)?), model: Arc::new(model) })
+    }
+
+    /// The model that a checkpoint was trained with. Its lines are those of the run's `model.toml`.
+    pub fn stored_model(checkpoint: &Checkpoint) -> Result<Model, Error> {
+        let model = Model::parse(&checkpoint.manifest.model, "model.toml".as_ref(), &[]);
+        Ok(model.map_err(|error| {
+            checkpoint.folder.damaged("manifest.json", format!("its model does not read: {error}"))
+        })?)
+    }
+
+    pub fn encoder(&self, purpose: Purpose) -> Arc<Encoder> {
+        Arc::new(Encoder::new(
+            self.model.clone(),
+            purpose,
+            self.graph.paired_sequences(),
+            self.graph.task_widths(),
+        ))
+    }
+
+    pub fn plan(
+        &self,
+        pool: &Pool,
+        files: &[PathBuf],
+        purpose: Purpose,
+    ) -> Result<Plan, xdl_data::Error> {
+        Plan::new(pool, files, &self.encoder(purpose))
+    }
+
+    /// The plan's rows once, in order.
+    pub fn feed_in_order(&self, pool: &Arc<Pool>, plan: Arc<Plan>, purpose: Purpose) -> Feed {
+        let order = Order { batch_size: self.model.data.batch_size, shuffle_seed: None };
+        Feed::new(pool.clone(), plan, self.encoder(purpose), order, 1)
+    }
+}

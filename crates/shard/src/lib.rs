@@ -1,0 +1,20 @@
+//! What one model server holds: some partitions of every table and of the dense weights, with
+//! their optimiser state.
+//!
+//! A pull changes nothing. Pushes are held until a commit names them, and are then applied in batch
+//! order, so the weights depend neither on the order of arrival nor on the number of shards.
+
+mod dense;
+mod load;
+mod merge;
+mod parameters;
+mod save;
+mod shard;
+mod store;
+
+pub use dense::dense_span;
+pub use merge::{clip_scale, squared_norms};
+pub use parameters::Parameters;
+pub use shard::Shard;
+pub use store::{Error, Pull, Push, Saved, Store};
+pub use xdl_table::Absent;

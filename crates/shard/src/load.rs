@@ -1,0 +1,105 @@
+//! Reads a shard's partitions out of a checkpoint, however many servers wrote it.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use xdl_batch::id;
+use xdl_checkpoint::{Checkpoint, Part, TableRows, Tensor};
+use xdl_kernels::Pool;
+use xdl_table::Share;
+
+use crate::{Error, Parameters};
+
+impl Parameters {
+    /// Fills weights that are still the first ones. Columns that they have no room for stay unread.
+    pub fn load(&mut self, pool: &Pool, checkpoint: &Checkpoint) -> Result<(), Error> {
+        let incomplete = |what: &str| {
+            checkpoint
+                .folder
+                .damaged("manifest.json", format!("its files do not hold all of `{what}`"))
+        };
+        let parts_of = |table: Option<&str>| {
+            let mut parts: Vec<&Part> = checkpoint
+                .manifest
+                .files
+                .iter()
+                .filter(|part| part.table.as_deref() == table)
+                .collect();
+            parts.sort_by_key(|part| part.partitions.start);
+            let end = parts.iter().try_fold(0, |end, part| {
+                (part.partitions.start == end && !part.partitions.is_empty())
+                    .then_some(part.partitions.end)
+            });
+            (end == Some(id::PARTITIONS))
+                .then_some(parts)
+                .ok_or_else(|| incomplete(table.unwrap_or("dense")))
+        };
+
+        let mut pieces: HashMap<String, Vec<f32>> = HashMap::new();
+        for part in parts_of(None)? {
+            let tensors = Tensor::decode(&checkpoint.read(part)?)
+                .map_err(|reason| checkpoint.folder.damaged(&part.path(), reason))?;
+            pieces.extend(tensors.into_iter().map(|tensor| (tensor.name, tensor.values)));
+        }
+        for parameter in self.graph.parameters() {
+            for (state, name) in self.tensor_names(parameter).into_iter().enumerate() {
+                let mut values = pieces.remove(&name).unwrap_or_default();
+                while let Some(piece) = pieces.remove(&format!("{name}[{}]", values.len())) {
+                    values.extend(piece);
+                }
+                if values.len() != parameter.range.len() {
+                    return Err(incomplete(&name).into());
+                }
+                self.dense.iter_mut().for_each(|block| block.set(&parameter.range, state, &values));
+            }
+        }
+
+        let columns: Vec<_> = (0..self.tables.len()).map(|table| self.columns(table)).collect();
+        let mut jobs = Vec::new();
+        for ((table, spec), columns) in self.tables.iter_mut().zip(&self.model.tables).zip(&columns)
+        {
+            let mut rest = table.share(self.partitions.clone());
+            for part in parts_of(Some(&spec.name))? {
+                let share = rest.split_off(part.partitions.end);
+                jobs.extend(
+                    (!share.partitions().is_empty()).then_some((&spec.name, columns, part, share)),
+                );
+            }
+        }
+        pool.map(jobs, |(name, columns, part, share)| {
+            load_rows(checkpoint, name, columns, part, share)
+        })
+        .into_iter()
+        .collect()
+    }
+}
+
+fn load_rows(
+    checkpoint: &Checkpoint,
+    table: &str,
+    columns: &[(&'static str, usize)],
+    part: &Part,
+    mut share: Share,
+) -> Result<(), Error> {
+    let damaged = |reason| checkpoint.folder.damaged(&part.path(), reason);
+    let own: Range<usize> = share.partitions();
+    for block in TableRows::decode(checkpoint.read(part)?, columns).map_err(damaged)? {
+        let block = block.map_err(damaged)?;
+        let (rows, ids): (Vec<usize>, Vec<u64>) = block
+            .ids
+            .iter()
+            .enumerate()
+            .filter(|(_, id)| own.contains(&id::partition(**id)))
+            .unzip();
+        let restored = share.restore(&ids, |at, mut row| {
+            for column in &block.columns {
+                let values = &column.values[rows[at] * column.width..][..column.width];
+                row.split_off_mut(..column.width)
+                    .expect("a row holds its columns")
+                    .copy_from_slice(values);
+            }
+        });
+        restored.map_err(|_| Error::Full(table.to_owned()))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,165 @@
+//! The weights themselves, read and updated on all threads.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use xdl_kernels::Pool;
+use xdl_optim::{State, Update, states};
+use xdl_spec::Model;
+use xdl_table::{Share, Table};
+use xdl_tower::Graph;
+
+use crate::dense::{Block, dense_span};
+use crate::{Error, Pull, Push};
+
+/// Work for one thread at a time: enough to outweigh the handing over.
+const IDS_AT_A_TIME: usize = 1024;
+const DENSE_FLOATS_AT_A_TIME: usize = 32 << 10;
+
+/// Some partitions of a model's weights.
+pub struct Parameters {
+    pub(crate) model: Arc<Model>,
+    pub(crate) graph: Arc<Graph>,
+    pub(crate) partitions: Range<usize>,
+    pub(crate) tables: Vec<Table>,
+    pub(crate) dense: Vec<Block>,
+    pub(crate) sparse_states: Vec<State>,
+    pub(crate) dense_states: Vec<State>,
+}
+
+impl Parameters {
+    /// The first weights. Without `trains` there is no optimiser state.
+    pub fn new(
+        model: Arc<Model>,
+        graph: Arc<Graph>,
+        partitions: Range<usize>,
+        trains: bool,
+    ) -> Parameters {
+        let optimizers = [&model.optimizer.sparse, &model.optimizer.dense];
+        let [sparse_states, dense_states] =
+            optimizers.map(|optimizer| if trains { states(&optimizer.rule) } else { Vec::new() });
+        let flat = graph.initial_weights();
+        Parameters {
+            tables: model
+                .tables
+                .iter()
+                .map(|table| Table::new(table, model.seed, &sparse_states))
+                .collect(),
+            dense: partitions
+                .clone()
+                .map(|partition| Block::new(&graph, partition, &flat, &dense_states))
+                .collect(),
+            model,
+            graph,
+            partitions,
+            sparse_states,
+            dense_states,
+        }
+    }
+
+    /// The bytes of one row of each table, with its optimiser state, and of all dense weights.
+    pub fn training_bytes(model: &Model, graph: &Graph) -> (Vec<usize>, usize) {
+        let floats =
+            |rule, dim| dim + states(rule).iter().map(|state| state.width(dim)).sum::<usize>();
+        let rows = model
+            .tables
+            .iter()
+            .map(|table| size_of::<f32>() * floats(&model.optimizer.sparse.rule, table.dim));
+        (rows.collect(), size_of::<f32>() * floats(&model.optimizer.dense.rule, graph.floats()))
+    }
+
+    fn blocks_at_a_time(&self) -> usize {
+        DENSE_FLOATS_AT_A_TIME.div_ceil(self.dense[0].span.len().max(1))
+    }
+
+    pub fn read(&self, pool: &Pool, pull: Pull) {
+        enum Job<'a> {
+            Rows(&'a Table, &'a [u64], &'a mut [f32]),
+            Dense(&'a [Block], &'a mut [f32]),
+        }
+        let mut jobs = Vec::new();
+        pull.rows.resize_with(self.tables.len(), Vec::new);
+        for ((table, distinct), rows) in self.tables.iter().zip(pull.ids).zip(pull.rows) {
+            rows.resize(distinct.ids.len() * table.dim(), 0.0);
+            let pieces = distinct
+                .ids
+                .chunks(IDS_AT_A_TIME)
+                .zip(rows.chunks_mut(IDS_AT_A_TIME * table.dim()));
+            jobs.extend(pieces.map(|(ids, out)| Job::Rows(table, ids, out)));
+        }
+        if let Some(dense) = pull.dense {
+            dense.resize(dense_span(&self.graph, self.partitions.clone()).len(), 0.0);
+            let mut rest = &mut dense[..];
+            for blocks in self.dense.chunks(self.blocks_at_a_time()) {
+                let out = rest
+                    .split_off_mut(..blocks.iter().map(|block| block.span.len()).sum())
+                    .expect("sized above");
+                jobs.push(Job::Dense(blocks, out));
+            }
+        }
+        pool.for_each(&mut jobs, |_, job| match job {
+            Job::Rows(table, ids, out) => table.read(pool.isa(), ids, pull.absent, out),
+            Job::Dense(blocks, out) => {
+                let first = blocks[0].span.start;
+                blocks.iter().for_each(|block| {
+                    block.read(&mut out[block.span.start - first..block.span.end - first])
+                });
+            }
+        });
+    }
+
+    /// Runs the optimisers once for each distinct id and each dense weight, after `step` steps.
+    pub(crate) fn update(
+        &mut self,
+        pool: &Pool,
+        push: &Push,
+        [step, total_steps]: [u64; 2],
+        scale: f32,
+    ) -> Result<(), Error> {
+        enum Job<'a> {
+            Rows(usize, usize, Share<'a>),
+            Dense(&'a mut [Block]),
+        }
+        let optimizers = [&self.model.optimizer.sparse, &self.model.optimizer.dense];
+        let [sparse, dense] =
+            optimizers.map(|optimizer| Update::new(optimizer, step, total_steps, scale));
+        let (first, blocks_at_a_time, isa) =
+            (self.dense[0].span.start, self.blocks_at_a_time(), pool.isa());
+        let mut jobs = Vec::new();
+        for (index, (table, distinct)) in
+            self.tables.iter_mut().zip(&push.unique.tables).enumerate()
+        {
+            let (dim, shares) = (table.dim(), distinct.ids.len().div_ceil(IDS_AT_A_TIME));
+            jobs.extend(
+                table
+                    .shares(self.partitions.clone(), shares)
+                    .map(|share| Job::Rows(index, dim, share)),
+            );
+        }
+        jobs.extend(self.dense.chunks_mut(blocks_at_a_time).map(Job::Dense));
+
+        let done = pool.map(jobs, |job| match job {
+            Job::Rows(table, dim, mut share) => {
+                let distinct = &push.unique.tables[table];
+                let span = distinct.span(share.partitions());
+                let gradients = &push.gradients.tables[table][span.start * dim..span.end * dim];
+                share
+                    .update(isa, &distinct.ids[span], gradients, &sparse)
+                    .map_err(|_| Error::Full(self.model.tables[table].name.clone()))
+            }
+            Job::Dense(blocks) => isa.vectorize(
+                #[inline(always)]
+                || {
+                    for block in blocks {
+                        block.update(
+                            &push.gradients.dense[block.span.start - first..block.span.end - first],
+                            &dense,
+                        );
+                    }
+                    Ok(())
+                },
+            ),
+        });
+        done.into_iter().collect()
+    }
+}

@@ -1,0 +1,199 @@
+//! Generations, steps and held pushes, around the weights.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, RwLock, RwLockReadGuard};
+
+use xdl_checkpoint::RunFolder;
+use xdl_coordinator::{Batches, Version};
+use xdl_kernels::Pool;
+use xdl_spec::Model;
+use xdl_tower::Graph;
+
+use crate::merge::Merger;
+use crate::{Error, Parameters, Pull, Push, Saved, Store, squared_norms};
+
+const POISONED: &str = "a panic in another thread";
+
+pub struct Shard {
+    model: Arc<Model>,
+    graph: Arc<Graph>,
+    pool: Arc<Pool>,
+    run: RunFolder,
+    partitions: Range<usize>,
+    state: RwLock<State>,
+}
+
+#[derive(Default)]
+struct State {
+    generation: u64,
+    step: u64,
+    total_steps: u64,
+    /// None before the first restore, and after one or an update that failed halfway.
+    parameters: Option<Parameters>,
+    /// Sync: this step's pushes, by batch.
+    held: Mutex<BTreeMap<u64, Arc<Push>>>,
+    /// Async: the batches that have not been applied in this generation.
+    unapplied: Batches,
+    merger: Mutex<Merger>,
+    /// The attempts to save in this generation, and the last one's step and files if it succeeded.
+    saves: Mutex<(u64, Option<(u64, Saved)>)>,
+}
+
+impl State {
+    fn parameters(&self) -> &Parameters {
+        self.parameters.as_ref().expect("checked with the generation")
+    }
+
+    fn check_generation(&self, generation: u64) -> Result<(), Error> {
+        match self.parameters {
+            _ if generation < self.generation => Err(Error::Late),
+            Some(_) if generation == self.generation => Ok(()),
+            _ => Err(Error::Lost("it has restarted, and holds no weights".into())),
+        }
+    }
+
+    fn pushes(&self, batches: &[u64]) -> Result<Vec<Arc<Push>>, Error> {
+        let held = self.held.lock().expect(POISONED);
+        let pushes: Option<Vec<_>> = batches.iter().map(|batch| held.get(batch).cloned()).collect();
+        pushes
+            .filter(|pushes| !pushes.is_empty())
+            .ok_or_else(|| Error::Lost("it lacks a gradient of the step".into()))
+    }
+}
+
+impl Shard {
+    /// It holds nothing until it is restored.
+    pub fn new(
+        model: Arc<Model>,
+        graph: Arc<Graph>,
+        pool: Arc<Pool>,
+        run: RunFolder,
+        partitions: Range<usize>,
+    ) -> Shard {
+        Shard { model, graph, pool, run, partitions, state: RwLock::default() }
+    }
+
+    fn dims(&self) -> Vec<usize> {
+        self.model.tables.iter().map(|table| table.dim).collect()
+    }
+
+    fn apply(&self, state: &mut State, pushes: &[Arc<Push>], scale: f32) -> Result<(), Error> {
+        let mut parameters = state.parameters.take().expect("checked with the generation");
+        let merged =
+            state.merger.get_mut().expect(POISONED).merge(&self.pool, pushes, &self.dims());
+        parameters.update(&self.pool, merged, [state.step, state.total_steps], scale)?;
+        (state.parameters, state.step) = (Some(parameters), state.step + 1);
+        state.held.get_mut().expect(POISONED).clear();
+        Ok(())
+    }
+
+    /// The weights of `version`, after applying the commit that it carries if that is still due.
+    ///
+    /// A shard is never more than that one step behind, since a step is committed only with
+    /// batches that every shard has been pulled and pushed for. With `any_step`, as asynchronous
+    /// training has it, only the generation must be right.
+    fn at(&self, version: &Version, any_step: bool) -> Result<RwLockReadGuard<'_, State>, Error> {
+        loop {
+            let state = self.state.read().expect(POISONED);
+            state.check_generation(version.generation)?;
+            let commit = match &version.commit {
+                _ if any_step || state.step == version.step => return Ok(state),
+                _ if state.step > version.step => return Err(Error::Late),
+                Some(commit) if state.step + 1 == version.step => commit,
+                _ => {
+                    return Err(Error::Lost(format!(
+                        "it is at step {}, and the run at {}",
+                        state.step, version.step
+                    )));
+                }
+            };
+            drop(state);
+            let mut state = self.state.write().expect(POISONED);
+            if state.check_generation(version.generation).is_ok() && state.step + 1 == version.step
+            {
+                let pushes = state.pushes(&commit.batches)?;
+                self.apply(&mut state, &pushes, commit.scale)?;
+            }
+        }
+    }
+}
+
+impl Store for Shard {
+    fn restore(&self, generation: u64, step: u64, total_steps: u64) -> Result<(), Error> {
+        let mut state = self.state.write().expect(POISONED);
+        if generation <= state.generation {
+            return state.check_generation(generation);
+        }
+        if self.run.claim_note(generation)?.is_none() {
+            return Err(Error::Lost(format!(
+                "it finds no generation {generation} in {}; all processes must share that folder",
+                self.run.root
+            )));
+        }
+        if !self.run.join(generation, &self.partitions)? {
+            return Err(Error::Lost("it has restarted since it joined this generation".into()));
+        }
+        // The old weights go first, so that there are never two copies.
+        *state = State {
+            generation,
+            step,
+            total_steps,
+            unapplied: Batches::below(u64::MAX),
+            ..State::default()
+        };
+        let mut parameters =
+            Parameters::new(self.model.clone(), self.graph.clone(), self.partitions.clone(), true);
+        if step > 0 {
+            parameters.load(&self.pool, &self.run.required(step)?)?;
+        }
+        state.parameters = Some(parameters);
+        Ok(())
+    }
+
+    fn pull(&self, version: &Version, pull: Pull) -> Result<(), Error> {
+        self.at(version, false)?.parameters().read(&self.pool, pull);
+        Ok(())
+    }
+
+    fn push(&self, version: &Version, push: Arc<Push>) -> Result<(), Error> {
+        let Some(scale) = push.apply_now else {
+            self.at(version, false)?.held.lock().expect(POISONED).entry(push.batch).or_insert(push);
+            return Ok(());
+        };
+        let mut state = self.state.write().expect(POISONED);
+        state.check_generation(version.generation)?;
+        if state.unapplied.contains(push.batch) {
+            state.unapplied.remove(push.batch);
+            self.apply(&mut state, &[push], scale)?;
+        }
+        Ok(())
+    }
+
+    fn measure(&self, version: &Version, batches: &[u64]) -> Result<Vec<f64>, Error> {
+        let state = self.at(version, false)?;
+        let (pushes, mut merger) = (state.pushes(batches)?, state.merger.lock().expect(POISONED));
+        Ok(squared_norms(
+            &self.pool,
+            &self.graph,
+            self.partitions.clone(),
+            merger.merge(&self.pool, &pushes, &self.dims()),
+        ))
+    }
+
+    fn save(&self, version: &Version) -> Result<Saved, Error> {
+        let state = self.at(version, false)?;
+        let (attempts, last) = &mut *state.saves.lock().expect(POISONED);
+        if let Some((_, saved)) = last.as_ref().filter(|(step, _)| *step == state.step) {
+            return Ok(saved.clone());
+        }
+        *attempts += 1;
+        let saved = state.parameters().save(
+            &self.pool,
+            &self.run,
+            state.step,
+            [state.generation, *attempts],
+        )?;
+        Ok(last.insert((state.step, saved)).1.clone())
+    }
+}

@@ -1,0 +1,71 @@
+//! What a worker asks of the servers, all of them together.
+
+use std::sync::Arc;
+
+use xdl_batch::{Distinct, Unique};
+use xdl_checkpoint::{Part, TableSize};
+use xdl_coordinator::Version;
+use xdl_table::Absent;
+use xdl_tower::Gradients;
+
+/// Every call may be repeated, and changes nothing the second time.
+pub trait Store: Send + Sync {
+    /// Starts `generation` from the checkpoint of `step`, or at 0 from the first weights.
+    fn restore(&self, generation: u64, step: u64, total_steps: u64) -> Result<(), Error>;
+
+    fn pull(&self, version: &Version, pull: Pull) -> Result<(), Error>;
+
+    fn push(&self, version: &Version, push: Arc<Push>) -> Result<(), Error>;
+
+    /// For each partition, the squared norm of the average gradient of these pushed batches.
+    fn measure(&self, version: &Version, batches: &[u64]) -> Result<Vec<f64>, Error>;
+
+    /// Writes the files of a checkpoint, all but its manifest.
+    fn save(&self, version: &Version) -> Result<Saved, Error>;
+}
+
+/// What to read, and where to put it.
+pub struct Pull<'a> {
+    pub ids: &'a [Distinct],
+    pub absent: Absent,
+    /// For each table, `[ids, dim]`.
+    pub rows: &'a mut Vec<Vec<f32>>,
+    /// The dense weights too, if they are wanted.
+    pub dense: Option<&'a mut Vec<f32>>,
+}
+
+/// One batch's mean gradient. A shard's holds that shard's ids and dense weights only.
+#[derive(Clone, Debug, Default)]
+pub struct Push {
+    pub batch: u64,
+    pub samples: u64,
+    pub unique: Arc<Unique>,
+    pub gradients: Gradients,
+    /// In asynchronous mode, what to multiply the gradient by as it is applied on arrival.
+    pub apply_now: Option<f32>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Saved {
+    pub files: Vec<Part>,
+    /// In the model's order.
+    pub tables: Vec<TableSize>,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// The run has moved on. The caller should ask the coordinator what to do now.
+    #[error("the request is for an earlier step or generation")]
+    Late,
+    /// A server has lost steps, so all must go back to the last checkpoint.
+    #[error("{0}")]
+    Lost(String),
+    #[error("the weights of `{0}` have overflowed")]
+    Diverged(String),
+    #[error(
+        "the table `{0}` can take no more rows\n  help: give the process more memory, or lower `dim`"
+    )]
+    Full(String),
+    #[error(transparent)]
+    Checkpoint(#[from] xdl_checkpoint::Error),
+}

@@ -1,0 +1,36 @@
+//! The model file: its syntax, defaults and limits, and the line that each key came from.
+//!
+//! A [`Model`] has been checked in all that needs neither shapes nor data: every name refers to
+//! something, every number is in range, and every key was understood.
+
+mod changes;
+mod error;
+mod features;
+mod layers;
+pub mod limits;
+mod model;
+mod optimizer;
+mod run;
+mod section;
+mod source;
+mod tasks;
+#[cfg(test)]
+mod tests;
+
+pub use changes::Change;
+pub use error::{Error, nearest};
+pub use features::{Dense, IdColumn, Init, Sparse, Table, Transform};
+pub use layers::{Activation, Attention, Input, Layer, LayerKind, Mlp};
+pub use model::Model;
+pub use optimizer::{Decay, Optimizer, Optimizers, Rule, Schedule};
+pub use run::{Checkpoint, Data, EarlyStopping, Train};
+pub use tasks::{Metric, Task};
+
+/// How several rows become one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pooling {
+    Sum,
+    Mean,
+    Sqrtn,
+    Max,
+}

@@ -1,0 +1,18 @@
+//! Sizes past which input is refused, before anything is allocated for it.
+
+pub const MODEL_FILE_BYTES: u64 = 4 << 20;
+/// Sparse and dense features together, with each column of a group counted.
+pub const FEATURES: usize = 4096;
+/// Layers, and separately the entries of one `units` list, and tasks.
+pub const LAYERS: usize = 256;
+pub const EMBEDDING_DIM: usize = 4096;
+/// Any layer's input or output, and any dense feature.
+pub const WIDTH: usize = 1 << 20;
+pub const DENSE_PARAMETERS: usize = 1 << 28;
+pub const BATCH_SIZE: usize = 1 << 20;
+/// The ids of one feature in one row, after `max_length`.
+pub const LIST_LENGTH: usize = 100_000;
+/// The ids of all features in one batch.
+pub const BATCH_IDS: usize = 1 << 28;
+/// The floats that all layers put out for one batch.
+pub const BATCH_ACTIVATIONS: usize = 1 << 30;

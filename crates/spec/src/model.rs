@@ -1,0 +1,246 @@
+//! The whole file.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use crate::features::{Declared, read_dense, read_sparse, read_table_defaults};
+use crate::layers::{Names, read_layer};
+use crate::optimizer::read_optimizers;
+use crate::run::{read_checkpoint, read_data, read_train};
+use crate::section::{Count, Result, Section, Text};
+use crate::source::{Source, join};
+use crate::tasks::read_task;
+use crate::*;
+
+const SECTIONS: [&str; 11] = [
+    "name",
+    "seed",
+    "data",
+    "sparse",
+    "dense",
+    "tables",
+    "layers",
+    "tasks",
+    "optimizer",
+    "train",
+    "checkpoint",
+];
+
+#[derive(Clone, Debug)]
+pub struct Model {
+    pub name: String,
+    pub seed: u64,
+    pub data: Data,
+    pub tables: Vec<Table>,
+    /// Only those that a layer reads: the rest lend a table or a definition to one that is read.
+    pub sparse: Vec<Sparse>,
+    pub dense: Vec<Dense>,
+    pub layers: Vec<Layer>,
+    pub tasks: Vec<Task>,
+    pub optimizer: Optimizers,
+    pub train: Train,
+    pub checkpoint: Checkpoint,
+    source: Source,
+    pub(crate) resolved: toml::Table,
+}
+
+impl Model {
+    /// Reads a model file. Each of `overrides` is `KEY=VALUE`.
+    pub fn load(file: &Path, overrides: &[String]) -> Result<Model> {
+        let fail = |message| Error {
+            key: String::new(),
+            message,
+            place: file.display().to_string(),
+            help: None,
+        };
+        let mut bytes = Vec::new();
+        let read = File::open(file)
+            .and_then(|opened| opened.take(limits::MODEL_FILE_BYTES + 1).read_to_end(&mut bytes));
+        if read.map_err(|error| fail(format!("cannot read the model file: {error}")))? as u64
+            > limits::MODEL_FILE_BYTES
+        {
+            return Err(fail(format!(
+                "the model file is larger than the limit of {} MiB",
+                limits::MODEL_FILE_BYTES >> 20
+            )));
+        }
+        let text = String::from_utf8(bytes).map_err(|error| {
+            fail(format!("the model file is not UTF-8 text: {error}")).help("save it as UTF-8")
+        })?;
+        Model::parse(&text, file, overrides)
+    }
+
+    /// `file` is where relative paths start, and what errors name.
+    pub fn parse(text: &str, file: &Path, overrides: &[String]) -> Result<Model> {
+        let (source, table) = Source::parse(text, file, overrides)?;
+        let (model, resolved) = Section::root(&source, table, read_model)?;
+        Ok(Model { resolved, ..model })
+    }
+
+    /// An error about `key`, placed on its line.
+    pub fn error(&self, key: &str, message: impl Into<String>) -> Error {
+        self.source.error(key, message)
+    }
+
+    /// The file with every default filled in and every path absolute.
+    pub fn to_toml(&self) -> String {
+        self.resolved.to_string()
+    }
+
+    /// Gives the dense entry `key` the shape that its data has.
+    pub fn set_dense_width(&mut self, key: &str, width: usize) {
+        self.dense
+            .iter_mut()
+            .filter(|dense| dense.key == key)
+            .for_each(|dense| dense.width = Some(width));
+        if let Some(entry) = self.resolved["dense"][&key["dense.".len()..]].as_table_mut() {
+            entry.insert("shape".into(), vec![width as i64].into());
+        }
+    }
+
+    /// For each table, the sparse features that look their ids up in it.
+    pub fn features_by_table(&self) -> Vec<Vec<usize>> {
+        let mut tables = vec![Vec::new(); self.tables.len()];
+        self.sparse
+            .iter()
+            .enumerate()
+            .for_each(|(index, feature)| tables[feature.table].push(index));
+        tables
+    }
+
+    pub fn name_of(&self, input: Input) -> &str {
+        match input {
+            Input::Sparse(index) => &self.sparse[index].name,
+            Input::Dense(index) => &self.dense[index].name,
+            Input::Layer(index) => &self.layers[index].name,
+        }
+    }
+}
+
+fn read_model(root: &mut Section) -> Result<Model> {
+    root.allow_only(&SECTIONS)?;
+    let stem = root.source.file.file_stem().map_or("model".into(), |stem| stem.to_string_lossy());
+    let fits = |c: char| c.is_alphanumeric() || "_-.".contains(c);
+    let name = root.or("name", Text, stem.replace(|c| !fits(c), "-"))?;
+    if name.len() > 200 || !name.chars().all(fits) {
+        return Err(root.error(
+            "name",
+            "names a folder, so it may hold up to 200 letters, digits, `_`, `-` and `.`",
+        ));
+    }
+    let seed = root.or("seed", Count(0..=i64::MAX as usize), 1)? as u64;
+    let data = root.table("data", read_data)?;
+
+    let mut budget = limits::FEATURES;
+    let declared =
+        root.entries("sparse", |name, entry| read_sparse(name, entry, &mut budget))?.concat();
+    let dense = root.entries("dense", |name, entry| read_dense(name, entry, &mut budget))?.concat();
+    let default_init = root.table("tables", read_table_defaults)?;
+    let layer_names = root.entry_names("layers");
+    let counts = [
+        (
+            "sparse",
+            declared.len() + dense.len(),
+            limits::FEATURES,
+            "features",
+            "[sparse] user_id = { dim = 16 }",
+        ),
+        (
+            "layers",
+            layer_names.len(),
+            limits::LAYERS,
+            "layers",
+            "[layers.logit] with type = \"mlp\"",
+        ),
+        (
+            "tasks",
+            root.entry_names("tasks").len(),
+            limits::LAYERS,
+            "tasks",
+            "[tasks.click] with label = \"label\"",
+        ),
+    ];
+    for (key, count, limit, what, example) in counts {
+        if count == 0 {
+            return Err(root
+                .error(key, format!("the model has no {what}"))
+                .help(format!("add one, such as {example}")));
+        } else if count > limit {
+            return Err(root.error(key, format!("more than the limit of {limit} {what}")));
+        }
+    }
+
+    let mut names = declare_names(root, &declared, &dense, &layer_names)?;
+    let layers = root.entries("layers", |name, entry| read_layer(name, entry, &mut names))?;
+    let unread = |names: &Names, input| !names.read.contains(&input);
+    let last: Vec<_> =
+        (0..layers.len()).filter(|&index| unread(&names, Input::Layer(index))).collect();
+    let last = if let [only] = last[..] { Some(&layer_names[only]) } else { None };
+    let tasks = root.entries("tasks", |name, entry| read_task(name, entry, &mut names, last))?;
+
+    let mut tables = Vec::new();
+    let read: Vec<&Declared> = names.sparse_read.iter().map(|&index| &declared[index]).collect();
+    let sparse = read
+        .iter()
+        .map(|feature| feature.resolve(&declared, default_init, &mut tables, root.source));
+    let sparse = sparse.collect::<Result<_>>()?;
+    let idle_sparse = declared.iter().enumerate().filter(|(index, feature)| {
+        unread(&names, Input::Sparse(*index)) && !read.iter().any(|other| other.builds_on(feature))
+    });
+    let idle_dense =
+        dense.iter().enumerate().filter(|(index, _)| unread(&names, Input::Dense(*index)));
+    let idle_layers =
+        layer_names.iter().enumerate().filter(|(index, _)| unread(&names, Input::Layer(*index)));
+    let mut idle = (idle_layers.map(|(_, name)| (join("layers", name), name)))
+        .chain(idle_sparse.map(|(_, feature)| (feature.key.clone(), &feature.name)))
+        .chain(idle_dense.map(|(_, feature)| (feature.key.clone(), &feature.name)));
+    if let Some((key, name)) = idle.next() {
+        let error = root.error(&key, format!("no layer or task uses `{name}`"));
+        return Err(error.help(format!("add \"{name}\" to a layer's `inputs`, or remove it")));
+    }
+
+    Ok(Model {
+        optimizer: root.table("optimizer", read_optimizers)?,
+        train: root.table("train", |section| read_train(section, &data, &tasks))?,
+        checkpoint: root.table("checkpoint", read_checkpoint)?,
+        source: root.source.clone(),
+        resolved: toml::Table::new(),
+        name,
+        seed,
+        data,
+        tables,
+        sparse,
+        dense,
+        layers,
+        tasks,
+    })
+}
+
+/// A feature answers to its own name and, in a group, to the group's.
+fn declare_names(
+    root: &Section,
+    sparse: &[Declared],
+    dense: &[Dense],
+    layers: &[String],
+) -> Result<Names> {
+    let mut names = Names::default();
+    let sparse = sparse
+        .iter()
+        .enumerate()
+        .map(|(index, feature)| (&feature.name, feature.key.clone(), Input::Sparse(index)));
+    let dense = dense
+        .iter()
+        .enumerate()
+        .map(|(index, feature)| (&feature.name, feature.key.clone(), Input::Dense(index)));
+    let layers = layers
+        .iter()
+        .enumerate()
+        .map(|(index, name)| (name, join("layers", name), Input::Layer(index)));
+    for (name, key, input) in layers.chain(sparse).chain(dense) {
+        let (_, entry) = key.split_once('.').expect("a key within a section");
+        names.declare(entry, &key, input, root)?;
+        names.declare(name, &key, input, root)?;
+    }
+    Ok(names)
+}

@@ -1,0 +1,144 @@
+//! `[data]`, `[train]` and `[checkpoint]`.
+
+use crate::error::suggest;
+use crate::section::*;
+use crate::source::join;
+use crate::{Metric, Task, limits};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Data {
+    /// Absolute files, folders or globs.
+    pub train: Vec<String>,
+    pub eval: Vec<String>,
+    pub holdout: Option<f64>,
+    pub batch_size: usize,
+    pub shuffle: bool,
+}
+
+impl Data {
+    pub fn evaluates(&self) -> bool {
+        !self.eval.is_empty() || self.holdout.is_some()
+    }
+}
+
+/// At least one of `epochs` and `max_steps` is set, and the run ends at whichever comes first.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Train {
+    pub epochs: Option<u64>,
+    pub max_steps: Option<u64>,
+    pub eval_every_steps: Option<u64>,
+    pub log_every_steps: u64,
+    pub early_stopping: Option<EarlyStopping>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct EarlyStopping {
+    pub task: String,
+    pub metric: Metric,
+    pub patience: u64,
+    pub min_delta: f64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Checkpoint {
+    pub every_steps: Option<u64>,
+    pub every_seconds: Option<f64>,
+    pub keep: usize,
+}
+
+fn read_paths(
+    section: &mut Section,
+    name: &'static str,
+    paths: Vec<String>,
+) -> Result<Vec<String>> {
+    let key = join(&section.key, name);
+    let paths =
+        paths.iter().map(|path| section.source.absolute(&key, path)).collect::<Result<_>>()?;
+    section.record(name, List(Text), &paths);
+    Ok(paths)
+}
+
+pub(crate) fn read_data(section: &mut Section) -> Result<Data> {
+    let train = section.required("train", List(Text))?;
+    if train.is_empty() {
+        return Err(section
+            .error("train", "is empty")
+            .help("name a Parquet file, a folder or a glob"));
+    }
+    let train = read_paths(section, "train", train)?;
+    let eval = section.optional("eval", List(Text))?;
+    let eval = eval.map(|eval| read_paths(section, "eval", eval)).transpose()?.unwrap_or_default();
+    let holdout =
+        section.optional("holdout", Number("a number between 0 and 1", |x| x > 0.0 && x < 1.0))?;
+    if holdout.is_some() && !eval.is_empty() {
+        return Err(section.error("holdout", "give `eval` or `holdout`, not both"));
+    }
+    let batch_size = section.or("batch_size", Count(1..=limits::BATCH_SIZE), 1024)?;
+    Ok(Data { train, eval, holdout, batch_size, shuffle: section.or("shuffle", Flag, true)? })
+}
+
+fn read_steps(section: &mut Section, name: &'static str) -> Result<Option<u64>> {
+    Ok(section.optional(name, POSITIVE_COUNT)?.map(|steps| steps as u64))
+}
+
+pub(crate) fn read_train(section: &mut Section, data: &Data, tasks: &[Task]) -> Result<Train> {
+    let needs_data =
+        ["eval_every_steps", "early_stopping"].into_iter().find(|key| section.has(key));
+    if let Some(key) = needs_data.filter(|_| !data.evaluates()) {
+        return Err(section
+            .error(key, "there is no data to evaluate on")
+            .help("set `data.eval` or `data.holdout`"));
+    }
+    let max_steps = read_steps(section, "max_steps")?;
+    let epochs = match max_steps {
+        Some(_) => read_steps(section, "epochs")?,
+        None => Some(section.or("epochs", POSITIVE_COUNT, 1)? as u64),
+    };
+    section.or("mode", Choice(&[("sync", ())]), ())?;
+    section.shorthand("early_stopping", "patience");
+    Ok(Train {
+        epochs,
+        max_steps,
+        eval_every_steps: read_steps(section, "eval_every_steps")?,
+        log_every_steps: section.or("log_every_steps", POSITIVE_COUNT, 100)? as u64,
+        early_stopping: section
+            .optional_table("early_stopping", |section| read_early_stopping(section, tasks))?,
+    })
+}
+
+fn read_early_stopping(section: &mut Section, tasks: &[Task]) -> Result<EarlyStopping> {
+    let all = tasks.iter().flat_map(|task| task.metrics.iter().map(move |&metric| (task, metric)));
+    let all: Vec<_> =
+        all.map(|(task, metric)| (join(&task.name, metric.name()), task, metric)).collect();
+    let Some((first, ..)) = all.first() else {
+        return Err(section
+            .error("", "no task has a metric to watch")
+            .help("add \"auc\" to a task's `metrics`"));
+    };
+    let wanted = section.or("metric", Text, first.clone())?;
+    let matches = all.iter().filter(|(name, _, metric)| {
+        name.eq_ignore_ascii_case(&wanted) || metric.name().eq_ignore_ascii_case(&wanted)
+    });
+    let [(name, task, metric)] = matches.collect::<Vec<_>>()[..] else {
+        let names: Vec<_> = all.iter().map(|(name, ..)| name.as_str()).collect();
+        let error =
+            section.error("metric", format!("\"{wanted}\" does not name one metric of one task"));
+        return Err(error.help(suggest(&wanted, "metrics", &names)));
+    };
+    section.record("metric", Text, name);
+    Ok(EarlyStopping {
+        task: task.name.clone(),
+        metric: *metric,
+        patience: section.or("patience", POSITIVE_COUNT, 3)? as u64,
+        min_delta: section.or("min_delta", NOT_NEGATIVE, 0.0)?,
+    })
+}
+
+pub(crate) fn read_checkpoint(section: &mut Section) -> Result<Checkpoint> {
+    let every_steps = read_steps(section, "every_steps")?;
+    let every_seconds = match every_steps {
+        Some(_) => section.optional("every_seconds", POSITIVE)?,
+        None => Some(section.or("every_seconds", POSITIVE, 120.0)?),
+    };
+    Ok(Checkpoint { every_steps, every_seconds, keep: section.or("keep", POSITIVE_COUNT, 3)? })
+}

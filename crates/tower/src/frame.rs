@@ -1,0 +1,179 @@
+//! One chunk's buffers, and the running of instructions on them.
+
+use std::cell::RefCell;
+
+use xdl_kernels::Matrix;
+
+use crate::chunk::Chunk;
+use crate::graph::{Graph, Role};
+use crate::loss;
+use crate::ops::{
+    Backward, Forward, Moments, NodeGradients, Op, ParameterGradients, Pass, Temporaries,
+};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Instruction {
+    Forward(usize),
+    Loss,
+    Backward(usize),
+    /// Sums what a normalising node needs from the whole batch. It ends a stage.
+    SumValues(usize),
+    SumGradients(usize),
+}
+
+/// What each chunk does for one batch.
+pub(crate) struct Program {
+    /// All chunks finish a stage before any begins the next.
+    pub stages: Vec<Vec<Instruction>>,
+    /// The nodes whose value or gradient nothing reads once the chunk is done. They use the
+    /// thread's buffers, which are in its cache, in place of the chunk's own.
+    transient_values: Vec<usize>,
+    transient_gradients: Vec<usize>,
+}
+
+impl Program {
+    pub fn new(graph: &Graph, training: bool) -> Program {
+        let nodes = || 0..graph.nodes.len();
+        let meets = |node: usize| training && matches!(graph.nodes[node].op, Op::Normalize(_));
+        let mut all = Vec::new();
+        for node in nodes() {
+            all.extend(meets(node).then_some(Instruction::SumValues(node)));
+            all.push(Instruction::Forward(node));
+        }
+        if training {
+            all.push(Instruction::Loss);
+            for node in nodes().rev().filter(|&node| graph.nodes[node].needs_gradient) {
+                all.extend(meets(node).then_some(Instruction::SumGradients(node)));
+                all.push(Instruction::Backward(node));
+            }
+        }
+        let ends_stage = |step: &Instruction| {
+            matches!(step, Instruction::SumValues(_) | Instruction::SumGradients(_))
+        };
+        let stages: Vec<_> = all.split_inclusive(ends_stage).map(<[_]>::to_vec).collect();
+
+        let mut values_kept = vec![stages.len() > 1; graph.nodes.len()];
+        let mut gradients_kept = values_kept.clone();
+        graph.heads.iter().for_each(|head| values_kept[head.logits] = true);
+        for node in nodes().filter(|_| training) {
+            match &graph.nodes[node].op {
+                Op::Linear(op) if op.is_tiled(graph) => {
+                    (values_kept[op.input], gradients_kept[node]) = (true, true)
+                }
+                Op::Assemble(op) if op.reads_tables() => gradients_kept[node] = true,
+                _ => {}
+            }
+        }
+        let transient = |kept: Vec<bool>| nodes().filter(|&node| !kept[node]).collect();
+        Program {
+            stages,
+            transient_values: transient(values_kept),
+            transient_gradients: transient(gradients_kept),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Frame {
+    pub chunk: Chunk,
+    /// By node.
+    pub values: Vec<Matrix>,
+    pub gradients: Vec<Matrix>,
+    begun: Vec<bool>,
+    /// The gradient of the parameters that are summed by chunk.
+    pub d_parameters: Vec<f32>,
+    /// From the instruction that ended the last stage.
+    pub sums: [Vec<f64>; 2],
+    /// By task.
+    pub losses: Vec<f64>,
+}
+
+#[derive(Default)]
+struct ThreadBuffers {
+    values: Vec<Matrix>,
+    gradients: Vec<Matrix>,
+    temporaries: Temporaries,
+}
+
+thread_local! {
+    static BUFFERS: RefCell<ThreadBuffers> = RefCell::default();
+}
+
+impl Frame {
+    pub fn run(&mut self, pass: Pass, program: &Program, stage: &[Instruction]) {
+        BUFFERS.with_borrow_mut(|buffers| {
+            for matrices in
+                [&mut self.values, &mut self.gradients, &mut buffers.values, &mut buffers.gradients]
+            {
+                matrices.resize_with(pass.graph.nodes.len(), Matrix::default);
+            }
+            self.swap_transient(program, buffers);
+            stage
+                .iter()
+                .for_each(|&instruction| self.execute(pass, instruction, &mut buffers.temporaries));
+            self.swap_transient(program, buffers);
+        });
+    }
+
+    fn swap_transient(&mut self, program: &Program, buffers: &mut ThreadBuffers) {
+        for &node in &program.transient_values {
+            std::mem::swap(&mut self.values[node], &mut buffers.values[node]);
+        }
+        for &node in &program.transient_gradients {
+            std::mem::swap(&mut self.gradients[node], &mut buffers.gradients[node]);
+        }
+    }
+
+    fn execute(&mut self, pass: Pass, instruction: Instruction, temporaries: &mut Temporaries) {
+        let Frame { chunk, values, gradients, begun, .. } = self;
+        let Pass { isa, graph, .. } = pass;
+        match instruction {
+            Instruction::Forward(node) => {
+                let (values, out) = values.split_at_mut(node);
+                let (this, out) = (&graph.nodes[node], &mut out[0]);
+                out.resize(chunk.rows_in_batch(pass.inputs.batch, this.axis).len(), this.width);
+                this.op.forward(Forward { pass, chunk, node, values, out, temporaries });
+            }
+            Instruction::Loss => {
+                *begun = vec![false; graph.nodes.len()];
+                self.d_parameters.clear();
+                self.d_parameters.resize(graph.end_of(Role::SummedByChunk), 0.0);
+                let mut d_values = NodeGradients { isa, graph, values, gradients, begun };
+                self.losses.clear();
+                self.losses.extend(graph.heads.iter().enumerate().map(|(task, head)| {
+                    loss::logistic(
+                        pass.inputs.batch,
+                        chunk,
+                        task,
+                        head.loss_weight,
+                        &values[head.logits],
+                        d_values.sum(head.logits),
+                    )
+                }));
+            }
+            Instruction::Backward(node) => {
+                let (gradients, d_out) = gradients.split_at_mut(node);
+                let d_inputs = NodeGradients { isa, graph, values, gradients, begun };
+                let d_parameters = ParameterGradients { graph, flat: &mut self.d_parameters };
+                let d_out = &mut d_out[0];
+                graph.nodes[node].op.backward(Backward {
+                    pass,
+                    chunk,
+                    node,
+                    values,
+                    d_out,
+                    d_inputs,
+                    d_parameters,
+                    temporaries,
+                });
+            }
+            Instruction::SumValues(node) => {
+                let x = &values[graph.nodes[node].op.inputs()[0]];
+                Moments::partial_sums(x, x, &mut self.sums);
+            }
+            Instruction::SumGradients(node) => {
+                Moments::partial_sums(&gradients[node], &values[node], &mut self.sums)
+            }
+        }
+    }
+}

@@ -1,0 +1,26 @@
+//! The dense network: from embedding rows to logits, and back to gradients.
+//!
+//! [`compile`] alone infers shapes. It turns a model's layers into a [`Graph`] of a few ops, which
+//! a [`Tower`] runs. Layers only compose ops, so a new layer needs no gradient code.
+//!
+//! A batch is cut into chunks that depend on its rows only, and every sum over chunks goes in
+//! their order, so the number of threads cannot change a bit of the result.
+
+mod chunk;
+mod compile;
+mod frame;
+mod graph;
+mod layers;
+mod loss;
+mod ops;
+mod reduce;
+#[cfg(test)]
+mod tests;
+mod tower;
+mod weights;
+
+pub use compile::compile;
+pub use graph::{Graph, LayerShape, Parameter};
+pub use loss::{logistic_loss, sigmoid};
+pub use tower::{Error, Gradients, Inputs, Tower};
+pub use weights::Weights;

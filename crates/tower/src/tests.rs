@@ -1,0 +1,273 @@
+use std::path::Path;
+use std::sync::Arc;
+
+use xdl_batch::{Batch, Deduplicator, Dense, Random, Sparse, Unique};
+use xdl_kernels::{Isa, Pool};
+use xdl_spec::Model;
+
+use crate::*;
+
+/// `x` stands for the layers under test, which a last layer turns into two tasks' logits.
+fn model(layers: &str) -> Result<Model, xdl_spec::Error> {
+    let text = format!(
+        r#"
+        data.train = "/unread"
+        dense.price = {{ shape = 3 }}
+        tasks.a = {{ input = "logit" }}
+        tasks.b = {{ input = "logit", loss_weight = 0.5 }}
+        [sparse]
+        item = {{ dim = 3 }}
+        tags = {{ dim = 3, pool = "mean" }}
+        words = {{ share = "tags", pool = "sqrtn" }}
+        seen = {{ share = "item", pool = "none" }}
+        [layers]
+        history = {{ type = "pool", inputs = ["seen"] }}
+        logit = {{ type = "mlp", inputs = ["x", "item", "tags", "words", "price", "history"], output_units = 2 }}
+        {layers}
+        "#
+    );
+    Model::parse(&text, Path::new("test.toml"), &[])
+}
+
+struct Case {
+    graph: Arc<Graph>,
+    batch: Batch,
+    unique: Unique,
+    rows: Vec<Vec<f32>>,
+    weights: Weights,
+}
+
+impl Case {
+    fn new(layers: &str, lengths: &[usize]) -> Case {
+        let (model, mut random) = (model(layers).unwrap(), Random::new(1, layers));
+        let graph = Arc::new(compile(&model).unwrap());
+        let mut batch = Batch {
+            rows: lengths.len(),
+            sparse: vec![Sparse::default(); model.sparse.len()],
+            ..Batch::default()
+        };
+        for (feature, sparse) in model.sparse.iter().zip(&mut batch.sparse) {
+            for &length in lengths {
+                let ids =
+                    if feature.pooling.is_none() { length } else { random.bits() as usize % 3 };
+                (0..ids)
+                    .for_each(|_| sparse.push(random.bits() % 9, (random.bits() % 8) as f32 / 4.0));
+                sparse.end_sample();
+            }
+        }
+        let mut numbers = |width| Dense {
+            width,
+            values: (0..width * lengths.len()).map(|_| random.unit()).collect(),
+        };
+        (batch.dense, batch.labels, batch.weights) =
+            (vec![numbers(3)], vec![numbers(2), numbers(2)], vec![numbers(0), numbers(1)]);
+        batch.labels[1].values[0] = f32::NAN;
+
+        let mut unique = Unique::default();
+        Deduplicator::default().batch(&batch, &model.features_by_table(), &mut unique);
+        let rows = unique
+            .tables
+            .iter()
+            .map(|table| (0..3 * table.ids.len()).map(|_| random.uniform(1.0)).collect())
+            .collect();
+        let mut weights = Weights::default();
+        weights.flat = graph
+            .initial_weights()
+            .iter()
+            .map(|weight| 2.0 * weight + random.uniform(0.05))
+            .collect();
+        Case { graph, batch, unique, rows, weights }
+    }
+
+    fn gradients(&mut self, pool: &Pool) -> (f64, Gradients) {
+        self.weights.prepare_for_training(pool, &self.graph);
+        let (inputs, mut gradients) = (
+            Inputs { batch: &self.batch, unique: &self.unique, rows: &self.rows },
+            Gradients::default(),
+        );
+        let losses = Tower::new(self.graph.clone())
+            .gradients(pool, &self.weights, inputs, 7, &mut gradients)
+            .unwrap();
+        (losses[0] + 0.5 * losses[1], gradients)
+    }
+
+    /// Moves each parameter, and each table's rows, in a random direction.
+    fn check_against_finite_differences(&mut self, pool: &Pool, name: &str) {
+        const STEP: f32 = 2e-3;
+        let (_, gradients) = self.gradients(pool);
+        let graph = self.graph.clone();
+        let trained = graph
+            .parameters()
+            .iter()
+            .filter(|parameter| parameter.range.end <= graph.trained_floats());
+        let dense = trained.map(|parameter| {
+            (parameter.name.clone(), None, &gradients.dense, parameter.range.clone())
+        });
+        let tables = gradients
+            .tables
+            .iter()
+            .enumerate()
+            .map(|(table, all)| (format!("table {table}"), Some(table), all, 0..all.len()));
+        for (what, table, gradient, range) in dense.chain(tables) {
+            let mut random = Random::new(2, &what);
+            let direction: Vec<f32> = range.clone().map(|_| random.uniform(1.0)).collect();
+            let mut loss_after = |step: f32| {
+                let values = table.map_or(&mut self.weights.flat, |table| &mut self.rows[table]);
+                values[range.clone()]
+                    .iter_mut()
+                    .zip(&direction)
+                    .for_each(|(value, direction)| *value += step * direction);
+                self.gradients(pool).0
+            };
+            let want = (loss_after(STEP) - loss_after(-2.0 * STEP)) / f64::from(2.0 * STEP);
+            loss_after(STEP);
+            let got = f64::from(
+                gradient[range]
+                    .iter()
+                    .zip(&direction)
+                    .map(|(g, direction)| g * direction)
+                    .sum::<f32>(),
+            );
+            assert!(
+                (got - want).abs() < 3e-5 + 0.02 * want.abs(),
+                "{name} on {}: {what} has {got}, not {want}",
+                pool.isa()
+            );
+        }
+    }
+}
+
+fn layers() -> Vec<String> {
+    let mlp = |keys: &str| {
+        format!(r#"x = {{ type = "mlp", inputs = ["item", "price", "tags"], {keys} }}"#)
+    };
+    let din = |keys: &str| {
+        format!(r#"x = {{ type = "din_attention", query = ["item"], keys = ["seen"], {keys} }}"#)
+    };
+    let mut all = vec![
+        mlp(r#"units = [70, 50], activation = "tanh""#),
+        mlp(r#"units = [9], activation = "gelu", dropout = 0.3, l2_normalize = true"#),
+        mlp(r#"units = [9, 5], activation = "tanh", batch_norm = true"#),
+        din("units = []"),
+        din("units = [7], softmax = false"),
+        r#"x = { type = "dot_interaction", fields = ["item", "price", "tags", "history"] }"#.into(),
+        r#"x = { type = "concat", inputs = ["history", "item", "history"] }"#.into(),
+        r#"x = { type = "din_attention", query = ["price"], keys = ["y"], units = [4] }
+           y = { type = "mlp", inputs = ["seen", "seen"], units = [300, 250], activation = "tanh", output_units = 3 }"#
+            .into(),
+    ];
+    for activation in ["relu", "prelu", "dice", "sigmoid"] {
+        all.extend([mlp, din].map(|layer: fn(&str) -> String| {
+            layer(&format!(r#"units = [9, 5], activation = "{activation}""#))
+        }));
+    }
+    all.extend(
+        ["mean", "sqrtn", "max"]
+            .map(|pool| format!(r#"x = {{ type = "pool", inputs = ["seen"], pool = "{pool}" }}"#)),
+    );
+    all
+}
+
+#[test]
+fn every_gradient_matches_finite_differences() {
+    let lengths: Vec<_> = (0..40).map(|row| row % 5).collect();
+    for isa in Isa::available() {
+        let pool = Pool::new(1, isa).unwrap();
+        layers().iter().for_each(|layers| {
+            Case::new(layers, &lengths).check_against_finite_differences(&pool, layers)
+        });
+    }
+}
+
+#[test]
+fn a_lone_row_and_empty_histories_train() {
+    let pool = Pool::new(1, Isa::best()).unwrap();
+    for layers in layers() {
+        for lengths in [&[1][..], &[0, 0, 0, 0, 0, 0]] {
+            Case::new(&layers, lengths).gradients(&pool);
+        }
+    }
+    let layers = r#"x = { type = "mlp", inputs = ["price"], units = [4], activation = "dice", batch_norm = true }"#;
+    let mut case = Case::new(layers, &[1]);
+    case.check_against_finite_differences(&pool, layers);
+    let (_, gradients) = case.gradients(&pool);
+    let first =
+        case.graph.parameters().iter().find(|parameter| parameter.name == "x.0.weight").unwrap();
+    assert!(gradients.dense[first.range.clone()].iter().all(|g| *g != 0.0));
+    assert_eq!(
+        gradients.dense[case.graph.trained_floats()..],
+        case.weights.flat[case.graph.trained_floats()..]
+    );
+}
+
+#[test]
+fn the_number_of_threads_changes_no_bit() {
+    let lengths: Vec<_> = (0..600).map(|row| row % 7 + row % 97 / 96 * 300).collect();
+    let pools = [1, 2, 5].map(|threads| Pool::new(threads, Isa::best()).unwrap());
+    for layers in layers() {
+        let mut case = Case::new(&layers, &lengths);
+        let [one, two, five] = pools
+            .each_ref()
+            .map(|pool| case.gradients(pool))
+            .map(|(loss, all)| (loss, all.dense, all.tables));
+        assert!(one == two && one == five, "{layers}");
+    }
+}
+
+#[test]
+fn a_score_does_not_depend_on_the_neighbours() {
+    let pool = Pool::new(2, Isa::best()).unwrap();
+    for layers in layers() {
+        let mut case = Case::new(&layers, &[1, 10_000, 0, 3]);
+        case.weights.prepare_for_scoring(&pool, &case.graph);
+        let mut tower = Tower::new(case.graph.clone());
+        let mut score = |batch: &Batch, unique: &Unique| {
+            tower
+                .logits(&pool, &case.weights, Inputs { batch, unique, rows: &case.rows })
+                .unwrap()
+                .remove(0)
+        };
+        let together = score(&case.batch, &case.unique);
+        assert!(together.values.iter().all(|logit| logit.is_finite()));
+        for row in 0..4 {
+            let mut alone = Batch::default();
+            alone.append(&case.batch, row..row + 1);
+            let slots = case
+                .batch
+                .sparse
+                .iter()
+                .zip(&case.unique.slots)
+                .map(|(sparse, slots)| slots[sparse.span(row..row + 1)].to_vec());
+            let unique = Unique { slots: slots.collect(), ..Unique::default() };
+            assert_eq!(score(&alone, &unique).values, together.samples(row..row + 1), "{layers}");
+        }
+    }
+}
+
+#[test]
+fn wrong_wiring_names_the_layer() {
+    let cases = [
+        (r#"x = { type = "concat", inputs = ["logit"] }"#, "cycle: logit reads x reads logit"),
+        (
+            r#"x = { type = "concat", inputs = ["seen", "item"] }"#,
+            "layers.x.inputs: `seen` is a sequence and `item` is a vector",
+        ),
+        (
+            r#"x = { type = "pool", inputs = ["item"] }"#,
+            "`item` is a vector, and a sequence is needed",
+        ),
+        (
+            r#"x = { type = "din_attention", query = ["item", "tags"], keys = ["seen"] }"#,
+            "is 6 wide, but `keys` is 3 wide\n  --> test.toml:14",
+        ),
+        (r#"x = { type = "dot_interaction", fields = ["item"] }"#, "at least two"),
+        (
+            r#"x = { type = "mlp", inputs = ["item"], units = [1000000, 1000000] }"#,
+            "limit of 268435456 dense parameters",
+        ),
+    ];
+    for (layers, want) in cases {
+        let error = compile(&model(layers).unwrap()).err().unwrap().to_string();
+        assert!(error.contains(want), "{error}");
+    }
+}

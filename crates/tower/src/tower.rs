@@ -1,0 +1,174 @@
+//! Runs a graph on a batch.
+
+use std::sync::Arc;
+
+use xdl_batch::{Batch, Dense, Unique};
+use xdl_kernels::Pool;
+use xdl_spec::limits;
+
+use crate::frame::{Frame, Instruction, Program};
+use crate::graph::Role;
+use crate::ops::{Moments, Op, Pass};
+use crate::{Graph, Weights, chunk, reduce};
+
+/// A mean loss that only runaway weights reach.
+const DIVERGED_LOSS: f64 = 1e12;
+
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    pub batch: &'a Batch,
+    pub unique: &'a Unique,
+    /// For each table, `[distinct ids, dim]`.
+    pub rows: &'a [Vec<f32>],
+}
+
+/// Of the mean loss over one batch, laid out as the weights and as [`Inputs::rows`] are.
+#[derive(Clone, Debug, Default)]
+pub struct Gradients {
+    pub dense: Vec<f32>,
+    pub tables: Vec<Vec<f32>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "the layers would put out more than the limit of {} numbers for one batch\n  help: lower `data.batch_size`, or give long sequences a `max_length`",
+        limits::BATCH_ACTIVATIONS
+    )]
+    BatchTooLarge,
+    #[error("the loss or its gradient has overflowed")]
+    Diverged,
+}
+
+/// A graph with the buffers for one batch at a time.
+pub struct Tower {
+    graph: Arc<Graph>,
+    axes: Vec<usize>,
+    scoring: Program,
+    training: Program,
+    frames: Vec<Frame>,
+    moments: Vec<Moments>,
+}
+
+impl Tower {
+    pub fn new(graph: Arc<Graph>) -> Tower {
+        let mut axes: Vec<_> = graph.nodes.iter().filter_map(|node| node.axis).collect();
+        axes.sort_unstable();
+        axes.dedup();
+        Tower {
+            axes,
+            scoring: Program::new(&graph, false),
+            training: Program::new(&graph, true),
+            frames: Vec::new(),
+            moments: vec![Moments::default(); graph.nodes.len()],
+            graph,
+        }
+    }
+
+    /// Each task's logits. A row's do not depend on the other rows.
+    pub fn logits(
+        &mut self,
+        pool: &Pool,
+        weights: &Weights,
+        inputs: Inputs,
+    ) -> Result<Vec<Dense>, Error> {
+        let chunks = self.run(pool, weights, inputs, None)?;
+        let logits = self.graph.heads.iter().map(|head| {
+            let outputs = self.frames[..chunks].iter().map(|frame| &frame.values[head.logits]);
+            let values =
+                outputs.flat_map(|output| (0..output.rows()).flat_map(|row| output.row(row)));
+            Dense { width: self.graph.nodes[head.logits].width, values: values.copied().collect() }
+        });
+        Ok(logits.collect())
+    }
+
+    /// Fills `gradients`, and returns each task's mean loss. `batch_number` seeds dropout.
+    pub fn gradients(
+        &mut self,
+        pool: &Pool,
+        weights: &Weights,
+        inputs: Inputs,
+        batch_number: u64,
+        gradients: &mut Gradients,
+    ) -> Result<Vec<f64>, Error> {
+        let training = Some(batch_number);
+        let chunks = self.run(pool, weights, inputs, training)?;
+        let (graph, frames) = (&*self.graph, &self.frames[..chunks]);
+        gradients.dense.resize(graph.floats(), 0.0);
+        gradients.tables.resize_with(graph.table_dims.len(), Vec::new);
+        for (node, moments) in graph.nodes.iter().zip(&self.moments) {
+            if let Op::Normalize(op) = &node.op {
+                for (parameter, observed) in
+                    [op.mean, op.variance].into_iter().zip(&moments.observed)
+                {
+                    gradients.dense[graph.parameters[parameter].range.clone()]
+                        .copy_from_slice(observed);
+                }
+            }
+        }
+        let pass =
+            Pass { isa: pool.isa(), graph, weights, inputs, training, moments: &self.moments };
+        let finite = reduce::reduce(pool, pass, frames, gradients)
+            && pool.isa().all_finite(&gradients.dense[graph.trained_floats()..]);
+        let losses: Vec<f64> = (0..graph.heads.len())
+            .map(|task| frames.iter().map(|frame| frame.losses[task]).sum())
+            .collect();
+        if finite && losses.iter().all(|&loss| loss < DIVERGED_LOSS) {
+            Ok(losses)
+        } else {
+            Err(Error::Diverged)
+        }
+    }
+
+    /// Takes every chunk through the program, and returns how many there are.
+    fn run(
+        &mut self,
+        pool: &Pool,
+        weights: &Weights,
+        inputs: Inputs,
+        training: Option<u64>,
+    ) -> Result<usize, Error> {
+        let (graph, batch) = (&*self.graph, inputs.batch);
+        let chunks = chunk::cut(batch, &self.axes);
+        let activations = graph.activation_floats(batch.rows, |axis| batch.sparse[axis].ids.len());
+        if activations.max(chunks.len() * graph.end_of(Role::SummedByChunk))
+            > limits::BATCH_ACTIVATIONS
+        {
+            return Err(Error::BatchTooLarge);
+        }
+        self.frames.resize_with(chunks.len().max(self.frames.len()), Frame::default);
+        let frames = &mut self.frames[..chunks.len()];
+        let program = if training.is_some() { &self.training } else { &self.scoring };
+        for (index, stage) in program.stages.iter().enumerate() {
+            let pass =
+                Pass { isa: pool.isa(), graph, weights, inputs, training, moments: &self.moments };
+            pool.for_each(frames, |chunk, frame| {
+                if index == 0 {
+                    frame.chunk.set(batch, &self.axes, chunks[chunk].clone());
+                }
+                frame.run(pass, program, stage);
+            });
+            let (&Instruction::SumValues(node) | &Instruction::SumGradients(node)) =
+                stage.last().expect("no stage is empty")
+            else {
+                continue;
+            };
+            let this = &graph.nodes[node];
+            let rows = this.axis.map_or(batch.rows, |axis| batch.sparse[axis].ids.len());
+            let sums = [0, 1].map(|kind| {
+                (0..this.width)
+                    .map(|column| frames.iter().map(|frame| frame.sums[kind][column]).sum())
+                    .collect()
+            });
+            match (stage.last(), &this.op) {
+                (Some(Instruction::SumValues(_)), Op::Normalize(op)) => {
+                    let running = [op.mean, op.variance]
+                        .map(|parameter| &weights.flat[graph.parameters[parameter].range.clone()]);
+                    self.moments[node] = Moments::of_values(&sums, rows, running, op.eps);
+                }
+                _ => self.moments[node].set_gradient_sums(&sums, rows),
+            }
+        }
+        Ok(chunks.len())
+    }
+}

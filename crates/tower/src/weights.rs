@@ -1,0 +1,72 @@
+//! The dense weights, and the forms of them that are worth making once for all chunks.
+
+use xdl_kernels::{Packed, Pool};
+
+use crate::Graph;
+use crate::ops::{Folded, Moments, Op, matrix};
+
+#[derive(Default)]
+pub struct Weights {
+    /// Laid out as [`Graph::parameters`] says. After a change, prepare them again.
+    pub flat: Vec<f32>,
+    /// By node.
+    pub(crate) prepared: Vec<Prepared>,
+}
+
+#[derive(Default)]
+pub(crate) struct Prepared {
+    pub forward: Packed,
+    pub backward: Packed,
+    pub folded: Folded,
+    pub running: Moments,
+}
+
+enum Job<'a> {
+    Forward(&'a mut Packed, usize),
+    Backward(&'a mut Packed, usize),
+    Fold(&'a mut Folded, usize),
+}
+
+impl Weights {
+    pub fn prepare_for_scoring(&mut self, pool: &Pool, graph: &Graph) {
+        self.prepare(pool, graph, false);
+    }
+
+    pub fn prepare_for_training(&mut self, pool: &Pool, graph: &Graph) {
+        self.prepare(pool, graph, true);
+    }
+
+    fn prepare(&mut self, pool: &Pool, graph: &Graph, training: bool) {
+        assert_eq!(self.flat.len(), graph.floats(), "weights of another graph");
+        self.prepared.resize_with(graph.nodes.len(), Prepared::default);
+        let values = |parameter: usize| &self.flat[graph.parameters[parameter].range.clone()];
+        let mut jobs = Vec::new();
+        for (node, prepared) in graph.nodes.iter().zip(&mut self.prepared) {
+            match &node.op {
+                Op::Linear(op) => {
+                    jobs.push(Job::Forward(&mut prepared.forward, op.weight));
+                    if training && graph.nodes[op.input].needs_gradient {
+                        jobs.push(Job::Backward(&mut prepared.backward, op.weight));
+                    }
+                }
+                Op::Fold(op) => jobs.push(Job::Fold(&mut prepared.folded, op.weight)),
+                Op::Normalize(op) if !training => {
+                    prepared.running = Moments::of_values(
+                        &Default::default(),
+                        0,
+                        [op.mean, op.variance].map(values),
+                        op.eps,
+                    );
+                }
+                _ => {}
+            }
+        }
+        let weight =
+            |parameter: usize| matrix(values(parameter), graph.parameters[parameter].shape[1]);
+        pool.for_each(&mut jobs, |_, job| match job {
+            Job::Forward(packed, parameter) => packed.pack(pool.isa(), weight(*parameter).t()),
+            Job::Backward(packed, parameter) => packed.pack(pool.isa(), weight(*parameter)),
+            Job::Fold(folded, parameter) => folded.prepare(pool.isa(), weight(*parameter)),
+        });
+    }
+}

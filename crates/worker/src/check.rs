@@ -1,0 +1,63 @@
+//! A dry run: one real batch forward and backward, with nothing written.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use xdl_batch::id::PARTITIONS;
+use xdl_kernels::Pool;
+use xdl_shard::{Absent, Parameters, Pull};
+use xdl_tower::{Gradients, Inputs, Tower, Weights};
+
+use crate::{Error, Job, records};
+
+pub struct Check {
+    pub total_steps: u64,
+    /// In the first batch: its rows, and for each sparse feature its ids.
+    pub batch_rows: usize,
+    pub batch_ids: Vec<usize>,
+    /// For each table, one row with its optimiser state.
+    pub row_bytes: Vec<usize>,
+    /// The dense weights with their optimiser state, gradient and working copies.
+    pub dense_bytes: usize,
+    /// The first batch's values and gradients, at most.
+    pub batch_bytes: usize,
+    /// Each task's loss on the first batch.
+    pub losses: Vec<f64>,
+}
+
+pub fn check(job: &Job, pool: &Arc<Pool>) -> Result<Check, Error> {
+    let (model, graph) = (&job.network.model, &job.network.graph);
+    let prepared = job.feed(pool).get(0, &[])?;
+    let (batch, unique) = (&prepared.batch, &*prepared.unique);
+    let (mut weights, mut rows) = (Weights::default(), Vec::new());
+    let pull = Pull {
+        ids: &unique.tables,
+        absent: Absent::Initial,
+        rows: &mut rows,
+        dense: Some(&mut weights.flat),
+    };
+    Parameters::new(model.clone(), graph.clone(), 0..PARTITIONS, false).read(pool, pull);
+    weights.prepare_for_training(pool, graph);
+    let losses = Tower::new(graph.clone()).gradients(
+        pool,
+        &weights,
+        Inputs { batch, unique, rows: &rows },
+        0,
+        &mut Gradients::default(),
+    )?;
+
+    let config = job.config(1, Duration::MAX);
+    let (row_bytes, stored_bytes) = Parameters::training_bytes(model, graph);
+    Ok(Check {
+        total_steps: config.total_steps(&records::progress(model, &config, None)?),
+        batch_rows: batch.rows,
+        batch_ids: batch.sparse.iter().map(|sparse| sparse.ids.len()).collect(),
+        row_bytes,
+        // The worker's copy, its two packed forms, and the gradient.
+        dense_bytes: stored_bytes + 4 * graph.floats() * size_of::<f32>(),
+        batch_bytes: 2
+            * size_of::<f32>()
+            * graph.activation_floats(batch.rows, |axis| batch.sparse[axis].ids.len()),
+        losses,
+    })
+}

@@ -1,0 +1,69 @@
+//! What a hook sees, and what it may ask for.
+
+use std::io;
+use std::ops::BitOrAssign;
+
+use serde_json::Value;
+use xdl_checkpoint::Metrics;
+use xdl_coordinator::{Ending, StepRecord};
+
+/// Watches a run from the chief. Every method has a default that does nothing.
+///
+/// An error from a hook fails the run, after a last checkpoint.
+#[allow(unused_variables)]
+pub trait Hook: Send {
+    /// The key of its state in a checkpoint.
+    fn name(&self) -> &str;
+
+    /// Called before the first step, and again whenever the run has gone back to a checkpoint.
+    fn begin(&mut self, start: &Start) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// The chief is about to train on the weights that `step` steps have made.
+    fn before_step(&mut self, step: u64) {}
+
+    fn after_step(&mut self, step: &StepRecord) -> io::Result<Requests> {
+        Ok(Requests::default())
+    }
+
+    fn after_evaluation(&mut self, step: u64, metrics: &Metrics) -> io::Result<Requests> {
+        Ok(Requests::default())
+    }
+
+    /// What [`Start::state`] should hand back after a resume.
+    fn state(&self) -> Option<Value> {
+        None
+    }
+
+    fn end(&mut self, ending: &Ending) {}
+}
+
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Start<'a> {
+    /// The steps that have been taken already.
+    pub step: u64,
+    pub total_steps: u64,
+    pub state: Option<&'a Value>,
+}
+
+/// With one worker they are met before the next step; with several, as soon as all can stand still.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Requests {
+    pub save: bool,
+    pub evaluate: bool,
+    /// Evaluate, save and finish.
+    pub stop: bool,
+    /// Save, and make this the checkpoint that the finished run stands for.
+    pub keep_as_best: bool,
+}
+
+impl BitOrAssign for Requests {
+    fn bitor_assign(&mut self, other: Requests) {
+        self.save |= other.save;
+        self.evaluate |= other.evaluate;
+        self.stop |= other.stop;
+        self.keep_as_best |= other.keep_as_best;
+    }
+}

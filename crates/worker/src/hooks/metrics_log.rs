@@ -1,0 +1,110 @@
+//! `metrics.jsonl`: one object for each log or evaluation point.
+
+use std::fs::File;
+use std::io::{self, Write};
+
+use serde_json::{Map, Value, json};
+use xdl_checkpoint::{Folder, Metrics};
+use xdl_coordinator::StepRecord;
+use xdl_spec::{Model, Task};
+
+use crate::{Hook, Requests, Start};
+
+const NAME: &str = "metrics.jsonl";
+
+pub(super) struct MetricsLog {
+    folder: Folder,
+    tasks: Vec<Task>,
+    every_steps: u64,
+    total_steps: u64,
+    file: Option<File>,
+    /// The samples since the last point, and each task's loss summed over them.
+    samples: u64,
+    losses: Vec<f64>,
+}
+
+impl MetricsLog {
+    pub fn new(model: &Model, folder: Folder) -> MetricsLog {
+        let (tasks, every_steps) = (model.tasks.clone(), model.train.log_every_steps);
+        MetricsLog {
+            folder,
+            tasks,
+            every_steps,
+            total_steps: 0,
+            file: None,
+            samples: 0,
+            losses: Vec::new(),
+        }
+    }
+
+    fn named(&self, error: io::Error) -> io::Error {
+        io::Error::other(format!("cannot write {}: {error}", self.folder.path(NAME).display()))
+    }
+
+    fn write(&mut self, point: Value) -> io::Result<Requests> {
+        let written = self
+            .file
+            .iter_mut()
+            .try_for_each(|file| file.write_all(format!("{point}\n").as_bytes()));
+        written.map(|()| Requests::default()).map_err(|error| self.named(error))
+    }
+}
+
+impl Hook for MetricsLog {
+    fn name(&self) -> &str {
+        "metrics_log"
+    }
+
+    /// Drops the points of steps that will be taken again. The file is replaced, not cut, so that
+    /// a former chief who still has it open writes to no effect.
+    fn begin(&mut self, start: &Start) -> io::Result<()> {
+        (self.total_steps, self.samples, self.losses) =
+            (start.total_steps, 0, vec![0.0; self.tasks.len()]);
+        let old = self.folder.read(NAME).map_err(io::Error::other)?.unwrap_or_default();
+        let step = |line: &[u8]| {
+            serde_json::from_slice::<Value>(line.strip_suffix(b"\n")?).ok()?["step"].as_u64()
+        };
+        let kept = old
+            .split_inclusive(|&byte| byte == b'\n')
+            .filter(|line| step(line).is_some_and(|step| step <= start.step));
+        self.folder.write(NAME, kept.collect::<Vec<_>>().concat()).map_err(io::Error::other)?;
+        self.file = Some(
+            File::options()
+                .append(true)
+                .open(self.folder.path(NAME))
+                .map_err(|error| self.named(error))?,
+        );
+        Ok(())
+    }
+
+    fn after_step(&mut self, step: &StepRecord) -> io::Result<Requests> {
+        self.samples += step.samples;
+        self.losses
+            .iter_mut()
+            .zip(&step.losses)
+            .for_each(|(sum, loss)| *sum += loss * step.samples as f64);
+        if !(step.step.is_multiple_of(self.every_steps) || step.step == self.total_steps) {
+            return Ok(Requests::default());
+        }
+        let samples = std::mem::take(&mut self.samples) as f64;
+        let means: Vec<_> = self
+            .tasks
+            .iter()
+            .zip(&mut self.losses)
+            .map(|(task, sum)| (task, std::mem::take(sum) / samples))
+            .collect();
+        let point = json!({
+            "step": step.step,
+            "epoch": step.epoch + 1,
+            "samples": step.total_samples,
+            "train_seconds": step.train_time.as_secs_f64(),
+            "loss": means.iter().map(|(task, mean)| f64::from(task.loss_weight) * mean).sum::<f64>(),
+            "losses": means.iter().map(|(task, mean)| (task.name.clone(), json!(mean))).collect::<Map<_, _>>(),
+        });
+        self.write(point)
+    }
+
+    fn after_evaluation(&mut self, step: u64, metrics: &Metrics) -> io::Result<Requests> {
+        self.write(json!({ "step": step, "eval": metrics }))
+    }
+}

@@ -1,0 +1,129 @@
+//! A model with its data, checked against each other.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use xdl_coordinator::{CommitRule, Config};
+use xdl_data::{Feed, Order, Plan, Purpose, infer_dense_widths, list_files};
+use xdl_kernels::Pool;
+use xdl_predictor::Network;
+use xdl_spec::Model;
+
+use crate::Error;
+
+/// The most rows that one worker scores before it reports.
+const SCORE_PART_ROWS: u64 = 1 << 20;
+
+#[derive(Clone)]
+pub struct Job {
+    pub network: Network,
+    pub train: Arc<Plan>,
+    pub eval: Option<Arc<Plan>>,
+}
+
+impl Job {
+    pub fn new(mut model: Model, pool: &Pool) -> Result<Job, Error> {
+        let list = |model: &Model, key: &str, paths: &[String]| {
+            list_files(paths).map_err(|error| {
+                Error::Other(format!("{key}: {error}\n  --> {}", model.error(key, "").place))
+            })
+        };
+        let files = list(&model, "data.train", &model.data.train)?;
+        infer_dense_widths(&mut model, &files)?;
+        let network = Network::compile(model)?;
+        let model = &*network.model;
+        let all = network.plan(
+            pool,
+            &files,
+            if model.data.holdout.is_some() { Purpose::Evaluate } else { Purpose::Train },
+        )?;
+        let (train, eval) = match model.data.holdout {
+            Some(share) => {
+                let kept = all.rows() - (all.rows() as f64 * share).round() as u64;
+                if all.rows() > 0 && [0, all.rows()].contains(&kept) {
+                    let message = format!(
+                        "{share} of {} rows leaves none to train on or none to evaluate on",
+                        all.rows()
+                    );
+                    return Err(model
+                        .error("data.holdout", message)
+                        .help("change it, or bring more rows")
+                        .into());
+                }
+                (all.slice(0..kept), Some(all.slice(kept..all.rows())))
+            }
+            None if model.data.eval.is_empty() => (all, None),
+            None => (
+                all,
+                Some(network.plan(
+                    pool,
+                    &list(model, "data.eval", &model.data.eval)?,
+                    Purpose::Evaluate,
+                )?),
+            ),
+        };
+        let plans = [("data.train", Some(&train)), ("data.eval", eval.as_ref())];
+        if let Some((key, _)) =
+            plans.into_iter().find(|(_, plan)| plan.is_some_and(|plan| plan.rows() == 0))
+        {
+            return Err(Error::Other(
+                model
+                    .error(key, "the files hold no rows")
+                    .help("check the job that wrote them")
+                    .to_string(),
+            ));
+        }
+        Ok(Job { network, train: Arc::new(train), eval: eval.map(Arc::new) })
+    }
+
+    pub fn model(&self) -> &Model {
+        &self.network.model
+    }
+
+    fn order(&self) -> Order {
+        let model = self.model();
+        Order {
+            batch_size: model.data.batch_size,
+            shuffle_seed: model.data.shuffle.then_some(model.seed),
+        }
+    }
+
+    pub(crate) fn feed(&self, pool: &Arc<Pool>) -> Feed {
+        let epochs = self.model().train.epochs.unwrap_or(u64::MAX);
+        Feed::new(
+            pool.clone(),
+            self.train.clone(),
+            self.network.encoder(Purpose::Train),
+            self.order(),
+            epochs,
+        )
+    }
+
+    /// The rows of one of the `parts` that an evaluation is cut into.
+    pub(crate) fn eval_part(&self, part: usize, parts: usize) -> Option<Arc<Plan>> {
+        let plan = self.eval.as_ref()?;
+        let each = plan.rows().div_ceil(parts as u64);
+        Some(Arc::new(plan.slice(part as u64 * each..(part as u64 + 1) * each)))
+    }
+
+    /// The coordinator's settings for this many workers.
+    pub fn config(&self, workers: usize, lease: Duration) -> Config {
+        let Model { train, checkpoint, data, optimizer, .. } = self.model();
+        let eval_rows = self.eval.as_ref().map_or(0, |plan| plan.rows());
+        Config {
+            workers,
+            rule: CommitRule::Sync { batches_per_step: workers },
+            batches_per_epoch: self.order().batches_per_epoch(&self.train),
+            shuffled: data.shuffle,
+            epochs: train.epochs,
+            max_steps: train.max_steps,
+            hold_every: [train.eval_every_steps, checkpoint.every_steps]
+                .into_iter()
+                .flatten()
+                .collect(),
+            clips: optimizer.clip_norm.is_some(),
+            score_parts: workers.max(eval_rows.div_ceil(SCORE_PART_ROWS) as usize),
+            lease,
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! The training session, its hooks, and the host of the coordinator.
+//!
+//! There is one worker loop, [`Session`]. It talks to a `Store` and to a [`Coordination`], and does
+//! not know whether they are in its own process. The [`Conductor`] gives the pure coordinator a
+//! clock and the run's folder: it alone claims generations, publishes and prunes.
+
+mod check;
+mod chief;
+mod conductor;
+mod hook;
+mod hooks;
+mod job;
+mod local;
+mod protocol;
+mod records;
+mod resume;
+mod session;
+mod summary;
+
+pub use check::{Check, check};
+pub use chief::Chief;
+pub use conductor::Conductor;
+pub use hook::{Hook, Requests, Start};
+pub use job::Job;
+pub use local::LocalRun;
+pub use protocol::{Briefing, Coordination, Failure, Poll, Reply, Report, Review};
+pub use resume::{Opened, new_run_folder};
+pub use session::Session;
+pub use summary::Summary;
+pub use xdl_coordinator::{Ending, StepRecord};
+pub use xdl_predictor::Error;

@@ -1,0 +1,107 @@
+//! A run in one process: the store and the coordinator are called directly.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use xdl_batch::id::PARTITIONS;
+use xdl_checkpoint::RunFolder;
+use xdl_coordinator::{Directive, Ending};
+use xdl_kernels::Pool;
+use xdl_shard::Shard;
+
+use crate::{
+    Chief, Conductor, Coordination, Error, Hook, Job, Opened, Poll, Reply, Session, Summary,
+};
+
+pub struct LocalRun {
+    job: Job,
+    run: RunFolder,
+    workers: usize,
+    began: Instant,
+    conductor: Mutex<Conductor>,
+    changed: Condvar,
+}
+
+impl LocalRun {
+    pub fn new(opened: Opened, workers: usize) -> Result<LocalRun, Error> {
+        let (job, run) = (opened.job.clone(), opened.run.clone());
+        // A thread is never lost alone, so no lease need run out.
+        let conductor = Conductor::new(opened, job.config(workers, Duration::MAX), Duration::ZERO)?;
+        Ok(LocalRun {
+            job,
+            run,
+            workers,
+            began: Instant::now(),
+            conductor: Mutex::new(conductor),
+            changed: Condvar::new(),
+        })
+    }
+
+    fn conductor(&self) -> MutexGuard<'_, Conductor> {
+        self.conductor.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// From any thread: makes [`LocalRun::train`] save and return.
+    pub fn interrupt(&self) {
+        self.conductor().interrupt();
+        self.changed.notify_all();
+    }
+
+    /// Trains until the run finishes or is interrupted. `hooks` run after the model file's own.
+    pub fn train(&self, pool: &Arc<Pool>, hooks: Vec<Box<dyn Hook>>) -> Result<Summary, Error> {
+        /// Ends the run for the other workers if this one panics.
+        struct Unwinding<'a>(&'a LocalRun);
+        impl Drop for Unwinding<'_> {
+            fn drop(&mut self) {
+                self.0.conductor().abort("a worker panicked".into());
+                self.0.changed.notify_all();
+            }
+        }
+
+        let network = &self.job.network;
+        let shard = Shard::new(
+            network.model.clone(),
+            network.graph.clone(),
+            pool.clone(),
+            self.run.clone(),
+            0..PARTITIONS,
+        );
+        let chief = Mutex::new(Chief::new(&network.model, &self.run, hooks));
+        let work = |worker| {
+            let _unwinding = Unwinding(self);
+            Session::new(worker, &self.job, pool, &shard, &chief).run(self)
+        };
+        let ending = std::thread::scope(|scope| {
+            (1..self.workers).for_each(|worker| drop(scope.spawn(move || work(worker))));
+            work(0)
+        });
+        match ending? {
+            Ending::Failed(message) => Err(Error::Other(message)),
+            _ => Ok(self.conductor().summary().expect("written before the end was told").clone()),
+        }
+    }
+}
+
+impl Coordination for LocalRun {
+    fn poll(&self, mut poll: Poll) -> Result<Reply, Error> {
+        let (mut conductor, report) = (self.conductor(), poll.report.take());
+        let mut reply = conductor.poll(Poll { report, ..poll.clone() }, self.began.elapsed());
+        self.changed.notify_all();
+        while reply.is_idle() {
+            conductor = self.changed.wait(conductor).unwrap_or_else(PoisonError::into_inner);
+            reply = conductor.poll(poll.clone(), self.began.elapsed());
+        }
+        Ok(reply)
+    }
+}
+
+impl Reply {
+    /// Whether it gives the worker nothing to do, even as chief.
+    pub fn is_idle(&self) -> bool {
+        let has_news = self
+            .briefing
+            .as_ref()
+            .is_some_and(|briefing| briefing.hooks.is_some() || !briefing.records.is_empty());
+        self.directive == Directive::Wait && !has_news
+    }
+}

@@ -1,0 +1,92 @@
+//! The one exchange between a worker and the coordinator: report what was done, learn what to do.
+
+use serde_json::{Map, Value};
+use xdl_checkpoint::Metrics;
+use xdl_coordinator::{Directive, Ending, StepRecord, Trained, Version};
+use xdl_predictor::Tally;
+use xdl_shard::Saved;
+
+use crate::Error;
+
+pub trait Coordination: Send + Sync {
+    /// It waits a while for something other than [`Directive::Wait`] to answer.
+    fn poll(&self, poll: Poll) -> Result<Reply, Error>;
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Poll {
+    pub worker: usize,
+    /// Those of the weights that the report is about. A report on another generation is ignored.
+    pub generation: u64,
+    pub step: u64,
+    /// The chief's term, or 0, and the last step that its hooks have seen.
+    pub term: u64,
+    pub seen: u64,
+    pub report: Option<Report>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Report {
+    Restored,
+    /// The checkpoint to restore is damaged, as the text says.
+    Damaged(String),
+    /// A server has lost its weights, as the text says.
+    Lost(String),
+    Trained(Trained),
+    Measured {
+        scale: f32,
+    },
+    Scored {
+        part: usize,
+        tally: Tally,
+    },
+    /// The chief's hooks want the weights to stand still.
+    Hold,
+    Evaluate,
+    Reviewed(Review),
+    Failed(Failure),
+}
+
+/// What the chief did while the run was held.
+#[derive(Clone, Debug)]
+pub struct Review {
+    pub hooks: Map<String, Value>,
+    pub saved: Option<Saved>,
+    pub is_best: bool,
+    pub ending: Option<Ending>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub message: String,
+    /// Whether the weights are sound, so that a last checkpoint should keep them.
+    pub weights_are_sound: bool,
+    /// The training file at fault, by its place in the plan, and the batch that it kept from being read.
+    pub file: Option<usize>,
+    pub unread: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Reply {
+    pub directive: Directive,
+    pub version: Version,
+    pub total_steps: u64,
+    pub score_parts: usize,
+    /// For the chief only.
+    pub briefing: Option<Briefing>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Briefing {
+    pub term: u64,
+    /// For a chief who is new in this term: the hooks' state at the last review.
+    pub hooks: Option<Map<String, Value>>,
+    /// The steps that its hooks have not seen.
+    pub records: Vec<StepRecord>,
+    /// Whether the run is held, or will be as soon as it can.
+    pub is_holding: bool,
+    /// The newest checkpoint's step, or 0.
+    pub saved_step: u64,
+    /// Of the current weights, once they have been evaluated.
+    pub metrics: Option<Metrics>,
+}

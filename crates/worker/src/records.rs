@@ -1,0 +1,100 @@
+//! Between the coordinator's progress and a manifest.
+
+use std::time::Duration;
+
+use xdl_checkpoint::{Checkpoint, Cursor, FORMAT_VERSION, Manifest};
+use xdl_coordinator::{Batches, Config, Coordinator, Ending, Progress};
+use xdl_shard::Saved;
+use xdl_spec::Model;
+
+use crate::Error;
+
+/// Where a run stands at a checkpoint or, without one, at its start.
+pub(crate) fn progress(
+    model: &Model,
+    config: &Config,
+    checkpoint: Option<&Checkpoint>,
+) -> Result<Progress, Error> {
+    let Some(Checkpoint { manifest, folder }) = checkpoint else {
+        let (remaining, null_labels) =
+            (Batches::below(config.batches_per_epoch), vec![0; model.tasks.len()]);
+        return Ok(Progress {
+            step: 0,
+            epoch: 0,
+            remaining,
+            samples: 0,
+            null_labels,
+            train_time: Duration::ZERO,
+        });
+    };
+    let Cursor { epoch, remaining, batches_per_epoch, .. } = &manifest.cursor;
+    let fits = |batches: &Batches| {
+        *batches_per_epoch == config.batches_per_epoch
+            && batches.runs().last().is_some_and(|run| run.end <= *batches_per_epoch)
+    };
+    let remaining = Batches::from_runs(remaining.clone()).filter(fits);
+    let progress = Progress {
+        step: manifest.step,
+        epoch: *epoch,
+        remaining: remaining.ok_or_else(|| {
+            folder.damaged("manifest.json", "its cursor does not fit the run's data.json")
+        })?,
+        samples: manifest.samples,
+        null_labels: model
+            .tasks
+            .iter()
+            .map(|task| manifest.null_labels.get(&task.name).copied().unwrap_or(0))
+            .collect(),
+        train_time: Duration::try_from_secs_f64(manifest.train_seconds).unwrap_or_default(),
+    };
+    let epochs_begun =
+        progress.epoch + u64::from(progress.remaining.len() < config.batches_per_epoch);
+    for (key, limit, reached) in [
+        ("train.epochs", config.epochs, epochs_begun),
+        ("train.max_steps", config.max_steps, progress.step),
+    ] {
+        if let Some(limit) = limit.filter(|limit| *limit < reached) {
+            let error = model.error(
+                key,
+                format!("is {limit}, and the stored run has already reached {reached}"),
+            );
+            return Err(error.help("raise it, or choose a new --output").into());
+        }
+    }
+    Ok(progress)
+}
+
+/// All of a manifest but its hooks, metrics and best step.
+pub(crate) fn manifest(
+    model: &Model,
+    coordinator: &Coordinator,
+    saved: Saved,
+    ending: Option<&Ending>,
+) -> Manifest {
+    let (config, progress) = (coordinator.config(), coordinator.progress());
+    Manifest {
+        format_version: FORMAT_VERSION,
+        step: progress.step,
+        generation: coordinator.version().generation,
+        finished: matches!(ending, Some(Ending::Finished | Ending::StoppedEarly)),
+        stopped_early: ending == Some(&Ending::StoppedEarly),
+        samples: progress.samples,
+        train_seconds: progress.train_time.as_secs_f64(),
+        null_labels: model
+            .tasks
+            .iter()
+            .map(|task| task.name.clone())
+            .zip(progress.null_labels.iter().copied())
+            .collect(),
+        cursor: Cursor {
+            epoch: progress.epoch,
+            remaining: progress.remaining.runs().to_vec(),
+            batches_per_epoch: config.batches_per_epoch,
+            batches_per_step: config.batches_per_step(),
+        },
+        tables: model.tables.iter().map(|table| table.name.clone()).zip(saved.tables).collect(),
+        model: model.to_toml(),
+        files: saved.files,
+        ..Manifest::default()
+    }
+}

@@ -1,0 +1,234 @@
+//! Opens a run's folder: to start, to resume, or to find the run finished.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use xdl_checkpoint::{Checkpoint, Lock, RunFolder};
+use xdl_coordinator::Ending;
+use xdl_data::Plan;
+use xdl_predictor::Network;
+use xdl_spec::{Change, Model};
+
+use crate::summary::SUMMARY;
+use crate::{Error, Job, Summary};
+
+const MODEL: &str = "model.toml";
+const PLAN: &str = "data.json";
+
+/// Keys that say how long a run goes on.
+const LENGTH_KEYS: [&str; 4] = [
+    "train.epochs",
+    "train.max_steps",
+    "train.early_stopping.patience",
+    "train.early_stopping.min_delta",
+];
+/// Keys that leave the weights alone. `data.train` may name the same files in a new place.
+const HARMLESS_KEYS: [&str; 7] = [
+    "name",
+    "checkpoint",
+    "data.train",
+    "train.log_every_steps",
+    "train.mode",
+    "train.max_staleness",
+    "train.replicas_to_aggregate",
+];
+/// Keys that the steps still to come can follow.
+const TUNING_KEYS: [&str; 8] = [
+    "optimizer.clip_norm",
+    "optimizer.dense.lr",
+    "optimizer.dense.l2",
+    "optimizer.dense.schedule",
+    "optimizer.sparse.lr",
+    "optimizer.sparse.l2",
+    "optimizer.sparse.schedule",
+    "train.eval_every_steps",
+];
+
+/// A folder that this process alone may write to.
+pub struct Opened {
+    pub run: RunFolder,
+    /// With the list of files that the run began with.
+    pub job: Job,
+    /// If the run has nothing left to do.
+    pub finished: Option<Summary>,
+    pub(crate) _lock: Lock,
+}
+
+/// Makes `runs/NAME-1`, or the next number that is free.
+pub fn new_run_folder(name: &str) -> Result<PathBuf, Error> {
+    let failed = |error| {
+        Error::Other(format!(
+            "cannot create a folder in runs: {error}\n  help: choose one with --output"
+        ))
+    };
+    std::fs::create_dir_all("runs").map_err(failed)?;
+    let number = |entry: std::fs::DirEntry| {
+        entry.file_name().to_str()?.strip_prefix(name)?.strip_prefix('-')?.parse::<u32>().ok()
+    };
+    let mut last = u64::from(
+        std::fs::read_dir("runs").map_err(failed)?.flatten().filter_map(number).max().unwrap_or(0),
+    );
+    loop {
+        last += 1;
+        let path = Path::new("runs").join(format!("{name}-{last}"));
+        match std::fs::create_dir(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {}
+            created => return created.map(|()| path).map_err(failed),
+        }
+    }
+}
+
+impl Opened {
+    pub fn new(mut job: Job, run: RunFolder) -> Result<Opened, Error> {
+        let ours = [MODEL, PLAN, SUMMARY, "metrics.jsonl", "checkpoints"]
+            .into_iter()
+            .find(|name| run.root.path(name).exists());
+        if let Some(name) =
+            ours.filter(|_| run.generation().is_ok_and(|generation| generation == 0))
+        {
+            return Err(Error::Other(format!(
+                "{} is not a run's folder, and its {name} would be overwritten\n  help: choose a new or empty --output",
+                run.root
+            )));
+        }
+        let _lock = run.lock()?;
+        let Some(newest) = newest_checkpoint(&run)? else {
+            return Ok(Opened { run, job, finished: None, _lock });
+        };
+        let (stored, manifest) = (Network::stored_model(&newest)?, &newest.manifest);
+        let changes = job.model().changes_since(&stored);
+        let goes_on =
+            !manifest.finished || changes.iter().any(|change| is_any(change, &LENGTH_KEYS));
+        check_changes(job.model(), &changes, goes_on, &run)?;
+        job.train = Arc::new(follow_plan(&job, &run)?);
+        if goes_on {
+            changes.iter().for_each(|change| tracing::info!("{} {change}", change.key));
+        } else if let Some(damage) = newest.verify().into_iter().next() {
+            tracing::warn!("the run had finished, but {damage}");
+        } else {
+            let summary =
+                Summary::new(&run, Some(manifest), &Ending::Finished, manifest.generation)?;
+            if Summary::read(&run)?.as_ref() != Some(&summary) {
+                run.prune(stored.checkpoint.keep, manifest.best_step)?;
+                run.sweep()?;
+                summary.write(&run)?;
+            }
+            return Ok(Opened { run, job, finished: Some(summary), _lock });
+        }
+        Ok(Opened { run, job, finished: None, _lock })
+    }
+
+    /// Stores the model and the list of files, once a generation has been claimed.
+    pub(crate) fn describe(&self) -> Result<(), Error> {
+        self.run.root.write(MODEL, self.job.model().to_toml())?;
+        self.run.root.write(
+            PLAN,
+            serde_json::to_vec(&*self.job.train).map_err(|error| {
+                Error::Other(format!("cannot store the list of files: {error}"))
+            })?,
+        )?;
+        Ok(self.run.root.remove(SUMMARY)?)
+    }
+}
+
+/// The newest checkpoint whose manifest is sound. Those whose manifest is not are set aside.
+pub(crate) fn newest_checkpoint(run: &RunFolder) -> Result<Option<Checkpoint>, Error> {
+    for step in run.steps()?.into_iter().rev() {
+        match run.checkpoint(step).map_err(Error::from) {
+            Ok(None) => {}
+            Err(error) if error.is_damage() => set_aside(run, step, &error.to_string())?,
+            found => return found,
+        }
+    }
+    Ok(None)
+}
+
+pub(crate) fn set_aside(run: &RunFolder, step: u64, damage: &str) -> Result<(), Error> {
+    let aside = run.set_aside(step, run.generation()?)?;
+    let damage = damage.lines().next().unwrap_or_default();
+    tracing::warn!(
+        "{damage}; the checkpoint is now in {}, and the run goes back to before it",
+        aside.display()
+    );
+    Ok(())
+}
+
+fn is_any(change: &Change, keys: &[&str]) -> bool {
+    keys.iter().any(|key| change.is_within(key))
+}
+
+fn check_changes(
+    model: &Model,
+    changes: &[Change],
+    goes_on: bool,
+    run: &RunFolder,
+) -> Result<(), Error> {
+    // Early stopping compares evaluations, which must then be of the same rows.
+    let is_tuning = |change: &Change| {
+        is_any(change, &TUNING_KEYS)
+            || (change.is_within("data.eval") && model.train.early_stopping.is_none())
+    };
+    let is_refused = |change: &&Change| {
+        !(is_any(change, &LENGTH_KEYS)
+            || is_any(change, &HARMLESS_KEYS)
+            || (goes_on && is_tuning(change)))
+    };
+    let Some(change) = changes.iter().find(is_refused) else { return Ok(()) };
+    let (why, mend) = if is_tuning(change) {
+        ("has finished", "raise `train.epochs` too")
+    } else {
+        ("cannot follow that", "put it back")
+    };
+    let error = model.error(&change.key, format!("{change}, and the run in {} {why}", run.root));
+    Err(error.help(format!("{mend}, or choose a new --output")).into())
+}
+
+/// The list of files that the run began with.
+pub(crate) fn stored_plan(run: &RunFolder) -> Result<Plan, Error> {
+    let bytes =
+        run.root.read(PLAN)?.ok_or_else(|| run.root.damaged(PLAN, "the file is missing"))?;
+    let plan = serde_json::from_slice(&bytes).ok().filter(Plan::is_consistent);
+    Ok(plan.ok_or_else(|| run.root.damaged(PLAN, "it is not a list of files"))?)
+}
+
+/// The stored plan, with its files where they are now. Each must be as it was, except that the one
+/// that failed the run may have been mended.
+fn follow_plan(job: &Job, run: &RunFolder) -> Result<Plan, Error> {
+    let (mut plan, now) = (stored_plan(run)?, &job.train.files);
+    let mended = Summary::read(run)?.and_then(|summary| summary.failed_file);
+    let by_path: HashMap<_, _> = now.iter().map(|file| (&file.path, file)).collect();
+    let has_moved = now.len() == plan.files.len()
+        && plan.files.iter().all(|file| !by_path.contains_key(&file.path));
+    for (at, then) in plan.files.iter_mut().enumerate() {
+        let found = if has_moved { Some(&now[at]) } else { by_path.get(&then.path).copied() };
+        let problem = match found {
+            None => "is no longer among its files".to_owned(),
+            Some(file) if file.rows != then.rows => {
+                format!("had {} rows, and {} has {}", then.rows, file.path.display(), file.rows)
+            }
+            Some(file)
+                if (file.bytes, &file.fingerprint) != (then.bytes, &then.fingerprint)
+                    && mended.as_ref() != Some(&then.path) =>
+            {
+                format!("had other contents than {} has", file.path.display())
+            }
+            Some(file) => {
+                *then = file.clone();
+                continue;
+            }
+        };
+        let error = job.model().error(
+            "data.train",
+            format!("the run in {} began with {}, which {problem}", run.root, then.path.display()),
+        );
+        return Err(error.help("put the data back as it was, or choose a new --output").into());
+    }
+    if now.len() > plan.files.len() {
+        tracing::warn!(
+            "data.train has {} files that the run did not begin with; they are left out",
+            now.len() - plan.files.len()
+        );
+    }
+    Ok(plan)
+}

@@ -1,0 +1,179 @@
+//! The worker loop.
+//!
+//! ```text
+//! batch -> distinct ids -> PULL -> tower forward, backward -> one gradient for each id -> PUSH
+//! ```
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use xdl_coordinator::{Directive, Ending, Trained, Version};
+use xdl_data::{Feed, Prepared};
+use xdl_kernels::Pool;
+use xdl_predictor::Scorer;
+use xdl_shard::{Absent, Pull, Push, Store, clip_scale};
+use xdl_tower::{Inputs, Tower, Weights};
+
+use crate::{Chief, Coordination, Error, Failure, Job, Poll, Reply, Report};
+
+pub struct Session<'a> {
+    worker: usize,
+    job: &'a Job,
+    pool: &'a Arc<Pool>,
+    store: &'a dyn Store,
+    chief: &'a Mutex<Chief>,
+    feed: Feed,
+    tower: Tower,
+    weights: Weights,
+    rows: Vec<Vec<f32>>,
+    /// The last batch and its gradient. The store lets go of them at the next pull, and then their
+    /// memory is used again.
+    last: Option<(u64, Prepared)>,
+    push: Arc<Push>,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(
+        worker: usize,
+        job: &'a Job,
+        pool: &'a Arc<Pool>,
+        store: &'a dyn Store,
+        chief: &'a Mutex<Chief>,
+    ) -> Session<'a> {
+        let (feed, tower) = (job.feed(pool), Tower::new(job.network.graph.clone()));
+        Session {
+            worker,
+            job,
+            pool,
+            store,
+            chief,
+            feed,
+            tower,
+            weights: Weights::default(),
+            rows: Vec::new(),
+            last: None,
+            push: Arc::default(),
+        }
+    }
+
+    fn chief(&self) -> MutexGuard<'a, Chief> {
+        self.chief.lock().expect("a panic in another thread")
+    }
+
+    /// Works until the run ends. Its own failures go to the coordinator, and come back as the ending.
+    pub fn run(&mut self, coordination: &dyn Coordination) -> Result<Ending, Error> {
+        let mut poll = Poll { worker: self.worker, ..Poll::default() };
+        loop {
+            let reply = coordination.poll(poll)?;
+            if let Directive::End(ending) = reply.directive {
+                reply.briefing.inspect(|_| self.chief().end(&ending));
+                return Ok(ending);
+            }
+            let report = self.obey(&reply).unwrap_or_else(|error| self.report(&reply, error));
+            let Version { generation, step, .. } = reply.version;
+            let (term, seen) = reply.briefing.map_or((0, 0), |_| self.chief().standing(generation));
+            poll = Poll { worker: self.worker, generation, step, term, seen, report };
+        }
+    }
+
+    fn obey(&mut self, reply: &Reply) -> Result<Option<Report>, Error> {
+        if let Some(report) = reply
+            .briefing
+            .as_ref()
+            .map(|briefing| self.chief().brief(reply, briefing))
+            .transpose()?
+            .flatten()
+        {
+            return Ok(Some(report));
+        }
+        let (version, store) = (&reply.version, self.store);
+        Ok(Some(match &reply.directive {
+            Directive::Restore { step } => store
+                .restore(version.generation, *step, reply.total_steps)
+                .map(|()| Report::Restored)?,
+            Directive::Train { batch, upcoming } => {
+                Report::Trained(self.train(version, *batch, upcoming)?)
+            }
+            Directive::Measure { batches } => {
+                let max_norm = self.job.model().optimizer.clip_norm.unwrap_or(f64::INFINITY);
+                Report::Measured { scale: clip_scale(max_norm, &store.measure(version, batches)?) }
+            }
+            Directive::Score { part } => {
+                let scorer = Scorer {
+                    network: &self.job.network,
+                    pool: self.pool,
+                    read: &|pull| store.pull(version, pull),
+                };
+                let tally = self
+                    .job
+                    .eval_part(*part, reply.score_parts)
+                    .map(|plan| scorer.tally(plan))
+                    .transpose()?;
+                Report::Scored { part: *part, tally: tally.unwrap_or_default() }
+            }
+            Directive::Review { ending, must_save } => {
+                self.chief().review(store, reply, ending.clone(), *must_save)?
+            }
+            Directive::Wait | Directive::End(_) => return Ok(None),
+        }))
+    }
+
+    fn train(
+        &mut self,
+        version: &Version,
+        number: u64,
+        upcoming: &[u64],
+    ) -> Result<Trained, Error> {
+        let prepared = match self.last.take_if(|(last, _)| *last == number) {
+            Some((_, again)) => again,
+            None => self.feed.get(number, upcoming)?,
+        };
+        let done = self.last.replace((number, prepared));
+        let (_, Prepared { batch, unique, .. }) = self.last.as_ref().expect("set above");
+        let dense = Some(&mut self.weights.flat);
+        self.store.pull(
+            version,
+            Pull { ids: &unique.tables, absent: Absent::Initial, rows: &mut self.rows, dense },
+        )?;
+
+        let push = Arc::make_mut(&mut self.push);
+        (push.batch, push.samples, push.unique) = (number, batch.rows as u64, unique.clone());
+        done.into_iter().for_each(|(_, prepared)| self.feed.recycle(prepared));
+        self.weights.prepare_for_training(self.pool, &self.job.network.graph);
+        let inputs = Inputs { batch, unique, rows: &self.rows };
+        let losses =
+            self.tower.gradients(self.pool, &self.weights, inputs, number, &mut push.gradients)?;
+        self.store.push(version, self.push.clone())?;
+        Ok(Trained {
+            batch: number,
+            samples: batch.rows as u64,
+            losses,
+            null_labels: batch.null_labels(),
+        })
+    }
+
+    /// What the coordinator should know of an error.
+    fn report(&self, reply: &Reply, error: Error) -> Option<Report> {
+        let mut message = error.to_string();
+        let weights_are_sound = match &error {
+            Error::Store(xdl_shard::Error::Late) => return None,
+            Error::Store(xdl_shard::Error::Lost(_)) => return Some(Report::Lost(message)),
+            _ if error.is_damage() => return Some(Report::Damaged(message)),
+            Error::Tower(xdl_tower::Error::Diverged)
+            | Error::Store(xdl_shard::Error::Diverged(_)) => {
+                let help = "lower `optimizer.dense.lr` or `optimizer.sparse.lr`, set `optimizer.clip_norm`, or give large dense features `transform = \"log1p\"`";
+                message = format!(
+                    "training diverged after step {}: {message}\n  help: {help}",
+                    reply.version.step
+                );
+                false
+            }
+            Error::Store(_) | Error::Checkpoint(_) => false,
+            _ => true,
+        };
+        let at_fault = if let Error::Data(error) = &error { error.file() } else { None };
+        let file = self.job.train.files.iter().position(|file| Some(&*file.path) == at_fault);
+        let unread =
+            if let Directive::Train { batch, .. } = reply.directive { Some(batch) } else { None };
+        Some(Report::Failed(Failure { message, weights_are_sound, file, unread }))
+    }
+}

@@ -1,0 +1,80 @@
+//! `summary.json`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use xdl_checkpoint::{Manifest, Metrics, RunFolder, TableSize};
+use xdl_coordinator::Ending;
+
+use crate::Error;
+
+pub(crate) const SUMMARY: &str = "summary.json";
+
+/// How a run ended. All of it but the status and the error is from the last checkpoint.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// `finished`, `interrupted` or `failed`.
+    pub status: String,
+    pub steps: u64,
+    pub samples: u64,
+    pub train_seconds: f64,
+    pub samples_per_second: f64,
+    /// Of `checkpoint`.
+    pub eval: Metrics,
+    pub tables: BTreeMap<String, TableSize>,
+    pub null_labels: BTreeMap<String, u64>,
+    pub stopped_early: bool,
+    pub best_step: Option<u64>,
+    /// The one that the run stands for, within its folder.
+    pub checkpoint: Option<PathBuf>,
+    pub generation: u64,
+    pub error: Option<String>,
+    /// The training file that could not be read. It may be replaced before a resume.
+    pub failed_file: Option<PathBuf>,
+}
+
+impl Summary {
+    pub(crate) fn new(
+        run: &RunFolder,
+        last: Option<&Manifest>,
+        ending: &Ending,
+        generation: u64,
+    ) -> Result<Summary, Error> {
+        let (status, error) = match ending {
+            Ending::Finished | Ending::StoppedEarly => ("finished", None),
+            Ending::Interrupted => ("interrupted", None),
+            Ending::Failed(message) => ("failed", Some(message.clone())),
+        };
+        let summary = Summary { status: status.into(), error, generation, ..Summary::default() };
+        let Some(last) = last else { return Ok(summary) };
+        let best =
+            last.best_step.filter(|_| last.finished).map(|step| run.required(step)).transpose()?;
+        let reported = best.as_ref().map_or(last, |best| &best.manifest);
+        Ok(Summary {
+            steps: last.step,
+            samples: last.samples,
+            train_seconds: last.train_seconds,
+            samples_per_second: last.samples as f64 / last.train_seconds.max(1e-9),
+            eval: reported.eval.clone().unwrap_or_default(),
+            tables: last.tables.clone(),
+            null_labels: last.null_labels.clone(),
+            stopped_early: last.stopped_early,
+            best_step: last.best_step,
+            checkpoint: Some(RunFolder::step_path(reported.step)),
+            ..summary
+        })
+    }
+
+    /// `None` while the run is going, and after a crash.
+    pub fn read(run: &RunFolder) -> Result<Option<Summary>, Error> {
+        Ok(run.root.read(SUMMARY)?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+    }
+
+    pub(crate) fn write(&self, run: &RunFolder) -> Result<(), Error> {
+        Ok(run
+            .root
+            .write(SUMMARY, serde_json::to_string_pretty(self).expect("plain data") + "\n")?)
+    }
+}
