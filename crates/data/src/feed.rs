@@ -36,7 +36,7 @@ pub struct Feed {
     /// Nothing is read ahead from this batch on.
     end: u64,
     epoch: Epoch,
-    window: Option<(Range<u64>, Result<Arc<Vec<Block>>, Error>)>,
+    window: Option<Window>,
     loading: Option<Loading>,
     /// A row group that a window ended in the middle of, to be read on without a search.
     unfinished: Option<Reader>,
@@ -51,6 +51,8 @@ struct Block {
     batches: Vec<u32>,
 }
 
+/// Its batches, and their rows. An error waits here until one of them is asked for.
+type Window = (Range<u64>, Result<Arc<Vec<Block>>, Error>);
 type Decoded = Result<(Vec<Block>, Option<Reader>), Error>;
 
 struct Loading {
@@ -139,7 +141,7 @@ impl Feed {
         })
     }
 
-    fn window_of(&mut self, number: u64) -> (Range<u64>, Result<Arc<Vec<Block>>, Error>) {
+    fn window_of(&mut self, number: u64) -> Window {
         if let Some(window) = self.window.as_ref().filter(|(batches, _)| batches.contains(&number))
         {
             return window.clone();

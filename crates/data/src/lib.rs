@@ -14,6 +14,7 @@ mod error;
 mod feed;
 mod files;
 mod kept;
+mod metadata;
 mod plan;
 mod reader;
 mod sparse;

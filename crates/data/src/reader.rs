@@ -16,7 +16,7 @@ use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
     ParquetRecordBatchReaderBuilder,
 };
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
+use parquet::file::metadata::RowGroupMetaData;
 
 use crate::Error;
 use crate::files::partition_values;
@@ -59,8 +59,7 @@ impl Footer {
             Error::in_file(path, error, "check that it is there and may be read")
         })?;
         let metadata = decode(path, || {
-            let parquet =
-                with_true_row_count(ParquetMetaDataReader::new().parse_and_finish(&file)?)?;
+            let parquet = crate::metadata::read(&file)?;
             Ok(ArrowReaderMetadata::try_new(Arc::new(parquet), ArrowReaderOptions::new())?)
         })?;
         Ok(Footer { path: path.to_owned(), file, metadata })
@@ -159,23 +158,6 @@ impl Footer {
         })?;
         Ok(Reader { path, batches, constants, leftover: None, rows })
     }
-}
-
-/// Some writers leave the file's own count at 0. The row groups' counts are the ones that hold.
-fn with_true_row_count(metadata: ParquetMetaData) -> Result<ParquetMetaData, &'static str> {
-    let add = |sum: i64, group: &RowGroupMetaData| {
-        sum.checked_add(group.num_rows()).filter(|_| group.num_rows() >= 0)
-    };
-    let rows =
-        metadata.row_groups().iter().try_fold(0, add).ok_or("its row counts are not counts")?;
-    let file = metadata.file_metadata();
-    if rows == file.num_rows() {
-        return Ok(metadata);
-    }
-    let (pairs, schema) = (file.key_value_metadata().cloned(), file.schema_descr_ptr());
-    let file =
-        parquet::file::metadata::FileMetaData::new(file.version(), rows, None, pairs, schema, None);
-    Ok(ParquetMetaData::new(file, metadata.row_groups().to_vec()))
 }
 
 pub(crate) struct Reader {

@@ -180,6 +180,7 @@ impl Isa {
         let most = x.iter().copied().fold(f32::NEG_INFINITY, f32::max);
         // SAFETY: both slices have this length.
         unsafe {
+            let y = &mut *y;
             dispatch!(self, S => for_vectors!(S, x.len(), |at, n| {
                 let shifted = S::load_up_to(x.as_ptr().add(at), n).sub(S::splat(most));
                 exp(shifted).store_up_to(y.as_mut_ptr().add(at), n);

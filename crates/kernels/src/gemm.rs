@@ -14,9 +14,9 @@
 use std::ptr;
 
 use crate::isa::dispatch;
-use crate::matrix::{Aligned, Rows};
+use crate::matrix::{Aligned, LINE_FLOATS, Rows};
 use crate::simd::{Simd, for_vectors};
-use crate::{Activation, Isa, View, ViewMut};
+use crate::{Activation, Isa, View, ViewMut, prefetch};
 
 pub(crate) const STRIP_ROWS: usize = 6;
 /// Rows of A that meet every panel before the next rows do, so that they stay in cache.
@@ -239,9 +239,22 @@ unsafe fn panel<S: Simd, const VECTORS: usize, const TAIL: bool>(
     col: usize,
 ) {
     let whole = end - (end - first) % STRIP_ROWS;
+    // Packed weights come from a far cache, so each tile asks for a share of the next panel.
+    let panel_cols = S::LANES * S::TILE_VECTORS;
+    let is_far = p.b.panel > panel_cols && first == 0 && col + panel_cols < p.cols;
+    let lines_each = if is_far {
+        (p.depth * panel_cols / LINE_FLOATS).div_ceil((whole / STRIP_ROWS).max(1))
+    } else {
+        0
+    };
+    let mut ahead = p.b.start.wrapping_add((col / panel_cols + 1) * p.b.panel);
     // SAFETY: each tile has as many rows as are left.
     unsafe {
         for row in (first..whole).step_by(STRIP_ROWS) {
+            for _ in 0..lines_each {
+                prefetch(ahead);
+                ahead = ahead.wrapping_add(LINE_FLOATS);
+            }
             tile::<S, STRIP_ROWS, VECTORS, TAIL>(p, row, col);
         }
         match end - whole {
@@ -257,7 +270,7 @@ unsafe fn panel<S: Simd, const VECTORS: usize, const TAIL: bool>(
 
 /// One tile. With `TAIL`, its last vector is cut at the end of the row.
 #[inline(always)]
-#[allow(clippy::needless_range_loop)]
+#[allow(clippy::needless_range_loop, clippy::erasing_op, clippy::identity_op)]
 unsafe fn tile<S: Simd, const ROWS: usize, const VECTORS: usize, const TAIL: bool>(
     p: &Product,
     row: usize,
@@ -286,19 +299,43 @@ unsafe fn tile<S: Simd, const ROWS: usize, const VECTORS: usize, const TAIL: boo
                 }
             }
         }
-        for _ in 0..p.depth {
-            let mut panel_row = [zero; VECTORS];
-            for v in 0..VECTORS {
-                panel_row[v] = S::load_up_to(b.add(v * S::LANES), lanes(v));
-            }
-            for r in 0..ROWS {
-                let x = S::splat(a.add(r * p.a.row).read());
+        macro_rules! step {
+            ($k:expr, $row:expr, $col:expr) => {
+                let mut panel_row = [zero; VECTORS];
                 for v in 0..VECTORS {
-                    sums[r][v] = x.mul_add(panel_row[v], sums[r][v]);
+                    panel_row[v] = S::load_up_to(b.add($k * p.b.row + v * S::LANES), lanes(v));
                 }
-            }
-            a = a.wrapping_add(p.a.col);
-            b = b.wrapping_add(p.b.row);
+                for r in 0..ROWS {
+                    let x = S::splat(a.add(r * $row + $k * $col).read());
+                    for v in 0..VECTORS {
+                        sums[r][v] = x.mul_add(panel_row[v], sums[r][v]);
+                    }
+                }
+            };
+        }
+        let mut left = p.depth;
+        // Whole tiles of the two common layouts are unrolled. With one of A's strides a constant,
+        // their addresses cost next to no instructions.
+        macro_rules! unrolled {
+            ($row:expr, $col:expr) => {
+                while left >= 4 {
+                    step!(0, $row, $col);
+                    step!(1, $row, $col);
+                    step!(2, $row, $col);
+                    step!(3, $row, $col);
+                    (a, b, left) =
+                        (a.wrapping_add(4 * $col), b.wrapping_add(4 * p.b.row), left - 4);
+                }
+            };
+        }
+        if ROWS >= 4 && !TAIL && p.a.col == 1 {
+            unrolled!(p.a.row, 1);
+        } else if ROWS >= 4 && !TAIL && p.a.row == 1 {
+            unrolled!(1, p.a.col);
+        }
+        for _ in 0..left {
+            step!(0, p.a.row, p.a.col);
+            (a, b) = (a.wrapping_add(p.a.col), b.wrapping_add(p.b.row));
         }
         let floor =
             S::splat(if p.activation == Activation::Relu { 0.0 } else { f32::NEG_INFINITY });

@@ -84,35 +84,46 @@ impl fmt::Display for Isa {
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512f,avx2,fma")]
-pub(crate) fn with_avx512<R>(work: impl FnOnce() -> R) -> R {
+fn with_avx512<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2,fma")]
-pub(crate) fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
+fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
 /// Evaluates `$body` with `$simd` naming the vector type of `$isa`, compiled for that instruction
 /// set. It needs an `unsafe` block, whose reason has only the body's memory accesses to cover.
+///
+/// Each use has functions of its own, so that a profile names the kernel. The body takes what it
+/// uses by value, so that its stores do not make the compiler load those values again.
 macro_rules! dispatch {
     ($isa:expr, $simd:ident => $body:expr) => {
         match $isa.kind() {
             #[cfg(target_arch = "x86_64")]
             $crate::isa::Kind::Avx512 => {
                 type $simd = $crate::simd::Avx512;
-                $crate::isa::with_avx512(
+                #[target_feature(enable = "avx512f,avx2,fma")]
+                fn avx512<R>(work: impl FnOnce() -> R) -> R {
+                    work()
+                }
+                avx512(
                     #[inline(always)]
-                    || $body,
+                    move || $body,
                 )
             }
             #[cfg(target_arch = "x86_64")]
             $crate::isa::Kind::Avx2 => {
                 type $simd = $crate::simd::Avx2;
-                $crate::isa::with_avx2(
+                #[target_feature(enable = "avx2,fma")]
+                fn avx2<R>(work: impl FnOnce() -> R) -> R {
+                    work()
+                }
+                avx2(
                     #[inline(always)]
-                    || $body,
+                    move || $body,
                 )
             }
             $crate::isa::Kind::Portable => {

@@ -7,7 +7,7 @@ use ndarray::{ArrayView2, ArrayViewMut2, ShapeBuilder};
 pub type View<'a> = ArrayView2<'a, f32>;
 pub type ViewMut<'a> = ArrayViewMut2<'a, f32>;
 
-const LINE_FLOATS: usize = 16;
+pub(crate) const LINE_FLOATS: usize = 16;
 
 /// Floats that start on a cache line. It never shrinks, so a steady state allocates nothing.
 #[derive(Default)]

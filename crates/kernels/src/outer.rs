@@ -5,8 +5,8 @@ use std::ptr;
 use ndarray::s;
 
 use crate::gemm::{Product, STRIP_ROWS, Strips};
-use crate::matrix::{Aligned, Rows};
-use crate::{Activation, Isa, Packed, View, ViewMut};
+use crate::matrix::{Aligned, LINE_FLOATS, Rows};
+use crate::{Activation, Isa, Packed, View, ViewMut, prefetch};
 
 /// Rows packed at a time: one panel of them fills half of a first-level cache.
 const DEPTH: usize = 256;
@@ -80,6 +80,9 @@ fn pack_strips(a: View, depth: usize, strips: &mut [f32]) {
     // Strips lie a multiple of 2 KiB apart, so each gets a band of rows before the next is begun.
     for band in (0..a.nrows()).step_by(BAND) {
         let rows = band..a.nrows().min(band + BAND);
+        for row in rows.end..a.nrows().min(rows.end + BAND) {
+            (0..a.ncols()).step_by(LINE_FLOATS).for_each(|col| prefetch(from.at(row, col)));
+        }
         let copy = |strip: usize, cols: usize| {
             for row in rows.clone() {
                 // SAFETY: the columns exist in `a`, and the assertion above covers the strips.

@@ -3,7 +3,7 @@
 use crate::isa::dispatch;
 use crate::matrix::Rows;
 use crate::simd::{Simd, for_vectors};
-use crate::{Isa, View, ViewMut};
+use crate::{Isa, View, ViewMut, prefetch};
 
 /// How a bag of weighted rows becomes one. An empty bag gives zeros.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,6 +103,8 @@ impl Isa {
         // SAFETY: `Bags::row` checks each row's number, and both views have rows of this length.
         unsafe {
             dispatch!(self, S => for bag in 0..d_out.nrows() {
+                // The gradients are a narrow column of a wide matrix, written by another core.
+                prefetch(from.at(bag + 8, 0));
                 let scale = bags.scale(pooling, bag);
                 for entry in bags.entries(bag).filter(|&entry| bags.weight(entry) != 0.0) {
                     let (row, weight) = (bags.row(entry, rows.nrows()), S::splat(scale * bags.weight(entry)));

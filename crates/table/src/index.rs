@@ -42,7 +42,7 @@ impl Index {
 
     #[inline(always)]
     pub fn prefetch(&self, hash: u64) {
-        crate::prefetch(self.buckets.as_ptr().wrapping_add(self.home(hash)));
+        xdl_kernels::prefetch(self.buckets.as_ptr().wrapping_add(self.home(hash)));
     }
 
     #[inline(always)]

@@ -6,12 +6,11 @@ use std::slice;
 
 use xdl_batch::Random;
 use xdl_batch::id::{self, PARTITIONS};
-use xdl_kernels::Isa;
+use xdl_kernels::{Isa, prefetch};
 use xdl_optim::{State, Update};
 use xdl_spec::Init;
 
 use crate::index::Index;
-use crate::prefetch;
 use crate::slab::Slab;
 
 /// Ids whose buckets, and then whose rows, are fetched together: enough to hide the memory's

@@ -70,12 +70,12 @@ impl Case {
             .iter()
             .map(|table| (0..3 * table.ids.len()).map(|_| random.uniform(1.0)).collect())
             .collect();
-        let mut weights = Weights::default();
-        weights.flat = graph
+        let flat = graph
             .initial_weights()
             .iter()
             .map(|weight| 2.0 * weight + random.uniform(0.05))
             .collect();
+        let weights = Weights { flat, ..Weights::default() };
         Case { graph, batch, unique, rows, weights }
     }
 
