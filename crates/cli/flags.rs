@@ -9,6 +9,8 @@ use xdl_kernels::{Isa, Pool};
 use xdl_spec::Model;
 use xdl_worker::Error;
 
+use crate::roles::ClusterFlags;
+
 /// Train, inspect and score recommender models with huge sparse embeddings.
 #[derive(Parser)]
 #[command(name = "xdl", version)]
@@ -30,7 +32,8 @@ pub enum Xdl {
 #[command(name = "xdl-train", version)]
 #[command(after_help = "Examples:
   xdl-train --model din.toml
-  xdl-train --model din.toml --output runs/din --set train.epochs=2    # again, to resume")]
+  xdl-train --model din.toml --output runs/din --set train.epochs=2    # again, to resume
+  xdl-train --model din.toml --workers 2 --servers 2")]
 pub struct Train {
     #[command(flatten)]
     pub model: ModelFlags,
@@ -39,6 +42,8 @@ pub struct Train {
     pub output: Option<PathBuf>,
     #[command(flatten)]
     pub compute: Compute,
+    #[command(flatten)]
+    pub cluster: ClusterFlags,
 }
 
 #[derive(Args)]
@@ -101,7 +106,16 @@ impl ModelFlags {
         } else {
             &self.model
         };
-        Ok(Model::load(path, &self.set)?)
+        let elsewhere = |error: xdl_spec::Error| {
+            if path.exists() {
+                error
+            } else {
+                error.help(
+                    "a bare name is looked for in the working directory, and then in ./models/",
+                )
+            }
+        };
+        Ok(Model::load(path, &self.set).map_err(elsewhere)?)
     }
 }
 
@@ -121,7 +135,7 @@ pub struct Scoring {
 pub struct Compute {
     /// Threads to compute on [default: the cores that this process may use]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
-    threads: Option<u16>,
+    pub threads: Option<u16>,
     /// The instruction set of the kernels [default: the best that this CPU has]
     #[arg(long, env = "XDL_ISA", value_parser = isa_parser())]
     isa: Option<Isa>,

@@ -2,10 +2,12 @@
 //!
 //! This package installs the programs `xdl-train` and `xdl`; the README and `docs/` describe them.
 
+mod children;
 mod commands;
 mod flags;
 mod logging;
 mod progress;
+mod roles;
 mod signals;
 mod text;
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::io::{self, Write};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use indicatif::MultiProgress;
 use tracing::{Event, Level, Subscriber};
@@ -15,6 +15,13 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 /// Draws nothing unless stderr is a terminal.
 pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Tells a cluster's processes apart.
+static PREFIX: OnceLock<String> = OnceLock::new();
+
+pub fn set_prefix(prefix: String) {
+    PREFIX.get_or_init(|| prefix);
+}
 
 pub fn start() {
     let lines = tracing_subscriber::fmt().event_format(Plain).with_writer(|| AboveBars).finish();
@@ -38,6 +45,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, F: for<'a> FormatFields<'a> + 'stat
         mut line: Writer,
         event: &Event,
     ) -> fmt::Result {
+        line.write_str(PREFIX.get().map_or("", String::as_str))?;
         match *event.metadata().level() {
             Level::ERROR => line.write_str("error: ")?,
             Level::WARN => line.write_str("warning: ")?,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{FormattedDuration, ProgressBar, ProgressStyle};
 use xdl_checkpoint::Metrics;
-use xdl_spec::Model;
+use xdl_spec::{Model, Task};
 use xdl_worker::{Ending, Hook, Requests, Start, StepRecord};
 
 use crate::logging::BARS;
@@ -15,7 +15,7 @@ const BAR_EVERY: Duration = Duration::from_millis(200);
 const LINE_EVERY: Duration = Duration::from_secs(5);
 
 pub struct Progress {
-    loss_weights: Vec<f64>,
+    tasks: Vec<Task>,
     total_steps: u64,
     bar: Option<ProgressBar>,
     window: Window,
@@ -35,10 +35,27 @@ impl Window {
     }
 }
 
+/// Takes each task's loss from the first weights, which is near 0.7 when all is well.
+pub fn warn_of_large_losses(tasks: &[Task], losses: &[f64]) {
+    for (task, loss) in
+        tasks.iter().zip(losses).filter(|(task, loss)| **loss * f64::from(task.loss_weight) > 10.0)
+    {
+        let mend = match &task.weight_column {
+            Some(column) => format!(
+                "sample weights are not normalised, so offset those in \"{column}\" with a `loss_weight` of 1 over their mean"
+            ),
+            None => "give dense features with large values a `transform` or a `scale`".into(),
+        };
+        tracing::warn!(
+            "the first loss of {} is {loss:.1}, where about 0.7 is usual; {mend}",
+            task.name
+        );
+    }
+}
+
 impl Progress {
     pub fn new(model: &Model) -> Progress {
-        let loss_weights = model.tasks.iter().map(|task| task.loss_weight.into()).collect();
-        Progress { loss_weights, total_steps: 0, bar: None, window: Window::new() }
+        Progress { tasks: model.tasks.clone(), total_steps: 0, bar: None, window: Window::new() }
     }
 }
 
@@ -60,6 +77,9 @@ impl Hook for Progress {
     }
 
     fn after_step(&mut self, step: &StepRecord) -> io::Result<Requests> {
+        if step.step == 1 {
+            warn_of_large_losses(&self.tasks, &step.losses);
+        }
         let window = &mut self.window;
         window.steps += 1;
         window.samples += step.samples;
@@ -67,8 +87,8 @@ impl Hook for Progress {
             * step
                 .losses
                 .iter()
-                .zip(&self.loss_weights)
-                .map(|(loss, weight)| loss * weight)
+                .zip(&self.tasks)
+                .map(|(loss, task)| loss * f64::from(task.loss_weight))
                 .sum::<f64>();
         let elapsed = window.began.elapsed();
         if elapsed >= if self.bar.is_some() { BAR_EVERY } else { LINE_EVERY }

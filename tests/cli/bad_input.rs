@@ -68,6 +68,10 @@ fn what_schemas_and_first_rows_show_is_refused_before_training() {
     project.train("run", "--set data.train=trian").exits(1, "trian: no such file or folder");
     project.train("run", "--set data.train=s3://bucket/train").exits(1, "only local files");
     project.train("run", "--set data.holdout=0.00001").exits(2, "none to evaluate on");
+    project.run("xdl check --model model.toml --set dense.price.scale=1e6 --set layers.logit.activation=relu").exits(0, "a `transform` or a `scale`");
+    project
+        .run("xdl check --model model.toml --set 'dense.price={column=\"prize\", optional=true}'")
+        .exits(0, "no file has the optional column \"prize\"");
     project.train("run", "--threads 0").exits(2, "--threads");
     project.run("xdl-train --model absent.toml").exits(2, "absent.toml");
     project.write("empty.parquet", clicks(0, 1));

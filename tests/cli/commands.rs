@@ -80,6 +80,12 @@ fn predict_needs_no_labels_keeps_columns_and_scores_a_row_the_same_anywhere() {
     project
         .run("xdl predict --checkpoint run --data test.parquet --output ./test.parquet")
         .exits(1, "it is one of the inputs");
+    project
+        .run("xdl predict --checkpoint run --data parts --output parts/x.parquet")
+        .exits(2, "would be read as data");
+    project
+        .run("xdl predict --checkpoint run --data parts --output x.csv")
+        .exits(1, "written as Parquet");
     assert!(!project.path("x.parquet").exists());
 }
 

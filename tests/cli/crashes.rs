@@ -96,14 +96,9 @@ fn damage_to_any_file_is_named_and_costs_only_that_checkpoint() {
 fn a_newer_format_is_refused_and_left_alone() {
     let project = Project::new();
     project.train("run", "").succeeds();
-    let manifest = project.step_folders("run")[0].join("manifest.json");
-    fs::write(
-        &manifest,
-        fs::read_to_string(&manifest)
-            .unwrap()
-            .replace("\"format_version\": 1", "\"format_version\": 99"),
-    )
-    .unwrap();
+    let folder = xdl_checkpoint::Folder::open(&project.step_folders("run")[0]).unwrap();
+    let manifest = folder.path("manifest.json");
+    folder.write_json("manifest.json", &serde_json::json!({ "format_version": 99 })).unwrap();
     project.train("run", "").exits(1, "has format version 99");
     project.run("xdl inspect run").exits(1, "install a newer release");
     assert!(manifest.exists());

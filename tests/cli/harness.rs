@@ -158,7 +158,7 @@ impl Drop for Running {
 pub fn comes_true(mut condition: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !condition() {
-        if start.elapsed() > Duration::from_secs(180) {
+        if start.elapsed() > Duration::from_secs(120) {
             return false;
         }
         std::thread::sleep(Duration::from_micros(500));

@@ -1,9 +1,12 @@
 //! The real programs, run in scratch folders. One test binary, so that it links once.
 
 mod bad_input;
+mod cluster;
+mod cluster_faults;
 mod commands;
 mod crashes;
 mod harness;
+mod members;
 mod pytorch;
 mod resume;
 mod training;

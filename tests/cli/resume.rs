@@ -56,7 +56,7 @@ fn the_data_may_move_or_gain_files_but_not_change() {
     project.write("moved/b.parquet", clicks(800, 9));
     project
         .train("run", "--set data.train=moved --set train.epochs=4")
-        .exits(2, "b.parquet, which had other contents");
+        .exits(2, "b.parquet, which has changed since");
 }
 
 #[test]
@@ -95,4 +95,36 @@ fn a_signal_saves_and_says_how_to_resume_and_a_second_job_is_refused() {
         project.train("whole", &length).succeeds();
         assert!(project.weights("runs/model-1") == project.weights("whole"));
     }
+}
+
+#[test]
+fn a_holdout_stays_the_same_rows_when_files_are_added() {
+    let project = Project::new();
+    project.train("whole", "--set data.holdout=0.2 --set train.epochs=2").succeeds();
+    project.train("run", "--set data.holdout=0.2").succeeds();
+    project.write("train/0.parquet", clicks(3000, 9));
+    project.train("run", "--set data.holdout=0.2 --set train.epochs=2").succeeds();
+    assert_eq!(project.summary("run")["eval"], project.summary("whole")["eval"]);
+}
+
+#[test]
+fn an_evaluation_that_bad_data_stopped_is_done_on_the_resume() {
+    let project = Project::new();
+    let flags = "--set train.eval_every_steps=10";
+    project.train("whole", flags).succeeds();
+    let labels = arrow_array::Float32Array::from_iter_values(
+        (0..555).map(|row| if row == 500 { 2.0 } else { 0.0 }),
+    );
+    project.write("test.parquet", with(clicks(555, 4), "label", labels));
+    project.train("run", flags).exits(1, "test.parquet, row 500");
+    project.write("test.parquet", clicks(555, 4));
+    project.train("run", flags).exits(0, "resuming at step 10");
+    let evaluations = |run| {
+        project
+            .metrics(run)
+            .into_iter()
+            .filter(|point| point["eval"].is_object())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(evaluations("run"), evaluations("whole"));
 }

@@ -1,7 +1,7 @@
 """The programs against files that pyarrow writes and reads.
 
-XDL_BIN is the folder with the two programs. XDL_PARQUET_CORPUS may name more folders of Parquet
-files, separated as in PATH, such as a checkout of apache/parquet-testing.
+XDL_PARQUET_CORPUS may name more folders of Parquet files, separated as in PATH, such as a checkout
+of apache/parquet-testing.
 """
 
 import datetime
@@ -9,7 +9,6 @@ import decimal
 import json
 import os
 import re
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +16,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import xxhash
+from programs import ROOT, run, succeed
 from safetensors.numpy import load_file
 from sklearn.metrics import log_loss, roc_auc_score
-
-ROOT = Path(__file__).parents[2]
-BIN = Path(os.environ.get("XDL_BIN", ROOT / "target" / "debug")).absolute()
 
 MODEL = """
 data.train = "ids.parquet"
@@ -30,25 +27,6 @@ tables.init = { type = "uniform", limit = 0.1 }
 layers.logit = { type = "mlp", inputs = ["x"], output_units = 1 }
 tasks.score = { label = "the label" }
 """
-
-
-def run(folder, program, *words):
-    done = subprocess.run(
-        [BIN / program, *words],
-        cwd=folder,
-        capture_output=True,
-        text=True,
-        timeout=600,
-        check=False,
-    )
-    assert "panicked" not in done.stderr
-    return done
-
-
-def succeed(folder, program, *words):
-    done = run(folder, program, *words)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 class Meaningless(Exception):

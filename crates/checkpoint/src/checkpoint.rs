@@ -4,7 +4,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 
-use crate::manifest::{MANIFEST, checksum};
+use crate::manifest::checksum;
 use crate::{Error, Folder, Manifest, Part, RunFolder};
 
 #[derive(Clone, Debug)]
@@ -16,8 +16,7 @@ pub struct Checkpoint {
 impl Checkpoint {
     /// `None` if the folder has no manifest.
     pub fn open(folder: Folder) -> Result<Option<Checkpoint>, Error> {
-        let manifest =
-            folder.read(MANIFEST)?.map(|bytes| Manifest::decode(&bytes, &folder)).transpose()?;
+        let manifest = Manifest::read(&folder)?;
         Ok(manifest.map(|manifest| Checkpoint { folder, manifest }))
     }
 

@@ -19,6 +19,8 @@ pub enum Error {
         "{path} holds no checkpoint\n  help: name a run's folder, or one of the `step-` folders in its `checkpoints`"
     )]
     NoCheckpoint { path: String },
+    #[error("{path} is not a folder\n  help: name a run's folder, such as runs/NAME-1")]
+    NoFolder { path: String },
     #[error(
         "{path} is in use by another job\n  help: wait for that job or stop it, or choose another --output"
     )]

@@ -53,14 +53,14 @@ impl Folder {
         let shown = path.display().to_string();
         if shown.contains("://") {
             return Err(Error::NotLocal { path: shown });
+        } else if path.is_file() || !(create || path.exists()) {
+            return Err(Error::NoFolder { path: shown });
         } else if create {
             std::fs::create_dir_all(path).map_err(|error| Error::Storage {
                 action: "create",
                 path: shown.clone(),
                 reason: error.to_string(),
             })?;
-        } else if !path.is_dir() {
-            return Err(Error::NoCheckpoint { path: shown });
         }
         let store = LocalFileSystem::new_with_prefix(path).map_err(|error| Error::Storage {
             action: "open",

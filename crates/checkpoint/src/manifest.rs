@@ -89,36 +89,52 @@ impl Part {
 }
 
 impl Manifest {
-    /// Each file also gets its `path`, for people and other programs, and the whole a `checksum`.
-    pub(crate) fn encode(&self) -> Vec<u8> {
+    /// Each file also gets its `path`, for people and other programs.
+    pub(crate) fn write(&self, folder: &Folder) -> Result<(), Error> {
         let mut json = serde_json::to_value(self).expect("plain data");
         self.files
             .iter()
             .enumerate()
             .for_each(|(at, part)| json["files"][at]["path"] = part.path().into());
-        json["checksum"] = checksum(json.to_string().as_bytes()).into();
-        format!("{json:#}\n").into_bytes()
+        folder.write_json(MANIFEST, &json)
     }
 
-    pub(crate) fn decode(bytes: &[u8], folder: &Folder) -> Result<Manifest, Error> {
-        let damaged = |reason: &dyn std::fmt::Display| folder.damaged(MANIFEST, reason);
-        let mut json: Map<String, Value> =
-            serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
-        if let Some(version) = json
-            .get("format_version")
-            .and_then(Value::as_u64)
-            .filter(|version| *version > FORMAT_VERSION)
+    pub(crate) fn read(folder: &Folder) -> Result<Option<Manifest>, Error> {
+        let Some(json) = folder.read_json::<Value>(MANIFEST)? else { return Ok(None) };
+        if let Some(version) =
+            json["format_version"].as_u64().filter(|version| *version > FORMAT_VERSION)
         {
             return Err(Error::TooNew {
                 path: folder.path(MANIFEST).display().to_string(),
                 version,
             });
         }
+        serde_json::from_value(json).map_err(|error| folder.damaged(MANIFEST, error))
+    }
+}
+
+/// JSON objects that carry their own `checksum`. Every format version keeps this rule, so that a
+/// damaged version number is not taken for a newer one.
+impl Folder {
+    pub fn write_json(&self, name: &str, object: &impl Serialize) -> Result<(), Error> {
+        let mut json =
+            serde_json::to_value(object).map_err(|error| self.failed("write", name, &error))?;
+        json["checksum"] = checksum(json.to_string().as_bytes()).into();
+        self.write(name, format!("{json:#}\n"))
+    }
+
+    pub fn read_json<T: serde::de::DeserializeOwned>(
+        &self,
+        name: &str,
+    ) -> Result<Option<T>, Error> {
+        let Some(bytes) = self.read(name)? else { return Ok(None) };
+        let mut json: Map<String, Value> =
+            serde_json::from_slice(&bytes).map_err(|error| self.damaged(name, error))?;
         let stated = json.shift_remove("checksum");
         let json = Value::Object(json);
         if stated != Some(checksum(json.to_string().as_bytes()).into()) {
-            return Err(damaged(&"its checksum does not match its contents"));
+            return Err(self.damaged(name, "its checksum does not match its contents"));
         }
-        serde_json::from_value(json).map_err(|error| damaged(&error))
+        serde_json::from_value(json).map_err(|error| self.damaged(name, error))
     }
 }

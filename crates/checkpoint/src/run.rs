@@ -72,6 +72,16 @@ impl RunFolder {
             .write_new(&format!("{generation}-joined-{:03}", partitions.start), Vec::new())
     }
 
+    /// Whether any server has begun the generation.
+    pub fn was_joined(&self, generation: u64) -> Result<bool, Error> {
+        Ok(self
+            .generations
+            .list()?
+            .0
+            .iter()
+            .any(|name| name.starts_with(&format!("{generation}-joined"))))
+    }
+
     /// The steps that have a folder, rising. Not all need have a manifest.
     pub fn steps(&self) -> Result<Vec<u64>, Error> {
         let step = |name: &String| {
@@ -119,7 +129,7 @@ impl RunFolder {
     /// Makes the checkpoint exist, and removes what other attempts at its step left behind.
     pub fn publish(&self, manifest: &Manifest) -> Result<(), Error> {
         let folder = self.step_folder(manifest.step);
-        folder.write(MANIFEST, manifest.encode())?;
+        manifest.write(&folder)?;
         let wanted: HashSet<PathBuf> = manifest
             .files
             .iter()

@@ -33,6 +33,6 @@ fn run(command: Xdl) -> ExitCode {
     };
     result.unwrap_or_else(|error| {
         tracing::error!("{error}");
-        ExitCode::from(if matches!(error, Error::Model(_)) { 2 } else { 1 })
+        ExitCode::from(if matches!(error, Error::Model(_) | Error::Usage(_)) { 2 } else { 1 })
     })
 }

@@ -1,22 +1,49 @@
-//! `xdl-train`.
+//! `xdl-train`, in each of its three ways to start.
 
-use std::path::Path;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use xdl_checkpoint::{Folder, RunFolder};
-use xdl_worker::{Error, Job, LocalRun, Opened, Summary, new_run_folder};
+use xdl_cluster::{Cluster, Exit, Listener, Security, Sources, Tls, Wish, Wishes};
+use xdl_kernels::Pool;
+use xdl_spec::Model;
+use xdl_worker::{Ending, Error, Job, LocalRun, Opened, Summary, begin_job, new_run_folder};
 
+use crate::children::{self, Family};
 use crate::flags::Train;
+use crate::logging;
 use crate::progress::Progress;
+use crate::roles::{JobName, Member, Start};
 use crate::signals::Signals;
 use crate::text::{self, count};
 
+/// What all three have in common.
+struct Launch {
+    flags: Train,
+    signals: Arc<Signals>,
+    security: Security,
+    pool: Arc<Pool>,
+}
+
 pub fn train(flags: Train) -> Result<ExitCode, Error> {
-    let signals = Signals::catch()?;
-    let pool = flags.compute.pool()?;
-    let job = Job::new(flags.model.load()?, &pool)?;
-    let output = flags.output.clone().map_or_else(|| new_run_folder(&job.model().name), Ok)?;
+    let (signals, model) = (Signals::catch()?, flags.model.load()?);
+    let start =
+        flags.cluster.start(model.train.mode.is_async(), |name| std::env::var(name).ok())?;
+    let launch =
+        Launch { signals, security: flags.cluster.security()?, pool: flags.compute.pool()?, flags };
+    let (workers, servers) = match start {
+        Start::Member(member) => return launch.member(model, member),
+        Start::OneProcess { workers } => (workers, None),
+        Start::Children { workers, servers } => (workers, Some(servers)),
+    };
+
+    let job = Job::new(model, &launch.pool)?;
+    job.config(workers, job.model().train.lease)?;
+    let metrics = launch.metrics(0)?.filter(|_| servers.is_none());
+    let output =
+        launch.flags.output.clone().map_or_else(|| new_run_folder(&job.model().name), Ok)?;
     let opened = Opened::new(job, RunFolder::new(Folder::create(&output)?))?;
     if let Some(summary) = &opened.finished {
         tracing::info!(
@@ -25,32 +52,199 @@ pub fn train(flags: Train) -> Result<ExitCode, Error> {
         );
         return print_result(&output, summary);
     }
-
-    let (job, progress) = (opened.job.clone(), Progress::new(opened.job.model()));
-    let run = Arc::new(LocalRun::new(opened, 1)?);
-    let (name, rows) = (&job.model().name, count(job.train.rows()));
-    tracing::info!(
-        "training {name} on {rows} rows into {} (threads: {}, {})",
-        output.display(),
-        pool.threads(),
-        pool.isa()
-    );
-    let interrupted = run.clone();
-    signals.on_first(move || {
-        tracing::info!("stopping after a checkpoint; Ctrl-C again quits at once");
-        interrupted.interrupt();
-    });
-    let summary = run.train(&pool, vec![Box::new(progress)])?;
-    match signals.exit_code() {
+    let summary = match servers {
+        None => launch.one_process(opened, workers, metrics)?,
+        Some(servers) => match launch.children(opened, &output, workers, servers)? {
+            Ok(summary) => summary,
+            Err(code) => return Ok(code),
+        },
+    };
+    match launch.signals.exit_code() {
         Some(code) if summary.status != "finished" => {
+            let chosen = launch.flags.output.is_none().then_some(&*output);
             tracing::info!(
                 "stopped at step {}; to resume, run:\n  {}",
                 summary.steps,
-                resume_command(flags.output.is_none().then_some(&output))
+                resume_command(chosen)
             );
             Ok(ExitCode::from(code))
         }
         _ => print_result(&output, &summary),
+    }
+}
+
+fn announce(opened: &Opened, how: String) {
+    let Opened { job, run, .. } = opened;
+    tracing::info!(
+        "training {} on {} rows into {} ({how})",
+        job.model().name,
+        count(job.train.rows()),
+        run.root
+    );
+}
+
+impl Launch {
+    /// The listener of `--metrics`, `later` ports on. It is plain HTTP, whatever the cluster speaks.
+    fn metrics(&self, later: usize) -> Result<Option<Listener>, Error> {
+        let Some(address) = &self.flags.cluster.metrics else { return Ok(None) };
+        let parts = address
+            .rsplit_once(':')
+            .and_then(|(host, port)| Some((host, usize::from(port.parse::<u16>().ok()?))));
+        let (host, port) = parts
+            .ok_or_else(|| Error::Usage(format!("--metrics: \"{address}\" is not HOST:PORT")))?;
+        let mut security = self.security.clone();
+        security.tls = Tls::default();
+        Listener::bind(&format!("{host}:{}", if port == 0 { 0 } else { port + later }), &security)
+            .map(Some)
+    }
+
+    fn one_process(
+        &self,
+        opened: Opened,
+        workers: usize,
+        metrics: Option<Listener>,
+    ) -> Result<Summary, Error> {
+        announce(
+            &opened,
+            format!("workers: {workers}, threads: {}, {}", self.pool.threads(), self.pool.isa()),
+        );
+        let progress = Progress::new(opened.job.model());
+        let run = Arc::new(LocalRun::new(opened, self.pool.clone(), workers)?);
+        let sources = Sources {
+            workers: Some(run.stats.clone()),
+            shard: Some(run.shard.clone()),
+            conductor: Some(run.conductor.clone()),
+        };
+        metrics.map(|metrics| metrics.serve_metrics(sources)).transpose()?;
+        let interrupted = run.clone();
+        self.signals.on_first(move || {
+            tracing::info!("stopping after a checkpoint; Ctrl-C again quits at once");
+            interrupted.interrupt();
+        });
+        run.train(vec![Box::new(progress)])
+    }
+
+    /// The summary or, if a child has failed and said why, its exit code.
+    fn children(
+        &self,
+        opened: Opened,
+        output: &Path,
+        workers: usize,
+        servers: usize,
+    ) -> Result<Result<Summary, ExitCode>, Error> {
+        let threads =
+            self.flags.compute.threads.map_or((self.pool.threads() / workers).max(1), usize::from);
+        announce(
+            &opened,
+            format!(
+                "servers: {servers}, workers: {workers}, threads in each: {threads}, {}",
+                self.pool.isa()
+            ),
+        );
+        let mut arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
+        let defaults = [
+            (self.flags.output.is_none(), "--output", output.into()),
+            (self.flags.compute.threads.is_none(), "--threads", threads.to_string().into()),
+            (!self.flags.cluster.has_workers(), "--workers", workers.to_string().into()),
+        ];
+        arguments.extend(
+            defaults
+                .into_iter()
+                .filter(|(is_unset, ..)| *is_unset)
+                .flat_map(|(_, flag, value)| [flag.into(), value]),
+        );
+        let run = opened.run.clone();
+        begin_job(opened)?;
+        let code = Family { arguments, servers, workers }.run(&self.signals);
+        let code = code.map_err(|error| {
+            Error::Other(format!("cannot run the cluster's processes: {error}"))
+        })?;
+        Ok(Summary::read(&run)?.filter(|_| code == 0).ok_or(ExitCode::from(code.max(1) as u8)))
+    }
+
+    fn member(
+        self,
+        model: Model,
+        Member { job, index, addresses, workers }: Member,
+    ) -> Result<ExitCode, Error> {
+        let (flags, is_first) = (&self.flags.cluster, (job, index) == (JobName::Server, 0));
+        logging::set_prefix(format!(
+            "{} {index}: ",
+            if job == JobName::Server { "server" } else { "worker" }
+        ));
+        let needs_output = || {
+            Error::Usage(
+                "a process of a cluster needs --output\n  help: give all of them the same folder"
+                    .into(),
+            )
+        };
+        let output: PathBuf = self.flags.output.clone().ok_or_else(needs_output)?;
+        let (wishes, inherit) = (Wishes::default(), |error| {
+            Error::Other(format!("cannot reach the parent process: {error}"))
+        });
+        let (leave, interrupt) = (wishes.sender(), wishes.sender());
+        self.signals.on_first(move || leave(Wish::Leave));
+        if flags.supervised {
+            children::follow_parent(move || interrupt(Wish::Interrupt)).map_err(inherit)?;
+        }
+        let listener = match job {
+            JobName::Worker => None,
+            JobName::Server if flags.supervised => Some(Listener::from_socket(
+                children::inherited_listener().map_err(inherit)?,
+                &self.security,
+            )),
+            JobName::Server => Some(Listener::bind(
+                flags.listen.as_ref().unwrap_or(&addresses[index]),
+                &self.security,
+            )?),
+        };
+        let place = index + if job == JobName::Worker { addresses.len() } else { 0 };
+        let metrics = self.metrics(if flags.supervised { place } else { 0 })?;
+        let (run, progress) = (RunFolder::new(Folder::create(&output)?), Progress::new(&model));
+        let cluster = Cluster {
+            model,
+            run: run.clone(),
+            addresses,
+            workers,
+            security: self.security.clone(),
+            pool: self.pool.clone(),
+            metrics,
+            wishes,
+        };
+        let exit = match listener {
+            Some(listener) if is_first => cluster.first_server(listener),
+            Some(listener) => cluster.other_server(index, listener),
+            None => cluster.worker(index, vec![Box::new(progress)]),
+        };
+
+        let summary = || Summary::read(&run).ok().flatten();
+        match exit {
+            // Server 0 tells the terminal that all children share.
+            Err(error)
+                if flags.supervised
+                    && !is_first
+                    && summary().and_then(|summary| summary.error) == Some(error.to_string()) =>
+            {
+                Ok(ExitCode::FAILURE)
+            }
+            Err(error) => Err(error),
+            Ok(Exit::Left) => {
+                tracing::info!(
+                    "has left the run; to rejoin or resume it, run the same command again"
+                );
+                Ok(ExitCode::from(self.signals.exit_code().unwrap_or(1)))
+            }
+            Ok(Exit::Ended(_)) if flags.supervised => Ok(ExitCode::SUCCESS),
+            Ok(Exit::Ended(Ending::Interrupted)) => {
+                Err(Error::Other("the run was interrupted; the same command resumes it".into()))
+            }
+            Ok(Exit::Ended(_)) => {
+                tracing::info!("the run in {} is finished", output.display());
+                summary()
+                    .filter(|_| is_first)
+                    .map_or(Ok(ExitCode::SUCCESS), |summary| print_result(&output, &summary))
+            }
+        }
     }
 }
 

@@ -27,6 +27,8 @@ pub struct Coordinator {
     measuring: Leases,
     /// Since when the time counts as training.
     clock: Option<Duration>,
+    staleness: (u64, u64),
+    departures: u64,
 }
 
 enum Phase {
@@ -58,6 +60,8 @@ impl Coordinator {
             ending: None,
             measuring: Leases::default(),
             clock: None,
+            staleness: (0, 0),
+            departures: 0,
         }
     }
 
@@ -85,6 +89,33 @@ impl Coordinator {
         if let Phase::Ended(ending) = &self.phase { Some(ending) } else { None }
     }
 
+    pub fn is_restoring(&self) -> bool {
+        matches!(self.phase, Phase::Restoring)
+    }
+
+    /// It changes when a worker that was told to wait may have something to do, unless the cause is
+    /// only that time has passed.
+    pub fn revision(&self) -> Revision {
+        let phase = match &self.phase {
+            Phase::Restoring => 0,
+            Phase::Training => 1 + u8::from(self.hold.is_some()),
+            Phase::Held(Some(evaluation)) if !evaluation.is_complete() => 3,
+            Phase::Held(_) => 4,
+            Phase::Ended(_) => 5,
+        };
+        Revision {
+            generation: self.generation,
+            step: self.progress().step,
+            phase,
+            departures: self.departures,
+        }
+    }
+
+    /// The greatest staleness of any step so far, and the sum over all.
+    pub fn staleness(&self) -> (u64, u64) {
+        self.staleness
+    }
+
     /// The term of `worker`, if it is the chief.
     pub fn term_of(&self, worker: usize) -> Option<u64> {
         (self.chief == Some(worker)).then_some(self.term)
@@ -102,6 +133,7 @@ impl Coordinator {
     /// The worker returns its leases and, if it is chief, that role.
     pub fn leave(&mut self, worker: usize) {
         self.roster.leave(worker);
+        self.departures += 1;
     }
 
     /// What `worker` should do now, with the weights of [`Coordinator::version`].
@@ -125,7 +157,7 @@ impl Coordinator {
                     let measures =
                         measures || self.measuring.compete(worker, &self.roster, now).is_some();
                     measures
-                        .then(|| self.measuring.grant(0, worker, now))
+                        .then(|| self.measuring.grant(self.steps.progress.step, worker, now))
                         .map(|_| Directive::Measure { batches })
                 }
                 None => self.steps.assign(worker, &self.roster, now, hold_at).map(|batch| {
@@ -207,6 +239,8 @@ impl Coordinator {
         if self.steps.is_still() && (record.ends_epoch || record.step >= hold_at) {
             self.phase = Phase::Held(None);
         }
+        self.staleness =
+            (self.staleness.0.max(record.staleness), self.staleness.1 + record.staleness);
         if self.records.len() == MOST_RECORDS {
             self.records.pop_front();
         }
@@ -233,7 +267,9 @@ impl Coordinator {
 
     /// Ends the run after a last checkpoint. `unread` is a batch that will never arrive.
     pub fn save_and_end(&mut self, ending: Ending, unread: Option<u64>) {
-        unread.into_iter().for_each(|batch| self.steps.abandon(batch));
+        if unread.is_some_and(|batch| !self.steps.abandon(batch)) {
+            return self.end(ending);
+        }
         match &mut self.phase {
             Phase::Restoring => return self.end(ending),
             Phase::Held(evaluation) if matches!(ending, Ending::Failed(_)) => *evaluation = None,

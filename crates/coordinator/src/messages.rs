@@ -66,6 +66,15 @@ pub struct Commit {
     pub scale: f32,
 }
 
+/// Differs between two states of the coordinator if they may give a worker different work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Revision {
+    pub generation: u64,
+    pub step: u64,
+    pub(crate) phase: u8,
+    pub(crate) departures: u64,
+}
+
 /// A batch whose gradient has reached every server.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trained {

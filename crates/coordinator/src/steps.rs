@@ -1,6 +1,6 @@
 //! Which batches make which step. Batches are numbered through the epochs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::leases::{Leases, Roster};
@@ -18,6 +18,8 @@ pub(crate) struct Steps {
     arrived: Vec<Trained>,
     /// Async: the step at which each unfinished batch was first given out.
     given_at: BTreeMap<u64, u64>,
+    /// Async: the unfinished batches that have been given out more than once.
+    contested: BTreeSet<u64>,
 }
 
 impl Config {
@@ -50,6 +52,7 @@ impl Steps {
             leases: Leases::default(),
             arrived: Vec::new(),
             given_at: BTreeMap::new(),
+            contested: BTreeSet::new(),
         }
     }
 
@@ -107,16 +110,18 @@ impl Steps {
                 }
                 self.grant_free(worker, now).or_else(|| self.leases.compete(worker, roster, now))
             }
-            CommitRule::Async { max_staleness } => {
-                self.leases.compete(worker, roster, now).or_else(|| {
+            CommitRule::Async { max_staleness } => self
+                .leases
+                .compete(worker, roster, now)
+                .inspect(|&batch| _ = self.contested.insert(batch))
+                .or_else(|| {
                     let ahead = self.progress.step + self.leases.len() as u64;
                     let oldest = self.given_at.values().min().copied().unwrap_or(ahead);
                     let batch = (ahead < hold_at && ahead - oldest <= max_staleness)
                         .then(|| self.grant_free(worker, now))??;
                     self.given_at.insert(batch, self.progress.step);
                     Some(batch)
-                })
-            }
+                }),
         }
     }
 
@@ -158,6 +163,7 @@ impl Steps {
             return None;
         }
         let given_at = self.given_at.remove(&trained.batch);
+        self.contested.remove(&trained.batch);
         self.arrived.push(trained);
         given_at.map(|given_at| StepRecord {
             staleness: self.progress.step - given_at,
@@ -165,11 +171,13 @@ impl Steps {
         })
     }
 
-    /// Forgets a batch that could not be read, so that nothing waits for it.
-    pub fn abandon(&mut self, batch: u64) {
+    /// Forgets a batch that could not be read, so that nothing waits for it. Returns false if an
+    /// earlier holder may have pushed it to some servers, which then no longer agree.
+    pub fn abandon(&mut self, batch: u64) -> bool {
         if self.given_at.remove(&batch).is_some() {
             self.leases.finish(batch);
         }
+        !self.contested.contains(&batch)
     }
 
     /// The batches of the synchronous step, once enough have arrived.

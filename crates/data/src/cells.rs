@@ -21,14 +21,13 @@ pub(crate) struct Cells {
 }
 
 impl Cells {
+    fn null(rows: usize) -> Cells {
+        Cells { rows, spans: None, values: Arc::new(NullArray::new(rows)), weights: None }
+    }
+
     /// A column, or a struct's field as `a.b`. One that is not there is all null.
     pub fn of(batch: &RecordBatch, name: &str) -> Result<Cells, Fault> {
-        let mut cells = Cells {
-            rows: batch.num_rows(),
-            spans: None,
-            values: Arc::new(NullArray::new(batch.num_rows())),
-            weights: None,
-        };
+        let mut cells = Cells::null(batch.num_rows());
         let Some((index, mut rest)) = field(batch.schema_ref().fields(), name) else {
             return Ok(cells);
         };
@@ -38,6 +37,9 @@ impl Cells {
             match values.data_type() {
                 DataType::Struct(fields) => {
                     let Some((index, inner)) = rest.and_then(|rest| field(fields, rest)) else {
+                        if rest.is_some() {
+                            return Ok(Cells::null(batch.num_rows()));
+                        }
                         let first = fields.first().map_or("field", |field| field.name());
                         return Err(Fault::new(
                             "holds structs",

@@ -215,8 +215,7 @@ fn fixed_width(
 }
 
 fn dense_feature(rows: &RecordBatch, feature: &xdl_spec::Dense) -> Result<Dense, Fault> {
-    let help =
-        "every row of a dense feature has the length of its `shape`, or else that of the first row";
+    let help = "every row, and every column of a group, has the length of `shape`, or else that of the first; give a column of another length an entry of its own";
     fixed_width(
         rows,
         &feature.column,

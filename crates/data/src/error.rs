@@ -1,7 +1,7 @@
 //! Errors that name the file, column and row.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use xdl_spec::Model;
 
@@ -10,13 +10,13 @@ pub enum Error {
     /// The model file asks for something that no file has.
     #[error(transparent)]
     Model(#[from] xdl_spec::Error),
-    #[error("{message}")]
-    Data { file: Option<PathBuf>, message: String },
+    #[error("{0}")]
+    Data(String),
 }
 
 impl Error {
     pub(crate) fn new(message: impl fmt::Display, help: impl fmt::Display) -> Error {
-        Error::Data { file: None, message: format!("{message}\n  help: {help}") }
+        Error::Data(format!("{message}\n  help: {help}"))
     }
 
     pub(crate) fn in_file(
@@ -24,18 +24,7 @@ impl Error {
         message: impl fmt::Display,
         help: impl fmt::Display,
     ) -> Error {
-        Error::Data {
-            file: Some(file.to_owned()),
-            message: format!("{}: {message}\n  help: {help}", file.display()),
-        }
-    }
-
-    /// The file that is at fault.
-    pub fn file(&self) -> Option<&Path> {
-        match self {
-            Error::Data { file, .. } => file.as_deref(),
-            Error::Model(_) => None,
-        }
+        Error::Data(format!("{}: {message}\n  help: {help}", file.display()))
     }
 }
 
@@ -78,9 +67,6 @@ impl Fault {
             row.unwrap_or_default(),
             self.message
         );
-        Error::Data {
-            file: Some(file.to_owned()),
-            message: model.error(&self.key, message).help(self.help).to_string(),
-        }
+        Error::Data(model.error(&self.key, message).help(self.help).to_string())
     }
 }

@@ -90,6 +90,16 @@ impl Feed {
         self.batches_per_epoch
     }
 
+    /// Whether batch `number` is in a window that has been decoded, or is being.
+    pub fn is_near(&self, number: u64) -> bool {
+        let windows = [
+            self.window.as_ref().map(|(batches, _)| batches),
+            self.loading.as_ref().map(|loading| &loading.batches),
+        ];
+        windows.into_iter().flatten().any(|batches| batches.contains(&number))
+            || self.ahead.iter().any(|(other, _)| *other == number)
+    }
+
     /// Batch `number`. The `upcoming` ones are begun in the background.
     pub fn get(&mut self, number: u64, upcoming: &[u64]) -> Result<Prepared, Error> {
         self.ahead.retain(|(other, _)| *other == number || upcoming.contains(other));
@@ -137,6 +147,19 @@ impl Feed {
                 &encoder.tables,
                 Arc::make_mut(&mut prepared.unique),
             );
+            let tables = prepared.unique.tables.iter().zip(&encoder.model.tables);
+            if tables.map(|(distinct, table)| distinct.ids.len() * table.dim).sum::<usize>()
+                > limits::BATCH_ACTIVATIONS
+            {
+                let message = format!(
+                    "a batch's embedding rows have more than the limit of {} numbers",
+                    limits::BATCH_ACTIVATIONS
+                );
+                return Err(Error::new(
+                    message,
+                    "lower `data.batch_size` or `dim`, or give long lists a `max_length`",
+                ));
+            }
             Ok(prepared)
         })
     }

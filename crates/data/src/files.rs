@@ -81,9 +81,14 @@ fn matches(pattern: &Path) -> Result<Vec<PathBuf>, Error> {
 
 /// The columns that `key=value` folders give a file, innermost first. `None` is a null.
 pub(crate) fn partition_values(file: &Path) -> impl Iterator<Item = (String, Option<String>)> {
-    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    // However the path was typed, so that training and scoring find the same columns.
+    let file = std::path::absolute(file).unwrap_or_default();
     let folders = file.iter().rev().skip(1).filter_map(|name| name.to_str()?.split_once('='));
-    folders.map(move |(key, value)| {
-        (decode(key), (value != "__HIVE_DEFAULT_PARTITION__").then(|| decode(value)))
-    })
+    folders
+        .map(move |(key, value)| {
+            (decode(key), (value != "__HIVE_DEFAULT_PARTITION__").then(|| decode(value)))
+        })
+        .collect::<Vec<_>>()
+        .into_iter()
 }

@@ -33,8 +33,12 @@ impl Kept {
             let footer = Footer::open(&file.path)?;
             if let Some(missing) = columns.iter().find(|column| !footer.has(column)) {
                 let names = footer.column_names();
-                let help = nearest(missing, names.iter().map(String::as_str))
-                    .map_or(format!("it has {names:?}"), |near| format!("it has \"{near}\""));
+                let help = nearest(missing, names.iter().map(String::as_str)).map_or(
+                    format!("it has {names:?}"),
+                    |near| {
+                        format!("it has \"{near}\" among others; give --keep once for each column")
+                    },
+                );
                 return Err(Error::in_file(
                     &file.path,
                     format!("has no column \"{missing}\" to keep"),
@@ -93,11 +97,17 @@ impl Kept {
                     "give it one type in all files",
                 )
             };
-            cast(
-                &find(&rows, field.name()).ok_or_else(|| failed("it has gone"))?,
-                field.data_type(),
-            )
-            .map_err(|fault| failed(&fault.message))
+            let values = find(&rows, field.name()).ok_or_else(|| failed("it has gone"))?;
+            let common =
+                cast(&values, field.data_type()).map_err(|fault| failed(&fault.message))?;
+            let is_rounded = values.data_type().is_integer()
+                && field.data_type().is_floating()
+                && cast(&common, values.data_type()).ok().as_ref() != Some(&values);
+            if is_rounded {
+                Err(failed("another file holds floats, which would round this one's integers"))
+            } else {
+                Ok(common)
+            }
         });
         Ok((rows.num_rows(), columns.collect::<Result<_, _>>()?))
     }

@@ -19,8 +19,7 @@ pub(crate) fn read(file: &File) -> Result<ParquetMetaData> {
     Thrift { bytes: &mut bytes, at: 0, path: Vec::new() }.value(STRUCT);
     let without_statistics = ParquetMetaDataOptions::new()
         .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)
-        .with_encoding_stats_policy(ParquetStatisticsPolicy::SkipAll)
-        .with_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
+        .with_encoding_stats_policy(ParquetStatisticsPolicy::SkipAll);
     let metadata =
         ParquetMetaDataReader::decode_metadata_with_options(&bytes, Some(&without_statistics))?;
 

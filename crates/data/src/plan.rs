@@ -21,7 +21,8 @@ use crate::{Encoder, Error};
 const SAMPLE_ROWS: usize = 256;
 /// Smaller row groups are read together, so that a footer is parsed once for a worthwhile read.
 const LEAST_SPAN_BYTES: u64 = 2 << 20;
-const FINGERPRINT_BYTES: u64 = 64 << 10;
+/// A file's fingerprint covers this many stretches of this length, evenly spread up to its end.
+const FINGERPRINT: (u64, u64) = (8, 32 << 10);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -35,7 +36,7 @@ pub struct DataFile {
     pub path: PathBuf,
     pub bytes: u64,
     pub rows: u64,
-    /// A hash of the file's end, where its footer is.
+    /// A hash of samples of the file, among them its footer's end.
     pub fingerprint: String,
 }
 
@@ -66,7 +67,10 @@ impl Plan {
             {
                 return Ok(Err((need, footer.column_names())));
             }
-            let survey = Survey::new(footer, encoder)?;
+            let lacks = (0..needs.len())
+                .filter(|&at| needs[at].optional && !footer.has(needs[at].column))
+                .collect();
+            let survey = Survey { lacks, ..Survey::new(footer, encoder)? };
             kinds.lock().expect("no panic under the lock").insert(survey.kind.clone());
             Ok::<_, Error>(Ok(survey))
         });
@@ -86,6 +90,15 @@ impl Plan {
         let (mut plan, mut sampled_row_bytes) = (Plan { files: Vec::new(), spans: Vec::new() }, 1);
         let mut untried = kinds.into_inner().expect("no panic under the lock");
         let surveys: Vec<_> = surveys.into_iter().flatten().collect();
+        for (at, need) in needs.iter().enumerate() {
+            if surveys.iter().all(|survey| survey.lacks.contains(&at)) {
+                tracing::warn!(
+                    "{}: no file has the optional column \"{}\", so it is null in every row",
+                    need.key,
+                    need.column
+                );
+            }
+        }
         for survey in
             surveys.iter().filter(|survey| survey.file.rows > 0 && untried.remove(&survey.kind))
         {
@@ -148,6 +161,8 @@ struct Survey {
     groups: Vec<(Range<u64>, u64)>,
     /// The names and types of the columns that are read.
     kind: String,
+    /// The optional columns that it does not have, by their place among the needs.
+    lacks: Vec<usize>,
 }
 
 impl Survey {
@@ -155,11 +170,26 @@ impl Survey {
         let path = footer.path.clone();
         let leaves: Vec<_> =
             encoder.columns.iter().flat_map(|column| footer.leaves(column)).collect();
+        let columns = encoder.model.sparse.iter().flat_map(|feature| &feature.columns);
+        let cut: Vec<_> = columns
+            .filter(|column| column.separator.is_some())
+            .filter_map(|column| column.name.split('.').next())
+            .collect();
         let groups = footer.groups().filter(|(rows, _)| !rows.is_empty()).map(|(rows, group)| {
-            let values = leaves
-                .iter()
-                .filter_map(|&leaf| group.columns().get(leaf))
-                .map(|column| column.num_values().max(0) as u64);
+            let values =
+                leaves.iter().filter_map(|&leaf| group.columns().get(leaf)).map(|column| {
+                    // Text that is cut at a separator gives about an id for every four bytes.
+                    let is_cut = cut.contains(&column.column_descr().path().parts()[0].as_str());
+                    let pieces = if is_cut {
+                        column
+                            .unencoded_byte_array_data_bytes()
+                            .unwrap_or(column.uncompressed_size())
+                            / 4
+                    } else {
+                        0
+                    };
+                    column.num_values().max(pieces).max(0) as u64
+                });
             let row_bytes = values.fold(0, u64::saturating_add).saturating_mul(8)
                 / (rows.end - rows.start)
                 + 4 * leaves.len() as u64;
@@ -167,13 +197,20 @@ impl Survey {
         });
         let groups = groups.collect();
 
-        let read_end = |mut file: &std::fs::File| {
-            let (bytes, mut end) = (file.metadata()?.len(), Vec::new());
-            file.seek(SeekFrom::Start(bytes.saturating_sub(FINGERPRINT_BYTES)))?;
-            file.read_to_end(&mut end)?;
-            Ok::<_, std::io::Error>((bytes, format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&end))))
+        let fingerprint = |mut file: &std::fs::File| {
+            let (bytes, mut samples) = (file.metadata()?.len(), Vec::new());
+            let (stretches, length) =
+                (FINGERPRINT.0.min(bytes.div_ceil(FINGERPRINT.1)), FINGERPRINT.1);
+            for stretch in 1..=stretches {
+                file.seek(SeekFrom::Start((bytes * stretch / stretches).saturating_sub(length)))?;
+                file.take(length).read_to_end(&mut samples)?;
+            }
+            Ok::<_, std::io::Error>((
+                bytes,
+                format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&samples)),
+            ))
         };
-        let (bytes, fingerprint) = read_end(footer.file())
+        let (bytes, fingerprint) = fingerprint(footer.file())
             .map_err(|error| Error::in_file(&path, error, "check the disk"))?;
         let rows = footer.rows();
         let kind = footer
@@ -184,7 +221,12 @@ impl Survey {
             .iter()
             .map(|field| format!("{}:{},", field.name(), field.data_type()))
             .collect();
-        Ok(Survey { file: DataFile { path, bytes, rows, fingerprint }, groups, kind })
+        Ok(Survey {
+            file: DataFile { path, bytes, rows, fingerprint },
+            groups,
+            kind,
+            lacks: Vec::new(),
+        })
     }
 }
 
@@ -225,11 +267,7 @@ fn missing_column(
     let error = model
         .error(&need.key, format!("column \"{}\" is not in {}", need.column, path.display()))
         .help(has + mend);
-    if in_no_file {
-        Error::Model(error)
-    } else {
-        Error::Data { file: Some(path.to_owned()), message: error.to_string() }
-    }
+    if in_no_file { Error::Model(error) } else { Error::Data(error.to_string()) }
 }
 
 /// Gives each dense feature that has no `shape` the length of its first value in `files`.

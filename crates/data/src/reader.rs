@@ -5,7 +5,8 @@ use std::fs::File;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
 use arrow_array::{
     ArrayRef, BooleanArray, Int64Array, NullArray, RecordBatch, RecordBatchOptions, StringArray,
@@ -20,6 +21,14 @@ use parquet::file::metadata::RowGroupMetaData;
 
 use crate::Error;
 use crate::files::partition_values;
+
+/// A file is opened for each of its row groups, so a footer that lists many is parsed only once.
+static LARGE_FOOTERS: Mutex<Vec<(FileState, ArrowReaderMetadata)>> = Mutex::new(Vec::new());
+const LARGE_FOOTERS_BYTES: usize = 128 << 20;
+const MANY_ROW_GROUPS: usize = 64;
+
+/// Its path, size and time of change.
+type FileState = (PathBuf, u64, SystemTime);
 
 thread_local! {
     static DECODING: Cell<bool> = const { Cell::new(false) };
@@ -41,7 +50,7 @@ fn decode<T>(
         .unwrap_or_else(|_| Err("its pages do not decode".into()));
     DECODING.set(false);
     result.map_err(|error| {
-        let help = "if it is damaged or cut short, write or copy it again; if it is not data, name the data by a glob such as \"folder/*.parquet\"";
+        let help = "if it is damaged or cut short, write or copy it again; if it is CSV or another format, convert it to Parquet; if it is not data, name the data by a glob such as \"folder/*.parquet\"";
         Error::in_file(file, format!("cannot be read as Parquet: {error}"), help)
     })
 }
@@ -59,8 +68,26 @@ impl Footer {
             Error::in_file(path, error, "check that it is there and may be read")
         })?;
         let metadata = decode(path, || {
+            let about = file.metadata()?;
+            let key = (path.to_owned(), about.len(), about.modified()?);
+            if let Some((_, known)) = LARGE_FOOTERS.lock()?.iter().find(|(other, _)| *other == key)
+            {
+                return Ok(known.clone());
+            }
             let parquet = crate::metadata::read(&file)?;
-            Ok(ArrowReaderMetadata::try_new(Arc::new(parquet), ArrowReaderOptions::new())?)
+            let metadata =
+                ArrowReaderMetadata::try_new(Arc::new(parquet), ArrowReaderOptions::new())?;
+            if metadata.metadata().num_row_groups() >= MANY_ROW_GROUPS {
+                let mut known = LARGE_FOOTERS.lock()?;
+                known.insert(0, (key, metadata.clone()));
+                let mut bytes = 0;
+                known.retain(|(_, footer)| {
+                    let fits = bytes < LARGE_FOOTERS_BYTES;
+                    bytes += footer.metadata().memory_size();
+                    fits
+                });
+            }
+            Ok(metadata)
         })?;
         Ok(Footer { path: path.to_owned(), file, metadata })
     }

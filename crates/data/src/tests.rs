@@ -140,6 +140,7 @@ fn lists_of_every_kind_and_struct_fields_read_as_what_they_hold() {
         vec![Arc::new(Int64Array::from(vec![4, 5]))],
         Some(vec![false, true].into()),
     );
+    assert_eq!(ids("column = 'x.absent', optional = true", structs.clone()), [[]; 2]);
     assert_eq!(ids("column = 'x.b'", structs), [vec![], vec![5]]);
     assert_eq!(
         ids("separator = '|'", StringArray::from(vec![Some("1| 2||3"), Some(""), None])),

@@ -2,7 +2,7 @@
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    /// The model file or the command line is wrong.
+    /// The model file is wrong.
     #[error(transparent)]
     Model(#[from] xdl_spec::Error),
     #[error(transparent)]
@@ -13,6 +13,9 @@ pub enum Error {
     Store(xdl_shard::Error),
     #[error(transparent)]
     Tower(#[from] xdl_tower::Error),
+    /// The command line is wrong.
+    #[error("{0}")]
+    Usage(String),
     #[error("{0}")]
     Other(String),
 }
@@ -37,6 +40,10 @@ impl From<xdl_shard::Error> for Error {
 
 impl Error {
     pub fn is_damage(&self) -> bool {
-        matches!(self, Error::Checkpoint(xdl_checkpoint::Error::Damaged { .. }))
+        matches!(
+            self,
+            Error::Checkpoint(xdl_checkpoint::Error::Damaged { .. })
+                | Error::Store(xdl_shard::Error::Damaged(_))
+        )
     }
 }

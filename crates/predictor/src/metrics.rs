@@ -22,7 +22,10 @@ struct Point {
 
 impl Tally {
     pub fn add(&mut self, other: &Tally) {
-        self.rows.append(&other.rows, 0..other.rows.rows);
+        // One with no rows has no columns either.
+        if other.rows.rows > 0 {
+            self.rows.append(&other.rows, 0..other.rows.rows);
+        }
     }
 
     /// The rows that have no label, for each task.
@@ -188,6 +191,7 @@ mod tests {
             let rows: Vec<_> = (0..300).map(&mut row).collect();
             let mut pieces = Tally::default();
             rows.chunks(1 + seed as usize).for_each(|piece| pieces.add(&tally(piece)));
+            pieces.add(&Tally::default());
             assert!((pieces.metric(Metric::Auc, 0, 0) - by_all_pairs(&rows)).abs() < 1e-12);
 
             let groups = (0..9).map(|group| {

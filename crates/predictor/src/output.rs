@@ -69,6 +69,14 @@ impl Output {
                 false,
             ));
         }
+        if path.extension().is_some_and(|kind| {
+            ["csv", "tsv", "json", "jsonl"].iter().any(|text| kind.eq_ignore_ascii_case(text))
+        }) {
+            return Err(failed(
+                path,
+                "the scores are written as Parquet\n  help: end the name in .parquet",
+            ));
+        }
         if let Ok(existing) = path.canonicalize() {
             if !existing.is_file() {
                 return Err(failed(

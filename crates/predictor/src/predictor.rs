@@ -55,6 +55,15 @@ impl Predictor {
 
     /// Writes the `keep` columns and each task's scores for every row, and returns how many.
     pub fn predict(&self, data: &[String], keep: &[String], output: &Path) -> Result<u64, Error> {
+        let absolute = |path: &Path| std::path::absolute(path).unwrap_or_default();
+        if let Some(folder) = data.iter().find(|folder| {
+            Path::new(folder).is_dir() && absolute(output).starts_with(absolute(folder.as_ref()))
+        }) {
+            return Err(Error::Usage(format!(
+                "{} would be read as data of {folder} from now on\n  help: choose an --output outside it",
+                output.display()
+            )));
+        }
         let plan = self.plan(data, Purpose::Score)?;
         let mut output =
             Output::create(output, &self.network, &plan, Kept::new(plan.clone(), keep)?)?;

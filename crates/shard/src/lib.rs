@@ -4,6 +4,7 @@
 //! A pull changes nothing. Pushes are held until a commit names them, and are then applied in batch
 //! order, so the weights depend neither on the order of arrival nor on the number of shards.
 
+mod cache;
 mod dense;
 mod load;
 mod merge;
@@ -12,6 +13,7 @@ mod save;
 mod shard;
 mod store;
 
+pub use cache::Counts;
 pub use dense::dense_span;
 pub use merge::{clip_scale, squared_norms};
 pub use parameters::Parameters;

@@ -10,6 +10,17 @@ use xdl_table::Share;
 
 use crate::{Error, Parameters};
 
+/// The files of a table, or of the dense weights, in order, if they hold each partition once.
+pub(crate) fn covering<'a>(files: &'a [Part], table: Option<&str>) -> Option<Vec<&'a Part>> {
+    let mut parts: Vec<&Part> =
+        files.iter().filter(|part| part.table.as_deref() == table).collect();
+    parts.sort_by_key(|part| part.partitions.start);
+    let follows = |end, part: &&Part| {
+        (part.partitions.start == end && !part.partitions.is_empty()).then_some(part.partitions.end)
+    };
+    (parts.iter().try_fold(0, follows) == Some(id::PARTITIONS)).then_some(parts)
+}
+
 impl Parameters {
     /// Fills weights that are still the first ones. Columns that they have no room for stay unread.
     pub fn load(&mut self, pool: &Pool, checkpoint: &Checkpoint) -> Result<(), Error> {
@@ -18,20 +29,8 @@ impl Parameters {
                 .folder
                 .damaged("manifest.json", format!("its files do not hold all of `{what}`"))
         };
-        let parts_of = |table: Option<&str>| {
-            let mut parts: Vec<&Part> = checkpoint
-                .manifest
-                .files
-                .iter()
-                .filter(|part| part.table.as_deref() == table)
-                .collect();
-            parts.sort_by_key(|part| part.partitions.start);
-            let end = parts.iter().try_fold(0, |end, part| {
-                (part.partitions.start == end && !part.partitions.is_empty())
-                    .then_some(part.partitions.end)
-            });
-            (end == Some(id::PARTITIONS))
-                .then_some(parts)
+        let parts_of = |table| {
+            covering(&checkpoint.manifest.files, table)
                 .ok_or_else(|| incomplete(table.unwrap_or("dense")))
         };
 

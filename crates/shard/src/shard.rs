@@ -1,17 +1,18 @@
 //! Generations, steps and held pushes, around the weights.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, RwLock, RwLockReadGuard};
 
-use xdl_checkpoint::RunFolder;
+use dashmap::DashMap;
+use xdl_checkpoint::{RunFolder, TableSize};
 use xdl_coordinator::{Batches, Version};
 use xdl_kernels::Pool;
 use xdl_spec::Model;
 use xdl_tower::Graph;
 
+use crate::cache::{Counts, ForwardCache};
 use crate::merge::Merger;
-use crate::{Error, Parameters, Pull, Push, Saved, Store, squared_norms};
+use crate::{Absent, Error, Parameters, Pull, Push, Saved, Store, squared_norms};
 
 const POISONED: &str = "a panic in another thread";
 
@@ -21,7 +22,11 @@ pub struct Shard {
     pool: Arc<Pool>,
     run: RunFolder,
     partitions: Range<usize>,
+    /// Whether several workers may ask for an id in one step.
+    is_shared: bool,
     state: RwLock<State>,
+    pub forward: Counts,
+    pub backward: Counts,
 }
 
 #[derive(Default)]
@@ -31,13 +36,20 @@ struct State {
     total_steps: u64,
     /// None before the first restore, and after one or an update that failed halfway.
     parameters: Option<Parameters>,
+    /// What made it fail.
+    failure: Option<Error>,
     /// Sync: this step's pushes, by batch.
-    held: Mutex<BTreeMap<u64, Arc<Push>>>,
+    held: DashMap<u64, Arc<Push>>,
+    cache: ForwardCache,
     /// Async: the batches that have not been applied in this generation.
     unapplied: Batches,
     merger: Mutex<Merger>,
     /// The attempts to save in this generation, and the last one's step and files if it succeeded.
     saves: Mutex<(u64, Option<(u64, Saved)>)>,
+}
+
+fn ids(tables: &[xdl_batch::Distinct]) -> usize {
+    tables.iter().map(|table| table.ids.len()).sum()
 }
 
 impl State {
@@ -49,13 +61,17 @@ impl State {
         match self.parameters {
             _ if generation < self.generation => Err(Error::Late),
             Some(_) if generation == self.generation => Ok(()),
-            _ => Err(Error::Lost("it has restarted, and holds no weights".into())),
+            _ => Err(self
+                .failure
+                .clone()
+                .filter(|_| generation == self.generation)
+                .unwrap_or(Error::Lost("it has restarted, and holds no weights".into()))),
         }
     }
 
     fn pushes(&self, batches: &[u64]) -> Result<Vec<Arc<Push>>, Error> {
-        let held = self.held.lock().expect(POISONED);
-        let pushes: Option<Vec<_>> = batches.iter().map(|batch| held.get(batch).cloned()).collect();
+        let pushes: Option<Vec<_>> =
+            batches.iter().map(|batch| self.held.get(batch).map(|push| push.clone())).collect();
         pushes
             .filter(|pushes| !pushes.is_empty())
             .ok_or_else(|| Error::Lost("it lacks a gradient of the step".into()))
@@ -70,8 +86,27 @@ impl Shard {
         pool: Arc<Pool>,
         run: RunFolder,
         partitions: Range<usize>,
+        workers: usize,
     ) -> Shard {
-        Shard { model, graph, pool, run, partitions, state: RwLock::default() }
+        let (state, forward, backward) = Default::default();
+        Shard {
+            model,
+            graph,
+            pool,
+            run,
+            partitions,
+            is_shared: workers > 1,
+            state,
+            forward,
+            backward,
+        }
+    }
+
+    /// Each table's name and size. There are none while the shard is empty or being restored.
+    pub fn table_sizes(&self) -> Vec<(String, TableSize)> {
+        let state = self.state.read().expect(POISONED);
+        let sizes = state.parameters.iter().flat_map(Parameters::table_sizes);
+        self.model.tables.iter().map(|table| table.name.clone()).zip(sizes).collect()
     }
 
     fn dims(&self) -> Vec<usize> {
@@ -82,9 +117,16 @@ impl Shard {
         let mut parameters = state.parameters.take().expect("checked with the generation");
         let merged =
             state.merger.get_mut().expect(POISONED).merge(&self.pool, pushes, &self.dims());
-        parameters.update(&self.pool, merged, [state.step, state.total_steps], scale)?;
+        self.backward.add(
+            pushes.iter().map(|push| ids(&push.unique.tables)).sum(),
+            ids(&merged.unique.tables),
+        );
+        parameters
+            .update(&self.pool, merged, [state.step, state.total_steps], scale)
+            .inspect_err(|error| state.failure = Some(error.clone()))?;
         (state.parameters, state.step) = (Some(parameters), state.step + 1);
-        state.held.get_mut().expect(POISONED).clear();
+        state.held.clear();
+        state.cache.clear();
         Ok(())
     }
 
@@ -126,7 +168,7 @@ impl Store for Shard {
             return state.check_generation(generation);
         }
         if self.run.claim_note(generation)?.is_none() {
-            return Err(Error::Lost(format!(
+            return Err(Error::Failed(format!(
                 "it finds no generation {generation} in {}; all processes must share that folder",
                 self.run.root
             )));
@@ -140,25 +182,39 @@ impl Store for Shard {
             step,
             total_steps,
             unapplied: Batches::below(u64::MAX),
+            cache: ForwardCache::new(self.model.tables.len()),
             ..State::default()
         };
         let mut parameters =
             Parameters::new(self.model.clone(), self.graph.clone(), self.partitions.clone(), true);
         if step > 0 {
-            parameters.load(&self.pool, &self.run.required(step)?)?;
+            let loaded = self
+                .run
+                .required(step)
+                .map_err(Error::from)
+                .and_then(|checkpoint| parameters.load(&self.pool, &checkpoint));
+            loaded.inspect_err(|error| state.failure = Some(error.clone()))?;
         }
         state.parameters = Some(parameters);
         Ok(())
     }
 
     fn pull(&self, version: &Version, pull: Pull) -> Result<(), Error> {
-        self.at(version, false)?.parameters().read(&self.pool, pull);
+        let (state, received) =
+            (self.at(version, self.model.train.mode.is_async())?, ids(pull.ids));
+        let resolved = if self.is_shared && pull.absent == Absent::Initial {
+            state.cache.read(&self.pool, state.parameters(), pull)
+        } else {
+            state.parameters().read(&self.pool, pull);
+            received
+        };
+        self.forward.add(received, resolved);
         Ok(())
     }
 
     fn push(&self, version: &Version, push: Arc<Push>) -> Result<(), Error> {
         let Some(scale) = push.apply_now else {
-            self.at(version, false)?.held.lock().expect(POISONED).entry(push.batch).or_insert(push);
+            self.at(version, false)?.held.entry(push.batch).or_insert(push);
             return Ok(());
         };
         let mut state = self.state.write().expect(POISONED);

@@ -52,6 +52,14 @@ pub struct Saved {
     pub tables: Vec<TableSize>,
 }
 
+impl Saved {
+    /// Whether the files are those of all servers.
+    pub fn is_complete(&self, model: &xdl_spec::Model) -> bool {
+        let tables = model.tables.iter().map(|table| Some(table.name.as_str()));
+        tables.chain([None]).all(|table| crate::load::covering(&self.files, table).is_some())
+    }
+}
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// The run has moved on. The caller should ask the coordinator what to do now.
@@ -60,6 +68,15 @@ pub enum Error {
     /// A server has lost steps, so all must go back to the last checkpoint.
     #[error("{0}")]
     Lost(String),
+    /// The call may be tried again.
+    #[error("a server does not answer")]
+    Unreachable,
+    /// A server's own words about a checkpoint that it found damaged.
+    #[error("{0}")]
+    Damaged(String),
+    /// Any other failure of a server, in its own words.
+    #[error("{0}")]
+    Failed(String),
     #[error("the weights of `{0}` have overflowed")]
     Diverged(String),
     #[error(

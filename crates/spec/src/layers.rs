@@ -173,6 +173,12 @@ pub(crate) fn read_layer(name: &str, section: &mut Section, names: &mut Names) -
         }),
         Type::Dot => LayerKind::DotInteraction { fields: names.inputs(section, "fields")? },
     };
+    if matches!(&kind, LayerKind::DinAttention(layer) if layer.units.is_empty() && layer.activation != Activation::Sigmoid)
+    {
+        return Err(section
+            .error("activation", "applies to each of `units`, which is empty")
+            .help("remove it, or add `units`"));
+    }
     Ok(Layer { name: name.to_owned(), kind })
 }
 
@@ -196,7 +202,11 @@ fn read_mlp(section: &mut Section, names: &mut Names) -> Result<Mlp> {
         output_units: section.optional("output_units", Count(1..=limits::WIDTH))?,
         l2_normalize: section.or("l2_normalize", Flag, false)?,
     };
-    let idle = [("dropout", mlp.dropout > 0.0), ("batch_norm", mlp.batch_norm)];
+    let idle = [
+        ("activation", mlp.activation != Activation::Relu),
+        ("dropout", mlp.dropout > 0.0),
+        ("batch_norm", mlp.batch_norm),
+    ];
     if let Some((key, _)) = idle.into_iter().find(|(_, set)| *set && mlp.units.is_empty()) {
         section.refuse_unread()?;
         return Err(section

@@ -23,7 +23,7 @@ pub use features::{Dense, IdColumn, Init, Sparse, Table, Transform};
 pub use layers::{Activation, Attention, Input, Layer, LayerKind, Mlp};
 pub use model::Model;
 pub use optimizer::{Decay, Optimizer, Optimizers, Rule, Schedule};
-pub use run::{Checkpoint, Data, EarlyStopping, Train};
+pub use run::{Checkpoint, Data, EarlyStopping, Mode, Train};
 pub use tasks::{Metric, Task};
 
 /// How several rows become one.

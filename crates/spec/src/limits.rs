@@ -16,3 +16,4 @@ pub const LIST_LENGTH: usize = 100_000;
 pub const BATCH_IDS: usize = 1 << 28;
 /// The floats that all layers put out for one batch.
 pub const BATCH_ACTIVATIONS: usize = 1 << 30;
+pub const WORKERS: usize = 1 << 14;

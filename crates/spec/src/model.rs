@@ -179,6 +179,12 @@ fn read_model(root: &mut Section) -> Result<Model> {
     let last = if let [only] = last[..] { Some(&layer_names[only]) } else { None };
     let tasks = root.entries("tasks", |name, entry| read_task(name, entry, &mut names, last))?;
 
+    if tasks.iter().all(|task| task.loss_weight == 0.0) {
+        return Err(root
+            .error("tasks", "every `loss_weight` is 0, so nothing would be learnt")
+            .help("raise one"));
+    }
+
     let mut tables = Vec::new();
     let read: Vec<&Declared> = names.sparse_read.iter().map(|&index| &declared[index]).collect();
     let sparse = read

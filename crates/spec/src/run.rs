@@ -1,5 +1,7 @@
 //! `[data]`, `[train]` and `[checkpoint]`.
 
+use std::time::Duration;
+
 use crate::error::suggest;
 use crate::section::*;
 use crate::source::join;
@@ -29,6 +31,24 @@ pub struct Train {
     pub eval_every_steps: Option<u64>,
     pub log_every_steps: u64,
     pub early_stopping: Option<EarlyStopping>,
+    pub mode: Mode,
+    /// How long a worker may be silent, or busy with one batch, before another takes its work too.
+    pub lease: Duration,
+    /// How long a process waits for a peer that does not answer.
+    pub peer_timeout: Duration,
+}
+
+/// The defaults of both settings depend on the number of workers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Sync { replicas_to_aggregate: Option<usize> },
+    Async { max_staleness: Option<u64> },
+}
+
+impl Mode {
+    pub fn is_async(self) -> bool {
+        matches!(self, Mode::Async { .. })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -94,9 +114,37 @@ pub(crate) fn read_train(section: &mut Section, data: &Data, tasks: &[Task]) -> 
         Some(_) => read_steps(section, "epochs")?,
         None => Some(section.or("epochs", POSITIVE_COUNT, 1)? as u64),
     };
-    section.or("mode", Choice(&[("sync", ())]), ())?;
+    let is_async = section.or("mode", Choice(&[("sync", false), ("async", true)]), false)?;
+    let (idle, other) =
+        if is_async { ("replicas_to_aggregate", "sync") } else { ("max_staleness", "async") };
+    if section.has(idle) {
+        return Err(section
+            .error(idle, format!("applies to `mode = \"{other}\"` only"))
+            .help("remove it, or change `mode`"));
+    }
+    let mode = match is_async {
+        false => Mode::Sync {
+            replicas_to_aggregate: section
+                .optional("replicas_to_aggregate", Count(1..=limits::WORKERS))?,
+        },
+        true => Mode::Async {
+            max_staleness: section
+                .optional("max_staleness", Count(0..=i64::MAX as usize))?
+                .map(|steps| steps as u64),
+        },
+    };
+    let mut seconds = |name, default| {
+        let allowed =
+            Number("a number of seconds from 0.1 to a million", |x| (0.1..=1e6).contains(&x));
+        section.or(name, allowed, default).map(Duration::from_secs_f64)
+    };
+    let (lease, peer_timeout) =
+        (seconds("lease_seconds", 10.0)?, seconds("peer_timeout_seconds", 600.0)?);
     section.shorthand("early_stopping", "patience");
     Ok(Train {
+        mode,
+        lease,
+        peer_timeout,
         epochs,
         max_steps,
         eval_every_steps: read_steps(section, "eval_every_steps")?,

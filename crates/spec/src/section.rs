@@ -177,7 +177,15 @@ impl<'a> Section<'a> {
     }
 
     fn unknown(&self, name: &str, known: &[&str]) -> Error {
-        self.error(name, "unknown key").help(suggest(name, "keys here", known))
+        // What other trainers call them.
+        let meant = match name {
+            "learning_rate" => "lr",
+            "weight_decay" => "l2",
+            "embedding_dim" => "dim",
+            "hidden_units" => "units",
+            other => other,
+        };
+        self.error(name, "unknown key").help(suggest(meant, "keys here", known))
     }
 
     pub fn error(&self, name: &str, message: impl Into<String>) -> Error {

@@ -65,6 +65,12 @@ pub(crate) fn read_task(
         let error = section.error("metrics", "\"gauc\" needs a column to group by");
         return Err(error.help("add `group_by = \"user_id\"`, or whichever column names the user"));
     }
+    if !grouped && group_by.is_some() {
+        tracing::warn!(
+            "{}.group_by is only read for \"gauc\", which is not among the task's `metrics`",
+            section.key
+        );
+    }
     Ok(Task {
         name: name.to_owned(),
         input,

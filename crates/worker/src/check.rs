@@ -6,6 +6,7 @@ use std::time::Duration;
 use xdl_batch::id::PARTITIONS;
 use xdl_kernels::Pool;
 use xdl_shard::{Absent, Parameters, Pull};
+use xdl_spec::Mode;
 use xdl_tower::{Gradients, Inputs, Tower, Weights};
 
 use crate::{Error, Job, records};
@@ -46,7 +47,12 @@ pub fn check(job: &Job, pool: &Arc<Pool>) -> Result<Check, Error> {
         &mut Gradients::default(),
     )?;
 
-    let config = job.config(1, Duration::MAX);
+    let workers = if let Mode::Sync { replicas_to_aggregate: Some(replicas) } = model.train.mode {
+        replicas
+    } else {
+        1
+    };
+    let config = job.config(workers, Duration::MAX)?;
     let (row_bytes, stored_bytes) = Parameters::training_bytes(model, graph);
     Ok(Check {
         total_steps: config.total_steps(&records::progress(model, &config, None)?),

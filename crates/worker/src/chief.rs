@@ -2,12 +2,16 @@
 
 use std::io;
 
+use serde_json::Map;
 use xdl_checkpoint::RunFolder;
 use xdl_coordinator::{Directive, Ending};
 use xdl_shard::Store;
 use xdl_spec::Model;
 
 use crate::{Briefing, Error, Hook, Reply, Report, Requests, Review, Start, hooks};
+
+/// Among the hooks' states: a step whose evaluation a failure has put off until the resume.
+pub(crate) const EVALUATION_DUE: &str = "evaluation_due";
 
 /// Any worker may become chief, so each process has one of these ready.
 pub struct Chief {
@@ -55,6 +59,7 @@ impl Chief {
                 briefing.records.first().map_or(reply.version.step, |record| record.step - 1);
             (self.office, self.seen, self.evaluated, self.requests) =
                 (office, step, None, Requests::default());
+            self.requests.evaluate = states.get(EVALUATION_DUE) == Some(&step.into());
             for hook in &mut self.hooks {
                 hook.begin(&Start {
                     step,
@@ -106,11 +111,14 @@ impl Chief {
         let saves = is_final || is_best || ((save || must_save) && step > briefing.saved_step);
         let saved = saves.then(|| store.save(&reply.version)).transpose()?;
         self.requests = Requests::default();
-        let hooks = self
+        let mut hooks: Map<_, _> = self
             .hooks
             .iter()
             .filter_map(|hook| Some((hook.name().to_owned(), hook.state()?)))
             .collect();
+        if wanted && self.evaluates && self.evaluated != Some(step) {
+            hooks.insert(EVALUATION_DUE.into(), step.into());
+        }
         Ok(Report::Reviewed(Review { hooks, saved, is_best, ending }))
     }
 

@@ -1,7 +1,7 @@
 //! The coordinator with the run's folder: generations, evaluations, manifests and the summary.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+
 use std::time::Duration;
 
 use serde_json::{Map, Value};
@@ -9,15 +9,24 @@ use xdl_checkpoint::{Manifest, Metrics};
 use xdl_coordinator::{Config, Coordinator, Directive, Ending};
 use xdl_predictor::Tally;
 
+use crate::chief::EVALUATION_DUE;
+use crate::generations::{self, MOST_ROLLBACKS};
 use crate::resume::{newest_checkpoint, set_aside};
+use crate::watch::Watch;
 use crate::{Briefing, Error, Failure, Opened, Poll, Reply, Report, Review, Summary, records};
+
+/// A restore, an evaluation or a save may take this many times the deadline for a peer's answer.
+const STANDSTILL_PATIENCE: u32 = 12;
 
 /// It never blocks, except on storage. `now` is the time since any fixed moment.
 pub struct Conductor {
     opened: Opened,
     state: Generation,
+    watch: Watch,
+    /// Workers that have left. What they sent before may still arrive, and must not bring them back.
+    left: BTreeSet<usize>,
     interrupted: bool,
-    failed_file: Option<PathBuf>,
+    failed_on_data: bool,
     summary: Option<Summary>,
 }
 
@@ -39,15 +48,25 @@ impl Generation {
     fn begin(opened: &Opened, config: Config, now: Duration) -> Result<Generation, Error> {
         let checkpoint = newest_checkpoint(&opened.run)?;
         let progress = records::progress(opened.job.model(), &config, checkpoint.as_ref())?;
-        let generation = opened.run.generation()? + 1;
-        opened.run.claim(generation, Vec::new())?;
+        // With no lease that can run out, there is no process but this one to be lost.
+        let (generation, rollbacks) =
+            generations::claim(&opened.run, progress.step, config.lease != Duration::MAX)?;
         if let Some(checkpoint) = &checkpoint {
             tracing::info!("resuming at step {} from {}", progress.step, checkpoint.folder);
         }
         let manifest = checkpoint.map(|checkpoint| checkpoint.manifest);
+        let (reviewed, mut coordinator) =
+            (progress.step, Coordinator::new(config, generation, progress, now));
+        if manifest.as_ref().is_some_and(|manifest| manifest.hooks.contains_key(EVALUATION_DUE)) {
+            coordinator.hold(false);
+        }
+        if rollbacks >= MOST_ROLLBACKS {
+            let help = "find out why servers are being lost, such as for lack of memory, or save more often; the same command resumes";
+            coordinator.end(Ending::Failed(format!("the run has gone back to step {reviewed} {rollbacks} times with no new checkpoint\n  help: {help}")));
+        }
         Ok(Generation {
-            reviewed: progress.step,
-            coordinator: Coordinator::new(config, generation, progress, now),
+            reviewed,
+            coordinator,
             hooks: manifest.as_ref().map(|manifest| manifest.hooks.clone()).unwrap_or_default(),
             manifest,
             tallies: BTreeMap::new(),
@@ -68,7 +87,68 @@ impl Conductor {
         let state = Generation::begin(&opened, config, now)?;
         opened.describe()?;
         opened.run.sweep()?;
-        Ok(Conductor { opened, state, interrupted: false, failed_file: None, summary: None })
+        Ok(Conductor {
+            opened,
+            state,
+            watch: Watch::default(),
+            left: BTreeSet::new(),
+            interrupted: false,
+            failed_on_data: false,
+            summary: None,
+        })
+    }
+
+    pub fn coordinator(&self) -> &Coordinator {
+        &self.state.coordinator
+    }
+
+    /// The newest checkpoint's step, or 0.
+    pub fn saved_step(&self) -> u64 {
+        self.state.manifest.as_ref().map_or(0, |manifest| manifest.step)
+    }
+
+    pub fn heartbeat(&mut self, worker: usize, now: Duration) {
+        if !self.left.contains(&worker) {
+            self.state.coordinator.hear(worker, now);
+        }
+    }
+
+    /// The worker returns its leases.
+    pub fn leave(&mut self, worker: usize) {
+        self.left.insert(worker);
+        self.state.coordinator.leave(worker);
+    }
+
+    /// Asks for a checkpoint as soon as the weights can stand still.
+    pub fn save_soon(&mut self) {
+        self.state.coordinator.hold(true);
+    }
+
+    /// Notes which workers are alive, and returns the run's ending if it has one.
+    pub fn look_around(&mut self, now: Duration) -> Option<Ending> {
+        let coordinator = &mut self.state.coordinator;
+        let timeout = self.opened.job.model().train.peer_timeout;
+        if self.watch.survey(coordinator, now) > timeout {
+            let message = format!(
+                "no worker has been heard from for {timeout:?}\n  help: start the workers with the same --ps-hosts; the same commands resume"
+            );
+            coordinator.end(Ending::Failed(message));
+        }
+        let (still, chief) = self.watch.standstill(coordinator, now);
+        if still > timeout * STANDSTILL_PATIENCE {
+            let message = format!(
+                "the run has stood still for {still:.0?}, with worker {chief} as chief\n  help: see its log, or raise `train.peer_timeout_seconds`; the same commands resume"
+            );
+            coordinator.end(Ending::Failed(message));
+        }
+        self.ending()
+    }
+
+    /// Once the run has ended, and its summary is written.
+    pub fn ending(&mut self) -> Option<Ending> {
+        let mut ending = self.state.coordinator.ended()?.clone();
+        self.conclude(&mut ending);
+        Some(ending)
     }
 
     /// Once the run has ended.
@@ -89,7 +169,12 @@ impl Conductor {
 
     /// Takes in a worker's report, and tells it what to do.
     pub fn poll(&mut self, mut poll: Poll, now: Duration) -> Reply {
+        if poll.generation > 0 && self.left.contains(&poll.worker) {
+            return self.reply(Directive::Wait, None);
+        }
+        self.left.remove(&poll.worker);
         self.state.coordinator.hear(poll.worker, now);
+        self.watch.note(&poll, &self.state.coordinator, self.saved_step());
         let is_current =
             |state: &Generation| poll.generation == state.coordinator.version().generation;
         let report = poll
@@ -104,6 +189,7 @@ impl Conductor {
             self.conclude(ending);
         }
 
+        self.watch.note_chief(poll.worker, &self.state.coordinator);
         let is_current = is_current(&self.state);
         let state = &mut self.state;
         let briefing = state.coordinator.term_of(poll.worker).map(|term| {
@@ -121,7 +207,11 @@ impl Conductor {
                 metrics: state.current_metrics(),
             }
         });
-        let coordinator = &state.coordinator;
+        self.reply(directive, briefing)
+    }
+
+    fn reply(&self, directive: Directive, briefing: Option<Briefing>) -> Reply {
+        let coordinator = &self.state.coordinator;
         Reply {
             directive,
             version: coordinator.version(),
@@ -135,13 +225,15 @@ impl Conductor {
         let coordinator = &mut self.state.coordinator;
         match report {
             Report::Restored => coordinator.restored(),
+            Report::Damaged(damage) if !coordinator.is_restoring() => self.abort(damage),
             Report::Damaged(damage) => {
                 set_aside(&self.opened.run, poll.step, &damage)?;
                 self.roll_back(now)?;
             }
             Report::Lost(loss) => {
-                tracing::warn!("{loss}");
+                let step = coordinator.progress().step;
                 self.roll_back(now)?;
+                self.watch.note_rollback(&loss, step, &self.state.coordinator);
             }
             Report::Trained(trained) => coordinator.trained(poll.step, trained, now),
             Report::Measured { scale } => coordinator.measured(poll.step, scale, now),
@@ -155,10 +247,8 @@ impl Conductor {
             Report::Reviewed(review) if coordinator.is_reviewing(poll.term, poll.step) => {
                 self.conclude_review(review, now)?
             }
-            Report::Failed(Failure { message, weights_are_sound: true, file, unread }) => {
-                self.failed_file = file
-                    .and_then(|file| self.opened.job.train.files.get(file))
-                    .map(|file| file.path.clone());
+            Report::Failed(Failure { message, weights_are_sound: true, in_data, unread }) => {
+                self.failed_on_data |= in_data;
                 coordinator.save_and_end(Ending::Failed(message), unread);
             }
             Report::Failed(Failure { message, .. }) => self.abort(message),
@@ -167,8 +257,19 @@ impl Conductor {
         Ok(())
     }
 
+    /// Fails if another job has taken the folder over.
+    fn check_claim(&self) -> Result<(), Error> {
+        let run = &self.opened.run;
+        if run.generation()? > self.state.coordinator.version().generation {
+            return Err(xdl_checkpoint::Error::InUse { path: run.root.to_string() }.into());
+        }
+        Ok(())
+    }
+
     fn roll_back(&mut self, now: Duration) -> Result<(), Error> {
+        self.check_claim()?;
         self.state = Generation::begin(&self.opened, self.state.coordinator.config().clone(), now)?;
+        self.left.iter().for_each(|&worker| self.state.coordinator.leave(worker));
         if self.interrupted {
             self.interrupt();
         }
@@ -191,6 +292,7 @@ impl Conductor {
         Review { hooks, saved, is_best, ending }: Review,
         now: Duration,
     ) -> Result<(), Error> {
+        saved.as_ref().map(|_| self.check_claim()).transpose()?;
         let (state, run, model) = (&mut self.state, &self.opened.run, self.opened.job.model());
         (state.reviewed, state.hooks) = (state.coordinator.progress().step, hooks);
         if let Some(saved) = saved {
@@ -204,6 +306,7 @@ impl Conductor {
                 },
                 ..records::manifest(model, &state.coordinator, saved, ending.as_ref())
             };
+
             run.publish(&manifest)?;
             tracing::info!("saved {}", run.step_folder(manifest.step));
             let manifest = state.manifest.insert(manifest);
@@ -222,7 +325,11 @@ impl Conductor {
         let summary = self.summary.get_or_insert_with(|| {
             let written = Summary::new(run, state.manifest.as_ref(), ending, generation).and_then(
                 |summary| {
-                    let summary = Summary { failed_file: self.failed_file.clone(), ..summary };
+                    let summary = Summary { failed_on_data: self.failed_on_data, ..summary };
+                    if run.generation()? > generation {
+                        // The folder is another job's now.
+                        return Ok(summary);
+                    }
                     run.sweep()?;
                     summary.write(run).map(|()| summary)
                 },

@@ -7,12 +7,15 @@ use xdl_coordinator::{CommitRule, Config};
 use xdl_data::{Feed, Order, Plan, Purpose, infer_dense_widths, list_files};
 use xdl_kernels::Pool;
 use xdl_predictor::Network;
-use xdl_spec::Model;
+use xdl_spec::{Mode, Model};
 
 use crate::Error;
 
 /// The most rows that one worker scores before it reports.
 const SCORE_PART_ROWS: u64 = 1 << 20;
+
+/// Staleness below the number of workers leaves some idle, and a few need slack to join and drift.
+const LEAST_DEFAULT_STALENESS: u64 = 8;
 
 #[derive(Clone)]
 pub struct Job {
@@ -107,12 +110,27 @@ impl Job {
     }
 
     /// The coordinator's settings for this many workers.
-    pub fn config(&self, workers: usize, lease: Duration) -> Config {
+    pub fn config(&self, workers: usize, lease: Duration) -> Result<Config, Error> {
         let Model { train, checkpoint, data, optimizer, .. } = self.model();
         let eval_rows = self.eval.as_ref().map_or(0, |plan| plan.rows());
-        Config {
+        let rule = match train.mode {
+            Mode::Sync { replicas_to_aggregate: Some(replicas) } if replicas > workers => {
+                let error = self.model().error(
+                    "train.replicas_to_aggregate",
+                    format!("is {replicas}, and there are {workers} workers"),
+                );
+                return Err(error.help("lower it, or raise --workers").into());
+            }
+            Mode::Sync { replicas_to_aggregate } => {
+                CommitRule::Sync { batches_per_step: replicas_to_aggregate.unwrap_or(workers) }
+            }
+            Mode::Async { max_staleness } => CommitRule::Async {
+                max_staleness: max_staleness.unwrap_or(LEAST_DEFAULT_STALENESS.max(workers as u64)),
+            },
+        };
+        Ok(Config {
             workers,
-            rule: CommitRule::Sync { batches_per_step: workers },
+            rule,
             batches_per_epoch: self.order().batches_per_epoch(&self.train),
             shuffled: data.shuffle,
             epochs: train.epochs,
@@ -124,6 +142,6 @@ impl Job {
             clips: optimizer.clip_norm.is_some(),
             score_parts: workers.max(eval_rows.div_ceil(SCORE_PART_ROWS) as usize),
             lease,
-        }
+        })
     }
 }

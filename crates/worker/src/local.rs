@@ -7,33 +7,49 @@ use xdl_batch::id::PARTITIONS;
 use xdl_checkpoint::RunFolder;
 use xdl_coordinator::{Directive, Ending};
 use xdl_kernels::Pool;
+use xdl_predictor::Network;
 use xdl_shard::Shard;
 
 use crate::{
-    Chief, Conductor, Coordination, Error, Hook, Job, Opened, Poll, Reply, Session, Summary,
+    Chief, Conductor, Coordination, Error, Hook, Job, Opened, Poll, Reply, Session, Stats, Summary,
 };
 
 pub struct LocalRun {
     job: Job,
     run: RunFolder,
+    pool: Arc<Pool>,
     workers: usize,
     began: Instant,
-    conductor: Mutex<Conductor>,
     changed: Condvar,
+    pub conductor: Arc<Mutex<Conductor>>,
+    pub shard: Arc<Shard>,
+    pub stats: Arc<Stats>,
 }
 
 impl LocalRun {
-    pub fn new(opened: Opened, workers: usize) -> Result<LocalRun, Error> {
+    pub fn new(opened: Opened, pool: Arc<Pool>, workers: usize) -> Result<LocalRun, Error> {
         let (job, run) = (opened.job.clone(), opened.run.clone());
         // A thread is never lost alone, so no lease need run out.
-        let conductor = Conductor::new(opened, job.config(workers, Duration::MAX), Duration::ZERO)?;
+        let conductor =
+            Conductor::new(opened, job.config(workers, Duration::MAX)?, Duration::ZERO)?;
+        let Network { model, graph } = job.network.clone();
         Ok(LocalRun {
+            shard: Arc::new(Shard::new(
+                model,
+                graph,
+                pool.clone(),
+                run.clone(),
+                0..PARTITIONS,
+                workers,
+            )),
+            conductor: Arc::new(Mutex::new(conductor)),
+            stats: Arc::default(),
+            began: Instant::now(),
+            changed: Condvar::new(),
             job,
             run,
+            pool,
             workers,
-            began: Instant::now(),
-            conductor: Mutex::new(conductor),
-            changed: Condvar::new(),
         })
     }
 
@@ -48,7 +64,7 @@ impl LocalRun {
     }
 
     /// Trains until the run finishes or is interrupted. `hooks` run after the model file's own.
-    pub fn train(&self, pool: &Arc<Pool>, hooks: Vec<Box<dyn Hook>>) -> Result<Summary, Error> {
+    pub fn train(&self, hooks: Vec<Box<dyn Hook>>) -> Result<Summary, Error> {
         /// Ends the run for the other workers if this one panics.
         struct Unwinding<'a>(&'a LocalRun);
         impl Drop for Unwinding<'_> {
@@ -58,18 +74,10 @@ impl LocalRun {
             }
         }
 
-        let network = &self.job.network;
-        let shard = Shard::new(
-            network.model.clone(),
-            network.graph.clone(),
-            pool.clone(),
-            self.run.clone(),
-            0..PARTITIONS,
-        );
-        let chief = Mutex::new(Chief::new(&network.model, &self.run, hooks));
+        let chief = Mutex::new(Chief::new(self.job.model(), &self.run, hooks));
         let work = |worker| {
             let _unwinding = Unwinding(self);
-            Session::new(worker, &self.job, pool, &shard, &chief).run(self)
+            Session::new(worker, &self.job, &self.pool, &*self.shard, &chief, &self.stats).run(self)
         };
         let ending = std::thread::scope(|scope| {
             (1..self.workers).for_each(|worker| drop(scope.spawn(move || work(worker))));

@@ -61,8 +61,8 @@ pub struct Failure {
     pub message: String,
     /// Whether the weights are sound, so that a last checkpoint should keep them.
     pub weights_are_sound: bool,
-    /// The training file at fault, by its place in the plan, and the batch that it kept from being read.
-    pub file: Option<usize>,
+    pub in_data: bool,
+    /// A batch that cannot be trained on.
     pub unread: Option<u64>,
 }
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use xdl_checkpoint::{Checkpoint, Lock, RunFolder};
 use xdl_coordinator::Ending;
 use xdl_data::Plan;
@@ -24,17 +25,19 @@ const LENGTH_KEYS: [&str; 4] = [
     "train.early_stopping.min_delta",
 ];
 /// Keys that leave the weights alone. `data.train` may name the same files in a new place.
-const HARMLESS_KEYS: [&str; 7] = [
+const HARMLESS_KEYS: [&str; 6] = [
     "name",
     "checkpoint",
     "data.train",
     "train.log_every_steps",
+    "train.lease_seconds",
+    "train.peer_timeout_seconds",
+];
+/// Keys that the steps still to come can follow.
+const TUNING_KEYS: [&str; 11] = [
     "train.mode",
     "train.max_staleness",
     "train.replicas_to_aggregate",
-];
-/// Keys that the steps still to come can follow.
-const TUNING_KEYS: [&str; 8] = [
     "optimizer.clip_norm",
     "optimizer.dense.lr",
     "optimizer.dense.l2",
@@ -94,6 +97,10 @@ impl Opened {
         }
         let _lock = run.lock()?;
         let Some(newest) = newest_checkpoint(&run)? else {
+            // After a crash, workers that outlived it still hold the list of files that was stored.
+            let is_restart = Summary::read(&run)?.is_none()
+                && run.root.read(MODEL)?.is_some_and(|stored| stored == job.model().to_toml());
+            let job = is_restart.then(|| follow_plan(&job, &run).ok()).flatten().unwrap_or(job);
             return Ok(Opened { run, job, finished: None, _lock });
         };
         let (stored, manifest) = (Network::stored_model(&newest)?, &newest.manifest);
@@ -101,9 +108,11 @@ impl Opened {
         let goes_on =
             !manifest.finished || changes.iter().any(|change| is_any(change, &LENGTH_KEYS));
         check_changes(job.model(), &changes, goes_on, &run)?;
-        job.train = Arc::new(follow_plan(&job, &run)?);
+        job = follow_plan(&job, &run)?;
         if goes_on {
             changes.iter().for_each(|change| tracing::info!("{} {change}", change.key));
+        } else if let Some(damage) = best_damage(&run, &newest)? {
+            return Err(damage.into());
         } else if let Some(damage) = newest.verify().into_iter().next() {
             tracing::warn!("the run had finished, but {damage}");
         } else {
@@ -122,12 +131,9 @@ impl Opened {
     /// Stores the model and the list of files, once a generation has been claimed.
     pub(crate) fn describe(&self) -> Result<(), Error> {
         self.run.root.write(MODEL, self.job.model().to_toml())?;
-        self.run.root.write(
-            PLAN,
-            serde_json::to_vec(&*self.job.train).map_err(|error| {
-                Error::Other(format!("cannot store the list of files: {error}"))
-            })?,
-        )?;
+        let plans =
+            Plans { train: (*self.job.train).clone(), eval: self.job.eval.as_deref().cloned() };
+        self.run.root.write_json(PLAN, &plans)?;
         Ok(self.run.root.remove(SUMMARY)?)
     }
 }
@@ -152,6 +158,15 @@ pub(crate) fn set_aside(run: &RunFolder, step: u64, damage: &str) -> Result<(), 
         aside.display()
     );
     Ok(())
+}
+
+/// Training on cannot bring back a best checkpoint that lies behind the newest.
+fn best_damage(
+    run: &RunFolder,
+    newest: &Checkpoint,
+) -> Result<Option<xdl_checkpoint::Error>, Error> {
+    let best = newest.manifest.best_step.filter(|&best| best != newest.manifest.step);
+    Ok(best.map(|best| run.required(best)).transpose()?.and_then(|best| best.verify().pop()))
 }
 
 fn is_any(change: &Change, keys: &[&str]) -> bool {
@@ -184,19 +199,64 @@ fn check_changes(
     Err(error.help(format!("{mend}, or choose a new --output")).into())
 }
 
-/// The list of files that the run began with.
-pub(crate) fn stored_plan(run: &RunFolder) -> Result<Plan, Error> {
-    let bytes =
-        run.root.read(PLAN)?.ok_or_else(|| run.root.damaged(PLAN, "the file is missing"))?;
-    let plan = serde_json::from_slice(&bytes).ok().filter(Plan::is_consistent);
-    Ok(plan.ok_or_else(|| run.root.damaged(PLAN, "it is not a list of files"))?)
+/// `data.json`.
+#[derive(Serialize, Deserialize)]
+struct Plans {
+    /// As the run began with it.
+    train: Plan,
+    eval: Option<Plan>,
 }
 
-/// The stored plan, with its files where they are now. Each must be as it was, except that the one
-/// that failed the run may have been mended.
-fn follow_plan(job: &Job, run: &RunFolder) -> Result<Plan, Error> {
-    let (mut plan, now) = (stored_plan(run)?, &job.train.files);
-    let mended = Summary::read(run)?.and_then(|summary| summary.failed_file);
+fn stored_plans(run: &RunFolder) -> Result<Plans, Error> {
+    let plans =
+        run.root.read_json(PLAN)?.ok_or_else(|| run.root.damaged(PLAN, "the file is missing"))?;
+    let is_sound = |plans: &Plans| {
+        plans.train.rows() > 0 && plans.eval.iter().chain([&plans.train]).all(Plan::is_consistent)
+    };
+    Ok(Some(plans)
+        .filter(is_sound)
+        .ok_or_else(|| run.root.damaged(PLAN, "its rows lie outside its files"))?)
+}
+
+impl Job {
+    /// The job that the coordinator has stored in `run`, so that no other process lists the data.
+    pub fn stored(mut model: Model, run: &RunFolder) -> Result<Job, Error> {
+        for dense in Model::load(&run.root.path(MODEL), &[])?.dense {
+            if model.dense.iter().any(|own| own.key == dense.key && own.width.is_none()) {
+                model.set_dense_width(&dense.key, dense.width.unwrap_or(1));
+            }
+        }
+        let Plans { train, eval } = stored_plans(run)?;
+        Ok(Job {
+            network: Network::compile(model)?,
+            train: Arc::new(train),
+            eval: eval.map(Arc::new),
+        })
+    }
+}
+
+/// How the run ended, for a process that cannot ask the coordinator. `generation` is the last that
+/// it took part in, or 0: an earlier job's end counts only if it leaves this `model` nothing to do.
+pub fn stored_ending(
+    run: &RunFolder,
+    model: &Model,
+    generation: u64,
+) -> Result<Option<Ending>, Error> {
+    let Some(summary) = Summary::read(run)? else { return Ok(None) };
+    if generation > 0 && summary.generation >= generation {
+        return Ok(Some(summary.ending()));
+    } else if summary.status != "finished" {
+        return Ok(None);
+    }
+    let changes = model.changes_since(&Network::stored_model(&run.required(summary.steps)?)?);
+    Ok((!changes.iter().any(|change| is_any(change, &LENGTH_KEYS))).then(|| summary.ending()))
+}
+
+/// The job with the stored plan, and its files where they are now. Each must be as it was, unless
+/// bad data failed the run: then only their numbers of rows must be.
+fn follow_plan(job: &Job, run: &RunFolder) -> Result<Job, Error> {
+    let (Plans { train: mut plan, eval }, now) = (stored_plans(run)?, &job.train.files);
+    let may_be_mended = Summary::read(run)?.is_some_and(|summary| summary.failed_on_data);
     let by_path: HashMap<_, _> = now.iter().map(|file| (&file.path, file)).collect();
     let has_moved = now.len() == plan.files.len()
         && plan.files.iter().all(|file| !by_path.contains_key(&file.path));
@@ -209,11 +269,21 @@ fn follow_plan(job: &Job, run: &RunFolder) -> Result<Plan, Error> {
             }
             Some(file)
                 if (file.bytes, &file.fingerprint) != (then.bytes, &then.fingerprint)
-                    && mended.as_ref() != Some(&then.path) =>
+                    && !may_be_mended =>
             {
-                format!("had other contents than {} has", file.path.display())
+                if has_moved {
+                    format!("differs from {}", file.path.display())
+                } else {
+                    "has changed since".to_owned()
+                }
             }
             Some(file) => {
+                if file.fingerprint != then.fingerprint {
+                    tracing::warn!(
+                        "{} has changed since the run failed, and is read as it is now",
+                        file.path.display()
+                    );
+                }
                 *then = file.clone();
                 continue;
             }
@@ -230,5 +300,14 @@ fn follow_plan(job: &Job, run: &RunFolder) -> Result<Plan, Error> {
             now.len() - plan.files.len()
         );
     }
-    Ok(plan)
+    // A holdout is cut from the training files, and must stay the rows that were never trained on.
+    let held_out = eval.filter(|_| job.model().data.holdout.is_some()).map(|mut eval| {
+        eval.files.clone_from(&plan.files);
+        Arc::new(eval)
+    });
+    Ok(Job {
+        network: job.network.clone(),
+        train: Arc::new(plan),
+        eval: held_out.or(job.eval.clone()),
+    })
 }

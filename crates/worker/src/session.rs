@@ -6,14 +6,18 @@
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use xdl_batch::id::PARTITIONS;
 use xdl_coordinator::{Directive, Ending, Trained, Version};
 use xdl_data::{Feed, Prepared};
 use xdl_kernels::Pool;
 use xdl_predictor::Scorer;
-use xdl_shard::{Absent, Pull, Push, Store, clip_scale};
+use xdl_shard::{Absent, Pull, Push, Store, clip_scale, squared_norms};
 use xdl_tower::{Inputs, Tower, Weights};
 
-use crate::{Chief, Coordination, Error, Failure, Job, Poll, Reply, Report};
+use crate::{Chief, Coordination, Error, Failure, Job, Poll, Reply, Report, Stage, Stats};
+
+/// Each holds up to two windows of rows.
+const MOST_FEEDS: usize = 4;
 
 pub struct Session<'a> {
     worker: usize,
@@ -21,7 +25,10 @@ pub struct Session<'a> {
     pool: &'a Arc<Pool>,
     store: &'a dyn Store,
     chief: &'a Mutex<Chief>,
-    feed: Feed,
+    stats: &'a Stats,
+    /// The most recently used first, each with the number of batches since. Batches that are taken
+    /// over from a lost worker lie far from this one's own, and get a feed to themselves.
+    feeds: Vec<(Feed, usize)>,
     tower: Tower,
     weights: Weights,
     rows: Vec<Vec<f32>>,
@@ -38,15 +45,17 @@ impl<'a> Session<'a> {
         pool: &'a Arc<Pool>,
         store: &'a dyn Store,
         chief: &'a Mutex<Chief>,
+        stats: &'a Stats,
     ) -> Session<'a> {
-        let (feed, tower) = (job.feed(pool), Tower::new(job.network.graph.clone()));
+        let (feeds, tower) = (Vec::new(), Tower::new(job.network.graph.clone()));
         Session {
             worker,
             job,
             pool,
             store,
             chief,
-            feed,
+            stats,
+            feeds,
             tower,
             weights: Weights::default(),
             rows: Vec::new(),
@@ -63,7 +72,7 @@ impl<'a> Session<'a> {
     pub fn run(&mut self, coordination: &dyn Coordination) -> Result<Ending, Error> {
         let mut poll = Poll { worker: self.worker, ..Poll::default() };
         loop {
-            let reply = coordination.poll(poll)?;
+            let reply = self.stats.time(Stage::Wait, || coordination.poll(poll))?;
             if let Directive::End(ending) = reply.directive {
                 reply.briefing.inspect(|_| self.chief().end(&ending));
                 return Ok(ending);
@@ -101,7 +110,7 @@ impl<'a> Session<'a> {
                 let scorer = Scorer {
                     network: &self.job.network,
                     pool: self.pool,
-                    read: &|pull| store.pull(version, pull),
+                    read: &|pull| persistently(store, version, pull),
                 };
                 let tally = self
                     .job
@@ -117,32 +126,54 @@ impl<'a> Session<'a> {
         }))
     }
 
+    fn read(&mut self, number: u64, upcoming: &[u64]) -> Result<Prepared, Error> {
+        let near = self.feeds.iter().position(|(feed, _)| feed.is_near(number));
+        let feed = near.map_or_else(|| self.job.feed(self.pool), |at| self.feeds.remove(at).0);
+        self.feeds.retain_mut(|(_, idle)| {
+            *idle += 1;
+            *idle < MOST_FEEDS
+        });
+        self.feeds.insert(0, (feed, 0));
+        Ok(self.feeds[0].0.get(number, upcoming)?)
+    }
+
     fn train(
         &mut self,
         version: &Version,
         number: u64,
         upcoming: &[u64],
     ) -> Result<Trained, Error> {
+        let (stats, network) = (self.stats, &self.job.network);
         let prepared = match self.last.take_if(|(last, _)| *last == number) {
             Some((_, again)) => again,
-            None => self.feed.get(number, upcoming)?,
+            None => stats.time(Stage::Read, || self.read(number, upcoming))?,
         };
         let done = self.last.replace((number, prepared));
         let (_, Prepared { batch, unique, .. }) = self.last.as_ref().expect("set above");
-        let dense = Some(&mut self.weights.flat);
-        self.store.pull(
-            version,
-            Pull { ids: &unique.tables, absent: Absent::Initial, rows: &mut self.rows, dense },
-        )?;
+        let pull = Pull {
+            ids: &unique.tables,
+            absent: Absent::Initial,
+            rows: &mut self.rows,
+            dense: Some(&mut self.weights.flat),
+        };
+        stats.time(Stage::Pull, || self.store.pull(version, pull))?;
 
         let push = Arc::make_mut(&mut self.push);
         (push.batch, push.samples, push.unique) = (number, batch.rows as u64, unique.clone());
-        done.into_iter().for_each(|(_, prepared)| self.feed.recycle(prepared));
-        self.weights.prepare_for_training(self.pool, &self.job.network.graph);
-        let inputs = Inputs { batch, unique, rows: &self.rows };
-        let losses =
-            self.tower.gradients(self.pool, &self.weights, inputs, number, &mut push.gradients)?;
-        self.store.push(version, self.push.clone())?;
+        done.into_iter().for_each(|(_, prepared)| self.feeds[0].0.recycle(prepared));
+        let losses = stats.time(Stage::Compute, || {
+            self.weights.prepare_for_training(self.pool, &network.graph);
+            let inputs = Inputs { batch, unique, rows: &self.rows };
+            self.tower.gradients(self.pool, &self.weights, inputs, number, &mut push.gradients)
+        })?;
+        if network.model.train.mode.is_async() {
+            let clip = |max_norm| {
+                clip_scale(max_norm, &squared_norms(self.pool, &network.graph, 0..PARTITIONS, push))
+            };
+            push.apply_now = Some(network.model.optimizer.clip_norm.map_or(1.0, clip));
+        }
+        stats.time(Stage::Push, || self.store.push(version, self.push.clone()))?;
+        stats.count(batch, unique);
         Ok(Trained {
             batch: number,
             samples: batch.rows as u64,
@@ -155,7 +186,7 @@ impl<'a> Session<'a> {
     fn report(&self, reply: &Reply, error: Error) -> Option<Report> {
         let mut message = error.to_string();
         let weights_are_sound = match &error {
-            Error::Store(xdl_shard::Error::Late) => return None,
+            Error::Store(xdl_shard::Error::Late | xdl_shard::Error::Unreachable) => return None,
             Error::Store(xdl_shard::Error::Lost(_)) => return Some(Report::Lost(message)),
             _ if error.is_damage() => return Some(Report::Damaged(message)),
             Error::Tower(xdl_tower::Error::Diverged)
@@ -170,10 +201,24 @@ impl<'a> Session<'a> {
             Error::Store(_) | Error::Checkpoint(_) => false,
             _ => true,
         };
-        let at_fault = if let Error::Data(error) = &error { error.file() } else { None };
-        let file = self.job.train.files.iter().position(|file| Some(&*file.path) == at_fault);
-        let unread =
-            if let Directive::Train { batch, .. } = reply.directive { Some(batch) } else { None };
-        Some(Report::Failed(Failure { message, weights_are_sound, file, unread }))
+        let in_data = matches!(error, Error::Data(_));
+        let unread = match (&reply.directive, &error) {
+            (Directive::Train { batch, .. }, Error::Data(_) | Error::Tower(_)) => Some(*batch),
+            _ => None,
+        };
+        Some(Report::Failed(Failure { message, weights_are_sound, in_data, unread }))
     }
+}
+
+/// A part of an evaluation takes many pulls, and one lost message should not cost them all.
+fn persistently(
+    store: &dyn Store,
+    version: &Version,
+    Pull { ids, absent, rows, mut dense }: Pull,
+) -> Result<(), xdl_shard::Error> {
+    const TRIES: usize = 10;
+    let tries = (0..TRIES)
+        .map(|_| store.pull(version, Pull { ids, absent, rows, dense: dense.as_deref_mut() }));
+    let mut answered = tries.filter(|result| !matches!(result, Err(xdl_shard::Error::Unreachable)));
+    answered.next().unwrap_or(Err(xdl_shard::Error::Unreachable))
 }

@@ -31,8 +31,8 @@ pub struct Summary {
     pub checkpoint: Option<PathBuf>,
     pub generation: u64,
     pub error: Option<String>,
-    /// The training file that could not be read. It may be replaced before a resume.
-    pub failed_file: Option<PathBuf>,
+    /// If so, the files may be mended before a resume.
+    pub failed_on_data: bool,
 }
 
 impl Summary {
@@ -65,6 +65,14 @@ impl Summary {
             checkpoint: Some(RunFolder::step_path(reported.step)),
             ..summary
         })
+    }
+
+    pub(crate) fn ending(&self) -> Ending {
+        match &self.error {
+            Some(error) => Ending::Failed(error.clone()),
+            None if self.status == "finished" => Ending::Finished,
+            None => Ending::Interrupted,
+        }
     }
 
     /// `None` while the run is going, and after a crash.

@@ -1,0 +1,139 @@
+//! [`Transport`] over gRPC.
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use tokio::runtime::{Builder, Runtime};
+use tonic::metadata::AsciiMetadataValue;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Request, Status};
+use xdl_spec::Train;
+use xdl_worker::Error;
+
+use crate::metrics::TRAFFIC;
+use crate::proto::coordinator_client::CoordinatorClient;
+use crate::proto::model_server_client::ModelServerClient;
+use crate::wire::MESSAGE_BYTES;
+use crate::{Answer, Call, Security, Transport};
+
+/// Large frames and windows let a step's tensors through in a few system calls.
+pub(crate) const FRAME_BYTES: u32 = 1 << 20;
+pub(crate) const WINDOW_BYTES: u32 = 64 << 20;
+/// Saving or loading a large table may take this many times the deadline of other calls.
+const STORAGE_PATIENCE: u32 = 6;
+
+/// It only moves bytes: handlers run on blocking threads, and compute on the pool.
+pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(8));
+    let mut builder = Builder::new_multi_thread();
+    builder
+        .worker_threads(threads)
+        .max_blocking_threads(64)
+        .thread_name("xdl-network")
+        .enable_all()
+        .build()
+        .expect("threads for the network")
+});
+
+pub struct Client {
+    channels: Vec<Channel>,
+    security: Security,
+    job: AsciiMetadataValue,
+    timeout: Duration,
+    began: Instant,
+}
+
+impl Client {
+    /// It connects when it is first used, and again, by name, whenever a connection is lost.
+    pub fn new(
+        addresses: &[String],
+        security: &Security,
+        job: &str,
+        train: &Train,
+    ) -> Result<Client, Error> {
+        let _entered = RUNTIME.enter();
+        let tls = security.client_tls();
+        // A busy machine may answer a ping late, and must not lose its connections for that.
+        let patience = train.lease.max(Duration::from_secs(3));
+        let channel = |address: &String| {
+            let scheme = if tls.is_some() { "https" } else { "http" };
+            let endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))?
+                .connect_timeout(patience)
+                // A frozen peer keeps its connection open, and only unanswered pings show it.
+                .http2_keep_alive_interval(patience / 2)
+                .keep_alive_timeout(patience)
+                .max_frame_size(FRAME_BYTES)
+                .initial_stream_window_size(WINDOW_BYTES)
+                .initial_connection_window_size(WINDOW_BYTES);
+            Ok(tls.iter().cloned().try_fold(endpoint, Endpoint::tls_config)?.connect_lazy())
+        };
+        let named = |address| {
+            channel(address).map_err(|error: tonic::transport::Error| {
+                Error::Other(format!("cannot use the address {address}, or --tls-ca: {error:?}"))
+            })
+        };
+        Ok(Client {
+            channels: addresses.iter().map(named).collect::<Result<_, _>>()?,
+            security: security.clone(),
+            job: job.parse().expect("hexadecimal digits"),
+            timeout: train.peer_timeout,
+            began: Instant::now(),
+        })
+    }
+
+    pub async fn send(&self, server: usize, call: Call) -> Result<Answer, Status> {
+        macro_rules! ask {
+            ($client:ident . $method:ident ($message:expr)) => {{
+                let mut request = Request::new($message);
+                self.security.sign(&self.job, request.metadata_mut());
+                $client::new(self.channels[server].clone())
+                    .max_decoding_message_size(MESSAGE_BYTES)
+                    .$method(request)
+                    .await?
+                    .into_inner()
+            }};
+        }
+        let timeout = self.timeout
+            * if matches!(call, Call::Restore(_) | Call::Save(_)) { STORAGE_PATIENCE } else { 1 };
+        let sent = call.bytes();
+        if sent > MESSAGE_BYTES {
+            return Err(Status::out_of_range(
+                "a message is over the limit of 1 GiB; lower `data.batch_size`, or add servers",
+            ));
+        }
+        let answered = async {
+            Ok::<_, Status>(match call {
+                Call::Restore(message) => Answer::Restore(ask!(ModelServerClient.restore(message))),
+                Call::Pull(message) => Answer::Pull(ask!(ModelServerClient.pull(message))),
+                Call::Push(message) => Answer::Push(ask!(ModelServerClient.push(message))),
+                Call::Measure(message) => Answer::Measure(ask!(ModelServerClient.measure(message))),
+                Call::Save(message) => Answer::Save(ask!(ModelServerClient.save(message))),
+                Call::Poll(message) => Answer::Poll(ask!(CoordinatorClient.poll(message))),
+                Call::Heartbeat(message) => {
+                    Answer::Heartbeat(ask!(CoordinatorClient.heartbeat(message)))
+                }
+            })
+        };
+        let answer = tokio::time::timeout(timeout, answered)
+            .await
+            .map_err(|_| Status::deadline_exceeded("the call timed out"))??;
+        TRAFFIC.add(sent, answer.bytes());
+        Ok(answer)
+    }
+}
+
+impl Transport for Client {
+    fn call(&self, calls: Vec<(usize, Call)>) -> Vec<Result<Answer, Status>> {
+        RUNTIME.block_on(futures_util::future::join_all(
+            calls.into_iter().map(|(server, call)| self.send(server, call)),
+        ))
+    }
+
+    fn now(&self) -> Duration {
+        self.began.elapsed()
+    }
+
+    fn sleep(&self, time: Duration) {
+        std::thread::sleep(time);
+    }
+}

@@ -1,0 +1,229 @@
+//! A process's port: gRPC health, `/metrics` and, on a server, its services.
+
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::http::{HeaderMap, StatusCode, header};
+use tokio::sync::watch;
+use tonic::metadata::MetadataMap;
+use tonic::service::Routes;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::server::TcpIncoming;
+use tonic::{Request, Response, Status};
+use xdl_worker::Error;
+
+use crate::client::{FRAME_BYTES, RUNTIME, WINDOW_BYTES};
+use crate::metrics::TRAFFIC;
+use crate::proto::coordinator_server::{Coordinator, CoordinatorServer};
+use crate::proto::model_server_server::{ModelServer, ModelServerServer};
+use crate::remote::inside;
+use crate::wire::MESSAGE_BYTES;
+use crate::{Answer, Call, Security, Server, Sources, proto};
+
+/// The longest that an answer with no news is held back.
+const LONG_POLL: Duration = Duration::from_secs(2);
+
+pub struct Listener {
+    socket: TcpListener,
+    security: Security,
+}
+
+/// A server, with the clock and the waiting that it does not do itself.
+pub struct Service {
+    pub server: Server,
+    pub began: Instant,
+    long_poll: Duration,
+    /// The coordinator's revision, and whether the run has ended.
+    pub revision: watch::Sender<xdl_coordinator::Revision>,
+    pub ended: watch::Sender<bool>,
+}
+
+impl Listener {
+    pub fn bind(address: &str, security: &Security) -> Result<Listener, Error> {
+        let failed = |error| {
+            Error::Other(format!(
+                "cannot listen on {address}: {error}\n  help: choose a free port, on an address of this machine"
+            ))
+        };
+        let addresses: Vec<_> = address.to_socket_addrs().map_err(failed)?.collect();
+        if let Some(open) = addresses.iter().find(|&&address| !security.may_listen_on(address)) {
+            let help = "set XDL_TOKEN to the same secret for every process, or pass --insecure on a network that you trust";
+            return Err(Error::Usage(format!(
+                "{open} can be reached from other machines, and there is no token\n  help: {help}"
+            )));
+        }
+        Ok(Listener::from_socket(TcpListener::bind(&addresses[..]).map_err(failed)?, security))
+    }
+
+    pub fn from_socket(socket: TcpListener, security: &Security) -> Listener {
+        Listener { socket, security: security.clone() }
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.socket.local_addr().expect("a bound socket")
+    }
+
+    /// Serves health and metrics in the background, for as long as the process lives.
+    pub fn serve_metrics(self, sources: Sources) -> Result<(), Error> {
+        tracing::info!("metrics on http://{}/metrics", self.address());
+        self.serve(Routes::default(), sources)
+    }
+
+    /// Serves the server's services as well.
+    pub fn serve_server(
+        self,
+        server: Server,
+        job: String,
+        lease: Duration,
+    ) -> Result<Arc<Service>, Error> {
+        let sources = Sources::of_server(&server);
+        let (revision, ended) = Default::default();
+        let service = Arc::new(Service {
+            server,
+            began: Instant::now(),
+            long_poll: LONG_POLL.min(lease / 4),
+            revision,
+            ended,
+        });
+        let security = self.security.clone();
+        let admit =
+            move |request: Request<()>| security.admit(&job, request.metadata()).map(|()| request);
+        let shard =
+            ModelServerServer::new(service.clone()).max_decoding_message_size(MESSAGE_BYTES);
+        let coordinator =
+            CoordinatorServer::new(service.clone()).max_decoding_message_size(MESSAGE_BYTES);
+        let routes = Routes::new(InterceptedService::new(shard, admit.clone()))
+            .add_service(InterceptedService::new(coordinator, admit));
+        self.serve(routes, sources).map(|()| service)
+    }
+
+    fn serve(self, routes: Routes, sources: Sources) -> Result<(), Error> {
+        let (_entered, address) = (RUNTIME.enter(), self.address());
+        let failed = |error: &dyn std::fmt::Debug| {
+            Error::Other(format!(
+                "cannot serve on {address}: {error:?}\n  help: check --tls-cert and --tls-key"
+            ))
+        };
+        let Listener { socket, security } = self;
+        let mut builder = tonic::transport::Server::builder()
+            .accept_http1(true)
+            .max_frame_size(FRAME_BYTES)
+            .initial_stream_window_size(WINDOW_BYTES)
+            .initial_connection_window_size(WINDOW_BYTES)
+            .http2_keepalive_interval(Some(Duration::from_secs(60)));
+        if let Some(tls) = security.server_tls() {
+            builder = builder.tls_config(tls).map_err(|error| failed(&error))?;
+        }
+        let metrics = move |headers: HeaderMap| async move {
+            if !address.ip().is_loopback()
+                && !security.has_token(&MetadataMap::from_headers(headers))
+            {
+                return Err(StatusCode::UNAUTHORIZED);
+            }
+            let text = tokio::task::spawn_blocking(move || sources.render())
+                .await
+                .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+            Ok((
+                [(
+                    header::CONTENT_TYPE,
+                    "application/openmetrics-text; version=1.0.0; charset=utf-8",
+                )],
+                text,
+            ))
+        };
+        // Health needs no token, since Kubernetes' probes cannot send one.
+        let routes = routes.add_service(tonic_health::server::health_reporter().1);
+        let routes =
+            Routes::from(routes.into_axum_router().route("/metrics", axum::routing::get(metrics)));
+        let socket = socket
+            .set_nonblocking(true)
+            .and_then(|()| tokio::net::TcpListener::from_std(socket))
+            .map_err(|error| failed(&error))?;
+        let serving = builder
+            .add_routes(routes)
+            .serve_with_incoming(TcpIncoming::from(socket).with_nodelay(Some(true)));
+        RUNTIME.spawn(async move {
+            serving.await.inspect_err(|error| {
+                tracing::error!("the listener on {address} has stopped: {error}")
+            })
+        });
+        Ok(())
+    }
+}
+
+impl Service {
+    /// Wakes the calls that are being held back, if there may be news for them.
+    pub fn announce(&self) {
+        if let Ok(conductor) = self.server.conductor() {
+            let (revision, ended) =
+                (conductor.coordinator().revision(), conductor.coordinator().ended().is_some());
+            self.revision.send_if_modified(|known| std::mem::replace(known, revision) != revision);
+            self.ended.send_if_modified(|known| std::mem::replace(known, ended) != ended);
+        }
+    }
+
+    async fn answer_now(self: &Arc<Self>, call: Call) -> Result<Answer, Status> {
+        let service = self.clone();
+        let answered = tokio::task::spawn_blocking(move || {
+            let concerns_coordinator = matches!(call, Call::Poll(_) | Call::Heartbeat(_));
+            let answer = service.server.answer(call, service.began.elapsed());
+            if concerns_coordinator {
+                service.announce();
+            }
+            answer
+        });
+        answered.await.map_err(|_| Status::internal("the server has panicked"))?
+    }
+
+    async fn answer(self: &Arc<Self>, call: Call) -> Result<Answer, Status> {
+        let (received, deadline) = (call.bytes(), tokio::time::Instant::now() + self.long_poll);
+        let (mut revision, mut ended) = (self.revision.subscribe(), self.ended.subscribe());
+        let again = match &call {
+            Call::Poll(poll) => Some(Call::Poll(proto::PollRequest { report: None, ..*poll })),
+            Call::Heartbeat(heartbeat) if heartbeat.waits => Some(call.clone()),
+            _ => None,
+        };
+        let mut answer = self.answer_now(call).await?;
+        while let Some(again) = again.as_ref().filter(|_| answer.is_idle()) {
+            let news = async {
+                if matches!(again, Call::Poll(_)) {
+                    revision.changed().await
+                } else {
+                    ended.changed().await
+                }
+            };
+            if tokio::time::timeout_at(deadline, news).await.is_err() {
+                break;
+            }
+            answer = self.answer_now(again.clone()).await?;
+        }
+        TRAFFIC.add(answer.bytes(), received);
+        Ok(answer)
+    }
+}
+
+/// Implements a generated service by passing each of its calls to [`Service::answer`].
+macro_rules! implement {
+    ($service:ident: $($method:ident $kind:ident $request:ident $response:ident,)*) => {
+        #[tonic::async_trait]
+        impl $service for Arc<Service> {
+            $(async fn $method(&self, request: Request<proto::$request>) -> Result<Response<proto::$response>, Status> {
+                Ok(Response::new(inside!($kind, self.answer(Call::$kind(request.into_inner())).await?)))
+            })*
+        }
+    };
+}
+
+implement! { ModelServer:
+    restore Restore RestoreRequest Empty,
+    pull Pull PullRequest PullResponse,
+    push Push PushRequest Empty,
+    measure Measure MeasureRequest MeasureResponse,
+    save Save Version Saved,
+}
+
+implement! { Coordinator:
+    poll Poll PollRequest PollResponse,
+    heartbeat Heartbeat HeartbeatRequest HeartbeatResponse,
+}

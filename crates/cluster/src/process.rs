@@ -1,0 +1,294 @@
+//! The life of one process of a cluster: server 0, another server, or a worker.
+
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use xdl_checkpoint::RunFolder;
+use xdl_coordinator::Ending;
+use xdl_kernels::Pool;
+use xdl_spec::Model;
+use xdl_worker::{Chief, Conductor, Error, Hook, Job, Opened, Session, Stats};
+
+use crate::proto::{self, heartbeat_request::Sender as Role};
+use crate::remote::{Heard, Link, Remote, inside};
+use crate::wire::control::read_ending;
+use crate::{Answer, Call, Client, Listener, Security, Server, Sources, job_hash};
+
+/// How long a server that must leave waits for a checkpoint: within Kubernetes' usual 30 s of grace.
+const LAST_SAVE: Duration = Duration::from_secs(25);
+/// How long server 0 stays after the end for processes that have not heard. They can read the folder.
+const LINGER: Duration = Duration::from_secs(2);
+
+/// What every process of a job is given alike, and this one's own means.
+pub struct Cluster {
+    pub model: Model,
+    pub run: RunFolder,
+    pub addresses: Vec<String>,
+    pub workers: usize,
+    pub security: Security,
+    pub pool: Arc<Pool>,
+    /// A port for health and metrics alone.
+    pub metrics: Option<Listener>,
+    pub wishes: Wishes,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Exit {
+    /// It did not fail, or the result would be an error.
+    Ended(Ending),
+    /// The run goes on without this process.
+    Left,
+}
+
+/// What may be asked of a process from outside.
+#[derive(Clone, Copy, Debug)]
+pub enum Wish {
+    /// A worker returns its leases. A server first has a checkpoint saved.
+    Leave,
+    /// To server 0: save, and end the whole run.
+    Interrupt,
+}
+
+enum Event {
+    Wish(Wish),
+    Done(Result<Ending, Error>),
+}
+
+/// The way by which other threads reach a process's main one.
+pub struct Wishes(Sender<Event>, Receiver<Event>);
+
+impl Default for Wishes {
+    fn default() -> Wishes {
+        let (sender, receiver) = channel();
+        Wishes(sender, receiver)
+    }
+}
+
+impl Wishes {
+    pub fn sender(&self) -> impl Fn(Wish) + Send + Sync + use<> {
+        let sender = self.0.clone();
+        // Nobody listens once the process is on its way out.
+        move |wish| drop(sender.send(Event::Wish(wish)))
+    }
+
+    /// Runs `work` on a thread of its own, until it is done or a wish comes.
+    fn unless_wished(
+        &self,
+        work: impl FnOnce() -> Result<Ending, Error> + Send + 'static,
+    ) -> Result<Exit, Error> {
+        let sender = self.0.clone();
+        std::thread::spawn(move || {
+            let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+            sender.send(Event::Done(
+                result.unwrap_or_else(|_| Err(Error::Other("this process has panicked".into()))),
+            ))
+        });
+        match self.1.recv().expect("a sender is held here") {
+            Event::Done(result) => exit(result?),
+            Event::Wish(_) => Ok(Exit::Left),
+        }
+    }
+}
+
+fn exit(ending: Ending) -> Result<Exit, Error> {
+    match ending {
+        Ending::Failed(cause) => Err(Error::Other(cause)),
+        other => Ok(Exit::Ended(other)),
+    }
+}
+
+fn heartbeat(role: Role, leaves: bool, waits: bool) -> Call {
+    Call::Heartbeat(proto::HeartbeatRequest { sender: Some(role), leaves, waits })
+}
+
+impl Link {
+    /// Waits for the coordinator's answer to a heartbeat, and returns the run's ending if it has one.
+    fn greet(&self, role: Role, waits: bool) -> Result<Option<Ending>, Error> {
+        Ok(match self.coordinator(heartbeat(role, false, waits))? {
+            Heard::Ended(ending) => Some(ending),
+            Heard::Answer(answer) => {
+                let answer = inside!(Heartbeat, answer);
+                self.generation.fetch_max(answer.generation, Ordering::Relaxed);
+                answer.ending.map(read_ending)
+            }
+        })
+    }
+
+    /// One heartbeat that nothing depends on, given up after `patience`.
+    fn try_heartbeat(
+        &self,
+        role: Role,
+        leaves: bool,
+        patience: Duration,
+    ) -> Option<proto::HeartbeatResponse> {
+        let ((sender, receiver), transport) = (channel(), self.transport.clone());
+        std::thread::spawn(move || {
+            sender.send(transport.call(vec![(0, heartbeat(role, leaves, false))]).remove(0))
+        });
+        receiver.recv_timeout(patience).ok()?.ok().map(|answer| inside!(Heartbeat, answer))
+    }
+}
+
+impl Cluster {
+    fn job_hash(&self) -> String {
+        job_hash(&self.model, self.addresses.len(), self.workers)
+    }
+
+    fn link(&self) -> Result<Arc<Link>, Error> {
+        let client =
+            Client::new(&self.addresses, &self.security, &self.job_hash(), &self.model.train)?;
+        Ok(Arc::new(Link::new(
+            Arc::new(client),
+            Arc::new(self.model.clone()),
+            self.run.clone(),
+            &self.addresses,
+        )))
+    }
+
+    /// Server 0, which also hosts the coordinator.
+    pub fn first_server(self, listener: Listener) -> Result<Exit, Error> {
+        let job_hash = self.job_hash();
+        let Cluster { model, run, addresses, workers, pool, metrics, wishes, .. } = self;
+        let opened = Opened::new(Job::new(model, &pool)?, run.clone())?;
+        if opened.finished.is_some() {
+            return Ok(Exit::Ended(Ending::Finished));
+        }
+        let (network, lease) = (opened.job.network.clone(), opened.job.model().train.lease);
+        let config = opened.job.config(workers, lease)?;
+        let conductor = Conductor::new(opened, config, Duration::ZERO)?;
+        let server =
+            Server::new(network, pool, run, [0, addresses.len()], workers, Some(conductor));
+        metrics.map(|metrics| metrics.serve_metrics(Sources::of_server(&server))).transpose()?;
+        tracing::info!("listening on {}", listener.address());
+        let service = listener.serve_server(server, job_hash, lease)?;
+        let (mut ended, wake) = (service.ended.subscribe(), wishes.0.clone());
+        crate::client::RUNTIME.spawn(async move {
+            ended.changed().await.map(|()| wake.send(Event::Done(Ok(Ending::Finished))).is_ok())
+        });
+
+        let mut leaving: Option<(u64, Instant)> = None;
+        let ending = loop {
+            let event = wishes.1.recv_timeout(if leaving.is_some() {
+                Duration::from_millis(20)
+            } else {
+                lease / 2
+            });
+            let mut conductor = service
+                .server
+                .conductor()
+                .map_err(|status| Error::Other(status.message().into()))?;
+            match event {
+                Ok(Event::Wish(Wish::Interrupt)) => conductor.interrupt(),
+                Ok(Event::Wish(Wish::Leave)) => {
+                    conductor.save_soon();
+                    leaving = Some((conductor.coordinator().progress().step, Instant::now()));
+                }
+                _ => {}
+            }
+            if let Some(ending) = conductor.look_around(service.began.elapsed()) {
+                break ending;
+            } else if leaving.is_some_and(|(step, since)| {
+                conductor.saved_step() >= step || since.elapsed() > LAST_SAVE
+            }) {
+                return Ok(Exit::Left);
+            }
+            drop(conductor);
+            service.announce();
+        };
+        service.announce();
+        let since = Instant::now();
+        loop {
+            // Also gives the last answers time to leave.
+            std::thread::sleep(Duration::from_millis(20));
+            if service.server.has_told_all() || since.elapsed() > LINGER {
+                return exit(ending);
+            }
+        }
+    }
+
+    pub fn other_server(self, index: usize, listener: Listener) -> Result<Exit, Error> {
+        let (link, job_hash, role) = (self.link()?, self.job_hash(), Role::Server(index as u32));
+        let Cluster { model, run, addresses, workers, pool, metrics, wishes, .. } = self;
+        let own = link.clone();
+        let exit = wishes.unless_wished(move || {
+            if let Some(ending) = own.greet(role, false)? {
+                return Ok(ending);
+            }
+            let lease = model.train.lease;
+            let server = Server::new(
+                Job::stored(model, &run)?.network,
+                pool,
+                run,
+                [index, addresses.len()],
+                workers,
+                None,
+            );
+            metrics
+                .map(|metrics| metrics.serve_metrics(Sources::of_server(&server)))
+                .transpose()?;
+            tracing::info!("listening on {}", listener.address());
+            listener.serve_server(server, job_hash, lease)?;
+            loop {
+                if let Some(ending) = own.greet(role, true)? {
+                    return Ok(ending);
+                }
+            }
+        })?;
+        if let Some(asked) =
+            (exit == Exit::Left).then(|| link.try_heartbeat(role, true, LINGER)).flatten()
+        {
+            let since = Instant::now();
+            let is_unsaved = |now: proto::HeartbeatResponse| {
+                now.saved_step < asked.step.min(now.step) && now.ending.is_none()
+            };
+            while since.elapsed() < LAST_SAVE
+                && link
+                    .try_heartbeat(role, false, LAST_SAVE - since.elapsed().min(LAST_SAVE))
+                    .is_some_and(is_unsaved)
+            {
+                std::thread::sleep(Duration::from_millis(20));
+            }
+        }
+        Ok(exit)
+    }
+
+    /// `hooks` run after the model file's own, while this worker is chief.
+    pub fn worker(self, index: usize, hooks: Vec<Box<dyn Hook>>) -> Result<Exit, Error> {
+        // Heartbeats get a connection of their own, so that they never queue behind a push.
+        let (link, pulse, role) = (self.link()?, self.link()?, Role::Worker(index as u32));
+        let Cluster { model, run, pool, metrics, wishes, .. } = self;
+        let stats = Arc::new(Stats::default());
+        metrics
+            .map(|metrics| {
+                metrics
+                    .serve_metrics(Sources { workers: Some(stats.clone()), ..Sources::default() })
+            })
+            .transpose()?;
+        let own = link.clone();
+        let exit = wishes.unless_wished(move || {
+            if let Some(ending) = own.greet(role, false)? {
+                return Ok(ending);
+            }
+            let every = model.train.lease / 4;
+            std::thread::spawn(move || {
+                loop {
+                    pulse.transport.call(vec![(0, heartbeat(role, false, false))]);
+                    std::thread::sleep(every);
+                }
+            });
+            let job = Job::stored(model, &run)?;
+            let (remote, chief) = (
+                Remote { link: own, network: job.network.clone() },
+                Mutex::new(Chief::new(job.model(), &run, hooks)),
+            );
+            Session::new(index, &job, &pool, &remote, &chief, &stats).run(&remote)
+        });
+        if !matches!(exit, Ok(Exit::Ended(_))) {
+            link.has_left.store(true, Ordering::SeqCst);
+            link.try_heartbeat(role, true, LINGER);
+        }
+        exit
+    }
+}

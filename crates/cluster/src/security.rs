@@ -1,0 +1,95 @@
+//! Who may call, and who may listen where.
+
+use std::net::SocketAddr;
+
+use subtle::ConstantTimeEq;
+use tonic::Status;
+use tonic::metadata::{AsciiMetadataValue, MetadataMap};
+use tonic::transport::{Certificate, ClientTlsConfig, Identity, ServerTlsConfig};
+
+const AUTHORIZATION: &str = "authorization";
+const JOB: &str = "xdl-job";
+
+/// It has no `Debug`, so that the token cannot reach a log.
+#[derive(Clone, Default)]
+pub struct Security {
+    bearer: Option<AsciiMetadataValue>,
+    pub tls: Tls,
+    /// Allows a listener beyond loopback with no token.
+    pub insecure: bool,
+}
+
+/// In PEM.
+#[derive(Clone, Default)]
+pub struct Tls {
+    /// What this process's listener presents: a certificate and its key.
+    pub identity: Option<(Vec<u8>, Vec<u8>)>,
+    /// What the servers' certificates must be signed by.
+    pub authority: Option<Vec<u8>>,
+}
+
+impl Security {
+    pub fn new(token: Option<&str>, tls: Tls, insecure: bool) -> Result<Security, &'static str> {
+        let bearer = |token: &str| {
+            let value = format!("Bearer {token}")
+                .parse::<AsciiMetadataValue>()
+                .ok()
+                .filter(|_| token.is_ascii() && token.len() <= 1024);
+            let mut value =
+                value.ok_or("XDL_TOKEN must be printable ASCII, of at most 1,024 characters")?;
+            value.set_sensitive(true);
+            Ok::<_, &str>(value)
+        };
+        // A secret that was read from a file often ends in a line break.
+        Ok(Security {
+            bearer: token
+                .map(str::trim)
+                .filter(|token| !token.is_empty())
+                .map(bearer)
+                .transpose()?,
+            tls,
+            insecure,
+        })
+    }
+
+    pub fn may_listen_on(&self, address: SocketAddr) -> bool {
+        address.ip().is_loopback() || self.bearer.is_some() || self.insecure
+    }
+
+    pub(crate) fn sign(&self, job: &AsciiMetadataValue, headers: &mut MetadataMap) {
+        headers.insert(JOB, job.clone());
+        self.bearer.clone().map(|bearer| headers.insert(AUTHORIZATION, bearer));
+    }
+
+    pub(crate) fn has_token(&self, headers: &MetadataMap) -> bool {
+        let given = headers.get(AUTHORIZATION).map_or(&[][..], |value| value.as_bytes());
+        self.bearer.as_ref().is_none_or(|bearer| bearer.as_bytes().ct_eq(given).into())
+    }
+
+    /// Runs on the headers, before any of the message is read.
+    pub(crate) fn admit(&self, job: &str, headers: &MetadataMap) -> Result<(), Status> {
+        if !self.has_token(headers) {
+            return Err(Status::unauthenticated(
+                "XDL_TOKEN is missing or wrong; give every process the same one",
+            ));
+        } else if headers.get(JOB).is_none_or(|theirs| theirs != job) {
+            let mend = "give every process the same model file, --set, --ps-hosts and --workers";
+            return Err(Status::permission_denied(format!(
+                "it runs another model, or a cluster of another size; {mend}"
+            )));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn server_tls(&self) -> Option<ServerTlsConfig> {
+        self.tls.identity.as_ref().map(|(certificate, key)| {
+            ServerTlsConfig::new().identity(Identity::from_pem(certificate, key))
+        })
+    }
+
+    pub(crate) fn client_tls(&self) -> Option<ClientTlsConfig> {
+        self.tls.authority.as_ref().map(|authority| {
+            ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority))
+        })
+    }
+}

@@ -1,0 +1,197 @@
+//! What a model server answers. Nothing here waits for a peer.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use dashmap::DashMap;
+use tonic::Status;
+use xdl_checkpoint::RunFolder;
+use xdl_coordinator::Ending;
+use xdl_kernels::{Isa, Pool};
+use xdl_predictor::Network;
+use xdl_shard::{Absent, Pull, Shard, Store};
+use xdl_spec::limits;
+use xdl_worker::Conductor;
+
+use crate::layout::partitions_of;
+use crate::proto::{self, heartbeat_request::Sender};
+use crate::wire::{Answer, Call, control, refuse, tensors};
+
+pub struct Server {
+    network: Network,
+    partitions: Range<usize>,
+    isa: Isa,
+    /// The most that there may be of each.
+    servers: usize,
+    workers: usize,
+    pub(crate) shard: Arc<Shard>,
+    /// On server 0.
+    pub conductor: Option<Arc<Mutex<Conductor>>>,
+    /// Each process that the coordinator has heard from, as whether it is a worker and its index,
+    /// and whether it knows that the run has ended or has left.
+    peers: DashMap<(bool, u32), bool>,
+}
+
+fn invalid(what: String) -> Status {
+    Status::invalid_argument(format!("the message is not valid: {what}"))
+}
+
+impl Server {
+    /// `place` is its index and the number of servers. Server 0 is given the `conductor`.
+    pub fn new(
+        network: Network,
+        pool: Arc<Pool>,
+        run: RunFolder,
+        [index, servers]: [usize; 2],
+        workers: usize,
+        conductor: Option<Conductor>,
+    ) -> Server {
+        let (partitions, isa) = (partitions_of(index, servers), pool.isa());
+        let shard = Shard::new(
+            network.model.clone(),
+            network.graph.clone(),
+            pool,
+            run,
+            partitions.clone(),
+            workers,
+        );
+        Server {
+            workers: if network.model.train.mode.is_async() { limits::WORKERS } else { workers },
+            shard: Arc::new(shard),
+            conductor: conductor.map(|conductor| Arc::new(Mutex::new(conductor))),
+            peers: DashMap::new(),
+            network,
+            partitions,
+            isa,
+            servers,
+        }
+    }
+
+    pub(crate) fn conductor(&self) -> Result<MutexGuard<'_, Conductor>, Status> {
+        let conductor = self.conductor.as_ref().ok_or_else(|| {
+            Status::unimplemented("this is not server 0; is --ps-hosts the same everywhere?")
+        })?;
+        conductor.lock().map_err(|_| Status::internal("the coordinator has panicked"))
+    }
+
+    /// Whether every process that has been heard from knows of the run's end.
+    pub(crate) fn has_told_all(&self) -> bool {
+        self.peers.iter().all(|peer| *peer.value())
+    }
+
+    pub fn answer(&self, call: Call, now: Duration) -> Result<Answer, Status> {
+        let (network, shard) = (&self.network, &*self.shard);
+        Ok(match call {
+            Call::Restore(proto::RestoreRequest { generation, step, total_steps }) => {
+                shard.restore(generation, step, total_steps).map_err(refuse)?;
+                Answer::Restore(proto::Empty {})
+            }
+            Call::Pull(request) => {
+                let ids = tensors::ids(network, &self.partitions, &request.ids).map_err(invalid)?;
+                let version = control::read_version(request.version).map_err(invalid)?;
+                let (mut rows, mut dense) = (Vec::new(), Vec::new());
+                let absent = if request.training { Absent::Initial } else { Absent::Zeros };
+                shard
+                    .pull(
+                        &version,
+                        Pull {
+                            ids: &ids,
+                            absent,
+                            rows: &mut rows,
+                            dense: request.wants_dense.then_some(&mut dense),
+                        },
+                    )
+                    .map_err(refuse)?;
+                Answer::Pull(proto::PullResponse {
+                    rows: rows.into_iter().map(tensors::owned).collect(),
+                    dense: tensors::owned(dense),
+                })
+            }
+            Call::Push(request) => {
+                let push = tensors::push(network, &self.partitions, self.isa, &request)
+                    .map_err(invalid)?;
+                shard
+                    .push(&control::read_version(request.version).map_err(invalid)?, Arc::new(push))
+                    .map_err(refuse)?;
+                Answer::Push(proto::Empty {})
+            }
+            Call::Measure(request) => {
+                let batches = control::read_batches(request.batches).map_err(invalid)?;
+                let squared_norms = shard
+                    .measure(&control::read_version(request.version).map_err(invalid)?, &batches)
+                    .map_err(refuse)?;
+                Answer::Measure(proto::MeasureResponse { squared_norms })
+            }
+            Call::Save(version) => {
+                let saved = shard
+                    .save(&control::read_version(Some(version)).map_err(invalid)?)
+                    .map_err(refuse)?;
+                Answer::Save(control::write_saved(&network.model, &saved))
+            }
+            Call::Poll(request) => {
+                let worker = self.check(Sender::Worker(request.worker))?;
+                let poll = control::read_poll(network, request).map_err(invalid)?;
+                let reply = self.conductor()?.poll(poll, now);
+                self.peers
+                    .insert(worker, matches!(reply.directive, xdl_coordinator::Directive::End(_)));
+                Answer::Poll(control::write_reply(reply))
+            }
+            Call::Heartbeat(request) => Answer::Heartbeat(self.heartbeat(request, now)?),
+        })
+    }
+
+    fn check(&self, sender: Sender) -> Result<(bool, u32), Status> {
+        let (is_worker, index, role, count) = match sender {
+            Sender::Worker(index) => (true, index, "worker", self.workers),
+            Sender::Server(index) => (false, index, "server", self.servers),
+        };
+        if index as usize >= count {
+            return Err(Status::out_of_range(format!("there is no {role} {index} among {count}")));
+        }
+        Ok((is_worker, index))
+    }
+
+    fn heartbeat(
+        &self,
+        request: proto::HeartbeatRequest,
+        now: Duration,
+    ) -> Result<proto::HeartbeatResponse, Status> {
+        let peer @ (is_worker, index) =
+            self.check(request.sender.ok_or_else(|| invalid("it has no sender".into()))?)?;
+        let mut conductor = self.conductor()?;
+        match (is_worker, request.leaves) {
+            (true, false) => conductor.heartbeat(index as usize, now),
+            (true, true) => conductor.leave(index as usize),
+            (false, true) => conductor.save_soon(),
+            (false, false) => {}
+        }
+        let ending: Option<Ending> = conductor.ending();
+        // A worker learns of the end by its poll.
+        *self.peers.entry(peer).or_default() |= request.leaves || (ending.is_some() && !is_worker);
+        let xdl_coordinator::Revision { generation, step, .. } = conductor.coordinator().revision();
+        Ok(proto::HeartbeatResponse {
+            generation,
+            step,
+            saved_step: conductor.saved_step(),
+            ending: ending.as_ref().map(control::write_ending),
+        })
+    }
+}
+
+impl Answer {
+    /// Whether the caller has asked for news and there is none, so that the answer may be held back.
+    pub(crate) fn is_idle(&self) -> bool {
+        match self {
+            Answer::Poll(reply) => {
+                reply.directive.is_none()
+                    && reply
+                        .briefing
+                        .as_ref()
+                        .is_none_or(|news| news.hooks.is_none() && news.steps.is_empty())
+            }
+            Answer::Heartbeat(reply) => reply.ending.is_none(),
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,375 @@
+//! Versions, polls and their replies.
+
+use std::time::Duration;
+
+use xdl_batch::id::PARTITIONS;
+use xdl_batch::{Batch, Dense, Sparse};
+use xdl_checkpoint::{Part, TableSize};
+use xdl_coordinator::{Commit, Directive, Ending, StepRecord, Trained, Version};
+use xdl_predictor::{Network, Tally};
+use xdl_shard::Saved;
+use xdl_spec::{Model, limits};
+use xdl_worker::{Briefing, Failure, Poll, Reply, Report, Review};
+
+use super::tensors::{copied, is_scale, values};
+use super::{Invalid, require};
+use crate::proto::{self, ending::Kind, poll_request as asked, poll_response as told};
+
+const TEXT_BYTES: usize = 1 << 20;
+
+pub(crate) fn write_version(version: &Version) -> proto::Version {
+    let commit = version
+        .commit
+        .as_ref()
+        .map(|commit| proto::Commit { batches: commit.batches.clone(), scale: commit.scale });
+    proto::Version { generation: version.generation, step: version.step, commit }
+}
+
+pub(crate) fn read_version(version: Option<proto::Version>) -> Result<Version, Invalid> {
+    let proto::Version { generation, step, commit } = version.ok_or("it has no version")?;
+    let read = |proto::Commit { batches, scale }| {
+        require(is_scale(scale), "its scale is out of range")?;
+        read_batches(batches).map(|batches| Commit { batches, scale })
+    };
+    Ok(Version { generation, step, commit: commit.map(read).transpose()? })
+}
+
+pub(crate) fn read_batches(batches: Vec<u64>) -> Result<Vec<u64>, Invalid> {
+    require(
+        (1..=limits::WORKERS).contains(&batches.len()) && batches.is_sorted_by(|a, b| a < b),
+        "its batches are not a rising list",
+    )?;
+    Ok(batches)
+}
+
+pub(crate) fn write_ending(ending: &Ending) -> proto::Ending {
+    let (kind, cause) = match ending {
+        Ending::Finished => (Kind::Finished, ""),
+        Ending::StoppedEarly => (Kind::StoppedEarly, ""),
+        Ending::Interrupted => (Kind::Interrupted, ""),
+        Ending::Failed(cause) => (Kind::Failed, cause.as_str()),
+    };
+    proto::Ending { kind: kind.into(), cause: cause.to_owned() }
+}
+
+pub(crate) fn read_ending(ending: proto::Ending) -> Ending {
+    match ending.kind() {
+        Kind::Finished => Ending::Finished,
+        Kind::StoppedEarly => Ending::StoppedEarly,
+        Kind::Interrupted => Ending::Interrupted,
+        Kind::Failed => Ending::Failed(ending.cause),
+    }
+}
+
+pub(crate) fn write_saved(model: &Model, saved: &Saved) -> proto::Saved {
+    let file = |part: &Part| proto::saved::File {
+        table: model
+            .tables
+            .iter()
+            .position(|table| Some(&table.name) == part.table.as_ref())
+            .map(|index| index as u32),
+        first_partition: part.partitions.start as u32,
+        end_partition: part.partitions.end as u32,
+        generation: part.generation,
+        attempt: part.attempt,
+        bytes: part.bytes,
+        xxh3: u64::from_str_radix(&part.xxh3, 16).expect("written by this process"),
+    };
+    let tables = saved
+        .tables
+        .iter()
+        .map(|table| proto::saved::Table { rows: table.rows, bytes: table.bytes });
+    proto::Saved { files: saved.files.iter().map(file).collect(), tables: tables.collect() }
+}
+
+pub(crate) fn read_saved(model: &Model, saved: proto::Saved) -> Result<Saved, Invalid> {
+    require(saved.tables.len() == model.tables.len(), "it has sizes for another number of tables")?;
+    let part = |file: proto::saved::File| {
+        let table = file
+            .table
+            .map(|index| {
+                model.tables.get(index as usize).ok_or("it names a table that the model lacks")
+            })
+            .transpose()?;
+        let partitions = file.first_partition as usize..file.end_partition as usize;
+        require(
+            !partitions.is_empty() && partitions.end <= PARTITIONS,
+            "a file's partitions are out of range",
+        )?;
+        let proto::saved::File { generation, attempt, bytes, xxh3, .. } = file;
+        Ok(Part {
+            table: table.map(|table| table.name.clone()),
+            partitions,
+            generation,
+            attempt,
+            bytes,
+            xxh3: format!("{xxh3:016x}"),
+        })
+    };
+    let tables = saved
+        .tables
+        .iter()
+        .map(|table| TableSize { rows: table.rows, bytes: table.bytes })
+        .collect();
+    Ok(Saved { files: saved.files.into_iter().map(part).collect::<Result<_, Invalid>>()?, tables })
+}
+
+fn write_tally(part: usize, Tally { rows }: &Tally) -> asked::Scored {
+    let task = |task: usize| asked::scored::Task {
+        logits: copied(&rows.dense[task].values),
+        labels: copied(&rows.labels[task].values),
+        weights: copied(&rows.weights[task].values),
+        groups: copied(&rows.groups[task].ids),
+        group_offsets: copied(&rows.groups[task].segments),
+    };
+    asked::Scored {
+        part: part as u64,
+        rows: rows.rows as u64,
+        tasks: (0..rows.dense.len()).map(task).collect(),
+    }
+}
+
+fn read_tally(network: &Network, scored: &asked::Scored) -> Result<Tally, Invalid> {
+    let rows = u32::try_from(scored.rows).map_err(|_| "it has too many rows")? as usize;
+    require(
+        scored.tasks.len() == if rows == 0 { 0 } else { network.model.tasks.len() },
+        "it has scores for another number of tasks",
+    )?;
+    let mut batch = Batch { rows, ..Batch::default() };
+    for ((task, spec), width) in
+        scored.tasks.iter().zip(&network.model.tasks).zip(network.graph.task_widths())
+    {
+        let dense = |bytes: &[u8], width: usize| {
+            require(
+                bytes.len() == rows * width * size_of::<f32>(),
+                "its scores have the wrong length",
+            )?;
+            values(bytes).map(|values| Dense { width, values })
+        };
+        batch.dense.push(dense(&task.logits, width)?);
+        batch.labels.push(dense(&task.labels, width)?);
+        batch.weights.push(dense(&task.weights, usize::from(spec.weight_column.is_some()))?);
+        let groups = Sparse {
+            ids: values(&task.groups)?,
+            values: Vec::new(),
+            segments: values(&task.group_offsets)?,
+        };
+        let fits = groups.segments.len() == rows + 1
+            && groups.segments.is_sorted()
+            && groups.span(0..rows) == (0..groups.ids.len());
+        require(fits, "its groups do not fit its rows")?;
+        batch.groups.push(groups);
+    }
+    Ok(Tally { rows: batch })
+}
+
+pub(crate) fn write_poll(model: &Model, poll: Poll) -> proto::PollRequest {
+    use asked::Report as Wire;
+    let report = poll.report.map(|report| match report {
+        Report::Restored => Wire::Restored(proto::Empty {}),
+        Report::Damaged(text) => Wire::Damaged(text),
+        Report::Lost(text) => Wire::Lost(text),
+        Report::Trained(Trained { batch, samples, losses, null_labels }) => {
+            Wire::Trained(asked::Trained { batch, samples, losses, null_labels })
+        }
+        Report::Measured { scale } => Wire::MeasuredScale(scale),
+        Report::Scored { part, tally } => Wire::Scored(write_tally(part, &tally)),
+        Report::Hold => Wire::Hold(proto::Empty {}),
+        Report::Evaluate => Wire::Evaluate(proto::Empty {}),
+        Report::Reviewed(Review { hooks, saved, is_best, ending }) => {
+            Wire::Reviewed(asked::Reviewed {
+                hooks: serde_json::Value::Object(hooks).to_string(),
+                saved: saved.map(|saved| write_saved(model, &saved)),
+                is_best,
+                ending: ending.as_ref().map(write_ending),
+            })
+        }
+        Report::Failed(Failure { message, weights_are_sound, in_data, unread }) => {
+            Wire::Failed(asked::Failed {
+                cause: message,
+                weights_are_sound,
+                in_data,
+                unread_batch: unread,
+            })
+        }
+    });
+    let Poll { worker, generation, step, term, seen, .. } = poll;
+    proto::PollRequest { worker: worker as u32, generation, step, term, seen, report }
+}
+
+pub(crate) fn read_poll(network: &Network, poll: proto::PollRequest) -> Result<Poll, Invalid> {
+    use asked::Report as Wire;
+    let model = &*network.model;
+    let text =
+        |text: String| require(text.len() <= TEXT_BYTES, "a text is too long").map(|()| text);
+    let read = |report| {
+        Ok::<_, Invalid>(match report {
+            Wire::Restored(_) => Report::Restored,
+            Wire::Damaged(damage) => Report::Damaged(text(damage)?),
+            Wire::Lost(loss) => Report::Lost(text(loss)?),
+            Wire::Trained(asked::Trained { batch, samples, losses, null_labels }) => {
+                require(
+                    [losses.len(), null_labels.len()] == [model.tasks.len(); 2],
+                    "it reports on another number of tasks",
+                )?;
+                let is_sound = (1..=model.data.batch_size as u64).contains(&samples)
+                    && null_labels.iter().all(|&count| count <= samples);
+                require(
+                    is_sound && losses.iter().all(|loss| loss.is_finite()),
+                    "its counts or losses are out of range",
+                )?;
+                Report::Trained(Trained { batch, samples, losses, null_labels })
+            }
+            Wire::MeasuredScale(scale) => require(is_scale(scale), "its scale is out of range")
+                .map(|()| Report::Measured { scale })?,
+            Wire::Scored(scored) => {
+                Report::Scored { part: scored.part as usize, tally: read_tally(network, &scored)? }
+            }
+            Wire::Hold(_) => Report::Hold,
+            Wire::Evaluate(_) => Report::Evaluate,
+            Wire::Reviewed(asked::Reviewed { hooks, saved, is_best, ending }) => {
+                let (saved, ending) = (
+                    saved.map(|saved| read_saved(model, saved)).transpose()?,
+                    ending.map(read_ending),
+                );
+                let must_have_saved =
+                    is_best || matches!(ending, Some(Ending::Finished | Ending::StoppedEarly));
+                require(
+                    saved.as_ref().map_or(!must_have_saved, |saved| saved.is_complete(model)),
+                    "its files are not a whole checkpoint",
+                )?;
+                Report::Reviewed(Review { hooks: json(&text(hooks)?)?, saved, is_best, ending })
+            }
+            Wire::Failed(asked::Failed { cause, weights_are_sound, in_data, unread_batch }) => {
+                Report::Failed(Failure {
+                    message: text(cause)?,
+                    weights_are_sound,
+                    in_data,
+                    unread: unread_batch,
+                })
+            }
+        })
+    };
+    let proto::PollRequest { worker, generation, step, term, seen, report } = poll;
+    Ok(Poll {
+        worker: worker as usize,
+        generation,
+        step,
+        term,
+        seen,
+        report: report.map(read).transpose()?,
+    })
+}
+
+fn json<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, Invalid> {
+    serde_json::from_str(text).map_err(|error| format!("its JSON does not read: {error}"))
+}
+
+pub(crate) fn write_reply(reply: Reply) -> proto::PollResponse {
+    use told::Directive as Wire;
+    let directive = match reply.directive {
+        Directive::Restore { step } => Some(Wire::RestoreStep(step)),
+        Directive::Train { batch, upcoming } => Some(Wire::Train(told::Train { batch, upcoming })),
+        Directive::Measure { batches } => Some(Wire::Measure(told::Measure { batches })),
+        Directive::Score { part } => Some(Wire::ScorePart(part as u64)),
+        Directive::Review { ending, must_save } => Some(Wire::Review(told::Review {
+            ending: ending.as_ref().map(write_ending),
+            must_save,
+        })),
+        Directive::End(ending) => Some(Wire::End(write_ending(&ending))),
+        Directive::Wait => None,
+    };
+    let step = |StepRecord {
+                    step,
+                    epoch,
+                    ends_epoch,
+                    samples,
+                    total_samples,
+                    losses,
+                    train_time,
+                    staleness,
+                }| told::Step {
+        step,
+        epoch,
+        ends_epoch,
+        samples,
+        total_samples,
+        losses,
+        train_nanoseconds: train_time.as_nanos() as u64,
+        staleness,
+    };
+    let briefing =
+        reply.briefing.map(|Briefing { term, hooks, records, is_holding, saved_step, metrics }| {
+            told::Briefing {
+                term,
+                hooks: hooks.map(|hooks| serde_json::Value::Object(hooks).to_string()),
+                metrics: metrics.map(|metrics| serde_json::json!(metrics).to_string()),
+                steps: records.into_iter().map(step).collect(),
+                is_holding,
+                saved_step,
+            }
+        });
+    let (version, total_steps) = (Some(write_version(&reply.version)), reply.total_steps);
+    proto::PollResponse {
+        version,
+        total_steps,
+        score_parts: reply.score_parts as u64,
+        briefing,
+        directive,
+    }
+}
+
+pub(crate) fn read_reply(reply: proto::PollResponse) -> Result<Reply, Invalid> {
+    use told::Directive as Wire;
+    let directive = match reply.directive {
+        Some(Wire::RestoreStep(step)) => Directive::Restore { step },
+        Some(Wire::Train(told::Train { batch, upcoming })) => Directive::Train { batch, upcoming },
+        Some(Wire::Measure(told::Measure { batches })) => Directive::Measure { batches },
+        Some(Wire::ScorePart(part)) => require(part < reply.score_parts, "no such part")
+            .map(|()| Directive::Score { part: part as usize })?,
+        Some(Wire::Review(told::Review { ending, must_save })) => {
+            require(reply.briefing.is_some(), "a review comes with no briefing")?;
+            Directive::Review { ending: ending.map(read_ending), must_save }
+        }
+        Some(Wire::End(ending)) => Directive::End(read_ending(ending)),
+        None => Directive::Wait,
+    };
+    let record = |told::Step {
+                      step,
+                      epoch,
+                      ends_epoch,
+                      samples,
+                      total_samples,
+                      losses,
+                      train_nanoseconds,
+                      staleness,
+                  }| StepRecord {
+        step,
+        epoch,
+        ends_epoch,
+        samples,
+        total_samples,
+        losses,
+        train_time: Duration::from_nanos(train_nanoseconds),
+        staleness,
+    };
+    let briefing = |told::Briefing { term, hooks, metrics, steps, is_holding, saved_step }| {
+        let (hooks, metrics) =
+            (hooks.as_deref().map(json).transpose()?, metrics.as_deref().map(json).transpose()?);
+        Ok::<_, Invalid>(Briefing {
+            term,
+            hooks,
+            records: steps.into_iter().map(record).collect(),
+            is_holding,
+            saved_step,
+            metrics,
+        })
+    };
+    Ok(Reply {
+        directive,
+        version: read_version(reply.version)?,
+        total_steps: reply.total_steps,
+        score_parts: reply.score_parts as usize,
+        briefing: reply.briefing.map(briefing).transpose()?,
+    })
+}

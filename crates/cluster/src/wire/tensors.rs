@@ -1,0 +1,147 @@
+//! Ids, rows and gradients.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use bytes::Bytes;
+use xdl_batch::{Distinct, Unique, id};
+use xdl_kernels::Isa;
+use xdl_predictor::Network;
+use xdl_shard::{Push, dense_span};
+
+use super::{Invalid, MESSAGE_BYTES, require};
+use crate::proto;
+
+pub(crate) fn copied<T: Pod>(values: &[T]) -> Bytes {
+    Bytes::copy_from_slice(bytemuck::cast_slice(values))
+}
+
+/// Hands the values over with no copy.
+pub(crate) fn owned(values: Vec<f32>) -> Bytes {
+    struct Floats(Vec<f32>);
+    impl AsRef<[u8]> for Floats {
+        fn as_ref(&self) -> &[u8] {
+            bytemuck::cast_slice(&self.0)
+        }
+    }
+    Bytes::from_owner(Floats(values))
+}
+
+pub(crate) fn values<T: Pod>(bytes: &[u8]) -> Result<Vec<T>, Invalid> {
+    require(bytes.len().is_multiple_of(size_of::<T>()), "a tensor ends in the middle of a value")?;
+    Ok(bytemuck::pod_collect_to_vec(bytes))
+}
+
+pub(crate) fn fill(out: &mut [f32], bytes: &[u8]) -> Result<(), Invalid> {
+    require(bytes.len() == size_of_val(out), "a tensor has the wrong length")?;
+    bytemuck::cast_slice_mut(out).copy_from_slice(bytes);
+    Ok(())
+}
+
+/// One server's share of a push, borrowed from it with no copy.
+pub(crate) fn share_of_push(
+    network: &Network,
+    push: &Arc<Push>,
+    partitions: Range<usize>,
+) -> proto::PushRequest {
+    struct Piece(Arc<Push>, Option<usize>, Range<usize>);
+    impl AsRef<[u8]> for Piece {
+        fn as_ref(&self) -> &[u8] {
+            let gradients = &self.0.gradients;
+            bytemuck::cast_slice(
+                &self.1.map_or(&gradients.dense, |table| &gradients.tables[table])[self.2.clone()],
+            )
+        }
+    }
+    let tables = push.unique.tables.iter().zip(&network.model.tables).enumerate().map(
+        |(index, (distinct, table))| {
+            let span = distinct.span(partitions.clone());
+            let gradients =
+                Piece(push.clone(), Some(index), span.start * table.dim..span.end * table.dim);
+            (copied(&distinct.ids[span]), Bytes::from_owner(gradients))
+        },
+    );
+    let (ids, gradients) = tables.unzip();
+    let dense =
+        Bytes::from_owner(Piece(push.clone(), None, dense_span(&network.graph, partitions)));
+    proto::PushRequest {
+        version: None,
+        batch: push.batch,
+        samples: push.samples,
+        ids,
+        gradients,
+        dense,
+        apply_now: push.apply_now,
+    }
+}
+
+/// Each table's ids, which must all lie in `partitions`, in their order.
+pub(crate) fn ids(
+    network: &Network,
+    partitions: &Range<usize>,
+    tables: &[Bytes],
+) -> Result<Vec<Distinct>, Invalid> {
+    require(tables.len() == network.model.tables.len(), "it has ids for another number of tables")?;
+    let row_bytes =
+        tables.iter().zip(&network.model.tables).map(|(ids, table)| ids.len() / 2 * table.dim);
+    require(row_bytes.sum::<usize>() <= MESSAGE_BYTES, "its rows would not fit in a message")?;
+    let distinct = |bytes: &Bytes| {
+        let ids: Vec<u64> = values(bytes)?;
+        let last = ids
+            .iter()
+            .map(|&id| id::partition(id))
+            .try_fold(partitions.start, |last, next| (next >= last).then_some(next));
+        require(
+            last.is_some_and(|last| last < partitions.end),
+            "its ids are out of order, or belong to another server; is --ps-hosts the same everywhere?",
+        )?;
+        Ok(Distinct { ids })
+    };
+    tables.iter().map(distinct).collect()
+}
+
+pub(crate) fn push(
+    network: &Network,
+    partitions: &Range<usize>,
+    isa: Isa,
+    request: &proto::PushRequest,
+) -> Result<Push, Invalid> {
+    let model = &network.model;
+    require(
+        (1..=model.data.batch_size as u64).contains(&request.samples),
+        "its number of samples is out of range",
+    )?;
+    require(
+        request.apply_now.is_some() == model.train.mode.is_async(),
+        "it is for another `train.mode`",
+    )?;
+    require(request.apply_now.is_none_or(is_scale), "its scale is out of range")?;
+    require(
+        request.gradients.len() == request.ids.len(),
+        "it has gradients for another number of tables",
+    )?;
+    let floats = |bytes: &Bytes, len: usize| {
+        require(bytes.len() == len * size_of::<f32>(), "a gradient has the wrong length")?;
+        values(bytes).and_then(|floats| {
+            require(isa.all_finite(&floats), "a gradient is not finite").map(|()| floats)
+        })
+    };
+    let tables = ids(network, partitions, &request.ids)?;
+    let mut push = Push {
+        batch: request.batch,
+        samples: request.samples,
+        apply_now: request.apply_now,
+        ..Push::default()
+    };
+    push.gradients.dense =
+        floats(&request.dense, dense_span(&network.graph, partitions.clone()).len())?;
+    for ((bytes, distinct), table) in request.gradients.iter().zip(&tables).zip(&model.tables) {
+        push.gradients.tables.push(floats(bytes, distinct.ids.len() * table.dim)?);
+    }
+    Ok(Push { unique: Arc::new(Unique { tables, slots: Vec::new() }), ..push })
+}
+
+pub(crate) fn is_scale(scale: f32) -> bool {
+    (0.0..=1.0).contains(&scale)
+}

@@ -1,0 +1,56 @@
+//! Where a process's workers spend their time.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use xdl_batch::{Batch, Unique};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Stage {
+    /// For the coordinator, and so for the other workers.
+    Wait,
+    Read,
+    /// In synchronous mode it includes the last step's update.
+    Pull,
+    Compute,
+    Push,
+}
+
+#[derive(Default)]
+pub struct Stats {
+    nanoseconds: [AtomicU64; 5],
+    pub batches: AtomicU64,
+    pub samples: AtomicU64,
+    /// In the batches, and distinct within each batch and table.
+    pub ids: AtomicU64,
+    pub distinct_ids: AtomicU64,
+}
+
+impl Stats {
+    pub(crate) fn time<T>(&self, stage: Stage, work: impl FnOnce() -> T) -> T {
+        let (start, result) = (Instant::now(), work());
+        self.nanoseconds[stage as usize]
+            .fetch_add(start.elapsed().as_nanos() as u64, Ordering::Relaxed);
+        result
+    }
+
+    pub(crate) fn count(&self, batch: &Batch, unique: &Unique) {
+        let ids = batch.sparse.iter().map(|sparse| sparse.ids.len()).sum();
+        let distinct = unique.tables.iter().map(|table| table.ids.len()).sum();
+        for (counter, amount) in [
+            (&self.batches, 1),
+            (&self.samples, batch.rows),
+            (&self.ids, ids),
+            (&self.distinct_ids, distinct),
+        ] {
+            counter.fetch_add(amount as u64, Ordering::Relaxed);
+        }
+    }
+
+    pub fn seconds(&self) -> [(Stage, f64); 5] {
+        let stages = [Stage::Wait, Stage::Read, Stage::Pull, Stage::Compute, Stage::Push];
+        stages.map(|stage| {
+            (stage, self.nanoseconds[stage as usize].load(Ordering::Relaxed) as f64 / 1e9)
+        })
+    }
+}

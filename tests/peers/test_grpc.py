@@ -1,0 +1,123 @@
+"""A cluster as Python's own gRPC and Prometheus clients see it."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import time
+import urllib.request
+from contextlib import contextmanager
+
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from programs import BIN, ROOT, run
+from prometheus_client.openmetrics.parser import text_string_to_metric_families
+
+TOKEN = "a token for this test"
+MODEL = ["--model", ROOT / "models/deepctr.toml", "--output", "run"]
+
+
+def free_address():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def eventually(get):
+    for _ in range(2400):
+        if found := get():
+            return found
+        time.sleep(0.05)
+    raise TimeoutError
+
+
+@contextmanager
+def started(folder, name, *flags):
+    with (folder / f"{name}.log").open("w") as log:
+        command = [BIN / "xdl-train", *MODEL, *flags]
+        variables = os.environ | {"XDL_TOKEN": TOKEN}
+        process = subprocess.Popen(command, cwd=folder, env=variables, stdout=log, stderr=log)
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+def scrape(address):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    text = opener.open(f"http://{address}/metrics", timeout=30).read().decode()
+    samples = (
+        sample for family in text_string_to_metric_families(text) for sample in family.samples
+    )
+    return {(sample.name, *sample.labels.values()): sample.value for sample in samples}
+
+
+def is_serving(channel):
+    answer = health_pb2_grpc.HealthStub(channel).Check(
+        health_pb2.HealthCheckRequest(), timeout=60, wait_for_ready=True
+    )
+    return answer.status == health_pb2.HealthCheckResponse.SERVING
+
+
+def test_every_process_has_health_and_metrics(tmp_path):
+    flags = "--workers 2 --servers 2 --metrics 127.0.0.1:0 --set train.epochs=100000"
+    with started(tmp_path, "all", *flags.split()):
+
+        def addresses():
+            log = (tmp_path / "all.log").read_text()
+            found = dict(re.findall(r"(\w+ \d): metrics on http://(.*)/metrics", log))
+            return found if len(found) == 4 else None
+
+        ports = eventually(addresses)
+        eventually(lambda: scrape(ports["server 0"])[("xdl_step",)] > 50)
+        seen = {name: scrape(address) for name, address in ports.items()}
+        assert all(is_serving(grpc.insecure_channel(address)) for address in ports.values())
+    for name, values in seen.items():
+        assert values["xdl_message_bytes_total", "sent"] > 1e6
+        for cache in ["worker"] if name.startswith("worker") else ["forward", "backward"]:
+            received = values["xdl_cache_ids_received_total", cache]
+            assert 0 < values["xdl_cache_ids_distinct_total", cache] < 0.9 * received
+    assert seen["worker 1"]["xdl_stage_seconds_total", "compute"] > 0
+    assert 600 < sum(seen[f"server {i}"]["xdl_table_rows", "user_id"] for i in range(2)) <= 671
+    assert seen["server 0"][("xdl_staleness_max",)] == 0
+
+
+def test_tls_and_the_token_guard_every_call(tmp_path):
+    for name, more in [
+        ("other", ""),
+        ("ca", ""),
+        ("server", "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1"),
+    ]:
+        line = f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN={name} {more}"
+        line += f" -addext basicConstraints=critical,CA:{'FALSE' if more else 'TRUE'}"
+        line += f" -keyout {name}.key -out {name}.pem"
+        subprocess.run(line.split(), cwd=tmp_path, check=True, capture_output=True)
+    address = free_address()
+    role = f"--workers 1 --task-index 0 --ps-hosts {address} --set train.peer_timeout_seconds=60"
+    tls = "--tls-ca ca.pem --tls-cert server.pem --tls-key server.key"
+    with started(tmp_path, "server", *f"{role} --job-name server {tls}".split()) as server:
+        trusting = grpc.ssl_channel_credentials((tmp_path / "ca.pem").read_bytes())
+        channel = grpc.secure_channel(address, trusting)
+        assert is_serving(channel)
+        proto = (ROOT / "proto/cluster.proto").read_text()
+        services = re.findall(r"^service (\w+) \{(.*?)^\}", proto, re.M | re.S)
+        methods = [
+            f"{name}/{rpc}" for name, body in services for rpc in re.findall(r"rpc (\w+)", body)
+        ]
+        assert len(methods) == 7
+        for method in methods:
+            for token, code in [("guess", "UNAUTHENTICATED"), (TOKEN, "PERMISSION_DENIED")]:
+                with pytest.raises(grpc.RpcError) as refusal:
+                    call = channel.unary_unary(f"/xdl.cluster.v1.{method}")
+                    call(b"", metadata=[("authorization", f"Bearer {token}")], timeout=30)
+                assert refusal.value.code().name == code
+
+        worker = ["xdl-train", *MODEL, *f"{role} --job-name worker".split()]
+        impatient = ["--set", "train.peer_timeout_seconds=0.5", "--tls-ca", "other.pem"]
+        assert "certificate" in run(tmp_path, *worker, *impatient, XDL_TOKEN=TOKEN).stderr
+        done = run(tmp_path, *worker, "--tls-ca", "ca.pem", XDL_TOKEN=TOKEN)
+        assert (done.returncode, server.wait(60)) == (0, 0), done.stderr
+    assert json.loads((tmp_path / "run/summary.json").read_text())["samples"] == 80_251
