@@ -18,7 +18,7 @@ use crate::signals::Signals;
 
 /// A child that dies this often, each time within a minute of its start, is not started again.
 const MOST_QUICK_DEATHS: u32 = 20;
-/// Once one child has ended by itself, the others have this long to follow.
+/// Once server 0 has ended, or another child has failed, the others have this long to follow.
 const LAST_WORDS: Duration = Duration::from_secs(5);
 
 pub struct Family {
@@ -57,7 +57,9 @@ impl Family {
             .map(|listener| Ok(listener.local_addr()?.to_string()))
             .collect::<io::Result<Vec<_>>>()?;
         // Other users of this machine can reach its loopback too.
-        let token = match std::env::var_os("XDL_TOKEN").filter(|token| !token.is_empty()) {
+        let token = match std::env::var_os("XDL_TOKEN")
+            .filter(|token| !token.as_encoded_bytes().trim_ascii().is_empty())
+        {
             Some(token) => token,
             None => (0..2)
                 .map(|_| getrandom::u64().map(|bits| format!("{bits:016x}")))
@@ -105,7 +107,8 @@ impl Family {
             .collect::<io::Result<Vec<_>>>()?;
         let (mut quick_deaths, mut codes) = (vec![0; members.len()], vec![None; members.len()]);
         while codes.contains(&None) {
-            let has_begun_to_end = codes.iter().any(Option::is_some);
+            let has_begun_to_end =
+                codes[0].is_some() || codes.iter().flatten().any(|&code| code != 0);
             let Ok(event) =
                 inbox.recv_timeout(if has_begun_to_end { LAST_WORDS } else { Duration::MAX })
             else {
@@ -132,10 +135,7 @@ impl Family {
                 let _ = members[0].line.write_all(b"!");
             }
         }
-        Ok(codes[0]
-            .or(codes.into_iter().flatten().max())
-            .unwrap_or(1)
-            .max(i32::from(members[0].child.try_wait()?.is_none())))
+        Ok(codes.into_iter().flatten().max().unwrap_or(1))
     }
 
     fn role(&self, at: usize) -> (&'static str, usize) {

@@ -157,7 +157,7 @@ impl ClusterFlags {
         if !has_role && tf.addresses.is_empty() && tf.workers.is_none_or(|count| count == 1) {
             if self.listen.is_some() || self.tls_ca.is_some() {
                 return Err(usage(
-                    "--listen and TLS are for a cluster\n  help: add --servers or --job-name, or leave them out",
+                    "--listen and TLS are for a cluster\n  help: add --job-name, or leave them out",
                 ));
             }
             return Ok(Start::OneProcess { workers: workers.unwrap_or(1) });
@@ -165,7 +165,7 @@ impl ClusterFlags {
 
         let missing = |flag: &str| {
             usage(format!(
-                "a process of a cluster needs {flag}\n  help: for example, --job-name worker --task-index 0 --ps-hosts 127.0.0.1:7000 --workers 2"
+                "a process of a cluster needs {flag}\n  help: for example, --job-name worker --task-index 0 --ps-hosts 127.0.0.1:7000 --workers 2 --output runs/shared"
             ))
         };
         let job = self.job_name.or(tf.job).ok_or_else(|| missing("--job-name"))?;
@@ -204,9 +204,10 @@ impl ClusterFlags {
             _ if addresses.len() > MOST_SERVERS || workers > limits::WORKERS => Err(usage(
                 format!("the limits are {MOST_SERVERS} servers and {} workers", limits::WORKERS),
             )),
-            Some((_, address)) => {
-                Err(usage(format!("--ps-hosts: \"{address}\" is not HOST:PORT, or is given twice")))
-            }
+            Some((_, address)) => Err(usage(format!(
+                "--ps-hosts: \"{address}\" {}",
+                if has_port(address) { "is given twice" } else { "is not HOST:PORT" }
+            ))),
             None if index >= count => Err(usage(format!(
                 "--task-index: there is no {role} {index} among {count}; they count from 0"
             ))),

@@ -126,6 +126,10 @@ fn roles_start_in_any_order_by_any_spelling_and_latecomers_exit_at_once() {
     for late in [members.worker(1), members.server(1), members.server(0)] {
         late.wait().exits(0, "is finished");
     }
+    Members::new(&project, 2, "--workers 2 --set seed=2")
+        .worker(0)
+        .wait()
+        .exits(2, "seed: was 1 and is now 2");
 }
 
 #[test]
@@ -141,7 +145,19 @@ fn strangers_are_turned_away_and_the_token_is_never_shown() {
     let server = start("server", TOKEN, &[]);
     start("worker", "guess", &[]).wait().exits(1, "XDL_TOKEN is missing or wrong");
     start("worker", "", &[]).wait().exits(1, "XDL_TOKEN is missing or wrong");
-    start("worker", TOKEN, &["--set", "seed=2"]).wait().exits(2, "it runs another model");
+    start("worker", TOKEN, &["--set", "seed=2"])
+        .wait()
+        .exits(2, "it runs another model")
+        .exits(2, "seed was 1 and is now 2");
+    let elsewhere = format!(
+        "xdl-train --model model.toml --output elsewhere --job-name worker --task-index 0 --workers 1 --ps-hosts {}",
+        members.hosts[0]
+    );
+    let mut elsewhere = project.command(&elsewhere);
+    elsewhere.env("XDL_TOKEN", TOKEN);
+    Running::start(elsewhere)
+        .wait()
+        .exits(2, "elsewhere is not the folder that server 0 writes to");
     let logs = all_succeed([start("worker", TOKEN, &[]), server]);
     let stored =
         entries(&project.path("run")).iter().flat_map(fs::read_to_string).collect::<String>();
@@ -162,4 +178,16 @@ fn a_wait_for_a_peer_ends_and_names_it() {
     for process in [members.server(0), members.worker(0)] {
         process.wait().exits(1, &format!("server 1 ({}) has not answered", members.hosts[1]));
     }
+}
+
+#[test]
+fn a_server_0_that_cannot_start_tells_the_others_why() {
+    let project = Project::new();
+    let members = Members::new(&project, 2, "--workers 1 --set data.train=absent");
+    let others = [members.server(1), members.worker(0)];
+    assert!(comes_true(|| others.iter().all(|process| process.stderr().contains("waiting"))));
+    [members.server(0)]
+        .into_iter()
+        .chain(others)
+        .for_each(|process| drop(process.wait().exits(1, "absent: no such file or folder")));
 }

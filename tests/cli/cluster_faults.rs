@@ -1,6 +1,7 @@
 //! Real processes that are killed, frozen and cut off.
 
 use std::process::Command;
+use std::time::Duration;
 
 use arrow_array::Float32Array;
 
@@ -23,7 +24,7 @@ fn a_worker_is_killed_halfway_through_a_push() {
         let members = Members::new(&project, 2, &flags);
         let (relayed, stalled) = members.through_relay(3);
         let (servers, doomed) = ([members.server(0), members.server(1)], relayed.worker(1));
-        stalled.recv().unwrap();
+        stalled.recv_timeout(Duration::from_secs(120)).unwrap();
         drop(doomed);
         assert!(
             all_succeed(servers.into_iter().chain([members.worker(0)]))
@@ -40,12 +41,15 @@ fn a_worker_is_killed_halfway_through_a_push() {
 fn a_batch_that_outlasts_its_lease_gains_a_competitor() {
     let (project, flags) = (Project::new(), two_workers(""));
     let members = Members::new(&project, 2, &flags);
-    let (relayed, stalled) = members.through_relay(20);
-    let [first, second, chief] = [members.server(0), members.server(1), members.worker(0)];
-    project.wait_for_step(1);
-    let slow = relayed.worker(1);
-    stalled.recv().unwrap();
-    assert!(!all_succeed([first, second, chief, slow]).contains("replays"));
+    let (relayed, stalled) = members.through_relay(1);
+    let [first, second, slow] = [members.server(0), members.server(1), relayed.worker(1)];
+    stalled.recv_timeout(Duration::from_secs(120)).unwrap();
+    let other = members.worker(0);
+    // Worker 1 is alive throughout, and none of its pushes arrives whole.
+    project.wait_for_step(2);
+    assert!(!first.stderr().contains("worker 1 is lost"));
+    drop(slow);
+    assert!(!all_succeed([first, second, other]).contains("replays"));
     project.assert_undisturbed(&flags);
 }
 
@@ -78,8 +82,9 @@ fn server_0_is_killed_twice_between_checkpoints_and_a_third_time_fails_the_run()
             ]);
         } else {
             assert!(
-                all_succeed(others.into_iter().chain([first]))
-                    .contains("server 0 was lost; generation 3 goes back to step 0, and replays")
+                all_succeed(others.into_iter().chain([first])).contains(
+                    "server 0 has restarted; generation 3 goes back to step 0, and replays"
+                )
             );
         }
         project.assert_undisturbed(&flags);
@@ -124,7 +129,7 @@ fn a_server_is_killed_during_the_last_save() {
         assert!(comes_true(|| project.path("run/checkpoints/step-000000000022").exists()));
         drop(second);
         let logs = all_succeed(others.into_iter().chain([members.server(1)]));
-        logs.contains("goes back to step 15, and replays 7 steps").then_some(project)
+        logs.contains("goes back to step 15, and replays 7 step(s)").then_some(project)
     });
     let project = caught.expect("no kill landed in the save");
     project.assert_undisturbed(flags);

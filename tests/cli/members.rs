@@ -57,7 +57,7 @@ impl<'a> Members<'a> {
     }
 
     /// The same cluster, as seen through a relay before its last server. The relay passes on half
-    /// of the `nth` large message, which is a push, then says so and passes no more.
+    /// of the `nth` large message, which is a push, and of each later one. Then it says so and stalls.
     pub fn through_relay(&self, nth: usize) -> (Members<'a>, Receiver<()>) {
         let (listener, (stalled, heard)) = (TcpListener::bind("127.0.0.1:0").unwrap(), channel());
         let mut hosts = self.hosts.clone();
@@ -75,10 +75,9 @@ impl<'a> Members<'a> {
                 let mut bytes = vec![0; 1 << 20];
                 while let Ok(count @ 1..) = from.read(&mut bytes) {
                     large += usize::from(count > 4000);
-                    let is_cut = large == nth;
+                    let is_cut = count > 4000 && large >= nth;
                     let _ = to.write_all(&bytes[..if is_cut { count / 2 } else { count }]);
                     if is_cut {
-                        large += 1;
                         let _ = stalled.send(());
                         let _ = std::io::copy(&mut from, &mut std::io::sink());
                     }

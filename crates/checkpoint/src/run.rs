@@ -129,6 +129,17 @@ impl RunFolder {
     /// Makes the checkpoint exist, and removes what other attempts at its step left behind.
     pub fn publish(&self, manifest: &Manifest) -> Result<(), Error> {
         let folder = self.step_folder(manifest.step);
+        if let Some(absent) =
+            manifest.files.iter().map(Part::path).find(|name| !folder.path(name).exists())
+        {
+            return Err(folder.failed(
+                "find",
+                &absent,
+                &std::io::Error::other(
+                    "a server has written it elsewhere; all must share the run's folder",
+                ),
+            ));
+        }
         manifest.write(&folder)?;
         let wanted: HashSet<PathBuf> = manifest
             .files

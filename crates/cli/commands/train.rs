@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use xdl_checkpoint::{Folder, RunFolder};
-use xdl_cluster::{Cluster, Exit, Listener, Security, Sources, Tls, Wish, Wishes};
+use xdl_cluster::{Cluster, Exit, Listener, Security, Sources, Wish, Wishes};
 use xdl_kernels::Pool;
 use xdl_spec::Model;
 use xdl_worker::{Ending, Error, Job, LocalRun, Opened, Summary, begin_job, new_run_folder};
@@ -84,7 +84,7 @@ fn announce(opened: &Opened, how: String) {
 }
 
 impl Launch {
-    /// The listener of `--metrics`, `later` ports on. It is plain HTTP, whatever the cluster speaks.
+    /// The listener of `--metrics`, `later` ports on.
     fn metrics(&self, later: usize) -> Result<Option<Listener>, Error> {
         let Some(address) = &self.flags.cluster.metrics else { return Ok(None) };
         let parts = address
@@ -92,9 +92,19 @@ impl Launch {
             .and_then(|(host, port)| Some((host, usize::from(port.parse::<u16>().ok()?))));
         let (host, port) = parts
             .ok_or_else(|| Error::Usage(format!("--metrics: \"{address}\" is not HOST:PORT")))?;
-        let mut security = self.security.clone();
-        security.tls = Tls::default();
-        Listener::bind(&format!("{host}:{}", if port == 0 { 0 } else { port + later }), &security)
+        let listener = Listener::bind(
+            &format!("{host}:{}", if port == 0 { 0 } else { port + later }),
+            &self.security,
+        );
+        listener
+            .map_err(|error| {
+                if let Error::Other(why) = error {
+                    Error::Other(format!("--metrics: {why}"))
+                } else {
+                    error
+                }
+            })?
+            .for_metrics()
             .map(Some)
     }
 
@@ -159,7 +169,9 @@ impl Launch {
         let code = code.map_err(|error| {
             Error::Other(format!("cannot run the cluster's processes: {error}"))
         })?;
-        Ok(Summary::read(&run)?.filter(|_| code == 0).ok_or(ExitCode::from(code.max(1) as u8)))
+        Ok(Summary::read(&run)?
+            .filter(|summary| summary.error.is_none())
+            .ok_or(ExitCode::from(code.max(1) as u8)))
     }
 
     fn member(
@@ -229,9 +241,12 @@ impl Launch {
             }
             Err(error) => Err(error),
             Ok(Exit::Left) => {
-                tracing::info!(
-                    "has left the run; to rejoin or resume it, run the same command again"
-                );
+                let advice = if flags.supervised {
+                    ""
+                } else {
+                    "; to rejoin or resume it, run the same command again"
+                };
+                tracing::info!("has left the run{advice}");
                 Ok(ExitCode::from(self.signals.exit_code().unwrap_or(1)))
             }
             Ok(Exit::Ended(_)) if flags.supervised => Ok(ExitCode::SUCCESS),

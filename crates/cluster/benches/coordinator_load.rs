@@ -85,6 +85,7 @@ async fn work(address: String, worker: u32) {
             term,
             seen: version.step,
             report,
+            process: 0,
         };
     }
 }
@@ -96,6 +97,7 @@ async fn watch(address: String, server: u32) {
             sender: Some(Sender::Server(server)),
             leaves: false,
             waits: true,
+            process: 0,
         }))
         .await
         .is_ok()
@@ -133,7 +135,7 @@ fn measure(mode: &str) {
         Conductor::new(Opened::new(job.clone(), run.clone()).unwrap(), config, Duration::ZERO)
             .unwrap();
     let server = Server::new(
-        job.network,
+        job.network.clone(),
         pool,
         run,
         [0, SERVERS as usize],
@@ -143,7 +145,7 @@ fn measure(mode: &str) {
     let listener = Listener::bind("127.0.0.1:0", &Security::default()).unwrap();
     let (address, batches) = (listener.address().to_string(), server.conductor.clone().unwrap());
     let batches = || batches.lock().unwrap().coordinator().progress().samples;
-    listener.serve_server(server, JOB.into(), lease).unwrap();
+    listener.serve_server(server, JOB.into(), &job.model().train).unwrap();
 
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
         (0..WORKERS).for_each(|worker| drop(tokio::spawn(work(address.clone(), worker))));

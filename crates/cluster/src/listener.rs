@@ -2,6 +2,7 @@
 
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use axum::http::{HeaderMap, StatusCode, header};
@@ -11,6 +12,7 @@ use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
+use xdl_spec::Train;
 use xdl_worker::Error;
 
 use crate::client::{FRAME_BYTES, RUNTIME, WINDOW_BYTES};
@@ -18,11 +20,13 @@ use crate::metrics::TRAFFIC;
 use crate::proto::coordinator_server::{Coordinator, CoordinatorServer};
 use crate::proto::model_server_server::{ModelServer, ModelServerServer};
 use crate::remote::inside;
-use crate::wire::MESSAGE_BYTES;
+use crate::wire::{MESSAGE_BYTES, refuse};
 use crate::{Answer, Call, Security, Server, Sources, proto};
 
 /// The longest that an answer with no news is held back.
 const LONG_POLL: Duration = Duration::from_secs(2);
+
+const LOGGED_REFUSALS: usize = 20;
 
 pub struct Listener {
     socket: TcpListener,
@@ -43,7 +47,7 @@ impl Listener {
     pub fn bind(address: &str, security: &Security) -> Result<Listener, Error> {
         let failed = |error| {
             Error::Other(format!(
-                "cannot listen on {address}: {error}\n  help: choose a free port, on an address of this machine"
+                "cannot listen on {address}: {error}\n  help: the port must be free, on an address of this machine; for a server, check --task-index and the order of --ps-hosts"
             ))
         };
         let addresses: Vec<_> = address.to_socket_addrs().map_err(failed)?.collect();
@@ -60,6 +64,21 @@ impl Listener {
         Listener { socket, security: security.clone() }
     }
 
+    /// A port for metrics is plain on loopback. Elsewhere it gets the token, so it needs TLS if the
+    /// cluster has it.
+    pub fn for_metrics(mut self) -> Result<Listener, Error> {
+        let Security { tls, insecure, .. } = &self.security;
+        if self.address().ip().is_loopback() || *insecure {
+            self.security.tls.identity = None;
+        } else if tls.authority.is_some() && tls.identity.is_none() {
+            let help = "give this process --tls-cert and --tls-key too, or pass --insecure to serve metrics with no token";
+            return Err(Error::Usage(format!(
+                "--metrics would take the token without TLS\n  help: {help}"
+            )));
+        }
+        Ok(self)
+    }
+
     pub fn address(&self) -> SocketAddr {
         self.socket.local_addr().expect("a bound socket")
     }
@@ -70,25 +89,51 @@ impl Listener {
         self.serve(Routes::default(), sources)
     }
 
+    /// Answers every call with the reason why this server could not start.
+    pub(crate) fn serve_failure(self, cause: String) -> Result<(), Error> {
+        let security = self.security.clone();
+        let answer = move |headers: HeaderMap| async move {
+            let may_know = security.has_token(&MetadataMap::from_headers(headers));
+            let status = if may_know {
+                refuse(xdl_shard::Error::Failed(cause))
+            } else {
+                Status::unavailable("")
+            };
+            status.into_http::<axum::body::Body>()
+        };
+        self.serve(axum::Router::new().fallback(answer).into(), Sources::default())
+    }
+
     /// Serves the server's services as well.
     pub fn serve_server(
         self,
         server: Server,
         job: String,
-        lease: Duration,
+        train: &Train,
     ) -> Result<Arc<Service>, Error> {
         let sources = Sources::of_server(&server);
         let (revision, ended) = Default::default();
         let service = Arc::new(Service {
             server,
             began: Instant::now(),
-            long_poll: LONG_POLL.min(lease / 4),
+            long_poll: LONG_POLL.min(train.lease.min(train.peer_timeout) / 4),
             revision,
             ended,
         });
         let security = self.security.clone();
-        let admit =
-            move |request: Request<()>| security.admit(&job, request.metadata()).map(|()| request);
+        let refusals = Arc::new(AtomicUsize::new(0));
+        let admit = move |request: Request<()>| match security.admit(&job, request.metadata()) {
+            Ok(()) => Ok(request),
+            Err(status) => {
+                if refusals.fetch_add(1, Ordering::Relaxed) < LOGGED_REFUSALS {
+                    let caller = request
+                        .remote_addr()
+                        .map_or(String::new(), |address| format!(" from {address}"));
+                    tracing::warn!("refused a call{caller}: {}", status.message());
+                }
+                Err(status)
+            }
+        };
         let shard =
             ModelServerServer::new(service.clone()).max_decoding_message_size(MESSAGE_BYTES);
         let coordinator =
@@ -117,6 +162,7 @@ impl Listener {
         }
         let metrics = move |headers: HeaderMap| async move {
             if !address.ip().is_loopback()
+                && !security.insecure
                 && !security.has_token(&MetadataMap::from_headers(headers))
             {
                 return Err(StatusCode::UNAUTHORIZED);
@@ -173,7 +219,9 @@ impl Service {
             }
             answer
         });
-        answered.await.map_err(|_| Status::internal("the server has panicked"))?
+        answered.await.map_err(|_| {
+            refuse(xdl_shard::Error::Failed("it has panicked; its log says where".into()))
+        })?
     }
 
     async fn answer(self: &Arc<Self>, call: Call) -> Result<Answer, Status> {

@@ -34,10 +34,11 @@ pub struct Sources {
 }
 
 type Labels = Vec<(&'static str, String)>;
+type Series = (Labels, f64);
 
 /// Each metric's help and its series, by name. A name that ends in `_total` is a counter's.
 #[derive(Default)]
-struct Readings(BTreeMap<&'static str, (&'static str, Vec<(Labels, f64)>)>);
+struct Readings(BTreeMap<&'static str, (&'static str, Vec<Series>)>);
 
 impl Readings {
     fn add(

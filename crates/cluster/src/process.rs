@@ -9,10 +9,10 @@ use xdl_checkpoint::RunFolder;
 use xdl_coordinator::Ending;
 use xdl_kernels::Pool;
 use xdl_spec::Model;
-use xdl_worker::{Chief, Conductor, Error, Hook, Job, Opened, Session, Stats};
+use xdl_worker::{Chief, Conductor, Error, Hook, Job, Opened, Session, Stats, claim_hash};
 
 use crate::proto::{self, heartbeat_request::Sender as Role};
-use crate::remote::{Heard, Link, Remote, inside};
+use crate::remote::{Heard, Link, PROCESS, Remote, inside};
 use crate::wire::control::read_ending;
 use crate::{Answer, Call, Client, Listener, Security, Server, Sources, job_hash};
 
@@ -100,7 +100,12 @@ fn exit(ending: Ending) -> Result<Exit, Error> {
 }
 
 fn heartbeat(role: Role, leaves: bool, waits: bool) -> Call {
-    Call::Heartbeat(proto::HeartbeatRequest { sender: Some(role), leaves, waits })
+    Call::Heartbeat(proto::HeartbeatRequest {
+        sender: Some(role),
+        leaves,
+        waits,
+        process: *PROCESS,
+    })
 }
 
 impl Link {
@@ -110,7 +115,15 @@ impl Link {
             Heard::Ended(ending) => Some(ending),
             Heard::Answer(answer) => {
                 let answer = inside!(Heartbeat, answer);
-                self.generation.fetch_max(answer.generation, Ordering::Relaxed);
+                let is_news = self.generation.fetch_max(answer.generation, Ordering::Relaxed)
+                    < answer.generation;
+                if is_news && claim_hash(&self.run, answer.generation)? != answer.claim {
+                    let help = "give every process the same --output, on storage that they share";
+                    return Err(Error::Usage(format!(
+                        "{} is not the folder that server 0 writes to\n  help: {help}",
+                        self.run.root
+                    )));
+                }
                 answer.ending.map(read_ending)
             }
         })
@@ -125,7 +138,7 @@ impl Link {
     ) -> Option<proto::HeartbeatResponse> {
         let ((sender, receiver), transport) = (channel(), self.transport.clone());
         std::thread::spawn(move || {
-            sender.send(transport.call(vec![(0, heartbeat(role, leaves, false))]).remove(0))
+            sender.send(transport.call(vec![(0, heartbeat(role, leaves, false))]).remove(0)).is_ok()
         });
         receiver.recv_timeout(patience).ok()?.ok().map(|answer| inside!(Heartbeat, answer))
     }
@@ -151,18 +164,40 @@ impl Cluster {
     pub fn first_server(self, listener: Listener) -> Result<Exit, Error> {
         let job_hash = self.job_hash();
         let Cluster { model, run, addresses, workers, pool, metrics, wishes, .. } = self;
-        let opened = Opened::new(Job::new(model, &pool)?, run.clone())?;
-        if opened.finished.is_some() {
-            return Ok(Exit::Ended(Ending::Finished));
-        }
-        let (network, lease) = (opened.job.network.clone(), opened.job.model().train.lease);
-        let config = opened.job.config(workers, lease)?;
-        let conductor = Conductor::new(opened, config, Duration::ZERO)?;
+        let open = || {
+            let opened = Opened::new(Job::new(model, &pool)?, run.clone())?;
+            let (job, config) =
+                (opened.job.clone(), opened.job.config(workers, opened.job.model().train.lease)?);
+            opened
+                .finished
+                .is_none()
+                .then(|| {
+                    Conductor::new(opened, config, Duration::ZERO).map(|conductor| (job, conductor))
+                })
+                .transpose()
+        };
+        let (job, conductor) = match open() {
+            Ok(Some(started)) => started,
+            Ok(None) => return Ok(Exit::Ended(Ending::Finished)),
+            Err(error) => {
+                // The others would otherwise wait for this one until their deadline.
+                listener
+                    .serve_failure(error.to_string())
+                    .inspect(|()| std::thread::sleep(LINGER))?;
+                return Err(error);
+            }
+        };
+        let (network, train) = (job.network.clone(), &job.model().train);
+        let lease = train.lease;
         let server =
             Server::new(network, pool, run, [0, addresses.len()], workers, Some(conductor));
         metrics.map(|metrics| metrics.serve_metrics(Sources::of_server(&server))).transpose()?;
-        tracing::info!("listening on {}", listener.address());
-        let service = listener.serve_server(server, job_hash, lease)?;
+        let (name, rows) = (&job.model().name, job.train.rows());
+        tracing::info!(
+            "listening on {} for {workers} worker(s), to train {name} on {rows} rows",
+            listener.address()
+        );
+        let service = listener.serve_server(server, job_hash, train)?;
         let (mut ended, wake) = (service.ended.subscribe(), wishes.0.clone());
         crate::client::RUNTIME.spawn(async move {
             ended.changed().await.map(|()| wake.send(Event::Done(Ok(Ending::Finished))).is_ok())
@@ -216,7 +251,7 @@ impl Cluster {
             if let Some(ending) = own.greet(role, false)? {
                 return Ok(ending);
             }
-            let lease = model.train.lease;
+            let train = model.train.clone();
             let server = Server::new(
                 Job::stored(model, &run)?.network,
                 pool,
@@ -229,7 +264,7 @@ impl Cluster {
                 .map(|metrics| metrics.serve_metrics(Sources::of_server(&server)))
                 .transpose()?;
             tracing::info!("listening on {}", listener.address());
-            listener.serve_server(server, job_hash, lease)?;
+            listener.serve_server(server, job_hash, &train)?;
             loop {
                 if let Some(ending) = own.greet(role, true)? {
                     return Ok(ending);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use tonic::{Code, Status};
@@ -11,13 +11,15 @@ use xdl_coordinator::{Directive, Ending, Version};
 use xdl_predictor::Network;
 use xdl_shard::{Absent, Error, Pull, Push, Saved, Store, dense_span};
 use xdl_spec::Model;
-use xdl_worker::{Coordination, Poll, Reply, stored_ending};
+use xdl_worker::{Coordination, Poll, Reply, first_difference, stored_ending, unique_number};
 
 use crate::layout::partitions_of;
 use crate::proto;
 use crate::wire::{Answer, Call, Invalid, Transport, control, require, tensors, understand};
 
 const RETRY_PAUSE: Range<Duration> = Duration::from_millis(20)..Duration::from_millis(500);
+
+pub(crate) static PROCESS: LazyLock<u64> = LazyLock::new(unique_number);
 
 /// Calls to the servers, with a deadline for each one's silence.
 pub(crate) struct Link {
@@ -69,8 +71,7 @@ impl Link {
 
     /// Tries once. If a server does not answer, it pauses before it says so, ever longer.
     fn call(&self, calls: Vec<(usize, Call)>) -> Result<Vec<Answer>, (Error, Code)> {
-        let (servers, began): (Vec<usize>, _) =
-            (calls.iter().map(|(server, _)| *server).collect(), self.transport.now());
+        let servers: Vec<usize> = calls.iter().map(|(server, _)| *server).collect();
         let answers = self.transport.call(calls);
         let (mut silent, now) =
             (self.silent.lock().expect("no panic under the lock"), self.transport.now());
@@ -84,7 +85,8 @@ impl Link {
             if !matches!(error, Error::Unreachable) {
                 return Err((error, status.code()));
             }
-            let (since, logged) = silent[server].insert(was_silent.unwrap_or((began, false)));
+            // From the first failure: the call may have been long because this process was frozen.
+            let (since, logged) = silent[server].insert(was_silent.unwrap_or((now, false)));
             let (timeout, why) = (
                 self.model.train.peer_timeout,
                 std::error::Error::source(&status).map_or(status.message().to_owned(), innermost),
@@ -138,7 +140,10 @@ impl Link {
                 Ok(mut answers) => return Ok(Heard::Answer(answers.remove(0))),
                 Err((Error::Unreachable, _)) => {}
                 Err((error, Code::PermissionDenied | Code::OutOfRange)) => {
-                    return Err(self.model.error("", error.to_string()).into());
+                    return Err(xdl_worker::Error::Usage(
+                        first_difference(&self.run, &self.model)
+                            .map_or(error.to_string(), |key| format!("{error}\n  help: {key}")),
+                    ));
                 }
                 Err((error, _)) => return Err(error.into()),
             }
@@ -272,10 +277,10 @@ impl Store for Remote {
 
 impl Coordination for Remote {
     fn poll(&self, poll: Poll) -> Result<Reply, xdl_worker::Error> {
-        let reply = match self
-            .link
-            .coordinator(Call::Poll(control::write_poll(&self.network.model, poll)))?
-        {
+        let reply = match self.link.coordinator(Call::Poll(control::write_poll(
+            &self.network.model,
+            Poll { process: *PROCESS, ..poll },
+        )))? {
             Heard::Answer(answer) => {
                 control::read_reply(inside!(Poll, answer)).map_err(unreadable)?
             }

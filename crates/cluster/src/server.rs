@@ -31,6 +31,7 @@ pub struct Server {
     /// Each process that the coordinator has heard from, as whether it is a worker and its index,
     /// and whether it knows that the run has ended or has left.
     peers: DashMap<(bool, u32), bool>,
+    expected_peers: usize,
 }
 
 fn invalid(what: String) -> Status {
@@ -61,6 +62,7 @@ impl Server {
             shard: Arc::new(shard),
             conductor: conductor.map(|conductor| Arc::new(Mutex::new(conductor))),
             peers: DashMap::new(),
+            expected_peers: servers - 1 + workers,
             network,
             partitions,
             isa,
@@ -75,9 +77,9 @@ impl Server {
         conductor.lock().map_err(|_| Status::internal("the coordinator has panicked"))
     }
 
-    /// Whether every process that has been heard from knows of the run's end.
+    /// Whether every other process has turned up, and knows of the run's end.
     pub(crate) fn has_told_all(&self) -> bool {
-        self.peers.iter().all(|peer| *peer.value())
+        self.peers.len() >= self.expected_peers && self.peers.iter().all(|peer| *peer.value())
     }
 
     pub fn answer(&self, call: Call, now: Duration) -> Result<Answer, Status> {
@@ -162,7 +164,7 @@ impl Server {
         let mut conductor = self.conductor()?;
         match (is_worker, request.leaves) {
             (true, false) => conductor.heartbeat(index as usize, now),
-            (true, true) => conductor.leave(index as usize),
+            (true, true) => conductor.leave(index as usize, request.process),
             (false, true) => conductor.save_soon(),
             (false, false) => {}
         }
@@ -174,6 +176,7 @@ impl Server {
             generation,
             step,
             saved_step: conductor.saved_step(),
+            claim: conductor.claim_hash(),
             ending: ending.as_ref().map(control::write_ending),
         })
     }

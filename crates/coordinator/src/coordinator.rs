@@ -20,6 +20,8 @@ pub struct Coordinator {
     chief: Option<usize>,
     /// Counts chiefs, so that one who has been replaced can be told from its successor.
     term: u64,
+    /// When the chief last asked, unless it was then given one of its duties, which take long.
+    chief_away: Option<Duration>,
     records: VecDeque<StepRecord>,
     /// Asked for from outside the schedule: a hold, and whether it must save.
     hold: Option<bool>,
@@ -55,6 +57,7 @@ impl Coordinator {
             phase: Phase::Restoring,
             chief: None,
             term: 0,
+            chief_away: None,
             records: VecDeque::new(),
             hold: None,
             ending: None,
@@ -139,7 +142,14 @@ impl Coordinator {
     /// What `worker` should do now, with the weights of [`Coordinator::version`].
     pub fn next(&mut self, worker: usize, now: Duration) -> Directive {
         self.hear(worker, now);
-        if self.chief.is_none_or(|chief| !self.roster.is_alive(chief, now)) {
+        // A chief that is stuck in its own batch still sends heartbeats.
+        let is_needed = matches!(self.phase, Phase::Restoring | Phase::Held(None));
+        let is_late = is_needed
+            && self.chief_away.is_some_and(|since| now.saturating_sub(since) > self.roster.lease);
+        if self
+            .chief
+            .is_none_or(|chief| chief != worker && (is_late || !self.roster.is_alive(chief, now)))
+        {
             (self.chief, self.term) = (Some(worker), self.term + 1);
         }
         if matches!(self.phase, Phase::Training) && self.hold.is_some() && self.steps.is_still() {
@@ -171,6 +181,11 @@ impl Coordinator {
             Phase::Held(_) => is_chief.then(|| self.review()),
             Phase::Ended(ending) => Some(Directive::End(ending.clone())),
         };
+        if is_chief {
+            self.chief_away =
+                (!matches!(directive, Some(Directive::Restore { .. } | Directive::Review { .. })))
+                    .then_some(now);
+        }
         directive.unwrap_or(Directive::Wait)
     }
 

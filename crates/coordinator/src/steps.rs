@@ -94,6 +94,7 @@ impl Steps {
             self.open_lanes(now);
         }
         if let Some(own) = self.leases.own(worker) {
+            self.contested.extend(self.given_at.contains_key(&own).then_some(own));
             return Some(own);
         }
         match self.config.rule {

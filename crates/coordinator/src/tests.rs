@@ -118,3 +118,15 @@ fn an_asynchronous_hold_waits_for_the_batches_that_are_out() {
         Directive::Review { ending: Some(Ending::Interrupted), must_save: true }
     );
 }
+
+#[test]
+fn a_chief_that_is_stuck_in_a_batch_is_replaced_but_one_that_is_saving_is_not() {
+    let mut coordinator = coordinator(2, CommitRule::Sync { batches_per_step: 2 }, 10, 1);
+    batch_of(&mut coordinator, 0, START).unwrap();
+    coordinator.hold(true);
+    assert_eq!(coordinator.next(1, START), Directive::Wait);
+    coordinator.hear(0, LATE);
+    assert!(matches!(coordinator.next(1, LATE), Directive::Review { .. }));
+    coordinator.hear(1, 3 * LATE);
+    assert_eq!(coordinator.next(0, 3 * LATE), Directive::Wait);
+}

@@ -1,6 +1,6 @@
 //! The coordinator with the run's folder: generations, evaluations, manifests and the summary.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use std::time::Duration;
 
@@ -23,8 +23,8 @@ pub struct Conductor {
     opened: Opened,
     state: Generation,
     watch: Watch,
-    /// Workers that have left. What they sent before may still arrive, and must not bring them back.
-    left: BTreeSet<usize>,
+    /// Workers that have left, with their processes. What they sent before may still arrive, and must not bring them back.
+    left: BTreeMap<usize, u64>,
     interrupted: bool,
     failed_on_data: bool,
     summary: Option<Summary>,
@@ -33,6 +33,7 @@ pub struct Conductor {
 /// All that starts afresh from a checkpoint.
 struct Generation {
     coordinator: Coordinator,
+    claim_hash: u64,
     /// The newest checkpoint's.
     manifest: Option<Manifest>,
     /// The step of the chief's last review, and the hooks' state then.
@@ -65,6 +66,7 @@ impl Generation {
             coordinator.end(Ending::Failed(format!("the run has gone back to step {reviewed} {rollbacks} times with no new checkpoint\n  help: {help}")));
         }
         Ok(Generation {
+            claim_hash: generations::claim_hash(&opened.run, generation)?,
             reviewed,
             coordinator,
             hooks: manifest.as_ref().map(|manifest| manifest.hooks.clone()).unwrap_or_default(),
@@ -91,7 +93,7 @@ impl Conductor {
             opened,
             state,
             watch: Watch::default(),
-            left: BTreeSet::new(),
+            left: BTreeMap::new(),
             interrupted: false,
             failed_on_data: false,
             summary: None,
@@ -102,20 +104,24 @@ impl Conductor {
         &self.state.coordinator
     }
 
+    pub fn claim_hash(&self) -> u64 {
+        self.state.claim_hash
+    }
+
     /// The newest checkpoint's step, or 0.
     pub fn saved_step(&self) -> u64 {
         self.state.manifest.as_ref().map_or(0, |manifest| manifest.step)
     }
 
     pub fn heartbeat(&mut self, worker: usize, now: Duration) {
-        if !self.left.contains(&worker) {
+        if !self.left.contains_key(&worker) {
             self.state.coordinator.hear(worker, now);
         }
     }
 
     /// The worker returns its leases.
-    pub fn leave(&mut self, worker: usize) {
-        self.left.insert(worker);
+    pub fn leave(&mut self, worker: usize, process: u64) {
+        self.left.insert(worker, process);
         self.state.coordinator.leave(worker);
     }
 
@@ -169,7 +175,7 @@ impl Conductor {
 
     /// Takes in a worker's report, and tells it what to do.
     pub fn poll(&mut self, mut poll: Poll, now: Duration) -> Reply {
-        if poll.generation > 0 && self.left.contains(&poll.worker) {
+        if self.left.get(&poll.worker) == Some(&poll.process) {
             return self.reply(Directive::Wait, None);
         }
         self.left.remove(&poll.worker);
@@ -227,7 +233,9 @@ impl Conductor {
             Report::Restored => coordinator.restored(),
             Report::Damaged(damage) if !coordinator.is_restoring() => self.abort(damage),
             Report::Damaged(damage) => {
-                set_aside(&self.opened.run, poll.step, &damage)?;
+                let step = coordinator.progress().step;
+                self.check_claim()?;
+                set_aside(&self.opened.run, step, &damage)?;
                 self.roll_back(now)?;
             }
             Report::Lost(loss) => {
@@ -244,6 +252,8 @@ impl Conductor {
             Report::Evaluate if coordinator.is_reviewing(poll.term, poll.step) => {
                 coordinator.evaluate(now)
             }
+            Report::Reviewed(Review { ending: Some(Ending::Finished), .. })
+                if poll.step < coordinator.total_steps() => {}
             Report::Reviewed(review) if coordinator.is_reviewing(poll.term, poll.step) => {
                 self.conclude_review(review, now)?
             }
@@ -269,7 +279,7 @@ impl Conductor {
     fn roll_back(&mut self, now: Duration) -> Result<(), Error> {
         self.check_claim()?;
         self.state = Generation::begin(&self.opened, self.state.coordinator.config().clone(), now)?;
-        self.left.iter().for_each(|&worker| self.state.coordinator.leave(worker));
+        self.left.keys().for_each(|&worker| self.state.coordinator.leave(worker));
         if self.interrupted {
             self.interrupt();
         }

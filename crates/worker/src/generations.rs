@@ -14,6 +14,8 @@ struct Note {
     /// That of the checkpoint that the generation starts from.
     step: u64,
     rollbacks: u64,
+    /// Makes the claim differ from any in another folder.
+    nonce: u64,
 }
 
 /// Claims the next generation, and returns it with the number of rollbacks to `step` that it makes.
@@ -28,7 +30,10 @@ pub(crate) fn claim(run: &RunFolder, step: u64, counts: bool) -> Result<(u64, u6
         }
         _ => 0,
     };
-    run.claim(last + 1, serde_json::to_vec(&Note { step, rollbacks }).expect("plain data"))?;
+    run.claim(
+        last + 1,
+        serde_json::to_vec(&Note { step, rollbacks, nonce: unique_number() }).expect("plain data"),
+    )?;
     Ok((last + 1, rollbacks))
 }
 
@@ -37,4 +42,14 @@ pub(crate) fn claim(run: &RunFolder, step: u64, counts: bool) -> Result<(u64, u6
 pub fn begin_job(opened: Opened) -> Result<(), Error> {
     claim(&opened.run, 0, false)?;
     opened.describe()
+}
+
+/// A number that no other process draws.
+pub fn unique_number() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id())
+}
+
+/// Equal for two processes only if they have the same folder.
+pub fn claim_hash(run: &RunFolder, generation: u64) -> Result<u64, Error> {
+    Ok(xdl_batch::id::of_bytes(&run.claim_note(generation)?.unwrap_or_default()))
 }

@@ -16,6 +16,8 @@ pub trait Coordination: Send + Sync {
 #[derive(Clone, Debug, Default)]
 pub struct Poll {
     pub worker: usize,
+    /// Tells a worker's process from an earlier or later one with its index.
+    pub process: u64,
     /// Those of the weights that the report is about. A report on another generation is ignored.
     pub generation: u64,
     pub step: u64,

@@ -221,11 +221,7 @@ fn stored_plans(run: &RunFolder) -> Result<Plans, Error> {
 impl Job {
     /// The job that the coordinator has stored in `run`, so that no other process lists the data.
     pub fn stored(mut model: Model, run: &RunFolder) -> Result<Job, Error> {
-        for dense in Model::load(&run.root.path(MODEL), &[])?.dense {
-            if model.dense.iter().any(|own| own.key == dense.key && own.width.is_none()) {
-                model.set_dense_width(&dense.key, dense.width.unwrap_or(1));
-            }
-        }
+        take_widths(&mut model, &Model::load(&run.root.path(MODEL), &[])?);
         let Plans { train, eval } = stored_plans(run)?;
         Ok(Job {
             network: Network::compile(model)?,
@@ -233,6 +229,29 @@ impl Job {
             eval: eval.map(Arc::new),
         })
     }
+}
+
+/// Gives the dense features the widths that the data has shown to whoever made `stored`.
+fn take_widths(model: &mut Model, stored: &Model) {
+    for dense in &stored.dense {
+        if model.dense.iter().any(|own| own.key == dense.key && own.width.is_none()) {
+            model.set_dense_width(&dense.key, dense.width.unwrap_or(1));
+        }
+    }
+}
+
+fn changes_before_data(model: &Model, stored: &Model) -> Vec<Change> {
+    let mut model = model.clone();
+    take_widths(&mut model, stored);
+    model.changes_since(stored)
+}
+
+/// How `model` differs from the one that the run's coordinator has, in words.
+pub fn first_difference(run: &RunFolder, model: &Model) -> Option<String> {
+    let change = changes_before_data(model, &Model::load(&run.root.path(MODEL), &[]).ok()?)
+        .into_iter()
+        .next()?;
+    Some(format!("against server 0's model, {} {change}", change.key))
 }
 
 /// How the run ended, for a process that cannot ask the coordinator. `generation` is the last that
@@ -248,8 +267,11 @@ pub fn stored_ending(
     } else if summary.status != "finished" {
         return Ok(None);
     }
-    let changes = model.changes_since(&Network::stored_model(&run.required(summary.steps)?)?);
-    Ok((!changes.iter().any(|change| is_any(change, &LENGTH_KEYS))).then(|| summary.ending()))
+    let changes =
+        changes_before_data(model, &Network::stored_model(&run.required(summary.steps)?)?);
+    let goes_on = changes.iter().any(|change| is_any(change, &LENGTH_KEYS));
+    check_changes(model, &changes, goes_on, run)?;
+    Ok((!goes_on).then(|| summary.ending()))
 }
 
 /// The job with the stored plan, and its files where they are now. Each must be as it was, unless

@@ -80,7 +80,7 @@ impl<'a> Session<'a> {
             let report = self.obey(&reply).unwrap_or_else(|error| self.report(&reply, error));
             let Version { generation, step, .. } = reply.version;
             let (term, seen) = reply.briefing.map_or((0, 0), |_| self.chief().standing(generation));
-            poll = Poll { worker: self.worker, generation, step, term, seen, report };
+            poll = Poll { worker: self.worker, process: 0, generation, step, term, seen, report };
         }
     }
 

@@ -9,9 +9,7 @@ use crate::Poll;
 
 #[derive(Default)]
 pub(crate) struct Watch {
-    /// Each worker that has polled: whether it was alive when last looked at, and whether it had
-    /// been given a generation.
-    workers: BTreeMap<usize, (bool, bool)>,
+    workers: BTreeMap<usize, Seen>,
     chief: Option<usize>,
     /// The generation whose rollback has been explained.
     explained: u64,
@@ -20,17 +18,38 @@ pub(crate) struct Watch {
     revision: (xdl_coordinator::Revision, Duration),
 }
 
+#[derive(Default)]
+struct Seen {
+    /// When last looked at.
+    is_alive: bool,
+    /// The last to poll, if any has.
+    process: Option<u64>,
+    has_twin: bool,
+}
+
 impl Watch {
     pub fn note(&mut self, poll: &Poll, coordinator: &Coordinator, saved_step: u64) {
-        let (worker, has_history) = (poll.worker, poll.generation > 0);
-        match self.workers.insert(worker, (true, has_history)) {
-            Some((_, true)) if !has_history => tracing::info!(
-                "worker {worker} has restarted, and takes its leases back; no step is replayed"
-            ),
-            Some((false, _)) => tracing::info!("worker {worker} is back"),
-            None if has_history && poll.generation < coordinator.revision().generation => {
-                self.explain("server 0 was lost", poll.step, saved_step, coordinator);
+        let worker = poll.worker;
+        let seen = self.workers.entry(worker).or_default();
+        let (was_alive, process) =
+            (std::mem::replace(&mut seen.is_alive, true), seen.process.replace(poll.process));
+        match process {
+            None if (1..coordinator.revision().generation).contains(&poll.generation) => {
+                self.explain("server 0 has restarted", poll.step, saved_step, coordinator);
             }
+            Some(other) if other != poll.process && poll.generation == 0 => {
+                tracing::info!(
+                    "worker {worker} has restarted, and takes its leases back; no step is replayed"
+                );
+            }
+            Some(other)
+                if other != poll.process && !std::mem::replace(&mut seen.has_twin, true) =>
+            {
+                tracing::warn!(
+                    "two processes are both worker {worker}, and repeat each other's work; give each its own --task-index"
+                );
+            }
+            Some(_) if !was_alive => tracing::info!("worker {worker} is back"),
             _ => {}
         }
     }
@@ -54,7 +73,7 @@ impl Watch {
         let generation = coordinator.revision().generation;
         if std::mem::replace(&mut self.explained, generation) != generation {
             tracing::warn!(
-                "{loss}; generation {generation} goes back to step {saved_step}, and replays {} steps",
+                "{loss}; generation {generation} goes back to step {saved_step}, and replays {} step(s)",
                 step.saturating_sub(saved_step)
             );
         }
@@ -70,11 +89,18 @@ impl Watch {
 
     /// Returns for how long no worker has been alive.
     pub fn survey(&mut self, coordinator: &Coordinator, now: Duration) -> Duration {
-        for (worker, (alive, _)) in self.workers.iter_mut().filter(|(_, (alive, _))| *alive) {
-            *alive = coordinator.is_alive(*worker, now);
-            if !*alive && coordinator.ended().is_none() {
+        for worker in 0..coordinator.config().workers {
+            self.workers
+                .entry(worker)
+                .or_insert_with(|| Seen { is_alive: true, ..Seen::default() });
+        }
+        for (worker, seen) in self.workers.iter_mut().filter(|(_, seen)| seen.is_alive) {
+            seen.is_alive = coordinator.is_alive(*worker, now);
+            if !seen.is_alive && coordinator.ended().is_none() {
+                let what =
+                    if seen.process.is_some() { "is lost or has left" } else { "has not joined" };
                 tracing::warn!(
-                    "worker {worker} is lost or has left; the others take its batches, and no step is replayed"
+                    "worker {worker} {what}; any others take its batches, and no step is replayed"
                 );
             }
         }

@@ -80,6 +80,11 @@ fn a_bad_message_is_refused_and_changes_nothing() {
             version: Some(Version { generation: 7, step: 0, commit: None }),
             ..push.clone()
         },
+        PushRequest {
+            ids: vec![push.ids[0].repeat(2).into(), Bytes::new()],
+            gradients: vec![copied(&[1f32; 2]), Bytes::new()],
+            ..push.clone()
+        },
         PushRequest { samples: 0, ..push.clone() },
         PushRequest { apply_now: None, ..push.clone() },
         PushRequest { apply_now: Some(f32::NAN), ..push.clone() },

@@ -31,8 +31,6 @@ pub enum Without {
     Leases,
     /// A batch is reported only when every server has its gradient.
     AllPushes,
-    /// A gradient for an earlier step is refused.
-    StepChecks,
 }
 
 type Answers = Vec<Result<Answer, Status>>;
@@ -229,8 +227,7 @@ impl World {
                         0,
                         Call::Heartbeat(proto::HeartbeatRequest {
                             sender: Some(Role::Worker(worker as u32)),
-                            leaves: false,
-                            waits: false,
+                            ..Default::default()
                         }),
                         None,
                     );
@@ -384,10 +381,7 @@ impl World {
         }
     }
 
-    fn deliver(&mut self, server: usize, mut call: Call, asker: Option<(usize, u64, usize)>) {
-        if self.without == Some(Without::StepChecks) {
-            self.disguise(&mut call);
-        }
+    fn deliver(&mut self, server: usize, call: Call, asker: Option<(usize, u64, usize)>) {
         let answer = self.servers[server]
             .as_ref()
             .map_or(Err(Status::unavailable("connection refused")), |server| {
@@ -401,15 +395,6 @@ impl World {
         };
         if let Some(((worker, ticket, slot), latency)) = asker.zip(self.latency()) {
             self.after(held + latency, Event::Return { worker, ticket, slot, answer });
-        }
-    }
-
-    /// Passes a push of any step off as one of the current step.
-    fn disguise(&self, call: &mut Call) {
-        if let (Call::Push(push), Some(first)) = (call, &self.servers[0]) {
-            push.version = Some(crate::wire::control::write_version(
-                &first.conductor().unwrap().coordinator().version(),
-            ));
         }
     }
 }

@@ -193,8 +193,8 @@ pub(crate) fn write_poll(model: &Model, poll: Poll) -> proto::PollRequest {
             })
         }
     });
-    let Poll { worker, generation, step, term, seen, .. } = poll;
-    proto::PollRequest { worker: worker as u32, generation, step, term, seen, report }
+    let Poll { worker, process, generation, step, term, seen, .. } = poll;
+    proto::PollRequest { worker: worker as u32, process, generation, step, term, seen, report }
 }
 
 pub(crate) fn read_poll(network: &Network, poll: proto::PollRequest) -> Result<Poll, Invalid> {
@@ -250,9 +250,10 @@ pub(crate) fn read_poll(network: &Network, poll: proto::PollRequest) -> Result<P
             }
         })
     };
-    let proto::PollRequest { worker, generation, step, term, seen, report } = poll;
+    let proto::PollRequest { worker, process, generation, step, term, seen, report } = poll;
     Ok(Poll {
         worker: worker as usize,
+        process,
         generation,
         step,
         term,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use bytes::Bytes;
-use xdl_batch::{Distinct, Unique, id};
+use xdl_batch::{Deduplicator, Distinct, Unique, id};
 use xdl_kernels::Isa;
 use xdl_predictor::Network;
 use xdl_shard::{Push, dense_span};
@@ -128,6 +128,11 @@ pub(crate) fn push(
         })
     };
     let tables = ids(network, partitions, &request.ids)?;
+    let (mut deduplicator, mut distinct, mut slots) = <(Deduplicator, Distinct, Vec<_>)>::default();
+    for table in &tables {
+        deduplicator.merge(&[&table.ids], &mut distinct, &mut slots);
+        require(distinct.ids.len() == table.ids.len(), "it has an id twice")?;
+    }
     let mut push = Push {
         batch: request.batch,
         samples: request.samples,
