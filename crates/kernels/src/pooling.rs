@@ -47,6 +47,16 @@ impl Bags<'_> {
         row
     }
 
+    /// The slots, if each of `count` bags is one unweighted entry, so that pooling is a copy.
+    fn plain_slots(&self, pooling: Pooling, count: usize) -> Option<&[u32]> {
+        let first = self.bounds.map_or(0, |bounds| bounds[0]);
+        let is_single = self
+            .bounds
+            .is_none_or(|bounds| bounds.iter().copied().eq(first..=first + count as u32));
+        let is_plain = is_single && self.weights.is_empty() && pooling != Pooling::Max;
+        self.slots.filter(|_| is_plain)?.get(first as usize..first as usize + count)
+    }
+
     #[inline(always)]
     fn scale(&self, pooling: Pooling, bag: usize) -> f32 {
         let weights = self.entries(bag).map(|entry| self.weight(entry));
@@ -64,6 +74,19 @@ impl Isa {
     pub fn pool(self, pooling: Pooling, bags: Bags, rows: View, mut out: ViewMut) {
         assert_eq!(rows.ncols(), out.ncols());
         let (count, from, to) = (out.nrows(), Rows::of(&rows), Rows::of_mut(&mut out));
+        if let Some(slots) = bags.plain_slots(pooling, count) {
+            // SAFETY: each slot is checked, and both views have rows of this length.
+            return unsafe {
+                dispatch!(self, S => for (bag, &slot) in slots.iter().enumerate() {
+                    assert!((slot as usize) < rows.nrows(), "a bag names a row that does not exist");
+                    slots.get(bag + 8).inspect(|&&ahead| prefetch(from.at(ahead as usize, 0)));
+                    for_vectors!(S, rows.ncols(), |at, n| {
+                        // Adding 0 turns -0 into 0, as the general sum does.
+                        S::load_up_to(from.at(slot as usize, at), n).add(S::splat(0.0)).store_up_to(to.at(bag, at), n);
+                    });
+                })
+            };
+        }
         // SAFETY: `Bags::row` checks each row's number, and both views have rows of this length.
         unsafe {
             dispatch!(self, S => for bag in 0..count {

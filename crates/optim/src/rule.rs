@@ -154,10 +154,9 @@ fn each<const N: usize>(
     let len = gradient.len();
     assert_eq!(block.len(), N * len, "a block holds its weights and their state");
     let whole = len - len % BLOCK;
-    (0..whole).step_by(BLOCK).for_each(
-        #[inline(always)]
-        |at| lanes::<N, BLOCK>(block, gradient, at, &rule),
-    );
+    for block_number in 0..len / BLOCK {
+        lanes::<N, BLOCK>(block, gradient, block_number * BLOCK, &rule);
+    }
     for at in whole..len {
         lanes::<N, 1>(block, gradient, at, &rule);
     }
