@@ -1,6 +1,6 @@
-"""Print what one batch costs a cluster, in bytes and CPU, and what an idle server costs. Linux only.
+"""Print what one batch costs a cluster, in bytes and CPU, and what an idle server costs.
 
-It runs 2 servers and 2 workers in sync mode, and reads their metrics and /proc over a stretch of steps.
+It runs 2 servers and 2 workers in sync mode, and reads their metrics and Linux's /proc.
 """
 
 import argparse
