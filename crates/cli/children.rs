@@ -57,15 +57,12 @@ impl Family {
             .map(|listener| Ok(listener.local_addr()?.to_string()))
             .collect::<io::Result<Vec<_>>>()?;
         // Other users of this machine can reach its loopback too.
-        let token = match std::env::var_os("XDL_TOKEN")
-            .filter(|token| !token.as_encoded_bytes().trim_ascii().is_empty())
-        {
+        let token = match crate::flags::token().map_err(io::Error::other)? {
             Some(token) => token,
             None => (0..2)
                 .map(|_| getrandom::u64().map(|bits| format!("{bits:016x}")))
                 .collect::<Result<String, _>>()
-                .map_err(|error| io::Error::other(error.to_string()))?
-                .into(),
+                .map_err(|error| io::Error::other(error.to_string()))?,
         };
         let ((events, inbox), program) = (channel(), std::env::current_exe()?);
         let start = |at: usize, events: Sender<Event>| {

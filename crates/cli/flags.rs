@@ -2,16 +2,18 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, value_parser};
+use xdl_batch::Precision;
 use xdl_kernels::{Isa, Pool};
 use xdl_spec::Model;
 use xdl_worker::Error;
 
 use crate::roles::ClusterFlags;
 
-/// Train, inspect and score recommender models with huge sparse embeddings.
+/// Train, inspect and serve recommender models with huge sparse embeddings.
 #[derive(Parser)]
 #[command(name = "xdl", version)]
 pub enum Xdl {
@@ -23,6 +25,10 @@ pub enum Xdl {
     Eval(Eval),
     /// Write a checkpoint's scores for each row of some data
     Predict(Predict),
+    /// Answer requests for scores over HTTP and gRPC
+    Serve(Serve),
+    /// Write a small, self-contained copy of a checkpoint's weights, for serving
+    Export(Export),
     /// Show a run or a checkpoint
     Inspect(Inspect),
 }
@@ -73,6 +79,65 @@ pub struct Predict {
     /// Copy this column of the input beside the scores (may be repeated)
     #[arg(long, value_name = "COLUMN")]
     pub keep: Vec<String>,
+}
+
+#[derive(Args)]
+#[command(
+    after_help = "With XDL_TOKEN set, all but the health routes need `Authorization: Bearer TOKEN`.
+
+Example:
+  xdl serve --checkpoint runs/din --watch 10
+  curl localhost:8080/v1/models/din"
+)]
+pub struct Serve {
+    /// A run's folder, one checkpoint's, or an export
+    #[arg(long, value_name = "RUN")]
+    pub checkpoint: PathBuf,
+    /// Where to answer HTTP [default: 127.0.0.1:8080]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub http: Option<String>,
+    /// Where to answer gRPC [default: 127.0.0.1:8081]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub grpc: Option<String>,
+    /// Look for a newer checkpoint this often, and wait for the first
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub watch: Option<Duration>,
+    /// Refuse a request that has waited this long for a compute thread
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "2")]
+    pub max_wait: Duration,
+    /// Close a connection that is this slow with its headers, body or answer, or idle for this long
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "15")]
+    pub client_timeout: Duration,
+    /// Use TLS on both ports, with this certificate chain
+    #[arg(long, value_name = "PEM", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "PEM", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    pub compute: Compute,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (1e-3..=1e6).contains(seconds));
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or("expected a number of seconds from 0.001 to a million")
+}
+
+#[derive(Args)]
+pub struct Export {
+    /// A run's folder, or one checkpoint's
+    #[arg(long, value_name = "RUN")]
+    pub checkpoint: PathBuf,
+    /// A new or empty folder
+    #[arg(long, value_name = "DIR")]
+    pub output: PathBuf,
+    /// How the tables' rows are rounded, on disk and in memory
+    #[arg(long, default_value = "f32", ignore_case = true, value_parser = one_of(Precision::ALL.into(), Precision::name))]
+    pub precision: Precision,
+    #[command(flatten)]
+    pub compute: Compute,
 }
 
 #[derive(Args)]
@@ -137,28 +202,49 @@ pub struct Compute {
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
     /// The instruction set of the kernels [default: the best that this CPU has]
-    #[arg(long, env = "XDL_ISA", value_parser = isa_parser())]
+    #[arg(long, env = "XDL_ISA", value_parser = one_of(Isa::available(), Isa::name))]
     isa: Option<Isa>,
 }
 
-fn isa_parser() -> impl TypedValueParser<Value = Isa> {
-    let named = |name: String| {
-        Isa::available().into_iter().find(|isa| isa.name() == name).expect("a listed name")
-    };
-    PossibleValuesParser::new(Isa::available().into_iter().map(Isa::name)).map(named)
+fn one_of<T: Copy + Send + Sync + 'static>(
+    all: Vec<T>,
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(all.iter().copied().map(name)).map(move |word| {
+        *all.iter()
+            .find(|&&choice| name(choice).eq_ignore_ascii_case(&word))
+            .expect("a listed name")
+    })
 }
 
 impl Compute {
-    pub fn pool(&self) -> Result<Arc<Pool>, Error> {
-        let threads = self.threads.map_or_else(
-            || std::thread::available_parallelism().map_or(1, usize::from),
-            usize::from,
-        );
-        let pool = Pool::new(threads, self.isa.unwrap_or_else(Isa::best));
-        pool.map(Arc::new).map_err(|error| {
-            Error::Other(format!(
-                "cannot start {threads} threads: {error}\n  help: lower --threads"
-            ))
-        })
+    pub fn threads(&self) -> usize {
+        self.threads.map_or_else(crate::cores, usize::from)
     }
+
+    pub fn isa(&self) -> Isa {
+        self.isa.unwrap_or_else(Isa::best)
+    }
+
+    pub fn pool(&self) -> Result<Arc<Pool>, Error> {
+        crate::pool(self.threads(), self.isa())
+    }
+}
+
+/// A file that a flag names.
+pub fn read(path: &Path) -> Result<Vec<u8>, Error> {
+    std::fs::read(path)
+        .map_err(|error| Error::Usage(format!("cannot read {}: {error}", path.display())))
+}
+
+/// `XDL_TOKEN`, without the line break that a secret from a file often ends in.
+pub fn token() -> Result<Option<String>, Error> {
+    let token =
+        std::env::var_os("XDL_TOKEN").unwrap_or_default().to_string_lossy().trim().to_owned();
+    if token.len() > 1024 || !token.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
+        return Err(Error::Usage(
+            "XDL_TOKEN must be printable ASCII, of at most 1,024 characters".into(),
+        ));
+    }
+    Ok(Some(token).filter(|token| !token.is_empty()))
 }

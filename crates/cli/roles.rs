@@ -1,12 +1,14 @@
 //! Which process this is, from the flags, then `TF_CONFIG`, then `JOB_COMPLETION_INDEX`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{Args, ValueEnum, value_parser};
 use serde_json::Value;
 use xdl_cluster::{Security, Tls};
 use xdl_spec::limits;
 use xdl_worker::Error;
+
+use crate::flags;
 
 /// Each holds at least one partition.
 const MOST_SERVERS: usize = 256;
@@ -226,20 +228,10 @@ impl ClusterFlags {
     }
 
     pub fn security(&self) -> Result<Security, Error> {
-        let read = |path: &Path| {
-            std::fs::read(path)
-                .map_err(|error| usage(format!("cannot read {}: {error}", path.display())))
-        };
         let [certificate, key, authority] = [&self.tls_cert, &self.tls_key, &self.tls_ca]
-            .map(|path| path.as_deref().map(read).transpose());
+            .map(|path| path.as_deref().map(flags::read).transpose());
         let tls = Tls { identity: certificate?.zip(key?), authority: authority? };
-        let token = std::env::var_os("XDL_TOKEN");
-        Security::new(
-            token.as_ref().map(|token| token.to_string_lossy()).as_deref(),
-            tls,
-            self.insecure,
-        )
-        .map_err(usage)
+        Ok(Security::new(flags::token()?.as_deref(), tls, self.insecure))
     }
 }
 

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -26,3 +27,11 @@ def succeed(folder, program, *words, **variables):
     done = run(folder, program, *words, **variables)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def eventually(get):
+    for _ in range(2400):
+        if found := get():
+            return found
+        time.sleep(0.05)
+    raise TimeoutError

@@ -5,14 +5,13 @@ import os
 import re
 import socket
 import subprocess
-import time
 import urllib.request
 from contextlib import contextmanager
 
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from programs import BIN, ROOT, run
+from programs import BIN, ROOT, eventually, run
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 TOKEN = "a token for this test"
@@ -23,14 +22,6 @@ def free_address():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return f"127.0.0.1:{probe.getsockname()[1]}"
-
-
-def eventually(get):
-    for _ in range(2400):
-        if found := get():
-            return found
-        time.sleep(0.05)
-    raise TimeoutError
 
 
 @contextmanager

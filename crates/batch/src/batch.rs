@@ -58,7 +58,7 @@ impl Sparse {
             .fold(true, |single, (&start, sample)| single & (start == sample))
     }
 
-    fn append(&mut self, other: &Sparse, samples: Range<usize>) {
+    pub(crate) fn append(&mut self, other: &Sparse, samples: Range<usize>) {
         let span = other.span(samples.clone());
         let shift = (self.ids.len() as u32).wrapping_sub(span.start as u32);
         let ends = &other.segments[samples.start + 1..=samples.end];

@@ -20,8 +20,33 @@ impl Checkpoint {
         Ok(manifest.map(|manifest| Checkpoint { folder, manifest }))
     }
 
-    /// Loads the checkpoint that `path` stands for: itself or, of a run, the best after early
-    /// stopping and otherwise the newest that is whole.
+    /// What `path` may stand for, best first: a checkpoint itself; of a run, its best one after
+    /// early stopping, and otherwise each from the newest on. Only manifests are read.
+    pub fn candidates(
+        path: &Path,
+    ) -> Result<impl Iterator<Item = Result<Checkpoint, Error>> + use<>, Error> {
+        let folder = Folder::open(path)?;
+        let (itself, run) = (Checkpoint::open(folder.clone())?, RunFolder::new(folder));
+        let mut steps = if itself.is_some() { Vec::new() } else { run.steps()? };
+        let of_run = std::iter::from_fn(move || {
+            loop {
+                match run.checkpoint(steps.pop()?).transpose() {
+                    None => {}
+                    Some(Ok(Checkpoint {
+                        manifest: Manifest { finished: true, best_step: Some(best), .. },
+                        ..
+                    })) => {
+                        steps.clear();
+                        return Some(run.required(best));
+                    }
+                    found => return found,
+                }
+            }
+        });
+        Ok(itself.map(Ok).into_iter().chain(of_run))
+    }
+
+    /// Loads the first of the [`Checkpoint::candidates`] that is whole.
     ///
     /// `is_damage` tells which of `load`'s errors make an earlier checkpoint worth trying.
     pub fn load<T, E: From<Error> + std::fmt::Display>(
@@ -29,38 +54,24 @@ impl Checkpoint {
         load: impl Fn(Checkpoint) -> Result<T, E>,
         is_damage: impl Fn(&E) -> bool,
     ) -> Result<T, E> {
-        let folder = Folder::open(path)?;
-        if let Some(checkpoint) = Checkpoint::open(folder.clone())? {
-            return load(checkpoint);
-        }
-        let (run, mut damage) = (RunFolder::new(folder), Vec::new());
-        for step in run.steps()?.into_iter().rev() {
-            let loaded = run.checkpoint(step).map_err(E::from).and_then(|found| match found {
-                Some(Checkpoint {
-                    manifest: Manifest { finished: true, best_step: Some(best), .. },
-                    ..
-                }) => Ok(Some(load(run.required(best)?))),
-                Some(checkpoint) => load(checkpoint).map(|loaded| Some(Ok(loaded))),
-                None => Ok(None),
-            });
-            match loaded {
-                Ok(None) => {}
+        let mut damage = Vec::new();
+        for candidate in Checkpoint::candidates(path)? {
+            let loaded = candidate.map_err(E::from);
+            match loaded.and_then(|found| Ok((found.manifest.step, load(found)?))) {
                 Err(error) if is_damage(&error) => damage.push(error),
-                Ok(Some(loaded)) => {
-                    damage.iter().for_each(|error| {
+                Err(error) => return Err(error),
+                Ok((step, loaded)) => {
+                    for error in damage {
                         tracing::warn!(
                             "using the earlier checkpoint of step {step}, because {error}"
-                        )
-                    });
-                    return loaded;
+                        );
+                    }
+                    return Ok(loaded);
                 }
-                Err(error) => return Err(error),
             }
         }
-        Err(damage
-            .into_iter()
-            .next()
-            .unwrap_or_else(|| Error::NoCheckpoint { path: path.display().to_string() }.into()))
+        let none = || Error::NoCheckpoint { path: path.display().to_string() }.into();
+        Err(damage.into_iter().next().unwrap_or_else(none))
     }
 
     /// A file's bytes, once its size and checksum have been found right.

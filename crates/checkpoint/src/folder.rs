@@ -146,6 +146,11 @@ impl Folder {
         ))
     }
 
+    /// Removes all that is inside.
+    pub fn clear(&self) -> Result<(), Error> {
+        self.sweep(|_| false)
+    }
+
     /// Removes every file that `keep` does not want, and the folders that this empties.
     ///
     /// It walks the disk, since the store's listing hides the halves of files that a crash left.

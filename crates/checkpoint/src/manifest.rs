@@ -6,6 +6,7 @@ use std::ops::Range;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use xdl_batch::Precision;
 
 use crate::{Error, Folder};
 
@@ -36,6 +37,12 @@ pub struct Manifest {
     pub tables: BTreeMap<String, TableSize>,
     /// The resolved model file.
     pub model: String,
+    /// The type of each column that the features read, as the training files had it.
+    #[serde(default)]
+    pub inputs: BTreeMap<String, String>,
+    /// In an export, which holds no optimiser state: how its tables are rounded.
+    #[serde(default)]
+    pub export: Option<Precision>,
     pub files: Vec<Part>,
 }
 
@@ -86,11 +93,23 @@ impl Part {
         };
         format!("tables/{name}/part-{stem}.parquet")
     }
+
+    /// Writes the file into a checkpoint's folder, and fills in its size and checksum.
+    pub fn write(self, folder: &Folder, bytes: Vec<u8>) -> Result<Part, Error> {
+        let part = Part { bytes: bytes.len() as u64, xxh3: checksum(&bytes), ..self };
+        let exists =
+            std::io::Error::other("it exists; do two tables' names differ in letter case only?");
+        let name = part.path();
+        folder
+            .write_new(&name, bytes)?
+            .then_some(part)
+            .ok_or_else(|| folder.failed("write", &name, &exists))
+    }
 }
 
 impl Manifest {
     /// Each file also gets its `path`, for people and other programs.
-    pub(crate) fn write(&self, folder: &Folder) -> Result<(), Error> {
+    pub fn write(&self, folder: &Folder) -> Result<(), Error> {
         let mut json = serde_json::to_value(self).expect("plain data");
         self.files
             .iter()

@@ -5,7 +5,7 @@ use std::fs::{File, TryLockError};
 use std::ops::Range;
 use std::path::PathBuf;
 
-use crate::manifest::{MANIFEST, checksum};
+use crate::manifest::MANIFEST;
 use crate::{Checkpoint, Error, Folder, Manifest, Part};
 
 #[derive(Clone, Debug)]
@@ -109,21 +109,6 @@ impl RunFolder {
     pub fn required(&self, step: u64) -> Result<Checkpoint, Error> {
         self.checkpoint(step)?
             .ok_or_else(|| self.step_folder(step).damaged(MANIFEST, "the file is missing"))
-    }
-
-    /// Writes one file of a checkpoint to come, and fills in its size and checksum.
-    pub fn write_part(&self, step: u64, part: Part, bytes: Vec<u8>) -> Result<Part, Error> {
-        let part = Part { bytes: bytes.len() as u64, xxh3: checksum(&bytes), ..part };
-        let (folder, name) = (self.step_folder(step), part.path());
-        folder.write_new(&name, bytes)?.then_some(part).ok_or_else(|| {
-            folder.failed(
-                "write",
-                &name,
-                &std::io::Error::other(
-                    "it exists; do two tables' names differ in letter case only?",
-                ),
-            )
-        })
     }
 
     /// Makes the checkpoint exist, and removes what other attempts at its step left behind.

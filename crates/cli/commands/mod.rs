@@ -3,6 +3,7 @@
 mod check;
 mod inspect;
 mod score;
+mod serve;
 mod train;
 
 use std::process::ExitCode;
@@ -29,6 +30,8 @@ fn run(command: Xdl) -> ExitCode {
         Xdl::Check(flags) => check::check(flags).map(succeeded),
         Xdl::Eval(flags) => score::eval(flags).map(succeeded),
         Xdl::Predict(flags) => score::predict(flags).map(succeeded),
+        Xdl::Serve(flags) => serve::serve(flags),
+        Xdl::Export(flags) => serve::export(flags).map(succeeded),
         Xdl::Inspect(flags) => inspect::inspect(flags).map(succeeded),
     };
     result.unwrap_or_else(|error| {

@@ -29,27 +29,15 @@ pub struct Tls {
 }
 
 impl Security {
-    pub fn new(token: Option<&str>, tls: Tls, insecure: bool) -> Result<Security, &'static str> {
+    /// `token` is printable ASCII.
+    pub fn new(token: Option<&str>, tls: Tls, insecure: bool) -> Security {
         let bearer = |token: &str| {
-            let value = format!("Bearer {token}")
-                .parse::<AsciiMetadataValue>()
-                .ok()
-                .filter(|_| token.is_ascii() && token.len() <= 1024);
-            let mut value =
-                value.ok_or("XDL_TOKEN must be printable ASCII, of at most 1,024 characters")?;
+            let mut value: AsciiMetadataValue =
+                format!("Bearer {token}").parse().expect("printable");
             value.set_sensitive(true);
-            Ok::<_, &str>(value)
+            value
         };
-        // A secret that was read from a file often ends in a line break.
-        Ok(Security {
-            bearer: token
-                .map(str::trim)
-                .filter(|token| !token.is_empty())
-                .map(bearer)
-                .transpose()?,
-            tls,
-            insecure,
-        })
+        Security { bearer: token.map(bearer), tls, insecure }
     }
 
     pub fn may_listen_on(&self, address: SocketAddr) -> bool {

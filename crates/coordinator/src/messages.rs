@@ -87,6 +87,7 @@ pub struct Trained {
 
 /// A committed step, as the chief's hooks see it.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct StepRecord {
     /// The steps so far, this one included.
     pub step: u64,
@@ -95,6 +96,7 @@ pub struct StepRecord {
     pub ends_epoch: bool,
     pub samples: u64,
     pub total_samples: u64,
+    /// Each task's mean loss, in the model file's order.
     pub losses: Vec<f64>,
     pub train_time: Duration,
     /// The other steps that were applied while this one was computed.

@@ -27,18 +27,27 @@ impl Cells {
 
     /// A column, or a struct's field as `a.b`. One that is not there is all null.
     pub fn of(batch: &RecordBatch, name: &str) -> Result<Cells, Fault> {
-        let mut cells = Cells::null(batch.num_rows());
+        Ok(Cells::find(batch, name)?.unwrap_or_else(|| Cells::null(batch.num_rows())))
+    }
+
+    pub fn has(batch: &RecordBatch, name: &str) -> bool {
+        !matches!(Cells::find(batch, name), Ok(None))
+    }
+
+    fn find(batch: &RecordBatch, name: &str) -> Result<Option<Cells>, Fault> {
         let Some((index, mut rest)) = field(batch.schema_ref().fields(), name) else {
-            return Ok(cells);
+            return Ok(None);
         };
-        cells.values = batch.column(index).clone();
+        let values = batch.column(index).clone();
+        let mut cells = Cells { rows: batch.num_rows(), spans: None, values, weights: None };
+
         loop {
             let values = cells.values.clone();
             match values.data_type() {
                 DataType::Struct(fields) => {
                     let Some((index, inner)) = rest.and_then(|rest| field(fields, rest)) else {
                         if rest.is_some() {
-                            return Ok(Cells::null(batch.num_rows()));
+                            return Ok(None);
                         }
                         let first = fields.first().map_or("field", |field| field.name());
                         return Err(Fault::new(
@@ -72,7 +81,7 @@ impl Cells {
                         map.values().slice(map.value_offsets()[0] as usize, cells.values.len()),
                     );
                 }
-                _ => return Ok(cells),
+                _ => return Ok(Some(cells)),
             }
         }
     }
@@ -148,6 +157,11 @@ impl Cells {
         }
         Ok(Cells { spans: Some(spans), values: Arc::new(pieces.finish()), ..self })
     }
+}
+
+/// The column that is `name`, or that it lies within.
+pub(crate) fn top_column(batch: &RecordBatch, name: &str) -> Option<usize> {
+    field(batch.schema_ref().fields(), name).map(|(index, _)| index)
 }
 
 /// The field that `path` starts with, and the path within it.

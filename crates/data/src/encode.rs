@@ -23,7 +23,7 @@ pub enum Purpose {
 pub struct Encoder {
     pub(crate) model: Arc<Model>,
     purpose: Purpose,
-    paired: Vec<Vec<usize>>,
+    pub(crate) paired: Vec<Vec<usize>>,
     label_widths: Vec<usize>,
     pub(crate) tables: Vec<Vec<usize>>,
     /// Each distinct column that is read.
@@ -97,13 +97,18 @@ impl Encoder {
         needs
     }
 
-    /// A column that `rows` lacks reads as null.
-    pub(crate) fn encode(&self, rows: &RecordBatch) -> Result<Batch, Fault> {
+    /// Each sparse and each dense feature, from the columns that its function gives for it.
+    pub(crate) fn features<'a>(
+        &self,
+        rows: usize,
+        sparse_from: impl Fn(usize) -> &'a RecordBatch,
+        dense_from: impl Fn(usize) -> &'a RecordBatch,
+    ) -> Result<Batch, Fault> {
         let model = &*self.model;
-        let mut batch = Batch { rows: rows.num_rows(), ..Batch::default() };
+        let mut batch = Batch { rows, ..Batch::default() };
         for (index, feature) in model.sparse.iter().enumerate() {
             batch.sparse.push(sparse_feature(
-                rows,
+                sparse_from(index),
                 feature,
                 self.paired.iter().any(|group| group.contains(&index)),
             )?);
@@ -123,12 +128,19 @@ impl Encoder {
                 },
             )?;
         }
-        for feature in &model.dense {
+        for (index, feature) in model.dense.iter().enumerate() {
             batch.dense.push(
-                dense_feature(rows, feature)
+                dense_feature(dense_from(index), feature)
                     .map_err(|fault| fault.of(&feature.key, &feature.column))?,
             );
         }
+        Ok(batch)
+    }
+
+    /// A column that `rows` lacks reads as null.
+    pub(crate) fn encode(&self, rows: &RecordBatch) -> Result<Batch, Fault> {
+        let (model, mut batch) =
+            (&*self.model, self.features(rows.num_rows(), |_| rows, |_| rows)?);
         for (task, &width) in
             model.tasks.iter().zip(&self.label_widths).filter(|_| self.purpose != Purpose::Score)
         {

@@ -1,6 +1,6 @@
 //! The list of files and rows that a run reads, checked against the model before any is trained on.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ use crate::cells::Cells;
 use crate::encode::Need;
 use crate::error::Fault;
 use crate::reader::Footer;
-use crate::{Encoder, Error};
+use crate::{ColumnType, Encoder, Error};
 
 /// The rows that are tried out of each kind of file.
 const SAMPLE_ROWS: usize = 256;
@@ -24,9 +24,12 @@ const LEAST_SPAN_BYTES: u64 = 2 << 20;
 /// A file's fingerprint covers this many stretches of this length, evenly spread up to its end.
 const FINGERPRINT: (u64, u64) = (8, 32 << 10);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     pub files: Vec<DataFile>,
+    /// The type of each column that the features read, where some file gives it one.
+    #[serde(default)]
+    pub columns: BTreeMap<String, String>,
     /// In the order of the files and of their rows.
     pub(crate) spans: Vec<Span>,
 }
@@ -87,7 +90,7 @@ impl Plan {
             return Err(missing_column(&encoder.model, need, path, names, in_no_file));
         }
 
-        let (mut plan, mut sampled_row_bytes) = (Plan { files: Vec::new(), spans: Vec::new() }, 1);
+        let (mut plan, mut sampled_row_bytes) = (Plan::default(), 1);
         let mut untried = kinds.into_inner().expect("no panic under the lock");
         let surveys: Vec<_> = surveys.into_iter().flatten().collect();
         for (at, need) in needs.iter().enumerate() {
@@ -102,7 +105,8 @@ impl Plan {
         for survey in
             surveys.iter().filter(|survey| survey.file.rows > 0 && untried.remove(&survey.kind))
         {
-            sampled_row_bytes = sampled_row_bytes.max(sample(&survey.file.path, encoder)?);
+            sampled_row_bytes =
+                sampled_row_bytes.max(sample(&survey.file.path, encoder, &mut plan.columns)?);
         }
         for (file, survey) in surveys.into_iter().enumerate() {
             for (rows, row_bytes) in survey.groups {
@@ -140,7 +144,7 @@ impl Plan {
             first += span.len();
             (start < end).then(|| Span { rows: start..end, ..span.clone() })
         });
-        Plan { files: self.files.clone(), spans: spans.collect() }
+        Plan { files: self.files.clone(), columns: self.columns.clone(), spans: spans.collect() }
     }
 
     /// Whether every span lies within its file, as a plan read from storage must show.
@@ -230,11 +234,18 @@ impl Survey {
     }
 }
 
-/// Encodes a file's first rows, and returns the bytes that one takes.
-fn sample(path: &Path, encoder: &Encoder) -> Result<u64, Error> {
+/// Encodes a file's first rows, notes their types, and returns the bytes that one takes.
+fn sample(
+    path: &Path,
+    encoder: &Encoder,
+    types: &mut BTreeMap<String, String>,
+) -> Result<u64, Error> {
     let footer = Footer::open(path)?;
     let rows = 0..footer.rows();
     let rows = footer.read(&encoder.columns, rows, SAMPLE_ROWS)?.next(u64::MAX)?;
+    for need in encoder.needs().iter().filter(|need| !need.key.starts_with("tasks.")) {
+        ColumnType::note(types, &rows, need.column);
+    }
     let Batch { rows, sparse, dense, .. } =
         encoder.encode(&rows).map_err(|fault| fault.in_file(&encoder.model, path, 0))?;
     let words = sparse

@@ -149,12 +149,22 @@ impl Pool {
         }
         Task { pending, result, shared: self.shared.clone() }
     }
+
+    /// Queues `work` that nobody waits for. It needs a pool of two threads or more.
+    pub fn detach(&self, work: impl FnOnce() + Send + 'static) {
+        assert!(!self.helpers.is_empty(), "no thread would run it");
+        let guarded = move || drop(catch_unwind(AssertUnwindSafe(work)));
+        let pending: Arc<Pending> = Arc::new(Mutex::new(Some(Box::new(guarded))));
+        self.shared.add(|queues| queues.tasks.push_back(pending));
+    }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
         self.shared.add(|queues| queues.closed = true);
-        for helper in self.helpers.drain(..) {
+        // Detached work may hold the last reference, and a thread cannot wait for itself.
+        let own = thread::current().id();
+        for helper in self.helpers.drain(..).filter(|helper| helper.thread().id() != own) {
             // Panics are caught where the work runs, so a helper has none to report.
             let _ = helper.join();
         }

@@ -13,6 +13,8 @@ pub enum Error {
     Store(xdl_shard::Error),
     #[error(transparent)]
     Tower(#[from] xdl_tower::Error),
+    #[error(transparent)]
+    Request(#[from] xdl_data::BadRequest),
     /// The command line is wrong.
     #[error("{0}")]
     Usage(String),

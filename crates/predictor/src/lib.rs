@@ -1,17 +1,21 @@
 //! Weights and rows in, scores and metrics out.
 //!
-//! Evaluation during training, `xdl eval` and `xdl predict` all score through [`Scorer`], so they
-//! cannot disagree.
+//! Files are scored by [`Scorer`], and rows in memory by [`Predictor::score`]. Both use training's
+//! encoder and the one forward pass, so evaluation, `xdl predict` and serving cannot disagree.
 
 mod error;
+mod export;
 mod metrics;
 mod network;
+mod online;
 mod output;
 mod predictor;
 mod scorer;
 
 pub use error::Error;
+pub use export::export;
 pub use metrics::Tally;
 pub use network::Network;
+pub use online::Scored;
 pub use predictor::Predictor;
 pub use scorer::Scorer;

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use xdl_batch::Dense;
 use xdl_checkpoint::Checkpoint;
 use xdl_data::{Encoder, Feed, Order, Plan, Purpose};
 use xdl_kernels::Pool;
 use xdl_spec::Model;
-use xdl_tower::Graph;
+use xdl_tower::{Graph, sigmoid};
 
 use crate::Error;
 
@@ -28,6 +29,21 @@ impl Network {
         Ok(model.map_err(|error| {
             checkpoint.folder.damaged("manifest.json", format!("its model does not read: {error}"))
         })?)
+    }
+
+    pub fn stored(checkpoint: &Checkpoint) -> Result<Network, Error> {
+        Network::compile(Network::stored_model(checkpoint)?).map_err(|error| {
+            checkpoint
+                .folder
+                .damaged("manifest.json", format!("its model is wrong: {error}"))
+                .into()
+        })
+    }
+
+    /// What users get for each task's logits.
+    pub fn scores(&self, mut logits: Vec<Dense>) -> Vec<Dense> {
+        logits.iter_mut().flat_map(|task| &mut task.values).for_each(|x| *x = sigmoid(*x));
+        logits
     }
 
     pub fn encoder(&self, purpose: Purpose) -> Arc<Encoder> {

@@ -12,7 +12,6 @@ use parquet::file::properties::WriterProperties;
 use tempfile::NamedTempFile;
 use xdl_batch::Dense;
 use xdl_data::{Kept, Plan};
-use xdl_tower::sigmoid;
 
 use crate::{Error, Network};
 
@@ -29,8 +28,9 @@ fn failed(path: &Path, why: impl Display) -> Error {
     Error::Other(format!("cannot write {}: {why}", path.display()))
 }
 
-fn scores(Dense { width, values }: Dense) -> ArrayRef {
-    let scores = Arc::new(Float32Array::from_iter_values(values.into_iter().map(sigmoid)));
+/// One task's scores: a float for each row, or a list of them.
+pub(crate) fn column(Dense { width, values }: Dense) -> ArrayRef {
+    let scores = Arc::new(Float32Array::from(values));
     match width {
         1 => scores,
         _ => Arc::new(FixedSizeListArray::new(
@@ -65,7 +65,7 @@ impl Output {
             }
             fields.push(Field::new(
                 &task.name,
-                scores(Dense { width, values: Vec::new() }).data_type().clone(),
+                column(Dense { width, values: Vec::new() }).data_type().clone(),
                 false,
             ));
         }
@@ -115,8 +115,8 @@ impl Output {
         })
     }
 
-    pub fn write(&mut self, logits: Vec<Dense>) -> Result<(), Error> {
-        let scores: Vec<_> = logits.into_iter().map(scores).collect();
+    pub fn write(&mut self, scores: Vec<Dense>) -> Result<(), Error> {
+        let scores: Vec<_> = scores.into_iter().map(column).collect();
         let mut done = 0;
         while done < scores[0].len() {
             let (rows, mut columns) = self.kept.next(scores[0].len() - done)?;

@@ -3,12 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use xdl_batch::id::PARTITIONS;
 use xdl_checkpoint::Checkpoint;
-use xdl_data::{Kept, Plan, Purpose, list_files};
+use xdl_data::{Input, Kept, Plan, Purpose, list_files};
 use xdl_kernels::Pool;
 use xdl_shard::{Parameters, Pull};
 
+use crate::online::Online;
 use crate::output::Output;
 use crate::{Error, Network, Scorer, Tally};
 
@@ -16,21 +16,31 @@ use crate::{Error, Network, Scorer, Tally};
 pub struct Predictor {
     pub network: Network,
     pub checkpoint: Checkpoint,
-    pool: Arc<Pool>,
-    parameters: Parameters,
+    pub inputs: Vec<Input>,
+    pub(crate) pool: Arc<Pool>,
+    pub(crate) parameters: Parameters,
+    pub(crate) online: Online,
 }
 
 impl Predictor {
     /// `path` is a run's folder, or one checkpoint's.
     pub fn load(path: &Path, pool: Arc<Pool>) -> Result<Predictor, Error> {
-        let load = |checkpoint| {
-            let network = Network::compile(Network::stored_model(&checkpoint)?)?;
-            let mut parameters =
-                Parameters::new(network.model.clone(), network.graph.clone(), 0..PARTITIONS, false);
-            parameters.load(&pool, &checkpoint)?;
-            Ok(Predictor { network, checkpoint, pool: pool.clone(), parameters })
-        };
-        Checkpoint::load(path, load, Error::is_damage)
+        Checkpoint::load(path, |found| Predictor::new(found, &pool, pool.clone()), Error::is_damage)
+    }
+
+    /// Loads on the threads of `loader`, to score on those of `pool`.
+    pub fn new(checkpoint: Checkpoint, loader: &Pool, pool: Arc<Pool>) -> Result<Predictor, Error> {
+        let network = Network::stored(&checkpoint)?;
+        let Network { model, graph } = network.clone();
+        let parameters = Parameters::for_scoring(model, graph, loader, &checkpoint)?;
+        Ok(Predictor {
+            inputs: Input::of(&network.model, &checkpoint.manifest.inputs),
+            online: Online::new(&network, loader, &parameters),
+            network,
+            checkpoint,
+            pool,
+            parameters,
+        })
     }
 
     fn with_scorer<T>(&self, work: impl FnOnce(Scorer) -> T) -> T {
@@ -68,7 +78,9 @@ impl Predictor {
         let mut output =
             Output::create(output, &self.network, &plan, Kept::new(plan.clone(), keep)?)?;
         self.with_scorer(|scorer| {
-            scorer.score(plan.clone(), Purpose::Score, |_, logits| output.write(logits))
+            scorer.score(plan.clone(), Purpose::Score, |_, logits| {
+                output.write(self.network.scores(logits))
+            })
         })?;
         output.finish()?;
         Ok(plan.rows())

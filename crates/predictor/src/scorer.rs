@@ -43,7 +43,7 @@ impl Scorer<'_> {
                 weights.prepare_for_scoring(pool, &network.graph);
             }
             let inputs = Inputs { batch: &prepared.batch, unique: &prepared.unique, rows: &rows };
-            visit(&prepared.batch, tower.logits(pool, &weights, inputs)?)?;
+            visit(&prepared.batch, tower.logits(pool, &weights, inputs, None)?)?;
             feed.recycle(prepared);
         }
         Ok(())

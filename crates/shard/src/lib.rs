@@ -6,6 +6,7 @@
 
 mod cache;
 mod dense;
+mod export;
 mod load;
 mod merge;
 mod parameters;
@@ -15,6 +16,7 @@ mod store;
 
 pub use cache::Counts;
 pub use dense::dense_span;
+pub use export::export;
 pub use merge::{clip_scale, squared_norms};
 pub use parameters::Parameters;
 pub use shard::Shard;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use xdl_batch::id;
+use xdl_batch::{Precision, id};
 use xdl_checkpoint::{Checkpoint, Part, TableRows, Tensor};
 use xdl_kernels::Pool;
 use xdl_table::Share;
@@ -21,21 +21,23 @@ pub(crate) fn covering<'a>(files: &'a [Part], table: Option<&str>) -> Option<Vec
     (parts.iter().try_fold(0, follows) == Some(id::PARTITIONS)).then_some(parts)
 }
 
-impl Parameters {
-    /// Fills weights that are still the first ones. Columns that they have no room for stay unread.
-    pub fn load(&mut self, pool: &Pool, checkpoint: &Checkpoint) -> Result<(), Error> {
-        let incomplete = |what: &str| {
-            checkpoint
-                .folder
-                .damaged("manifest.json", format!("its files do not hold all of `{what}`"))
-        };
-        let parts_of = |table| {
-            covering(&checkpoint.manifest.files, table)
-                .ok_or_else(|| incomplete(table.unwrap_or("dense")))
-        };
+fn incomplete(checkpoint: &Checkpoint, what: &str) -> Error {
+    let reason = format!("its files do not hold all of `{what}`");
+    checkpoint.folder.damaged("manifest.json", reason).into()
+}
 
+pub(crate) fn parts_of<'a>(
+    checkpoint: &'a Checkpoint,
+    table: Option<&str>,
+) -> Result<Vec<&'a Part>, Error> {
+    covering(&checkpoint.manifest.files, table)
+        .ok_or_else(|| incomplete(checkpoint, table.unwrap_or("dense")))
+}
+
+impl Parameters {
+    pub(crate) fn load_dense(&mut self, checkpoint: &Checkpoint) -> Result<(), Error> {
         let mut pieces: HashMap<String, Vec<f32>> = HashMap::new();
-        for part in parts_of(None)? {
+        for part in parts_of(checkpoint, None)? {
             let tensors = Tensor::decode(&checkpoint.read(part)?)
                 .map_err(|reason| checkpoint.folder.damaged(&part.path(), reason))?;
             pieces.extend(tensors.into_iter().map(|tensor| (tensor.name, tensor.values)));
@@ -47,18 +49,24 @@ impl Parameters {
                     values.extend(piece);
                 }
                 if values.len() != parameter.range.len() {
-                    return Err(incomplete(&name).into());
+                    return Err(incomplete(checkpoint, &name));
                 }
                 self.dense.iter_mut().for_each(|block| block.set(&parameter.range, state, &values));
             }
         }
 
+        Ok(())
+    }
+
+    /// Fills weights that are still the first ones. Columns that they have no room for stay unread.
+    pub(crate) fn load(&mut self, pool: &Pool, checkpoint: &Checkpoint) -> Result<(), Error> {
+        self.load_dense(checkpoint)?;
         let columns: Vec<_> = (0..self.tables.len()).map(|table| self.columns(table)).collect();
         let mut jobs = Vec::new();
         for ((table, spec), columns) in self.tables.iter_mut().zip(&self.model.tables).zip(&columns)
         {
             let mut rest = table.share(self.partitions.clone());
-            for part in parts_of(Some(&spec.name))? {
+            for part in parts_of(checkpoint, Some(&spec.name))? {
                 let share = rest.split_off(part.partitions.end);
                 jobs.extend(
                     (!share.partitions().is_empty()).then_some((&spec.name, columns, part, share)),
@@ -81,8 +89,14 @@ fn load_rows(
     mut share: Share,
 ) -> Result<(), Error> {
     let damaged = |reason| checkpoint.folder.damaged(&part.path(), reason);
-    let own: Range<usize> = share.partitions();
-    for block in TableRows::decode(checkpoint.read(part)?, columns).map_err(damaged)? {
+    let (own, precision): (Range<usize>, _) = (share.partitions(), share.precision());
+    let bytes = checkpoint.read(part)?;
+    // Without optimiser state a table is most likely never to grow. The file bounds what is claimed.
+    if let Some(size) = checkpoint.manifest.tables.get(table).filter(|_| columns.len() == 1) {
+        let room = bytes.len() / size_of::<u64>() / part.partitions.len();
+        share.expect(room.min(size.rows as usize / id::PARTITIONS));
+    }
+    for block in TableRows::decode(bytes, columns).map_err(damaged)? {
         let block = block.map_err(damaged)?;
         let (rows, ids): (Vec<usize>, Vec<u64>) = block
             .ids
@@ -91,11 +105,11 @@ fn load_rows(
             .filter(|(_, id)| own.contains(&id::partition(**id)))
             .unzip();
         let restored = share.restore(&ids, |at, mut row| {
-            for column in &block.columns {
+            for (index, column) in block.columns.iter().enumerate() {
+                let precision = if index == 0 { precision } else { Precision::F32 };
+                let words = row.split_off_mut(..precision.words(column.width));
                 let values = &column.values[rows[at] * column.width..][..column.width];
-                row.split_off_mut(..column.width)
-                    .expect("a row holds its columns")
-                    .copy_from_slice(values);
+                precision.pack(values, words.expect("a row holds its columns"));
             }
         });
         restored.map_err(|_| Error::Full(table.to_owned()))?;

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use xdl_batch::id::PARTITIONS;
+use xdl_checkpoint::Checkpoint;
 use xdl_kernels::Pool;
 use xdl_optim::{State, Update, states};
 use xdl_spec::Model;
@@ -28,33 +30,44 @@ pub struct Parameters {
 }
 
 impl Parameters {
-    /// The first weights. Without `trains` there is no optimiser state.
-    pub fn new(
+    /// The first weights, with their optimiser state.
+    pub fn new(model: Arc<Model>, graph: Arc<Graph>, partitions: Range<usize>) -> Parameters {
+        let optimizers = [&model.optimizer.sparse, &model.optimizer.dense];
+        let states = optimizers.map(|optimizer| states(&optimizer.rule));
+        let tables = model.tables.iter().map(|table| Table::new(table, model.seed, &states[0]));
+        Parameters::with(model.clone(), graph, partitions, tables.collect(), states)
+    }
+
+    /// All of a checkpoint's weights, as it has rounded them, and none of its optimiser state.
+    pub fn for_scoring(
+        model: Arc<Model>,
+        graph: Arc<Graph>,
+        pool: &Pool,
+        checkpoint: &Checkpoint,
+    ) -> Result<Parameters, Error> {
+        let precision = checkpoint.manifest.export.unwrap_or_default();
+        let table = |table| Table::for_scoring(table, precision);
+        let tables = model.tables.iter().map(table).collect();
+        let mut parameters =
+            Parameters::with(model, graph, 0..PARTITIONS, tables, Default::default());
+        parameters.load(pool, checkpoint).map(|()| parameters)
+    }
+
+    pub(crate) fn with(
         model: Arc<Model>,
         graph: Arc<Graph>,
         partitions: Range<usize>,
-        trains: bool,
+        tables: Vec<Table>,
+        [sparse_states, dense_states]: [Vec<State>; 2],
     ) -> Parameters {
-        let optimizers = [&model.optimizer.sparse, &model.optimizer.dense];
-        let [sparse_states, dense_states] =
-            optimizers.map(|optimizer| if trains { states(&optimizer.rule) } else { Vec::new() });
         let flat = graph.initial_weights();
-        Parameters {
-            tables: model
-                .tables
-                .iter()
-                .map(|table| Table::new(table, model.seed, &sparse_states))
-                .collect(),
-            dense: partitions
-                .clone()
-                .map(|partition| Block::new(&graph, partition, &flat, &dense_states))
-                .collect(),
-            model,
-            graph,
-            partitions,
-            sparse_states,
-            dense_states,
-        }
+        let block = |partition| Block::new(&graph, partition, &flat, &dense_states);
+        let dense = partitions.clone().map(block).collect();
+        Parameters { model, graph, partitions, tables, dense, sparse_states, dense_states }
+    }
+
+    pub fn contains(&self, table: usize, id: u64) -> bool {
+        self.tables[table].contains(id)
     }
 
     /// The bytes of one row of each table, with its optimiser state, and of all dense weights.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use xdl_batch::Precision;
 use xdl_checkpoint::{Part, RunFolder, TableRows, TableSize, Tensor};
 use xdl_kernels::Pool;
 use xdl_tower::Parameter;
@@ -57,14 +58,12 @@ impl Parameters {
         let files = pool.map(jobs, |(table, partitions)| {
             let bytes = match table {
                 None => Tensor::encode(&self.tensors()?),
-                Some(table) => self.rows(table, partitions.clone())?.encode(),
+                Some(table) => self.rows(table, partitions.clone())?.encode(Precision::F32),
             };
             let table = table.map(|table| self.model.tables[table].name.clone());
-            Ok(run.write_part(
-                step,
-                Part { table, partitions, generation, attempt, bytes: 0, xxh3: String::new() },
-                bytes,
-            )?)
+            let part =
+                Part { table, partitions, generation, attempt, bytes: 0, xxh3: String::new() };
+            Ok(part.write(&run.step_folder(step), bytes)?)
         });
         Ok(Saved {
             files: files.into_iter().collect::<Result<_, Error>>()?,
@@ -104,7 +103,7 @@ impl Parameters {
     }
 
     /// A parameter that lies on several servers is stored as flat pieces, named `NAME[START]`.
-    fn tensors(&self) -> Result<Vec<Tensor>, Error> {
+    pub(crate) fn tensors(&self) -> Result<Vec<Tensor>, Error> {
         let (own, mut tensors) = (dense_span(&self.graph, self.partitions.clone()), Vec::new());
         for parameter in self.graph.parameters() {
             for (state, name) in self.tensor_names(parameter).into_iter().enumerate() {

@@ -186,7 +186,7 @@ impl Store for Shard {
             ..State::default()
         };
         let mut parameters =
-            Parameters::new(self.model.clone(), self.graph.clone(), self.partitions.clone(), true);
+            Parameters::new(self.model.clone(), self.graph.clone(), self.partitions.clone());
         if step > 0 {
             let loaded = self
                 .run

@@ -20,6 +20,13 @@ pub(crate) struct Index {
 }
 
 impl Index {
+    pub const SIZED_BYTES_A_ROW: usize = size_of::<Bucket>() / (ENTRIES - 1);
+
+    /// Four of five entries will be taken, which leaves room for a partition above the mean.
+    pub fn with_capacity(ids: usize) -> Index {
+        Index { buckets: vec![Bucket::default(); ids / (ENTRIES - 1)].into(), len: 0 }
+    }
+
     pub fn len(&self) -> usize {
         self.len
     }

@@ -4,8 +4,8 @@ use std::fmt;
 use std::ops::Range;
 use std::slice;
 
-use xdl_batch::Random;
 use xdl_batch::id::{self, PARTITIONS};
+use xdl_batch::{Precision, Random};
 use xdl_kernels::{Isa, prefetch};
 use xdl_optim::{State, Update};
 use xdl_spec::Init;
@@ -46,6 +46,7 @@ pub struct Table {
 struct Rows {
     slab: Slab,
     dim: usize,
+    precision: Precision,
     init: Init,
     random: Random,
     initial_state: Vec<f32>,
@@ -60,7 +61,7 @@ pub struct Share<'a> {
 
 impl Rows {
     fn floats(&self) -> usize {
-        self.dim + self.initial_state.len()
+        self.precision.words(self.dim) + self.initial_state.len()
     }
 
     #[inline(always)]
@@ -105,12 +106,26 @@ impl Rows {
 }
 
 impl Table {
-    /// With no `states`, rows hold only weights, as for serving.
     pub fn new(spec: &xdl_spec::Table, seed: u64, states: &[State]) -> Table {
+        Table::with(spec, seed, states, Precision::F32)
+    }
+
+    /// A table that is restored and read, and never updated.
+    pub fn for_scoring(spec: &xdl_spec::Table, precision: Precision) -> Table {
+        Table::with(spec, 0, &[], precision)
+    }
+
+    /// What a row of such a table takes, with its share of the index.
+    pub fn scoring_row_bytes(spec: &xdl_spec::Table, precision: Precision) -> usize {
+        precision.words(spec.dim) * size_of::<f32>() + Index::SIZED_BYTES_A_ROW
+    }
+
+    fn with(spec: &xdl_spec::Table, seed: u64, states: &[State], precision: Precision) -> Table {
         let initial_state: Vec<f32> =
             states.iter().flat_map(|state| vec![state.initial; state.width(spec.dim)]).collect();
         let rows = Rows {
-            slab: Slab::new(spec.dim + initial_state.len()),
+            slab: Slab::new(precision.words(spec.dim) + initial_state.len()),
+            precision,
             dim: spec.dim,
             init: spec.init,
             random: Random::new(seed, &format!("table {}", spec.name)),
@@ -140,22 +155,24 @@ impl Table {
 
     /// Copies each id's weights into `out`, which is `[ids, dim]`.
     pub fn read(&self, isa: Isa, ids: &[u64], absent: Absent, out: &mut [f32]) {
-        let dim = self.rows.dim;
+        let Rows { dim, precision, .. } = self.rows;
+        let words = precision.words(dim);
         assert_eq!(out.len(), ids.len() * dim);
         isa.vectorize(
             #[inline(always)]
             || {
                 for (ids, out) in ids.chunks(GROUP).zip(out.chunks_mut(GROUP * dim)) {
-                    let slots = self.rows.find(0, &self.indexes, ids, dim);
+                    let slots = self.rows.find(0, &self.indexes, ids, words);
                     for ((slot, &id), out) in
                         slots.into_iter().zip(ids).zip(out.chunks_exact_mut(dim))
                     {
                         match (slot, absent) {
                             (Some(slot), _) => {
                                 // SAFETY: the slot is from an index, and `&self` excludes writers.
-                                out.copy_from_slice(unsafe {
-                                    slice::from_raw_parts(self.rows.slab.row(slot), dim)
-                                })
+                                let row = unsafe {
+                                    slice::from_raw_parts(self.rows.slab.row(slot), words)
+                                };
+                                precision.unpack(row, out)
                             }
                             (None, Absent::Initial) => self.rows.initial_weights(id, out),
                             (None, Absent::Zeros) => out.fill(0.0),
@@ -164,6 +181,11 @@ impl Table {
                 }
             },
         )
+    }
+
+    pub fn contains(&self, id: u64) -> bool {
+        let hash = id::hash(id);
+        self.indexes[id::partition_of_hash(hash)].get(id, hash).is_some()
     }
 
     /// Calls `visit` with each id of a partition, in rising order, and its whole row.
@@ -207,6 +229,10 @@ impl<'a> Share<'a> {
         Share { first: self.first - count, indexes, rows: self.rows }
     }
 
+    pub fn precision(&self) -> Precision {
+        self.rows.precision
+    }
+
     pub fn partitions(&self) -> Range<usize> {
         self.first..self.first + self.indexes.len()
     }
@@ -220,7 +246,7 @@ impl<'a> Share<'a> {
         update: &Update,
     ) -> Result<(), Full> {
         let rows = self.rows;
-        assert_eq!(gradients.len(), ids.len() * rows.dim);
+        assert_eq!((gradients.len(), rows.precision), (ids.len() * rows.dim, Precision::F32));
         isa.vectorize(
             #[inline(always)]
             || {
@@ -240,7 +266,13 @@ impl<'a> Share<'a> {
         )
     }
 
-    /// Sets whole rows: `fill` gets the position of each id and its row.
+    /// Sizes the indexes that are still empty for about `rows` each, so that they need not grow.
+    pub fn expect(&mut self, rows: usize) {
+        let empty = self.indexes.iter_mut().filter(|index| index.len() == 0);
+        empty.for_each(|index| *index = Index::with_capacity(rows));
+    }
+
+    /// Sets whole rows: `fill` gets the position of each id and its row, with the weights packed.
     pub fn restore(
         &mut self,
         ids: &[u64],

@@ -1,5 +1,6 @@
 //! The pieces of a batch that go through the network independently.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use xdl_batch::Batch;
@@ -19,14 +20,17 @@ pub(crate) struct Chunk {
     bounds: Vec<Vec<u32>>,
 }
 
+/// A sparse feature that is an axis, and where each row's positions start along it.
+pub(crate) type Segments<'a> = (usize, Cow<'a, [u32]>);
+
 /// Cuts a batch by its rows and their lengths, and by nothing else.
-pub(crate) fn cut(batch: &Batch, axes: &[usize]) -> Vec<Range<usize>> {
-    let rows = if batch.rows <= SMALL_BATCH { ROWS / 2 } else { ROWS };
+pub(crate) fn cut(batch_rows: usize, axes: &[Segments]) -> Vec<Range<usize>> {
+    let rows = if batch_rows <= SMALL_BATCH { ROWS / 2 } else { ROWS };
     let (mut chunks, mut start) = (Vec::new(), 0);
-    for end in 1..=batch.rows {
+    for end in 1..=batch_rows {
         let long =
-            || axes.iter().any(|&axis| batch.sparse[axis].span(start..end).len() >= POSITIONS);
-        if end == batch.rows || end - start == rows || long() {
+            || axes.iter().any(|(_, bounds)| (bounds[end] - bounds[start]) as usize >= POSITIONS);
+        if end == batch_rows || end - start == rows || long() {
             chunks.push(start..end);
             start = end;
         }
@@ -35,14 +39,19 @@ pub(crate) fn cut(batch: &Batch, axes: &[usize]) -> Vec<Range<usize>> {
 }
 
 impl Chunk {
-    pub fn set(&mut self, batch: &Batch, axes: &[usize], samples: Range<usize>) {
-        self.bounds.resize_with(batch.sparse.len(), Vec::new);
-        for &axis in axes {
-            let segments = &batch.sparse[axis].segments[samples.start..=samples.end];
-            self.bounds[axis].clear();
-            self.bounds[axis].extend(segments.iter().map(|bound| bound - segments[0]));
+    pub fn set(&mut self, axes: &[Segments], samples: Range<usize>) {
+        self.bounds.resize_with(axes.last().map_or(0, |(axis, _)| axis + 1), Vec::new);
+        for (axis, segments) in axes {
+            let segments = &segments[samples.start..=samples.end];
+            self.bounds[*axis].clear();
+            self.bounds[*axis].extend(segments.iter().map(|bound| bound - segments[0]));
         }
         self.samples = samples;
+    }
+
+    /// The number of its samples or, along an axis, of its positions.
+    pub fn rows(&self, axis: Option<usize>) -> usize {
+        axis.map_or(self.samples.len(), |axis| self.bounds[axis][self.samples.len()] as usize)
     }
 
     /// The chunk's samples or, along an axis, its positions.

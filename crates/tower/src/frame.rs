@@ -6,14 +6,16 @@ use xdl_kernels::Matrix;
 
 use crate::chunk::Chunk;
 use crate::graph::{Graph, Role};
-use crate::loss;
 use crate::ops::{
     Backward, Forward, Moments, NodeGradients, Op, ParameterGradients, Pass, Temporaries,
 };
+use crate::{loss, sharing};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Instruction {
     Forward(usize),
+    /// Copies a node's value from the pass over the shared features.
+    Spread(usize),
     Loss,
     Backward(usize),
     /// Sums what a normalising node needs from the whole batch. It ends a stage.
@@ -47,6 +49,17 @@ impl Program {
                 all.push(Instruction::Backward(node));
             }
         }
+        Program::of(graph, all, training)
+    }
+
+    /// One stage, whose every value stays in the frame.
+    pub fn keeping_all(instructions: Vec<Instruction>) -> Program {
+        let (transient_values, transient_gradients) = Default::default();
+        Program { stages: vec![instructions], transient_values, transient_gradients }
+    }
+
+    pub fn of(graph: &Graph, all: Vec<Instruction>, training: bool) -> Program {
+        let nodes = || 0..graph.nodes.len();
         let ends_stage = |step: &Instruction| {
             matches!(step, Instruction::SumValues(_) | Instruction::SumGradients(_))
         };
@@ -131,8 +144,13 @@ impl Frame {
             Instruction::Forward(node) => {
                 let (values, out) = values.split_at_mut(node);
                 let (this, out) = (&graph.nodes[node], &mut out[0]);
-                out.resize(chunk.rows_in_batch(pass.inputs.batch, this.axis).len(), this.width);
+                out.resize(chunk.rows(this.axis), this.width);
                 this.op.forward(Forward { pass, chunk, node, values, out, temporaries });
+            }
+            Instruction::Spread(node) => {
+                let (this, out) = (&graph.nodes[node], &mut values[node]);
+                out.resize(chunk.rows(this.axis), this.width);
+                sharing::spread(pass, chunk, node, 0..this.width, out.view_mut());
             }
             Instruction::Loss => {
                 *begun = vec![false; graph.nodes.len()];

@@ -14,6 +14,7 @@ mod layers;
 mod loss;
 mod ops;
 mod reduce;
+mod sharing;
 #[cfg(test)]
 mod tests;
 mod tower;

@@ -1,7 +1,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use xdl_batch::{Batch, Deduplicator, Dense, Random, Sparse, Unique};
+use xdl_batch::{Batch, Deduplicator, Dense, Random, Shared, Sparse, Unique};
 use xdl_kernels::{Isa, Pool};
 use xdl_spec::Model;
 
@@ -223,7 +223,7 @@ fn a_score_does_not_depend_on_the_neighbours() {
         let mut tower = Tower::new(case.graph.clone());
         let mut score = |batch: &Batch, unique: &Unique| {
             tower
-                .logits(&pool, &case.weights, Inputs { batch, unique, rows: &case.rows })
+                .logits(&pool, &case.weights, Inputs { batch, unique, rows: &case.rows }, None)
                 .unwrap()
                 .remove(0)
         };
@@ -269,5 +269,53 @@ fn wrong_wiring_names_the_layer() {
     for (layers, want) in cases {
         let error = compile(&model(layers).unwrap()).err().unwrap().to_string();
         assert!(error.contains(want), "{error}");
+    }
+}
+
+#[test]
+fn sharing_any_features_changes_no_bit() {
+    let pool = Pool::new(2, Isa::best()).unwrap();
+    let groups: Vec<u32> = [(0, 40), (1, 1), (2, 3), (3, 30)]
+        .into_iter()
+        .flat_map(|(group, rows)| vec![group; rows])
+        .collect();
+    let lengths: Vec<_> = (0..groups.len()).map(|row| [70, 0, 2, 5][row % 4]).collect();
+    for layers in layers() {
+        let mut case = Case::new(&layers, &lengths);
+        case.weights.prepare_for_scoring(&pool, &case.graph);
+        let (mut tower, features) = (Tower::new(case.graph.clone()), case.batch.sparse.len());
+        for mask in 0..2 << features {
+            let is_shared = |feature: usize| mask >> feature & 1 == 1;
+            let (sparse, dense) =
+                ((0..features).map(is_shared).collect(), vec![is_shared(features)]);
+            let shared = Shared { sparse, dense, groups: groups.clone() };
+            // A shared feature takes these of the case's rows, and any other all of them.
+            let mut score = |rows: &[u32], shared: Option<&Shared>| {
+                let (mut picked, mut batch, mut slots) =
+                    (Batch::default(), case.batch.clone(), case.unique.slots.clone());
+                let rows = || rows.iter().map(|&row| row as usize..row as usize + 1);
+                rows().for_each(|row| picked.append(&case.batch, row));
+                for feature in (0..features).filter(|&feature| is_shared(feature)) {
+                    let spans = rows().map(|row| case.batch.sparse[feature].span(row));
+                    slots[feature] =
+                        spans.flat_map(|span| case.unique.slots[feature][span].to_vec()).collect();
+                    batch.sparse[feature] = picked.sparse[feature].clone();
+                }
+                if is_shared(features) {
+                    batch.dense = picked.dense;
+                }
+                let inputs = Inputs {
+                    batch: &batch,
+                    unique: &Unique { slots, ..Unique::default() },
+                    rows: &case.rows,
+                };
+                tower.logits(&pool, &case.weights, inputs, shared).unwrap()
+            };
+            assert_eq!(
+                score(&[0, 1, 2, 3], Some(&shared)),
+                score(&groups, None),
+                "{layers}, {mask:b}"
+            );
+        }
     }
 }

@@ -1,14 +1,16 @@
 //! Runs a graph on a batch.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use xdl_batch::{Batch, Dense, Unique};
+use xdl_batch::{Batch, Dense, Shared, Unique};
 use xdl_kernels::Pool;
 use xdl_spec::limits;
 
 use crate::frame::{Frame, Instruction, Program};
 use crate::graph::Role;
 use crate::ops::{Moments, Op, Pass};
+use crate::sharing::{Sharing, Split};
 use crate::{Graph, Weights, chunk, reduce};
 
 /// A mean loss that only runaway weights reach.
@@ -47,6 +49,8 @@ pub struct Tower {
     scoring: Program,
     training: Program,
     frames: Vec<Frame>,
+    /// For the pass over the shared features.
+    once: Frame,
     moments: Vec<Moments>,
 }
 
@@ -60,6 +64,7 @@ impl Tower {
             scoring: Program::new(&graph, false),
             training: Program::new(&graph, true),
             frames: Vec::new(),
+            once: Frame::default(),
             moments: vec![Moments::default(); graph.nodes.len()],
             graph,
         }
@@ -71,8 +76,9 @@ impl Tower {
         pool: &Pool,
         weights: &Weights,
         inputs: Inputs,
+        shared: Option<&Shared>,
     ) -> Result<Vec<Dense>, Error> {
-        let chunks = self.run(pool, weights, inputs, None)?;
+        let chunks = self.run(pool, weights, inputs, shared, None)?;
         let logits = self.graph.heads.iter().map(|head| {
             let outputs = self.frames[..chunks].iter().map(|frame| &frame.values[head.logits]);
             let values =
@@ -92,7 +98,7 @@ impl Tower {
         gradients: &mut Gradients,
     ) -> Result<Vec<f64>, Error> {
         let training = Some(batch_number);
-        let chunks = self.run(pool, weights, inputs, training)?;
+        let chunks = self.run(pool, weights, inputs, None, training)?;
         let (graph, frames) = (&*self.graph, &self.frames[..chunks]);
         gradients.dense.resize(graph.floats(), 0.0);
         gradients.tables.resize_with(graph.table_dims.len(), Vec::new);
@@ -106,8 +112,15 @@ impl Tower {
                 }
             }
         }
-        let pass =
-            Pass { isa: pool.isa(), graph, weights, inputs, training, moments: &self.moments };
+        let pass = Pass {
+            isa: pool.isa(),
+            graph,
+            weights,
+            inputs,
+            training,
+            moments: &self.moments,
+            sharing: None,
+        };
         let finite = reduce::reduce(pool, pass, frames, gradients)
             && pool.isa().all_finite(&gradients.dense[graph.trained_floats()..]);
         let losses: Vec<f64> = (0..graph.heads.len())
@@ -126,25 +139,56 @@ impl Tower {
         pool: &Pool,
         weights: &Weights,
         inputs: Inputs,
+        shared: Option<&Shared>,
         training: Option<u64>,
     ) -> Result<usize, Error> {
-        let (graph, batch) = (&*self.graph, inputs.batch);
-        let chunks = chunk::cut(batch, &self.axes);
-        let activations = graph.activation_floats(batch.rows, |axis| batch.sparse[axis].ids.len());
-        if activations.max(chunks.len() * graph.end_of(Role::SummedByChunk))
+        let (graph, batch, isa) = (&*self.graph, inputs.batch, pool.isa());
+        let split = shared.map(|shared| Split::new(graph, shared));
+        let stored = |axis: usize| (axis, Cow::from(&batch.sparse[axis].segments));
+        let by_row = |&axis: &usize| match &split {
+            Some(split) if split.shared.sparse[axis] => {
+                (axis, split.spread_segments(batch, axis).into())
+            }
+            _ => stored(axis),
+        };
+        let axes: Vec<_> = self.axes.iter().map(by_row).collect();
+        let chunks = chunk::cut(batch.rows, &axes);
+        let positions = |axis| {
+            let at = self.axes.binary_search(&axis).expect("every axis is listed");
+            axes[at].1[batch.rows] as usize
+        };
+        let own_gradients =
+            training.map_or(0, |_| chunks.len() * graph.end_of(Role::SummedByChunk));
+        if graph.activation_floats(batch.rows, positions).max(own_gradients)
             > limits::BATCH_ACTIVATIONS
         {
             return Err(Error::BatchTooLarge);
         }
+
+        let mut program = if training.is_some() { &self.training } else { &self.scoring };
+        let programs = split.as_ref().map(|split| split.programs(graph));
+        if let (Some(split), Some([once, each])) = (&split, &programs) {
+            let sharing = Some(Sharing { split, once: None });
+            let pass = Pass { isa, graph, weights, inputs, training, moments: &[], sharing };
+            let axes = self.axes.iter().copied().filter(|&axis| split.shared.sparse[axis]);
+            self.once
+                .chunk
+                .set(&axes.map(stored).collect::<Vec<_>>(), 0..split.shared.group_count());
+            pool.for_each(std::slice::from_mut(&mut self.once), |_, frame| {
+                frame.run(pass, once, &once.stages[0])
+            });
+            program = each;
+        }
+        let sharing = split.as_ref().map(|split| Sharing { split, once: Some(&self.once) });
+
         self.frames.resize_with(chunks.len().max(self.frames.len()), Frame::default);
         let frames = &mut self.frames[..chunks.len()];
-        let program = if training.is_some() { &self.training } else { &self.scoring };
         for (index, stage) in program.stages.iter().enumerate() {
             let pass =
-                Pass { isa: pool.isa(), graph, weights, inputs, training, moments: &self.moments };
+                Pass { isa, graph, weights, inputs, training, moments: &self.moments, sharing };
             pool.for_each(frames, |chunk, frame| {
                 if index == 0 {
-                    frame.chunk.set(batch, &self.axes, chunks[chunk].clone());
+                    frame.chunk.set(&axes, chunks[chunk].clone());
                 }
                 frame.run(pass, program, stage);
             });

@@ -37,7 +37,7 @@ pub fn check(job: &Job, pool: &Arc<Pool>) -> Result<Check, Error> {
         rows: &mut rows,
         dense: Some(&mut weights.flat),
     };
-    Parameters::new(model.clone(), graph.clone(), 0..PARTITIONS, false).read(pool, pull);
+    Parameters::new(model.clone(), graph.clone(), 0..PARTITIONS).read(pool, pull);
     weights.prepare_for_training(pool, graph);
     let losses = Tower::new(graph.clone()).gradients(
         pool,

@@ -314,7 +314,7 @@ impl Conductor {
                 } else {
                     state.manifest.as_ref().and_then(|manifest| manifest.best_step)
                 },
-                ..records::manifest(model, &state.coordinator, saved, ending.as_ref())
+                ..records::manifest(&self.opened.job, &state.coordinator, saved, ending.as_ref())
             };
 
             run.publish(&manifest)?;

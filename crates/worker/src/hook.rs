@@ -1,7 +1,7 @@
 //! What a hook sees, and what it may ask for.
 
 use std::io;
-use std::ops::BitOrAssign;
+use std::ops::{BitOr, BitOrAssign};
 
 use serde_json::Value;
 use xdl_checkpoint::Metrics;
@@ -50,6 +50,7 @@ pub struct Start<'a> {
 
 /// With one worker they are met before the next step; with several, as soon as all can stand still.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Requests {
     pub save: bool,
     pub evaluate: bool,
@@ -57,6 +58,24 @@ pub struct Requests {
     pub stop: bool,
     /// Save, and make this the checkpoint that the finished run stands for.
     pub keep_as_best: bool,
+}
+
+impl Requests {
+    const NONE: Requests =
+        Requests { save: false, evaluate: false, stop: false, keep_as_best: false };
+    pub const SAVE: Requests = Requests { save: true, ..Requests::NONE };
+    pub const EVALUATE: Requests = Requests { evaluate: true, ..Requests::NONE };
+    pub const STOP: Requests = Requests { stop: true, ..Requests::NONE };
+    pub const KEEP_AS_BEST: Requests = Requests { keep_as_best: true, ..Requests::NONE };
+}
+
+impl BitOr for Requests {
+    type Output = Requests;
+
+    fn bitor(mut self, other: Requests) -> Requests {
+        self |= other;
+        self
+    }
 }
 
 impl BitOrAssign for Requests {

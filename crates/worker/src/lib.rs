@@ -25,6 +25,7 @@ pub use chief::Chief;
 pub use conductor::Conductor;
 pub use generations::{begin_job, claim_hash, unique_number};
 pub use hook::{Hook, Requests, Start};
+pub use hooks::check_hook_names;
 pub use job::Job;
 pub use local::LocalRun;
 pub use protocol::{Briefing, Coordination, Failure, Poll, Reply, Report, Review};

@@ -7,7 +7,7 @@ use xdl_coordinator::{Batches, Config, Coordinator, Ending, Progress};
 use xdl_shard::Saved;
 use xdl_spec::Model;
 
-use crate::Error;
+use crate::{Error, Job};
 
 /// Where a run stands at a checkpoint or, without one, at its start.
 pub(crate) fn progress(
@@ -66,12 +66,12 @@ pub(crate) fn progress(
 
 /// All of a manifest but its hooks, metrics and best step.
 pub(crate) fn manifest(
-    model: &Model,
+    job: &Job,
     coordinator: &Coordinator,
     saved: Saved,
     ending: Option<&Ending>,
 ) -> Manifest {
-    let (config, progress) = (coordinator.config(), coordinator.progress());
+    let (model, config, progress) = (job.model(), coordinator.config(), coordinator.progress());
     Manifest {
         format_version: FORMAT_VERSION,
         step: progress.step,
@@ -94,6 +94,7 @@ pub(crate) fn manifest(
         },
         tables: model.tables.iter().map(|table| table.name.clone()).zip(saved.tables).collect(),
         model: model.to_toml(),
+        inputs: job.train.columns.clone(),
         files: saved.files,
         ..Manifest::default()
     }

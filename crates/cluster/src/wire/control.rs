@@ -280,24 +280,15 @@ pub(crate) fn write_reply(reply: Reply) -> proto::PollResponse {
         Directive::End(ending) => Some(Wire::End(write_ending(&ending))),
         Directive::Wait => None,
     };
-    let step = |StepRecord {
-                    step,
-                    epoch,
-                    ends_epoch,
-                    samples,
-                    total_samples,
-                    losses,
-                    train_time,
-                    staleness,
-                }| told::Step {
-        step,
-        epoch,
-        ends_epoch,
-        samples,
-        total_samples,
-        losses,
-        train_nanoseconds: train_time.as_nanos() as u64,
-        staleness,
+    let step = |record: StepRecord| told::Step {
+        step: record.step,
+        epoch: record.epoch,
+        ends_epoch: record.ends_epoch,
+        samples: record.samples,
+        total_samples: record.total_samples,
+        losses: record.losses,
+        train_nanoseconds: record.train_time.as_nanos() as u64,
+        staleness: record.staleness,
     };
     let briefing =
         reply.briefing.map(|Briefing { term, hooks, records, is_holding, saved_step, metrics }| {
@@ -335,24 +326,13 @@ pub(crate) fn read_reply(reply: proto::PollResponse) -> Result<Reply, Invalid> {
         Some(Wire::End(ending)) => Directive::End(read_ending(ending)),
         None => Directive::Wait,
     };
-    let record = |told::Step {
-                      step,
-                      epoch,
-                      ends_epoch,
-                      samples,
-                      total_samples,
-                      losses,
-                      train_nanoseconds,
-                      staleness,
-                  }| StepRecord {
-        step,
-        epoch,
-        ends_epoch,
-        samples,
-        total_samples,
-        losses,
-        train_time: Duration::from_nanos(train_nanoseconds),
-        staleness,
+    let record = |told: told::Step| {
+        let mut record = StepRecord::default();
+        (record.step, record.epoch, record.ends_epoch) = (told.step, told.epoch, told.ends_epoch);
+        (record.samples, record.total_samples) = (told.samples, told.total_samples);
+        (record.losses, record.staleness) = (told.losses, told.staleness);
+        record.train_time = Duration::from_nanos(told.train_nanoseconds);
+        record
     };
     let briefing = |told::Briefing { term, hooks, metrics, steps, is_holding, saved_step }| {
         let (hooks, metrics) =

@@ -6,6 +6,7 @@ use xdl_kernels::{Bags, Pooling};
 
 use super::{Backward, Forward, Pass, matrix};
 use crate::chunk::Chunk;
+use crate::sharing;
 
 pub(crate) struct Assemble {
     pub parts: Vec<Part>,
@@ -71,9 +72,17 @@ impl Assemble {
         })
     }
 
-    pub fn forward(&self, Forward { pass, chunk, values, out, .. }: Forward) {
+    pub fn forward(&self, Forward { pass, chunk, node, values, out, .. }: Forward) {
         for part in &self.parts {
             let out = out.block_mut(0..out.rows(), part.columns.clone());
+            match pass.sharing.map(|both| (both.once.is_some(), both.split.shares(part.source))) {
+                Some((false, false)) => continue,
+                Some((true, true)) => {
+                    sharing::spread(pass, chunk, node, part.columns.clone(), out);
+                    continue;
+                }
+                _ => {}
+            }
             match part.source {
                 Source::Sparse { feature, table, pooling } => {
                     let (pooling, bags) = pass.bags(chunk, feature, pooling);

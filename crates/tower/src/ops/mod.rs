@@ -19,6 +19,7 @@ pub(crate) use self::linear::Linear;
 pub(crate) use self::normalize::{Moments, Normalize};
 pub(crate) use self::sequence::{Pool, Softmax};
 use crate::chunk::Chunk;
+use crate::sharing::Sharing;
 use crate::{Graph, Inputs, Weights};
 
 /// Inputs are numbers of earlier nodes, and weights are numbers of parameters.
@@ -96,6 +97,7 @@ pub(crate) struct Pass<'a> {
     pub training: Option<u64>,
     /// By node.
     pub moments: &'a [Moments],
+    pub sharing: Option<Sharing<'a>>,
 }
 
 impl<'a> Pass<'a> {

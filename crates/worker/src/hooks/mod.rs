@@ -7,7 +7,23 @@ mod schedules;
 use xdl_checkpoint::RunFolder;
 use xdl_spec::Model;
 
-use crate::Hook;
+use crate::chief::EVALUATION_DUE;
+use crate::{Error, Hook};
+
+/// A hook's state is stored under its name, so no two may have the same.
+pub fn check_hook_names(extra: &[Box<dyn Hook>]) -> Result<(), Error> {
+    let mut taken =
+        vec!["metrics_log", "checkpoint", "evaluation", "early_stopping", EVALUATION_DUE];
+    for name in extra.iter().map(|hook| hook.name()) {
+        if taken.contains(&name) {
+            return Err(Error::Usage(format!(
+                "there is already a hook named \"{name}\"\n  help: rename yours"
+            )));
+        }
+        taken.push(name);
+    }
+    Ok(())
+}
 
 pub(crate) fn standard(model: &Model, run: &RunFolder) -> Vec<Box<dyn Hook>> {
     let mut hooks: Vec<Box<dyn Hook>> = vec![

@@ -1,0 +1,44 @@
+//! `xdl export`: which checkpoint is copied, and where to.
+
+use std::path::Path;
+
+use xdl_batch::Precision;
+use xdl_checkpoint::{Checkpoint, Folder};
+use xdl_kernels::Pool;
+
+use crate::{Error, Network};
+
+/// Copies the weights of the checkpoint that `path` stands for, and returns that and the copy.
+/// A failure leaves `output` empty.
+pub fn export(
+    path: &Path,
+    output: &Path,
+    precision: Precision,
+    pool: &Pool,
+) -> Result<[Checkpoint; 2], Error> {
+    let copy = |from: Checkpoint| {
+        let Network { model, graph } = Network::stored(&from)?;
+        if let Some(rounded) = from.manifest.export.filter(|&rounded| rounded != Precision::F32) {
+            return Err(Error::Usage(format!(
+                "{} has already been rounded to {}\n  help: export from the run's own checkpoint",
+                from.folder,
+                rounded.name()
+            )));
+        }
+        let folder = Folder::create(output)?;
+        if folder.list()? != Default::default() {
+            return Err(Error::Usage(format!(
+                "{folder} is not empty\n  help: choose a new --output, or remove it"
+            )));
+        }
+        match xdl_shard::export((model, graph), pool, &from, &folder, precision) {
+            Ok(manifest) => Ok([from, Checkpoint { folder, manifest }]),
+            Err(error) => {
+                // The first failure is the one to report.
+                let _ = folder.clear();
+                Err(error.into())
+            }
+        }
+    };
+    Checkpoint::load(path, copy, Error::is_damage)
+}

@@ -1,0 +1,102 @@
+//! What every request passes before any of it is parsed: the token, and the limits on its body.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use hyper::{HeaderMap, StatusCode, header};
+use subtle::ConstantTimeEq;
+
+use crate::limits;
+use crate::refusal::Refusal;
+use crate::server::State;
+
+/// Counts a body's bytes against the limit for all, until it is dropped.
+pub(crate) struct Held(Arc<State>, usize);
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.0.body_bytes.fetch_sub(self.1, Ordering::Relaxed);
+    }
+}
+
+/// A request's body. A client that is still sending one would not see an early answer if the
+/// connection closed, so whatever is left unread is received and thrown away.
+pub(crate) struct Unread(Option<Incoming>);
+
+impl From<Incoming> for Unread {
+    fn from(body: Incoming) -> Unread {
+        Unread(Some(body))
+    }
+}
+
+impl Drop for Unread {
+    fn drop(&mut self) {
+        if let Some(mut body) = self.0.take().filter(|body| !body.is_end_stream())
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
+            runtime.spawn(tokio::time::timeout(std::time::Duration::from_secs(5), discard));
+        }
+    }
+}
+
+impl State {
+    pub fn check_token(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        let Some(token) = &self.token else { return Ok(()) };
+        let value = headers.get(header::AUTHORIZATION).map_or(&[][..], |value| value.as_bytes());
+        let (scheme, given) = value.split_at_checked("Bearer ".len()).unwrap_or_default();
+        let is_right = scheme.eq_ignore_ascii_case(b"Bearer ")
+            & bool::from(token.as_bytes().ct_eq(given.trim_ascii()));
+        is_right.then_some(()).ok_or_else(|| {
+            Refusal::new(
+                StatusCode::UNAUTHORIZED,
+                "the token is missing or wrong; send `Authorization: Bearer TOKEN`",
+            )
+        })
+    }
+
+    /// Bytes count as they arrive, so a client cannot hold room that it does not fill.
+    pub async fn receive(self: &Arc<State>, mut unread: Unread) -> Result<(Bytes, Held), Refusal> {
+        let too_large = || {
+            let message = format!(
+                "the body is larger than the limit of {} MiB; send fewer rows at a time",
+                limits::BODY_BYTES >> 20
+            );
+            Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, message)
+        };
+        let body = unread.0.as_mut().expect("it is taken only when dropped");
+        if body.size_hint().lower() > limits::BODY_BYTES as u64 {
+            return Err(too_large());
+        }
+        // Copied, since a small frame would keep the connection's whole buffer alive.
+        let (mut bytes, mut held) = (Vec::new(), Held(self.clone(), 0));
+        let all = async {
+            while let Some(frame) = body.frame().await {
+                let frame = frame.map_err(|error| {
+                    Refusal::bad(format!("the body did not arrive whole: {error}"))
+                })?;
+                let Ok(data) = frame.into_data() else { continue };
+                held.1 += data.len();
+                let others = self.body_bytes.fetch_add(data.len(), Ordering::Relaxed);
+                if held.1 > limits::BODY_BYTES {
+                    return Err(too_large());
+                } else if others + data.len() > limits::ALL_BODIES_BYTES {
+                    return Err(Refusal::overloaded("too many bytes are waiting"));
+                }
+                bytes.extend_from_slice(&data);
+            }
+            Ok(())
+        };
+        let Ok(received) = tokio::time::timeout(self.client_timeout, all).await else {
+            unread.0 = None;
+            let message = format!("the body did not arrive within {:?}", self.client_timeout);
+            return Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, message));
+        };
+        received?;
+        unread.0 = None;
+        Ok((bytes.into(), held))
+    }
+}

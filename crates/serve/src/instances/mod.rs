@@ -1,0 +1,293 @@
+//! The JSON predict route: `{"instances": [...], "shared": {...}}` in, `{"predictions": [...]}` out.
+//!
+//! Values go straight from the parser into their columns, so limits hold as they are read.
+
+mod cell;
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use xdl_data::BadRequest;
+
+use self::cell::Cell;
+use crate::column::Column;
+use crate::limits;
+use crate::refusal::Refusal;
+use crate::signature::{Key, Signature, Table};
+
+/// Of the keys that are no input, this many are kept to explain a missing one.
+const REMEMBERED_KEYS: usize = 64;
+
+pub(crate) fn decode<'a>(signature: &'a Signature, body: &[u8]) -> Result<Table<'a>, Refusal> {
+    let columns = || signature.inputs.iter().map(|_| Column::default()).collect();
+    let part = |is_shared| Part { is_shared, columns: columns(), rows: 0, gaps: Vec::new() };
+    let mut body_parts = Body {
+        own: part(false),
+        shared: part(true),
+        common: Common { signature, values: 0, others: Vec::new() },
+    };
+    let mut parser = serde_json::Deserializer::from_slice(body);
+    parser.deserialize_map(&mut body_parts).and_then(|()| parser.end()).map_err(not_json)?;
+
+    let Body { own, shared, common } = body_parts;
+    let mut table = Table { rows: own.rows, ..Table::default() };
+    let both = own.columns.into_iter().zip(shared.columns);
+    for (at, (input, (mut in_rows, in_shared))) in signature.inputs.iter().zip(both).enumerate() {
+        let missing = || BadRequest::missing(&input.name, common.others.iter().map(String::as_str));
+        let gap = own
+            .gaps
+            .get(at)
+            .copied()
+            .flatten()
+            .or((in_rows.ends.len() < own.rows).then_some(in_rows.ends.len()));
+        let (list, column) = match (in_rows.ends.is_empty(), in_shared.ends.is_empty(), gap) {
+            (false, false, _) => return Err(BadRequest::twice(&input.name).into()),
+            (true, false, _) => (&mut table.shared, in_shared),
+            (_, _, Some(row)) if !input.optional => {
+                return Err(Refusal::bad(format!("instance {row}: {}", missing())));
+            }
+            (true, true, _) => continue,
+            (false, true, _) => {
+                (in_rows.ends.len()..own.rows).for_each(|_| in_rows.end_row());
+                (&mut table.own, in_rows)
+            }
+        };
+        list.push((&input.name, column.into_array(input).map_err(Refusal::bad)?));
+    }
+    Ok(table)
+}
+
+pub(crate) fn not_json(error: serde_json::Error) -> Refusal {
+    if error.is_data() {
+        return Refusal::bad(error);
+    }
+    Refusal::bad(format!("the body is not JSON: {error} (JSON has no NaN; write null)"))
+}
+
+/// `scores` has each task's for these rows.
+pub(crate) fn answer(signature: &Signature, rows: usize, scores: &[&[f32]]) -> Vec<u8> {
+    fn put(out: &mut Vec<u8>, value: &(impl serde::Serialize + ?Sized)) {
+        serde_json::to_writer(out, value).expect("plain data, written to memory");
+    }
+    let mut out = Vec::with_capacity(64 + 24 * rows * scores.len());
+    out.extend(b"{\"predictions\":[");
+    for row in 0..rows {
+        for (task, ((name, width), scores)) in signature.outputs.iter().zip(scores).enumerate() {
+            let opening = if row > 0 { ",{" } else { "{" };
+            out.extend(if task > 0 { "," } else { opening }.bytes());
+            put(&mut out, name);
+            out.push(b':');
+            match &scores[row * width..][..*width] {
+                [score] => put(&mut out, score),
+                several => put(&mut out, several),
+            }
+        }
+        out.push(b'}');
+    }
+    out.extend(b"],\"model_version\":");
+    put(&mut out, &signature.version);
+    out.extend(b"}\n");
+    out
+}
+
+/// What `GET /v1/models/NAME` says.
+pub(crate) fn metadata(signature: &Signature) -> Value {
+    let inputs = signature.inputs.iter().map(|input| {
+        json!({ "name": input.name, "type": input.kind.to_string(), "optional": input.optional })
+    });
+    let outputs =
+        signature.outputs.iter().map(|(name, width)| json!({ "name": name, "width": width }));
+    json!({
+        "name": signature.name,
+        "model_version": signature.version,
+        "inputs": inputs.collect::<Vec<_>>(),
+        "outputs": outputs.collect::<Vec<_>>(),
+    })
+}
+
+#[derive(Deserialize)]
+struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+struct Body<'a> {
+    own: Part,
+    shared: Part,
+    common: Common<'a>,
+}
+
+struct Common<'a> {
+    signature: &'a Signature,
+    values: usize,
+    others: Vec<String>,
+}
+
+/// The instances, or the one object that they share.
+struct Part {
+    is_shared: bool,
+    /// By input.
+    columns: Vec<Column>,
+    rows: usize,
+    /// By input, the first row that lacks it although a later one has it.
+    gaps: Vec<Option<usize>>,
+}
+
+impl<'de> Visitor<'de> for &mut Body<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object such as {\"instances\": [{...}, {...}]}")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let (mut has_instances, mut has_shared) = (false, false);
+        while let Some(Name(key)) = map.next_key()? {
+            match &*key {
+                "instances" if !std::mem::replace(&mut has_instances, true) => {
+                    map.next_value_seed(Instances(&mut self.own, &mut self.common))?
+                }
+                "shared" if !std::mem::replace(&mut has_shared, true) => {
+                    map.next_value_seed(Row(&mut self.shared, &mut self.common))?
+                }
+                "instances" | "shared" => {
+                    return Err(Error::custom(format!("{key:?} is given twice")));
+                }
+                _ => {
+                    return Err(Error::custom(format!(
+                        "the keys are \"instances\" and \"shared\", not {key:?}"
+                    )));
+                }
+            }
+        }
+        has_instances
+            .then_some(())
+            .ok_or_else(|| Error::custom("\"instances\" is missing; give a list of objects"))
+    }
+}
+
+struct Instances<'a, 'b>(&'a mut Part, &'a mut Common<'b>);
+
+impl<'de> DeserializeSeed<'de> for Instances<'_, '_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<(), D::Error> {
+        parser.deserialize_seq(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Instances<'_, '_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("\"instances\" to be a list of objects")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
+        while list.next_element_seed(Row(self.0, self.1))?.is_some() {
+            // Every row takes room in every column, whether or not it names that input.
+            if self.0.rows > limits::ROWS.min(limits::VALUES / self.0.columns.len()) {
+                let limit = self.0.rows - 1;
+                return Err(Error::custom(format!("more than the limit of {limit} instances")));
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Row<'a, 'b>(&'a mut Part, &'a mut Common<'b>);
+
+impl Row<'_, '_> {
+    fn cell<E: Error>(&mut self, at: usize) -> Result<Cell<'_>, E> {
+        let Part { is_shared, columns, rows, gaps } = self.0;
+        let (input, inputs) = (&self.1.signature.inputs[at], columns.len());
+        let column = &mut columns[at];
+        if column.ends.len() > *rows {
+            return Err(E::custom(format!(
+                "input \"{}\" is given twice in one object",
+                input.name
+            )));
+        } else if column.ends.len() < *rows {
+            gaps.resize(inputs, None);
+            gaps[at].get_or_insert(column.ends.len());
+            (column.ends.len()..*rows).for_each(|_| column.end_row());
+        }
+        Ok(Cell { input, row: (!*is_shared).then_some(*rows), column, values: &mut self.1.values })
+    }
+
+    /// Gives each of the `fields` its part of a struct, or of each of a list of structs.
+    fn unpack<E: Error>(&mut self, name: &str, fields: &[usize], text: &RawValue) -> Result<(), E> {
+        fn pick(value: &Value, path: &str) -> Option<Value> {
+            match value {
+                Value::Null => Some(Value::Null),
+                Value::Array(items) => {
+                    Some(items.iter().map(|item| pick(item, path).unwrap_or_default()).collect())
+                }
+                _ => value.get(path).cloned().or_else(|| {
+                    let (field, rest) = path.split_once('.')?;
+                    pick(value.get(field)?, rest)
+                }),
+            }
+        }
+        if text.get().len() > limits::STRUCT_BYTES {
+            let limit = limits::STRUCT_BYTES >> 20;
+            return Err(E::custom(format!(
+                "\"{name}\" is longer than the limit of {limit} MiB for a struct"
+            )));
+        }
+        let value = serde_json::from_str(text.get())
+            .map_err(|error| E::custom(format!("\"{name}\": {error}")))?;
+        for &at in fields {
+            if let Some(field) = pick(&value, &self.1.signature.inputs[at].name[name.len() + 1..]) {
+                self.cell::<E>(at)?.deserialize(field).map_err(E::custom)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Row<'_, '_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<(), D::Error> {
+        parser.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Row<'_, '_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.0.is_shared {
+            true => f.write_str("\"shared\" to be an object of inputs by name"),
+            false => write!(f, "instance {} to be an object of inputs by name", self.0.rows),
+        }
+    }
+
+    fn visit_unit<E: Error>(self) -> Result<(), E> {
+        self.0
+            .is_shared
+            .then_some(())
+            .ok_or_else(|| E::invalid_type(serde::de::Unexpected::Unit, &self))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<(), A::Error> {
+        while let Some(Name(name)) = map.next_key()? {
+            match self.1.signature.key(&name) {
+                Some(&Key::Input(at)) => map.next_value_seed(self.cell::<A::Error>(at)?)?,
+                Some(Key::Struct(fields)) => {
+                    self.unpack::<A::Error>(&name, fields, map.next_value()?)?
+                }
+                None => {
+                    map.next_value::<IgnoredAny>()?;
+                    if self.1.others.len() < REMEMBERED_KEYS && name.len() <= 256 {
+                        self.1.others.push(name.into_owned());
+                    }
+                }
+            }
+        }
+        self.0.rows += 1;
+        Ok(())
+    }
+}

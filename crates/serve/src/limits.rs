@@ -1,0 +1,20 @@
+//! Sizes past which a request is refused. `docs/serving.md` states them.
+
+pub const BODY_BYTES: usize = 32 << 20;
+/// Of all requests that are being received, are waiting or are being scored.
+pub const ALL_BODIES_BYTES: usize = 512 << 20;
+pub const ROWS: usize = 100_000;
+pub const LIST_LENGTH: usize = xdl_spec::limits::LIST_LENGTH;
+/// Ids and numbers in a request, as it is sent.
+pub const VALUES: usize = 1 << 23;
+/// Its ids, with the shared ones counted again for each row.
+pub const SPREAD_IDS: usize = 1 << 24;
+/// An input takes up to three, and a sparse feature may have two inputs.
+pub const TENSORS: usize = 6 * xdl_spec::limits::FEATURES;
+/// A tensor's dimensions, and the nesting of its JSON data.
+pub const RANK: usize = 8;
+/// One JSON value of a column of structs.
+pub const STRUCT_BYTES: usize = 1 << 20;
+pub const WAITING_REQUESTS: usize = 4096;
+/// On each port.
+pub const CONNECTIONS: usize = 10_000;

@@ -1,0 +1,235 @@
+//! A server's life: listen, load, follow, drain.
+
+use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use xdl_kernels::{Isa, Pool};
+use xdl_predictor::{Error, Predictor};
+
+use crate::Tls;
+use crate::listener::{Face, listen};
+use crate::metrics::{FeatureIds, Metrics};
+use crate::queue::Queue;
+use crate::refusal::Refusal;
+use crate::signature::Signature;
+
+/// How long requests in progress may take after a stop: within Kubernetes' usual 30 s of grace.
+const DRAIN: Duration = Duration::from_secs(20);
+
+/// It has no `Debug`, so that the token cannot reach a log.
+pub struct Settings {
+    pub checkpoint: PathBuf,
+    /// How often to look for another checkpoint.
+    pub watch: Option<Duration>,
+    pub http: TcpListener,
+    pub grpc: Option<TcpListener>,
+    pub token: Option<String>,
+    pub tls: Option<Tls>,
+    pub threads: usize,
+    pub isa: Isa,
+    /// How long a request may wait for a compute thread.
+    pub max_wait: Duration,
+    /// How long a client may take over its headers, its body or its answer, or may stay idle.
+    pub client_timeout: Duration,
+}
+
+/// One version of the model.
+pub(crate) struct Served {
+    pub predictor: Predictor,
+    pub signature: Signature,
+    pub features: Vec<FeatureIds>,
+}
+
+impl Served {
+    pub fn check_version(&self, wanted: Option<&str>) -> Result<(), Refusal> {
+        let Signature { name, version, .. } = &self.signature;
+        match wanted.filter(|wanted| wanted != version) {
+            None => Ok(()),
+            Some(wanted) => Err(Refusal::not_found(format!(
+                "\"{name}\" is served in version {version}, not {wanted:?}"
+            ))),
+        }
+    }
+}
+
+/// What all connections and threads share.
+pub(crate) struct State {
+    served: RwLock<Option<Arc<Served>>>,
+    pub pool: Arc<Pool>,
+    pub threads: usize,
+    pub queue: Queue,
+    pub body_bytes: AtomicUsize,
+    pub metrics: Metrics,
+    pub draining: watch::Sender<bool>,
+    pub token: Option<String>,
+    pub max_wait: Duration,
+    pub client_timeout: Duration,
+}
+
+impl State {
+    pub fn served(&self) -> Result<Arc<Served>, Refusal> {
+        let served = self.served.read().unwrap_or_else(PoisonError::into_inner).clone();
+        served.ok_or_else(|| Refusal::unavailable("no checkpoint has been loaded yet"))
+    }
+
+    pub fn is_ready(&self) -> bool {
+        !*self.draining.borrow() && self.served().is_ok()
+    }
+
+    pub fn find(&self, name: &str, version: Option<&str>) -> Result<Arc<Served>, Refusal> {
+        let served = self.served()?;
+        if served.signature.name != name {
+            return Err(Refusal::not_found(format!(
+                "the model here is \"{}\", not {name:?}",
+                served.signature.name
+            )));
+        }
+        served.check_version(version).map(|()| served)
+    }
+
+    /// Serves `predictor` from now on, unless requests that work today could then fail.
+    pub fn take_up(&self, predictor: Predictor) -> Result<(), Error> {
+        let (folder, network) = (predictor.checkpoint.folder.clone(), &predictor.network);
+        let signature =
+            Signature::new(network, predictor.inputs.clone(), predictor.checkpoint.manifest.step);
+        if let Some(why) = self.served().ok().and_then(|old| signature.break_from(&old.signature)) {
+            return Err(Error::Other(format!(
+                "{folder} would break clients: {why}\n  help: restart the server to serve it"
+            )));
+        }
+        let features = network
+            .model
+            .sparse
+            .iter()
+            .map(|feature| self.metrics.feature(&feature.name))
+            .collect();
+        let served = Arc::new(Served { predictor, signature, features });
+        let old =
+            self.served.write().unwrap_or_else(PoisonError::into_inner).replace(served.clone());
+        self.metrics.loads.inc();
+        tracing::info!(
+            "serving {} in version {} from {folder}",
+            served.signature.name,
+            served.signature.version
+        );
+        // Freed here, once its last request is done, so that no request waits while it is unmapped.
+        while old.as_ref().is_some_and(|old| Arc::strong_count(old) > 1) {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        Ok(())
+    }
+}
+
+pub struct Server {
+    state: Arc<State>,
+    checkpoint: PathBuf,
+    watch: Option<Duration>,
+    sockets: Vec<(Face, TcpListener)>,
+    tls: Option<Tls>,
+}
+
+impl Server {
+    pub fn new(settings: Settings) -> Result<Server, Error> {
+        let Settings {
+            checkpoint,
+            watch,
+            http,
+            grpc,
+            token,
+            tls,
+            threads,
+            isa,
+            max_wait,
+            client_timeout,
+        } = settings;
+        // A pool counts its caller as one of its threads, and this one has no caller.
+        let pool = Pool::new(threads + 1, isa).map_err(no_threads)?;
+        let state = Arc::new(State {
+            served: RwLock::default(),
+            pool: Arc::new(pool),
+            threads,
+            queue: Queue::default(),
+            body_bytes: AtomicUsize::new(0),
+            metrics: Metrics::new(),
+            draining: watch::Sender::new(false),
+            token,
+            max_wait,
+            client_timeout,
+        });
+        let sockets =
+            [(Face::Http, http)].into_iter().chain(grpc.map(|grpc| (Face::Grpc, grpc))).collect();
+        Ok(Server { state, checkpoint, watch, sockets, tls })
+    }
+
+    /// From any thread: makes [`Server::run`] finish the requests in progress and return.
+    pub fn stopper(&self) -> impl Fn() + Send + Sync + use<> {
+        let state = self.state.clone();
+        move || _ = state.draining.send_replace(true)
+    }
+
+    /// Answers at once, and is ready when the checkpoint has been loaded.
+    pub fn run(self) -> Result<(), Error> {
+        let Server { state, checkpoint, watch, sockets, tls } = self;
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        builder.worker_threads(state.threads.div_ceil(3)).thread_name("xdl-network").enable_all();
+        let runtime = builder.build().map_err(no_threads)?;
+        let (_entered, mut listeners) = (runtime.enter(), tokio::task::JoinSet::new());
+        for (face, socket) in sockets {
+            let open = |socket: TcpListener| {
+                socket.set_nonblocking(true)?;
+                Ok((socket.local_addr()?, tokio::net::TcpListener::from_std(socket)?))
+            };
+            let (address, socket): (SocketAddr, _) = open(socket)
+                .map_err(|error: std::io::Error| Error::Other(format!("cannot listen: {error}")))?;
+            match (face, &tls) {
+                (Face::Http, None) => tracing::info!("HTTP on http://{address}"),
+                (Face::Http, Some(_)) => tracing::info!("HTTP on https://{address}"),
+                (Face::Grpc, _) => tracing::info!("gRPC on {address}"),
+            }
+            if !address.ip().is_loopback() && state.token.is_none() {
+                tracing::warn!(
+                    "whoever can reach {address} may ask for scores; set XDL_TOKEN to require a token"
+                );
+            }
+            listeners.spawn(listen(state.clone(), socket, face, tls.clone()));
+        }
+
+        let ((failure, failed), loading) = (tokio::sync::oneshot::channel(), state.clone());
+        let load = move || {
+            let followed = match watch {
+                Some(every) => crate::watch::follow(&loading, &checkpoint, every),
+                None => Predictor::load(&checkpoint, loading.pool.clone())
+                    .and_then(|found| loading.take_up(found)),
+            };
+            drop(failure.send(followed));
+        };
+        std::thread::Builder::new().name("xdl-loader".into()).spawn(load).map_err(no_threads)?;
+        let mut draining = state.draining.subscribe();
+        runtime.block_on(async {
+            let failed = async {
+                match failed.await {
+                    Ok(Ok(())) => std::future::pending().await,
+                    Ok(Err(error)) => error,
+                    Err(_) => Error::Other("loading the checkpoint has panicked".into()),
+                }
+            };
+            tokio::select! {
+                error = failed => return Err(error),
+                _ = draining.wait_for(|&is_draining| is_draining) => {}
+            }
+            tracing::info!("finishing the requests in progress");
+            if tokio::time::timeout(DRAIN, listeners.join_all()).await.is_err() {
+                tracing::warn!("some requests were not done after {DRAIN:?}, and are dropped");
+            }
+            Ok(())
+        })
+    }
+}
+
+pub(crate) fn no_threads(error: std::io::Error) -> Error {
+    Error::Other(format!("cannot start threads: {error}\n  help: lower --threads"))
+}

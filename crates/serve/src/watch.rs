@@ -1,0 +1,121 @@
+//! `--watch`: takes up the checkpoint that a path stands for, whenever that is another one.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use xdl_checkpoint::{Checkpoint, Part};
+use xdl_kernels::Pool;
+use xdl_predictor::{Error, Predictor};
+
+use crate::server::{State, no_threads};
+
+/// A checkpoint that failed to load is tried again after this many times as long as that took. Its
+/// files may still be arriving, but trying must not take the server's time.
+const REST: u32 = 10;
+
+/// A checkpoint's step, and its files with their checksums.
+type Identity = (u64, Vec<Part>);
+
+fn identity(checkpoint: &Checkpoint) -> Identity {
+    (checkpoint.manifest.step, checkpoint.manifest.files.clone())
+}
+
+struct Watch<'a> {
+    state: &'a State,
+    path: &'a Path,
+    /// Loading beside requests takes only a few of the cores.
+    loader: Pool,
+    /// Those that could not be loaded: why, and when to try again.
+    failed: Vec<(Identity, String, Instant)>,
+    /// One of an earlier step, which the last look found in place of the one being served.
+    earlier: Option<Identity>,
+}
+
+/// Returns only if it cannot begin.
+pub(crate) fn follow(state: &State, path: &Path, every: Duration) -> Result<(), Error> {
+    let loader = Pool::new(state.threads.div_ceil(4), state.pool.isa()).map_err(no_threads)?;
+    let mut watch = Watch { state, path, loader, failed: Vec::new(), earlier: None };
+    let mut reported = Vec::new();
+    loop {
+        let (began, problems) = (Instant::now(), watch.look());
+        for problem in problems.iter().filter(|problem| !reported.contains(*problem)) {
+            match state.served() {
+                Ok(served) => {
+                    state.metrics.load_failures.inc();
+                    tracing::warn!(
+                        "still serving version {}, because {problem}",
+                        served.signature.version
+                    );
+                }
+                Err(_) => tracing::warn!("waiting for a checkpoint, because {problem}"),
+            }
+        }
+        reported = problems;
+        std::thread::sleep(every.saturating_sub(began.elapsed()));
+    }
+}
+
+impl Watch<'_> {
+    /// Returns what stands in the way of a newer checkpoint.
+    fn look(&mut self) -> Vec<String> {
+        let candidates = match Checkpoint::candidates(self.path) {
+            Ok(candidates) => candidates,
+            Err(error) => return vec![error.to_string()],
+        };
+        let serving = self.state.served().ok().map(|served| identity(&served.predictor.checkpoint));
+        let (mut problems, mut known, earlier) =
+            (Vec::new(), std::mem::take(&mut self.failed), self.earlier.take());
+        for candidate in candidates {
+            let (found, checkpoint) = match candidate {
+                Ok(checkpoint) => (identity(&checkpoint), checkpoint),
+                Err(error) => {
+                    problems.push(error.to_string());
+                    continue;
+                }
+            };
+            match &serving {
+                Some(serving) if *serving == found => return problems,
+                // Going back is right for a run's best, or after a removal. But a listing that has
+                // raced with pruning looks the same, so it must be seen twice.
+                Some((step, _))
+                    if found.0 < *step
+                        && (!problems.is_empty() || earlier.as_ref() != Some(&found)) =>
+                {
+                    self.earlier = Some(found);
+                    return problems;
+                }
+                _ => {}
+            }
+            let is_resting =
+                |(other, _, until): &(_, _, Instant)| *other == found && Instant::now() < *until;
+            let failure = match known.iter().position(is_resting) {
+                Some(at) => known.swap_remove(at),
+                None => {
+                    let began = Instant::now();
+                    let Err(error) = self.load(checkpoint, serving.is_some()) else {
+                        return problems;
+                    };
+                    (found, error.to_string(), Instant::now() + began.elapsed() * REST)
+                }
+            };
+            problems.push(failure.1.clone());
+            self.failed.push(failure);
+        }
+        if problems.is_empty() {
+            problems.push(
+                xdl_checkpoint::Error::NoCheckpoint { path: self.path.display().to_string() }
+                    .to_string(),
+            );
+        }
+        problems
+    }
+
+    fn load(&self, checkpoint: Checkpoint, is_serving: bool) -> Result<(), Error> {
+        let pool = &self.state.pool;
+        self.state.take_up(Predictor::new(
+            checkpoint,
+            if is_serving { &self.loader } else { pool },
+            pool.clone(),
+        )?)
+    }
+}
