@@ -43,9 +43,12 @@ pub enum Xdl {
 pub struct Train {
     #[command(flatten)]
     pub model: ModelFlags,
-    /// The run's folder. The same command again resumes it [default: runs/NAME-1, -2, ...]
+    /// The run's folder or URL. The same command again resumes it [default: runs/NAME-1, -2, ...]
     #[arg(long, value_name = "RUN")]
     pub output: Option<PathBuf>,
+    /// Wait this long for another job to let go of the run's folder [default: fail at once]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub lock_timeout: Option<Duration>,
     #[command(flatten)]
     pub compute: Compute,
     #[command(flatten)]
@@ -189,7 +192,7 @@ pub struct Scoring {
     /// A run's folder, or one checkpoint's
     #[arg(long, value_name = "RUN")]
     pub checkpoint: PathBuf,
-    /// Parquet files, folders or globs
+    /// Parquet files, folders, globs or URLs
     #[arg(long, required = true, num_args = 1..)]
     pub data: Vec<String>,
     #[command(flatten)]
@@ -245,6 +248,9 @@ pub fn token() -> Result<Option<String>, Error> {
         return Err(Error::Usage(
             "XDL_TOKEN must be printable ASCII, of at most 1,024 characters".into(),
         ));
+    }
+    if token.is_empty() && std::env::var_os("XDL_TOKEN").is_some() {
+        tracing::warn!("XDL_TOKEN is empty, so there is no token");
     }
     Ok(Some(token).filter(|token| !token.is_empty()))
 }

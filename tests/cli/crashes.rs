@@ -4,6 +4,8 @@ use std::fs;
 use std::process::Command;
 use std::time::Duration;
 
+use xdl_checkpoint::Checked;
+
 use crate::harness::*;
 
 #[test]

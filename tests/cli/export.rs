@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::harness::{Project, entries, read};
+use crate::harness::{Project, clicks, entries, read};
 
 #[test]
 fn an_export_scores_alone_and_holds_no_optimiser_state() {
@@ -38,6 +38,8 @@ fn an_export_scores_alone_and_holds_no_optimiser_state() {
         );
         project.run(&format!("xdl inspect {export} --verify")).succeeds();
     }
+    project.write("train/a.parquet", clicks(9, 1));
+    project.train("f32", "").exits(1, "is not a run's folder");
     project.run("xdl export --checkpoint f32 --output int8").exits(2, "int8 is not empty");
     project.run("xdl export --checkpoint int8 --output again").exits(2, "already been rounded");
 }

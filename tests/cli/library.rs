@@ -8,6 +8,7 @@ use arrow_array::types::Float32Type;
 use arrow_array::{RecordBatch, UInt32Array};
 use serde_json::{Value, json};
 use xdl::{Hook, Predictor, Requests, Start, StepRecord, Trainer};
+use xdl_checkpoint::Checked;
 
 use crate::harness::{Project, clicks};
 

@@ -206,6 +206,9 @@ def test_every_transform_and_column_type_scores_as_it_does_offline(tmp_path):
     with serving(tmp_path / "run") as server:
         np.testing.assert_allclose(server.predict("options", rows), want, rtol=0, atol=1e-6)
         np.testing.assert_allclose(server.predict("options", typed), want, rtol=0, atol=1e-6)
+        spelt = [row | {"price": row["price"] and repr(row["price"])} for row in rows[:200]]
+        mixed = server.predict("options", spelt + rows[200:])
+        np.testing.assert_allclose(mixed, want, rtol=0, atol=1e-6)
         for row, score in zip(rows[:40], want):
             shared = {name: row.pop(name) for name in rng.permutation(list(row))[:6].tolist()}
             got = server.predict("options", [row, row], shared)

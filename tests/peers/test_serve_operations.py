@@ -140,10 +140,15 @@ def test_overload_is_refused_while_health_still_answers(din):
         serving(din, "--threads", "1", "--max-wait", "0.02") as server,
         ThreadPoolExecutor(12) as threads,
     ):
-        asked = [threads.submit(server.ask, PREDICT, HEAVY) for _ in range(24)]
+        answers = []
+
+        def has_met_both_guards():
+            answers.extend(threads.map(server.ask, [PREDICT] * 24, [HEAVY] * 24))
+            return {status for status, _ in answers} >= {429, 503}
+
+        loaded = threads.submit(eventually, has_met_both_guards)
         assert server.ask("/v2/health/ready")[0] == 200
-        answers = [answer.result() for answer in asked]
-        assert {200} < {status for status, _ in answers} <= {200, 429, 503}
+        assert loaded.result() and {status for status, _ in answers} == {200, 429, 503}
         assert all("overloaded" in answer["error"] for status, answer in answers if status != 200)
         assert server.metrics()["body_bytes",] == 0
 

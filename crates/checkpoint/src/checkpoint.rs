@@ -5,7 +5,7 @@ use std::path::Path;
 use bytes::Bytes;
 
 use crate::manifest::checksum;
-use crate::{Error, Folder, Manifest, Part, RunFolder};
+use crate::{Checked, Error, Folder, Manifest, Part, RunFolder};
 
 #[derive(Clone, Debug)]
 pub struct Checkpoint {

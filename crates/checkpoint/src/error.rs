@@ -2,10 +2,8 @@
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    #[error(
-        "cannot {action} {path}: {reason}\n  help: check the disk's free space and the permissions; the checkpoints that were saved before are whole"
-    )]
-    Storage { action: &'static str, path: String, reason: String },
+    #[error(transparent)]
+    Storage(#[from] xdl_storage::Error),
     #[error(
         "{path} is damaged: {reason}\n  help: restore it from a copy, or use an earlier checkpoint"
     )]
@@ -19,12 +17,8 @@ pub enum Error {
         "{path} holds no checkpoint\n  help: name a run's folder, or one of the `step-` folders in its `checkpoints`"
     )]
     NoCheckpoint { path: String },
-    #[error("{path} is not a folder\n  help: name a run's folder, such as runs/NAME-1")]
-    NoFolder { path: String },
     #[error(
         "{path} is in use by another job\n  help: wait for that job or stop it, or choose another --output"
     )]
     InUse { path: String },
-    #[error("{path}: only local folders can hold a run\n  help: name a local or mounted folder")]
-    NotLocal { path: String },
 }

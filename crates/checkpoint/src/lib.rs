@@ -6,7 +6,7 @@
 mod checkpoint;
 mod dense;
 mod error;
-mod folder;
+
 mod manifest;
 mod run;
 mod table;
@@ -14,7 +14,7 @@ mod table;
 pub use checkpoint::Checkpoint;
 pub use dense::Tensor;
 pub use error::Error;
-pub use folder::Folder;
-pub use manifest::{Cursor, FORMAT_VERSION, Manifest, Metrics, Part, TableSize};
-pub use run::{Lock, RunFolder};
+pub use manifest::{Checked, Cursor, FORMAT_VERSION, Manifest, Metrics, Part, TableSize};
+pub use run::RunFolder;
 pub use table::{Column, TableRows};
+pub use xdl_storage::{Folder, Lock};

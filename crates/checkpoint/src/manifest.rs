@@ -1,9 +1,11 @@
 //! `manifest.json`.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::ops::Range;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use xdl_batch::Precision;
@@ -97,13 +99,17 @@ impl Part {
     /// Writes the file into a checkpoint's folder, and fills in its size and checksum.
     pub fn write(self, folder: &Folder, bytes: Vec<u8>) -> Result<Part, Error> {
         let part = Part { bytes: bytes.len() as u64, xxh3: checksum(&bytes), ..self };
-        let exists =
-            std::io::Error::other("it exists; do two tables' names differ in letter case only?");
         let name = part.path();
-        folder
-            .write_new(&name, bytes)?
-            .then_some(part)
-            .ok_or_else(|| folder.failed("write", &name, &exists))
+        // Only a disk can take two names for one, and only a plain write can go in parts.
+        if !folder.is_local() {
+            folder.write(&name, bytes)?;
+        } else if !folder.write_new(&name, bytes)? {
+            let exists = std::io::Error::other(
+                "it exists; do two tables' names differ in letter case only?",
+            );
+            return Err(folder.failed("write", &name, &exists).into());
+        }
+        Ok(part)
     }
 }
 
@@ -134,18 +140,25 @@ impl Manifest {
 
 /// JSON objects that carry their own `checksum`. Every format version keeps this rule, so that a
 /// damaged version number is not taken for a newer one.
-impl Folder {
-    pub fn write_json(&self, name: &str, object: &impl Serialize) -> Result<(), Error> {
+pub trait Checked {
+    fn damaged(&self, name: &str, reason: impl Display) -> Error;
+    fn write_json(&self, name: &str, object: &impl Serialize) -> Result<(), Error>;
+    fn read_json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Error>;
+}
+
+impl Checked for Folder {
+    fn damaged(&self, name: &str, reason: impl Display) -> Error {
+        Error::Damaged { path: self.path(name).display().to_string(), reason: reason.to_string() }
+    }
+
+    fn write_json(&self, name: &str, object: &impl Serialize) -> Result<(), Error> {
         let mut json =
             serde_json::to_value(object).map_err(|error| self.failed("write", name, &error))?;
         json["checksum"] = checksum(json.to_string().as_bytes()).into();
-        self.write(name, format!("{json:#}\n"))
+        Ok(self.write(name, format!("{json:#}\n"))?)
     }
 
-    pub fn read_json<T: serde::de::DeserializeOwned>(
-        &self,
-        name: &str,
-    ) -> Result<Option<T>, Error> {
+    fn read_json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Error> {
         let Some(bytes) = self.read(name)? else { return Ok(None) };
         let mut json: Map<String, Value> =
             serde_json::from_slice(&bytes).map_err(|error| self.damaged(name, error))?;

@@ -1,12 +1,12 @@
 //! A run's folder: its generations, and the publishing and pruning of its checkpoints.
 
 use std::collections::HashSet;
-use std::fs::{File, TryLockError};
+
 use std::ops::Range;
 use std::path::PathBuf;
 
 use crate::manifest::MANIFEST;
-use crate::{Checkpoint, Error, Folder, Manifest, Part};
+use crate::{Checked, Checkpoint, Error, Folder, Lock, Manifest, Part};
 
 #[derive(Clone, Debug)]
 pub struct RunFolder {
@@ -14,9 +14,6 @@ pub struct RunFolder {
     checkpoints: Folder,
     generations: Folder,
 }
-
-/// Held by the one job that may write to a run. It ends with the process, however that ends.
-pub struct Lock(#[expect(dead_code)] File);
 
 fn folder_name(step: u64) -> String {
     format!("step-{step:012}")
@@ -31,15 +28,9 @@ impl RunFolder {
         }
     }
 
-    pub fn lock(&self) -> Result<Lock, Error> {
-        const NAME: &str = ".lock";
-        let file = File::options().create(true).append(true).open(self.root.path(NAME));
-        let file = file.map_err(|error| self.root.failed("write", NAME, &error))?;
-        match file.try_lock() {
-            Ok(()) => Ok(Lock(file)),
-            Err(TryLockError::WouldBlock) => Err(Error::InUse { path: self.root.to_string() }),
-            Err(TryLockError::Error(error)) => Err(self.root.failed("lock", NAME, &error)),
-        }
+    /// Held by the one job that may write to the run. `address` is its server 0's.
+    pub fn lock(&self, address: Option<&str>) -> Result<Lock, Error> {
+        self.root.lock(address)?.ok_or_else(|| Error::InUse { path: self.root.to_string() })
     }
 
     /// The highest generation that has been claimed, or 0.
@@ -62,14 +53,14 @@ impl RunFolder {
 
     /// The note of a generation that has been claimed.
     pub fn claim_note(&self, generation: u64) -> Result<Option<bytes::Bytes>, Error> {
-        self.generations.read(&generation.to_string())
+        Ok(self.generations.read(&generation.to_string())?)
     }
 
     /// Whether this is the first time that the server of these partitions joins the generation. A
     /// server that has restarted must not join it again, since it has lost the steps in between.
     pub fn join(&self, generation: u64, partitions: &Range<usize>) -> Result<bool, Error> {
-        self.generations
-            .write_new(&format!("{generation}-joined-{:03}", partitions.start), Vec::new())
+        let name = format!("{generation}-joined-{:03}", partitions.start);
+        Ok(self.generations.write_new(&name, xdl_storage::nonce())?)
     }
 
     /// Whether any server has begun the generation.
@@ -114,26 +105,15 @@ impl RunFolder {
     /// Makes the checkpoint exist, and removes what other attempts at its step left behind.
     pub fn publish(&self, manifest: &Manifest) -> Result<(), Error> {
         let folder = self.step_folder(manifest.step);
-        if let Some(absent) =
-            manifest.files.iter().map(Part::path).find(|name| !folder.path(name).exists())
-        {
-            return Err(folder.failed(
-                "find",
-                &absent,
-                &std::io::Error::other(
-                    "a server has written it elsewhere; all must share the run's folder",
-                ),
-            ));
+        let wanted: HashSet<String> = manifest.files.iter().map(Part::path).collect();
+        let stored: HashSet<String> = folder.walk()?.into_iter().map(|(name, _)| name).collect();
+        // A network file system may list a new file later than it finds it by name.
+        if let Some(absent) = wanted.difference(&stored).find(|name| !folder.path(name).exists()) {
+            let why = "a server has written it elsewhere; all must share the run's folder";
+            return Err(folder.failed("find", absent, &std::io::Error::other(why)).into());
         }
         manifest.write(&folder)?;
-        let wanted: HashSet<PathBuf> = manifest
-            .files
-            .iter()
-            .map(Part::path)
-            .chain([MANIFEST.into()])
-            .map(PathBuf::from)
-            .collect();
-        folder.sweep(|name| wanted.contains(name))
+        Ok(folder.sweep(|name| name == MANIFEST || wanted.contains(name))?)
     }
 
     /// Keeps the newest `keep` checkpoints and the `best`. The others lose their manifests now and
@@ -141,7 +121,7 @@ impl RunFolder {
     pub fn prune(&self, keep: usize, best: Option<u64>) -> Result<(), Error> {
         let published = self.sweep()?;
         let surplus = published.iter().rev().skip(keep).filter(|&&step| Some(step) != best);
-        surplus.into_iter().try_for_each(|&step| self.step_folder(step).remove(MANIFEST))
+        Ok(surplus.into_iter().try_for_each(|&step| self.step_folder(step).remove(MANIFEST))?)
     }
 
     /// Removes the folders that have no manifest, and returns the steps of the others.
@@ -159,11 +139,9 @@ impl RunFolder {
     }
 
     /// Moves a damaged checkpoint out of the way, and returns where to. Nothing of it is deleted.
-    pub fn set_aside(&self, step: u64, generation: u64) -> Result<PathBuf, Error> {
-        let name = folder_name(step);
-        let aside = self.root.path("damaged").join(format!("{name}-g{generation}"));
-        let moved = std::fs::create_dir_all(self.root.path("damaged"))
-            .and_then(|()| std::fs::rename(self.checkpoints.path(&name), &aside));
-        moved.map(|()| aside).map_err(|error| self.checkpoints.failed("move", &name, &error))
+    pub fn set_aside(&self, step: u64, generation: u64) -> Result<Folder, Error> {
+        let aside = self.root.inner(&format!("damaged/{}-g{generation}", folder_name(step)));
+        self.step_folder(step).rename(&aside)?;
+        Ok(aside)
     }
 }

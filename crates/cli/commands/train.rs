@@ -44,7 +44,12 @@ pub fn train(flags: Train) -> Result<ExitCode, Error> {
     let metrics = launch.metrics(0)?.filter(|_| servers.is_none());
     let output =
         launch.flags.output.clone().map_or_else(|| new_run_folder(&job.model().name), Ok)?;
-    let opened = Opened::new(job, RunFolder::new(Folder::create(&output)?))?;
+    let opened = Opened::with(
+        job,
+        RunFolder::new(Folder::create(&output)?),
+        None,
+        launch.flags.lock_timeout.unwrap_or_default(),
+    )?;
     if let Some(summary) = &opened.finished {
         tracing::info!(
             "the run in {} is already finished; raise `train.epochs` to go on",
@@ -131,7 +136,10 @@ impl Launch {
             tracing::info!("stopping after a checkpoint; Ctrl-C again quits at once");
             interrupted.interrupt();
         });
-        run.train(vec![Box::new(progress)])
+        let summary = run.train(vec![Box::new(progress)]);
+        // The signals' thread keeps the run from being dropped.
+        run.conductor.lock().iter_mut().for_each(|conductor| conductor.unlock());
+        summary
     }
 
     /// The summary or, if a child has failed and said why, its exit code.
@@ -222,6 +230,7 @@ impl Launch {
             pool: self.pool.clone(),
             metrics,
             wishes,
+            lock_timeout: self.flags.lock_timeout.unwrap_or_default(),
         };
         let exit = match listener {
             Some(listener) if is_first => cluster.first_server(listener),

@@ -89,11 +89,13 @@ impl Listener {
         self.serve(Routes::default(), sources)
     }
 
-    /// Answers every call with the reason why this server could not start.
-    pub(crate) fn serve_failure(self, cause: String) -> Result<(), Error> {
-        let security = self.security.clone();
+    /// Answers every call with the reason why this server could not start, and counts those told.
+    pub(crate) fn serve_failure(self, cause: String) -> Result<Arc<AtomicUsize>, Error> {
+        let (security, told) = (self.security.clone(), Arc::new(AtomicUsize::new(0)));
+        let counted = told.clone();
         let answer = move |headers: HeaderMap| async move {
             let may_know = security.has_token(&MetadataMap::from_headers(headers));
+            counted.fetch_add(may_know.into(), Ordering::Relaxed);
             let status = if may_know {
                 refuse(xdl_shard::Error::Failed(cause))
             } else {
@@ -101,7 +103,7 @@ impl Listener {
             };
             status.into_http::<axum::body::Body>()
         };
-        self.serve(axum::Router::new().fallback(answer).into(), Sources::default())
+        self.serve(axum::Router::new().fallback(answer).into(), Sources::default()).map(|()| told)
     }
 
     /// Serves the server's services as well.

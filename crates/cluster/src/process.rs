@@ -20,6 +20,9 @@ use crate::{Answer, Call, Client, Listener, Security, Server, Sources, job_hash}
 const LAST_SAVE: Duration = Duration::from_secs(25);
 /// How long server 0 stays after the end for processes that have not heard. They can read the folder.
 const LINGER: Duration = Duration::from_secs(2);
+/// How long a server 0 that could not start stays to say why, for other machines may be slow to
+/// start their processes, or to learn its address.
+const LINGER_FOR_MACHINES: Duration = Duration::from_secs(40);
 
 /// What every process of a job is given alike, and this one's own means.
 pub struct Cluster {
@@ -32,6 +35,8 @@ pub struct Cluster {
     /// A port for health and metrics alone.
     pub metrics: Option<Listener>,
     pub wishes: Wishes,
+    /// How long server 0 waits for another job to let go of the folder.
+    pub lock_timeout: Duration,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -163,9 +168,15 @@ impl Cluster {
     /// Server 0, which also hosts the coordinator.
     pub fn first_server(self, listener: Listener) -> Result<Exit, Error> {
         let job_hash = self.job_hash();
-        let Cluster { model, run, addresses, workers, pool, metrics, wishes, .. } = self;
+        let Cluster { model, run, addresses, workers, pool, metrics, wishes, lock_timeout, .. } =
+            self;
         let open = || {
-            let opened = Opened::new(Job::new(model, &pool)?, run.clone())?;
+            let opened = Opened::with(
+                Job::new(model, &pool)?,
+                run.clone(),
+                Some(&addresses[0]),
+                lock_timeout,
+            )?;
             let (job, config) =
                 (opened.job.clone(), opened.job.config(workers, opened.job.model().train.lease)?);
             opened
@@ -181,9 +192,19 @@ impl Cluster {
             Ok(None) => return Ok(Exit::Ended(Ending::Finished)),
             Err(error) => {
                 // The others would otherwise wait for this one until their deadline.
-                listener
-                    .serve_failure(error.to_string())
-                    .inspect(|()| std::thread::sleep(LINGER))?;
+                let is_alone = listener.address().ip().is_loopback();
+                let (told, since) = (listener.serve_failure(error.to_string())?, Instant::now());
+                let others = addresses.len() - 1 + workers;
+                if !is_alone {
+                    tracing::warn!("cannot start, and stays only to tell the others why: {error}");
+                }
+                while told.load(Ordering::Relaxed) < others
+                    && since.elapsed() < if is_alone { LINGER } else { LINGER_FOR_MACHINES }
+                {
+                    std::thread::sleep(Duration::from_millis(20));
+                }
+                // For the last answer to leave.
+                std::thread::sleep(Duration::from_millis(100));
                 return Err(error);
             }
         };
@@ -227,6 +248,7 @@ impl Cluster {
             } else if leaving.is_some_and(|(step, since)| {
                 conductor.saved_step() >= step || since.elapsed() > LAST_SAVE
             }) {
+                conductor.unlock();
                 return Ok(Exit::Left);
             }
             drop(conductor);
@@ -238,6 +260,7 @@ impl Cluster {
             // Also gives the last answers time to leave.
             std::thread::sleep(Duration::from_millis(20));
             if service.server.has_told_all() || since.elapsed() > LINGER {
+                service.server.conductor().iter_mut().for_each(|conductor| conductor.unlock());
                 return exit(ending);
             }
         }

@@ -9,6 +9,7 @@ use arrow_array::{Array, ArrayRef, BooleanArray, NullArray, RecordBatch};
 use arrow_schema::{DataType, Field, Fields};
 
 use crate::error::Fault;
+use crate::sparse::Budget;
 use crate::values::cast;
 
 pub(crate) struct Cells {
@@ -125,7 +126,7 @@ impl Cells {
     }
 
     /// Cuts strings at `separator`, and trims the spaces around the pieces. Other types stay whole.
-    pub fn split(self, separator: Option<&str>) -> Result<Cells, Fault> {
+    pub fn split(self, separator: Option<&str>, budget: &Budget) -> Result<Cells, Fault> {
         let is_text = |kind: &DataType| {
             kind.is_string()
                 || matches!(kind, DataType::Binary | DataType::LargeBinary | DataType::BinaryView)
@@ -148,6 +149,7 @@ impl Cells {
                     if strings.is_null(at) { "" } else { strings.value(at).trim_matches(' ') };
                 if !text.is_empty() || self.is_list() {
                     for piece in text.split(separator) {
+                        budget.spend(1)?;
                         pieces.append_value(piece.trim_matches(' '));
                         count += 1;
                     }

@@ -8,6 +8,7 @@ use xdl_spec::{IdColumn, Model, Transform};
 
 use crate::cells::Cells;
 use crate::error::Fault;
+use crate::sparse::Budget;
 use crate::{sparse, values};
 
 /// Which columns are read besides the features.
@@ -103,6 +104,7 @@ impl Encoder {
         rows: usize,
         sparse_from: impl Fn(usize) -> &'a RecordBatch,
         dense_from: impl Fn(usize) -> &'a RecordBatch,
+        budget: &Budget,
     ) -> Result<Batch, Fault> {
         let model = &*self.model;
         let mut batch = Batch { rows, ..Batch::default() };
@@ -111,6 +113,7 @@ impl Encoder {
                 sparse_from(index),
                 feature,
                 self.paired.iter().any(|group| group.contains(&index)),
+                budget,
             )?);
         }
         for group in &self.paired {
@@ -139,8 +142,10 @@ impl Encoder {
 
     /// A column that `rows` lacks reads as null.
     pub(crate) fn encode(&self, rows: &RecordBatch) -> Result<Batch, Fault> {
-        let (model, mut batch) =
-            (&*self.model, self.features(rows.num_rows(), |_| rows, |_| rows)?);
+        let (model, mut batch) = (
+            &*self.model,
+            self.features(rows.num_rows(), |_| rows, |_| rows, &Budget::new(usize::MAX))?,
+        );
         for (task, &width) in
             model.tasks.iter().zip(&self.label_widths).filter(|_| self.purpose != Purpose::Score)
         {
@@ -174,14 +179,15 @@ fn sparse_feature(
     rows: &RecordBatch,
     feature: &xdl_spec::Sparse,
     is_paired: bool,
+    budget: &Budget,
 ) -> Result<Sparse, Fault> {
     let keep_gaps = is_paired && feature.columns.len() == 1;
     let encode = |column: &IdColumn| {
-        sparse::encode_column(rows, &feature.key, column, keep_gaps)
+        sparse::encode_column(rows, &feature.key, column, keep_gaps, budget)
             .map_err(|fault| fault.of(&feature.key, &column.name))
     };
     feature.columns[1..].iter().try_fold(encode(&feature.columns[0])?, |crossed, column| {
-        sparse::cross(&crossed, &encode(column)?, feature.max_length)
+        sparse::cross(&crossed, &encode(column)?, feature.max_length, budget)
             .map_err(|fault| fault.of(&feature.key, &column.name))
     })
 }
@@ -287,6 +293,7 @@ fn groups(rows: &RecordBatch, column: &str) -> Result<Sparse, Fault> {
         "",
         &IdColumn { name: column.to_owned(), ..IdColumn::default() },
         false,
+        &Budget::new(usize::MAX),
     )?;
     match (0..rows.num_rows()).find(|&row| groups.span(row..row + 1).len() > 1) {
         Some(row) => {

@@ -10,6 +10,8 @@ pub enum Error {
     /// The model file asks for something that no file has.
     #[error(transparent)]
     Model(#[from] xdl_spec::Error),
+    #[error(transparent)]
+    Storage(#[from] xdl_storage::Error),
     #[error("{0}")]
     Data(String),
 }

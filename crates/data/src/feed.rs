@@ -2,6 +2,7 @@
 //!
 //! It holds the window that is being read and the next one. A decoded block is sorted by the batch
 //! that each row goes to while it is still in cache, so a batch is made of a few straight copies.
+//! From an object store, the bytes of the window after those are already on their way.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use xdl_batch::{Batch, Deduplicator, Unique};
 use xdl_kernels::{Pool, Task};
 use xdl_spec::limits;
+use xdl_storage::{Pending, is_url};
 
 use crate::epoch::{Epoch, Piece};
 use crate::reader::{Footer, Reader};
@@ -38,6 +40,7 @@ pub struct Feed {
     epoch: Epoch,
     window: Option<Window>,
     loading: Option<Loading>,
+    fetching: Option<Fetching>,
     /// A row group that a window ended in the middle of, to be read on without a search.
     unfinished: Option<Reader>,
     ahead: VecDeque<(u64, Task<Result<Prepared, Error>>)>,
@@ -60,6 +63,9 @@ struct Loading {
     pieces: Vec<Task<Decoded>>,
 }
 
+/// A window's first batch, and for each of its pieces that is in an object store, its reader.
+type Fetching = (u64, Vec<Option<Pending<Result<Reader, Error>>>>);
+
 impl Feed {
     /// No batch of epoch `epochs` or later will be asked for.
     pub fn new(
@@ -80,6 +86,7 @@ impl Feed {
             batches_per_epoch,
             window: None,
             loading: None,
+            fetching: None,
             unfinished: None,
             ahead: VecDeque::new(),
             spare: Vec::new(),
@@ -184,67 +191,80 @@ impl Feed {
         self.window.insert((batches, decoded.map(|()| Arc::new(blocks)))).clone()
     }
 
-    /// Begins to decode the window that holds batch `number`.
-    fn load(&mut self, number: u64) -> Loading {
+    /// Moves to the epoch of batch `number`, and returns its window's batches within that epoch.
+    fn locate(&mut self, number: u64) -> Range<u64> {
         let epoch = number / self.batches_per_epoch;
         if self.epoch.number != epoch {
             self.epoch = Epoch::new(&self.plan, self.order, epoch);
         }
-        let window = self.epoch.window_of(number % self.batches_per_epoch);
+        self.epoch.window_of(number % self.batches_per_epoch)
+    }
+
+    /// Begins to fetch the window that holds batch `number`. With `follows`, it is read after the
+    /// one before it, whose last reader goes on into it.
+    fn fetch(&mut self, number: u64, follows: bool) -> Fetching {
+        let window = self.locate(number);
+        let readers = self.epoch.pieces(&window).into_iter().map(|piece| {
+            let (plan, encoder) = (self.plan.clone(), self.encoder.clone());
+            let goes_on = follows && piece.rows.start > piece.span.rows.start;
+            (is_url(&plan.files[piece.span.file].path) && !goes_on)
+                .then(|| Pending::spawn(move || open(&plan, &encoder, &piece)))
+        });
+        (self.epoch.number * self.batches_per_epoch + window.start, readers.collect())
+    }
+
+    /// Begins to decode the window that holds batch `number`.
+    fn load(&mut self, number: u64) -> Loading {
+        let window = self.locate(number);
+        let first = self.epoch.number * self.batches_per_epoch;
+        let batches = first + window.start..first + window.end;
+        let fetched = self.fetching.take().filter(|(start, _)| *start == batches.start);
+        let (_, fetched) = fetched.unwrap_or_else(|| self.fetch(number, self.unfinished.is_some()));
         let dealt = Arc::new(self.epoch.deal(&window));
-        let pieces = self.epoch.pieces(&window).into_iter().map(|piece| {
+        let pieces = self.epoch.pieces(&window).into_iter().zip(fetched).map(|(piece, fetched)| {
             let (plan, encoder, dealt) = (self.plan.clone(), self.encoder.clone(), dealt.clone());
             let continues = |reader: &mut Reader| {
                 reader.path == plan.files[piece.span.file].path
                     && reader.rows == (piece.rows.start..piece.span.rows.end)
             };
-            let reader = self.unfinished.take_if(continues);
-            self.pool.spawn(move || decode(&plan, &encoder, piece, reader, &dealt))
+            let unfinished = self.unfinished.take_if(continues);
+            self.pool.spawn(move || {
+                let begun = unfinished.map(Ok).or_else(|| fetched.map(Pending::wait));
+                let reader = begun.unwrap_or_else(|| open(&plan, &encoder, &piece))?;
+                decode(&encoder, piece, reader, &dealt)
+            })
         });
-        let first = epoch * self.batches_per_epoch;
-        Loading { pieces: pieces.collect(), batches: first + window.start..first + window.end }
+        let pieces = pieces.collect();
+        self.fetching = (batches.end < self.end).then(|| self.fetch(batches.end, true));
+        Loading { pieces, batches }
     }
 }
 
-fn decode(
-    plan: &Plan,
-    encoder: &Encoder,
-    piece: Piece,
-    reader: Option<Reader>,
-    dealt: &[u32],
-) -> Decoded {
+/// A reader from the piece's first row to its span's end.
+fn open(plan: &Plan, encoder: &Encoder, piece: &Piece) -> Result<Reader, Error> {
     let file = &plan.files[piece.span.file];
-    let mut reader = match reader {
-        Some(reader) => reader,
-        None => {
-            let footer = Footer::open(&file.path)?;
-            if footer.rows() != file.rows {
-                let message = format!(
-                    "had {} rows when the run began, and has {} now",
-                    file.rows,
-                    footer.rows()
-                );
-                return Err(Error::in_file(
-                    &file.path,
-                    message,
-                    "put the file back as it was, or start a new run",
-                ));
-            }
-            let block_rows = (BLOCK_BYTES / piece.span.row_bytes).clamp(1, MOST_BLOCK_ROWS);
-            footer.read(
-                &encoder.columns,
-                piece.rows.start..piece.span.rows.end,
-                block_rows as usize,
-            )?
-        }
-    };
+    let footer = Footer::open(&file.path)?;
+    if footer.rows() != file.rows {
+        let message =
+            format!("had {} rows when the run began, and has {} now", file.rows, footer.rows());
+        return Err(Error::in_file(
+            &file.path,
+            message,
+            "put the file back as it was, or start a new run",
+        ));
+    }
+    let block_rows = (BLOCK_BYTES / piece.span.row_bytes).clamp(1, MOST_BLOCK_ROWS);
+    footer.read(&encoder.columns, piece.rows.start..piece.span.rows.end, block_rows as usize)
+}
+
+fn decode(encoder: &Encoder, piece: Piece, mut reader: Reader, dealt: &[u32]) -> Decoded {
     let mut blocks = Vec::new();
     while reader.rows.start < piece.rows.end {
         let first = reader.rows.start;
         let rows = reader.next(piece.rows.end - first)?;
         let mut rows = encoder
             .encode(&rows)
-            .map_err(|fault| fault.in_file(&encoder.model, &file.path, first))?;
+            .map_err(|fault| fault.in_file(&encoder.model, &reader.path, first))?;
         let mut batches =
             dealt[piece.offset + (first - piece.rows.start) as usize..][..rows.rows].to_vec();
         if !batches.is_sorted() {

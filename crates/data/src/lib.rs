@@ -19,6 +19,7 @@ mod metadata;
 mod plan;
 mod reader;
 mod request;
+mod source;
 mod sparse;
 #[cfg(test)]
 mod tests;

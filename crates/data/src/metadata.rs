@@ -1,7 +1,5 @@
 //! A Parquet footer, with the liberties that some writers take put right, as pyarrow allows them.
 
-use std::fs::File;
-
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{
     FileMetaData, FooterTail, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
@@ -9,9 +7,15 @@ use parquet::file::metadata::{
 };
 use parquet::file::reader::ChunkReader;
 
-pub(crate) fn read(file: &File) -> Result<ParquetMetaData> {
+use crate::source::Source;
+
+/// Most footers are within this of the file's end, and then take one request.
+const TAIL_BYTES: u64 = 64 << 10;
+
+pub(crate) fn read(file: &Source) -> Result<ParquetMetaData> {
+    file.0.expect(Some(file.0.bytes.saturating_sub(TAIL_BYTES)..file.0.bytes), 1);
     let too_short = || ParquetError::EOF("the file is shorter than its footer".into());
-    let end = file.metadata()?.len().checked_sub(8).ok_or_else(too_short)?;
+    let end = file.0.bytes.checked_sub(8).ok_or_else(too_short)?;
     let length = FooterTail::try_from(&file.get_bytes(end, 8)?[..])?.metadata_length();
     let mut bytes =
         Vec::from(file.get_bytes(end.checked_sub(length as u64).ok_or_else(too_short)?, length)?);

@@ -1,7 +1,7 @@
 //! The list of files and rows that a run reads, checked against the model before any is trained on.
 
 use std::collections::{BTreeMap, HashSet};
-use std::io::{Read, Seek, SeekFrom};
+
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use xdl_batch::Batch;
 use xdl_kernels::Pool;
 use xdl_spec::{Model, limits, nearest};
+use xdl_storage::{WAITERS, is_url};
 
 use crate::cells::Cells;
 use crate::encode::Need;
@@ -62,7 +63,11 @@ impl Plan {
     /// Reads each file's footer, and the first rows of each file whose columns are of a new kind.
     pub fn new(pool: &Pool, files: &[PathBuf], encoder: &Encoder) -> Result<Plan, Error> {
         let (needs, kinds) = (encoder.needs(), Mutex::new(HashSet::new()));
-        let surveys = pool.map(files, |path| {
+        // An object store's files take round trips, not processor time.
+        let waiters = files.iter().filter(|file| is_url(file)).count().min(WAITERS);
+        let wider =
+            (waiters > pool.threads()).then(|| Pool::new(waiters, pool.isa()).ok()).flatten();
+        let surveys = wider.as_ref().unwrap_or(pool).map(files, |path| {
             let footer = Footer::open(path)?;
             if let Some(need) = needs
                 .iter()
@@ -201,21 +206,14 @@ impl Survey {
         });
         let groups = groups.collect();
 
-        let fingerprint = |mut file: &std::fs::File| {
-            let (bytes, mut samples) = (file.metadata()?.len(), Vec::new());
-            let (stretches, length) =
-                (FINGERPRINT.0.min(bytes.div_ceil(FINGERPRINT.1)), FINGERPRINT.1);
-            for stretch in 1..=stretches {
-                file.seek(SeekFrom::Start((bytes * stretch / stretches).saturating_sub(length)))?;
-                file.take(length).read_to_end(&mut samples)?;
-            }
-            Ok::<_, std::io::Error>((
-                bytes,
-                format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&samples)),
-            ))
-        };
-        let (bytes, fingerprint) = fingerprint(footer.file())
-            .map_err(|error| Error::in_file(&path, error, "check the disk"))?;
+        let (bytes, (most, length)) = (footer.file.bytes, FINGERPRINT);
+        let count = most.min(bytes.div_ceil(length));
+        let starts = (1..=count).map(|stretch| (bytes * stretch / count).saturating_sub(length));
+        let stretches = starts.map(|start| start..bytes.min(start + length));
+        footer.file.expect(stretches.clone(), count as usize);
+        let samples =
+            stretches.map(|range| footer.file.read(range)).collect::<Result<Vec<_>, _>>()?;
+        let fingerprint = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&samples.concat()));
         let rows = footer.rows();
         let kind = footer
             .read(&encoder.columns, 0..0, 1)?
@@ -241,7 +239,7 @@ fn sample(
     types: &mut BTreeMap<String, String>,
 ) -> Result<u64, Error> {
     let footer = Footer::open(path)?;
-    let rows = 0..footer.rows();
+    let rows = 0..footer.rows().min(SAMPLE_ROWS as u64);
     let rows = footer.read(&encoder.columns, rows, SAMPLE_ROWS)?.next(u64::MAX)?;
     for need in encoder.needs().iter().filter(|need| !need.key.starts_with("tasks.")) {
         ColumnType::note(types, &rows, need.column);
@@ -295,12 +293,9 @@ pub fn infer_dense_widths(model: &mut Model, files: &[PathBuf]) -> Result<(), Er
         }
         let (footer, columns): (_, Vec<_>) =
             (Footer::open(path)?, features.iter().map(|dense| dense.column.clone()).collect());
-        let all = 0..footer.rows();
+        let all = 0..footer.rows().min(SEARCHED_ROWS as u64);
         let mut reader = footer.read(&columns, all, SAMPLE_ROWS)?;
-        while !reader.rows.is_empty()
-            && reader.rows.start < SEARCHED_ROWS as u64
-            && !unknown(model).is_empty()
-        {
+        while !reader.rows.is_empty() && !unknown(model).is_empty() {
             let rows = reader.next(u64::MAX)?;
             // Backwards, so that a group's first column has the last word.
             for dense in unknown(model).iter().rev() {

@@ -1,12 +1,11 @@
 //! One Parquet file as Arrow batches.
 
 use std::cell::Cell;
-use std::fs::File;
+
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
 
 use arrow_array::{
     ArrayRef, BooleanArray, Int64Array, NullArray, RecordBatch, RecordBatchOptions, StringArray,
@@ -19,16 +18,19 @@ use parquet::arrow::arrow_reader::{
 };
 use parquet::file::metadata::RowGroupMetaData;
 
+use xdl_storage::File;
+
 use crate::Error;
 use crate::files::partition_values;
+use crate::source::Source;
 
 /// A file is opened for each of its row groups, so a footer that lists many is parsed only once.
 static LARGE_FOOTERS: Mutex<Vec<(FileState, ArrowReaderMetadata)>> = Mutex::new(Vec::new());
 const LARGE_FOOTERS_BYTES: usize = 128 << 20;
 const MANY_ROW_GROUPS: usize = 64;
 
-/// Its path, size and time of change.
-type FileState = (PathBuf, u64, SystemTime);
+/// Its path, size and version.
+type FileState = (PathBuf, u64, String);
 
 thread_local! {
     static DECODING: Cell<bool> = const { Cell::new(false) };
@@ -42,7 +44,7 @@ pub fn is_decoding() -> bool {
 
 /// The decoder panics on some damaged input.
 fn decode<T>(
-    file: &Path,
+    file: &File,
     work: impl FnOnce() -> Result<T, Box<dyn std::error::Error>>,
 ) -> Result<T, Error> {
     DECODING.set(true);
@@ -50,31 +52,29 @@ fn decode<T>(
         .unwrap_or_else(|_| Err("its pages do not decode".into()));
     DECODING.set(false);
     result.map_err(|error| {
+ if let Some(failure) = file.failure() { return failure.clone().into(); }
         let help = "if it is damaged or cut short, write or copy it again; if it is CSV or another format, convert it to Parquet; if it is not data, name the data by a glob such as \"folder/*.parquet\"";
-        Error::in_file(file, format!("cannot be read as Parquet: {error}"), help)
+        Error::in_file(&file.path, format!("cannot be read as Parquet: {error}"), help)
     })
 }
 
 /// A file whose footer has been read.
 pub(crate) struct Footer {
     pub path: PathBuf,
-    file: File,
+    pub file: Arc<File>,
     metadata: ArrowReaderMetadata,
 }
 
 impl Footer {
     pub fn open(path: &Path) -> Result<Footer, Error> {
-        let file = File::open(path).map_err(|error| {
-            Error::in_file(path, error, "check that it is there and may be read")
-        })?;
-        let metadata = decode(path, || {
-            let about = file.metadata()?;
-            let key = (path.to_owned(), about.len(), about.modified()?);
+        let file = Arc::new(File::open(path)?);
+        let metadata = decode(&file, || {
+            let key = (path.to_owned(), file.bytes, file.version.clone());
             if let Some((_, known)) = LARGE_FOOTERS.lock()?.iter().find(|(other, _)| *other == key)
             {
                 return Ok(known.clone());
             }
-            let parquet = crate::metadata::read(&file)?;
+            let parquet = crate::metadata::read(&Source(file.clone()))?;
             let metadata =
                 ArrowReaderMetadata::try_new(Arc::new(parquet), ArrowReaderOptions::new())?;
             if metadata.metadata().num_row_groups() >= MANY_ROW_GROUPS {
@@ -90,10 +90,6 @@ impl Footer {
             Ok(metadata)
         })?;
         Ok(Footer { path: path.to_owned(), file, metadata })
-    }
-
-    pub fn file(&self) -> &File {
-        &self.file
     }
 
     pub fn rows(&self) -> u64 {
@@ -166,24 +162,34 @@ impl Footer {
         let groups: Vec<_> =
             self.groups().enumerate().filter(|(_, (group, _))| overlaps(group)).collect();
         let skipped = groups.first().map_or(0, |(_, (group, _))| rows.start - group.start);
+        let groups: Vec<_> = groups.into_iter().map(|(index, (_, group))| (index, group)).collect();
+        let leaves: Vec<_> = columns.iter().flat_map(|column| self.leaves(column)).collect();
+        let chunks = groups
+            .iter()
+            .flat_map(|(_, group)| leaves.iter().filter_map(|&leaf| group.columns().get(leaf)));
+        let chunks = chunks.filter_map(|chunk| {
+            let start =
+                u64::try_from(chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()))
+                    .ok()?;
+            Some(start..start.checked_add(chunk.compressed_size().try_into().ok()?)?)
+        });
+        self.file.expect(chunks, leaves.len());
         let groups = groups.into_iter().map(|(index, _)| index).collect();
-        let mask = ProjectionMask::leaves(
-            self.metadata.parquet_schema(),
-            columns.iter().flat_map(|column| self.leaves(column)),
-        );
+        let mask = ProjectionMask::leaves(self.metadata.parquet_schema(), leaves);
         let from_folders = columns.iter().filter(|column| self.leaves(column).is_empty());
         let constants = from_folders
             .filter_map(|column| partition_values(&self.path).find(|(key, _)| key == column))
             .collect();
 
         let Footer { path, file, metadata } = self;
-        let batches = decode(&path, || {
-            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
+        let batches = decode(&file, || {
+            let builder =
+                ParquetRecordBatchReaderBuilder::new_with_metadata(Source(file.clone()), metadata);
             let builder =
                 builder.with_projection(mask).with_row_groups(groups).with_batch_size(block_rows);
             Ok(if skipped > 0 { builder.with_offset(skipped as usize) } else { builder }.build()?)
         })?;
-        Ok(Reader { path, batches, constants, leftover: None, rows })
+        Ok(Reader { path, file, batches, constants, leftover: None, rows })
     }
 }
 
@@ -191,6 +197,7 @@ pub(crate) struct Reader {
     pub path: PathBuf,
     /// The rows that are still to come.
     pub rows: Range<u64>,
+    file: Arc<File>,
     batches: ParquetRecordBatchReader,
     constants: Vec<(String, Option<String>)>,
     leftover: Option<RecordBatch>,
@@ -204,7 +211,7 @@ impl Reader {
             None if self.rows.is_empty() => {
                 RecordBatch::new_empty(arrow_array::RecordBatchReader::schema(&self.batches))
             }
-            None => decode(&self.path, || {
+            None => decode(&self.file, || {
                 Ok(self.batches.next().ok_or("it has fewer rows than its footer says")??)
             })?,
         };

@@ -6,9 +6,10 @@ use xdl_batch::{Request, Shared};
 use crate::Encoder;
 use crate::cells::{Cells, top_column};
 use crate::error::Fault;
+use crate::sparse::Budget;
 
 /// A shared column is copied into each row where a feature also reads a column of the rows.
-const MOST_COPIED_BYTES: usize = 256 << 20;
+const MOST_COPIED_BYTES: usize = 64 << 20;
 
 /// What is wrong with a request, in words for whoever sent it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -20,7 +21,7 @@ impl BadRequest {
     pub fn missing<'a>(name: &str, given: impl IntoIterator<Item = &'a str>) -> BadRequest {
         let near = xdl_spec::nearest(name, given).map(|near| format!(" (there is \"{near}\")"));
         BadRequest(format!(
-            "input \"{name}\" is missing{}; give it, if only as null",
+            "input \"{name}\" is missing{}; give it, even if it holds no value",
             near.unwrap_or_default()
         ))
     }
@@ -62,12 +63,13 @@ impl Encoder {
     }
 
     /// `shared` has one row, which holds for all `rows`. A column that neither has reads as null.
-    /// Errors count rows from `first_row`.
+    /// Errors count rows from `first_row`. `most_ids` bounds what encoding may make along the way.
     pub fn request(
         &self,
         rows: &RecordBatch,
         shared: Option<&RecordBatch>,
         first_row: usize,
+        most_ids: usize,
     ) -> Result<Request, BadRequest> {
         let refuse = |fault: Fault| {
             let is_shared =
@@ -81,10 +83,10 @@ impl Encoder {
                 fault.message
             ))
         };
-        let count = rows.num_rows();
+        let (count, budget) = (rows.num_rows(), &Budget::new(most_ids));
         let Some(shared) = shared else {
             return Ok(Request {
-                batch: self.features(count, |_| rows, |_| rows).map_err(refuse)?,
+                batch: self.features(count, |_| rows, |_| rows, budget).map_err(refuse)?,
                 shared: None,
             });
         };
@@ -106,8 +108,9 @@ impl Encoder {
         let own = (0..sparse.len()).filter(|&feature| !sparse[feature]).flat_map(columns);
         let rows = &with_copies(rows, shared, own)?;
         let from = |is_shared: bool| if is_shared { shared } else { rows };
-        let batch =
-            self.features(count, |at| from(sparse[at]), |at| from(dense[at])).map_err(refuse)?;
+        let batch = self
+            .features(count, |at| from(sparse[at]), |at| from(dense[at]), budget)
+            .map_err(refuse)?;
         // A lone row gains nothing by sharing, and can then join any other in a batch.
         Ok(Request {
             batch,

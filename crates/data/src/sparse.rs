@@ -1,5 +1,7 @@
 //! Columns as sparse features.
 
+use std::cell::Cell;
+
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::DataType;
 use xdl_batch::{Sparse, id};
@@ -9,22 +11,47 @@ use crate::cells::Cells;
 use crate::error::Fault;
 use crate::values::{self, Meanings, State};
 
+/// The ids that may still be made. Cutting and crossing can make many of a few bytes, so they ask first.
+pub(crate) struct Budget {
+    whole: usize,
+    left: Cell<usize>,
+}
+
+impl Budget {
+    pub fn new(ids: usize) -> Budget {
+        Budget { whole: ids, left: Cell::new(ids) }
+    }
+
+    #[inline]
+    pub fn spend(&self, ids: usize) -> Result<(), Fault> {
+        let over = || {
+            Fault::new(
+                format!("makes more than the limit of {} values; send fewer at a time", self.whole),
+                "",
+            )
+        };
+        self.left.get().checked_sub(ids).map(|left| self.left.set(left)).ok_or_else(over)
+    }
+}
+
 /// With `keep_gaps`, a null inside a list keeps its position, with the value 0.
 pub(crate) fn encode_column(
     batch: &RecordBatch,
     key: &str,
     column: &IdColumn,
     keep_gaps: bool,
+    budget: &Budget,
 ) -> Result<Sparse, Fault> {
     let separator = column.separator.as_deref();
     let weights = column.weight_column.as_ref().map(|name| {
-        let cells = Cells::of(batch, name).and_then(|cells| cells.split(separator));
+        let cells = Cells::of(batch, name).and_then(|cells| cells.split(separator, budget));
         cells
             .and_then(|cells| Ok((name, Weights::of(&cells.values)?, cells)))
             .map_err(|fault| fault.of(key, name))
     });
     let weights = weights.transpose()?;
-    let cells = Cells::of(batch, &column.name)?.split(separator)?;
+    let cells = Cells::of(batch, &column.name)?.split(separator, budget)?;
+    budget.spend(cells.values.len())?;
     let map_weights = cells.weights.as_ref().map(Weights::of).transpose()?;
     let ids = match &column.boundaries {
         None => Ids::Plain(values::ids(&cells.values)?),
@@ -159,7 +186,16 @@ impl Weights {
 }
 
 /// Each row's every pair of an id of `a` and one of `b`, the last `max_length` of them.
-pub(crate) fn cross(a: &Sparse, b: &Sparse, max_length: Option<usize>) -> Result<Sparse, Fault> {
+pub(crate) fn cross(
+    a: &Sparse,
+    b: &Sparse,
+    max_length: Option<usize>,
+    budget: &Budget,
+) -> Result<Sparse, Fault> {
+    for row in 0..a.segments.len() - 1 {
+        let pairs = a.span(row..row + 1).len() * b.span(row..row + 1).len();
+        budget.spend(pairs.min(max_length.unwrap_or(pairs)))?;
+    }
     let mut crossed = Sparse::default();
     for row in 0..a.segments.len() - 1 {
         let (left, right) = (a.span(row..row + 1), b.span(row..row + 1));

@@ -31,6 +31,15 @@ impl From<xdl_data::Error> for Error {
     }
 }
 
+impl From<xdl_storage::Error> for Error {
+    fn from(error: xdl_storage::Error) -> Error {
+        match error {
+            xdl_storage::Error::Setting(message) => Error::Usage(message),
+            other => Error::Checkpoint(other.into()),
+        }
+    }
+}
+
 impl From<xdl_shard::Error> for Error {
     fn from(error: xdl_shard::Error) -> Error {
         match error {

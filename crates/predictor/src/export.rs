@@ -35,7 +35,7 @@ pub fn export(
             Ok(manifest) => Ok([from, Checkpoint { folder, manifest }]),
             Err(error) => {
                 // The first failure is the one to report.
-                let _ = folder.clear();
+                let _ = folder.sweep(|_| false);
                 Err(error.into())
             }
         }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use xdl_batch::Dense;
-use xdl_checkpoint::Checkpoint;
+use xdl_checkpoint::{Checked, Checkpoint};
 use xdl_data::{Encoder, Feed, Order, Plan, Purpose};
 use xdl_kernels::Pool;
 use xdl_spec::Model;

@@ -121,7 +121,8 @@ impl Predictor {
         let mut all: Vec<_> = widths.map(|width| Dense { width, values: Vec::new() }).collect();
         for first in (0..rows.num_rows()).step_by(BLOCK_ROWS) {
             let block = rows.slice(first, BLOCK_ROWS.min(rows.num_rows() - first));
-            let scored = self.score(&self.encoder().request(&block, shared, first)?)?;
+            let scored =
+                self.score(&self.encoder().request(&block, shared, first, usize::MAX)?)?;
             all.iter_mut()
                 .zip(scored.scores)
                 .for_each(|(all, more)| all.values.extend(more.values));

@@ -11,7 +11,8 @@ use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 use tempfile::NamedTempFile;
 use xdl_batch::Dense;
-use xdl_data::{Kept, Plan};
+use xdl_data::{DataFile, Kept, Plan};
+use xdl_storage::{Folder, is_url};
 
 use crate::{Error, Network};
 
@@ -19,6 +20,8 @@ const ROW_GROUP_BYTES: usize = 64 << 20;
 
 pub(crate) struct Output {
     path: PathBuf,
+    /// In an object store, its folder and name. It is uploaded once it is whole.
+    object: Option<(Folder, String)>,
     schema: SchemaRef,
     kept: Kept,
     writer: ArrowWriter<NamedTempFile>,
@@ -38,6 +41,20 @@ pub(crate) fn column(Dense { width, values }: Dense) -> ArrayRef {
             width as i32,
             scores,
             None,
+        )),
+    }
+}
+
+fn object(url: &Path) -> Result<(Folder, String), Error> {
+    // The whole URL is checked first, since it may be shown only if it is sound.
+    Folder::open(url)?;
+    match url.to_string_lossy().rsplit_once('/') {
+        Some((folder, name)) if !name.is_empty() && !folder.ends_with(":/") => {
+            Ok((Folder::open(folder.as_ref())?, name.into()))
+        }
+        _ => Err(failed(
+            url,
+            "it is not a file's name\n  help: end it in one, such as scores.parquet",
         )),
     }
 }
@@ -77,25 +94,27 @@ impl Output {
                 "the scores are written as Parquet\n  help: end the name in .parquet",
             ));
         }
-        if let Ok(existing) = path.canonicalize() {
-            if !existing.is_file() {
-                return Err(failed(
-                    path,
-                    "it is not a regular file\n  help: name a file, such as scores.parquet",
-                ));
-            } else if plan
-                .files
-                .iter()
-                .any(|file| file.path.canonicalize().is_ok_and(|input| input == existing))
-            {
-                return Err(failed(
-                    path,
-                    "it is one of the inputs\n  help: choose an --output outside the data",
-                ));
-            }
+        let existing = if is_url(path) { Some(path.to_owned()) } else { path.canonicalize().ok() };
+        let is_input = |file: &DataFile| {
+            file.path == path || file.path.canonicalize().is_ok_and(|input| Some(input) == existing)
+        };
+        if existing.is_some() && plan.files.iter().any(is_input) {
+            return Err(failed(
+                path,
+                "it is one of the inputs\n  help: choose an --output outside the data",
+            ));
+        } else if path.exists() && !path.is_file() {
+            return Err(failed(
+                path,
+                "it is not a regular file\n  help: name a file, such as scores.parquet",
+            ));
         }
 
-        let folder = Path::new(".").join(path.parent().unwrap_or(Path::new("")));
+        let object = is_url(path).then(|| object(path)).transpose()?;
+        let folder = match object {
+            Some(_) => std::env::temp_dir(),
+            None => Path::new(".").join(path.parent().unwrap_or(Path::new(""))),
+        };
         // Opened as any file is, since a temporary file's own permissions are private.
         let open = |path: &Path| std::fs::File::create_new(path);
         let file = std::fs::create_dir_all(&folder)
@@ -109,6 +128,7 @@ impl Output {
         );
         Ok(Output {
             path: path.to_owned(),
+            object,
             schema,
             kept,
             writer: writer.map_err(|error| failed(path, error))?,
@@ -134,6 +154,11 @@ impl Output {
 
     pub fn finish(self) -> Result<(), Error> {
         let file = self.writer.into_inner().map_err(|error| failed(&self.path, error))?;
+        if let Some((folder, name)) = &self.object {
+            return Ok(
+                folder.upload(name, file.reopen().map_err(|error| failed(&self.path, error))?)?
+            );
+        }
         file.as_file().sync_all().map_err(|error| failed(&self.path, error))?;
         file.persist(&self.path).map(drop).map_err(|error| failed(&self.path, error))
     }

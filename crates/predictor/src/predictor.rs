@@ -7,6 +7,7 @@ use xdl_checkpoint::Checkpoint;
 use xdl_data::{Input, Kept, Plan, Purpose, list_files};
 use xdl_kernels::Pool;
 use xdl_shard::{Parameters, Pull};
+use xdl_storage::is_url;
 
 use crate::online::Online;
 use crate::output::Output;
@@ -67,7 +68,8 @@ impl Predictor {
     pub fn predict(&self, data: &[String], keep: &[String], output: &Path) -> Result<u64, Error> {
         let absolute = |path: &Path| std::path::absolute(path).unwrap_or_default();
         if let Some(folder) = data.iter().find(|folder| {
-            Path::new(folder).is_dir() && absolute(output).starts_with(absolute(folder.as_ref()))
+            (Path::new(folder).is_dir() || (is_url(folder.as_ref()) && Path::new(folder) != output))
+                && absolute(output).starts_with(absolute(folder.as_ref()))
         }) {
             return Err(Error::Usage(format!(
                 "{} would be read as data of {folder} from now on\n  help: choose an --output outside it",

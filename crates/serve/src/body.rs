@@ -16,6 +16,12 @@ use crate::server::State;
 /// Counts a body's bytes against the limit for all, until it is dropped.
 pub(crate) struct Held(Arc<State>, usize);
 
+impl Held {
+    pub fn bytes(&self) -> usize {
+        self.1
+    }
+}
+
 impl Drop for Held {
     fn drop(&mut self) {
         self.0.body_bytes.fetch_sub(self.1, Ordering::Relaxed);
@@ -59,7 +65,10 @@ impl State {
     }
 
     /// Bytes count as they arrive, so a client cannot hold room that it does not fill.
-    pub async fn receive(self: &Arc<State>, mut unread: Unread) -> Result<(Bytes, Held), Refusal> {
+    pub async fn receive(
+        self: &Arc<State>,
+        mut unread: Unread,
+    ) -> Result<(Bytes, Arc<Held>), Refusal> {
         let too_large = || {
             let message = format!(
                 "the body is larger than the limit of {} MiB; send fewer rows at a time",
@@ -97,6 +106,6 @@ impl State {
         };
         received?;
         unread.0 = None;
-        Ok((bytes.into(), held))
+        Ok((bytes.into(), held.into()))
     }
 }

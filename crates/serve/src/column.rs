@@ -2,16 +2,21 @@
 
 use std::sync::Arc;
 
+use arrow_array::types::Date32Type;
 use arrow_array::{
-    Array, ArrayRef, Float64Array, Int64Array, ListArray, MapArray, StructArray, UInt64Array,
+    Array, ArrayRef, Date32Array, Float64Array, Int64Array, ListArray, MapArray, StringArray,
+    StructArray, UInt64Array,
 };
 use arrow_buffer::OffsetBuffer;
-use arrow_cast::{CastOptions, cast_with_options};
+use arrow_cast::parse::{Parser, string_to_timestamp_nanos};
 use arrow_schema::{DataType, Field};
 use xdl_data::{Input, ValueType};
 
 /// From here on a 64-bit float rounds neighbouring integers together.
 const EXACT_BELOW: u64 = 1 << 53;
+
+/// A value's place in its column, and what is wrong with it.
+type Wrong = (usize, String);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Value {
@@ -50,13 +55,72 @@ impl Values {
         &self.bytes[start as usize..end as usize]
     }
 
-    /// An array in which each value is the same id or number as it would be in a column of its own.
-    fn into_array(mut self, kind: ValueType, is_id: bool) -> Result<ArrayRef, String> {
-        if kind == ValueType::Timestamp {
-            self.parse_times()?;
-        }
-        let (mut nulls, mut negative, mut inexact, mut big, mut floats, mut strings) =
-            Default::default();
+    /// An array in which each value means what it would alone. An error comes with the value's place.
+    fn into_array(self, input: &Input) -> Result<ArrayRef, Wrong> {
+        let array = match input.kind.value {
+            ValueType::Date => return self.dates(),
+            kind if !input.is_id && !input.takes_any_form => self.numbers(kind)?,
+            ValueType::Bool
+                if let Some(at) =
+                    self.list.iter().position(|value| matches!(value, Value::Bytes(..))) =>
+            {
+                return Err((at, "expected true or false, found a string".into()));
+            }
+            _ => self.ids(input.is_id)?,
+        };
+        // Rounded as training's were, so that they fall into the same buckets.
+        let narrow =
+            self.narrow.or((input.kind.value == ValueType::Float32).then_some(DataType::Float32));
+        Ok(match narrow.filter(|_| array.data_type().is_numeric()) {
+            Some(narrow) => {
+                arrow_cast::cast(&array, &narrow).expect("any number has a nearest float")
+            }
+            None => array,
+        })
+    }
+
+    fn numbers(&self, kind: ValueType) -> Result<ArrayRef, Wrong> {
+        let number = |(at, value): (usize, &Value)| match *value {
+            Value::Null => Ok(None),
+            Value::Int(n) => Ok(Some(n as f64)),
+            Value::Big(n) => Ok(Some(n as f64)),
+            Value::Float(x) => Ok(Some(x)),
+            Value::Bytes(start, end) => {
+                let text = String::from_utf8_lossy(self.text(start, end));
+                let (number, wanted) = match kind {
+                    ValueType::Timestamp => (
+                        text.parse()
+                            .or_else(|_| {
+                                string_to_timestamp_nanos(&text).map(|nanos| nanos as f64 / 1e9)
+                            })
+                            .ok(),
+                        "seconds since 1970, or a time such as \"2024-05-01T12:00:00Z\"",
+                    ),
+                    _ => (text.trim().parse().ok(), "a number"),
+                };
+                number.map(Some).ok_or_else(|| (at, format!("expected {wanted}, found {text:?}")))
+            }
+        };
+        Ok(Arc::new(self.list.iter().enumerate().map(number).collect::<Result<Float64Array, _>>()?))
+    }
+
+    fn dates(&self) -> Result<ArrayRef, Wrong> {
+        let day = |(at, value): (usize, &Value)| {
+            let day = match *value {
+                Value::Null => return Ok(None),
+                Value::Bytes(start, end) => {
+                    str::from_utf8(self.text(start, end)).ok().and_then(Date32Type::parse)
+                }
+                _ => None,
+            };
+            day.map(Some).ok_or_else(|| (at, "expected a date as \"YYYY-MM-DD\"".to_owned()))
+        };
+        Ok(Arc::new(self.list.iter().enumerate().map(day).collect::<Result<Date32Array, _>>()?))
+    }
+
+    /// In the plainest type that keeps each value's every bit.
+    fn ids(&self, is_id: bool) -> Result<ArrayRef, Wrong> {
+        let [mut nulls, mut negative, mut inexact, mut big, mut floats, mut strings] = [false; 6];
         for value in &self.list {
             match *value {
                 Value::Int(n) => {
@@ -69,71 +133,28 @@ impl Values {
                 Value::Bytes(..) => strings = true,
             }
         }
-        let [nulls, negative, inexact, big, floats, strings]: [bool; 6] =
-            [nulls, negative, inexact, big, floats, strings];
+        if strings || (floats && inexact) || (big && negative) {
+            return self.strings(is_id);
+        } else if floats {
+            return self.numbers(ValueType::Float64);
+        }
         let valid = nulls.then(|| self.list.iter().map(|value| *value != Value::Null).collect());
         let bits = self.list.iter().map(|value| match *value {
             Value::Int(n) => n as u64,
             Value::Big(n) => n,
             _ => 0,
         });
-        let array: ArrayRef = if strings || (floats && inexact) || (big && negative) {
-            self.as_strings(is_id)?
-        } else if floats {
-            let numbers = self.list.iter().map(|value| match *value {
-                Value::Int(n) => n as f64,
-                Value::Float(x) => x,
-                _ => 0.0,
-            });
-            Arc::new(Float64Array::new(numbers.collect(), valid))
-        } else if big {
-            Arc::new(UInt64Array::new(bits.collect(), valid))
-        } else {
-            Arc::new(Int64Array::new(bits.map(u64::cast_signed).collect(), valid))
-        };
-
-        let strict = CastOptions { safe: false, ..CastOptions::default() };
-        let cast = |array: &dyn Array, to: &DataType| cast_with_options(array, to, &strict);
-        match (kind, &self.narrow) {
-            (ValueType::Date, _)
-                if self
-                    .list
-                    .iter()
-                    .any(|value| !matches!(value, Value::Null | Value::Bytes(..))) =>
-            {
-                Err("expected a date as \"YYYY-MM-DD\", found a number".into())
-            }
-            (ValueType::Date, _) => cast(&array, &DataType::Utf8)
-                .and_then(|text| cast(&text, &DataType::Date32))
-                .map_err(|error| format!("expected a date as \"YYYY-MM-DD\": {error}")),
-            _ if *array.data_type() == DataType::Binary => Ok(array),
-            (_, Some(narrow)) => cast(&array, narrow).map_err(|error| error.to_string()),
-            // Rounded as training's were, so that they fall into the same buckets.
-            (ValueType::Float32, None) => {
-                cast(&array, &DataType::Float32).map_err(|error| error.to_string())
-            }
-            _ => Ok(array),
-        }
-    }
-
-    /// Makes times that are spelt out into seconds since 1970.
-    fn parse_times(&mut self) -> Result<(), String> {
-        for at in 0..self.list.len() {
-            let Value::Bytes(start, end) = self.list[at] else { continue };
-            let text = String::from_utf8_lossy(self.text(start, end));
-            let nanos = arrow_cast::parse::string_to_timestamp_nanos(&text).map_err(|_| {
-                format!("expected seconds since 1970, or a time such as \"2024-05-01T12:00:00Z\", found {text:?}")
-            })?;
-            self.list[at] = Value::Float(nanos as f64 / 1e9);
-        }
-        Ok(())
+        Ok(match big {
+            true => Arc::new(UInt64Array::new(bits.collect(), valid)),
+            false => Arc::new(Int64Array::new(bits.map(u64::cast_signed).collect(), valid)),
+        })
     }
 
     /// An integer's plain form is that id, and any number's is that number.
-    fn as_strings(&self, is_id: bool) -> Result<ArrayRef, String> {
+    fn strings(&self, is_id: bool) -> Result<ArrayRef, Wrong> {
         let mut strings =
             arrow_array::builder::BinaryBuilder::with_capacity(self.list.len(), self.bytes.len());
-        for value in &self.list {
+        for (at, value) in self.list.iter().enumerate() {
             match *value {
                 Value::Null => strings.append_null(),
                 Value::Bytes(start, end) => strings.append_value(self.text(start, end)),
@@ -143,12 +164,16 @@ impl Values {
                     strings.append_value((x as i64).to_string())
                 }
                 Value::Float(x) if is_id => {
-                    return Err(format!("{x:?} is not an id; write an integer or a string"));
+                    return Err((at, format!("{x:?} is not an id; write an integer or a string")));
                 }
                 Value::Float(x) => strings.append_value(format!("{x:e}")),
             }
         }
-        Ok(Arc::new(strings.finish()))
+        let bytes = strings.finish();
+        Ok(match StringArray::try_from_binary(bytes.clone()) {
+            Ok(text) => Arc::new(text),
+            Err(_) => Arc::new(bytes),
+        })
     }
 }
 
@@ -182,19 +207,27 @@ impl Column {
             };
             values.list = offsets.windows(2).map(value).collect();
         }
-        let named = |why: String| format!("input \"{}\": {why}", input.name);
-        let values = values.into_array(input.kind.value, input.is_id).map_err(named)?;
+        let named = |(at, why): Wrong| {
+            let row = if is_list {
+                offsets.partition_point(|&start| start as usize <= at) - 1
+            } else {
+                at
+            };
+            let row = (offsets.len() > 2).then(|| format!(", row {row}"));
+            format!("input \"{}\"{}: {why}", input.name, row.unwrap_or_default())
+        };
+        // Arrow allows a map no null key, and an empty string means the same.
+        let absent = values.list.iter_mut().filter(|key| weights.is_some() && **key == Value::Null);
+        absent.for_each(|key| *key = Value::Bytes(0, 0));
+        let values = values.into_array(input).map_err(named)?;
         let field = |name, array: &dyn Array, nullable| {
             Arc::new(Field::new(name, array.data_type().clone(), nullable))
         };
         Ok(match weights {
             _ if !is_list => values,
             None => Arc::new(ListArray::new(field("item", &values, true), offsets, values, None)),
-            Some(_) if values.null_count() > 0 => {
-                return Err(named("a map's id is null or empty".into()));
-            }
             Some(weights) => {
-                let weights = weights.into_array(ValueType::Float64, false).map_err(named)?;
+                let weights = weights.numbers(ValueType::Float64).map_err(named)?;
                 let pairs = vec![
                     (field("key", &values, false), values),
                     (field("value", &weights, true), weights),

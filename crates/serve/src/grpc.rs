@@ -9,7 +9,7 @@ use hyper::body::Incoming;
 use tonic::codegen::Service;
 use tonic::{Request, Response, Status};
 
-use crate::body::Unread;
+use crate::body::{Held, Unread};
 use crate::proto::grpc_inference_service_server::{
     GrpcInferenceService, GrpcInferenceServiceServer,
 };
@@ -24,9 +24,13 @@ const ROUTE: &str = "grpc";
 /// Before a message: whether it is compressed, and its length.
 const FRAME_HEADER_BYTES: usize = 5;
 
-/// When a request's headers arrived.
-#[derive(Clone, Copy)]
-struct Began(Instant);
+/// The first two need no token, since Kubernetes' probes cannot keep a secret.
+const METHODS: [&str; 6] =
+    ["ServerLive", "ServerReady", "ModelReady", "ServerMetadata", "ModelMetadata", "ModelInfer"];
+
+/// When a request's headers arrived, and its body.
+#[derive(Clone)]
+struct Received(Instant, Arc<Held>);
 
 /// The message is received here, under the same limits as an HTTP body, and then handed to tonic.
 pub(crate) async fn handle(
@@ -36,8 +40,12 @@ pub(crate) async fn handle(
     let ((mut head, body), began) = (request.into_parts(), Instant::now());
     let (body, method) =
         (Unread::from(body), head.uri.path().rsplit('/').next().unwrap_or_default());
+    if !METHODS.contains(&method) {
+        return Status::unimplemented(format!("the methods here are {}", METHODS.join(", ")))
+            .into_http();
+    }
     let received = async {
-        if !matches!(method, "ServerLive" | "ServerReady") {
+        if !METHODS[..2].contains(&method) {
             state.check_token(&head.headers)?;
         }
         let (bytes, held) = state.receive(body).await?;
@@ -49,7 +57,7 @@ pub(crate) async fn handle(
         }
         Ok::<_, Refusal>((bytes, held))
     };
-    let (bytes, _held) = match received.await {
+    let (bytes, held) = match received.await {
         Ok(received) => received,
         Err(refusal) => {
             if method == "ModelInfer" {
@@ -58,7 +66,7 @@ pub(crate) async fn handle(
             return Status::from(refusal).into_http();
         }
     };
-    head.extensions.insert(Began(began));
+    head.extensions.insert(Received(began, held));
     let mut service = GrpcInferenceServiceServer::new(state.clone())
         .max_decoding_message_size(limits::BODY_BYTES);
     let Ok(response) = service.call(hyper::Request::from_parts(head, Full::new(bytes))).await;
@@ -125,11 +133,11 @@ impl GrpcInferenceService for Arc<State> {
     }
 
     async fn model_infer(&self, request: Request<ModelInferRequest>) -> Answer<ModelInferResponse> {
-        let Began(began) = *request.extensions().get().expect("set by `handle`");
+        let Received(began, held) = request.extensions().get().cloned().expect("set by `handle`");
         let mut request = request.into_inner();
         let wanted = std::mem::take(&mut request.model_version);
         let reply = match self.find(&request.model_name, version(&wanted)).map(drop) {
-            Ok(()) => self.ask(Call::Grpc(request), version(&wanted)).await,
+            Ok(()) => self.ask(Call::Grpc(request), version(&wanted), held).await,
             Err(refusal) => Err(refusal),
         };
         self.metrics.count_request(

@@ -139,7 +139,7 @@ async fn answer(
         Route::Live => return Ok(respond(StatusCode::OK, JSON, "{\"live\":true}\n")),
         Route::Ready => {
             let is_ready = readiness.is_success();
-            return Ok(json(readiness, json!({ "live": is_ready, "ready": is_ready })));
+            return Ok(json(readiness, json!({ "live": true, "ready": is_ready })));
         }
         Route::ModelReady(model) => {
             let name = &find(model)?.signature.name;
@@ -183,14 +183,14 @@ async fn answer(
                     Refusal::bad("Inference-Header-Content-Length is not a number of bytes")
                 })
             });
-            let (json_length, (bytes, _held)) =
+            let (json_length, (bytes, held)) =
                 (json_length.transpose()?, state.receive(body).await?);
             let call = if matches!(route, Route::Predict(_)) {
                 Call::Predict(bytes)
             } else {
                 Call::Infer(bytes, json_length)
             };
-            let Reply::Http(body, json_length) = state.ask(call, model.1).await? else {
+            let Reply::Http(body, json_length) = state.ask(call, model.1, held).await? else {
                 unreachable!("a call is answered in its own protocol")
             };
             let mut response = respond(

@@ -159,7 +159,7 @@ async fn converse(
         biased;
         _ = &mut connection => return,
         () = activity.lapse(state.client_timeout) => LAST_CALL,
-        () = drain => state.client_timeout.min(Duration::from_secs(2)),
+        () = drain => state.client_timeout,
     };
     connection.as_mut().graceful_shutdown();
     activity.with(|(_, since)| *since = Instant::now());

@@ -14,6 +14,7 @@ use tokio::sync::oneshot;
 use xdl_batch::Request;
 use xdl_data::Encoder;
 
+use crate::body::Held;
 use crate::proto::{ModelInferRequest, ModelInferResponse};
 use crate::refusal::Refusal;
 use crate::server::{Served, State};
@@ -57,6 +58,8 @@ struct Job {
     bytes: usize,
     since: Instant,
     asker: Asker,
+    /// The body counts for as long as it is here, even if its client has gone.
+    held: Arc<Held>,
 }
 
 #[derive(Default)]
@@ -93,13 +96,6 @@ impl Queue {
 }
 
 impl Call {
-    fn bytes(&self) -> usize {
-        match self {
-            Call::Predict(body) | Call::Infer(body, _) => body.len(),
-            Call::Grpc(request) => prost::Message::encoded_len(request),
-        }
-    }
-
     pub fn decode(
         &self,
         signature: &Signature,
@@ -122,7 +118,7 @@ impl Call {
             return Err(too_much(table.rows));
         }
         let (rows, shared) = table.into_arrow();
-        let request = encoder.request(&rows, shared.as_ref(), 0)?;
+        let request = encoder.request(&rows, shared.as_ref(), 0, limits::SPREAD_IDS)?;
         if request.spread_ids() > limits::SPREAD_IDS {
             return Err(too_much(request.batch.rows));
         }
@@ -172,8 +168,9 @@ impl State {
         self: &Arc<State>,
         call: Call,
         version: Option<&str>,
+        held: Arc<Held>,
     ) -> Result<Reply, Refusal> {
-        let ((asker, answer), since, bytes) = (oneshot::channel(), Instant::now(), call.bytes());
+        let ((asker, answer), since, bytes) = (oneshot::channel(), Instant::now(), held.bytes());
         {
             let mut waiting = self.queue.lock();
             if waiting.jobs.len() >= limits::WAITING_REQUESTS {
@@ -191,6 +188,7 @@ impl State {
                 bytes,
                 since,
                 asker,
+                held: held.clone(),
             });
             if waiting.takers < self.threads {
                 waiting.takers += 1;
@@ -221,7 +219,7 @@ impl State {
     fn run(&self, served: &Served, jobs: Vec<Job>) {
         let (mut small, mut large, now): (Vec<Merged>, Vec<Merged>, _) =
             (Vec::new(), Vec::new(), Instant::now());
-        for Job { call, version, since, asker, .. } in
+        for Job { call, version, since, asker, held, .. } in
             jobs.into_iter().filter(|job| !job.asker.is_closed())
         {
             self.metrics.queue_seconds.observe((now - since).as_secs_f64());
@@ -233,6 +231,7 @@ impl State {
                 checked => checked
                     .and_then(|()| call.decode(&served.signature, served.predictor.encoder())),
             };
+            drop((call, held));
             let (request, wish) = match decoded {
                 Ok(decoded) => decoded,
                 Err(refusal) => {

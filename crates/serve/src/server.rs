@@ -7,6 +7,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use tokio::sync::watch;
+use xdl_checkpoint::Checkpoint;
 use xdl_kernels::{Isa, Pool};
 use xdl_predictor::{Error, Predictor};
 
@@ -91,16 +92,19 @@ impl State {
         served.check_version(version).map(|()| served)
     }
 
-    /// Serves `predictor` from now on, unless requests that work today could then fail.
-    pub fn take_up(&self, predictor: Predictor) -> Result<(), Error> {
-        let (folder, network) = (predictor.checkpoint.folder.clone(), &predictor.network);
-        let signature =
-            Signature::new(network, predictor.inputs.clone(), predictor.checkpoint.manifest.step);
-        if let Some(why) = self.served().ok().and_then(|old| signature.break_from(&old.signature)) {
-            return Err(Error::Other(format!(
-                "{folder} would break clients: {why}\n  help: restart the server to serve it"
-            )));
-        }
+    /// Serves `predictor` from now on.
+    pub fn take_up(&self, predictor: Predictor) {
+        let (Checkpoint { folder, manifest }, network) =
+            (&predictor.checkpoint, &predictor.network);
+        let signature = Signature::new(network, predictor.inputs.clone(), manifest.step);
+        // A link, or an export's step, does not say which weights these are.
+        let path = folder
+            .path("")
+            .canonicalize()
+            .map_or(folder.to_string(), |path| path.display().to_string());
+        let source = manifest
+            .export
+            .map_or(path.clone(), |precision| format!("{path} ({})", precision.name()));
         let features = network
             .model
             .sparse
@@ -112,7 +116,7 @@ impl State {
             self.served.write().unwrap_or_else(PoisonError::into_inner).replace(served.clone());
         self.metrics.loads.inc();
         tracing::info!(
-            "serving {} in version {} from {folder}",
+            "serving {} in version {} from {source}",
             served.signature.name,
             served.signature.version
         );
@@ -120,7 +124,6 @@ impl State {
         while old.as_ref().is_some_and(|old| Arc::strong_count(old) > 1) {
             std::thread::sleep(Duration::from_millis(5));
         }
-        Ok(())
     }
 }
 
@@ -198,12 +201,13 @@ impl Server {
             listeners.spawn(listen(state.clone(), socket, face, tls.clone()));
         }
 
+        tracing::info!("{} token is needed", if state.token.is_some() { "a" } else { "no" });
         let ((failure, failed), loading) = (tokio::sync::oneshot::channel(), state.clone());
         let load = move || {
             let followed = match watch {
                 Some(every) => crate::watch::follow(&loading, &checkpoint, every),
                 None => Predictor::load(&checkpoint, loading.pool.clone())
-                    .and_then(|found| loading.take_up(found)),
+                    .map(|found| loading.take_up(found)),
             };
             drop(failure.send(followed));
         };

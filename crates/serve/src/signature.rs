@@ -3,7 +3,7 @@
 use ahash::AHashMap;
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::{Field, Schema};
-use xdl_data::Input;
+use xdl_data::{Input, ValueType};
 use xdl_predictor::Network;
 
 pub(crate) struct Signature {
@@ -53,14 +53,24 @@ impl Signature {
     /// Why a request that `earlier` answers could fail here, if one could.
     pub fn break_from(&self, earlier: &Signature) -> Option<String> {
         let was_needed = |input: &Input| {
-            let fits = |old: &Input| old.kind.form == input.kind.form && old.width == input.width;
+            let fits = |old: &Input| {
+                let is_strict = matches!(input.kind.value, ValueType::Bool | ValueType::Date);
+                (old.kind.form, old.width, old.is_id) == (input.kind.form, input.width, input.is_id)
+                    && (input.takes_any_form || !old.takes_any_form)
+                    && (old.kind.value == input.kind.value
+                        || !(is_strict
+                            || matches!(
+                                old.kind.value,
+                                ValueType::Timestamp | ValueType::Date | ValueType::Binary
+                            )))
+            };
             let old = earlier.inputs.iter().find(|old| old.name == input.name);
             old.map_or(input.optional, |old| fits(old) && (input.optional || !old.optional))
         };
         if self.name != earlier.name {
             Some(format!("its model is named \"{}\", not \"{}\"", self.name, earlier.name))
         } else if let Some(input) = self.inputs.iter().find(|input| !was_needed(input)) {
-            Some(format!("its input \"{}\" is new or has another shape", input.name))
+            Some(format!("its input \"{}\" is new or of another type", input.name))
         } else {
             let lost = earlier.outputs.iter().find(|output| !self.outputs.contains(output));
             lost.map(|(name, _)| format!("its output \"{name}\" is gone or has another shape"))

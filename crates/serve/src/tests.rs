@@ -220,32 +220,34 @@ fn a_wrong_instance_is_refused_by_name() {
         (
             "/instances/1",
             json!({ "itme": 1, "price": 1 }),
-            "instance 1: input \"item\" is missing (there is \"itme\")",
+            "row 1: input \"item\" is missing (there is \"itme\")",
         ),
-        ("/instances/0", json!({ "price": 1 }), "instance 0: input \"item\" is missing"),
+        ("/instances/0", json!({ "price": 1 }), "row 0: input \"item\" is missing"),
         ("/instances/1", json!({ "item": 1, "price": 1, "user": 2 }), "\"user\" is both shared"),
-        ("/instances/1", json!(3), "instance 1 to be an object"),
+        ("/instances/1", json!(3), "row 1 to be an object"),
         ("/instances/1/item", json!(1.5), "input \"item\", row 1: 1.5 is not a whole number"),
         ("/instances/1/item", json!(1e19), "input \"item\", row 1"),
-        (
-            "/instances/1/item",
-            json!([1]),
-            "input \"item\" of instance 1: expected int64, found a list",
-        ),
-        (
-            "/instances/1/item",
-            json!({}),
-            "input \"item\" of instance 1: expected int64, found an object",
-        ),
-        ("/instances/1/price", json!("cheap"), "input \"price\", row 1"),
+        ("/instances/1/item", json!([1]), "input \"item\", row 1: expected int64, found a list"),
+        ("/instances/1/item", json!({}), "input \"item\", row 1: expected int64, found an object"),
+        ("/instances/1/price", json!("cheap"), "row 1: expected a number, found \"cheap\""),
         ("/instances/1/price", json!(1e300), "input \"price\", row 1"),
         (
             "/instances/0/vector",
             json!([1]),
             "input \"vector\", row 0: has a length of 1, where 2 is needed",
         ),
-        ("/instances/0/day", json!("29.2.2024"), "input \"day\": expected a date"),
-        ("/instances/0/likes", json!([4]), "input \"likes\" of instance 0"),
+        ("/instances/0/day", json!("29.2.2024"), "input \"day\", row 0: expected a date"),
+        ("/instances/0/likes", json!([4]), "input \"likes\", row 0"),
+        (
+            "/instances/0/place",
+            json!(5),
+            "input \"place\": expected objects with the field \"town\"",
+        ),
+        (
+            "/instances/0/tags",
+            json!("|".repeat(limits::SPREAD_IDS)),
+            "input \"tags\": makes more than the limit",
+        ),
         (
             "/shared/seen",
             json!("3,9"),
@@ -258,7 +260,7 @@ fn a_wrong_instance_is_refused_by_name() {
             json!(vec![1; limits::LIST_LENGTH + 1]),
             "input \"seen\" is longer than the limit",
         ),
-        ("/instances", json!(vec![json!({}); limits::ROWS + 1]), "limit of 100000 instances"),
+        ("/instances", json!(vec![json!({}); limits::ROWS + 1]), "limit of 100000 rows"),
         ("", json!({ "inputs": [] }), "not \"inputs\""),
     ] {
         let mut body = ranking();
@@ -269,6 +271,17 @@ fn a_wrong_instance_is_refused_by_name() {
     let shared = json!({ "user": 1, "item": 1, "price": 1, "seen": vec![1; 20_000] });
     let spread = decoder.predict(json!({ "shared": shared, "instances": vec![json!({}); 1000] }));
     assert!(spread.unwrap_err().contains("send fewer"));
+}
+
+#[test]
+fn a_cross_is_refused_before_its_ids_are_made() {
+    let shared = json!({ "user": vec![1; 90_000], "seen": null, "price": 1 });
+    let mut decoder = Decoder::new();
+    decoder.0.inputs.iter_mut().for_each(|input| input.takes_any_form = true);
+    let crossed = decoder.predict(
+        json!({ "shared": shared, "instances": vec![json!({ "item": vec![1; 3000] }); 2] }),
+    );
+    assert!(crossed.unwrap_err().contains("makes more than the limit"));
 }
 
 #[test]

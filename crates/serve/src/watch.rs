@@ -1,13 +1,16 @@
 //! `--watch`: takes up the checkpoint that a path stands for, whenever that is another one.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use xdl_checkpoint::{Checkpoint, Part};
+use xdl_data::Input;
 use xdl_kernels::Pool;
-use xdl_predictor::{Error, Predictor};
+use xdl_predictor::{Error, Network, Predictor};
 
 use crate::server::{State, no_threads};
+use crate::signature::Signature;
 
 /// A checkpoint that failed to load is tried again after this many times as long as that took. Its
 /// files may still be arriving, but trying must not take the server's time.
@@ -25,8 +28,9 @@ struct Watch<'a> {
     path: &'a Path,
     /// Loading beside requests takes only a few of the cores.
     loader: Pool,
-    /// Those that could not be loaded: why, and when to try again.
-    failed: Vec<(Identity, String, Instant)>,
+    /// Those that could not be loaded, with why, and when to try them again.
+    failed: Vec<(Identity, String)>,
+    rest_until: Instant,
     /// One of an earlier step, which the last look found in place of the one being served.
     earlier: Option<Identity>,
 }
@@ -34,7 +38,14 @@ struct Watch<'a> {
 /// Returns only if it cannot begin.
 pub(crate) fn follow(state: &State, path: &Path, every: Duration) -> Result<(), Error> {
     let loader = Pool::new(state.threads.div_ceil(4), state.pool.isa()).map_err(no_threads)?;
-    let mut watch = Watch { state, path, loader, failed: Vec::new(), earlier: None };
+    let mut watch = Watch {
+        state,
+        path,
+        loader,
+        failed: Vec::new(),
+        rest_until: Instant::now(),
+        earlier: None,
+    };
     let mut reported = Vec::new();
     loop {
         let (began, problems) = (Instant::now(), watch.look());
@@ -47,7 +58,10 @@ pub(crate) fn follow(state: &State, path: &Path, every: Duration) -> Result<(), 
                         served.signature.version
                     );
                 }
-                Err(_) => tracing::warn!("waiting for a checkpoint, because {problem}"),
+                Err(_) => tracing::info!(
+                    "waiting for a checkpoint: {}",
+                    problem.lines().next().unwrap_or_default()
+                ),
             }
         }
         reported = problems;
@@ -65,6 +79,7 @@ impl Watch<'_> {
         let serving = self.state.served().ok().map(|served| identity(&served.predictor.checkpoint));
         let (mut problems, mut known, earlier) =
             (Vec::new(), std::mem::take(&mut self.failed), self.earlier.take());
+        let (began, is_resting) = (Instant::now(), Instant::now() < self.rest_until);
         for candidate in candidates {
             let (found, checkpoint) = match candidate {
                 Ok(checkpoint) => (identity(&checkpoint), checkpoint),
@@ -86,18 +101,24 @@ impl Watch<'_> {
                 }
                 _ => {}
             }
-            let is_resting =
-                |(other, _, until): &(_, _, Instant)| *other == found && Instant::now() < *until;
-            let failure = match known.iter().position(is_resting) {
-                Some(at) => known.swap_remove(at),
-                None => {
-                    let began = Instant::now();
-                    let Err(error) = self.load(checkpoint, serving.is_some()) else {
-                        return problems;
-                    };
-                    (found, error.to_string(), Instant::now() + began.elapsed() * REST)
-                }
-            };
+            if let Some(why) = self.break_of(&checkpoint) {
+                problems.push(format!(
+                    "{} would break clients: {why}\n  help: restart the server to serve it",
+                    checkpoint.folder
+                ));
+                return problems;
+            }
+            let failure =
+                match known.iter().position(|(other, _)| *other == found).filter(|_| is_resting) {
+                    Some(at) => known.swap_remove(at),
+                    None => {
+                        let Err(error) = self.load(checkpoint, serving.is_some()) else {
+                            return problems;
+                        };
+                        self.rest_until = Instant::now() + began.elapsed() * REST;
+                        (found, error.to_string())
+                    }
+                };
             problems.push(failure.1.clone());
             self.failed.push(failure);
         }
@@ -110,12 +131,20 @@ impl Watch<'_> {
         problems
     }
 
+    /// From the manifest alone. One whose model does not read is left for loading to report.
+    fn break_of(&self, checkpoint: &Checkpoint) -> Option<String> {
+        let (served, network) = (self.state.served().ok()?, Network::stored(checkpoint).ok()?);
+        let inputs = Input::of(&network.model, &checkpoint.manifest.inputs);
+        Signature::new(&network, inputs, checkpoint.manifest.step).break_from(&served.signature)
+    }
+
     fn load(&self, checkpoint: Checkpoint, is_serving: bool) -> Result<(), Error> {
-        let pool = &self.state.pool;
-        self.state.take_up(Predictor::new(
-            checkpoint,
-            if is_serving { &self.loader } else { pool },
-            pool.clone(),
-        )?)
+        let (pool, folder) = (&self.state.pool, checkpoint.folder.clone());
+        let load = || {
+            Predictor::new(checkpoint, if is_serving { &self.loader } else { pool }, pool.clone())
+        };
+        let loaded = catch_unwind(AssertUnwindSafe(load))
+            .map_err(|_| Error::Other(format!("loading {folder} has panicked")));
+        loaded?.map(|predictor| self.state.take_up(predictor))
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use xdl_batch::Precision;
 use xdl_batch::id::PARTITIONS;
-use xdl_checkpoint::{Checkpoint, Folder, Manifest, Part, TableRows, Tensor};
+use xdl_checkpoint::{Checked, Checkpoint, Folder, Manifest, Part, TableRows, Tensor};
 use xdl_kernels::Pool;
 use xdl_spec::Model;
 use xdl_tower::Graph;

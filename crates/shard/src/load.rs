@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use xdl_batch::{Precision, id};
-use xdl_checkpoint::{Checkpoint, Part, TableRows, Tensor};
+use xdl_checkpoint::{Checked, Checkpoint, Part, TableRows, Tensor};
 use xdl_kernels::Pool;
 use xdl_table::Share;
 

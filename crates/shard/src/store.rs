@@ -86,3 +86,9 @@ pub enum Error {
     #[error(transparent)]
     Checkpoint(#[from] xdl_checkpoint::Error),
 }
+
+impl From<xdl_storage::Error> for Error {
+    fn from(error: xdl_storage::Error) -> Error {
+        Error::Checkpoint(error.into())
+    }
+}

@@ -109,6 +109,9 @@ impl Chief {
         }
         let is_final = matches!(ending, Some(Ending::Finished | Ending::StoppedEarly));
         let saves = is_final || is_best || ((save || must_save) && step > briefing.saved_step);
+        let flushed = self.hooks.iter_mut().try_for_each(|hook| hook.flush());
+        // A run that has failed is saved whatever its hooks can still do.
+        flushed.or_else(|error| if has_failed { Ok(()) } else { Err(failed(error)) })?;
         let saved = saves.then(|| store.save(&reply.version)).transpose()?;
         self.requests = Requests::default();
         let mut hooks: Map<_, _> = self

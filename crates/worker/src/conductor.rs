@@ -162,6 +162,11 @@ impl Conductor {
         self.summary.as_ref()
     }
 
+    /// Gives the folder up, as the process is about to end.
+    pub fn unlock(&mut self) {
+        self.opened.lock = None;
+    }
+
     /// Ends the run after a checkpoint.
     pub fn interrupt(&mut self) {
         self.interrupted = true;

@@ -31,6 +31,12 @@ pub trait Hook: Send {
         Ok(Requests::default())
     }
 
+    /// Called before [`Hook::state`]. What the hook has written so far should now be stored for good,
+    /// since the steps behind it will not be shown again.
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
     /// What [`Start::state`] should hand back after a resume.
     fn state(&self) -> Option<Value> {
         None

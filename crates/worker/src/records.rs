@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use xdl_checkpoint::{Checkpoint, Cursor, FORMAT_VERSION, Manifest};
+use xdl_checkpoint::{Checked, Checkpoint, Cursor, FORMAT_VERSION, Manifest};
 use xdl_coordinator::{Batches, Config, Coordinator, Ending, Progress};
 use xdl_shard::Saved;
 use xdl_spec::Model;

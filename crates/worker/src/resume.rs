@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use xdl_checkpoint::{Checkpoint, Lock, RunFolder};
+use xdl_checkpoint::{Checked, Checkpoint, Lock, RunFolder};
 use xdl_coordinator::Ending;
 use xdl_data::Plan;
 use xdl_predictor::Network;
@@ -55,7 +56,7 @@ pub struct Opened {
     pub job: Job,
     /// If the run has nothing left to do.
     pub finished: Option<Summary>,
-    pub(crate) _lock: Lock,
+    pub(crate) lock: Option<Lock>,
 }
 
 /// Makes `runs/NAME-1`, or the next number that is free.
@@ -83,25 +84,38 @@ pub fn new_run_folder(name: &str) -> Result<PathBuf, Error> {
 }
 
 impl Opened {
-    pub fn new(mut job: Job, run: RunFolder) -> Result<Opened, Error> {
-        let ours = [MODEL, PLAN, SUMMARY, "metrics.jsonl", "checkpoints"]
-            .into_iter()
-            .find(|name| run.root.path(name).exists());
-        if let Some(name) =
-            ours.filter(|_| run.generation().is_ok_and(|generation| generation == 0))
+    pub fn new(job: Job, run: RunFolder) -> Result<Opened, Error> {
+        Opened::with(job, run, None, Duration::ZERO)
+    }
+
+    /// `address` is that of a cluster's server 0. Another job that holds the folder gets `patience`
+    /// to let go of it.
+    pub fn with(
+        mut job: Job,
+        run: RunFolder,
+        address: Option<&str>,
+        patience: Duration,
+    ) -> Result<Opened, Error> {
+        let (files, folders) = run.root.list()?;
+        let is_ours = |name: &String| {
+            [MODEL, PLAN, SUMMARY, "metrics.jsonl", "manifest.json", "checkpoints"]
+                .contains(&&**name)
+        };
+        if let Some(name) = files.into_iter().chain(folders).find(is_ours)
+            && run.generation()? == 0
         {
             return Err(Error::Other(format!(
                 "{} is not a run's folder, and its {name} would be overwritten\n  help: choose a new or empty --output",
                 run.root
             )));
         }
-        let _lock = run.lock()?;
+        let lock = Some(lock(&run, address, patience)?);
         let Some(newest) = newest_checkpoint(&run)? else {
             // After a crash, workers that outlived it still hold the list of files that was stored.
             let is_restart = Summary::read(&run)?.is_none()
                 && run.root.read(MODEL)?.is_some_and(|stored| stored == job.model().to_toml());
             let job = is_restart.then(|| follow_plan(&job, &run).ok()).flatten().unwrap_or(job);
-            return Ok(Opened { run, job, finished: None, _lock });
+            return Ok(Opened { run, job, finished: None, lock });
         };
         let (stored, manifest) = (Network::stored_model(&newest)?, &newest.manifest);
         let changes = job.model().changes_since(&stored);
@@ -123,9 +137,9 @@ impl Opened {
                 run.sweep()?;
                 summary.write(&run)?;
             }
-            return Ok(Opened { run, job, finished: Some(summary), _lock });
+            return Ok(Opened { run, job, finished: Some(summary), lock });
         }
-        Ok(Opened { run, job, finished: None, _lock })
+        Ok(Opened { run, job, finished: None, lock })
     }
 
     /// Stores the model and the list of files, once a generation has been claimed.
@@ -136,6 +150,28 @@ impl Opened {
         self.run.root.write_json(PLAN, &plans)?;
         Ok(self.run.root.remove(SUMMARY)?)
     }
+}
+
+fn lock(run: &RunFolder, address: Option<&str>, patience: Duration) -> Result<Lock, Error> {
+    let (began, mut has_said) = (Instant::now(), false);
+    loop {
+        match run.lock(address) {
+            Err(xdl_checkpoint::Error::InUse { path }) if began.elapsed() < patience => {
+                if !std::mem::replace(&mut has_said, true) {
+                    tracing::info!("waiting up to {patience:?} for the job that is using {path}");
+                }
+                std::thread::sleep(Duration::from_millis(200));
+            }
+            locked => return Ok(locked?),
+        }
+    }
+}
+
+/// The model file that the run's coordinator has stored.
+fn described_model(run: &RunFolder) -> Result<Model, Error> {
+    let bytes =
+        run.root.read(MODEL)?.ok_or_else(|| run.root.damaged(MODEL, "the file is missing"))?;
+    Ok(Model::parse(&String::from_utf8_lossy(&bytes), &run.root.path(MODEL), &[])?)
 }
 
 /// The newest checkpoint whose manifest is sound. Those whose manifest is not are set aside.
@@ -154,8 +190,7 @@ pub(crate) fn set_aside(run: &RunFolder, step: u64, damage: &str) -> Result<(), 
     let aside = run.set_aside(step, run.generation()?)?;
     let damage = damage.lines().next().unwrap_or_default();
     tracing::warn!(
-        "{damage}; the checkpoint is now in {}, and the run goes back to before it",
-        aside.display()
+        "{damage}; the checkpoint is now in {aside}, and the run goes back to before it"
     );
     Ok(())
 }
@@ -221,7 +256,7 @@ fn stored_plans(run: &RunFolder) -> Result<Plans, Error> {
 impl Job {
     /// The job that the coordinator has stored in `run`, so that no other process lists the data.
     pub fn stored(mut model: Model, run: &RunFolder) -> Result<Job, Error> {
-        take_widths(&mut model, &Model::load(&run.root.path(MODEL), &[])?);
+        take_widths(&mut model, &described_model(run)?);
         let Plans { train, eval } = stored_plans(run)?;
         Ok(Job {
             network: Network::compile(model)?,
@@ -248,9 +283,7 @@ fn changes_before_data(model: &Model, stored: &Model) -> Vec<Change> {
 
 /// How `model` differs from the one that the run's coordinator has, in words.
 pub fn first_difference(run: &RunFolder, model: &Model) -> Option<String> {
-    let change = changes_before_data(model, &Model::load(&run.root.path(MODEL), &[]).ok()?)
-        .into_iter()
-        .next()?;
+    let change = changes_before_data(model, &described_model(run).ok()?).into_iter().next()?;
     Some(format!("against server 0's model, {} {change}", change.key))
 }
 

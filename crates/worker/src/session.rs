@@ -201,7 +201,8 @@ impl<'a> Session<'a> {
             Error::Store(_) | Error::Checkpoint(_) => false,
             _ => true,
         };
-        let in_data = matches!(error, Error::Data(_));
+        let in_data =
+            matches!(&error, Error::Data(error) if !matches!(error, xdl_data::Error::Storage(_)));
         let unread = match (&reply.directive, &error) {
             (Directive::Train { batch, .. }, Error::Data(_) | Error::Tower(_)) => Some(*batch),
             _ => None,

@@ -55,12 +55,14 @@ impl Watch {
     }
 
     pub fn note_chief(&mut self, worker: usize, coordinator: &Coordinator) {
-        if let Some(former) = coordinator
-            .term_of(worker)
-            .and_then(|_| self.chief.replace(worker))
-            .filter(|&former| former != worker)
-        {
-            tracing::info!("worker {worker} is chief in place of worker {former}");
+        match coordinator.term_of(worker).map(|_| self.chief.replace(worker)) {
+            Some(None) if coordinator.config().lease != Duration::MAX => {
+                tracing::info!("worker {worker} is chief")
+            }
+            Some(Some(former)) if former != worker => {
+                tracing::info!("worker {worker} is chief in place of worker {former}")
+            }
+            _ => {}
         }
     }
 

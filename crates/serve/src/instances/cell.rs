@@ -26,7 +26,7 @@ struct Place<'a>(&'a Input, Option<usize>);
 impl fmt::Display for Place<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "input \"{}\"", self.0.name)?;
-        self.1.map_or(Ok(()), |row| write!(f, " of instance {row}"))
+        self.1.map_or(Ok(()), |row| write!(f, ", row {row}"))
     }
 }
 
@@ -234,7 +234,7 @@ impl<'de> Visitor<'de> for Pair<'_> {
     type Value = (Value, Value);
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} to be an object of weights by id, or a list of [id, weight]", self.0)
+        write!(f, "{} to be {{ID: WEIGHT}}, or a list of [ID, WEIGHT]", self.0)
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut pair: A) -> Result<Self::Value, A::Error> {

@@ -48,7 +48,7 @@ pub(crate) fn decode<'a>(signature: &'a Signature, body: &[u8]) -> Result<Table<
             (false, false, _) => return Err(BadRequest::twice(&input.name).into()),
             (true, false, _) => (&mut table.shared, in_shared),
             (_, _, Some(row)) if !input.optional => {
-                return Err(Refusal::bad(format!("instance {row}: {}", missing())));
+                return Err(Refusal::bad(format!("row {row}: {}", missing())));
             }
             (true, true, _) => continue,
             (false, true, _) => {
@@ -65,7 +65,10 @@ pub(crate) fn not_json(error: serde_json::Error) -> Refusal {
     if error.is_data() {
         return Refusal::bad(error);
     }
-    Refusal::bad(format!("the body is not JSON: {error} (JSON has no NaN; write null)"))
+    let is_bare_word = error.to_string().starts_with("expected value") && error.column() > 1;
+    let hint =
+        if is_bare_word { "; JSON has no NaN or Infinity, so write null for those" } else { "" };
+    Refusal::bad(format!("the body is not JSON: {error}{hint}"))
 }
 
 /// `scores` has each task's for these rows.
@@ -189,7 +192,7 @@ impl<'de> Visitor<'de> for Instances<'_, '_> {
             // Every row takes room in every column, whether or not it names that input.
             if self.0.rows > limits::ROWS.min(limits::VALUES / self.0.columns.len()) {
                 let limit = self.0.rows - 1;
-                return Err(Error::custom(format!("more than the limit of {limit} instances")));
+                return Err(Error::custom(format!("more than the limit of {limit} rows")));
             }
         }
         Ok(())
@@ -218,16 +221,24 @@ impl Row<'_, '_> {
 
     /// Gives each of the `fields` its part of a struct, or of each of a list of structs.
     fn unpack<E: Error>(&mut self, name: &str, fields: &[usize], text: &RawValue) -> Result<(), E> {
-        fn pick(value: &Value, path: &str) -> Option<Value> {
+        /// `None` if no struct has the field.
+        fn pick(value: &Value, path: &str) -> Result<Option<Value>, ()> {
             match value {
-                Value::Null => Some(Value::Null),
+                Value::Null => Ok(Some(Value::Null)),
                 Value::Array(items) => {
-                    Some(items.iter().map(|item| pick(item, path).unwrap_or_default()).collect())
+                    let picked =
+                        items.iter().map(|item| pick(item, path)).collect::<Result<Vec<_>, _>>()?;
+                    let is_there = picked.is_empty() || picked.iter().any(Option::is_some);
+                    Ok(is_there
+                        .then(|| picked.into_iter().map(Option::unwrap_or_default).collect()))
                 }
-                _ => value.get(path).cloned().or_else(|| {
-                    let (field, rest) = path.split_once('.')?;
-                    pick(value.get(field)?, rest)
-                }),
+                Value::Object(fields) => match (fields.get(path), path.split_once('.')) {
+                    (None, Some((field, rest))) => {
+                        fields.get(field).map_or(Ok(None), |inner| pick(inner, rest))
+                    }
+                    (found, _) => Ok(found.cloned()),
+                },
+                _ => Err(()),
             }
         }
         if text.get().len() > limits::STRUCT_BYTES {
@@ -239,7 +250,11 @@ impl Row<'_, '_> {
         let value = serde_json::from_str(text.get())
             .map_err(|error| E::custom(format!("\"{name}\": {error}")))?;
         for &at in fields {
-            if let Some(field) = pick(&value, &self.1.signature.inputs[at].name[name.len() + 1..]) {
+            let path = &self.1.signature.inputs[at].name[name.len() + 1..];
+            let mistyped = |()| {
+                E::custom(format!("input \"{name}\": expected objects with the field \"{path}\""))
+            };
+            if let Some(field) = pick(&value, path).map_err(mistyped)? {
                 self.cell::<E>(at)?.deserialize(field).map_err(E::custom)?;
             }
         }
@@ -261,7 +276,7 @@ impl<'de> Visitor<'de> for Row<'_, '_> {
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.0.is_shared {
             true => f.write_str("\"shared\" to be an object of inputs by name"),
-            false => write!(f, "instance {} to be an object of inputs by name", self.0.rows),
+            false => write!(f, "row {} to be an object of inputs by name", self.0.rows),
         }
     }
 

@@ -1,12 +1,12 @@
 //! `metrics.jsonl`: one object for each log or evaluation point.
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 
 use serde_json::{Map, Value, json};
 use xdl_checkpoint::{Folder, Metrics};
 use xdl_coordinator::StepRecord;
 use xdl_spec::{Model, Task};
+use xdl_storage::Log;
 
 use crate::{Hook, Requests, Start};
 
@@ -17,7 +17,7 @@ pub(super) struct MetricsLog {
     tasks: Vec<Task>,
     every_steps: u64,
     total_steps: u64,
-    file: Option<File>,
+    file: Option<Log>,
     /// The samples since the last point, and each task's loss summed over them.
     samples: u64,
     losses: Vec<f64>,
@@ -37,16 +37,10 @@ impl MetricsLog {
         }
     }
 
-    fn named(&self, error: io::Error) -> io::Error {
-        io::Error::other(format!("cannot write {}: {error}", self.folder.path(NAME).display()))
-    }
-
     fn write(&mut self, point: Value) -> io::Result<Requests> {
-        let written = self
-            .file
-            .iter_mut()
-            .try_for_each(|file| file.write_all(format!("{point}\n").as_bytes()));
-        written.map(|()| Requests::default()).map_err(|error| self.named(error))
+        let written =
+            self.file.iter_mut().try_for_each(|file| file.append(format!("{point}\n").as_bytes()));
+        written.map(|()| Requests::default()).map_err(io::Error::other)
     }
 }
 
@@ -55,8 +49,7 @@ impl Hook for MetricsLog {
         "metrics_log"
     }
 
-    /// Drops the points of steps that will be taken again. The file is replaced, not cut, so that
-    /// a former chief who still has it open writes to no effect.
+    /// Drops the points of steps that will be taken again.
     fn begin(&mut self, start: &Start) -> io::Result<()> {
         (self.total_steps, self.samples, self.losses) =
             (start.total_steps, 0, vec![0.0; self.tasks.len()]);
@@ -67,14 +60,13 @@ impl Hook for MetricsLog {
         let kept = old
             .split_inclusive(|&byte| byte == b'\n')
             .filter(|line| step(line).is_some_and(|step| step <= start.step));
-        self.folder.write(NAME, kept.collect::<Vec<_>>().concat()).map_err(io::Error::other)?;
-        self.file = Some(
-            File::options()
-                .append(true)
-                .open(self.folder.path(NAME))
-                .map_err(|error| self.named(error))?,
-        );
+        let file = Log::create(&self.folder, NAME, kept.collect::<Vec<_>>().concat());
+        self.file = Some(file.map_err(io::Error::other)?);
         Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.iter_mut().try_for_each(Log::flush).map_err(io::Error::other)
     }
 
     fn after_step(&mut self, step: &StepRecord) -> io::Result<Requests> {

@@ -1,0 +1,186 @@
+//! From a URL and the environment to a client.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use object_store::aws::AmazonS3Builder;
+use object_store::azure::MicrosoftAzureBuilder;
+use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::path::Path as Key;
+use object_store::{BackoffConfig, ObjectStore, RetryConfig};
+
+use crate::{Error, RUNTIME};
+
+/// How long a request to a store that has answered before is tried again.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
+/// A store that has never answered is more likely misnamed than down. These take about 10 s.
+const FIRST_RETRIES: usize = 8;
+
+/// By scheme and bucket.
+static CLIENTS: Mutex<BTreeMap<String, Arc<dyn ObjectStore>>> = Mutex::new(BTreeMap::new());
+
+pub fn is_url(path: &Path) -> bool {
+    let scheme = path.to_str().and_then(|text| text.split_once("://"));
+    scheme.is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()))
+}
+
+/// Those that configure a store, without the line break that a secret from a file often ends in.
+pub(crate) fn variables() -> BTreeMap<String, String> {
+    let all = std::env::vars_os().filter_map(|(name, value)| {
+        Some((name.into_string().ok()?, value.to_str()?.trim().to_owned()))
+    });
+    let is_ours =
+        |name: &str| ["AWS_", "GOOGLE_", "AZURE_"].iter().any(|prefix| name.starts_with(prefix));
+    all.filter(|(name, value)| is_ours(name) && !value.is_empty()).collect()
+}
+
+/// The client for a URL's bucket, and the URL's key in it. The first use of a bucket tries it out,
+/// since afterwards a missing bucket looks just like a missing file.
+pub(crate) fn connect(url: &Path) -> Result<(Arc<dyn ObjectStore>, Key), Error> {
+    let (scheme, rest) = url.to_str().and_then(|text| text.split_once("://")).expect("a URL");
+    let (scheme, (bucket, key)) =
+        (scheme.to_lowercase(), rest.split_once('/').unwrap_or((rest, "")));
+    let prefix = match &*scheme {
+        "s3" | "s3a" => "AWS_",
+        "gs" => "GOOGLE_",
+        "az" => "AZURE_",
+        _ => {
+            return Err(setting(
+                format!("{scheme}:// is not a store that xdl knows"),
+                "use s3://, gs://, az:// or a local path",
+            ));
+        }
+    };
+    if bucket.is_empty()
+        || !bucket.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+    {
+        // The URL is not shown, since what is wrong with it may be a password.
+        let help = format!(
+            "write {scheme}://BUCKET/PATH; the endpoint and the credentials go in {prefix}... variables"
+        );
+        return Err(setting(
+            format!("a {scheme}:// URL does not begin with a bucket's name"),
+            &help,
+        ));
+    }
+    let key = Key::parse(key).map_err(|_| {
+        setting(
+            format!("{} is not a path in a bucket", url.display()),
+            "leave out `//`, `.` and `..`",
+        )
+    })?;
+
+    let (name, mut clients) =
+        (format!("{scheme}://{bucket}"), CLIENTS.lock().unwrap_or_else(PoisonError::into_inner));
+    if let Some(client) = clients.get(&name) {
+        return Ok((client.clone(), key));
+    }
+    let options = options(prefix, variables())?;
+    let build = |retries, patience| {
+        build(prefix, bucket, &options, retries, patience)
+            .map_err(|error| Error::new("use", url, &error))
+    };
+    let first = build(FIRST_RETRIES, PATIENCE / 4)?;
+    let mut list = first.list(Some(&key));
+    let soon =
+        RUNTIME.block_on(async { tokio::time::timeout(Duration::from_secs(3), list.next()).await });
+    let listed = soon.unwrap_or_else(|_| {
+        tracing::warn!("waiting for {name}, which does not answer");
+        RUNTIME.block_on(list.next())
+    });
+    if let Some(Err(error)) = listed {
+        return Err(Error::new("reach", url, &error));
+    }
+    Ok((clients.entry(name).or_insert(build(usize::MAX, PATIENCE)?).clone(), key))
+}
+
+fn setting(message: String, help: &str) -> Error {
+    Error::Setting(format!("{message}\n  help: {help}"))
+}
+
+/// The builders' settings. What would make them panic later, in a header or a URL, is refused.
+fn options(
+    prefix: &str,
+    variables: BTreeMap<String, String>,
+) -> Result<Vec<(String, String)>, Error> {
+    let mut options = Vec::new();
+    for (name, value) in variables.iter().filter(|(name, _)| name.starts_with(prefix)) {
+        let key = name.to_lowercase();
+        let is_one_word = value.bytes().all(|byte| byte.is_ascii_graphic());
+        if ["_ENDPOINT", "_ENDPOINT_URL", "_ENDPOINT_URL_S3", "_BASE_URL"]
+            .iter()
+            .any(|end| name.ends_with(end))
+        {
+            let is_plain = |url: &url::Url| {
+                url.username().is_empty() && url.password().is_none() && url.query().is_none()
+            };
+            match url::Url::parse(value)
+                .ok()
+                .filter(|url| is_one_word && is_plain(url))
+                .as_ref()
+                .map(url::Url::scheme)
+            {
+                Some("https") => {}
+                // Whoever names such an endpoint means it, as the clouds' own tools take it. The
+                // variables come later, and so have the last word.
+                Some("http") => {
+                    options.insert(0, ("allow_http".into(), "true".into()));
+                    if variables.contains_key("AWS_SECRET_ACCESS_KEY")
+                        && !variables.values().any(|other| other.starts_with("https:"))
+                    {
+                        options.insert(0, ("disable_system_certificates".into(), "true".into()));
+                    }
+                }
+                _ => {
+                    return Err(setting(
+                        format!("{name} is not a plain URL"),
+                        "write it as https://HOST or http://HOST:PORT",
+                    ));
+                }
+            }
+        } else if (name.ends_with("_REGION")
+            && !value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)))
+            || (["_KEY_ID", "_TOKEN"].iter().any(|end| name.ends_with(end)) && !is_one_word)
+        {
+            return Err(setting(
+                format!("{name} holds a space or another character that cannot be in it"),
+                "copy it again",
+            ));
+        }
+        options.push((key, value.clone()));
+    }
+    Ok(options)
+}
+
+fn build(
+    prefix: &str,
+    bucket: &str,
+    options: &[(String, String)],
+    max_retries: usize,
+    retry_timeout: Duration,
+) -> object_store::Result<Arc<dyn ObjectStore>> {
+    // It fails only where the program that uses this library has chosen its own.
+    #[allow(deprecated, reason = "the other provider takes minutes longer to build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let backoff = BackoffConfig { max_backoff: Duration::from_secs(4), ..BackoffConfig::default() };
+    macro_rules! configured {
+        ($builder:expr) => {{
+            let known = options.iter().filter_map(|(key, value)| Some((key.parse().ok()?, value)));
+            let builder =
+                known.fold($builder, |builder, (key, value)| builder.with_config(key, value));
+            builder.with_retry(RetryConfig { backoff, max_retries, retry_timeout })
+        }};
+    }
+    Ok(match prefix {
+        "AWS_" => Arc::new(configured!(AmazonS3Builder::new()).with_bucket_name(bucket).build()?),
+        "GOOGLE_" => Arc::new(
+            configured!(GoogleCloudStorageBuilder::from_env()).with_bucket_name(bucket).build()?,
+        ),
+        _ => Arc::new(
+            configured!(MicrosoftAzureBuilder::from_env()).with_container_name(bucket).build()?,
+        ),
+    })
+}

@@ -1,0 +1,127 @@
+//! Failures of storage, in words that a user can act on and that hold no secret.
+
+use std::path::Path;
+
+use crate::is_url;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action} {path}: {reason}\n  help: {help}")]
+    Failed { action: &'static str, path: String, reason: String, help: &'static str },
+    #[error("{path} does not exist\n  help: name a run's folder, such as runs/NAME-1")]
+    NoFolder { path: String },
+    /// A URL, or a variable that configures its store.
+    #[error("{0}")]
+    Setting(String),
+}
+
+/// The codes with which S3, GCS and Azure refuse a request, and what to do about each.
+const MENDS: [(&[&str], &str); 6] = [
+    (
+        &["NoSuchBucket", "ContainerNotFound", "InvalidBucketName"],
+        "check the bucket's name and the endpoint; xdl does not create buckets",
+    ),
+    (
+        &[
+            "InvalidAccessKeyId",
+            "SignatureDoesNotMatch",
+            "InvalidToken",
+            "ExpiredToken",
+            "AuthenticationFailed",
+            "Unauthorized",
+        ],
+        "the credentials are wrong or have expired; for S3 they are AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN",
+    ),
+    (
+        &["AccessDenied", "AuthorizationPermissionMismatch", "Forbidden"],
+        "allow these credentials to list and read there and, for a run, to write and delete",
+    ),
+    (&["region", "PermanentRedirect"], "set AWS_REGION to the bucket's region"),
+    (
+        &["PreconditionFailed", "ConditionNotMet"],
+        "the file was replaced while it was being read; put it back as it was",
+    ),
+    (&["NotImplemented"], "the store must support conditional writes (If-None-Match)"),
+];
+
+/// The innermost cause is the one that users can act on, such as "No space left on device".
+fn cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), cause)
+}
+
+/// A refusal's code and message. The rest of its XML may quote the request, token and all.
+fn refusal(text: &str) -> Option<String> {
+    let tag = |name: &str| Some(text.split_once(&format!("<{name}>"))?.1.split_once('<')?.0.trim());
+    Some(format!("{}: {}", tag("Code")?, tag("Message").unwrap_or_default()))
+}
+
+fn without_secrets(text: String, variables: impl Iterator<Item = (String, String)>) -> String {
+    let is_secret =
+        |name: &str| ["SECRET", "KEY", "TOKEN", "SAS"].iter().any(|word| name.contains(word));
+    let secrets = variables
+        .filter(|(name, value)| is_secret(name) && !name.ends_with("_FILE") && value.len() >= 8);
+    let text = secrets.fold(text, |text, (name, value)| text.replace(&value, &format!("${name}")));
+    // A signature may be in a URL's query.
+    let words = text.split_whitespace().map(|word| {
+        word.split_once('?').filter(|_| word.contains("://")).map_or(word, |(url, _)| url)
+    });
+    words.collect::<Vec<_>>().join(" ").chars().take(400).collect()
+}
+
+impl Error {
+    pub fn new(action: &'static str, path: &Path, error: &dyn std::error::Error) -> Error {
+        let (shown, reason) = (path.display().to_string(), cause(error));
+        if !is_url(path) {
+            let help = match action {
+                "read" | "open" | "list" => "check that it is there and may be read",
+                _ => {
+                    "check the disk's free space and the permissions; the checkpoints that were saved before are whole"
+                }
+            };
+            return Error::Failed { action, path: shown, reason, help };
+        }
+        let reason = without_secrets(
+            refusal(&reason).unwrap_or(reason),
+            crate::connect::variables().into_iter(),
+        );
+        let known = MENDS.iter().find(|(codes, _)| codes.iter().any(|code| reason.contains(code)));
+        let help = match known {
+            Some((_, mend)) => mend,
+            None if error.to_string().contains("/api/token") => {
+                "no credentials were found; for S3, set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+            }
+            None => {
+                "check that the store is up, and its endpoint and credentials; for S3, AWS_ENDPOINT_URL, AWS_REGION and AWS_ACCESS_KEY_ID"
+            }
+        };
+        Error::Failed { action, path: shown, reason, help }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_keeps_its_code_and_loses_its_secrets() {
+        let body = "403: <Error><Code>SignatureDoesNotMatch</Code><Message>Check your key.</Message><CanonicalRequest>x-amz-security-token:abc</CanonicalRequest></Error>";
+        let text =
+            Error::new("read", "s3://b/k".as_ref(), &std::io::Error::other(body)).to_string();
+        assert!(
+            text.contains("SignatureDoesNotMatch: Check your key.\n")
+                && text.contains("AWS_SECRET")
+                && !text.contains("abc"),
+            "{text}"
+        );
+        let variables =
+            [("AZURE_STORAGE_ACCOUNT_KEY", "hunter2hunter2"), ("AWS_REGION", "eu-west-1")];
+        let variables = variables.into_iter().map(|(name, value)| (name.into(), value.into()));
+        assert_eq!(
+            without_secrets(
+                "bad hunter2hunter2 in eu-west-1 at https://a/b?sig=xyz".into(),
+                variables
+            ),
+            "bad $AZURE_STORAGE_ACCOUNT_KEY in eu-west-1 at https://a/b"
+        );
+    }
+}

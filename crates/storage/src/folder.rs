@@ -1,0 +1,278 @@
+//! Whole files in a folder, each written atomically and durably.
+
+use std::fmt;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use memmap2::MmapMut;
+use object_store::client::HttpError;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path as Key;
+use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt, PutMode};
+
+use crate::connect::{PATIENCE, connect};
+use crate::{Error, RUNTIME, is_url};
+
+/// A larger file goes to an object store in parts of this size, a few at a time.
+const UPLOAD_PART_BYTES: usize = 16 << 20;
+const UPLOADS_AT_A_TIME: usize = 4;
+
+/// Names within it are relative, with `/` between their parts.
+#[derive(Clone, Debug)]
+pub struct Folder {
+    store: Arc<dyn ObjectStore>,
+    prefix: Key,
+    /// As the user gave it.
+    path: PathBuf,
+}
+
+impl fmt::Display for Folder {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.path.display().fmt(f)
+    }
+}
+
+fn broke_in_transit(error: &(dyn std::error::Error + 'static)) -> bool {
+    error.is::<HttpError>() || error.source().is_some_and(broke_in_transit)
+}
+
+impl Folder {
+    /// In an object store a folder is only a prefix, and always opens.
+    pub fn open(path: &Path) -> Result<Folder, Error> {
+        if is_url(path) {
+            let (store, prefix) = connect(path)?;
+            return Ok(Folder { store, prefix, path: path.to_owned() });
+        } else if path.is_file() {
+            return Err(Error::Setting(format!(
+                "{} is not a folder\n  help: name a folder, not a file",
+                path.display()
+            )));
+        } else if !path.is_dir() {
+            return Err(Error::NoFolder { path: path.display().to_string() });
+        }
+        let store = LocalFileSystem::new_with_prefix(path)
+            .map_err(|error| Error::new("open", path, &error))?;
+        Ok(Folder {
+            store: Arc::new(store.with_fsync(true)),
+            prefix: Key::default(),
+            path: path.to_owned(),
+        })
+    }
+
+    pub fn create(path: &Path) -> Result<Folder, Error> {
+        if !is_url(path) && !path.is_file() {
+            std::fs::create_dir_all(path).map_err(|error| Error::new("create", path, &error))?;
+        }
+        Folder::open(path)
+    }
+
+    pub fn is_local(&self) -> bool {
+        !is_url(&self.path)
+    }
+
+    pub fn inner(&self, name: &str) -> Folder {
+        Folder { store: self.store.clone(), prefix: self.key(name), path: self.path(name) }
+    }
+
+    fn key(&self, name: &str) -> Key {
+        Key::parse(format!("{}/{name}", self.prefix)).expect("names are made here, and are plain")
+    }
+
+    /// A name's path or URL.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    pub fn failed(&self, action: &'static str, name: &str, error: &dyn std::error::Error) -> Error {
+        Error::new(action, &self.path(name), error)
+    }
+
+    /// The bytes are in pages of their own, which go back to the system when they are dropped. An
+    /// allocator would keep them long after a checkpoint has been loaded.
+    pub fn read(&self, name: &str) -> Result<Option<Bytes>, Error> {
+        let found = match RUNTIME.block_on(self.store.get(&self.key(name))) {
+            Err(object_store::Error::NotFound { .. }) => return Ok(None),
+            found => found.map_err(|error| self.failed("read", name, &error))?,
+        };
+        let read = || {
+            let mut pages = MmapMut::map_anon(found.meta.size as usize)?;
+            match found.payload {
+                GetResultPayload::File(mut file, _) => file.read_exact(&mut pages)?,
+                GetResultPayload::Stream(mut chunks) => {
+                    let mut rest = &mut pages[..];
+                    while let Some(chunk) = RUNTIME.block_on(chunks.try_next())? {
+                        std::io::Write::write_all(&mut rest, &chunk)?;
+                    }
+                    rest.is_empty().then_some(()).ok_or("it ends early")?;
+                }
+            }
+            Ok::<_, Box<dyn std::error::Error>>(Bytes::from_owner(pages))
+        };
+        read().map(Some).map_err(|error| self.failed("read", name, &*error))
+    }
+
+    pub fn write(&self, name: &str, bytes: impl Into<Bytes>) -> Result<(), Error> {
+        let bytes: Bytes = bytes.into();
+        if !self.is_local() && bytes.len() > UPLOAD_PART_BYTES {
+            return self.upload(name, &bytes[..]);
+        }
+        let written = RUNTIME.block_on(self.store.put(&self.key(name), bytes.into()));
+        written.map(drop).map_err(|error| self.failed("write", name, &error))
+    }
+
+    /// Writes a file of any size in parts. It appears whole or not at all.
+    pub fn upload(&self, name: &str, mut from: impl Read) -> Result<(), Error> {
+        let uploaded = RUNTIME.block_on(async {
+            let mut upload = self.store.put_multipart(&self.key(name)).await?;
+            let parts = std::iter::from_fn(|| {
+                let mut part = Vec::new();
+                let read = from.by_ref().take(UPLOAD_PART_BYTES as u64).read_to_end(&mut part);
+                read.map(|length| (length > 0).then(|| upload.put_part(part.into()))).transpose()
+            });
+            let send = |part: std::io::Result<object_store::UploadPart>| async {
+                Ok::<_, Box<dyn std::error::Error>>(part?.await?)
+            };
+            let sent = stream::iter(parts)
+                .map(send)
+                .buffer_unordered(UPLOADS_AT_A_TIME)
+                .try_collect::<()>()
+                .await;
+            if sent.is_err() {
+                // The first failure is the one to report.
+                let _ = upload.abort().await;
+            }
+            sent?;
+            Ok::<_, Box<dyn std::error::Error>>(upload.complete().await?)
+        });
+        uploaded.map(drop).map_err(|error| self.failed("write", name, &*error))
+    }
+
+    /// Returns false, and changes nothing, if the file exists with other bytes.
+    ///
+    /// An object store may have taken an attempt whose answer was lost, so there the bytes tell
+    /// whose file it is. Callers that race must write different ones.
+    pub fn write_new(&self, name: &str, bytes: impl Into<Bytes>) -> Result<bool, Error> {
+        let (bytes, began): (Bytes, _) = (bytes.into(), Instant::now());
+        loop {
+            match RUNTIME.block_on(self.store.put_opts(
+                &self.key(name),
+                bytes.clone().into(),
+                PutMode::Create.into(),
+            )) {
+                Ok(_) => return Ok(true),
+                Err(object_store::Error::AlreadyExists { .. }) if self.is_local() => {
+                    return Ok(false);
+                }
+                // With no file there, it met another write that is still under way.
+                Err(error @ object_store::Error::AlreadyExists { .. }) => match self.read(name)? {
+                    Some(stored) => return Ok(stored == bytes),
+                    None if began.elapsed() < PATIENCE => {}
+                    None => return Err(self.failed("write", name, &error)),
+                },
+                Err(error) if broke_in_transit(&error) && began.elapsed() < PATIENCE => {}
+                Err(error) => return Err(self.failed("write", name, &error)),
+            }
+            std::thread::sleep(Duration::from_millis(500));
+        }
+    }
+
+    /// Removes a file, if it is there.
+    pub fn remove(&self, name: &str) -> Result<(), Error> {
+        self.remove_all(vec![self.key(name)]).map_err(|error| self.failed("remove", name, &error))
+    }
+
+    /// The client does not repeat a removal that timed out, although that is safe.
+    fn remove_all(&self, keys: Vec<Key>) -> object_store::Result<()> {
+        let began = Instant::now();
+        loop {
+            let removals = self.store.delete_stream(stream::iter(keys.clone()).map(Ok).boxed());
+            let results = RUNTIME.block_on(removals.collect::<Vec<_>>());
+            match results
+                .into_iter()
+                .filter_map(Result::err)
+                .find(|error| !matches!(error, object_store::Error::NotFound { .. }))
+            {
+                Some(error) if broke_in_transit(&error) && began.elapsed() < PATIENCE => {
+                    std::thread::sleep(Duration::from_millis(500))
+                }
+                failure => return failure.map_or(Ok(()), Err),
+            }
+        }
+    }
+
+    /// The names of the files and of the folders directly inside.
+    pub fn list(&self) -> Result<(Vec<String>, Vec<String>), Error> {
+        let listed = RUNTIME.block_on(self.store.list_with_delimiter(Some(&self.prefix)));
+        let listed = listed.map_err(|error| self.failed("list", "", &error))?;
+        let name = |key: &Key| key.filename().unwrap_or_default().to_owned();
+        // Some programs mark a folder with an empty object of its own name.
+        let files =
+            listed.objects.iter().map(|file| &file.location).filter(|key| **key != self.prefix);
+        Ok((files.map(name).collect(), listed.common_prefixes.iter().map(name).collect()))
+    }
+
+    /// Every file inside and below, with its size, in no order.
+    pub fn walk(&self) -> Result<Vec<(String, u64)>, Error> {
+        let listed = RUNTIME.block_on(self.store.list(Some(&self.prefix)).try_collect::<Vec<_>>());
+        let files = listed
+            .map_err(|error| self.failed("list", "", &error))?
+            .into_iter()
+            .filter_map(|file| {
+                let parts: Vec<_> = file.location.prefix_match(&self.prefix)?.collect();
+                let parts: Vec<&str> = parts.iter().map(AsRef::as_ref).collect();
+                (!parts.is_empty()).then(|| (parts.join("/"), file.size))
+            });
+        Ok(files.collect())
+    }
+
+    /// Removes every file that `keep` does not want, and the folders inside that this empties.
+    pub fn sweep(&self, keep: impl Fn(&str) -> bool) -> Result<(), Error> {
+        if !self.is_local() {
+            let surplus = self
+                .walk()?
+                .into_iter()
+                .filter(|(name, _)| !keep(name))
+                .map(|(name, _)| self.key(&name));
+            return self
+                .remove_all(surplus.collect())
+                .map_err(|error| self.failed("remove", "", &error));
+        }
+        // The store's listing hides the halves of files that a crash left.
+        for entry in walkdir::WalkDir::new(&self.path).contents_first(true).into_iter().flatten() {
+            let name =
+                entry.path().strip_prefix(&self.path).expect("found inside").to_string_lossy();
+            if entry.file_type().is_dir() {
+                // This fails for a folder that still holds something, as it should.
+                let _ = std::fs::remove_dir(entry.path());
+            } else if !keep(&name) {
+                match std::fs::remove_file(entry.path()) {
+                    Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+                        return Err(self.failed("remove", &name, &error));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves it to another place in the same store. In an object store that is not atomic, but
+    /// nothing is removed before all has been copied.
+    pub fn rename(&self, to: &Folder) -> Result<(), Error> {
+        if self.is_local() {
+            let parent = to.path.parent().expect("a folder within another");
+            let moved = std::fs::create_dir_all(parent)
+                .and_then(|()| std::fs::rename(&self.path, &to.path));
+            return moved.map_err(|error| self.failed("move", "", &error));
+        }
+        for (name, _) in self.walk()? {
+            let copied = RUNTIME.block_on(self.store.copy(&self.key(&name), &to.key(&name)));
+            copied.map_err(|error| self.failed("move", &name, &error))?;
+        }
+        self.sweep(|_| false)
+    }
+}

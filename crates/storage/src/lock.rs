@@ -1,0 +1,86 @@
+//! The right to write to a folder, which ends with the process that holds it.
+//!
+//! On a disk it is a file lock. In an object store the holder rewrites a small object every so
+//! often, and a newcomer watches whether that has stopped. That only spares users a mistake: it is
+//! generations that keep a job which has lost the folder from doing harm.
+
+use std::fs::{File, TryLockError};
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use crate::{Error, Folder, nonce};
+
+const NAME: &str = ".lock";
+const BEAT: Duration = Duration::from_secs(2);
+/// A holder that has been silent for this long is taken to be dead.
+const SILENCE: Duration = Duration::from_secs(5);
+
+pub struct Lock(Held);
+
+enum Held {
+    File(#[expect(dead_code)] File),
+    /// The thread that beats, which stops when the sender is dropped.
+    Object(Option<(Sender<()>, JoinHandle<()>)>),
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        if let Held::Object(beating) = &mut self.0
+            && let Some((stop, thread)) = beating.take()
+        {
+            drop(stop);
+            // A store that is down must not keep the process from ending.
+            let began = Instant::now();
+            while !thread.is_finished() && began.elapsed() < BEAT {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+        }
+    }
+}
+
+impl Folder {
+    /// `None` while another process holds it. One that gives the same `address` as this one cannot
+    /// be alive, so its lock is taken over at once.
+    pub fn lock(&self, address: Option<&str>) -> Result<Option<Lock>, Error> {
+        if self.is_local() {
+            let file = File::options().create(true).append(true).open(self.path(NAME));
+            let file = file.map_err(|error| self.failed("write", NAME, &error))?;
+            return match file.try_lock() {
+                Ok(()) => Ok(Some(Lock(Held::File(file)))),
+                Err(TryLockError::WouldBlock) => Ok(None),
+                Err(TryLockError::Error(error)) => Err(self.failed("lock", NAME, &error)),
+            };
+        }
+
+        let holder = format!("{}\n", address.map_or_else(nonce, String::from));
+        if !self.write_new(NAME, holder.clone() + &nonce())? {
+            if let Some(first) =
+                self.read(NAME)?.filter(|found| !found.starts_with(holder.as_bytes()))
+            {
+                tracing::info!(
+                    "{self} is locked; watching for {SILENCE:?} whether its job is alive"
+                );
+                let began = Instant::now();
+                while began.elapsed() < SILENCE {
+                    std::thread::sleep(BEAT / 8);
+                    match self.read(NAME)? {
+                        None => break,
+                        Some(now) if now != first => return Ok(None),
+                        Some(_) => {}
+                    }
+                }
+            }
+            self.write(NAME, holder.clone() + &nonce())?;
+        }
+        let ((stop, stopped), folder) = (channel(), self.clone());
+        let thread = std::thread::spawn(move || {
+            // A store that fails will also fail the job's own writes, which say so.
+            while stopped.recv_timeout(BEAT) == Err(RecvTimeoutError::Timeout) {
+                let _ = folder.write(NAME, holder.clone() + &nonce());
+            }
+            let _ = folder.remove(NAME);
+        });
+        Ok(Some(Lock(Held::Object(Some((stop, thread))))))
+    }
+}

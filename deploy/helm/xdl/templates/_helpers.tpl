@@ -1,0 +1,115 @@
+{{/* Short enough that a pod's host name, with its role, hash and rank, fits 63 characters. */}}
+{{- define "xdl.name" -}}
+{{- if or (gt (len .Release.Name) 40) (not (regexMatch "^[a-z][a-z0-9-]*$" .Release.Name)) }}
+{{- fail "the release's name goes into host names: begin it with a letter, leave dots out, and keep it within 40 characters" }}
+{{- end }}
+{{- .Release.Name }}
+{{- end }}
+
+{{- define "xdl.selector" -}}
+app.kubernetes.io/name: xdl
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "xdl.output" -}}
+{{ .Values.output | default "/data/run" }}
+{{- end }}
+
+{{/* The name of the claim, or nothing if there is no volume. */}}
+{{- define "xdl.claim" -}}
+{{- if .Values.volume.existingClaim }}{{ .Values.volume.existingClaim }}
+{{- else if not (contains "://" .Values.output) }}{{ include "xdl.name" . }}
+{{- end }}
+{{- end }}
+
+{{/* A Job cannot be changed, so all that shapes one is in its name, and an upgrade replaces it. */}}
+{{- define "xdl.hash" -}}
+{{- $shape := omit .Values "serving" "networkPolicy" "global" }}
+{{- $_ := set $shape "volume" (omit .Values.volume "size") }}
+{{- list $shape .Chart.Version .Chart.AppVersion | toJson | sha256sum | trunc 6 }}
+{{- end }}
+
+{{/* An argument that Kubernetes passes on as it is, with no $(VARIABLE) expanded. */}}
+{{- define "xdl.literal" -}}
+{{ . | toString | replace "$" "$$" | quote }}
+{{- end }}
+
+{{/* One --set for each leaf of .tree, whose keys lie within .prefix. */}}
+{{- define "xdl.overrides" -}}
+{{- range $key, $value := .tree }}
+{{- if kindIs "map" $value }}
+{{- include "xdl.overrides" (dict "prefix" (print $.prefix $key ".") "tree" $value) }}
+{{- else if not (kindIs "invalid" $value) }}
+- {{ include "xdl.literal" (print "--set=" $.prefix $key "=" (ternary $value (toRawJson $value) (kindIs "string" $value))) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* All of a pod's spec but its container and volumes. .role is that role's values. */}}
+{{- define "xdl.pod" -}}
+{{- $values := .root.Values -}}
+automountServiceAccountToken: false
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+{{- with $values.serviceAccountName }}
+serviceAccountName: {{ . | quote }}
+{{- end }}
+{{- with $values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ . | quote }}
+  {{- end }}
+{{- end }}
+{{- with .role.nodeSelector }}
+nodeSelector: {{ toJson . }}
+{{- end }}
+{{- with .role.tolerations }}
+tolerations: {{ toJson . }}
+{{- end }}
+{{- if and (include "xdl.claim" .root) (eq $values.volume.accessMode "ReadWriteOnce") }}
+affinity:
+  podAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      - topologyKey: kubernetes.io/hostname
+        labelSelector:
+          matchLabels:
+            {{- include "xdl.selector" .root | nindent 12 }}
+{{- end }}
+{{- end }}
+
+{{/* What all containers have in common. .token is the Secret that holds XDL_TOKEN, if any. */}}
+{{- define "xdl.container" -}}
+{{- $values := .root.Values -}}
+name: xdl
+image: {{ print $values.image.repository ":" ($values.image.tag | default .root.Chart.AppVersion) | quote }}
+imagePullPolicy: {{ $values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+resources: {{ toJson .role.resources }}
+{{- with $values.envSecret }}
+envFrom:
+  - secretRef: {name: {{ . | quote }}}
+{{- end }}
+env:
+  - name: CPUS
+    valueFrom:
+      resourceFieldRef: {resource: requests.cpu}
+  {{- with .token }}
+  - name: XDL_TOKEN
+    valueFrom:
+      secretKeyRef: {name: {{ . | quote }}, key: token}
+  {{- end }}
+  {{- range $name, $value := $values.env }}
+  - name: {{ $name | quote }}
+    value: {{ include "xdl.literal" $value }}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,44 @@
+{{- if .Values.networkPolicy.enabled -}}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ include "xdl.name" . }}-training
+  labels:
+    {{- include "xdl.selector" . | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "xdl.selector" . | nindent 6 }}
+      xdl/stage: training
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 7000}]
+      from:
+        - podSelector:
+            matchLabels:
+              {{- include "xdl.selector" . | nindent 14 }}
+              xdl/stage: training
+    {{- with .Values.networkPolicy.metricsFrom }}
+    - ports: [{port: 9090}]
+      from: {{ toJson . }}
+    {{- end }}
+{{- if .Values.serving.enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ include "xdl.name" . }}-serving
+  labels:
+    {{- include "xdl.selector" . | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "xdl.serving" . | nindent 6 }}
+  policyTypes: [Ingress]
+  {{- with .Values.networkPolicy.servingFrom }}
+  ingress:
+    - ports: [{port: 8080}, {port: 8081}]
+      from: {{ toJson . }}
+  {{- end }}
+{{- end }}
+{{- end }}
