@@ -20,7 +20,7 @@ MOVIES = ROOT / "datasets/movielens"
 ROWS = pq.read_table(MOVIES / "test.parquet").to_pylist()
 # Where pods reach a server that the test has started.
 NODE = "10.244.0.1"
-EPOCHS, STEPS_AN_EPOCH = 16, 157
+EPOCHS, STEPS_AN_EPOCH = 24, 157
 
 
 @pytest.fixture(scope="module")

@@ -101,8 +101,8 @@ fn other_strings_bytes_and_dates_are_hashed_and_blanks_are_no_id() {
     assert_eq!(ids("", BinaryArray::from_vec(vec![b"042"])), [hash("042")]);
     assert_eq!(ids("", Date32Array::from(vec![19_782])), [hash("2024-02-29")]);
     assert_eq!(ids("", Date64Array::from(vec![19_782 * 86_400_000])), [hash("2024-02-29")]);
-    assert_eq!(ids("", Float64Array::from(vec![f64::NAN])), [[0u64; 0]; 1]);
-    assert_eq!(ids("", NullArray::new(2)), [[0u64; 0]; 2]);
+    assert_eq!(ids("", Float64Array::from(vec![f64::NAN])), [[0i64; 0]; 1]);
+    assert_eq!(ids("", NullArray::new(2)), [[0i64; 0]; 2]);
     // A dictionary's unused values do no harm.
     assert_eq!(
         ids(
@@ -140,7 +140,7 @@ fn lists_of_every_kind_and_struct_fields_read_as_what_they_hold() {
         vec![Arc::new(Int64Array::from(vec![4, 5]))],
         Some(vec![false, true].into()),
     );
-    assert_eq!(ids("column = 'x.absent', optional = true", structs.clone()), [[0u64; 0]; 2]);
+    assert_eq!(ids("column = 'x.absent', optional = true", structs.clone()), [[0i64; 0]; 2]);
     assert_eq!(ids("column = 'x.b'", structs), [vec![], vec![5]]);
     assert_eq!(
         ids("separator = '|'", StringArray::from(vec![Some("1| 2||3"), Some(""), None])),
