@@ -139,6 +139,9 @@ pub struct Export {
     /// How the tables' rows are rounded, on disk and in memory
     #[arg(long, default_value = "f32", ignore_case = true, value_parser = one_of(Precision::ALL.into(), Precision::name))]
     pub precision: Precision,
+    /// More content for the server towers that have its columns, such as new items (may be repeated)
+    #[arg(long, value_name = "FILE")]
+    pub content: Vec<String>,
     #[command(flatten)]
     pub compute: Compute,
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{FormattedDuration, ProgressBar, ProgressStyle};
 use xdl_checkpoint::Metrics;
-use xdl_spec::{Model, Task};
+use xdl_spec::{Loss, Model, Task};
 use xdl_worker::{Ending, Hook, Requests, Start, StepRecord};
 
 use crate::logging::BARS;
@@ -37,9 +37,9 @@ impl Window {
 
 /// Takes each task's loss from the first weights, which is near 0.7 when all is well.
 pub fn warn_of_large_losses(tasks: &[Task], losses: &[f64]) {
-    for (task, loss) in
-        tasks.iter().zip(losses).filter(|(task, loss)| **loss * f64::from(task.loss_weight) > 10.0)
-    {
+    for (task, loss) in tasks.iter().zip(losses).filter(|(task, loss)| {
+        task.loss == Loss::Logistic && **loss * f64::from(task.loss_weight) > 10.0
+    }) {
         let mend = match &task.weight_column {
             Some(column) => format!(
                 "sample weights are not normalised, so offset those in \"{column}\" with a `loss_weight` of 1 over their mean"

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum, value_parser};
 use serde_json::Value;
 use xdl_cluster::{Security, Tls};
-use xdl_spec::limits;
+use xdl_spec::{Mode, limits};
 use xdl_worker::Error;
 
 use crate::flags;
@@ -40,7 +40,7 @@ pub struct ClusterFlags {
         conflicts_with = "workers"
     )]
     worker_hosts: Vec<String>,
-    /// Where a server listens [default: its own entry in --ps-hosts]
+    /// Where a server listens [default: its own entry in --ps-hosts], or a worker under Ako [default: a free port]
     #[arg(long, value_name = "HOST:PORT")]
     pub listen: Option<String>,
     /// Serve /metrics and gRPC health here. Child processes take the following ports too
@@ -133,9 +133,10 @@ impl ClusterFlags {
     /// `variable` reads the environment.
     pub fn start(
         &self,
-        is_async: bool,
+        mode: Mode,
         variable: impl Fn(&str) -> Option<String>,
     ) -> Result<Start, Error> {
+        let is_async = mode.is_async();
         let workers = self
             .workers
             .map(usize::from)
@@ -193,6 +194,7 @@ impl ClusterFlags {
                     && port.parse::<u16>().is_ok_and(|port| port > 0)
             })
         };
+        let listens = job == JobName::Server || mode.is_ako();
         let (role, count) = match job {
             JobName::Server => ("server", addresses.len()),
             JobName::Worker => ("worker", if is_async { limits::WORKERS } else { workers }),
@@ -213,12 +215,12 @@ impl ClusterFlags {
             None if index >= count => Err(usage(format!(
                 "--task-index: there is no {role} {index} among {count}; they count from 0"
             ))),
-            None if job == JobName::Worker && self.listen.is_some() => {
-                Err(usage("--listen is for servers\n  help: a worker listens only with --metrics"))
-            }
-            None if job == JobName::Server && self.tls_ca.is_some() && self.tls_cert.is_none() => {
-                Err(usage("a server with --tls-ca needs --tls-cert and --tls-key"))
-            }
+            None if !listens && self.listen.is_some() => Err(usage(
+                "--listen is for servers, and for workers under Ako\n  help: other workers listen only with --metrics",
+            )),
+            None if listens && self.tls_ca.is_some() && self.tls_cert.is_none() => Err(usage(
+                format!("a {role} that listens with --tls-ca needs --tls-cert and --tls-key"),
+            )),
             None => Ok(Start::Member(Member { job, index, addresses, workers })),
         }
     }
@@ -247,7 +249,12 @@ mod tests {
         let variable = |name: &str| {
             variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string())
         };
-        flags.cluster.start(is_async, variable).map_err(|error| error.to_string())
+        let mode = if is_async {
+            Mode::Async { max_staleness: None, replicas: None }
+        } else {
+            Mode::Sync { replicas_to_aggregate: None }
+        };
+        flags.cluster.start(mode, variable).map_err(|error| error.to_string())
     }
 
     fn member(job: JobName, index: usize, workers: usize) -> Result<Start, String> {

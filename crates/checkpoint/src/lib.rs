@@ -14,7 +14,9 @@ mod table;
 pub use checkpoint::Checkpoint;
 pub use dense::Tensor;
 pub use error::Error;
-pub use manifest::{Checked, Cursor, FORMAT_VERSION, Manifest, Metrics, Part, TableSize};
+pub use manifest::{
+    Checked, Cursor, FORMAT_VERSION, Manifest, Metrics, Part, TableSize, TowerCounts,
+};
 pub use run::RunFolder;
 pub use table::{Column, TableRows};
 pub use xdl_storage::{Folder, Lock};

@@ -37,6 +37,8 @@ pub struct Manifest {
     /// Each hook's state, by its name.
     pub hooks: Map<String, Value>,
     pub tables: BTreeMap<String, TableSize>,
+    #[serde(default)]
+    pub server_towers: BTreeMap<String, TowerCounts>,
     /// The resolved model file.
     pub model: String,
     /// The type of each column that the features read, as the training files had it.
@@ -63,6 +65,16 @@ pub struct TableSize {
     pub rows: u64,
     /// In memory while training.
     pub bytes: u64,
+}
+
+/// Of one server tower, over all servers. Batches that were computed twice count twice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TowerCounts {
+    pub content_rows: u64,
+    /// Ids that went through it, in training and evaluation.
+    pub runs: u64,
+    /// Those that read as zeros, counted once in each batch.
+    pub ids_without_content: u64,
 }
 
 /// One file. Its name follows from its fields, so that no manifest or message can name a path.

@@ -57,7 +57,20 @@ pub fn check(flags: Check) -> Result<(), Error> {
         layers.chain([["total".into(), String::new(), count(graph.trained_floats())]]),
     ));
 
-    let tables = model.tables.iter().zip(&found.row_bytes);
+    let towers = model.server_towers.iter().zip(&graph.server_towers).zip(&found.content);
+    let towers = towers.map(|((tower, graph), &(rows, size))| {
+        let shape = format!("{} to {}", tower.vector.width.unwrap_or(0), tower.output_width());
+        [tower.name.clone(), shape, count(graph.floats()), count(rows), bytes(size)]
+    });
+    if !found.content.is_empty() {
+        sections.push(text::table(
+            ["server tower", "shape", "parameters", "content rows", "memory"],
+            towers,
+        ));
+    }
+
+    let tables =
+        model.tables.iter().zip(&found.row_bytes).filter(|(table, _)| table.tower.is_none());
     let tables = tables.map(|(table, row)| {
         [
             format!("table {}, for each million ids", table.name),

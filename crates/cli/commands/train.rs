@@ -29,8 +29,7 @@ struct Launch {
 
 pub fn train(flags: Train) -> Result<ExitCode, Error> {
     let (signals, model) = (Signals::catch()?, flags.model.load()?);
-    let start =
-        flags.cluster.start(model.train.mode.is_async(), |name| std::env::var(name).ok())?;
+    let start = flags.cluster.start(model.train.mode, |name| std::env::var(name).ok())?;
     let launch =
         Launch { signals, security: flags.cluster.security()?, pool: flags.compute.pool()?, flags };
     let (workers, servers) = match start {
@@ -235,7 +234,7 @@ impl Launch {
         let exit = match listener {
             Some(listener) if is_first => cluster.first_server(listener),
             Some(listener) => cluster.other_server(index, listener),
-            None => cluster.worker(index, vec![Box::new(progress)]),
+            None => cluster.worker(index, flags.listen.clone(), vec![Box::new(progress)]),
         };
 
         let summary = || Summary::read(&run).ok().flatten();
@@ -284,6 +283,13 @@ fn print_result(output: &Path, summary: &Summary) -> Result<ExitCode, Error> {
     let unlabelled = summary.null_labels.iter().filter(|(_, rows)| **rows > 0);
     lines.extend(unlabelled.map(|(task, rows)| {
         format!("{task}: {} rows had a null label and were left out", count(*rows))
+    }));
+    let lacking = summary.server_towers.iter().filter(|(_, counts)| counts.ids_without_content > 0);
+    lines.extend(lacking.map(|(tower, counts)| {
+        format!(
+            "{tower}: {} times an id had no content, and read as zeros",
+            count(counts.ids_without_content)
+        )
     }));
     lines.extend(text::metrics(&summary.eval));
     let which = if summary.best_step.is_some() { "best checkpoint" } else { "checkpoint" };

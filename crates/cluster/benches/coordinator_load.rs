@@ -85,7 +85,7 @@ async fn work(address: String, worker: u32) {
             term,
             seen: version.step,
             report,
-            process: 0,
+            process: 0, seat: None,
         };
     }
 }
@@ -134,6 +134,8 @@ fn measure(mode: &str) {
     let conductor =
         Conductor::new(Opened::new(job.clone(), run.clone()).unwrap(), config, Duration::ZERO)
             .unwrap();
+    let no_peers =
+        xdl_cluster::Client::new(&[], &Security::default(), JOB, &job.model().train).unwrap();
     let server = Server::new(
         job.network.clone(),
         pool,
@@ -141,6 +143,7 @@ fn measure(mode: &str) {
         [0, SERVERS as usize],
         WORKERS as usize,
         Some(conductor),
+        (Vec::new(), Arc::new(no_peers)),
     );
     let listener = Listener::bind("127.0.0.1:0", &Security::default()).unwrap();
     let (address, batches) = (listener.address().to_string(), server.conductor.clone().unwrap());

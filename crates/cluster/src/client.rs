@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use dashmap::DashMap;
 use tokio::runtime::{Builder, Runtime};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::{Channel, Endpoint};
@@ -10,9 +11,10 @@ use tonic::{Request, Status};
 use xdl_spec::Train;
 use xdl_worker::Error;
 
-use crate::metrics::TRAFFIC;
+use crate::metrics::Traffic;
 use crate::proto::coordinator_client::CoordinatorClient;
 use crate::proto::model_server_client::ModelServerClient;
+use crate::proto::peer_client::PeerClient;
 use crate::wire::MESSAGE_BYTES;
 use crate::{Answer, Call, Security, Transport};
 
@@ -37,8 +39,11 @@ pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
 
 pub struct Client {
     channels: Vec<Channel>,
+    /// Other workers, by address. One that restarts at another leaves an idle entry behind.
+    peers: DashMap<String, Channel>,
     security: Security,
     job: AsciiMetadataValue,
+    lease: Duration,
     timeout: Duration,
     began: Instant,
 }
@@ -51,42 +56,54 @@ impl Client {
         job: &str,
         train: &Train,
     ) -> Result<Client, Error> {
-        let _entered = RUNTIME.enter();
-        let tls = security.client_tls();
+        let mut client = Client {
+            channels: Vec::new(),
+            peers: DashMap::new(),
+            security: security.clone(),
+            job: job.parse().expect("hexadecimal digits"),
+            lease: train.lease,
+            timeout: train.peer_timeout,
+            began: Instant::now(),
+        };
+        client.channels = addresses
+            .iter()
+            .map(|address| client.channel(address).map_err(Error::Other))
+            .collect::<Result<_, _>>()?;
+        Ok(client)
+    }
+
+    fn channel(&self, address: &str) -> Result<Channel, String> {
+        let (_entered, tls) = (RUNTIME.enter(), self.security.client_tls());
         // A busy machine may answer a ping late, and must not lose its connections for that.
-        let patience = train.lease.max(Duration::from_secs(3));
-        let channel = |address: &String| {
-            let scheme = if tls.is_some() { "https" } else { "http" };
-            let endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))?
+        let patience = self.lease.max(Duration::from_secs(3));
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let endpoint = Endpoint::from_shared(format!("{scheme}://{address}")).map(|endpoint| {
+            endpoint
                 .connect_timeout(patience)
                 // A frozen peer keeps its connection open, and only unanswered pings show it.
                 .http2_keep_alive_interval(patience / 2)
                 .keep_alive_timeout(patience)
                 .max_frame_size(FRAME_BYTES)
                 .initial_stream_window_size(WINDOW_BYTES)
-                .initial_connection_window_size(WINDOW_BYTES);
-            Ok(tls.iter().cloned().try_fold(endpoint, Endpoint::tls_config)?.connect_lazy())
-        };
-        let named = |address| {
-            channel(address).map_err(|error: tonic::transport::Error| {
-                Error::Other(format!("cannot use the address {address}, or --tls-ca: {error:?}"))
-            })
-        };
-        Ok(Client {
-            channels: addresses.iter().map(named).collect::<Result<_, _>>()?,
-            security: security.clone(),
-            job: job.parse().expect("hexadecimal digits"),
-            timeout: train.peer_timeout,
-            began: Instant::now(),
-        })
+                .initial_connection_window_size(WINDOW_BYTES)
+        });
+        let endpoint =
+            endpoint.and_then(|endpoint| tls.into_iter().try_fold(endpoint, Endpoint::tls_config));
+        endpoint
+            .map(|endpoint| endpoint.connect_lazy())
+            .map_err(|error| format!("cannot use the address {address}, or --tls-ca: {error:?}"))
     }
 
     pub async fn send(&self, server: usize, call: Call) -> Result<Answer, Status> {
+        self.send_on(self.channels[server].clone(), call).await
+    }
+
+    async fn send_on(&self, channel: Channel, call: Call) -> Result<Answer, Status> {
         macro_rules! ask {
             ($client:ident . $method:ident ($message:expr)) => {{
                 let mut request = Request::new($message);
                 self.security.sign(&self.job, request.metadata_mut());
-                $client::new(self.channels[server].clone())
+                $client::new(channel)
                     .max_decoding_message_size(MESSAGE_BYTES)
                     .$method(request)
                     .await?
@@ -95,7 +112,7 @@ impl Client {
         }
         let timeout = self.timeout
             * if matches!(call, Call::Restore(_) | Call::Save(_)) { STORAGE_PATIENCE } else { 1 };
-        let sent = call.bytes();
+        let (sent, traffic) = (call.bytes(), Traffic::of(&call));
         if sent > MESSAGE_BYTES {
             return Err(Status::out_of_range(
                 "a message is over the limit of 1 GiB; lower `data.batch_size`, or add servers",
@@ -108,6 +125,15 @@ impl Client {
                 Call::Push(message) => Answer::Push(ask!(ModelServerClient.push(message))),
                 Call::Measure(message) => Answer::Measure(ask!(ModelServerClient.measure(message))),
                 Call::Save(message) => Answer::Save(ask!(ModelServerClient.save(message))),
+                Call::Exchange(message) => {
+                    Answer::Exchange(ask!(ModelServerClient.exchange(message)))
+                }
+                Call::Share(message) => Answer::Share(ask!(ModelServerClient.share(message))),
+                Call::Fetch(message) => Answer::Fetch(ask!(ModelServerClient.fetch(message))),
+                Call::Contribute(message) => {
+                    Answer::Contribute(ask!(ModelServerClient.contribute(message)))
+                }
+                Call::Give(message) => Answer::Give(ask!(PeerClient.give(message))),
                 Call::Poll(message) => Answer::Poll(ask!(CoordinatorClient.poll(message))),
                 Call::Heartbeat(message) => {
                     Answer::Heartbeat(ask!(CoordinatorClient.heartbeat(message)))
@@ -117,7 +143,7 @@ impl Client {
         let answer = tokio::time::timeout(timeout, answered)
             .await
             .map_err(|_| Status::deadline_exceeded("the call timed out"))??;
-        TRAFFIC.add(sent, answer.bytes());
+        traffic.add(sent, answer.bytes());
         Ok(answer)
     }
 }
@@ -127,6 +153,19 @@ impl Transport for Client {
         RUNTIME.block_on(futures_util::future::join_all(
             calls.into_iter().map(|(server, call)| self.send(server, call)),
         ))
+    }
+
+    fn call_peers(&self, calls: Vec<(String, Call)>) -> Vec<Result<Answer, Status>> {
+        let send = |(address, call): (String, Call)| {
+            let channel = self
+                .peers
+                .entry(address.clone())
+                .or_try_insert_with(|| self.channel(&address))
+                .map(|channel| channel.clone());
+            async { self.send_on(channel.map_err(Status::invalid_argument)?, call).await }
+        };
+        let sends: Vec<_> = calls.into_iter().map(send).collect();
+        RUNTIME.block_on(futures_util::future::join_all(sends))
     }
 
     fn now(&self) -> Duration {

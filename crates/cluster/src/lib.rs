@@ -5,14 +5,17 @@
 //!                                          -> Conductor (server 0)
 //! ```
 //!
-//! Workers make every call, and servers only answer. Time and the network are both behind
+//! Workers make every call, and a server calls others only within one of those.
+//! Time and the network are both behind
 //! [`Transport`], so a simulator can run all the rest as it is. A [`Server`] checks the whole of a
 //! message before it changes anything.
 
 mod client;
+mod exchange;
 mod layout;
 mod listener;
 mod metrics;
+mod peers;
 mod process;
 mod remote;
 mod security;

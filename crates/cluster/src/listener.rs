@@ -8,17 +8,19 @@ use std::time::{Duration, Instant};
 use axum::http::{HeaderMap, StatusCode, header};
 use tokio::sync::watch;
 use tonic::metadata::MetadataMap;
-use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
+use tonic::service::{Interceptor, Routes};
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
 use xdl_spec::Train;
 use xdl_worker::Error;
 
 use crate::client::{FRAME_BYTES, RUNTIME, WINDOW_BYTES};
-use crate::metrics::TRAFFIC;
+use crate::metrics::Traffic;
+use crate::peers::Mailbox;
 use crate::proto::coordinator_server::{Coordinator, CoordinatorServer};
 use crate::proto::model_server_server::{ModelServer, ModelServerServer};
+use crate::proto::peer_server::{Peer, PeerServer};
 use crate::remote::inside;
 use crate::wire::{MESSAGE_BYTES, refuse};
 use crate::{Answer, Call, Security, Server, Sources, proto};
@@ -122,9 +124,32 @@ impl Listener {
             revision,
             ended,
         });
-        let security = self.security.clone();
-        let refusals = Arc::new(AtomicUsize::new(0));
-        let admit = move |request: Request<()>| match security.admit(&job, request.metadata()) {
+        let admit = self.admission(job);
+        let shard =
+            ModelServerServer::new(service.clone()).max_decoding_message_size(MESSAGE_BYTES);
+        let coordinator =
+            CoordinatorServer::new(service.clone()).max_decoding_message_size(MESSAGE_BYTES);
+        let routes = Routes::new(InterceptedService::new(shard, admit.clone()))
+            .add_service(InterceptedService::new(coordinator, admit));
+        self.serve(routes, sources).map(|()| service)
+    }
+
+    /// Takes the other workers' changes, under Ako.
+    pub(crate) fn serve_peers(
+        self,
+        mailbox: Arc<Mailbox>,
+        job: String,
+        sources: Sources,
+    ) -> Result<(), Error> {
+        let peer = PeerServer::new(mailbox).max_decoding_message_size(MESSAGE_BYTES);
+        let routes = Routes::new(InterceptedService::new(peer, self.admission(job)));
+        self.serve(routes, sources)
+    }
+
+    /// Lets in the calls of this job that have the token.
+    fn admission(&self, job: String) -> impl Interceptor + Clone + Send + Sync + use<> {
+        let (security, refusals) = (self.security.clone(), Arc::new(AtomicUsize::new(0)));
+        move |request: Request<()>| match security.admit(&job, request.metadata()) {
             Ok(()) => Ok(request),
             Err(status) => {
                 if refusals.fetch_add(1, Ordering::Relaxed) < LOGGED_REFUSALS {
@@ -135,14 +160,7 @@ impl Listener {
                 }
                 Err(status)
             }
-        };
-        let shard =
-            ModelServerServer::new(service.clone()).max_decoding_message_size(MESSAGE_BYTES);
-        let coordinator =
-            CoordinatorServer::new(service.clone()).max_decoding_message_size(MESSAGE_BYTES);
-        let routes = Routes::new(InterceptedService::new(shard, admit.clone()))
-            .add_service(InterceptedService::new(coordinator, admit));
-        self.serve(routes, sources).map(|()| service)
+        }
     }
 
     fn serve(self, routes: Routes, sources: Sources) -> Result<(), Error> {
@@ -228,9 +246,14 @@ impl Service {
 
     async fn answer(self: &Arc<Self>, call: Call) -> Result<Answer, Status> {
         let (received, deadline) = (call.bytes(), tokio::time::Instant::now() + self.long_poll);
+        let traffic = Traffic::of(&call);
         let (mut revision, mut ended) = (self.revision.subscribe(), self.ended.subscribe());
         let again = match &call {
-            Call::Poll(poll) => Some(Call::Poll(proto::PollRequest { report: None, ..*poll })),
+            Call::Poll(poll) => Some(Call::Poll(proto::PollRequest {
+                report: None,
+                seat: poll.seat.clone(),
+                ..*poll
+            })),
             Call::Heartbeat(heartbeat) if heartbeat.waits => Some(call.clone()),
             _ => None,
         };
@@ -248,7 +271,7 @@ impl Service {
             }
             answer = self.answer_now(again.clone()).await?;
         }
-        TRAFFIC.add(answer.bytes(), received);
+        traffic.add(answer.bytes(), received);
         Ok(answer)
     }
 }
@@ -271,9 +294,30 @@ implement! { ModelServer:
     push Push PushRequest Empty,
     measure Measure MeasureRequest MeasureResponse,
     save Save Version Saved,
+    exchange Exchange ExchangeRequest Empty,
+    share Share ShareRequest Floats,
+    fetch Fetch FetchRequest Floats,
+    contribute Contribute ContributeRequest Empty,
 }
 
 implement! { Coordinator:
     poll Poll PollRequest PollResponse,
     heartbeat Heartbeat HeartbeatRequest HeartbeatResponse,
+}
+
+#[tonic::async_trait]
+impl Peer for Arc<Mailbox> {
+    async fn give(
+        &self,
+        request: Request<proto::GiveRequest>,
+    ) -> Result<Response<proto::Empty>, Status> {
+        let (mailbox, call) = (self.clone(), Call::Give(request.into_inner()));
+        Traffic::of(&call).add(0, call.bytes());
+        let Call::Give(request) = call else { unreachable!("made above") };
+        let received = tokio::task::spawn_blocking(move || mailbox.receive(request)).await;
+        Ok(Response::new(inside!(
+            Give,
+            received.map_err(|_| Status::internal("it has panicked"))??
+        )))
+    }
 }

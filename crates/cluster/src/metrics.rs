@@ -11,14 +11,19 @@ use prometheus_client::registry::Registry;
 use xdl_shard::Shard;
 use xdl_worker::{Conductor, Stats};
 
-use crate::Server;
+use crate::{Call, Server};
 
-/// The bytes of this process's messages, without the framing around them.
-pub(crate) static TRAFFIC: Traffic = Traffic([AtomicU64::new(0), AtomicU64::new(0)]);
+/// The bytes of this process's messages, without the framing around them: between workers and
+/// servers, and between two of a kind.
+static TRAFFIC: [Traffic; 2] = [const { Traffic([const { AtomicU64::new(0) }; 2]) }; 2];
 
 pub(crate) struct Traffic([AtomicU64; 2]);
 
 impl Traffic {
+    pub fn of(call: &Call) -> &'static Traffic {
+        &TRAFFIC[usize::from(call.is_between_peers())]
+    }
+
     pub fn add(&self, sent: usize, received: usize) {
         self.0[0].fetch_add(sent as u64, Ordering::Relaxed);
         self.0[1].fetch_add(received as u64, Ordering::Relaxed);
@@ -85,13 +90,14 @@ impl Sources {
 
     fn read(&self) -> Readings {
         let mut all = Readings::default();
-        for (direction, bytes) in ["sent", "received"].into_iter().zip(&TRAFFIC.0) {
-            all.add(
-                "message_bytes_total",
-                "Bytes of gRPC messages",
-                Some(("direction", direction)),
-                read(bytes),
-            );
+        let kinds = [
+            ("message_bytes_total", "Bytes of gRPC messages between workers and servers"),
+            ("peer_bytes_total", "The same between servers, for their towers, or between workers"),
+        ];
+        for ((name, help), traffic) in kinds.into_iter().zip(&TRAFFIC) {
+            for (direction, bytes) in ["sent", "received"].into_iter().zip(&traffic.0) {
+                all.add(name, help, Some(("direction", direction)), read(bytes));
+            }
         }
         if let Some(stats) = &self.workers {
             all.add(
@@ -114,6 +120,21 @@ impl Sources {
         if let Some(shard) = &self.shard {
             all.cache("forward", &shard.forward.received, &shard.forward.distinct);
             all.cache("backward", &shard.backward.received, &shard.backward.distinct);
+            for (tower, held) in shard.tower_names().zip(&shard.towers) {
+                let [ids, runs, lacking] = held.counts.each_ref().map(read);
+                for (name, help, value) in [
+                    (
+                        "tower_content_rows",
+                        "Ids whose content this process holds",
+                        held.content.rows() as f64,
+                    ),
+                    ("tower_ids_total", "Ids that were pulled from a server tower", ids),
+                    ("tower_runs_total", "Ids that went through it", runs),
+                    ("tower_ids_without_content_total", "Ids that read as zeros", lacking),
+                ] {
+                    all.add(name, help, Some(("tower", tower)), value);
+                }
+            }
             for (table, size) in shard.table_sizes() {
                 all.add(
                     "table_rows",

@@ -1,5 +1,6 @@
 //! The life of one process of a cluster: server 0, another server, or a worker.
 
+use std::net::{SocketAddr, ToSocketAddrs, UdpSocket};
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
@@ -11,6 +12,8 @@ use xdl_kernels::Pool;
 use xdl_spec::Model;
 use xdl_worker::{Chief, Conductor, Error, Hook, Job, Opened, Session, Stats, claim_hash};
 
+use crate::layout::partitions_of;
+use crate::peers::Mailbox;
 use crate::proto::{self, heartbeat_request::Sender as Role};
 use crate::remote::{Heard, Link, PROCESS, Remote, inside};
 use crate::wire::control::read_ending;
@@ -167,7 +170,7 @@ impl Cluster {
 
     /// Server 0, which also hosts the coordinator.
     pub fn first_server(self, listener: Listener) -> Result<Exit, Error> {
-        let job_hash = self.job_hash();
+        let (job_hash, transport) = (self.job_hash(), self.link()?.transport.clone());
         let Cluster { model, run, addresses, workers, pool, metrics, wishes, lock_timeout, .. } =
             self;
         let open = || {
@@ -183,11 +186,14 @@ impl Cluster {
                 .finished
                 .is_none()
                 .then(|| {
-                    Conductor::new(opened, config, Duration::ZERO).map(|conductor| (job, conductor))
+                    let towers =
+                        job.network.load_content(&pool, partitions_of(0, addresses.len()))?;
+                    Conductor::new(opened, config, Duration::ZERO)
+                        .map(|conductor| (job, conductor, towers))
                 })
                 .transpose()
         };
-        let (job, conductor) = match open() {
+        let (job, conductor, towers) = match open() {
             Ok(Some(started)) => started,
             Ok(None) => return Ok(Exit::Ended(Ending::Finished)),
             Err(error) => {
@@ -210,8 +216,15 @@ impl Cluster {
         };
         let (network, train) = (job.network.clone(), &job.model().train);
         let lease = train.lease;
-        let server =
-            Server::new(network, pool, run, [0, addresses.len()], workers, Some(conductor));
+        let server = Server::new(
+            network,
+            pool,
+            run,
+            [0, addresses.len()],
+            workers,
+            Some(conductor),
+            (towers, transport),
+        );
         metrics.map(|metrics| metrics.serve_metrics(Sources::of_server(&server))).transpose()?;
         let (name, rows) = (&job.model().name, job.train.rows());
         tracing::info!(
@@ -275,13 +288,25 @@ impl Cluster {
                 return Ok(ending);
             }
             let train = model.train.clone();
+            let network = Job::stored(model, &run)?.network;
+            let towers = match network.load_content(&pool, partitions_of(index, addresses.len())) {
+                Ok(towers) => towers,
+                // The workers hear of it here, and end the run.
+                Err(error) => {
+                    listener.serve_failure(error.to_string())?;
+                    tracing::warn!("cannot start, and stays only to tell the others why: {error}");
+                    while own.greet(role, true)?.is_none() {}
+                    return Err(error);
+                }
+            };
             let server = Server::new(
-                Job::stored(model, &run)?.network,
+                network,
                 pool,
                 run,
                 [index, addresses.len()],
                 workers,
                 None,
+                (towers, own.transport.clone()),
             );
             metrics
                 .map(|metrics| metrics.serve_metrics(Sources::of_server(&server)))
@@ -312,11 +337,55 @@ impl Cluster {
         Ok(exit)
     }
 
-    /// `hooks` run after the model file's own, while this worker is chief.
-    pub fn worker(self, index: usize, hooks: Vec<Box<dyn Hook>>) -> Result<Exit, Error> {
+    /// Where a worker listens for its peers, and the address that they are told. Without `listen`
+    /// it is a free port on the address by which this machine reaches server 0.
+    fn peer_listener(
+        first_server: &str,
+        listen: Option<&str>,
+        security: &Security,
+    ) -> Result<(Listener, String), Error> {
+        let routed = || {
+            let server = first_server
+                .to_socket_addrs()?
+                .min_by_key(SocketAddr::is_ipv6)
+                .ok_or(std::io::ErrorKind::NotFound)?;
+            // Connecting a datagram socket picks a route, and sends nothing.
+            let probe = UdpSocket::bind(if server.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
+            probe.connect(server).and_then(|()| probe.local_addr())
+        };
+        let at = |port| {
+            let failed = |error| {
+                Error::Other(format!(
+                    "cannot tell this worker's address: {error}\n  help: give it with --listen HOST:PORT"
+                ))
+            };
+            routed().map(|own| SocketAddr::new(own.ip(), port).to_string()).map_err(failed)
+        };
+        let wanted = listen.map_or_else(|| at(0), |address| Ok(address.to_owned()))?;
+        let listener = Listener::bind(&wanted, security)?;
+        let (bound, (host, _)) =
+            (listener.address(), wanted.rsplit_once(':').expect("it has been bound"));
+        Ok((
+            listener,
+            if bound.ip().is_unspecified() {
+                at(bound.port())?
+            } else {
+                format!("{host}:{}", bound.port())
+            },
+        ))
+    }
+
+    /// `hooks` run after the model file's own, while this worker is chief. `listen` is for Ako.
+    pub fn worker(
+        self,
+        index: usize,
+        listen: Option<String>,
+        hooks: Vec<Box<dyn Hook>>,
+    ) -> Result<Exit, Error> {
         // Heartbeats get a connection of their own, so that they never queue behind a push.
         let (link, pulse, role) = (self.link()?, self.link()?, Role::Worker(index as u32));
-        let Cluster { model, run, pool, metrics, wishes, .. } = self;
+        let job_hash = self.job_hash();
+        let Cluster { model, run, pool, metrics, wishes, addresses, security, .. } = self;
         let stats = Arc::new(Stats::default());
         metrics
             .map(|metrics| {
@@ -337,8 +406,21 @@ impl Cluster {
                 }
             });
             let job = Job::stored(model, &run)?;
+            let mut mailbox = None;
+            if job.model().train.mode.is_ako() {
+                let (listener, address) =
+                    Cluster::peer_listener(&addresses[0], listen.as_deref(), &security)?;
+                tracing::info!("listening for the other workers on {address}");
+                let own = mailbox
+                    .insert(Arc::new(Mailbox::new(address, job.network.graph.trained_floats())));
+                listener.serve_peers(
+                    own.clone(),
+                    job_hash,
+                    Sources { workers: Some(stats.clone()), ..Sources::default() },
+                )?;
+            }
             let (remote, chief) = (
-                Remote { link: own, network: job.network.clone() },
+                Remote { link: own, network: job.network.clone(), mailbox },
                 Mutex::new(Chief::new(job.model(), &run, hooks)),
             );
             Session::new(index, &job, &pool, &remote, &chief, &stats).run(&remote)

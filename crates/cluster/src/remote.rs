@@ -6,14 +6,17 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use tonic::{Code, Status};
-use xdl_checkpoint::{RunFolder, TableSize};
-use xdl_coordinator::{Directive, Ending, Version};
+use xdl_checkpoint::{RunFolder, TableSize, TowerCounts};
+use xdl_coordinator::{Directive, Ending, Round, Version};
 use xdl_predictor::Network;
-use xdl_shard::{Absent, Error, Pull, Push, Saved, Store, dense_span};
+use xdl_shard::{Absent, Contribution, Error, Pull, Push, Saved, Store, dense_span, exported_span};
 use xdl_spec::Model;
-use xdl_worker::{Coordination, Poll, Reply, first_difference, stored_ending, unique_number};
+use xdl_worker::{
+    Changes, Coordination, Inbox, Poll, Reply, first_difference, stored_ending, unique_number,
+};
 
 use crate::layout::partitions_of;
+use crate::peers::Mailbox;
 use crate::proto;
 use crate::wire::{Answer, Call, Invalid, Transport, control, require, tensors, understand};
 
@@ -37,12 +40,13 @@ pub(crate) struct Link {
 }
 
 /// The coordinator's answer or, if it has gone because the run is over, the stored ending.
+#[expect(clippy::large_enum_variant, reason = "it is matched at once, and never stored")]
 pub(crate) enum Heard {
     Answer(Answer),
     Ended(Ending),
 }
 
-fn innermost(error: &dyn std::error::Error) -> String {
+pub(crate) fn innermost(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), innermost)
 }
 
@@ -159,6 +163,8 @@ impl Link {
 pub(crate) struct Remote {
     pub link: Arc<Link>,
     pub network: Network,
+    /// Under Ako.
+    pub mailbox: Option<Arc<Mailbox>>,
 }
 
 fn unreadable(what: Invalid) -> Error {
@@ -260,13 +266,68 @@ impl Store for Remote {
             .collect())
     }
 
+    fn exchange(&self, version: &Version, round: &Round) -> Result<(), Error> {
+        let (version, round) =
+            (Some(control::write_version(version)), Some(control::write_round(round)));
+        // A lone server has nothing to sum.
+        for applies in
+            [false, true].into_iter().filter(|&applies| applies || self.link.names.len() > 1)
+        {
+            self.ask_all(|_| {
+                Call::Exchange(proto::ExchangeRequest { version: version.clone(), round, applies })
+            })?;
+        }
+        Ok(())
+    }
+
+    fn fetch(&self, version: &Version, with_state: bool) -> Result<Vec<f32>, Error> {
+        let (Network { model, graph }, mut all) = (&self.network, Vec::new());
+        let request =
+            proto::FetchRequest { version: Some(control::write_version(version)), with_state };
+        for (partitions, answer) in self.ask_all(|_| Call::Fetch(request.clone()))? {
+            let span = exported_span(model, graph, partitions, with_state);
+            all.resize(span.end, 0.0);
+            tensors::fill(&mut all[span], &inside!(Fetch, answer).values).map_err(unreadable)?;
+        }
+        Ok(all)
+    }
+
+    fn contribute(
+        &self,
+        version: &Version,
+        Contribution { round, worker, with_state, values }: Contribution,
+    ) -> Result<(), Error> {
+        let (Network { model, graph }, all) = (&self.network, tensors::owned(values));
+        let request = |partitions| {
+            let span = exported_span(model, graph, partitions, with_state);
+            let values = all.slice(span.start * size_of::<f32>()..span.end * size_of::<f32>());
+            let version = Some(control::write_version(version));
+            Call::Contribute(proto::ContributeRequest {
+                version,
+                round,
+                worker: worker as u32,
+                with_state,
+                values,
+            })
+        };
+        self.ask_all(request).map(drop)
+    }
+
     fn save(&self, version: &Version) -> Result<Saved, Error> {
         let model = &self.network.model;
-        let mut all =
-            Saved { files: Vec::new(), tables: vec![TableSize::default(); model.tables.len()] };
+        let mut all = Saved {
+            files: Vec::new(),
+            tables: vec![TableSize::default(); model.tables.len()],
+            towers: vec![TowerCounts::default(); model.server_towers.len()],
+        };
         for (_, answer) in self.ask_all(|_| Call::Save(control::write_version(version)))? {
             let saved = control::read_saved(model, inside!(Save, answer)).map_err(unreadable)?;
             all.files.extend(saved.files);
+            for (sum, counts) in all.towers.iter_mut().zip(saved.towers) {
+                sum.content_rows += counts.content_rows;
+                sum.runs += counts.runs;
+                sum.ids_without_content += counts.ids_without_content;
+            }
             for (sum, size) in all.tables.iter_mut().zip(saved.tables) {
                 *sum = TableSize { rows: sum.rows + size.rows, bytes: sum.bytes + size.bytes };
             }
@@ -290,9 +351,27 @@ impl Coordination for Remote {
                 total_steps: 0,
                 score_parts: 0,
                 briefing: None,
+                standing: None,
             },
         };
         self.link.generation.fetch_max(reply.version.generation, Ordering::Relaxed);
         Ok(reply)
+    }
+
+    fn inbox(&self, _: usize) -> Result<(String, Arc<Inbox>), xdl_worker::Error> {
+        let mailbox = self.mailbox.as_ref().expect("under Ako a worker listens");
+        Ok((mailbox.address.clone(), mailbox.inbox.clone()))
+    }
+
+    fn give(
+        &self,
+        peers: &[&(usize, String)],
+        changes: &Arc<Changes>,
+    ) -> Result<Vec<usize>, xdl_worker::Error> {
+        Ok(self
+            .mailbox
+            .as_ref()
+            .expect("under Ako a worker listens")
+            .give(&self.link, peers, changes)?)
     }
 }

@@ -1,4 +1,4 @@
-//! What a model server answers. Nothing here waits for a peer.
+//! What a model server answers. Nothing here waits for a peer's news.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -10,20 +10,23 @@ use xdl_checkpoint::RunFolder;
 use xdl_coordinator::Ending;
 use xdl_kernels::{Isa, Pool};
 use xdl_predictor::Network;
-use xdl_shard::{Absent, Pull, Shard, Store};
+use xdl_shard::{Absent, Contribution, Held, Pull, Shard, Store, exported_span};
 use xdl_spec::limits;
 use xdl_worker::Conductor;
 
 use crate::layout::partitions_of;
 use crate::proto::{self, heartbeat_request::Sender};
-use crate::wire::{Answer, Call, control, refuse, tensors};
+use crate::wire::{Answer, Call, Transport, control, refuse, require, tensors};
 
 pub struct Server {
-    network: Network,
+    pub(crate) network: Network,
+    pub(crate) index: usize,
     partitions: Range<usize>,
-    isa: Isa,
+    pub(crate) isa: Isa,
+    /// To the other servers.
+    pub(crate) transport: Arc<dyn Transport>,
     /// The most that there may be of each.
-    servers: usize,
+    pub(crate) servers: usize,
     workers: usize,
     pub(crate) shard: Arc<Shard>,
     /// On server 0.
@@ -34,12 +37,13 @@ pub struct Server {
     expected_peers: usize,
 }
 
-fn invalid(what: String) -> Status {
+pub(crate) fn invalid(what: String) -> Status {
     Status::invalid_argument(format!("the message is not valid: {what}"))
 }
 
 impl Server {
-    /// `place` is its index and the number of servers. Server 0 is given the `conductor`.
+    /// `place` is its index and the number of servers. Server 0 is given the `conductor`. `towers` has
+    /// this server's share of the content.
     pub fn new(
         network: Network,
         pool: Arc<Pool>,
@@ -47,6 +51,7 @@ impl Server {
         [index, servers]: [usize; 2],
         workers: usize,
         conductor: Option<Conductor>,
+        (towers, transport): (Vec<Arc<Held>>, Arc<dyn Transport>),
     ) -> Server {
         let (partitions, isa) = (partitions_of(index, servers), pool.isa());
         let shard = Shard::new(
@@ -56,6 +61,7 @@ impl Server {
             run,
             partitions.clone(),
             workers,
+            towers,
         );
         Server {
             workers: if network.model.train.mode.is_async() { limits::WORKERS } else { workers },
@@ -67,6 +73,8 @@ impl Server {
             partitions,
             isa,
             servers,
+            index,
+            transport,
         }
     }
 
@@ -131,6 +139,47 @@ impl Server {
                     .map_err(refuse)?;
                 Answer::Save(control::write_saved(&network.model, &saved))
             }
+            Call::Exchange(request) => {
+                self.exchange(request).map(|()| Answer::Exchange(proto::Empty {}))?
+            }
+            Call::Share(request) => {
+                Answer::Share(proto::Floats { values: tensors::owned(self.share(request)?) })
+            }
+            Call::Fetch(request) => {
+                let values = shard.fetch(
+                    &control::read_version(request.version).map_err(invalid)?,
+                    request.with_state,
+                );
+                Answer::Fetch(proto::Floats { values: tensors::owned(values.map_err(refuse)?) })
+            }
+            Call::Contribute(proto::ContributeRequest {
+                version,
+                round,
+                worker,
+                with_state,
+                values,
+            }) => {
+                self.check(Sender::Worker(worker))?;
+                require(
+                    network.model.train.mode.replicas().is_some(),
+                    "it is for another `train.mode`",
+                )
+                .map_err(invalid)?;
+                let span = exported_span(
+                    &network.model,
+                    &network.graph,
+                    self.partitions.clone(),
+                    with_state,
+                );
+                let values = tensors::floats(self.isa, &values, span.len()).map_err(invalid)?;
+                let contribution =
+                    Contribution { round, worker: worker as usize, with_state, values };
+                shard
+                    .contribute(&control::read_version(version).map_err(invalid)?, contribution)
+                    .map_err(refuse)?;
+                Answer::Contribute(proto::Empty {})
+            }
+            Call::Give(_) => return Err(Status::unimplemented("this is a server, not a worker")),
             Call::Poll(request) => {
                 let worker = self.check(Sender::Worker(request.worker))?;
                 let poll = control::read_poll(network, request).map_err(invalid)?;

@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::leases::{Leases, Roster};
+use crate::party::Party;
+use crate::rounds::Rounds;
 use crate::steps::Steps;
 use crate::*;
 
@@ -31,6 +33,10 @@ pub struct Coordinator {
     clock: Option<Duration>,
     staleness: (u64, u64),
     departures: u64,
+    party: Option<Party>,
+    rounds: Option<Rounds>,
+    /// Whether the schedule holds the run here, once the weights are all on the servers.
+    is_due: bool,
 }
 
 enum Phase {
@@ -49,7 +55,11 @@ struct Evaluation {
 
 impl Coordinator {
     pub fn new(config: Config, generation: u64, progress: Progress, now: Duration) -> Coordinator {
+        let round_steps = if config.is_async() { config.workers as u64 } else { 1 };
         Coordinator {
+            party: config.replicas.map(|rule| Party::new(rule, progress.step)),
+            rounds: config.exchanges.then(|| Rounds::new(round_steps, progress.step)),
+            is_due: false,
             generation,
             total_steps: config.total_steps(&progress),
             roster: Roster::new(config.workers, config.lease, now),
@@ -85,6 +95,7 @@ impl Coordinator {
             generation: self.generation,
             step: self.progress().step,
             commit: self.steps.commit.clone(),
+            merge: self.party.as_ref().and_then(|party| party.merge.clone()),
         }
     }
 
@@ -110,7 +121,9 @@ impl Coordinator {
             generation: self.generation,
             step: self.progress().step,
             phase,
-            departures: self.departures,
+            changes: self.departures
+                + self.party.as_ref().map_or(0, |party| party.changes)
+                + self.rounds.as_ref().map_or(0, |rounds| rounds.done),
         }
     }
 
@@ -136,7 +149,75 @@ impl Coordinator {
     /// The worker returns its leases and, if it is chief, that role.
     pub fn leave(&mut self, worker: usize) {
         self.roster.leave(worker);
+        self.party.iter_mut().for_each(|party| party.leave(worker));
         self.departures += 1;
+    }
+
+    /// Takes note of a worker that trains its own dense weights, before anything that it reports.
+    pub fn seat(&mut self, worker: usize, seat: &Seat) {
+        self.party.iter_mut().for_each(|party| party.seat(worker, seat, self.steps.progress.step));
+    }
+
+    /// For such a worker, while the run trains.
+    pub fn standing(&self, worker: usize) -> Option<Standing> {
+        let party = self.party.as_ref().filter(|_| matches!(self.phase, Phase::Training))?;
+        party.standing(worker, self.config().workers)
+    }
+
+    /// Whether the dense weights were lost with the workers, so that the run must go back.
+    pub fn has_lost_weights(&self) -> bool {
+        self.party.as_ref().is_some_and(|party| party.has_lost_all) && self.ended().is_none()
+    }
+
+    /// The worker has flushed, or else contributed, in this round of its party.
+    pub fn merged(&mut self, worker: usize, round: u64, has_flushed: bool) {
+        self.party.iter_mut().for_each(|party| party.done(worker, round, has_flushed));
+    }
+
+    /// Every server has applied the round that ends at `step`.
+    pub fn exchanged(&mut self, step: u64) {
+        self.rounds.iter_mut().for_each(|rounds| rounds.finish(step));
+    }
+
+    fn wants_hold(&self) -> bool {
+        self.is_due || self.hold.is_some()
+    }
+
+    /// Holds the run if that is wanted, and all that it has learnt is on the servers.
+    fn settle(&mut self, now: Duration) {
+        let (step, wants_hold) = (self.progress().step, self.wants_hold());
+        if !matches!(self.phase, Phase::Training) {
+            return;
+        }
+        self.party.iter_mut().for_each(|party| party.survey(&self.roster, now));
+        if self.steps.is_still() {
+            self.party
+                .iter_mut()
+                .for_each(|party| party.advance(step, wants_hold, &self.roster, now));
+            if wants_hold
+                && self.party.iter().all(|party| party.is_saved(step))
+                && self.rounds.iter().all(|rounds| rounds.done == step)
+            {
+                (self.phase, self.is_due) = (Phase::Held(None), false);
+            }
+        }
+    }
+
+    /// A worker's part in a merge or a round, which comes before any batch.
+    fn chore(&mut self, worker: usize, now: Duration) -> Option<Directive> {
+        let (step, catches_up) = (self.progress().step, self.wants_hold() && self.steps.is_still());
+        let duty = self.party.as_mut().and_then(|party| party.duty(worker));
+        // A worker with a batch of its own finishes that first, or its lease could run out.
+        let rounds = self
+            .rounds
+            .as_mut()
+            .filter(|_| duty.is_none() && self.steps.leases.own(worker).is_none());
+        let round =
+            rounds.and_then(|rounds| rounds.assign(worker, step, catches_up, &self.roster, now));
+        // A synchronous step must see the towers that the last one made.
+        let must_wait =
+            !self.config().is_async() && self.rounds.iter().any(|rounds| rounds.done < step);
+        duty.or(round.map(Directive::Exchange)).or(must_wait.then_some(Directive::Wait))
     }
 
     /// What `worker` should do now, with the weights of [`Coordinator::version`].
@@ -152,11 +233,13 @@ impl Coordinator {
         {
             (self.chief, self.term) = (Some(worker), self.term + 1);
         }
-        if matches!(self.phase, Phase::Training) && self.hold.is_some() && self.steps.is_still() {
-            self.phase = Phase::Held(None);
-        }
-        let (is_chief, hold_at) = (self.chief == Some(worker), self.hold_at());
+        self.settle(now);
+        let is_chief = self.chief == Some(worker);
+        let hold_at = self.hold_at().min(self.party.as_ref().map_or(u64::MAX, Party::next_merge));
+        let chore =
+            matches!(self.phase, Phase::Training).then(|| self.chore(worker, now)).flatten();
         let directive = match &mut self.phase {
+            _ if chore.is_some() => chore,
             Phase::Restoring => {
                 is_chief.then_some(Directive::Restore { step: self.steps.progress.step })
             }
@@ -203,7 +286,7 @@ impl Coordinator {
         let step = self.progress().step;
         let scheduled =
             self.config().hold_every.iter().map(|every| (step / every + 1).saturating_mul(*every));
-        scheduled.fold(if self.hold.is_some() { step } else { self.total_steps }, u64::min)
+        scheduled.fold(if self.wants_hold() { step } else { self.total_steps }, u64::min)
     }
 
     pub fn restored(&mut self) {
@@ -217,10 +300,13 @@ impl Coordinator {
     }
 
     /// `step` is that of the weights that the batch was computed from.
-    pub fn trained(&mut self, step: u64, trained: Trained, now: Duration) {
-        let hold_at = self.hold_at();
+    pub fn trained(&mut self, worker: usize, step: u64, trained: Trained, now: Duration) {
+        let (hold_at, batch) = (self.hold_at(), trained.batch);
         match self.steps.arrive(step, trained) {
-            Some(record) => self.record(record, hold_at, now),
+            Some(record) => {
+                self.party.iter_mut().for_each(|party| party.credit(worker, batch, record.samples));
+                self.record(record, hold_at, now)
+            }
             None => self.commit_unclipped(now),
         }
     }
@@ -251,9 +337,8 @@ impl Coordinator {
     fn record(&mut self, record: StepRecord, hold_at: u64, now: Duration) {
         self.steps.progress.train_time +=
             now.saturating_sub(self.clock.replace(now).unwrap_or(now));
-        if self.steps.is_still() && (record.ends_epoch || record.step >= hold_at) {
-            self.phase = Phase::Held(None);
-        }
+        self.is_due |= self.steps.is_still() && (record.ends_epoch || record.step >= hold_at);
+        self.settle(now);
         self.staleness =
             (self.staleness.0.max(record.staleness), self.staleness.1 + record.staleness);
         if self.records.len() == MOST_RECORDS {
@@ -272,7 +357,7 @@ impl Coordinator {
 
     /// Whether the run is held, or will be as soon as it can.
     pub fn is_holding(&self) -> bool {
-        self.hold.is_some() || !matches!(self.phase, Phase::Training)
+        self.wants_hold() || !matches!(self.phase, Phase::Training)
     }
 
     /// Holds the run for the chief as soon as the weights can stand still.

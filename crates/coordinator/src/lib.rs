@@ -13,6 +13,8 @@ mod batches;
 mod coordinator;
 mod leases;
 mod messages;
+mod party;
+mod rounds;
 mod steps;
 #[cfg(test)]
 mod tests;

@@ -1,5 +1,6 @@
 //! What the coordinator is told, and what it answers.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use crate::Batches;
@@ -22,6 +23,18 @@ pub struct Config {
     pub score_parts: usize,
     /// How long a worker may be silent, or busy with one piece of work, before another competes.
     pub lease: Duration,
+    /// Where each worker trains its own dense weights.
+    pub replicas: Option<ReplicaRule>,
+    /// Whether the servers have towers to keep equal.
+    pub exchanges: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReplicaRule {
+    /// They are averaged after this many steps of all workers together.
+    Average { every: u64 },
+    /// Workers send each other their changes.
+    Share,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +69,46 @@ pub struct Version {
     pub step: u64,
     /// None in asynchronous mode, and at the step that was restored.
     pub commit: Option<Commit>,
+    /// The last of this generation, which a server also applies on first sight.
+    pub merge: Option<Merge>,
+}
+
+/// The dense weights become the average of what these workers have contributed in `round`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Merge {
+    pub round: u64,
+    /// Each worker, and its share of the average.
+    pub shares: Vec<(usize, f32)>,
+}
+
+/// One update of the server towers, by the gradients of some steps.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Round {
+    pub steps: Range<u64>,
+    /// About how many they have had before.
+    pub updates: u64,
+}
+
+/// A worker that trains its own dense weights, as it names itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Seat {
+    /// Differs once it has restarted.
+    pub life: u64,
+    /// Where its peers reach it, if they need to.
+    pub address: String,
+}
+
+/// What such a worker must know to keep its weights in step.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Standing {
+    /// When this changes, there has been a merge, whose weights it must take.
+    pub round: u64,
+    /// About how many updates the optimiser state on the servers has had.
+    pub updates: u64,
+    /// The last batch that has counted as its own. It applies no other's gradient.
+    pub credited: Option<u64>,
+    /// The workers to send its changes to, with their addresses.
+    pub peers: Vec<(usize, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -72,7 +125,8 @@ pub struct Revision {
     pub generation: u64,
     pub step: u64,
     pub(crate) phase: u8,
-    pub(crate) departures: u64,
+    /// Counts all other changes.
+    pub(crate) changes: u64,
 }
 
 /// A batch whose gradient has reached every server.
@@ -128,6 +182,14 @@ pub enum Directive {
     },
     Score {
         part: usize,
+    },
+    /// Have the servers sum and apply their towers' gradients.
+    Exchange(Round),
+    /// Send the peers every change that they have not had.
+    Flush,
+    /// Hand the worker's own dense weights to the servers.
+    Contribute {
+        with_state: bool,
     },
     /// To the chief: the run is held. With an `ending`, it will not go on.
     Review {

@@ -23,6 +23,10 @@ pub(crate) struct Steps {
 }
 
 impl Config {
+    pub(crate) fn is_async(&self) -> bool {
+        matches!(self.rule, CommitRule::Async { .. })
+    }
+
     pub fn batches_per_step(&self) -> u64 {
         match self.rule {
             CommitRule::Sync { batches_per_step } => batches_per_step as u64,
@@ -159,8 +163,9 @@ impl Steps {
     /// Takes in a batch that was computed from the weights of `step`. In asynchronous mode that
     /// commits it.
     pub fn arrive(&mut self, step: u64, trained: Trained) -> Option<StepRecord> {
-        let is_async = matches!(self.config.rule, CommitRule::Async { .. });
-        if !(is_async || step == self.progress.step) || !self.leases.finish(trained.batch) {
+        if !(self.config.is_async() || step == self.progress.step)
+            || !self.leases.finish(trained.batch)
+        {
             return None;
         }
         let given_at = self.given_at.remove(&trained.batch);

@@ -17,6 +17,8 @@ fn coordinator(workers: usize, rule: CommitRule, batches: u64, epochs: u64) -> C
         clips: false,
         score_parts: 2,
         lease: Duration::from_secs(10),
+        replicas: None,
+        exchanges: false,
     };
     let progress = Progress {
         step: 0,
@@ -42,6 +44,7 @@ fn batch_of(coordinator: &mut Coordinator, worker: usize, now: Duration) -> Opti
 
 fn deliver(coordinator: &mut Coordinator, step: u64, batch: u64) {
     coordinator.trained(
+        0,
         step,
         Trained { batch, samples: 10, losses: vec![0.5], null_labels: vec![1] },
         START,

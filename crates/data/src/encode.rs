@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use xdl_batch::{Batch, Dense, Sparse};
-use xdl_spec::{IdColumn, Model, Transform};
+use xdl_spec::{IdColumn, Loss, Model, Task, Transform};
 
 use crate::cells::Cells;
 use crate::error::Fault;
@@ -153,8 +153,7 @@ impl Encoder {
                 fault.of(&format!("tasks.{}.{name}", task.name), column)
             };
             batch.labels.push(
-                labels(rows, &task.label, width)
-                    .map_err(|fault| blame("label", &task.label, fault))?,
+                labels(rows, task, width).map_err(|fault| blame("label", &task.label, fault))?,
             );
             let weights = task.weight_column.as_ref().map(|name| {
                 sample_weights(rows, name).map_err(|fault| blame("weight_column", name, fault))
@@ -232,7 +231,7 @@ fn fixed_width(
     Ok(Dense { width, values })
 }
 
-fn dense_feature(rows: &RecordBatch, feature: &xdl_spec::Dense) -> Result<Dense, Fault> {
+pub(crate) fn dense_feature(rows: &RecordBatch, feature: &xdl_spec::Dense) -> Result<Dense, Fault> {
     let help = "every row, and every column of a group, has the length of `shape`, or else that of the first; give a column of another length an entry of its own";
     fixed_width(
         rows,
@@ -260,20 +259,56 @@ fn dense_feature(rows: &RecordBatch, feature: &xdl_spec::Dense) -> Result<Dense,
     )
 }
 
-fn labels(rows: &RecordBatch, column: &str, width: usize) -> Result<Dense, Fault> {
+/// A softmax's labels become each class's probability.
+fn labels(rows: &RecordBatch, task: &Task, width: usize) -> Result<Dense, Fault> {
     let help = "a task has one label for each output of its `input`; for one label, end that layer with `output_units = 1`";
-    fixed_width(rows, column, width, help, |label| match label {
-        None => Ok(f32::NAN),
-        Some(label @ 0.0..=1.0) => Ok(label as f32),
-        Some(label) => {
-            let help = "write 1 for a positive, 0 for a negative, and null to leave the row out";
-            Err(Fault::new(
-                format!("the label {label} is outside the logistic loss's range of 0 to 1"),
-                help,
-            ))
+    if task.loss == Loss::Softmax && !Cells::of(rows, &task.label)?.is_list() {
+        let classes = fixed_width(rows, &task.label, 1, help, |class| match class {
+            None => Ok(f32::NAN),
+            Some(class) if class.fract() == 0.0 && (0.0..width as f64).contains(&class) => {
+                Ok(class as f32)
+            }
+            Some(class) => Err(Fault::new(
+                format!(
+                    "the label {class} is not one of the softmax's classes, 0 to {}",
+                    width - 1
+                ),
+                "number the classes from 0, and give the task's `input` an output for each",
+            )),
+        })?;
+        let one_hot =
+            |class: f32| {
+                (0..width).map(move |other| {
+                    if class.is_nan() { class } else { f32::from(other == class as usize) }
+                })
+            };
+        return Ok(Dense { width, values: classes.values.into_iter().flat_map(one_hot).collect() });
+    }
+    let labels = fixed_width(rows, &task.label, width, help, |label| match (label, task.loss) {
+        (None, _) => Ok(f32::NAN),
+        (Some(label), Loss::Mse) if (label as f32).is_finite() => Ok(label as f32),
+        (Some(label), Loss::Mse) => {
+            Err(Fault::new(format!("the label {label:e} is too large"), "scale the labels down"))
         }
-    })
+        (Some(label @ 0.0..=1.0), _) => Ok(label as f32),
+        (Some(label), Loss::Softmax) => {
+            Err(Fault::new(format!("the label {label} is not a probability"), ONE_CLASS))
+        }
+        (Some(label), _) => Err(Fault::new(
+            format!("the label {label} is outside the logistic loss's range of 0 to 1"),
+            "write 1 for a positive, 0 for a negative, and null to leave the row out; for a quantity, set `loss = \"mse\"`",
+        )),
+    })?;
+    let is_whole = |row: &[f32]| {
+        (row.iter().sum::<f32>() - 1.0).abs() < 1e-3 || row.iter().all(|label| label.is_nan())
+    };
+    match labels.values.chunks(width).position(|row| task.loss == Loss::Softmax && !is_whole(row)) {
+        Some(row) => Err(Fault::new("its probabilities do not add up to 1", ONE_CLASS).at(row)),
+        None => Ok(labels),
+    }
 }
+
+const ONE_CLASS: &str = "give a softmax the class's number, or a list of each class's probability";
 
 fn sample_weights(rows: &RecordBatch, column: &str) -> Result<Dense, Fault> {
     fixed_width(rows, column, 1, "give each row one weight", |weight| {

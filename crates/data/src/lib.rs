@@ -8,6 +8,7 @@
 //! place that says what a value means, for training, evaluation and scoring alike.
 
 mod cells;
+mod content;
 mod encode;
 mod epoch;
 mod error;
@@ -25,6 +26,7 @@ mod sparse;
 mod tests;
 mod values;
 
+pub use content::{check_content, content_files, infer_content_widths, read_content};
 pub use encode::{Encoder, Purpose};
 pub use epoch::Order;
 pub use error::Error;

@@ -64,6 +64,17 @@ const BLOCK: usize = 8;
 impl Update {
     /// The update that follows `step` earlier ones. Each gradient is first multiplied by `scale`.
     pub fn new(optimizer: &Optimizer, step: u64, total_steps: u64, scale: f32) -> Update {
+        Update::after(step, optimizer, step, total_steps, scale)
+    }
+
+    /// The same, for weights that have not been updated in every step, but `updates` times.
+    pub fn after(
+        updates: u64,
+        optimizer: &Optimizer,
+        step: u64,
+        total_steps: u64,
+        scale: f32,
+    ) -> Update {
         let lr = learning_rate(optimizer, step, total_steps);
         let formula = match optimizer.rule {
             Rule::Sgd => Formula::Sgd,
@@ -78,7 +89,7 @@ impl Update {
                 eps: eps as f32,
             },
             Rule::Adam { betas, eps } => {
-                let [first, second] = betas.map(|beta| 1.0 - beta.powf((step + 1) as f64));
+                let [first, second] = betas.map(|beta| 1.0 - beta.powf(updates as f64 + 1.0));
                 Formula::Adam {
                     beta2: betas[1] as f32,
                     rest: betas.map(|beta| (1.0 - beta) as f32),

@@ -9,15 +9,17 @@ use xdl_kernels::Pool;
 use crate::{Error, Network};
 
 /// Copies the weights of the checkpoint that `path` stands for, and returns that and the copy.
-/// A failure leaves `output` empty.
+/// `content` has more for the server towers. A failure leaves `output` empty.
 pub fn export(
     path: &Path,
     output: &Path,
     precision: Precision,
+    content: &[String],
     pool: &Pool,
 ) -> Result<[Checkpoint; 2], Error> {
+    let content = xdl_data::list_files(content)?;
     let copy = |from: Checkpoint| {
-        let Network { model, graph } = Network::stored(&from)?;
+        let network = Network::stored(&from)?;
         if let Some(rounded) = from.manifest.export.filter(|&rounded| rounded != Precision::F32) {
             return Err(Error::Usage(format!(
                 "{} has already been rounded to {}\n  help: export from the run's own checkpoint",
@@ -31,7 +33,15 @@ pub fn export(
                 "{folder} is not empty\n  help: choose a new --output, or remove it"
             )));
         }
-        match xdl_shard::export((model, graph), pool, &from, &folder, precision) {
+        let towers = network.tower_outputs(pool, &from, &content)?;
+        match xdl_shard::export(
+            (network.model, network.graph),
+            pool,
+            &from,
+            &folder,
+            precision,
+            &towers,
+        ) {
             Ok(manifest) => Ok([from, Checkpoint { folder, manifest }]),
             Err(error) => {
                 // The first failure is the one to report.

@@ -3,6 +3,7 @@
 //! Files are scored by [`Scorer`], and rows in memory by [`Predictor::score`]. Both use training's
 //! encoder and the one forward pass, so evaluation, `xdl predict` and serving cannot disagree.
 
+mod content;
 mod error;
 mod export;
 mod metrics;

@@ -2,8 +2,8 @@
 
 use xdl_batch::Batch;
 use xdl_checkpoint::Metrics;
-use xdl_spec::{Metric, Task};
-use xdl_tower::{logistic_loss, sigmoid};
+use xdl_spec::{Loss, Metric, Task};
+use xdl_tower::{log_sum_exp, logistic_loss, sigmoid};
 
 /// Scored rows: a batch with no features, whose `dense` holds each task's logits.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,6 +16,7 @@ pub struct Tally {
 struct Point {
     row: usize,
     logit: f32,
+    score: f32,
     label: f32,
     weight: f32,
 }
@@ -38,20 +39,49 @@ impl Tally {
         let task_metrics = |(index, task): (usize, &Task)| {
             let outputs = self.rows.dense.get(index).map_or(0, |logits| logits.width);
             let mean = |&metric: &Metric| {
-                let sum =
-                    (0..outputs).map(|output| self.metric(metric, index, output)).sum::<f64>();
-                (
-                    metric.name().to_owned(),
-                    Some(sum / outputs as f64).filter(|mean| mean.is_finite()),
-                )
+                let value = match task.loss {
+                    Loss::Softmax => self.of_classes(metric, index),
+                    loss => {
+                        (0..outputs)
+                            .map(|output| self.metric(metric, loss, index, output))
+                            .sum::<f64>()
+                            / outputs as f64
+                    }
+                };
+                (metric.name().to_owned(), Some(value).filter(|value| value.is_finite()))
             };
             (task.name.clone(), task.metrics.iter().map(mean).collect())
         };
         tasks.iter().enumerate().map(task_metrics).collect()
     }
 
+    /// A softmax's accuracy or cross entropy.
+    fn of_classes(&self, metric: Metric, task: usize) -> f64 {
+        let Batch { rows, dense: logits, labels, weights, .. } = &self.rows;
+        let best = |values: &[f32]| {
+            (0..values.len())
+                .reduce(|best, other| if values[other] > values[best] { other } else { best })
+        };
+        let (mut sum, mut total) = (0.0, 0.0);
+        for row in 0..*rows {
+            let [logits, labels] =
+                [logits, labels].map(|values| values[task].samples(row..row + 1));
+            let value = match metric {
+                _ if labels[0].is_nan() => continue,
+                Metric::Accuracy => f32::from(best(logits) == best(labels)),
+                _ => {
+                    log_sum_exp(logits)
+                        - logits.iter().zip(labels).map(|(logit, label)| logit * label).sum::<f32>()
+                }
+            };
+            let weight = f64::from(weights[task].values.get(row).copied().unwrap_or(1.0));
+            (sum, total) = (sum + weight * f64::from(value), total + weight);
+        }
+        sum / total
+    }
+
     /// Not finite where it is undefined.
-    fn metric(&self, metric: Metric, task: usize, output: usize) -> f64 {
+    fn metric(&self, metric: Metric, loss: Loss, task: usize, output: usize) -> f64 {
         let Batch { rows, dense: logits, labels, weights, groups, .. } = &self.rows;
         let point = |row| {
             let [logit, label] =
@@ -59,6 +89,7 @@ impl Tally {
             Point {
                 row,
                 logit,
+                score: if loss == Loss::Logistic { sigmoid(logit) } else { logit },
                 label,
                 weight: weights[task].values.get(row).copied().unwrap_or(1.0),
             }
@@ -72,7 +103,16 @@ impl Tally {
                 total(|point| logistic_loss(point.logit, point.label)) / total(|_| 1.0)
             }
             Metric::Calibration => {
-                total(|point| sigmoid(point.logit).into()) / total(|point| point.label.into())
+                total(|point| point.score.into()) / total(|point| point.label.into())
+            }
+            Metric::Accuracy => {
+                total(|point| ((point.score > 0.5) == (point.label > 0.5)).into()) / total(|_| 1.0)
+            }
+            Metric::Mse => {
+                total(|point| f64::from(point.score - point.label).powi(2)) / total(|_| 1.0)
+            }
+            Metric::Mae => {
+                total(|point| f64::from(point.score - point.label).abs()) / total(|_| 1.0)
             }
             Metric::Auc => auc(&mut points().map(|point| ranked((), point)).collect::<Vec<_>>()).0,
             Metric::Gauc => {
@@ -105,13 +145,8 @@ struct Ranked<G> {
 }
 
 /// Rows are ranked by the scores that users get, which tie where the sigmoid has saturated.
-fn ranked<G>(group: G, Point { logit, label, weight, .. }: Point) -> Ranked<G> {
-    Ranked {
-        group,
-        score: sigmoid(logit),
-        positive: weight * label,
-        negative: weight * (1.0 - label),
-    }
+fn ranked<G>(group: G, Point { score, label, weight, .. }: Point) -> Ranked<G> {
+    Ranked { group, score, positive: weight * label, negative: weight * (1.0 - label) }
 }
 
 /// The chance that a positive is scored above a negative, with ties as half; and the total weight.
@@ -192,7 +227,10 @@ mod tests {
             let mut pieces = Tally::default();
             rows.chunks(1 + seed as usize).for_each(|piece| pieces.add(&tally(piece)));
             pieces.add(&Tally::default());
-            assert!((pieces.metric(Metric::Auc, 0, 0) - by_all_pairs(&rows)).abs() < 1e-12);
+            assert!(
+                (pieces.metric(Metric::Auc, Loss::Logistic, 0, 0) - by_all_pairs(&rows)).abs()
+                    < 1e-12
+            );
 
             let groups = (0..9).map(|group| {
                 rows.iter()
@@ -208,7 +246,7 @@ mod tests {
                 .collect();
             let want = mixed.iter().map(|(auc, weight)| auc * weight).sum::<f64>()
                 / mixed.iter().map(|(_, weight)| weight).sum::<f64>();
-            assert!((pieces.metric(Metric::Gauc, 0, 0) - want).abs() < 1e-12);
+            assert!((pieces.metric(Metric::Gauc, Loss::Logistic, 0, 0) - want).abs() < 1e-12);
         }
     }
 
@@ -218,11 +256,16 @@ mod tests {
         assert!(
             [Metric::Auc, Metric::Gauc, Metric::Calibration]
                 .iter()
-                .all(|&metric| !negatives.metric(metric, 0, 0).is_finite())
+                .all(|&metric| !negatives.metric(metric, Loss::Logistic, 0, 0).is_finite())
         );
-        assert!((negatives.metric(Metric::Logloss, 0, 0) - 2f64.ln()).abs() < 1e-7);
+        assert!((negatives.metric(Metric::Logloss, Loss::Logistic, 0, 0) - 2f64.ln()).abs() < 1e-7);
         assert_eq!(
-            tally(&[(1, 0.0, 1.0, 1.0), (1, 0.0, 0.0, 3.0)]).metric(Metric::Calibration, 0, 0),
+            tally(&[(1, 0.0, 1.0, 1.0), (1, 0.0, 0.0, 3.0)]).metric(
+                Metric::Calibration,
+                Loss::Logistic,
+                0,
+                0
+            ),
             2.0
         );
     }

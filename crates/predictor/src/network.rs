@@ -8,7 +8,7 @@ use xdl_checkpoint::{Checked, Checkpoint};
 use xdl_data::{Encoder, Feed, Order, Plan, Purpose};
 use xdl_kernels::Pool;
 use xdl_spec::Model;
-use xdl_tower::{Graph, sigmoid};
+use xdl_tower::{Graph, to_scores};
 
 use crate::Error;
 
@@ -42,7 +42,9 @@ impl Network {
 
     /// What users get for each task's logits.
     pub fn scores(&self, mut logits: Vec<Dense>) -> Vec<Dense> {
-        logits.iter_mut().flat_map(|task| &mut task.values).for_each(|x| *x = sigmoid(*x));
+        for (task, Dense { width, values }) in self.model.tasks.iter().zip(&mut logits) {
+            values.chunks_mut(*width).for_each(|row| to_scores(task.loss, row));
+        }
         logits
     }
 

@@ -33,7 +33,12 @@ impl Predictor {
     pub fn new(checkpoint: Checkpoint, loader: &Pool, pool: Arc<Pool>) -> Result<Predictor, Error> {
         let network = Network::stored(&checkpoint)?;
         let Network { model, graph } = network.clone();
-        let parameters = Parameters::for_scoring(model, graph, loader, &checkpoint)?;
+        let mut parameters = Parameters::for_scoring(model, graph, loader, &checkpoint)?;
+        if checkpoint.manifest.export.is_none() {
+            for (table, outputs) in network.tower_outputs(loader, &checkpoint, &[])? {
+                parameters.set_outputs(table, outputs);
+            }
+        }
         Ok(Predictor {
             inputs: Input::of(&network.model, &checkpoint.manifest.inputs),
             online: Online::new(&network, loader, &parameters),

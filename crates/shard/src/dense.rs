@@ -1,10 +1,21 @@
-//! A shard's share of the dense weights.
+//! Dense weights with their optimiser state: a shard's share, a worker's own, or a server tower's.
 
+use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use xdl_batch::id::PARTITIONS;
-use xdl_optim::{State, Update};
-use xdl_tower::Graph;
+use xdl_checkpoint::Tensor;
+use xdl_kernels::Pool;
+use xdl_optim::{State, Update, states};
+use xdl_spec::Model;
+use xdl_tower::{Graph, Parameter};
+
+use crate::Error;
+use crate::save::check;
+
+/// Work for one thread at a time.
+const FLOATS_AT_A_TIME: usize = 32 << 10;
 
 /// How far running statistics move towards each step's own, as in PyTorch.
 const STATISTICS_MOMENTUM: f32 = 0.1;
@@ -14,6 +25,147 @@ pub fn dense_span(graph: &Graph, partitions: Range<usize>) -> Range<usize> {
     let floats = graph.floats();
     let each = floats.div_ceil(PARTITIONS).next_multiple_of(16);
     (partitions.start * each).min(floats)..(partitions.end * each).min(floats)
+}
+
+/// The same, in what [`DenseWeights::export`] gives.
+pub fn exported_span(
+    model: &Model,
+    graph: &Graph,
+    partitions: Range<usize>,
+    with_state: bool,
+) -> Range<usize> {
+    let kinds = if with_state { states(&model.optimizer.dense.rule).len() } else { 0 };
+    let span = dense_span(graph, partitions);
+    let [start, end] = [span.start, span.end].map(|at| at + kinds * at.min(graph.trained_floats()));
+    start..end
+}
+
+/// Some partitions of a graph's flat vector.
+pub struct DenseWeights {
+    graph: Arc<Graph>,
+    states: Vec<State>,
+    pub(crate) blocks: Vec<Block>,
+}
+
+impl DenseWeights {
+    /// The first weights.
+    pub fn new(graph: Arc<Graph>, partitions: Range<usize>, states: Vec<State>) -> DenseWeights {
+        let flat = graph.initial_weights();
+        let blocks =
+            partitions.map(|partition| Block::new(&graph, partition, &flat, &states)).collect();
+        DenseWeights { graph, states, blocks }
+    }
+
+    pub(crate) fn blocks_at_a_time(&self) -> usize {
+        FLOATS_AT_A_TIME.div_ceil(self.blocks[0].span.len().max(1))
+    }
+
+    /// Its part of the flat vector or, `with_state`, each partition with its state in turn.
+    pub fn export(&self, with_state: bool, out: &mut Vec<f32>) {
+        out.clear();
+        for block in &self.blocks {
+            let end = if with_state { block.statistics() } else { block.trained };
+            out.extend_from_slice(&block.values[..end]);
+            out.extend_from_slice(&block.values[block.statistics()..]);
+        }
+    }
+
+    pub fn import(&mut self, with_state: bool, mut values: &[f32]) {
+        for block in &mut self.blocks {
+            let statistics = block.statistics();
+            for own in [
+                0..if with_state { statistics } else { block.trained },
+                statistics..block.values.len(),
+            ] {
+                let next = values.split_off(..own.len()).expect("as many as `export` gives");
+                block.values[own].copy_from_slice(next);
+            }
+        }
+    }
+
+    /// `gradient` covers its part of the flat vector.
+    pub fn update(&mut self, pool: &Pool, gradient: &[f32], update: &Update) {
+        let (first, each) = (self.blocks[0].span.start, self.blocks_at_a_time());
+        pool.map(self.blocks.chunks_mut(each), |blocks| {
+            update_blocks(pool, blocks, (gradient, first), update)
+        });
+    }
+
+    /// The names of a parameter's weights and of each kind of its state.
+    fn tensor_names(&self, parameter: &Parameter) -> Vec<String> {
+        let states =
+            self.states.iter().filter(|_| parameter.range.start < self.graph.trained_floats());
+        [parameter.name.clone()]
+            .into_iter()
+            .chain(states.map(|state| format!("{}:{}", parameter.name, state.name)))
+            .collect()
+    }
+
+    /// A parameter that lies on several servers is stored as flat pieces, named `NAME[START]`.
+    pub(crate) fn tensors(&self) -> Result<Vec<Tensor>, Error> {
+        let mut tensors = Vec::new();
+        for parameter in self.graph.parameters() {
+            for (state, name) in self.tensor_names(parameter).into_iter().enumerate() {
+                let values = self
+                    .blocks
+                    .iter()
+                    .map(|block| block.get(&parameter.range, state))
+                    .collect::<Vec<_>>()
+                    .concat();
+                check(
+                    &parameter.name,
+                    &values,
+                    state == 0 && parameter.range.start < self.graph.trained_floats(),
+                )?;
+                if values.len() == parameter.range.len() {
+                    tensors.push(Tensor { name, shape: parameter.shape.clone(), values });
+                } else if !values.is_empty() {
+                    let name = format!(
+                        "{name}[{}]",
+                        self.blocks[0].span.start.saturating_sub(parameter.range.start)
+                    );
+                    tensors.push(Tensor { name, shape: vec![values.len()], values });
+                }
+            }
+        }
+        Ok(tensors)
+    }
+
+    /// Takes its share out of all servers' tensors. An error is the name of one that is not whole.
+    pub(crate) fn load(&mut self, pieces: &mut HashMap<String, Vec<f32>>) -> Result<(), String> {
+        for parameter in self.graph.parameters() {
+            for (state, name) in self.tensor_names(parameter).into_iter().enumerate() {
+                let mut values = pieces.remove(&name).unwrap_or_default();
+                while let Some(piece) = pieces.remove(&format!("{name}[{}]", values.len())) {
+                    values.extend(piece);
+                }
+                if values.len() != parameter.range.len() {
+                    return Err(name);
+                }
+                self.blocks
+                    .iter_mut()
+                    .for_each(|block| block.set(&parameter.range, state, &values));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The gradient comes with where in the flat vector it starts.
+pub(crate) fn update_blocks(
+    pool: &Pool,
+    blocks: &mut [Block],
+    (gradient, first): (&[f32], usize),
+    update: &Update,
+) {
+    pool.isa().vectorize(
+        #[inline(always)]
+        || {
+            for block in blocks {
+                block.update(&gradient[block.span.start - first..block.span.end - first], update);
+            }
+        },
+    )
 }
 
 /// One partition: `| trained weights | their states, one after another | running statistics |`.

@@ -9,25 +9,42 @@ use xdl_kernels::Pool;
 use xdl_spec::Model;
 use xdl_tower::Graph;
 
-use crate::load::parts_of;
-use crate::{Error, Parameters};
+use crate::load::{load_dense, parts_of};
+use crate::{DenseWeights, Error, Outputs, save};
 
-/// Writes the copy into the empty folder `to`, its manifest last, and returns that.
+/// Writes the copy into the empty folder `to`, its manifest last, and returns that. `towers` has
+/// each server tower's table and outputs.
 pub fn export(
     (model, graph): (Arc<Model>, Arc<Graph>),
     pool: &Pool,
     from: &Checkpoint,
     to: &Folder,
     precision: Precision,
+    towers: &[(usize, Outputs)],
 ) -> Result<Manifest, Error> {
-    let mut dense =
-        Parameters::with(model.clone(), graph, 0..PARTITIONS, Vec::new(), Default::default());
-    dense.load_dense(from)?;
+    let mut dense = DenseWeights::new(graph, 0..PARTITIONS, Vec::new());
+    load_dense(from, [&mut dense])?;
     let whole = Part { partitions: 0..PARTITIONS, ..parts_of(from, None)?[0].clone() };
-    let mut files = vec![whole.write(to, Tensor::encode(&dense.tensors()?))?];
+    let (mut tensors, mut files, mut tables) =
+        (dense.tensors()?, Vec::new(), from.manifest.tables.clone());
+    for (table, outputs) in towers {
+        let xdl_spec::Table { name, dim, .. } = &model.tables[*table];
+        // With its weights, the export can take more content later.
+        tensors.extend(outputs.network.dense.tensors()?);
+        tables.entry(name.clone()).or_default().rows = outputs.table.rows_in(0..PARTITIONS) as u64;
+        for partitions in save::parts(&outputs.table, 0..PARTITIONS) {
+            let rows =
+                save::rows(name, &outputs.table, &[("embedding", *dim)], partitions.clone())?;
+            files.push(
+                Part { table: Some(name.clone()), partitions, ..whole.clone() }
+                    .write(to, rows.encode(precision))?,
+            );
+        }
+    }
+    files.push(whole.write(to, Tensor::encode(&tensors))?);
 
     let mut jobs = Vec::new();
-    for table in &model.tables {
+    for table in model.tables.iter().filter(|table| table.tower.is_none()) {
         jobs.extend(parts_of(from, Some(&table.name))?.into_iter().map(|part| (table.dim, part)));
     }
     let converted = pool.map(jobs, |(dim, part)| {
@@ -51,6 +68,7 @@ pub fn export(
         cursor: Default::default(),
         hooks: Default::default(),
         files,
+        tables,
         ..from.manifest.clone()
     };
     for table in &model.tables {

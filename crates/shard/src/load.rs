@@ -8,7 +8,7 @@ use xdl_checkpoint::{Checked, Checkpoint, Part, TableRows, Tensor};
 use xdl_kernels::Pool;
 use xdl_table::Share;
 
-use crate::{Error, Parameters};
+use crate::{DenseWeights, Error, Parameters};
 
 /// The files of a table, or of the dense weights, in order, if they hold each partition once.
 pub(crate) fn covering<'a>(files: &'a [Part], table: Option<&str>) -> Option<Vec<&'a Part>> {
@@ -34,37 +34,47 @@ pub(crate) fn parts_of<'a>(
         .ok_or_else(|| incomplete(checkpoint, table.unwrap_or("dense")))
 }
 
-impl Parameters {
-    pub(crate) fn load_dense(&mut self, checkpoint: &Checkpoint) -> Result<(), Error> {
-        let mut pieces: HashMap<String, Vec<f32>> = HashMap::new();
-        for part in parts_of(checkpoint, None)? {
-            let tensors = Tensor::decode(&checkpoint.read(part)?)
-                .map_err(|reason| checkpoint.folder.damaged(&part.path(), reason))?;
-            pieces.extend(tensors.into_iter().map(|tensor| (tensor.name, tensor.values)));
-        }
-        for parameter in self.graph.parameters() {
-            for (state, name) in self.tensor_names(parameter).into_iter().enumerate() {
-                let mut values = pieces.remove(&name).unwrap_or_default();
-                while let Some(piece) = pieces.remove(&format!("{name}[{}]", values.len())) {
-                    values.extend(piece);
-                }
-                if values.len() != parameter.range.len() {
-                    return Err(incomplete(checkpoint, &name));
-                }
-                self.dense.iter_mut().for_each(|block| block.set(&parameter.range, state, &values));
-            }
-        }
-
-        Ok(())
+/// Fills each of `all` from the checkpoint's dense files.
+pub(crate) fn load_dense<'a>(
+    checkpoint: &Checkpoint,
+    all: impl IntoIterator<Item = &'a mut DenseWeights>,
+) -> Result<(), Error> {
+    let mut pieces: HashMap<String, Vec<f32>> = HashMap::new();
+    for part in parts_of(checkpoint, None)? {
+        let tensors = Tensor::decode(&checkpoint.read(part)?)
+            .map_err(|reason| checkpoint.folder.damaged(&part.path(), reason))?;
+        pieces.extend(tensors.into_iter().map(|tensor| (tensor.name, tensor.values)));
     }
+    all.into_iter()
+        .try_for_each(|dense| dense.load(&mut pieces))
+        .map_err(|name| incomplete(checkpoint, &name))
+}
 
+impl Parameters {
     /// Fills weights that are still the first ones. Columns that they have no room for stay unread.
     pub(crate) fn load(&mut self, pool: &Pool, checkpoint: &Checkpoint) -> Result<(), Error> {
-        self.load_dense(checkpoint)?;
+        let mut all = vec![&mut self.dense];
+        for (name, dense, counts) in
+            self.towers.get_mut().expect("a panic in another thread").parts()
+        {
+            // The counts are summed over the servers, so one carries those of the past.
+            *counts = checkpoint
+                .manifest
+                .server_towers
+                .get(name)
+                .copied()
+                .filter(|_| self.partitions.start == 0)
+                .unwrap_or_default();
+            all.push(dense);
+        }
+        load_dense(checkpoint, all)?;
         let columns: Vec<_> = (0..self.tables.len()).map(|table| self.columns(table)).collect();
         let mut jobs = Vec::new();
         for ((table, spec), columns) in self.tables.iter_mut().zip(&self.model.tables).zip(&columns)
         {
+            if spec.tower.is_some() && checkpoint.manifest.export.is_none() {
+                continue;
+            }
             let mut rest = table.share(self.partitions.clone());
             for part in parts_of(checkpoint, Some(&spec.name))? {
                 let share = rest.split_off(part.partitions.end);
@@ -81,7 +91,7 @@ impl Parameters {
     }
 }
 
-fn load_rows(
+pub(crate) fn load_rows(
     checkpoint: &Checkpoint,
     table: &str,
     columns: &[(&'static str, usize)],
@@ -104,7 +114,7 @@ fn load_rows(
             .enumerate()
             .filter(|(_, id)| own.contains(&id::partition(**id)))
             .unzip();
-        let restored = share.restore(&ids, |at, mut row| {
+        let restored = share.restore(&ids, |at, mut row, _| {
             for (index, column) in block.columns.iter().enumerate() {
                 let precision = if index == 0 { precision } else { Precision::F32 };
                 let words = row.split_off_mut(..precision.words(column.width));

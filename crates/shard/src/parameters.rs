@@ -1,8 +1,9 @@
 //! The weights themselves, read and updated on all threads.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 
+use xdl_batch::Distinct;
 use xdl_batch::id::PARTITIONS;
 use xdl_checkpoint::Checkpoint;
 use xdl_kernels::Pool;
@@ -11,34 +12,55 @@ use xdl_spec::Model;
 use xdl_table::{Share, Table};
 use xdl_tower::Graph;
 
-use crate::dense::{Block, dense_span};
-use crate::{Error, Pull, Push};
+use crate::dense::{Block, dense_span, update_blocks};
+use crate::towers::Towers;
+use crate::{DenseWeights, Error, Held, Outputs, Pull, Push};
 
 /// Work for one thread at a time: enough to outweigh the handing over.
 const IDS_AT_A_TIME: usize = 1024;
-const DENSE_FLOATS_AT_A_TIME: usize = 32 << 10;
 
 /// Some partitions of a model's weights.
 pub struct Parameters {
     pub(crate) model: Arc<Model>,
     pub(crate) graph: Arc<Graph>,
     pub(crate) partitions: Range<usize>,
+    /// That of a server tower is empty in training, and holds its outputs in scoring.
     pub(crate) tables: Vec<Table>,
-    pub(crate) dense: Vec<Block>,
+    pub(crate) dense: DenseWeights,
     pub(crate) sparse_states: Vec<State>,
-    pub(crate) dense_states: Vec<State>,
+    pub(crate) towers: Mutex<Towers>,
 }
 
 impl Parameters {
-    /// The first weights, with their optimiser state.
-    pub fn new(model: Arc<Model>, graph: Arc<Graph>, partitions: Range<usize>) -> Parameters {
-        let optimizers = [&model.optimizer.sparse, &model.optimizer.dense];
-        let states = optimizers.map(|optimizer| states(&optimizer.rule));
-        let tables = model.tables.iter().map(|table| Table::new(table, model.seed, &states[0]));
-        Parameters::with(model.clone(), graph, partitions, tables.collect(), states)
+    /// The first weights, with their optimiser state. `held` has each server tower's content.
+    pub fn new(
+        model: Arc<Model>,
+        graph: Arc<Graph>,
+        partitions: Range<usize>,
+        held: &[Arc<Held>],
+    ) -> Parameters {
+        let sparse_states = states(&model.optimizer.sparse.rule);
+        Parameters {
+            tables: model
+                .tables
+                .iter()
+                .map(|table| Table::new(table, model.seed, &sparse_states))
+                .collect(),
+            dense: DenseWeights::new(
+                graph.clone(),
+                partitions.clone(),
+                states(&model.optimizer.dense.rule),
+            ),
+            towers: Mutex::new(Towers::new(model.clone(), &graph, held)),
+            model,
+            graph,
+            partitions,
+            sparse_states,
+        }
     }
 
-    /// All of a checkpoint's weights, as it has rounded them, and none of its optimiser state.
+    /// All of a checkpoint's weights, as it has rounded them, and none of its optimiser state. The
+    /// server towers' tables are empty unless it is an export.
     pub fn for_scoring(
         model: Arc<Model>,
         graph: Arc<Graph>,
@@ -46,24 +68,41 @@ impl Parameters {
         checkpoint: &Checkpoint,
     ) -> Result<Parameters, Error> {
         let precision = checkpoint.manifest.export.unwrap_or_default();
-        let table = |table| Table::for_scoring(table, precision);
-        let tables = model.tables.iter().map(table).collect();
-        let mut parameters =
-            Parameters::with(model, graph, 0..PARTITIONS, tables, Default::default());
+        let mut parameters = Parameters {
+            tables: model.tables.iter().map(|table| Table::for_scoring(table, precision)).collect(),
+            dense: DenseWeights::new(graph.clone(), 0..PARTITIONS, Vec::new()),
+            towers: Mutex::new(Towers::new(model.clone(), &graph, &[])),
+            model,
+            graph,
+            partitions: 0..PARTITIONS,
+            sparse_states: Vec::new(),
+        };
         parameters.load(pool, checkpoint).map(|()| parameters)
     }
 
-    pub(crate) fn with(
-        model: Arc<Model>,
-        graph: Arc<Graph>,
-        partitions: Range<usize>,
-        tables: Vec<Table>,
-        [sparse_states, dense_states]: [Vec<State>; 2],
-    ) -> Parameters {
-        let flat = graph.initial_weights();
-        let block = |partition| Block::new(&graph, partition, &flat, &dense_states);
-        let dense = partitions.clone().map(block).collect();
-        Parameters { model, graph, partitions, tables, dense, sparse_states, dense_states }
+    /// Gives a server tower's table its outputs, for scoring.
+    pub fn set_outputs(&mut self, table: usize, outputs: Outputs) {
+        self.tables[table] = outputs.table;
+    }
+
+    pub(crate) fn towers(&self) -> MutexGuard<'_, Towers> {
+        self.towers.lock().expect("a panic in another thread")
+    }
+
+    /// After [`Parameters::read`] in training: fills in the server towers' rows.
+    pub fn run_towers(
+        &self,
+        pool: &Pool,
+        ids: &[Distinct],
+        rows: &mut [Vec<f32>],
+    ) -> Result<(), Error> {
+        for ((table, distinct), rows) in self.model.tables.iter().zip(ids).zip(rows) {
+            table
+                .tower
+                .map(|tower| self.towers().read(pool, tower, &distinct.ids, rows))
+                .transpose()?;
+        }
+        Ok(())
     }
 
     pub fn contains(&self, table: usize, id: u64) -> bool {
@@ -79,10 +118,6 @@ impl Parameters {
             .iter()
             .map(|table| size_of::<f32>() * floats(&model.optimizer.sparse.rule, table.dim));
         (rows.collect(), size_of::<f32>() * floats(&model.optimizer.dense.rule, graph.floats()))
-    }
-
-    fn blocks_at_a_time(&self) -> usize {
-        DENSE_FLOATS_AT_A_TIME.div_ceil(self.dense[0].span.len().max(1))
     }
 
     pub fn read(&self, pool: &Pool, pull: Pull) {
@@ -103,7 +138,7 @@ impl Parameters {
         if let Some(dense) = pull.dense {
             dense.resize(dense_span(&self.graph, self.partitions.clone()).len(), 0.0);
             let mut rest = &mut dense[..];
-            for blocks in self.dense.chunks(self.blocks_at_a_time()) {
+            for blocks in self.dense.blocks.chunks(self.dense.blocks_at_a_time()) {
                 let out = rest
                     .split_off_mut(..blocks.iter().map(|block| block.span.len()).sum())
                     .expect("sized above");
@@ -137,11 +172,22 @@ impl Parameters {
         let [sparse, dense] =
             optimizers.map(|optimizer| Update::new(optimizer, step, total_steps, scale));
         let (first, blocks_at_a_time, isa) =
-            (self.dense[0].span.start, self.blocks_at_a_time(), pool.isa());
+            (self.dense.blocks[0].span.start, self.dense.blocks_at_a_time(), pool.isa());
+        for ((table, distinct), gradients) in
+            self.model.tables.iter().zip(&push.unique.tables).zip(&push.gradients.tables)
+        {
+            table
+                .tower
+                .map(|tower| self.towers().backward(pool, tower, &distinct.ids, gradients, scale))
+                .transpose()?;
+        }
         let mut jobs = Vec::new();
         for (index, (table, distinct)) in
             self.tables.iter_mut().zip(&push.unique.tables).enumerate()
         {
+            if self.model.tables[index].tower.is_some() {
+                continue;
+            }
             let (dim, shares) = (table.dim(), distinct.ids.len().div_ceil(IDS_AT_A_TIME));
             jobs.extend(
                 table
@@ -149,7 +195,9 @@ impl Parameters {
                     .map(|share| Job::Rows(index, dim, share)),
             );
         }
-        jobs.extend(self.dense.chunks_mut(blocks_at_a_time).map(Job::Dense));
+        if self.model.train.mode.replicas().is_none() {
+            jobs.extend(self.dense.blocks.chunks_mut(blocks_at_a_time).map(Job::Dense));
+        }
 
         let done = pool.map(jobs, |job| match job {
             Job::Rows(table, dim, mut share) => {
@@ -160,18 +208,10 @@ impl Parameters {
                     .update(isa, &distinct.ids[span], gradients, &sparse)
                     .map_err(|_| Error::Full(self.model.tables[table].name.clone()))
             }
-            Job::Dense(blocks) => isa.vectorize(
-                #[inline(always)]
-                || {
-                    for block in blocks {
-                        block.update(
-                            &push.gradients.dense[block.span.start - first..block.span.end - first],
-                            &dense,
-                        );
-                    }
-                    Ok(())
-                },
-            ),
+            Job::Dense(blocks) => {
+                update_blocks(pool, blocks, (&push.gradients.dense, first), &dense);
+                Ok(())
+            }
         });
         done.into_iter().collect()
     }

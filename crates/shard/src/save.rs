@@ -5,9 +5,9 @@ use std::ops::Range;
 use xdl_batch::Precision;
 use xdl_checkpoint::{Part, RunFolder, TableRows, TableSize, Tensor};
 use xdl_kernels::Pool;
-use xdl_tower::Parameter;
+use xdl_table::Table;
 
-use crate::{Error, Parameters, Saved, dense_span};
+use crate::{Error, Parameters, Saved};
 
 const PART_BYTES: usize = 8 << 20;
 /// Weights past this are on their way to overflow, and are no checkpoint to come back to.
@@ -23,18 +23,6 @@ impl Parameters {
             .collect()
     }
 
-    /// The names of a parameter's weights and of each kind of its state.
-    pub(crate) fn tensor_names(&self, parameter: &Parameter) -> Vec<String> {
-        let states = self
-            .dense_states
-            .iter()
-            .filter(|_| parameter.range.start < self.graph.trained_floats());
-        [parameter.name.clone()]
-            .into_iter()
-            .chain(states.map(|state| format!("{}:{}", parameter.name, state.name)))
-            .collect()
-    }
-
     pub(crate) fn save(
         &self,
         pool: &Pool,
@@ -43,22 +31,38 @@ impl Parameters {
         [generation, attempt]: [u64; 2],
     ) -> Result<Saved, Error> {
         let mut jobs = vec![(None, self.partitions.clone())];
-        for (index, table) in self.tables.iter().enumerate() {
-            let mut first = self.partitions.start;
-            for end in first + 1..=self.partitions.end {
-                if end == self.partitions.end
-                    || table.rows_in(first..end + 1) * table.row_floats() * size_of::<f32>()
-                        > PART_BYTES
-                {
-                    jobs.push((Some(index), first..end));
-                    first = end;
-                }
-            }
+        for (index, table) in self
+            .tables
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| self.model.tables[*index].tower.is_none())
+        {
+            jobs.extend(
+                parts(table, self.partitions.clone())
+                    .into_iter()
+                    .map(|partitions| (Some(index), partitions)),
+            );
+        }
+        // Every server has the same towers, and the first saves them.
+        let (mut of_towers, mut towers) = (Vec::new(), Vec::new());
+        for (_, dense, counts) in self.towers().parts() {
+            of_towers.extend(if self.partitions.start == 0 {
+                dense.tensors()?
+            } else {
+                Vec::new()
+            });
+            towers.push(*counts);
         }
         let files = pool.map(jobs, |(table, partitions)| {
             let bytes = match table {
-                None => Tensor::encode(&self.tensors()?),
-                Some(table) => self.rows(table, partitions.clone())?.encode(Precision::F32),
+                None => Tensor::encode(&[self.dense.tensors()?, of_towers.clone()].concat()),
+                Some(table) => rows(
+                    &self.model.tables[table].name,
+                    &self.tables[table],
+                    &self.columns(table),
+                    partitions.clone(),
+                )?
+                .encode(Precision::F32),
             };
             let table = table.map(|table| self.model.tables[table].name.clone());
             let part =
@@ -68,6 +72,7 @@ impl Parameters {
         Ok(Saved {
             files: files.into_iter().collect::<Result<_, Error>>()?,
             tables: self.table_sizes(),
+            towers,
         })
     }
 
@@ -80,58 +85,47 @@ impl Parameters {
             })
             .collect()
     }
-
-    fn rows(&self, index: usize, partitions: Range<usize>) -> Result<TableRows, Error> {
-        let table = &self.tables[index];
-        let mut rows = TableRows::empty(&self.columns(index), table.rows_in(partitions.clone()));
-        for partition in partitions {
-            table.scan(partition, |id, mut row| {
-                rows.ids.push(id);
-                for column in &mut rows.columns {
-                    column.values.extend_from_slice(
-                        row.split_off(..column.width).expect("a row holds its columns"),
-                    );
-                }
-            });
-        }
-        let name = &self.model.tables[index].name;
-        rows.columns
-            .iter()
-            .enumerate()
-            .try_for_each(|(at, column)| check(name, &column.values, at == 0))?;
-        Ok(rows)
-    }
-
-    /// A parameter that lies on several servers is stored as flat pieces, named `NAME[START]`.
-    pub(crate) fn tensors(&self) -> Result<Vec<Tensor>, Error> {
-        let (own, mut tensors) = (dense_span(&self.graph, self.partitions.clone()), Vec::new());
-        for parameter in self.graph.parameters() {
-            for (state, name) in self.tensor_names(parameter).into_iter().enumerate() {
-                let values = self
-                    .dense
-                    .iter()
-                    .map(|block| block.get(&parameter.range, state))
-                    .collect::<Vec<_>>()
-                    .concat();
-                check(
-                    &parameter.name,
-                    &values,
-                    state == 0 && parameter.range.start < self.graph.trained_floats(),
-                )?;
-                if values.len() == parameter.range.len() {
-                    tensors.push(Tensor { name, shape: parameter.shape.clone(), values });
-                } else if !values.is_empty() {
-                    let name =
-                        format!("{name}[{}]", own.start.saturating_sub(parameter.range.start));
-                    tensors.push(Tensor { name, shape: vec![values.len()], values });
-                }
-            }
-        }
-        Ok(tensors)
-    }
 }
 
-fn check(name: &str, values: &[f32], are_weights: bool) -> Result<(), Error> {
+/// Cuts a table's partitions into the runs that each make a file.
+pub(crate) fn parts(table: &Table, partitions: Range<usize>) -> Vec<Range<usize>> {
+    let (mut parts, mut first) = (Vec::new(), partitions.start);
+    for end in first + 1..=partitions.end {
+        if end == partitions.end
+            || table.rows_in(first..end + 1) * table.row_floats() * size_of::<f32>() > PART_BYTES
+        {
+            parts.push(first..end);
+            first = end;
+        }
+    }
+    parts
+}
+
+pub(crate) fn rows(
+    name: &str,
+    table: &Table,
+    columns: &[(&'static str, usize)],
+    partitions: Range<usize>,
+) -> Result<TableRows, Error> {
+    let mut rows = TableRows::empty(columns, table.rows_in(partitions.clone()));
+    for partition in partitions {
+        table.scan(partition, |id, mut row| {
+            rows.ids.push(id);
+            for column in &mut rows.columns {
+                column.values.extend_from_slice(
+                    row.split_off(..column.width).expect("a row holds its columns"),
+                );
+            }
+        });
+    }
+    rows.columns
+        .iter()
+        .enumerate()
+        .try_for_each(|(at, column)| check(name, &column.values, at == 0))?;
+    Ok(rows)
+}
+
+pub(crate) fn check(name: &str, values: &[f32], are_weights: bool) -> Result<(), Error> {
     let limit = if are_weights { LARGEST_WEIGHT } else { f32::MAX };
     let sound = values.iter().fold(true, |sound, value| sound & (value.abs() <= limit));
     sound.then_some(()).ok_or_else(|| Error::Diverged(name.to_owned()))

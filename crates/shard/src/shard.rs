@@ -5,14 +5,17 @@ use std::sync::{Arc, Mutex, RwLock, RwLockReadGuard};
 
 use dashmap::DashMap;
 use xdl_checkpoint::{RunFolder, TableSize};
-use xdl_coordinator::{Batches, Version};
+use xdl_coordinator::{Batches, Merge, Round, Version};
 use xdl_kernels::Pool;
 use xdl_spec::Model;
 use xdl_tower::Graph;
 
 use crate::cache::{Counts, ForwardCache};
 use crate::merge::Merger;
-use crate::{Absent, Error, Parameters, Pull, Push, Saved, Store, squared_norms};
+use crate::{
+    Absent, Contribution, Error, Held, Parameters, Pull, Push, Saved, Store, squared_norms,
+    tower_span,
+};
 
 const POISONED: &str = "a panic in another thread";
 
@@ -27,6 +30,8 @@ pub struct Shard {
     state: RwLock<State>,
     pub forward: Counts,
     pub backward: Counts,
+    /// By server tower.
+    pub towers: Vec<Arc<Held>>,
 }
 
 #[derive(Default)]
@@ -44,6 +49,9 @@ struct State {
     /// Async: the batches that have not been applied in this generation.
     unapplied: Batches,
     merger: Mutex<Merger>,
+    /// Workers' own dense weights, by round and worker; and the last round that was merged.
+    contributions: DashMap<(u64, usize), Contribution>,
+    merged: u64,
     /// The attempts to save in this generation, and the last one's step and files if it succeeded.
     saves: Mutex<(u64, Option<(u64, Saved)>)>,
 }
@@ -69,6 +77,32 @@ impl State {
         }
     }
 
+    /// Makes the dense weights the average that `merge` names, unless that has been done.
+    fn merge(&mut self, Merge { round, shares }: &Merge) -> Result<(), Error> {
+        if *round <= self.merged {
+            return Ok(());
+        }
+        let (mut sum, mut with_state) = (Vec::new(), false);
+        for &(worker, share) in shares {
+            let found = self
+                .contributions
+                .get(&(*round, worker))
+                .filter(|found| sum.is_empty() || found.with_state == with_state);
+            let found = found.ok_or_else(|| Error::Lost("it lacks a worker's weights".into()))?;
+            with_state = found.with_state;
+            sum.resize(found.values.len(), 0.0);
+            sum.iter_mut().zip(&found.values).for_each(|(sum, value)| *sum += share * value);
+        }
+        self.parameters
+            .as_mut()
+            .expect("checked with the generation")
+            .dense
+            .import(with_state, &sum);
+        self.contributions.retain(|(other, _), _| other > round);
+        self.merged = *round;
+        Ok(())
+    }
+
     fn pushes(&self, batches: &[u64]) -> Result<Vec<Arc<Push>>, Error> {
         let pushes: Option<Vec<_>> =
             batches.iter().map(|batch| self.held.get(batch).map(|push| push.clone())).collect();
@@ -87,6 +121,7 @@ impl Shard {
         run: RunFolder,
         partitions: Range<usize>,
         workers: usize,
+        towers: Vec<Arc<Held>>,
     ) -> Shard {
         let (state, forward, backward) = Default::default();
         Shard {
@@ -99,6 +134,7 @@ impl Shard {
             state,
             forward,
             backward,
+            towers,
         }
     }
 
@@ -106,7 +142,12 @@ impl Shard {
     pub fn table_sizes(&self) -> Vec<(String, TableSize)> {
         let state = self.state.read().expect(POISONED);
         let sizes = state.parameters.iter().flat_map(Parameters::table_sizes);
-        self.model.tables.iter().map(|table| table.name.clone()).zip(sizes).collect()
+        let all = self.model.tables.iter().zip(sizes).filter(|(table, _)| table.tower.is_none());
+        all.map(|(table, size)| (table.name.clone(), size)).collect()
+    }
+
+    pub fn tower_names(&self) -> impl Iterator<Item = &str> {
+        self.model.server_towers.iter().map(|tower| tower.name.as_str())
     }
 
     fn dims(&self) -> Vec<usize> {
@@ -130,6 +171,11 @@ impl Shard {
         Ok(())
     }
 
+    /// The weights of `version` or, in the asynchronous modes, the newest.
+    fn now(&self, version: &Version) -> Result<RwLockReadGuard<'_, State>, Error> {
+        self.at(version, self.model.train.mode.is_async())
+    }
+
     /// The weights of `version`, after applying the commit that it carries if that is still due.
     ///
     /// A shard is never more than that one step behind, since a step is committed only with
@@ -139,6 +185,12 @@ impl Shard {
         loop {
             let state = self.state.read().expect(POISONED);
             state.check_generation(version.generation)?;
+            if let Some(merge) = version.merge.as_ref().filter(|merge| merge.round > state.merged) {
+                drop(state);
+                let mut state = self.state.write().expect(POISONED);
+                state.check_generation(version.generation).and_then(|()| state.merge(merge))?;
+                continue;
+            }
             let commit = match &version.commit {
                 _ if any_step || state.step == version.step => return Ok(state),
                 _ if state.step > version.step => return Err(Error::Late),
@@ -158,6 +210,44 @@ impl Shard {
                 self.apply(&mut state, &pushes, commit.scale)?;
             }
         }
+    }
+}
+
+/// A server's side of [`Store::exchange`]. Each sums its own partitions of every server's gradient,
+/// and then gathers the others' sums.
+impl Shard {
+    pub fn tower_gradient(
+        &self,
+        version: &Version,
+        round: &Round,
+        partitions: Range<usize>,
+    ) -> Result<Vec<f32>, Error> {
+        let span = tower_span(&self.model, &self.graph, partitions);
+        Ok(self.now(version)?.parameters().towers().sealed(round)?[span].to_vec())
+    }
+
+    /// This server's part of the sum, which `computed` sets if it is not there yet.
+    pub fn tower_sum(
+        &self,
+        version: &Version,
+        round: &Round,
+        computed: Option<Vec<f32>>,
+    ) -> Result<Vec<f32>, Error> {
+        let state = self.now(version)?;
+        let mut towers = state.parameters().towers();
+        towers.sealed(round)?;
+        towers.summed = towers.summed.take().or(computed);
+        towers.summed.clone().ok_or_else(|| Error::Lost("it lacks its towers' sum".into()))
+    }
+
+    pub fn apply_tower_sum(
+        &self,
+        version: &Version,
+        round: &Round,
+        sum: Option<&[f32]>,
+    ) -> Result<(), Error> {
+        let state = self.now(version)?;
+        state.parameters().towers().apply(&self.pool, round, state.total_steps, sum)
     }
 }
 
@@ -185,8 +275,12 @@ impl Store for Shard {
             cache: ForwardCache::new(self.model.tables.len()),
             ..State::default()
         };
-        let mut parameters =
-            Parameters::new(self.model.clone(), self.graph.clone(), self.partitions.clone());
+        let mut parameters = Parameters::new(
+            self.model.clone(),
+            self.graph.clone(),
+            self.partitions.clone(),
+            &self.towers,
+        );
         if step > 0 {
             let loaded = self
                 .run
@@ -199,16 +293,42 @@ impl Store for Shard {
         Ok(())
     }
 
-    fn pull(&self, version: &Version, pull: Pull) -> Result<(), Error> {
-        let (state, received) =
-            (self.at(version, self.model.train.mode.is_async())?, ids(pull.ids));
-        let resolved = if self.is_shared && pull.absent == Absent::Initial {
+    fn pull(
+        &self,
+        version: &Version,
+        Pull { ids: wanted, absent, rows, dense }: Pull,
+    ) -> Result<(), Error> {
+        let (state, received, pull) =
+            (self.now(version)?, ids(wanted), Pull { ids: wanted, absent, rows, dense });
+        let resolved = if self.is_shared && absent == Absent::Initial {
             state.cache.read(&self.pool, state.parameters(), pull)
         } else {
             state.parameters().read(&self.pool, pull);
             received
         };
         self.forward.add(received, resolved);
+        state.parameters().run_towers(&self.pool, wanted, rows)
+    }
+
+    fn exchange(&self, version: &Version, round: &Round) -> Result<(), Error> {
+        self.apply_tower_sum(version, round, None)
+    }
+
+    fn fetch(&self, version: &Version, with_state: bool) -> Result<Vec<f32>, Error> {
+        let mut values = Vec::new();
+        self.now(version)?.parameters().dense.export(with_state, &mut values);
+        Ok(values)
+    }
+
+    fn contribute(&self, version: &Version, contribution: Contribution) -> Result<(), Error> {
+        let state = self.now(version)?;
+        if contribution.round <= state.merged {
+            return Err(Error::Late);
+        }
+        state
+            .contributions
+            .entry((contribution.round, contribution.worker))
+            .or_insert(contribution);
         Ok(())
     }
 

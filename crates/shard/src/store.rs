@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use xdl_batch::{Distinct, Unique};
-use xdl_checkpoint::{Part, TableSize};
-use xdl_coordinator::Version;
+use xdl_checkpoint::{Part, TableSize, TowerCounts};
+use xdl_coordinator::{Round, Version};
 use xdl_table::Absent;
 use xdl_tower::Gradients;
 
@@ -20,8 +20,26 @@ pub trait Store: Send + Sync {
     /// For each partition, the squared norm of the average gradient of these pushed batches.
     fn measure(&self, version: &Version, batches: &[u64]) -> Result<Vec<f64>, Error>;
 
+    /// Sums the server towers' gradients over all servers, and has each apply that sum.
+    fn exchange(&self, version: &Version, round: &Round) -> Result<(), Error>;
+
+    /// The dense weights of the last merge, as `DenseWeights::export` gives them.
+    fn fetch(&self, version: &Version, with_state: bool) -> Result<Vec<f32>, Error>;
+
+    /// Hands over a worker's own dense weights, which are held until a merge names them.
+    fn contribute(&self, version: &Version, contribution: Contribution) -> Result<(), Error>;
+
     /// Writes the files of a checkpoint, all but its manifest.
     fn save(&self, version: &Version) -> Result<Saved, Error>;
+}
+
+#[derive(Clone, Debug)]
+pub struct Contribution {
+    pub round: u64,
+    pub worker: usize,
+    pub with_state: bool,
+    /// A shard's holds that shard's part only.
+    pub values: Vec<f32>,
 }
 
 /// What to read, and where to put it.
@@ -34,7 +52,8 @@ pub struct Pull<'a> {
     pub dense: Option<&'a mut Vec<f32>>,
 }
 
-/// One batch's mean gradient. A shard's holds that shard's ids and dense weights only.
+/// One batch's mean gradient. A shard's holds that shard's ids and dense weights only,
+/// and no dense weights where each worker trains its own.
 #[derive(Clone, Debug, Default)]
 pub struct Push {
     pub batch: u64,
@@ -50,12 +69,17 @@ pub struct Saved {
     pub files: Vec<Part>,
     /// In the model's order.
     pub tables: Vec<TableSize>,
+    pub towers: Vec<TowerCounts>,
 }
 
 impl Saved {
     /// Whether the files are those of all servers.
     pub fn is_complete(&self, model: &xdl_spec::Model) -> bool {
-        let tables = model.tables.iter().map(|table| Some(table.name.as_str()));
+        let tables = model
+            .tables
+            .iter()
+            .filter(|table| table.tower.is_none())
+            .map(|table| Some(table.name.as_str()));
         tables.chain([None]).all(|table| crate::load::covering(&self.files, table).is_some())
     }
 }

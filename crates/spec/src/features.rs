@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use crate::error::suggest;
 use crate::section::*;
 use crate::source::Source;
-use crate::{Pooling, limits};
+use crate::{Pooling, ServerTower, limits};
 
 const DEFAULT_DIM: usize = 16;
 
@@ -22,6 +22,8 @@ pub struct Table {
     pub name: String,
     pub dim: usize,
     pub init: Init,
+    /// The server tower whose outputs stand in for its rows.
+    pub tower: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -66,6 +68,8 @@ pub struct Dense {
     pub scale: f64,
     pub offset: f64,
     pub default: f64,
+    /// As the model file gives it, if it does.
+    pub shape: Vec<usize>,
     /// The product of `shape`. Without one it is `None` until the data has shown it.
     pub width: Option<usize>,
     pub optional: bool,
@@ -86,6 +90,7 @@ pub(crate) struct Declared {
     column: IdColumn,
     cross: Option<Vec<String>>,
     share: Option<String>,
+    tower: Option<String>,
     dim: Option<usize>,
     init: Option<Init>,
     pooling: Option<Pooling>,
@@ -208,7 +213,8 @@ pub(crate) fn read_sparse(
 
     let share = section.optional("share", Text)?;
     let dims = Count(1..=limits::EMBEDDING_DIM);
-    let dim = if share.is_some() {
+    let tower = section.optional("server_tower", Text)?;
+    let dim = if share.is_some() || tower.is_some() {
         section.optional("dim", dims)?
     } else {
         Some(section.or("dim", dims, DEFAULT_DIM)?)
@@ -221,6 +227,10 @@ pub(crate) fn read_sparse(
             .error("share", "a shared table has its owner's settings")
             .help(format!("move `init` and `precision` to `{owner}`")));
     }
+    if tower.is_some() && (share.is_some() || init.is_some() || precision.is_some()) {
+        let error = section.error("server_tower", "a tower's outputs take the place of a table");
+        return Err(error.help("remove `share`, `init` and `precision`"));
+    }
     let pooling = section.or("pool", POOLINGS, Some(Pooling::Sum))?;
     let declare = |(name, column_name)| Declared {
         name,
@@ -228,6 +238,7 @@ pub(crate) fn read_sparse(
         column: IdColumn { name: column_name, ..column.clone() },
         cross: cross.clone(),
         share: share.clone(),
+        tower: tower.clone(),
         dim,
         init,
         pooling,
@@ -247,7 +258,7 @@ pub(crate) fn read_dense(
     let offset = section.or("offset", ANY_NUMBER, 0.0)?;
     let default = section.or("default", ANY_NUMBER, 0.0)?;
     let shape = section.optional("shape", List(Count(1..=limits::WIDTH)))?;
-    let width = shape.map(|shape| shape.into_iter().fold(1, usize::saturating_mul));
+    let width = shape.as_ref().map(|shape| shape.iter().copied().fold(1, usize::saturating_mul));
     if width > Some(limits::WIDTH) {
         return Err(
             section.error("shape", format!("more than the limit of {} values", limits::WIDTH))
@@ -263,6 +274,7 @@ pub(crate) fn read_dense(
         scale,
         offset,
         default,
+        shape: shape.clone().unwrap_or_default(),
         width,
         optional,
     };
@@ -281,6 +293,7 @@ impl Declared {
         &self,
         all: &[Declared],
         default_init: Init,
+        towers: &[ServerTower],
         tables: &mut Vec<Table>,
         source: &Source,
     ) -> Result<Sparse> {
@@ -298,23 +311,50 @@ impl Declared {
                 ))
             })?,
         };
-        let (None, Some(dim)) = (&owner.share, owner.dim) else {
+        if owner.share.is_some() {
             let error = error("share", format!("`{}` has no table of its own", owner.name));
             return Err(error.help("name a feature that has no `share`"));
-        };
-        if let Some(own) = self.dim.filter(|own| *own != dim) {
-            return Err(error(
-                "dim",
-                format!("is {own}, but the table of `{}` has {dim}", owner.name),
-            )
-            .help("leave `dim` out"));
         }
-        let table = tables.iter().position(|table| table.name == owner.name).unwrap_or_else(|| {
-            tables.push(Table {
-                name: owner.name.clone(),
-                dim,
-                init: owner.init.unwrap_or(default_init),
-            });
+        let wanted = match &owner.tower {
+            None => {
+                let (dim, init) =
+                    (owner.dim.unwrap_or(DEFAULT_DIM), owner.init.unwrap_or(default_init));
+                Table { name: owner.name.clone(), dim, init, tower: None }
+            }
+            Some(name) => {
+                let Some(at) = towers.iter().position(|tower| tower.name == *name) else {
+                    let names: Vec<_> = towers.iter().map(|tower| tower.name.as_str()).collect();
+                    let error = source.error(
+                        &format!("{}.server_tower", owner.key),
+                        format!("there is no `[server_towers.{name}]`"),
+                    );
+                    return Err(if names.is_empty() {
+                        error
+                    } else {
+                        error.help(suggest(name, "towers", &names))
+                    });
+                };
+                Table {
+                    name: name.clone(),
+                    dim: towers[at].output_width(),
+                    init: Init::Zeros,
+                    tower: Some(at),
+                }
+            }
+        };
+        let Table { name, dim, .. } = &wanted;
+        if let Some(own) = self.dim.filter(|own| own != dim) {
+            return Err(error("dim", format!("is {own}, but the table of `{name}` has {dim}"))
+                .help("leave `dim` out"));
+        } else if tables.iter().any(|table| table.name == *name && table.tower != wanted.tower) {
+            let error = source.error(
+                &format!("server_towers.{name}"),
+                format!("the feature `{name}` has a table of that name"),
+            );
+            return Err(error.help("rename the tower"));
+        }
+        let table = tables.iter().position(|table| *table == wanted).unwrap_or_else(|| {
+            tables.push(wanted);
             tables.len() - 1
         });
 

@@ -36,6 +36,17 @@ pub enum LayerKind {
     Pool { inputs: Vec<Input>, pooling: Pooling },
     DinAttention(Attention),
     DotInteraction { fields: Vec<Input> },
+    Conv2d(Conv2d),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Conv2d {
+    pub inputs: Vec<Input>,
+    pub filters: usize,
+    pub kernel: usize,
+    pub activation: Activation,
+    /// The side of the squares that are pooled; 1 for none.
+    pub max_pool: usize,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -143,6 +154,7 @@ pub(crate) fn read_layer(name: &str, section: &mut Section, names: &mut Names) -
         Pool,
         Din,
         Dot,
+        Conv2d,
     }
     let types = Choice(&[
         ("mlp", Type::Mlp),
@@ -150,6 +162,7 @@ pub(crate) fn read_layer(name: &str, section: &mut Section, names: &mut Names) -
         ("pool", Type::Pool),
         ("din_attention", Type::Din),
         ("dot_interaction", Type::Dot),
+        ("conv2d", Type::Conv2d),
     ]);
     let poolings = Choice(&[
         ("sum", Pooling::Sum),
@@ -171,6 +184,13 @@ pub(crate) fn read_layer(name: &str, section: &mut Section, names: &mut Names) -
             activation: section.or("activation", ACTIVATIONS, Activation::Sigmoid)?,
             softmax: section.or("softmax", Flag, true)?,
         }),
+        Type::Conv2d => LayerKind::Conv2d(Conv2d {
+            inputs: names.inputs(section, "inputs")?,
+            filters: section.required("filters", Count(1..=limits::EMBEDDING_DIM))?,
+            kernel: section.or("kernel", Count(1..=limits::KERNEL), 3)?,
+            activation: read_stateless_activation(section)?,
+            max_pool: section.or("max_pool", Count(1..=limits::KERNEL), 1)?,
+        }),
         Type::Dot => LayerKind::DotInteraction { fields: names.inputs(section, "fields")? },
     };
     if matches!(&kind, LayerKind::DinAttention(layer) if layer.units.is_empty() && layer.activation != Activation::Sigmoid)
@@ -182,7 +202,17 @@ pub(crate) fn read_layer(name: &str, section: &mut Section, names: &mut Names) -
     Ok(Layer { name: name.to_owned(), kind })
 }
 
-fn read_units(section: &mut Section, default: Vec<usize>) -> Result<Vec<usize>> {
+/// Any but Dice, which needs a batch's statistics.
+pub(crate) fn read_stateless_activation(section: &mut Section) -> Result<Activation> {
+    match section.or("activation", ACTIVATIONS, Activation::Relu)? {
+        Activation::Dice => {
+            Err(section.error("activation", "\"dice\" does not apply here").help("use \"prelu\""))
+        }
+        other => Ok(other),
+    }
+}
+
+pub(crate) fn read_units(section: &mut Section, default: Vec<usize>) -> Result<Vec<usize>> {
     let units = section.or("units", List(Count(1..=limits::WIDTH)), default)?;
     if units.len() > limits::LAYERS {
         return Err(

@@ -16,15 +16,17 @@ mod source;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod towers;
 
 pub use changes::Change;
 pub use error::{Error, nearest};
 pub use features::{Dense, IdColumn, Init, Sparse, Table, Transform};
-pub use layers::{Activation, Attention, Input, Layer, LayerKind, Mlp};
+pub use layers::{Activation, Attention, Conv2d, Input, Layer, LayerKind, Mlp};
 pub use model::Model;
 pub use optimizer::{Decay, Optimizer, Optimizers, Rule, Schedule};
-pub use run::{Checkpoint, Data, EarlyStopping, Mode, Train};
-pub use tasks::{Metric, Task};
+pub use run::{Checkpoint, Data, EarlyStopping, Mode, Replicas, Train};
+pub use tasks::{Loss, Metric, Task};
+pub use towers::ServerTower;
 
 /// How several rows become one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,6 +8,8 @@ pub const LAYERS: usize = 256;
 pub const EMBEDDING_DIM: usize = 4096;
 /// Any layer's input or output, and any dense feature.
 pub const WIDTH: usize = 1 << 20;
+/// A convolution's side, and a pooling's.
+pub const KERNEL: usize = 64;
 pub const DENSE_PARAMETERS: usize = 1 << 28;
 pub const BATCH_SIZE: usize = 1 << 20;
 /// The ids of one feature in one row, after `max_length`.

@@ -11,15 +11,17 @@ use crate::run::{read_checkpoint, read_data, read_train};
 use crate::section::{Count, Result, Section, Text};
 use crate::source::{Source, join};
 use crate::tasks::read_task;
+use crate::towers::read_server_tower;
 use crate::*;
 
-const SECTIONS: [&str; 11] = [
+const SECTIONS: [&str; 12] = [
     "name",
     "seed",
     "data",
     "sparse",
     "dense",
     "tables",
+    "server_towers",
     "layers",
     "tasks",
     "optimizer",
@@ -36,6 +38,7 @@ pub struct Model {
     /// Only those that a layer reads: the rest lend a table or a definition to one that is read.
     pub sparse: Vec<Sparse>,
     pub dense: Vec<Dense>,
+    pub server_towers: Vec<ServerTower>,
     pub layers: Vec<Layer>,
     pub tasks: Vec<Task>,
     pub optimizer: Optimizers,
@@ -88,15 +91,43 @@ impl Model {
         self.resolved.to_string()
     }
 
-    /// Gives the dense entry `key` the shape that its data has.
+    /// The dense features, and then the server towers' content.
+    pub fn vectors(&self) -> impl Iterator<Item = &Dense> {
+        self.dense.iter().chain(self.server_towers.iter().map(|tower| &tower.vector))
+    }
+
+    /// Gives the dense entry or server tower `key` the shape that its data has.
     pub fn set_dense_width(&mut self, key: &str, width: usize) {
-        self.dense
+        let vectors = self
+            .dense
             .iter_mut()
-            .filter(|dense| dense.key == key)
-            .for_each(|dense| dense.width = Some(width));
-        if let Some(entry) = self.resolved["dense"][&key["dense.".len()..]].as_table_mut() {
+            .chain(self.server_towers.iter_mut().map(|tower| &mut tower.vector));
+        vectors.filter(|dense| dense.key == key).for_each(|dense| dense.width = Some(width));
+        let (section, name) = key.split_once('.').expect("a key within a section");
+        if let Some(entry) = self.resolved[section][name].as_table_mut() {
             entry.insert("shape".into(), vec![width as i64].into());
         }
+    }
+
+    /// A server tower as a model of its own: one dense feature, one layer and no task.
+    pub fn of_server_tower(&self, tower: &ServerTower) -> Model {
+        let layer =
+            Layer { name: tower.vector.key.clone(), kind: LayerKind::Mlp(tower.mlp.clone()) };
+        let (tables, sparse, server_towers, tasks) = Default::default();
+        Model {
+            dense: vec![tower.vector.clone()],
+            layers: vec![layer],
+            tables,
+            sparse,
+            server_towers,
+            tasks,
+            ..self.clone()
+        }
+    }
+
+    /// Whether the servers have weights to keep equal.
+    pub fn trains_server_towers(&self) -> bool {
+        self.server_towers.iter().any(|tower| !tower.frozen)
     }
 
     /// For each table, the sparse features that look their ids up in it.
@@ -138,6 +169,10 @@ fn read_model(root: &mut Section) -> Result<Model> {
     let dense = root.entries("dense", |name, entry| read_dense(name, entry, &mut budget))?.concat();
     let default_init = root.table("tables", read_table_defaults)?;
     let layer_names = root.entry_names("layers");
+    let server_towers = match root.has("server_towers") {
+        true => root.entries("server_towers", read_server_tower)?,
+        false => Vec::new(),
+    };
     let counts = [
         (
             "sparse",
@@ -187,9 +222,9 @@ fn read_model(root: &mut Section) -> Result<Model> {
 
     let mut tables = Vec::new();
     let read: Vec<&Declared> = names.sparse_read.iter().map(|&index| &declared[index]).collect();
-    let sparse = read
-        .iter()
-        .map(|feature| feature.resolve(&declared, default_init, &mut tables, root.source));
+    let sparse = read.iter().map(|feature| {
+        feature.resolve(&declared, default_init, &server_towers, &mut tables, root.source)
+    });
     let sparse = sparse.collect::<Result<_>>()?;
     let idle_sparse = declared.iter().enumerate().filter(|(index, feature)| {
         unread(&names, Input::Sparse(*index)) && !read.iter().any(|other| other.builds_on(feature))
@@ -206,6 +241,17 @@ fn read_model(root: &mut Section) -> Result<Model> {
         return Err(error.help(format!("add \"{name}\" to a layer's `inputs`, or remove it")));
     }
 
+    if let Some((_, idle)) = (0..)
+        .zip(&server_towers)
+        .find(|(at, _)| tables.iter().all(|table| table.tower != Some(*at)))
+    {
+        let error = root.error(&idle.vector.key, format!("no feature uses `{}`", idle.name));
+        return Err(error.help(format!(
+            "give a sparse feature `server_tower = \"{}\"`, or remove it",
+            idle.name
+        )));
+    }
+
     Ok(Model {
         optimizer: root.table("optimizer", read_optimizers)?,
         train: root.table("train", |section| read_train(section, &data, &tasks))?,
@@ -218,6 +264,7 @@ fn read_model(root: &mut Section) -> Result<Model> {
         tables,
         sparse,
         dense,
+        server_towers,
         layers,
         tasks,
     })

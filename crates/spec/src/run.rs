@@ -38,17 +38,74 @@ pub struct Train {
     pub peer_timeout: Duration,
 }
 
-/// The defaults of both settings depend on the number of workers.
+/// The defaults of the optional settings depend on the number of workers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
-    Sync { replicas_to_aggregate: Option<usize> },
-    Async { max_staleness: Option<u64> },
+    Sync {
+        replicas_to_aggregate: Option<usize>,
+    },
+    /// Each batch is a step, which the tables take as it arrives.
+    Async {
+        max_staleness: Option<u64>,
+        replicas: Option<Replicas>,
+    },
+}
+
+/// How workers that each train their own dense weights keep them close.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Replicas {
+    LocalSgd { merge_every: u64 },
+    Ako { partitions: usize },
 }
 
 impl Mode {
     pub fn is_async(self) -> bool {
         matches!(self, Mode::Async { .. })
     }
+
+    /// `None` where the servers train the dense weights.
+    pub fn replicas(self) -> Option<Replicas> {
+        if let Mode::Async { replicas, .. } = self { replicas } else { None }
+    }
+
+    pub fn is_ako(self) -> bool {
+        matches!(self.replicas(), Some(Replicas::Ako { .. }))
+    }
+}
+
+fn read_mode(section: &mut Section) -> Result<Mode> {
+    const MODES: Choice<&str> =
+        Choice(&[("sync", "sync"), ("async", "async"), ("local_sgd", "local_sgd"), ("ako", "ako")]);
+    let name = section.or("mode", MODES, "sync")?;
+    let owners: [(_, &[_]); 4] = [
+        ("replicas_to_aggregate", &["sync"]),
+        ("max_staleness", &["async", "local_sgd", "ako"]),
+        ("merge_every", &["local_sgd"]),
+        ("ako_partitions", &["ako"]),
+    ];
+    if let Some((idle, modes)) =
+        owners.into_iter().find(|(key, modes)| section.has(key) && !modes.contains(&name))
+    {
+        let error = section
+            .error(idle, format!("applies to `mode = \"{}\"` only", modes.join("\"` or `\"")));
+        return Err(error.help("remove it, or change `mode`"));
+    }
+    let replicas = match name {
+        "sync" => {
+            let replicas_to_aggregate =
+                section.optional("replicas_to_aggregate", Count(1..=limits::WORKERS))?;
+            return Ok(Mode::Sync { replicas_to_aggregate });
+        }
+        "local_sgd" => Some(Replicas::LocalSgd {
+            merge_every: section.or("merge_every", POSITIVE_COUNT, 8)? as u64,
+        }),
+        "ako" => {
+            Some(Replicas::Ako { partitions: section.or("ako_partitions", Count(1..=1024), 4)? })
+        }
+        _ => None,
+    };
+    let max_staleness = section.optional("max_staleness", Count(0..=i64::MAX as usize))?;
+    Ok(Mode::Async { max_staleness: max_staleness.map(|steps| steps as u64), replicas })
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -66,7 +123,7 @@ pub struct Checkpoint {
     pub keep: usize,
 }
 
-fn read_paths(
+pub(crate) fn read_paths(
     section: &mut Section,
     name: &'static str,
     paths: Vec<String>,
@@ -114,25 +171,7 @@ pub(crate) fn read_train(section: &mut Section, data: &Data, tasks: &[Task]) -> 
         Some(_) => read_steps(section, "epochs")?,
         None => Some(section.or("epochs", POSITIVE_COUNT, 1)? as u64),
     };
-    let is_async = section.or("mode", Choice(&[("sync", false), ("async", true)]), false)?;
-    let (idle, other) =
-        if is_async { ("replicas_to_aggregate", "sync") } else { ("max_staleness", "async") };
-    if section.has(idle) {
-        return Err(section
-            .error(idle, format!("applies to `mode = \"{other}\"` only"))
-            .help("remove it, or change `mode`"));
-    }
-    let mode = match is_async {
-        false => Mode::Sync {
-            replicas_to_aggregate: section
-                .optional("replicas_to_aggregate", Count(1..=limits::WORKERS))?,
-        },
-        true => Mode::Async {
-            max_staleness: section
-                .optional("max_staleness", Count(0..=i64::MAX as usize))?
-                .map(|steps| steps as u64),
-        },
-    };
+    let mode = read_mode(section)?;
     let mut seconds = |name, default| {
         let allowed =
             Number("a number of seconds from 0.1 to a million", |x| (0.1..=1e6).contains(&x));

@@ -15,6 +15,10 @@ const ALTERNATIVES: [(&str, &str, &str); 3] = [
     ("checkpoint", "every_steps", "every_seconds"),
 ];
 
+/// Setting another `train.mode` drops these from the file.
+const MODE_SETTINGS: [&str; 4] =
+    ["replicas_to_aggregate", "max_staleness", "merge_every", "ako_partitions"];
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Source {
     pub file: PathBuf,
@@ -99,6 +103,10 @@ impl Source {
                     table.remove(other);
                 }
             }
+        }
+        if path == ["train", "mode"] && table.get("mode") != Some(&value) {
+            let is_the_files = |key: &str| !self.flags.contains(&join("train", key));
+            table.retain(|key, _| !(MODE_SETTINGS.contains(&key) && is_the_files(key)));
         }
         table.insert(name.clone(), value);
         self.flags.push(path.join("."));

@@ -9,14 +9,39 @@ const METRICS: Choice<Metric> = Choice(&[
     ("gauc", Metric::Gauc),
     ("logloss", Metric::Logloss),
     ("calibration", Metric::Calibration),
+    ("accuracy", Metric::Accuracy),
+    ("mse", Metric::Mse),
+    ("mae", Metric::Mae),
 ]);
 
-/// A task with the logistic loss.
+const LOSSES: Choice<Loss> =
+    Choice(&[("logistic", Loss::Logistic), ("softmax", Loss::Softmax), ("mse", Loss::Mse)]);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    Logistic,
+    Softmax,
+    Mse,
+}
+
+impl Loss {
+    /// The metrics that it has by default, and the others that make sense for it.
+    fn metrics(self) -> [&'static [Metric]; 2] {
+        use Metric::*;
+        match self {
+            Loss::Logistic => [&[Auc, Gauc, Logloss], &[Calibration, Accuracy, Mse, Mae]],
+            Loss::Softmax => [&[Accuracy, Logloss], &[]],
+            Loss::Mse => [&[Mse, Mae], &[Calibration]],
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Task {
     pub name: String,
     pub input: Input,
     pub label: String,
+    pub loss: Loss,
     pub metrics: Vec<Metric>,
     pub group_by: Option<String>,
     pub loss_weight: f32,
@@ -29,6 +54,9 @@ pub enum Metric {
     Gauc,
     Logloss,
     Calibration,
+    Accuracy,
+    Mse,
+    Mae,
 }
 
 impl Metric {
@@ -53,10 +81,20 @@ pub(crate) fn read_task(
         return Err(error.help("pass it through a layer, such as an `mlp` with `output_units = 1`"));
     };
     let label = section.or("label", Text, "label".into())?;
-    section.or("loss", Choice(&[("logistic", ())]), ())?;
+    let loss = section.or("loss", LOSSES, Loss::Logistic)?;
     let group_by = section.optional("group_by", Text)?;
-    let usual = [Some(Metric::Auc), group_by.as_ref().map(|_| Metric::Gauc), Some(Metric::Logloss)];
-    let metrics = section.or("metrics", List(METRICS), usual.into_iter().flatten().collect())?;
+    let usual = loss.metrics()[0]
+        .iter()
+        .copied()
+        .filter(|&metric| metric != Metric::Gauc || group_by.is_some());
+    let metrics = section.or("metrics", List(METRICS), usual.collect())?;
+    let fitting = loss.metrics().concat();
+    if let Some(metric) = metrics.iter().find(|metric| !fitting.contains(metric)) {
+        let names: Vec<_> = fitting.iter().map(|metric| metric.name()).collect();
+        let error = section
+            .error("metrics", format!("\"{}\" does not apply to this `loss`", metric.name()));
+        return Err(error.help(format!("its metrics are {}", names.join(", "))));
+    }
     let loss_weight = section.or("loss_weight", NOT_NEGATIVE, 1.0)? as f32;
     let weight_column = section.optional("weight_column", Text)?;
     section.refuse_unread()?;
@@ -75,6 +113,7 @@ pub(crate) fn read_task(
         name: name.to_owned(),
         input,
         label,
+        loss,
         metrics,
         group_by: group_by.filter(|_| grouped),
         loss_weight,

@@ -272,13 +272,13 @@ impl<'a> Share<'a> {
         empty.for_each(|index| *index = Index::with_capacity(rows));
     }
 
-    /// Sets whole rows: `fill` gets the position of each id and its row, with the weights packed.
+    /// Sets whole rows: `fill` gets each id's position, its packed row, and whether that is new.
     pub fn restore(
         &mut self,
         ids: &[u64],
-        mut fill: impl FnMut(usize, &mut [f32]),
+        fill: impl FnMut(usize, &mut [f32], bool),
     ) -> Result<(), Full> {
-        self.each_row(ids, |at, row, _| fill(at, row))
+        self.each_row(ids, fill)
     }
 
     /// Visits the row of each id, all of which must be in this share, making those that are new.

@@ -16,7 +16,8 @@ const MOMENTUM: Optimizer = Optimizer {
 };
 
 fn table(name: &str, dim: usize, seed: u64) -> Table {
-    let spec = xdl_spec::Table { name: name.into(), dim, init: Init::Uniform { limit: 1.0 } };
+    let spec =
+        xdl_spec::Table { name: name.into(), dim, init: Init::Uniform { limit: 1.0 }, tower: None };
     Table::new(&spec, seed, &states(&MOMENTUM.rule))
 }
 
@@ -88,7 +89,7 @@ fn the_index_takes_under_21_bytes_a_row() {
     let mut table = table("items", 1, 1);
     for block in 0..8 {
         let ids: Vec<u64> = (block * 50_000..(block + 1) * 50_000).collect();
-        table.share(0..PARTITIONS).restore(&ids, |_, row| row.fill(1.0)).unwrap();
+        table.share(0..PARTITIONS).restore(&ids, |_, row, _| row.fill(1.0)).unwrap();
         assert!(table.bytes() < table.rows_in(0..PARTITIONS) * (8 + 21));
     }
 }

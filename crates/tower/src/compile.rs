@@ -1,10 +1,12 @@
 //! From layers to ops: shapes, wiring errors and the layout of the weights.
 
-use xdl_spec::{Error, Input, Model, limits};
+use std::sync::Arc;
+
+use xdl_spec::{Error, Input, Loss, Model, ServerTower, limits};
 
 use crate::graph::{Graph, Head, LayerShape, Node, Parameter, Role, Start};
 use crate::layers;
-use crate::ops::{Assemble, Op, Part, Source};
+use crate::ops::{Assemble, Image, Op, Part, Source};
 
 /// Every dense feature must have its width by now.
 pub fn compile(model: &Model) -> Result<Graph, Error> {
@@ -15,6 +17,7 @@ pub fn compile(model: &Model) -> Result<Graph, Error> {
         floats: 0,
         outputs: vec![None; model.layers.len()],
         path: Vec::new(),
+        images: Vec::new(),
         axes: (0..model.sparse.len()).collect(),
     };
     let outputs =
@@ -28,7 +31,16 @@ pub fn compile(model: &Model) -> Result<Graph, Error> {
                 format!("`{}` is a sequence, and a task needs a vector", model.layers[layer].name);
             return Err(model.error(&format!("tasks.{}.input", task.name), message).help(POOL_IT));
         }
-        heads.push(Head { logits, loss_weight: task.loss_weight });
+        if task.loss == Loss::Softmax && builder.width(logits) < 2 {
+            let message = format!(
+                "`{}` has one output, and a softmax needs one for each class",
+                model.layers[layer].name
+            );
+            return Err(model
+                .error(&format!("tasks.{}.input", task.name), message)
+                .help("set its `output_units` to the number of classes"));
+        }
+        heads.push(Head { logits, loss: task.loss, loss_weight: task.loss_weight });
     }
 
     let Builder { nodes, mut parameters, axes, .. } = builder;
@@ -51,6 +63,11 @@ pub fn compile(model: &Model) -> Result<Graph, Error> {
         paired: paired.filter(|group| group.len() > 1).collect(),
         table_dims: model.tables.iter().map(|table| table.dim).collect(),
         seed: model.seed,
+        server_towers: model
+            .server_towers
+            .iter()
+            .map(|tower| server_tower(model, tower))
+            .collect::<Result<_, _>>()?,
         nodes,
         parameters,
         heads,
@@ -67,6 +84,19 @@ pub fn compile(model: &Model) -> Result<Graph, Error> {
     Ok(graph)
 }
 
+fn server_tower(model: &Model, tower: &ServerTower) -> Result<Arc<Graph>, Error> {
+    let mut own = model.of_server_tower(tower);
+    own.data.batch_size = 1;
+    let mut graph = compile(&own).map_err(|error| Error {
+        help: error.help,
+        ..model.error(&tower.vector.key, error.message)
+    })?;
+    graph.heads = (1..graph.nodes.len())
+        .map(|logits| Head { logits, loss: Loss::Mse, loss_weight: 0.0 })
+        .collect();
+    Ok(Arc::new(graph))
+}
+
 const POOL_IT: &str = "pass the sequence through a `pool` or `din_attention` layer, or give the feature `pool = \"sum\"`";
 
 /// What layers are written against.
@@ -81,6 +111,8 @@ pub(crate) struct Builder<'a> {
     path: Vec<(usize, usize)>,
     /// For each sparse feature, the one that stands for all that it pairs up with.
     axes: Vec<usize>,
+    /// The nodes that are images.
+    pub images: Vec<(usize, Image)>,
 }
 
 impl Builder<'_> {
@@ -242,6 +274,22 @@ impl Builder<'_> {
                 .help("a sparse feature with `pool = \"none\"` is a sequence"));
         }
         Ok(node)
+    }
+
+    /// The shape of `inputs`, which must be one dense feature with a `shape`, or one convolution.
+    pub fn image(&mut self, inputs: &[Input]) -> Result<Image, Error> {
+        let image = match (inputs, self.source(inputs[0])?.0) {
+            ([_], Source::Dense { feature }) => match self.model.dense[feature].shape[..] {
+                [height, width] => Some([height, width, 1]),
+                ref shape => shape.try_into().ok(),
+            },
+            ([_], Source::Node(node)) => {
+                self.images.iter().find(|(other, _)| *other == node).map(|(_, image)| *image)
+            }
+            _ => None,
+        };
+        let help = "name one `conv2d` layer, or one dense feature with `shape = [HEIGHT, WIDTH]` or `[HEIGHT, WIDTH, CHANNELS]`";
+        image.ok_or_else(|| self.error("inputs", "is not an image").help(help))
     }
 
     pub fn check_width(&self, key: &str, width: usize) -> Result<(), Error> {

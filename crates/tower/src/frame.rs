@@ -7,7 +7,7 @@ use xdl_kernels::Matrix;
 use crate::chunk::Chunk;
 use crate::graph::{Graph, Role};
 use crate::ops::{
-    Backward, Forward, Moments, NodeGradients, Op, ParameterGradients, Pass, Temporaries,
+    Backward, Forward, Moments, NodeGradients, Op, ParameterGradients, Pass, Temporaries, matrix,
 };
 use crate::{loss, sharing};
 
@@ -16,7 +16,11 @@ pub(crate) enum Instruction {
     Forward(usize),
     /// Copies a node's value from the pass over the shared features.
     Spread(usize),
+    /// Takes node `n`'s value from the batch's dense feature `n`.
+    Recall(usize),
     Loss,
+    /// In place of a loss: the last node's gradient is the batch's first label.
+    Given,
     Backward(usize),
     /// Sums what a normalising node needs from the whole batch. It ends a stage.
     SumValues(usize),
@@ -50,6 +54,16 @@ impl Program {
             }
         }
         Program::of(graph, all, training)
+    }
+
+    /// The way back alone, through values that an earlier pass has computed.
+    pub fn backward_only(graph: &Graph) -> Program {
+        let steps = Program::new(graph, true).stages.concat().into_iter().map(|step| match step {
+            Instruction::Forward(node) => Instruction::Recall(node),
+            Instruction::Loss => Instruction::Given,
+            other => other,
+        });
+        Program::of(graph, steps.collect(), true)
     }
 
     /// One stage, whose every value stays in the frame.
@@ -152,20 +166,38 @@ impl Frame {
                 out.resize(chunk.rows(this.axis), this.width);
                 sharing::spread(pass, chunk, node, 0..this.width, out.view_mut());
             }
-            Instruction::Loss => {
+            Instruction::Recall(node) => {
+                let known = &pass.inputs.batch.dense[node];
+                values[node].resize(chunk.samples.len(), known.width);
+                isa.assign(
+                    matrix(known.samples(chunk.samples.clone()), known.width),
+                    values[node].view_mut(),
+                    false,
+                );
+            }
+            Instruction::Loss | Instruction::Given => {
                 *begun = vec![false; graph.nodes.len()];
                 self.d_parameters.clear();
                 self.d_parameters.resize(graph.end_of(Role::SummedByChunk), 0.0);
-                let mut d_values = NodeGradients { isa, graph, values, gradients, begun };
+                let (mut d_values, batch) =
+                    (NodeGradients { isa, graph, values, gradients, begun }, pass.inputs.batch);
                 self.losses.clear();
+                if let Instruction::Given = instruction {
+                    let given = matrix(
+                        batch.labels[0].samples(chunk.samples.clone()),
+                        batch.labels[0].width,
+                    );
+                    return d_values.add(graph.nodes.len() - 1, given);
+                }
                 self.losses.extend(graph.heads.iter().enumerate().map(|(task, head)| {
-                    loss::logistic(
-                        pass.inputs.batch,
+                    let (logits, d_logits) = (&values[head.logits], d_values.sum(head.logits));
+                    loss::mean_loss(
+                        (head.loss, head.loss_weight),
+                        batch,
                         chunk,
                         task,
-                        head.loss_weight,
-                        &values[head.logits],
-                        d_values.sum(head.logits),
+                        logits,
+                        d_logits,
                     )
                 }));
             }

@@ -1,8 +1,10 @@
 //! A compiled network: plain data, shared by all threads.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use xdl_batch::Random;
+use xdl_spec::Loss;
 
 use crate::ops::Op;
 
@@ -21,6 +23,8 @@ pub struct Graph {
     pub(crate) paired: Vec<Vec<usize>>,
     pub(crate) table_dims: Vec<usize>,
     pub(crate) seed: u64,
+    /// Each has a head for every node but its input, the last of which is its output.
+    pub server_towers: Vec<Arc<Graph>>,
 }
 
 pub(crate) struct Node {
@@ -35,6 +39,7 @@ pub(crate) struct Node {
 /// A task's end of the graph.
 pub(crate) struct Head {
     pub logits: usize,
+    pub loss: Loss,
     pub loss_weight: f32,
 }
 

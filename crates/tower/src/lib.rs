@@ -22,6 +22,6 @@ mod weights;
 
 pub use compile::compile;
 pub use graph::{Graph, LayerShape, Parameter};
-pub use loss::{logistic_loss, sigmoid};
+pub use loss::{log_sum_exp, logistic_loss, sigmoid, to_scores};
 pub use tower::{Error, Gradients, Inputs, Tower};
 pub use weights::Weights;

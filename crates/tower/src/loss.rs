@@ -1,7 +1,8 @@
-//! The logistic loss.
+//! The losses, and the scores that go with them.
 
 use xdl_batch::Batch;
 use xdl_kernels::Matrix;
+use xdl_spec::Loss;
 
 use crate::chunk::Chunk;
 
@@ -14,29 +15,57 @@ pub fn logistic_loss(logit: f32, label: f32) -> f64 {
     f64::from(logit.max(0.0) - logit * label) + f64::from((-logit.abs()).exp().ln_1p())
 }
 
+/// `ln(sum of e^x)`, which overflows for no `x`.
+pub fn log_sum_exp(logits: &[f32]) -> f32 {
+    let most = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    most + logits.iter().map(|logit| (logit - most).exp()).sum::<f32>().ln()
+}
+
+/// Makes one row's logits into what users get for it.
+pub fn to_scores(loss: Loss, row: &mut [f32]) {
+    match loss {
+        Loss::Logistic => row.iter_mut().for_each(|x| *x = sigmoid(*x)),
+        Loss::Softmax => {
+            let total = log_sum_exp(row);
+            row.iter_mut().for_each(|x| *x = (*x - total).exp());
+        }
+        Loss::Mse => {}
+    }
+}
+
 /// Returns a chunk's share of a task's mean loss, and adds its gradient times `loss_weight`.
 ///
-/// The mean is over all of the batch's rows and outputs, whatever their weights and labels.
-pub(crate) fn logistic(
+/// The mean is over all of the batch's rows, whatever their weights and labels, and for all but
+/// the softmax over their outputs too.
+pub(crate) fn mean_loss(
+    (loss, loss_weight): (Loss, f32),
     batch: &Batch,
     chunk: &Chunk,
     task: usize,
-    loss_weight: f32,
     logits: &Matrix,
     mut d_logits: Option<&mut Matrix>,
 ) -> f64 {
-    let share = 1.0 / (batch.rows * logits.cols()) as f32;
-    let mut loss = 0.0;
+    let share = 1.0 / (batch.rows * if loss == Loss::Softmax { 1 } else { logits.cols() }) as f32;
+    let mut sum = 0.0;
     for (row, sample) in chunk.samples.clone().enumerate() {
         let weight = share * batch.weights[task].values.get(sample).unwrap_or(&1.0);
-        let outputs =
-            logits.row(row).iter().zip(batch.labels[task].samples(sample..sample + 1)).enumerate();
-        for (output, (&logit, &label)) in outputs.filter(|(_, (_, label))| !label.is_nan()) {
-            loss += f64::from(weight) * logistic_loss(logit, label);
+        let (logits, labels) = (logits.row(row), batch.labels[task].samples(sample..sample + 1));
+        let total = if loss == Loss::Softmax { log_sum_exp(logits) } else { 0.0 };
+        for (output, (&logit, &label)) in
+            logits.iter().zip(labels).enumerate().filter(|(_, (_, label))| !label.is_nan())
+        {
+            let (value, slope) = match loss {
+                Loss::Logistic => (logistic_loss(logit, label), sigmoid(logit) - label),
+                Loss::Softmax => {
+                    (f64::from(label * (total - logit)), (logit - total).exp() - label)
+                }
+                Loss::Mse => (f64::from(logit - label).powi(2), 2.0 * (logit - label)),
+            };
+            sum += f64::from(weight) * value;
             if let Some(d_logits) = &mut d_logits {
-                d_logits.row_mut(row)[output] += loss_weight * weight * (sigmoid(logit) - label);
+                d_logits.row_mut(row)[output] += loss_weight * weight * slope;
             }
         }
     }
-    loss
+    sum
 }

@@ -3,17 +3,20 @@ use std::sync::Arc;
 
 use xdl_batch::{Batch, Deduplicator, Dense, Random, Shared, Sparse, Unique};
 use xdl_kernels::{Isa, Pool};
-use xdl_spec::Model;
+use xdl_spec::{Loss, Model};
 
 use crate::*;
 
-/// `x` stands for the layers under test, which a last layer turns into two tasks' logits.
+/// `x` stands for the layers under test, which a last layer turns into the logits of a task for each loss.
 fn model(layers: &str) -> Result<Model, xdl_spec::Error> {
     let text = format!(
         r#"
         data.train = "/unread"
         dense.price = {{ shape = 3 }}
+        dense.photo = {{ shape = [5, 4, 3] }}
         tasks.a = {{ input = "logit" }}
+        tasks.c = {{ input = "logit", loss = "softmax" }}
+        tasks.d = {{ input = "logit", loss = "mse", loss_weight = 0.1 }}
         tasks.b = {{ input = "logit", loss_weight = 0.5 }}
         [sparse]
         item = {{ dim = 3 }}
@@ -22,7 +25,8 @@ fn model(layers: &str) -> Result<Model, xdl_spec::Error> {
         seen = {{ share = "item", pool = "none" }}
         [layers]
         history = {{ type = "pool", inputs = ["seen"] }}
-        logit = {{ type = "mlp", inputs = ["x", "item", "tags", "words", "price", "history"], output_units = 2 }}
+        logit = {{ type = "mlp", inputs = ["x", "item", "tags", "words", "price", "history", "glance"], output_units = 2 }}
+        glance = {{ type = "mlp", inputs = ["photo"], output_units = 1 }}
         {layers}
         "#
     );
@@ -59,9 +63,21 @@ impl Case {
             width,
             values: (0..width * lengths.len()).map(|_| random.unit()).collect(),
         };
-        (batch.dense, batch.labels, batch.weights) =
-            (vec![numbers(3)], vec![numbers(2), numbers(2)], vec![numbers(0), numbers(1)]);
-        batch.labels[1].values[0] = f32::NAN;
+        batch.dense = model.dense.iter().map(|feature| numbers(feature.width.unwrap())).collect();
+        for task in &model.tasks {
+            let mut labels = numbers(2);
+            if task.loss == Loss::Softmax {
+                labels
+                    .values
+                    .chunks_mut(2)
+                    .for_each(|row| (row[0], row[1]) = (row[0].round(), 1.0 - row[0].round()));
+            }
+            if task.loss_weight != 1.0 {
+                labels.values[0] = f32::NAN;
+            }
+            batch.labels.push(labels);
+            batch.weights.push(numbers(usize::from(task.name != "a")));
+        }
 
         let mut unique = Unique::default();
         Deduplicator::default().batch(&batch, &model.features_by_table(), &mut unique);
@@ -88,7 +104,11 @@ impl Case {
         let losses = Tower::new(self.graph.clone())
             .gradients(pool, &self.weights, inputs, 7, &mut gradients)
             .unwrap();
-        (losses[0] + 0.5 * losses[1], gradients)
+        let weighted = losses
+            .iter()
+            .zip(&self.graph.heads)
+            .map(|(loss, head)| loss * f64::from(head.loss_weight));
+        (weighted.sum(), gradients)
     }
 
     /// Moves each parameter, and each table's rows, in a random direction.
@@ -149,6 +169,9 @@ fn layers() -> Vec<String> {
         mlp(r#"units = [9], activation = "gelu", dropout = 0.3, l2_normalize = true"#),
         mlp(r#"units = [9, 5], activation = "tanh", batch_norm = true"#),
         din("units = []"),
+        r#"x = { type = "conv2d", inputs = ["photo"], filters = 2, kernel = 2, activation = "tanh" }"#.into(),
+        r#"x = { type = "conv2d", inputs = ["y"], filters = 3, kernel = 5, activation = "gelu" }
+           y = { type = "conv2d", inputs = ["photo"], filters = 9, activation = "sigmoid", max_pool = 2 }"#.into(),
         din("units = [7], softmax = false"),
         r#"x = { type = "dot_interaction", fields = ["item", "price", "tags", "history"] }"#.into(),
         r#"x = { type = "concat", inputs = ["history", "item", "history"] }"#.into(),
@@ -258,9 +281,17 @@ fn wrong_wiring_names_the_layer() {
         ),
         (
             r#"x = { type = "din_attention", query = ["item", "tags"], keys = ["seen"] }"#,
-            "is 6 wide, but `keys` is 3 wide\n  --> test.toml:14",
+            "is 6 wide, but `keys` is 3 wide\n  --> test.toml:18",
         ),
         (r#"x = { type = "dot_interaction", fields = ["item"] }"#, "at least two"),
+        (
+            r#"x = { type = "conv2d", inputs = ["price"], filters = 2 }"#,
+            "layers.x.inputs: is not an image",
+        ),
+        (
+            r#"x = { type = "conv2d", inputs = ["photo"], filters = 2, max_pool = 5 }"#,
+            "the image is 5 by 4",
+        ),
         (
             r#"x = { type = "mlp", inputs = ["item"], units = [1000000, 1000000] }"#,
             "limit of 268435456 dense parameters",
@@ -287,7 +318,7 @@ fn sharing_any_features_changes_no_bit() {
         for mask in 0..2 << features {
             let is_shared = |feature: usize| mask >> feature & 1 == 1;
             let (sparse, dense) =
-                ((0..features).map(is_shared).collect(), vec![is_shared(features)]);
+                ((0..features).map(is_shared).collect(), vec![is_shared(features); 2]);
             let shared = Shared { sparse, dense, groups: groups.clone() };
             // A shared feature takes these of the case's rows, and any other all of them.
             let mut score = |rows: &[u32], shared: Option<&Shared>| {

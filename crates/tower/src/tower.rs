@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use xdl_batch::{Batch, Dense, Shared, Unique};
 use xdl_kernels::Pool;
-use xdl_spec::limits;
+use xdl_spec::{Loss, limits};
 
 use crate::frame::{Frame, Instruction, Program};
-use crate::graph::Role;
+use crate::graph::{Head, Role};
 use crate::ops::{Moments, Op, Pass};
 use crate::sharing::{Sharing, Split};
 use crate::{Graph, Weights, chunk, reduce};
@@ -55,6 +55,12 @@ pub struct Tower {
 }
 
 impl Tower {
+    /// For a server tower. Its [`Tower::gradients`] takes each node's values as the batch's dense
+    /// features, and the output's gradient as its label, and runs no forward pass.
+    pub fn backward_only(graph: Arc<Graph>) -> Tower {
+        Tower { training: Program::backward_only(&graph), ..Tower::new(graph) }
+    }
+
     pub fn new(graph: Arc<Graph>) -> Tower {
         let mut axes: Vec<_> = graph.nodes.iter().filter_map(|node| node.axis).collect();
         axes.sort_unstable();
@@ -123,10 +129,13 @@ impl Tower {
         };
         let finite = reduce::reduce(pool, pass, frames, gradients)
             && pool.isa().all_finite(&gradients.dense[graph.trained_floats()..]);
-        let losses: Vec<f64> = (0..graph.heads.len())
+        let losses: Vec<f64> = (0..frames.first().map_or(0, |frame| frame.losses.len()))
             .map(|task| frames.iter().map(|frame| frame.losses[task]).sum())
             .collect();
-        if finite && losses.iter().all(|&loss| loss < DIVERGED_LOSS) {
+        // A squared error is as large as its labels make it.
+        let limit =
+            |head: &Head| if head.loss == Loss::Mse { f64::INFINITY } else { DIVERGED_LOSS };
+        if finite && losses.iter().zip(&graph.heads).all(|(&loss, head)| loss < limit(head)) {
             Ok(losses)
         } else {
             Err(Error::Diverged)

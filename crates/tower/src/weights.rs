@@ -3,7 +3,7 @@
 use xdl_kernels::{Packed, Pool};
 
 use crate::Graph;
-use crate::ops::{Folded, Moments, Op, matrix};
+use crate::ops::{Conv, Folded, Linear, Moments, Op, matrix};
 
 #[derive(Default)]
 pub struct Weights {
@@ -43,10 +43,10 @@ impl Weights {
         let mut jobs = Vec::new();
         for (node, prepared) in graph.nodes.iter().zip(&mut self.prepared) {
             match &node.op {
-                Op::Linear(op) => {
-                    jobs.push(Job::Forward(&mut prepared.forward, op.weight));
-                    if training && graph.nodes[op.input].needs_gradient {
-                        jobs.push(Job::Backward(&mut prepared.backward, op.weight));
+                Op::Linear(Linear { input, weight, .. }) | Op::Conv(Conv { input, weight, .. }) => {
+                    jobs.push(Job::Forward(&mut prepared.forward, *weight));
+                    if training && graph.nodes[*input].needs_gradient {
+                        jobs.push(Job::Backward(&mut prepared.backward, *weight));
                     }
                 }
                 Op::Fold(op) => jobs.push(Job::Fold(&mut prepared.folded, op.weight)),
@@ -61,8 +61,9 @@ impl Weights {
                 _ => {}
             }
         }
-        let weight =
-            |parameter: usize| matrix(values(parameter), graph.parameters[parameter].shape[1]);
+        let weight = |parameter: usize| {
+            matrix(values(parameter), graph.parameters[parameter].shape[1..].iter().product())
+        };
         pool.for_each(&mut jobs, |_, job| match job {
             Job::Forward(packed, parameter) => packed.pack(pool.isa(), weight(*parameter).t()),
             Job::Backward(packed, parameter) => packed.pack(pool.isa(), weight(*parameter)),

@@ -24,6 +24,8 @@ pub struct Check {
     pub batch_bytes: usize,
     /// Each task's loss on the first batch.
     pub losses: Vec<f64>,
+    /// For each server tower, its content's rows and bytes.
+    pub content: Vec<(usize, usize)>,
 }
 
 pub fn check(job: &Job, pool: &Arc<Pool>) -> Result<Check, Error> {
@@ -37,7 +39,10 @@ pub fn check(job: &Job, pool: &Arc<Pool>) -> Result<Check, Error> {
         rows: &mut rows,
         dense: Some(&mut weights.flat),
     };
-    Parameters::new(model.clone(), graph.clone(), 0..PARTITIONS).read(pool, pull);
+    let content = job.network.load_content(pool, 0..PARTITIONS)?;
+    let parameters = Parameters::new(model.clone(), graph.clone(), 0..PARTITIONS, &content);
+    parameters.read(pool, pull);
+    parameters.run_towers(pool, &unique.tables, &mut rows)?;
     weights.prepare_for_training(pool, graph);
     let losses = Tower::new(graph.clone()).gradients(
         pool,
@@ -59,6 +64,7 @@ pub fn check(job: &Job, pool: &Arc<Pool>) -> Result<Check, Error> {
         batch_rows: batch.rows,
         batch_ids: batch.sparse.iter().map(|sparse| sparse.ids.len()).collect(),
         row_bytes,
+        content: content.iter().map(|held| (held.content.rows(), held.content.bytes())).collect(),
         // The worker's copy, its two packed forms, and the gradient.
         dense_bytes: stored_bytes + 4 * graph.floats() * size_of::<f32>(),
         batch_bytes: 2

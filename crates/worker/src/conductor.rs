@@ -186,6 +186,7 @@ impl Conductor {
         self.left.remove(&poll.worker);
         self.state.coordinator.hear(poll.worker, now);
         self.watch.note(&poll, &self.state.coordinator, self.saved_step());
+        poll.seat.iter().for_each(|seat| self.state.coordinator.seat(poll.worker, seat));
         let is_current =
             |state: &Generation| poll.generation == state.coordinator.version().generation;
         let report = poll
@@ -196,6 +197,11 @@ impl Conductor {
             self.abort(error.to_string());
         }
         let mut directive = self.state.coordinator.next(poll.worker, now);
+        if self.state.coordinator.has_lost_weights() {
+            let lost = Report::Lost("every worker that had the dense weights was lost".into());
+            self.take(&poll, lost, now).unwrap_or_else(|error| self.abort(error.to_string()));
+            directive = self.state.coordinator.next(poll.worker, now);
+        }
         if let Directive::End(ending) = &mut directive {
             self.conclude(ending);
         }
@@ -218,7 +224,10 @@ impl Conductor {
                 metrics: state.current_metrics(),
             }
         });
-        self.reply(directive, briefing)
+        Reply {
+            standing: self.state.coordinator.standing(poll.worker),
+            ..self.reply(directive, briefing)
+        }
     }
 
     fn reply(&self, directive: Directive, briefing: Option<Briefing>) -> Reply {
@@ -229,6 +238,7 @@ impl Conductor {
             total_steps: coordinator.total_steps(),
             score_parts: coordinator.config().score_parts,
             briefing,
+            standing: None,
         }
     }
 
@@ -248,7 +258,10 @@ impl Conductor {
                 self.roll_back(now)?;
                 self.watch.note_rollback(&loss, step, &self.state.coordinator);
             }
-            Report::Trained(trained) => coordinator.trained(poll.step, trained, now),
+            Report::Trained(trained) => coordinator.trained(poll.worker, poll.step, trained, now),
+            Report::Exchanged(step) => coordinator.exchanged(step),
+            Report::Flushed(round) => coordinator.merged(poll.worker, round, true),
+            Report::Contributed(round) => coordinator.merged(poll.worker, round, false),
             Report::Measured { scale } => coordinator.measured(poll.step, scale, now),
             Report::Scored { part, tally } if coordinator.scored(poll.step, part, now) => {
                 self.add_tally(poll.step, part, tally)

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use xdl_coordinator::{CommitRule, Config};
-use xdl_data::{Feed, Order, Plan, Purpose, infer_dense_widths, list_files};
+use xdl_coordinator::{CommitRule, Config, ReplicaRule};
+use xdl_data::{Feed, Order, Plan, Purpose, infer_content_widths, infer_dense_widths, list_files};
 use xdl_kernels::Pool;
 use xdl_predictor::Network;
-use xdl_spec::{Mode, Model};
+use xdl_spec::{Mode, Model, Replicas};
 
 use crate::Error;
 
@@ -33,6 +33,7 @@ impl Job {
         };
         let files = list(&model, "data.train", &model.data.train)?;
         infer_dense_widths(&mut model, &files)?;
+        infer_content_widths(&mut model)?;
         let network = Network::compile(model)?;
         let model = &*network.model;
         let all = network.plan(
@@ -124,7 +125,7 @@ impl Job {
             Mode::Sync { replicas_to_aggregate } => {
                 CommitRule::Sync { batches_per_step: replicas_to_aggregate.unwrap_or(workers) }
             }
-            Mode::Async { max_staleness } => CommitRule::Async {
+            Mode::Async { max_staleness, .. } => CommitRule::Async {
                 max_staleness: max_staleness.unwrap_or(LEAST_DEFAULT_STALENESS.max(workers as u64)),
             },
         };
@@ -142,6 +143,13 @@ impl Job {
             clips: optimizer.clip_norm.is_some(),
             score_parts: workers.max(eval_rows.div_ceil(SCORE_PART_ROWS) as usize),
             lease,
+            replicas: train.mode.replicas().map(|replicas| match replicas {
+                Replicas::LocalSgd { merge_every } => {
+                    ReplicaRule::Average { every: merge_every.saturating_mul(workers as u64) }
+                }
+                Replicas::Ako { .. } => ReplicaRule::Share,
+            }),
+            exchanges: self.model().trains_server_towers(),
         })
     }
 }

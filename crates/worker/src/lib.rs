@@ -4,6 +4,7 @@
 //! not know whether they are in its own process. The [`Conductor`] gives the pure coordinator a
 //! clock and the run's folder: it alone claims generations, publishes and prunes.
 
+mod ako;
 mod check;
 mod chief;
 mod conductor;
@@ -14,12 +15,14 @@ mod job;
 mod local;
 mod protocol;
 mod records;
+mod replica;
 mod resume;
 mod session;
 mod stats;
 mod summary;
 mod watch;
 
+pub use ako::{Changes, Inbox};
 pub use check::{Check, check};
 pub use chief::Chief;
 pub use conductor::Conductor;

@@ -11,7 +11,8 @@ use xdl_predictor::Network;
 use xdl_shard::Shard;
 
 use crate::{
-    Chief, Conductor, Coordination, Error, Hook, Job, Opened, Poll, Reply, Session, Stats, Summary,
+    Changes, Chief, Conductor, Coordination, Error, Hook, Inbox, Job, Opened, Poll, Reply, Session,
+    Stats, Summary,
 };
 
 pub struct LocalRun {
@@ -24,16 +25,19 @@ pub struct LocalRun {
     pub conductor: Arc<Mutex<Conductor>>,
     pub shard: Arc<Shard>,
     pub stats: Arc<Stats>,
+    inboxes: Vec<Arc<Inbox>>,
 }
 
 impl LocalRun {
     pub fn new(opened: Opened, pool: Arc<Pool>, workers: usize) -> Result<LocalRun, Error> {
         let (job, run) = (opened.job.clone(), opened.run.clone());
+        let towers = job.network.load_content(&pool, 0..PARTITIONS)?;
         // A thread is never lost alone, so no lease need run out.
         let conductor =
             Conductor::new(opened, job.config(workers, Duration::MAX)?, Duration::ZERO)?;
         let Network { model, graph } = job.network.clone();
         Ok(LocalRun {
+            inboxes: (0..workers).map(|_| Arc::new(Inbox::new(graph.trained_floats()))).collect(),
             shard: Arc::new(Shard::new(
                 model,
                 graph,
@@ -41,6 +45,7 @@ impl LocalRun {
                 run.clone(),
                 0..PARTITIONS,
                 workers,
+                towers,
             )),
             conductor: Arc::new(Mutex::new(conductor)),
             stats: Arc::default(),
@@ -97,9 +102,26 @@ impl Coordination for LocalRun {
         self.changed.notify_all();
         while reply.is_idle() {
             conductor = self.changed.wait(conductor).unwrap_or_else(PoisonError::into_inner);
+            let before = conductor.coordinator().revision();
             reply = conductor.poll(poll.clone(), self.began.elapsed());
+            if conductor.coordinator().revision() != before {
+                self.changed.notify_all();
+            }
         }
         Ok(reply)
+    }
+
+    fn inbox(&self, worker: usize) -> Result<(String, Arc<Inbox>), Error> {
+        Ok((String::new(), self.inboxes[worker].clone()))
+    }
+
+    fn give(
+        &self,
+        peers: &[&(usize, String)],
+        changes: &Arc<Changes>,
+    ) -> Result<Vec<usize>, Error> {
+        peers.iter().for_each(|(peer, _)| self.inboxes[*peer].receive(changes));
+        Ok(Vec::new())
     }
 }
 

@@ -1,16 +1,25 @@
 //! The one exchange between a worker and the coordinator: report what was done, learn what to do.
 
+use std::sync::Arc;
+
 use serde_json::{Map, Value};
 use xdl_checkpoint::Metrics;
-use xdl_coordinator::{Directive, Ending, StepRecord, Trained, Version};
+use xdl_coordinator::{Directive, Ending, Seat, Standing, StepRecord, Trained, Version};
 use xdl_predictor::Tally;
 use xdl_shard::Saved;
 
-use crate::Error;
+use crate::{Changes, Error, Inbox};
 
 pub trait Coordination: Send + Sync {
     /// It waits a while for something other than [`Directive::Wait`] to answer.
     fn poll(&self, poll: Poll) -> Result<Reply, Error>;
+
+    /// Under Ako: where the worker's peers reach it, and where their changes are left.
+    fn inbox(&self, worker: usize) -> Result<(String, Arc<Inbox>), Error>;
+
+    /// Sends changes to these workers at these addresses, and returns those that did not answer.
+    fn give(&self, peers: &[&(usize, String)], changes: &Arc<Changes>)
+    -> Result<Vec<usize>, Error>;
 }
 
 #[derive(Clone, Debug, Default)]
@@ -25,6 +34,8 @@ pub struct Poll {
     pub term: u64,
     pub seen: u64,
     pub report: Option<Report>,
+    /// From a worker that trains its own dense weights.
+    pub seat: Option<Seat>,
 }
 
 #[derive(Clone, Debug)]
@@ -42,6 +53,11 @@ pub enum Report {
         part: usize,
         tally: Tally,
     },
+    /// The towers' round that ends at this step.
+    Exchanged(u64),
+    /// Each with the party's round.
+    Flushed(u64),
+    Contributed(u64),
     /// The chief's hooks want the weights to stand still.
     Hold,
     Evaluate,
@@ -76,6 +92,7 @@ pub struct Reply {
     pub score_parts: usize,
     /// For the chief only.
     pub briefing: Option<Briefing>,
+    pub standing: Option<Standing>,
 }
 
 #[derive(Clone, Debug)]

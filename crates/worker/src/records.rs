@@ -72,6 +72,7 @@ pub(crate) fn manifest(
     ending: Option<&Ending>,
 ) -> Manifest {
     let (model, config, progress) = (job.model(), coordinator.config(), coordinator.progress());
+    let tables = model.tables.iter().zip(saved.tables).filter(|(table, _)| table.tower.is_none());
     Manifest {
         format_version: FORMAT_VERSION,
         step: progress.step,
@@ -92,7 +93,13 @@ pub(crate) fn manifest(
             batches_per_epoch: config.batches_per_epoch,
             batches_per_step: config.batches_per_step(),
         },
-        tables: model.tables.iter().map(|table| table.name.clone()).zip(saved.tables).collect(),
+        tables: tables.map(|(table, size)| (table.name.clone(), size)).collect(),
+        server_towers: model
+            .server_towers
+            .iter()
+            .map(|tower| tower.name.clone())
+            .zip(saved.towers)
+            .collect(),
         model: model.to_toml(),
         inputs: job.train.columns.clone(),
         files: saved.files,

@@ -35,9 +35,11 @@ const HARMLESS_KEYS: [&str; 6] = [
     "train.peer_timeout_seconds",
 ];
 /// Keys that the steps still to come can follow.
-const TUNING_KEYS: [&str; 11] = [
+const TUNING_KEYS: [&str; 13] = [
     "train.mode",
     "train.max_staleness",
+    "train.merge_every",
+    "train.ako_partitions",
     "train.replicas_to_aggregate",
     "optimizer.clip_norm",
     "optimizer.dense.lr",
@@ -268,8 +270,8 @@ impl Job {
 
 /// Gives the dense features the widths that the data has shown to whoever made `stored`.
 fn take_widths(model: &mut Model, stored: &Model) {
-    for dense in &stored.dense {
-        if model.dense.iter().any(|own| own.key == dense.key && own.width.is_none()) {
+    for dense in stored.vectors() {
+        if model.vectors().any(|own| own.key == dense.key && own.width.is_none()) {
             model.set_dense_width(&dense.key, dense.width.unwrap_or(1));
         }
     }

@@ -7,14 +7,19 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use xdl_batch::id::PARTITIONS;
-use xdl_coordinator::{Directive, Ending, Trained, Version};
+use xdl_coordinator::{Directive, Ending, Seat, Trained, Version};
 use xdl_data::{Feed, Prepared};
 use xdl_kernels::Pool;
 use xdl_predictor::Scorer;
 use xdl_shard::{Absent, Pull, Push, Store, clip_scale, squared_norms};
+use xdl_spec::Replicas;
 use xdl_tower::{Inputs, Tower, Weights};
 
-use crate::{Chief, Coordination, Error, Failure, Job, Poll, Reply, Report, Stage, Stats};
+use crate::ako::Ako;
+use crate::replica::Replica;
+use crate::{
+    Chief, Coordination, Error, Failure, Job, Poll, Reply, Report, Stage, Stats, unique_number,
+};
 
 /// Each holds up to two windows of rows.
 const MOST_FEEDS: usize = 4;
@@ -36,6 +41,8 @@ pub struct Session<'a> {
     /// memory is used again.
     last: Option<(u64, Prepared)>,
     push: Arc<Push>,
+    /// Where the servers do not train the dense weights.
+    replica: Option<Replica>,
 }
 
 impl<'a> Session<'a> {
@@ -61,6 +68,7 @@ impl<'a> Session<'a> {
             rows: Vec::new(),
             last: None,
             push: Arc::default(),
+            replica: None,
         }
     }
 
@@ -70,21 +78,48 @@ impl<'a> Session<'a> {
 
     /// Works until the run ends. Its own failures go to the coordinator, and come back as the ending.
     pub fn run(&mut self, coordination: &dyn Coordination) -> Result<Ending, Error> {
-        let mut poll = Poll { worker: self.worker, ..Poll::default() };
+        let seat = self.take_seat(coordination)?;
+        let mut poll = Poll { worker: self.worker, seat: seat.clone(), ..Poll::default() };
         loop {
             let reply = self.stats.time(Stage::Wait, || coordination.poll(poll))?;
             if let Directive::End(ending) = reply.directive {
                 reply.briefing.inspect(|_| self.chief().end(&ending));
                 return Ok(ending);
             }
-            let report = self.obey(&reply).unwrap_or_else(|error| self.report(&reply, error));
+            let report =
+                self.obey(coordination, &reply).unwrap_or_else(|error| self.report(&reply, error));
             let Version { generation, step, .. } = reply.version;
             let (term, seen) = reply.briefing.map_or((0, 0), |_| self.chief().standing(generation));
-            poll = Poll { worker: self.worker, process: 0, generation, step, term, seen, report };
+            poll = Poll {
+                worker: self.worker,
+                process: 0,
+                generation,
+                step,
+                term,
+                seen,
+                report,
+                seat: seat.clone(),
+            };
         }
     }
 
-    fn obey(&mut self, reply: &Reply) -> Result<Option<Report>, Error> {
+    fn take_seat(&mut self, coordination: &dyn Coordination) -> Result<Option<Seat>, Error> {
+        let Some(replicas) = self.job.model().train.mode.replicas() else { return Ok(None) };
+        let (mut seat, mut ako) = (Seat { life: unique_number(), address: String::new() }, None);
+        if let Replicas::Ako { partitions } = replicas {
+            let inbox;
+            (seat.address, inbox) = coordination.inbox(self.worker)?;
+            ako = Some(Ako::new(self.worker, seat.life, inbox, partitions));
+        }
+        self.replica = Some(Replica::new(self.job.network.clone(), ako));
+        Ok(Some(seat))
+    }
+
+    fn obey(
+        &mut self,
+        coordination: &dyn Coordination,
+        reply: &Reply,
+    ) -> Result<Option<Report>, Error> {
         if let Some(report) = reply
             .briefing
             .as_ref()
@@ -95,7 +130,34 @@ impl<'a> Session<'a> {
             return Ok(Some(report));
         }
         let (version, store) = (&reply.version, self.store);
+        if let Some(replica) = &mut self.replica {
+            match (&reply.standing, &reply.directive) {
+                (Some(standing), directive) => {
+                    let (means, flat) =
+                        ((&**self.pool, store, coordination), &mut self.weights.flat);
+                    self.stats.time(Stage::Push, || {
+                        replica.follow(means, (version, reply.total_steps), standing, flat)
+                    })?;
+                    if let (Directive::Flush, Some(ako)) = (directive, &mut replica.ako) {
+                        return ako
+                            .flush(coordination, standing)
+                            .map(|()| Some(Report::Flushed(standing.round)));
+                    } else if let Directive::Contribute { with_state } = *directive {
+                        store
+                            .contribute(version, replica.contribution(self.worker, with_state)?)?;
+                        return Ok(Some(Report::Contributed(standing.round)));
+                    }
+                }
+                // The coordinator has just given this worker up, and seats it again when it asks.
+                (None, Directive::Train { .. }) => return Ok(None),
+                (None, _) => {}
+            }
+        }
         Ok(Some(match &reply.directive {
+            Directive::Exchange(round) => {
+                self.stats.time(Stage::Push, || store.exchange(version, round))?;
+                Report::Exchanged(round.steps.end)
+            }
             Directive::Restore { step } => store
                 .restore(version.generation, *step, reply.total_steps)
                 .map(|()| Report::Restored)?,
@@ -122,7 +184,10 @@ impl<'a> Session<'a> {
             Directive::Review { ending, must_save } => {
                 self.chief().review(store, reply, ending.clone(), *must_save)?
             }
-            Directive::Wait | Directive::End(_) => return Ok(None),
+            Directive::Flush
+            | Directive::Contribute { .. }
+            | Directive::Wait
+            | Directive::End(_) => return Ok(None),
         }))
     }
 
@@ -154,13 +219,16 @@ impl<'a> Session<'a> {
             ids: &unique.tables,
             absent: Absent::Initial,
             rows: &mut self.rows,
-            dense: Some(&mut self.weights.flat),
+            dense: self.replica.is_none().then_some(&mut self.weights.flat),
         };
         stats.time(Stage::Pull, || self.store.pull(version, pull))?;
 
         let push = Arc::make_mut(&mut self.push);
         (push.batch, push.samples, push.unique) = (number, batch.rows as u64, unique.clone());
         done.into_iter().for_each(|(_, prepared)| self.feeds[0].0.recycle(prepared));
+        self.replica
+            .iter_mut()
+            .for_each(|replica| push.gradients.dense = std::mem::take(&mut replica.gradient));
         let losses = stats.time(Stage::Compute, || {
             self.weights.prepare_for_training(self.pool, &network.graph);
             let inputs = Inputs { batch, unique, rows: &self.rows };
@@ -171,6 +239,10 @@ impl<'a> Session<'a> {
                 clip_scale(max_norm, &squared_norms(self.pool, &network.graph, 0..PARTITIONS, push))
             };
             push.apply_now = Some(network.model.optimizer.clip_norm.map_or(1.0, clip));
+        }
+        if let Some(replica) = &mut self.replica {
+            replica.gradient = std::mem::take(&mut push.gradients.dense);
+            replica.pending = push.apply_now.map(|scale| (number, scale));
         }
         stats.time(Stage::Push, || self.store.push(version, self.push.clone()))?;
         stats.count(batch, unique);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use xdl_checkpoint::{Manifest, Metrics, RunFolder, TableSize};
+use xdl_checkpoint::{Manifest, Metrics, RunFolder, TableSize, TowerCounts};
 use xdl_coordinator::Ending;
 
 use crate::Error;
@@ -24,6 +24,8 @@ pub struct Summary {
     /// Of `checkpoint`.
     pub eval: Metrics,
     pub tables: BTreeMap<String, TableSize>,
+    #[serde(default)]
+    pub server_towers: BTreeMap<String, TowerCounts>,
     pub null_labels: BTreeMap<String, u64>,
     pub stopped_early: bool,
     pub best_step: Option<u64>,
@@ -59,6 +61,7 @@ impl Summary {
             samples_per_second: last.samples as f64 / last.train_seconds.max(1e-9),
             eval: reported.eval.clone().unwrap_or_default(),
             tables: last.tables.clone(),
+            server_towers: last.server_towers.clone(),
             null_labels: last.null_labels.clone(),
             stopped_early: last.stopped_early,
             best_step: last.best_step,

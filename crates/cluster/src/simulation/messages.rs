@@ -1,5 +1,6 @@
 //! Messages that are malformed or out of range get an error, and change nothing.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,6 +9,7 @@ use tonic::Code;
 use xdl_worker::{Conductor, Opened};
 
 use super::Trial;
+use super::between::Between;
 use crate::proto::poll_request::{Report, Reviewed, Scored, Trained};
 use crate::proto::*;
 use crate::wire::tensors::copied;
@@ -16,7 +18,7 @@ use crate::{Answer, Call, Server};
 const NOW: Duration = Duration::ZERO;
 
 fn version() -> Option<Version> {
-    Some(Version { generation: 1, step: 0, commit: None })
+    Some(Version { generation: 1, step: 0, ..Version::default() })
 }
 
 /// Server 0 of 2, in asynchronous mode, where any push that got through would show at once.
@@ -29,7 +31,15 @@ fn server(trial: &Trial) -> (Server, PushRequest) {
     )
     .unwrap();
     let dense = copied(&vec![1f32; job.network.graph.floats()]);
-    let server = Server::new(job.network, trial.pool.clone(), run, [0, 2], 1, Some(conductor));
+    let server = Server::new(
+        job.network,
+        trial.pool.clone(),
+        run,
+        [0, 2],
+        1,
+        Some(conductor),
+        (Vec::new(), Arc::new(Between::new(1))),
+    );
     server
         .answer(Call::Restore(RestoreRequest { generation: 1, step: 0, total_steps: 24 }), NOW)
         .unwrap();
@@ -73,11 +83,15 @@ fn a_bad_message_is_refused_and_changes_nothing() {
     let trained = Trained { batch: 0, samples: 2, losses: vec![0.5], null_labels: vec![0] };
     let finished = Some(Ending { kind: ending::Kind::Finished.into(), cause: String::new() });
     let file = saved::File { table: Some(9), end_partition: 256, ..saved::File::default() };
-    let saved = Some(Saved { files: vec![file], tables: vec![saved::Table::default(); 2] });
+    let saved = Some(Saved {
+        files: vec![file],
+        tables: vec![saved::Table::default(); 2],
+        towers: Vec::new(),
+    });
     let pushes = [
         PushRequest { version: None, ..push.clone() },
         PushRequest {
-            version: Some(Version { generation: 7, step: 0, commit: None }),
+            version: Some(Version { generation: 7, step: 0, ..Version::default() }),
             ..push.clone()
         },
         PushRequest {
@@ -111,8 +125,15 @@ fn a_bad_message_is_refused_and_changes_nothing() {
         Call::Restore(RestoreRequest { generation: 99, step: 0, total_steps: 1 }),
         Call::Pull(PullRequest { ids: Vec::new(), ..pull.clone() }),
         Call::Measure(MeasureRequest { version: version(), batches: vec![2, 1] }),
-        Call::Save(Version { generation: 1, step: 5, commit: None }),
+        Call::Save(Version { generation: 1, step: 5, ..Version::default() }),
         Call::Heartbeat(HeartbeatRequest::default()),
+        Call::Exchange(ExchangeRequest { version: version(), ..ExchangeRequest::default() }),
+        Call::Share(ShareRequest { version: version(), ..ShareRequest::default() }),
+        Call::Contribute(ContributeRequest {
+            version: version(),
+            values: push.dense.clone(),
+            ..ContributeRequest::default()
+        }),
     ];
     for call in pushes.map(Call::Push).into_iter().chain(polls.map(Call::Poll)).chain(others) {
         let status = server.answer(call.clone(), NOW).unwrap_err();

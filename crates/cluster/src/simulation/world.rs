@@ -15,6 +15,9 @@ use xdl_coordinator::Ending;
 use xdl_kernels::Pool;
 use xdl_worker::{Chief, Conductor, Job, Opened, Session, Stats};
 
+use super::between::Between;
+use crate::layout::partitions_of;
+use crate::peers::Mailbox;
 use crate::proto::{self, heartbeat_request::Sender as Role};
 use crate::remote::{Link, Remote};
 use crate::{Answer, Call, Server, Transport};
@@ -31,12 +34,14 @@ pub enum Without {
     Leases,
     /// A batch is reported only when every server has its gradient.
     AllPushes,
+    /// A worker takes each message of a peer once.
+    Numbering,
 }
 
 type Answers = Vec<Result<Answer, Status>>;
 
 enum Yield {
-    Calls(Vec<(usize, Call)>),
+    Calls(Vec<(Process, Call)>),
     Sleep(Duration),
     Done(Result<Ending, String>),
 }
@@ -60,7 +65,15 @@ impl Wire {
 
 impl Transport for Wire {
     fn call(&self, calls: Vec<(usize, Call)>) -> Answers {
-        self.pause(Yield::Calls(calls))
+        self.pause(Yield::Calls(
+            calls.into_iter().map(|(to, call)| (Process::Server(to), call)).collect(),
+        ))
+    }
+
+    /// A worker's address is its index.
+    fn call_peers(&self, calls: Vec<(String, Call)>) -> Answers {
+        let to_worker = |(to, call): (String, Call)| (Process::Worker(to.parse().unwrap()), call);
+        self.pause(Yield::Calls(calls.into_iter().map(to_worker).collect()))
     }
 
     fn now(&self) -> Duration {
@@ -76,6 +89,7 @@ struct Worker {
     yields: Receiver<Yield>,
     resumes: Sender<(Duration, Answers)>,
     thread: JoinHandle<()>,
+    mailbox: Arc<Mailbox>,
     /// Names what it waits for, and holds the answers so far.
     ticket: u64,
     answers: Vec<Option<Result<Answer, Status>>>,
@@ -94,7 +108,7 @@ enum Event {
     Pulse(usize),
     /// The asker is a worker, its ticket, and which of its calls this is.
     Deliver {
-        server: usize,
+        to: Process,
         call: Call,
         asker: Option<(usize, u64, usize)>,
     },
@@ -118,10 +132,13 @@ pub struct World {
     /// The chance of each kind of trouble for a message.
     pub trouble: f64,
     pub without: Option<Without>,
+    /// Whether no worker is ever given up.
+    pub is_patient: bool,
     now: Duration,
     events: BTreeMap<(Duration, u64), Event>,
     counter: u64,
-    servers: Vec<Option<Server>>,
+    pub servers: Vec<Option<Arc<Server>>>,
+    between: Arc<Between>,
     workers: Vec<Option<Worker>>,
     frozen: BTreeMap<Process, Duration>,
     pub endings: Vec<Result<Ending, String>>,
@@ -147,6 +164,8 @@ impl World {
             pool,
             trouble: 0.0,
             without: None,
+            is_patient: false,
+            between: Arc::new(Between::new(seed)),
             now: Duration::ZERO,
             events: BTreeMap::new(),
             counter: 0,
@@ -183,6 +202,7 @@ impl World {
 
     /// Returns whether every worker that is alive came to the run's end in time.
     pub fn run(&mut self) -> bool {
+        self.between.luck.lock().unwrap().1 = self.trouble;
         let is_planned = |event: &Event| matches!(event, Event::Start(Process::Worker(_)));
         while self.workers.iter().any(Option::is_some) || self.events.values().any(is_planned) {
             let ((time, number), event) = self.events.pop_first().expect("the pulses never stop");
@@ -192,7 +212,7 @@ impl World {
                 return false;
             }
             let process = match &event {
-                Event::Deliver { server, .. } => Some(Process::Server(*server)),
+                Event::Deliver { to, .. } => Some(*to),
                 Event::Pulse(worker)
                 | Event::Return { worker, .. }
                 | Event::Wake { worker, .. } => Some(Process::Worker(*worker)),
@@ -224,7 +244,7 @@ impl World {
             Event::Pulse(worker) => {
                 if self.workers[worker].is_some() {
                     self.send(
-                        0,
+                        Process::Server(0),
                         Call::Heartbeat(proto::HeartbeatRequest {
                             sender: Some(Role::Worker(worker as u32)),
                             ..Default::default()
@@ -234,7 +254,7 @@ impl World {
                 }
                 self.after(self.job.model().train.lease / 4, Event::Pulse(worker));
             }
-            Event::Deliver { server, call, asker } => self.deliver(server, call, asker),
+            Event::Deliver { to, call, asker } => self.deliver(to, call, asker),
             Event::Return { worker, ticket, slot, answer } => {
                 let Some(waiting) =
                     self.workers[worker].as_mut().filter(|waiting| waiting.ticket == ticket)
@@ -269,7 +289,7 @@ impl World {
             if opened.finished.is_some() {
                 return;
             }
-            let lease = if self.without == Some(Without::Leases) {
+            let lease = if self.is_patient || self.without == Some(Without::Leases) {
                 2 * DEADLINE
             } else {
                 self.job.model().train.lease
@@ -278,14 +298,14 @@ impl World {
                 Conductor::new(opened, self.job.config(workers, lease).unwrap(), self.now).unwrap(),
             );
         }
-        self.servers[index] = Some(Server::new(
-            self.job.network.clone(),
-            self.pool.clone(),
-            self.run.clone(),
-            [index, servers],
-            workers,
-            conductor,
-        ));
+        let network = self.job.network.clone();
+        let towers = network.load_content(&self.pool, partitions_of(index, servers)).unwrap();
+        let (pool, run, means) =
+            (self.pool.clone(), self.run.clone(), (towers, self.between.clone() as _));
+        let server =
+            Arc::new(Server::new(network, pool, run, [index, servers], workers, conductor, means));
+        self.between.servers.lock().unwrap().insert(index, Arc::downgrade(&server));
+        self.servers[index] = Some(server);
     }
 
     fn start_worker(&mut self, index: usize) {
@@ -298,18 +318,21 @@ impl World {
             self.pool.clone(),
             vec!["simulated".to_owned(); self.servers.len()],
         );
+        let mailbox = Arc::new(Mailbox::new(index.to_string(), job.network.graph.trained_floats()));
+        let own = Some(mailbox.clone());
         let thread = std::thread::spawn(move || {
             let chief = Mutex::new(Chief::new(job.model(), &run, Vec::new()));
             let remote = Remote {
                 link: Arc::new(Link::new(wire, job.network.model.clone(), run, &addresses)),
                 network: job.network.clone(),
+                mailbox: own,
             };
             let ending =
                 Session::new(index, &job, &pool, &remote, &chief, &Stats::default()).run(&remote);
             yielder.send(Yield::Done(ending.map_err(|error| error.to_string()))).unwrap();
         });
         self.workers[index] =
-            Some(Worker { yields, resumes, thread, ticket: 0, answers: Vec::new() });
+            Some(Worker { yields, resumes, thread, mailbox, ticket: 0, answers: Vec::new() });
         self.follow(index);
     }
 
@@ -334,8 +357,8 @@ impl World {
             Yield::Calls(calls) => {
                 running.answers = vec![None; calls.len()];
                 self.after(CALL_TIMEOUT, Event::Wake { worker, ticket });
-                calls.into_iter().enumerate().for_each(|(slot, (server, call))| {
-                    self.send(server, call, Some((worker, ticket, slot)))
+                calls.into_iter().enumerate().for_each(|(slot, (to, call))| {
+                    self.send(to, call, Some((worker, ticket, slot)))
                 });
             }
             Yield::Done(ending) => {
@@ -351,10 +374,10 @@ impl World {
         (self.rng.f64() >= self.trouble).then(|| self.millis(range))
     }
 
-    fn send(&mut self, server: usize, mut call: Call, asker: Option<(usize, u64, usize)>) {
+    fn send(&mut self, to: Process, mut call: Call, asker: Option<(usize, u64, usize)>) {
         match (self.latency(), &call, asker) {
             (Some(latency), ..) => {
-                self.after(latency, Event::Deliver { server, call: call.clone(), asker })
+                self.after(latency, Event::Deliver { to, call: call.clone(), asker })
             }
             (None, Call::Push(_), Some((worker, ticket, slot)))
                 if self.without == Some(Without::AllPushes) =>
@@ -372,22 +395,30 @@ impl World {
             _ => {}
         }
         if self.rng.f64() < 2.0 * self.trouble {
-            if let (Call::Push(push), Some(Without::Deduplication)) = (&mut call, self.without) {
-                push.batch += self.counter << 20;
+            match (&mut call, self.without) {
+                (Call::Push(push), Some(Without::Deduplication)) => {
+                    push.batch += self.counter << 20
+                }
+                (Call::Give(changes), Some(Without::Numbering)) => changes.sender += self.counter,
+                _ => {}
             }
             let longest = [30, 1_000, 15_000][self.rng.usize(0..3)];
             let delay = self.millis(0..longest);
-            self.after(delay, Event::Deliver { server, call, asker: None });
+            self.after(delay, Event::Deliver { to, call, asker: None });
         }
     }
 
-    fn deliver(&mut self, server: usize, call: Call, asker: Option<(usize, u64, usize)>) {
-        let answer = self.servers[server]
-            .as_ref()
-            .map_or(Err(Status::unavailable("connection refused")), |server| {
-                server.answer(call, self.now)
-            });
-
+    fn deliver(&mut self, to: Process, call: Call, asker: Option<(usize, u64, usize)>) {
+        let answer = match (to, call) {
+            (Process::Server(index), call) => {
+                self.servers[index].as_ref().map(|server| server.answer(call, self.now))
+            }
+            (Process::Worker(index), Call::Give(changes)) => {
+                self.workers[index].as_ref().map(|worker| worker.mailbox.receive(changes))
+            }
+            _ => unreachable!("a worker is only given changes"),
+        };
+        let answer = answer.unwrap_or(Err(Status::unavailable("connection refused")));
         let held = if answer.as_ref().is_ok_and(Answer::is_idle) {
             self.millis(0..150)
         } else {

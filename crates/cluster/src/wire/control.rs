@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use xdl_batch::id::PARTITIONS;
 use xdl_batch::{Batch, Dense, Sparse};
-use xdl_checkpoint::{Part, TableSize};
-use xdl_coordinator::{Commit, Directive, Ending, StepRecord, Trained, Version};
+use xdl_checkpoint::{Part, TableSize, TowerCounts};
+use xdl_coordinator::{
+    Commit, Directive, Ending, Merge, Round, Seat, Standing, StepRecord, Trained, Version,
+};
 use xdl_predictor::{Network, Tally};
 use xdl_shard::Saved;
 use xdl_spec::{Model, limits};
@@ -22,16 +24,44 @@ pub(crate) fn write_version(version: &Version) -> proto::Version {
         .commit
         .as_ref()
         .map(|commit| proto::Commit { batches: commit.batches.clone(), scale: commit.scale });
-    proto::Version { generation: version.generation, step: version.step, commit }
+    let merge = version.merge.as_ref().map(|Merge { round, shares }| {
+        let (workers, shares) =
+            shares.iter().map(|&(worker, share)| (worker as u32, share)).unzip();
+        proto::Merge { round: *round, workers, shares }
+    });
+    proto::Version { generation: version.generation, step: version.step, commit, merge }
 }
 
 pub(crate) fn read_version(version: Option<proto::Version>) -> Result<Version, Invalid> {
-    let proto::Version { generation, step, commit } = version.ok_or("it has no version")?;
+    let proto::Version { generation, step, commit, merge } = version.ok_or("it has no version")?;
     let read = |proto::Commit { batches, scale }| {
         require(is_scale(scale), "its scale is out of range")?;
         read_batches(batches).map(|batches| Commit { batches, scale })
     };
-    Ok(Version { generation, step, commit: commit.map(read).transpose()? })
+    let read_merge = |proto::Merge { round, workers, shares }| {
+        let fits = (1..=limits::WORKERS).contains(&workers.len()) && workers.len() == shares.len();
+        require(fits && shares.iter().all(|&share| is_scale(share)), "its merge is out of range")?;
+        Ok::<_, Invalid>(Merge {
+            round,
+            shares: workers.into_iter().map(|worker| worker as usize).zip(shares).collect(),
+        })
+    };
+    Ok(Version {
+        generation,
+        step,
+        commit: commit.map(read).transpose()?,
+        merge: merge.map(read_merge).transpose()?,
+    })
+}
+
+pub(crate) fn write_round(Round { steps, updates }: &Round) -> proto::Round {
+    proto::Round { first_step: steps.start, end_step: steps.end, updates: *updates }
+}
+
+pub(crate) fn read_round(round: Option<proto::Round>) -> Result<Round, Invalid> {
+    let round =
+        round.filter(|round| round.first_step < round.end_step).ok_or("its round has no steps")?;
+    Ok(Round { steps: round.first_step..round.end_step, updates: round.updates })
 }
 
 pub(crate) fn read_batches(batches: Vec<u64>) -> Result<Vec<u64>, Invalid> {
@@ -79,7 +109,15 @@ pub(crate) fn write_saved(model: &Model, saved: &Saved) -> proto::Saved {
         .tables
         .iter()
         .map(|table| proto::saved::Table { rows: table.rows, bytes: table.bytes });
-    proto::Saved { files: saved.files.iter().map(file).collect(), tables: tables.collect() }
+    let towers =
+        saved.towers.iter().map(|&TowerCounts { content_rows, runs, ids_without_content }| {
+            proto::saved::Tower { content_rows, runs, ids_without_content }
+        });
+    proto::Saved {
+        files: saved.files.iter().map(file).collect(),
+        tables: tables.collect(),
+        towers: towers.collect(),
+    }
 }
 
 pub(crate) fn read_saved(model: &Model, saved: proto::Saved) -> Result<Saved, Invalid> {
@@ -111,7 +149,20 @@ pub(crate) fn read_saved(model: &Model, saved: proto::Saved) -> Result<Saved, In
         .iter()
         .map(|table| TableSize { rows: table.rows, bytes: table.bytes })
         .collect();
-    Ok(Saved { files: saved.files.into_iter().map(part).collect::<Result<_, Invalid>>()?, tables })
+    let towers = saved
+        .towers
+        .iter()
+        .map(|&proto::saved::Tower { content_rows, runs, ids_without_content }| TowerCounts {
+            content_rows,
+            runs,
+            ids_without_content,
+        })
+        .collect();
+    Ok(Saved {
+        files: saved.files.into_iter().map(part).collect::<Result<_, Invalid>>()?,
+        tables,
+        towers,
+    })
 }
 
 fn write_tally(part: usize, Tally { rows }: &Tally) -> asked::Scored {
@@ -174,6 +225,9 @@ pub(crate) fn write_poll(model: &Model, poll: Poll) -> proto::PollRequest {
         }
         Report::Measured { scale } => Wire::MeasuredScale(scale),
         Report::Scored { part, tally } => Wire::Scored(write_tally(part, &tally)),
+        Report::Exchanged(step) => Wire::ExchangedStep(step),
+        Report::Flushed(round) => Wire::FlushedRound(round),
+        Report::Contributed(round) => Wire::ContributedRound(round),
         Report::Hold => Wire::Hold(proto::Empty {}),
         Report::Evaluate => Wire::Evaluate(proto::Empty {}),
         Report::Reviewed(Review { hooks, saved, is_best, ending }) => {
@@ -193,8 +247,18 @@ pub(crate) fn write_poll(model: &Model, poll: Poll) -> proto::PollRequest {
             })
         }
     });
-    let Poll { worker, process, generation, step, term, seen, .. } = poll;
-    proto::PollRequest { worker: worker as u32, process, generation, step, term, seen, report }
+    let Poll { worker, process, generation, step, term, seen, seat, .. } = poll;
+    let seat = seat.map(|Seat { life, address }| asked::Seat { life, address });
+    proto::PollRequest {
+        worker: worker as u32,
+        process,
+        generation,
+        step,
+        term,
+        seen,
+        report,
+        seat,
+    }
 }
 
 pub(crate) fn read_poll(network: &Network, poll: proto::PollRequest) -> Result<Poll, Invalid> {
@@ -225,6 +289,9 @@ pub(crate) fn read_poll(network: &Network, poll: proto::PollRequest) -> Result<P
             Wire::Scored(scored) => {
                 Report::Scored { part: scored.part as usize, tally: read_tally(network, &scored)? }
             }
+            Wire::ExchangedStep(step) => Report::Exchanged(step),
+            Wire::FlushedRound(round) => Report::Flushed(round),
+            Wire::ContributedRound(round) => Report::Contributed(round),
             Wire::Hold(_) => Report::Hold,
             Wire::Evaluate(_) => Report::Evaluate,
             Wire::Reviewed(asked::Reviewed { hooks, saved, is_best, ending }) => {
@@ -250,7 +317,19 @@ pub(crate) fn read_poll(network: &Network, poll: proto::PollRequest) -> Result<P
             }
         })
     };
-    let proto::PollRequest { worker, process, generation, step, term, seen, report } = poll;
+    let proto::PollRequest { worker, process, generation, step, term, seen, report, seat } = poll;
+    let is_address = |text: &str| {
+        text.len() <= 300
+            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:[]".contains(&byte))
+    };
+    require(
+        seat.is_some() == model.train.mode.replicas().is_some(),
+        "it is for another `train.mode`",
+    )?;
+    require(
+        seat.as_ref().is_none_or(|seat| is_address(&seat.address)),
+        "its address is not HOST:PORT",
+    )?;
     Ok(Poll {
         worker: worker as usize,
         process,
@@ -259,6 +338,7 @@ pub(crate) fn read_poll(network: &Network, poll: proto::PollRequest) -> Result<P
         term,
         seen,
         report: report.map(read).transpose()?,
+        seat: seat.map(|asked::Seat { life, address }| Seat { life, address }),
     })
 }
 
@@ -278,6 +358,9 @@ pub(crate) fn write_reply(reply: Reply) -> proto::PollResponse {
             must_save,
         })),
         Directive::End(ending) => Some(Wire::End(write_ending(&ending))),
+        Directive::Exchange(round) => Some(Wire::Exchange(write_round(&round))),
+        Directive::Flush => Some(Wire::Flush(proto::Empty {})),
+        Directive::Contribute { with_state } => Some(Wire::ContributeWithState(with_state)),
         Directive::Wait => None,
     };
     let step = |record: StepRecord| told::Step {
@@ -302,8 +385,14 @@ pub(crate) fn write_reply(reply: Reply) -> proto::PollResponse {
             }
         });
     let (version, total_steps) = (Some(write_version(&reply.version)), reply.total_steps);
+    let standing = reply.standing.map(|Standing { round, updates, credited, peers }| {
+        let (peers, addresses) =
+            peers.into_iter().map(|(peer, address)| (peer as u32, address)).unzip();
+        told::Standing { round, updates, credited, peers, addresses }
+    });
     proto::PollResponse {
         version,
+        standing,
         total_steps,
         score_parts: reply.score_parts as u64,
         briefing,
@@ -324,6 +413,9 @@ pub(crate) fn read_reply(reply: proto::PollResponse) -> Result<Reply, Invalid> {
             Directive::Review { ending: ending.map(read_ending), must_save }
         }
         Some(Wire::End(ending)) => Directive::End(read_ending(ending)),
+        Some(Wire::Exchange(round)) => Directive::Exchange(read_round(Some(round))?),
+        Some(Wire::Flush(_)) => Directive::Flush,
+        Some(Wire::ContributeWithState(with_state)) => Directive::Contribute { with_state },
         None => Directive::Wait,
     };
     let record = |told: told::Step| {
@@ -346,8 +438,18 @@ pub(crate) fn read_reply(reply: proto::PollResponse) -> Result<Reply, Invalid> {
             metrics,
         })
     };
+    let standing =
+        reply.standing.map(|told::Standing { round, updates, credited, peers, addresses }| {
+            Standing {
+                round,
+                updates,
+                credited,
+                peers: peers.into_iter().map(|peer| peer as usize).zip(addresses).collect(),
+            }
+        });
     Ok(Reply {
         directive,
+        standing,
         version: read_version(reply.version)?,
         total_steps: reply.total_steps,
         score_parts: reply.score_parts as usize,

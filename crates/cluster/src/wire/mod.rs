@@ -18,6 +18,8 @@ pub(crate) const MESSAGE_BYTES: usize = 1 << 30;
 pub trait Transport: Send + Sync {
     /// Makes all the calls at once, each to its server, and waits for all of them.
     fn call(&self, calls: Vec<(usize, Call)>) -> Vec<Result<Answer, Status>>;
+    /// The same, each to the worker at its address.
+    fn call_peers(&self, calls: Vec<(String, Call)>) -> Vec<Result<Answer, Status>>;
     fn now(&self) -> Duration;
     fn sleep(&self, time: Duration);
 }
@@ -31,6 +33,7 @@ macro_rules! define {
         }
 
         #[derive(Clone, Debug)]
+        #[expect(clippy::large_enum_variant, reason = "the large kind is also the most common")]
         pub enum Answer {
             $($name(proto::$response),)*
         }
@@ -54,8 +57,20 @@ define! {
     Push PushRequest Empty,
     Measure MeasureRequest MeasureResponse,
     Save Version Saved,
+    Exchange ExchangeRequest Empty,
+    Share ShareRequest Floats,
+    Fetch FetchRequest Floats,
+    Contribute ContributeRequest Empty,
+    Give GiveRequest Empty,
     Poll PollRequest PollResponse,
     Heartbeat HeartbeatRequest HeartbeatResponse,
+}
+
+impl Call {
+    /// Whether it goes from a server to a server, or from a worker to a worker.
+    pub(crate) fn is_between_peers(&self) -> bool {
+        matches!(self, Call::Share(_) | Call::Give(_))
+    }
 }
 
 /// What is wrong with a message.

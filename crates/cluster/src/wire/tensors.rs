@@ -39,6 +39,23 @@ pub(crate) fn fill(out: &mut [f32], bytes: &[u8]) -> Result<(), Invalid> {
     Ok(())
 }
 
+/// Exactly `len` floats, all finite.
+pub(crate) fn floats(isa: Isa, bytes: &[u8], len: usize) -> Result<Vec<f32>, Invalid> {
+    require(bytes.len() == len * size_of::<f32>(), "a gradient has the wrong length")?;
+    let floats = values(bytes)?;
+    require(isa.all_finite(&floats), "a gradient is not finite").map(|()| floats)
+}
+
+/// The dense weights that a push has gradients for.
+fn pushed_span(network: &Network, partitions: Range<usize>) -> Range<usize> {
+    network
+        .model
+        .train
+        .mode
+        .replicas()
+        .map_or_else(|| dense_span(&network.graph, partitions), |_| 0..0)
+}
+
 /// One server's share of a push, borrowed from it with no copy.
 pub(crate) fn share_of_push(
     network: &Network,
@@ -63,8 +80,7 @@ pub(crate) fn share_of_push(
         },
     );
     let (ids, gradients) = tables.unzip();
-    let dense =
-        Bytes::from_owner(Piece(push.clone(), None, dense_span(&network.graph, partitions)));
+    let dense = Bytes::from_owner(Piece(push.clone(), None, pushed_span(network, partitions)));
     proto::PushRequest {
         version: None,
         batch: push.batch,
@@ -121,12 +137,7 @@ pub(crate) fn push(
         request.gradients.len() == request.ids.len(),
         "it has gradients for another number of tables",
     )?;
-    let floats = |bytes: &Bytes, len: usize| {
-        require(bytes.len() == len * size_of::<f32>(), "a gradient has the wrong length")?;
-        values(bytes).and_then(|floats| {
-            require(isa.all_finite(&floats), "a gradient is not finite").map(|()| floats)
-        })
-    };
+    let floats = |bytes: &Bytes, len: usize| floats(isa, bytes, len);
     let tables = ids(network, partitions, &request.ids)?;
     let (mut deduplicator, mut distinct, mut slots) = <(Deduplicator, Distinct, Vec<_>)>::default();
     for table in &tables {
@@ -139,8 +150,7 @@ pub(crate) fn push(
         apply_now: request.apply_now,
         ..Push::default()
     };
-    push.gradients.dense =
-        floats(&request.dense, dense_span(&network.graph, partitions.clone()).len())?;
+    push.gradients.dense = floats(&request.dense, pushed_span(network, partitions.clone()).len())?;
     for ((bytes, distinct), table) in request.gradients.iter().zip(&tables).zip(&model.tables) {
         push.gradients.tables.push(floats(bytes, distinct.ids.len() * table.dim)?);
     }

@@ -30,7 +30,7 @@ pub(super) fn build(builder: &mut Builder, attention: &Attention) -> Result<usiz
 
     let fold = |builder: &mut Builder, name: &str, units: usize, activation: Fused| {
         let [weight, bias] =
-            weight_and_bias(builder, name, [units, 4 * width], Role::SummedByChunk)?;
+            weight_and_bias(builder, name, &[units, 4 * width], Role::SummedByChunk)?;
         Ok(builder.add(
             Op::Fold(Fold { query, keys, weight, bias, activation }),
             units,

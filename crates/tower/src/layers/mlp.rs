@@ -43,15 +43,16 @@ pub(super) fn build(builder: &mut Builder, mlp: &Mlp) -> Result<usize, Error> {
     Ok(x)
 }
 
-/// A weight of `[outputs, inputs]` and its bias, started as PyTorch starts them.
+/// A weight of `[outputs, inputs...]` and its bias, started as PyTorch starts them.
 pub(super) fn weight_and_bias(
     builder: &mut Builder,
     name: &str,
-    [outputs, inputs]: [usize; 2],
+    shape: &[usize],
     role: Role,
 ) -> Result<[usize; 2], Error> {
+    let (outputs, inputs) = (shape[0], shape[1..].iter().product::<usize>());
     let start = Start::Uniform { limit: (inputs as f32).sqrt().recip() };
-    let weight = builder.parameter(&format!("{name}.weight"), &[outputs, inputs], role, start)?;
+    let weight = builder.parameter(&format!("{name}.weight"), shape, role, start)?;
     Ok([
         weight,
         builder.parameter(&format!("{name}.bias"), &[outputs], Role::SummedByChunk, start)?,
@@ -70,7 +71,7 @@ pub(super) fn linear(
     let (inputs, axis) = (builder.width(input), builder.axis(input));
     let small = inputs * units <= if axis.is_some() { 1 << 16 } else { 1 << 11 };
     let role = if small { Role::SummedByChunk } else { Role::SummedByTile };
-    let [weight, bias] = weight_and_bias(builder, name, [units, inputs], role)?;
+    let [weight, bias] = weight_and_bias(builder, name, &[units, inputs], role)?;
     Ok(builder.add(Op::Linear(Linear { input, weight, bias, activation }), units, axis))
 }
 

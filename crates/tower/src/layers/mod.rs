@@ -1,5 +1,6 @@
 //! Layers, as compositions of ops.
 
+mod conv2d;
 mod din;
 mod dot_interaction;
 mod mlp;
@@ -16,6 +17,7 @@ pub(crate) fn build(builder: &mut Builder, layer: &LayerKind) -> Result<usize, E
         LayerKind::Mlp(mlp) => mlp::build(builder, mlp),
         LayerKind::DinAttention(attention) => din::build(builder, attention),
         LayerKind::DotInteraction { fields } => dot_interaction::build(builder, fields),
+        LayerKind::Conv2d(conv) => conv2d::build(builder, conv),
         LayerKind::Concat { inputs } => builder.concat("inputs", inputs),
         LayerKind::Pool { inputs, pooling: kind } => {
             let input = builder.sequence("inputs", inputs)?;

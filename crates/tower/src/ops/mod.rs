@@ -3,6 +3,7 @@
 mod assemble;
 mod elementwise;
 mod fold;
+mod image;
 mod interaction;
 mod linear;
 mod normalize;
@@ -14,6 +15,7 @@ use xdl_kernels::{Isa, Matrix, View, ViewMut};
 pub(crate) use self::assemble::{Assemble, Part, Source};
 pub(crate) use self::elementwise::{Activate, Affine, Dice, Dropout, Function, L2Normalize};
 pub(crate) use self::fold::{Fold, Folded};
+pub(crate) use self::image::{Conv, Image, MaxPool};
 pub(crate) use self::interaction::Interaction;
 pub(crate) use self::linear::Linear;
 pub(crate) use self::normalize::{Moments, Normalize};
@@ -36,11 +38,13 @@ pub(crate) enum Op {
     Softmax(Softmax),
     Pool(Pool),
     Interaction(Interaction),
+    Conv(Conv),
+    MaxPool(MaxPool),
 }
 
 macro_rules! for_any {
     ($self:ident, $op:ident => $call:expr) => {
-        for_any!($self, $op => $call, Assemble Linear Fold Activate Normalize Affine Dice Dropout L2Normalize Softmax Pool Interaction)
+        for_any!($self, $op => $call, Assemble Linear Fold Activate Normalize Affine Dice Dropout L2Normalize Softmax Pool Interaction Conv MaxPool)
     };
     ($self:ident, $op:ident => $call:expr, $($kind:ident)*) => {
         match $self { $(Op::$kind($op) => $call,)* }
@@ -71,6 +75,8 @@ impl Op {
             | Op::Dropout(Dropout { input, .. })
             | Op::L2Normalize(L2Normalize { input })
             | Op::Softmax(Softmax { input })
+            | Op::Conv(Conv { input, .. })
+            | Op::MaxPool(MaxPool { input, .. })
             | Op::Interaction(Interaction { input, .. }) => vec![*input],
         }
     }
@@ -80,7 +86,7 @@ impl Op {
         match self {
             Op::Assemble(op) => op.reads_tables(),
             Op::Activate(op) => matches!(op.function, Function::Prelu { .. }),
-            Op::Linear(_) | Op::Fold(_) | Op::Affine(_) | Op::Dice(_) => true,
+            Op::Linear(_) | Op::Fold(_) | Op::Conv(_) | Op::Affine(_) | Op::Dice(_) => true,
             _ => false,
         }
     }

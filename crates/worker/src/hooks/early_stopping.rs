@@ -30,8 +30,8 @@ impl EarlyStopping {
 
     fn goodness(&self, value: f64) -> f64 {
         match self.settings.metric {
-            Metric::Auc | Metric::Gauc => value,
-            Metric::Logloss => -value,
+            Metric::Auc | Metric::Gauc | Metric::Accuracy => value,
+            Metric::Logloss | Metric::Mse | Metric::Mae => -value,
             Metric::Calibration => -(value - 1.0).abs(),
         }
     }

@@ -12,8 +12,8 @@ spec:
       xdl/stage: training
   policyTypes: [Ingress]
   ingress:
-    - ports: [{port: 7000}]
-      from:
+    # On any port, since under Ako each worker takes a free one.
+    - from:
         - podSelector:
             matchLabels:
               {{- include "xdl.selector" . | nindent 14 }}
