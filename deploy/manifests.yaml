@@ -16,8 +16,8 @@ spec:
       xdl/stage: training
   policyTypes: [Ingress]
   ingress:
-    - ports: [{port: 7000}]
-      from:
+    # On any port, since under Ako each worker takes a free one.
+    - from:
         - podSelector:
             matchLabels:
               app.kubernetes.io/name: xdl
@@ -64,7 +64,7 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: xdl-model-a969f0
+  name: xdl-model-9b070e
   labels:
     app.kubernetes.io/name: xdl
     app.kubernetes.io/instance: "xdl"
@@ -211,6 +211,9 @@ spec:
             - name: CPUS
               valueFrom:
                 resourceFieldRef: {resource: requests.cpu}
+            - name: NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
           command: [xdl, serve]
           args:
             - "--checkpoint=/data/run"
@@ -242,7 +245,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: xdl-server-a969f0
+  name: xdl-server-9b070e
   labels:
     app.kubernetes.io/name: xdl
     app.kubernetes.io/instance: "xdl"
@@ -305,6 +308,9 @@ spec:
             - name: CPUS
               valueFrom:
                 resourceFieldRef: {resource: requests.cpu}
+            - name: NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
             - name: XDL_TOKEN
               valueFrom:
                 secretKeyRef: {name: "xdl-token", key: token}
@@ -313,10 +319,11 @@ spec:
             - --model=/etc/xdl/model.toml
             - "--output=/data/run"
             - --job-name=server
-            - --ps-hosts=xdl-server-a969f0-0.xdl-training:7000
+            - --ps-hosts=xdl-server-9b070e-0.xdl-training.$(NAMESPACE).svc:7000
             - --workers=2
             - --threads=$(CPUS)
             - --metrics=0.0.0.0:9090
+            - --set=train.peer_timeout_seconds=7200
             - --listen=0.0.0.0:7000
             # In an upgrade, the last Jobs' pods may still be saving.
             - --lock-timeout=120            
@@ -338,14 +345,14 @@ spec:
             - {name: data, mountPath: /data}
       volumes:
         - name: model
-          configMap: {name: xdl-model-a969f0}
+          configMap: {name: xdl-model-9b070e}
         - name: data
           persistentVolumeClaim: {claimName: "xdl"}
 ---
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: xdl-worker-a969f0
+  name: xdl-worker-9b070e
   labels:
     app.kubernetes.io/name: xdl
     app.kubernetes.io/instance: "xdl"
@@ -408,6 +415,9 @@ spec:
             - name: CPUS
               valueFrom:
                 resourceFieldRef: {resource: requests.cpu}
+            - name: NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
             - name: XDL_TOKEN
               valueFrom:
                 secretKeyRef: {name: "xdl-token", key: token}
@@ -416,10 +426,11 @@ spec:
             - --model=/etc/xdl/model.toml
             - "--output=/data/run"
             - --job-name=worker
-            - --ps-hosts=xdl-server-a969f0-0.xdl-training:7000
+            - --ps-hosts=xdl-server-9b070e-0.xdl-training.$(NAMESPACE).svc:7000
             - --workers=2
             - --threads=$(CPUS)
-            - --metrics=0.0.0.0:9090            
+            - --metrics=0.0.0.0:9090
+            - --set=train.peer_timeout_seconds=7200            
           ports:
             - {name: metrics, containerPort: 9090}
           # Listing the data may take long, and xdl has its own deadlines for its peers.
@@ -437,6 +448,6 @@ spec:
             - {name: data, mountPath: /data}
       volumes:
         - name: model
-          configMap: {name: xdl-model-a969f0}
+          configMap: {name: xdl-model-9b070e}
         - name: data
           persistentVolumeClaim: {claimName: "xdl"}

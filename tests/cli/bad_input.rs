@@ -66,7 +66,9 @@ fn what_schemas_and_first_rows_show_is_refused_before_training() {
     fs::remove_file(project.path("train/z.parquet")).unwrap();
     project.train("run", "--set tasks.click.label=labels").exits(2, "the file has \"label\"");
     project.train("run", "--set data.train=trian").exits(1, "trian: no such file or folder");
-    project.train("run", "--set data.train=s3://bucket/train").exits(1, "only local files");
+    project
+        .train("run", "--set data.train=hdfs://lab/train")
+        .exits(1, "is not a store that xdl knows");
     project.train("run", "--set data.holdout=0.00001").exits(2, "none to evaluate on");
     project.run("xdl check --model model.toml --set dense.price.scale=1e6 --set layers.logit.activation=relu").exits(0, "a `transform` or a `scale`");
     project

@@ -75,7 +75,9 @@ fn every_mode_learns_each_row_once_with_more_workers_than_batches_and_servers_th
     project.write("few/a.parquet", clicks(1000, 1));
     project.write("few/b.parquet", clicks(1, 2));
     for (run, mode) in
-        ["mode=sync", "replicas_to_aggregate=2", "mode=async"].into_iter().enumerate()
+        ["mode=sync", "replicas_to_aggregate=2", "mode=async", "mode=local_sgd", "mode=ako"]
+            .into_iter()
+            .enumerate()
     {
         for (data, rows) in [("few", 1001), ("few/b.parquet", 1)] {
             let run = format!("run-{run}-{rows}");

@@ -113,7 +113,7 @@ def test_lost_pods_and_a_paused_store_change_no_bit(space, minio, tmp_path):
             first = chief()
             disturb(lambda: delete("worker", first))
             assert chief() != first
-            # With no time to save, so that the others must go back to a checkpoint.
+            # Its replacement starts while it may still be alive.
             disturb(lambda: delete("server", 0, "--grace-period=0", "--force"))
             disturb(lambda: minio.pause(6))
             assert until(space.endings, 600) == {"Complete"}
@@ -160,10 +160,10 @@ def test_the_defaults_train_on_a_volume_and_an_upgrade_in_mid_run_takes_over(spa
     call("kubectl", "create", "--raw", path, "-f", "-", given=json.dumps(eviction))
     until(lambda: space.running("server", 0) not in (None, server))
     until(lambda: "saved" in space.logs("app.kubernetes.io/component=server"))
+    assert not any(job["status"].get("failed") for job in space.get("jobs"))
 
     space.install("--set=set.train.epochs=1001,set.checkpoint.every_steps=20,servers.replicas=2")
     until(lambda: re.search(r"was 1000 and is now 1001(.|\n)*saved", space.logs()))
-    assert not any(job["status"].get("failed") for job in space.get("jobs"))
 
 
 @pytest.mark.parametrize(
@@ -185,6 +185,18 @@ def test_the_schema_refuses_wrong_values():
         done = subprocess.run(["helm", "template", CHART, "--set", setting], capture_output=True)
         assert done.returncode != 0 and b"schema" in done.stderr, setting
     call("helm", "lint", "--strict", CHART)
+
+
+def test_values_reach_the_pods_as_they_were_typed():
+    def render(values):
+        command = ["helm", "template", CHART, "--values=-"]
+        return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
+
+    values = {"image": {"tag": 20250101}, "env": {"N": 10_000_000}, "set": {"dense": {"x": {}}}}
+    text = render(values).stdout
+    assert all(want in text for want in ('"xdl:20250101"', '"10000000"', '"--set=dense.x={}"'))
+    assert "set.data.eval is null" in render({"set": {"data": {"eval": None}}}).stderr
+    assert "servingFrom" in render({"serving": {"serviceType": "NodePort"}}).stderr
 
 
 def test_the_plain_manifests_are_the_charts_and_work(space):

@@ -76,6 +76,33 @@ def test_every_process_has_health_and_metrics(tmp_path):
     assert seen["server 0"][("xdl_staleness_max",)] == 0
 
 
+def refused_calls(channel, *services):
+    """Makes every call of these services with a wrong token, and with the right one but no job."""
+    proto = (ROOT / "proto/cluster.proto").read_text()
+    bodies = dict(re.findall(r"^service (\w+) \{(.*?)^\}", proto, re.M | re.S))
+    methods = [
+        f"{name}/{rpc}" for name in services for rpc in re.findall(r"rpc (\w+)", bodies[name])
+    ]
+    for method in methods:
+        for token, code in [("guess", "UNAUTHENTICATED"), (TOKEN, "PERMISSION_DENIED")]:
+            with pytest.raises(grpc.RpcError) as refusal:
+                call = channel.unary_unary(f"/xdl.cluster.v1.{method}")
+                call(b"", metadata=[("authorization", f"Bearer {token}")], timeout=30)
+            assert refusal.value.code().name == code
+    return len(methods)
+
+
+def test_a_workers_port_for_its_peers_asks_for_the_token(tmp_path):
+    job = f"--workers 1 --task-index 0 --ps-hosts {free_address()} --set train.mode=ako"
+    job, address = [*job.split(), "--set=train.epochs=100000"], free_address()
+    with (
+        started(tmp_path, "server", *job, "--job-name=server"),
+        started(tmp_path, "worker", *job, "--job-name=worker", f"--listen={address}"),
+    ):
+        channel = grpc.insecure_channel(address)
+        assert is_serving(channel) and refused_calls(channel, "Peer") == 1
+
+
 def test_tls_and_the_token_guard_every_call(tmp_path):
     for name, more in [
         ("other", ""),
@@ -93,18 +120,7 @@ def test_tls_and_the_token_guard_every_call(tmp_path):
         trusting = grpc.ssl_channel_credentials((tmp_path / "ca.pem").read_bytes())
         channel = grpc.secure_channel(address, trusting)
         assert is_serving(channel)
-        proto = (ROOT / "proto/cluster.proto").read_text()
-        services = re.findall(r"^service (\w+) \{(.*?)^\}", proto, re.M | re.S)
-        methods = [
-            f"{name}/{rpc}" for name, body in services for rpc in re.findall(r"rpc (\w+)", body)
-        ]
-        assert len(methods) == 7
-        for method in methods:
-            for token, code in [("guess", "UNAUTHENTICATED"), (TOKEN, "PERMISSION_DENIED")]:
-                with pytest.raises(grpc.RpcError) as refusal:
-                    call = channel.unary_unary(f"/xdl.cluster.v1.{method}")
-                    call(b"", metadata=[("authorization", f"Bearer {token}")], timeout=30)
-                assert refusal.value.code().name == code
+        assert refused_calls(channel, "ModelServer", "Coordinator") == 11
 
         worker = ["xdl-train", *MODEL, *f"{role} --job-name worker".split()]
         impatient = ["--set", "train.peer_timeout_seconds=0.5", "--tls-ca", "other.pem"]

@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -77,6 +78,13 @@ def test_a_killed_run_in_a_bucket_ends_with_the_weights_of_a_local_one(minio, tm
     assert len({key.split("/")[4] for key in keys if "/checkpoints/" in key}) == 2
     assert "lab/runs/a/.lock" not in keys
     assert not any(SECRET.encode() in minio.get(key) for key in keys)
+
+    # A host name must be resolved while many readers wait for that, on a bucket of their own.
+    minio.files.create_dir("runs")
+    named = minio.variables["AWS_ENDPOINT_URL"].replace("127.0.0.1", "localhost")
+    named = minio.variables | {"AWS_ENDPOINT_URL": named, "AWS_POOL_MAX_IDLE_PER_HOST": "0"}
+    flags = [*DEEPCTR, "--set=data.train=s3://lab/data", "--output=s3://runs/named"]
+    succeed(tmp_path, "xdl-train", *flags, **named)
 
     glob = ["--data", "s3://lab/data/day=1*/part-?.parquet", "--keep", "day"]
     scoring = ["--checkpoint", "s3://lab/runs/a", *glob, "--output", "s3://lab/scores.parquet"]
@@ -164,6 +172,8 @@ def test_a_server_follows_a_run_and_a_second_job_is_refused(minio, tmp_path):
         ("--output=s3://lab/x", {"AWS_ENDPOINT_URL": "127.0.0.1:1"}, "not a plain URL"),
         ("--output=s3://key:hunter2/x@lab/x", {}, "a bucket's name"),
         ("--set=data.eval=s3://key:hunter2@lab/*", {}, "a bucket's name"),
+        ("--output=s3://lab/x?X-Amz-Signature=hunter2", {}, "holds a signature"),
+        ("--set=data.train=s3://lab/x?sv=1&sig=hunter2", {}, "holds a signature"),
         ("--output=hdfs://lab/x", {}, "hdfs:// is not a store"),
     ],
 )
@@ -179,3 +189,17 @@ def test_a_store_that_is_not_there_is_given_up_on(minio, tmp_path):
         endpoint = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{closed.getsockname()[1]}"}
         done = run(tmp_path, "xdl", "inspect", "s3://lab/x", **minio.variables | endpoint)
     assert done.returncode == 1 and "cannot reach s3://lab/x: Connection refused" in done.stderr
+
+
+def test_requests_that_time_out_in_mid_run_are_repeated(minio, tmp_path):
+    flags = [*DEEPCTR, "--set=train.epochs=3", "--set=checkpoint={every_steps=10, keep=1}"]
+    succeed(tmp_path, "xdl-train", *flags, "--output=local")
+    command = [BIN / "xdl-train", *flags, "--output=s3://lab/runs/c"]
+    remote = subprocess.Popen(command, env=os.environ | minio.variables | {"AWS_TIMEOUT": "500ms"})
+    eventually(lambda: any("manifest" in key for key in minio.keys("lab/runs/c")))
+    for _ in range(4):
+        minio.pause(1.5)
+        time.sleep(0.2)
+    assert remote.wait(120) == 0
+    want = checksums(lambda name: (tmp_path / name).read_bytes(), "local")
+    assert checksums(minio.get, "lab/runs/c") == want

@@ -128,12 +128,16 @@ impl Part {
 impl Manifest {
     /// Each file also gets its `path`, for people and other programs.
     pub fn write(&self, folder: &Folder) -> Result<(), Error> {
+        Ok(folder.write(MANIFEST, self.to_json())?)
+    }
+
+    pub(crate) fn to_json(&self) -> String {
         let mut json = serde_json::to_value(self).expect("plain data");
         self.files
             .iter()
             .enumerate()
             .for_each(|(at, part)| json["files"][at]["path"] = part.path().into());
-        folder.write_json(MANIFEST, &json)
+        with_checksum(json)
     }
 
     pub(crate) fn read(folder: &Folder) -> Result<Option<Manifest>, Error> {
@@ -158,16 +162,20 @@ pub trait Checked {
     fn read_json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Error>;
 }
 
+fn with_checksum(mut json: Value) -> String {
+    json["checksum"] = checksum(json.to_string().as_bytes()).into();
+    format!("{json:#}\n")
+}
+
 impl Checked for Folder {
     fn damaged(&self, name: &str, reason: impl Display) -> Error {
         Error::Damaged { path: self.path(name).display().to_string(), reason: reason.to_string() }
     }
 
     fn write_json(&self, name: &str, object: &impl Serialize) -> Result<(), Error> {
-        let mut json =
+        let json =
             serde_json::to_value(object).map_err(|error| self.failed("write", name, &error))?;
-        json["checksum"] = checksum(json.to_string().as_bytes()).into();
-        Ok(self.write(name, format!("{json:#}\n"))?)
+        Ok(self.write(name, with_checksum(json))?)
     }
 
     fn read_json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Error> {

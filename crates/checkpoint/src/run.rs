@@ -19,6 +19,12 @@ fn folder_name(step: u64) -> String {
     format!("step-{step:012}")
 }
 
+/// Whether a file's name holds a later generation.
+fn is_after(name: &str, generation: u64) -> bool {
+    let own = name.rsplit_once("-g").and_then(|(_, rest)| rest.split_once("-a")?.0.parse().ok());
+    own.is_some_and(|own: u64| own > generation)
+}
+
 impl RunFolder {
     pub fn new(root: Folder) -> RunFolder {
         RunFolder {
@@ -112,27 +118,41 @@ impl RunFolder {
             let why = "a server has written it elsewhere; all must share the run's folder";
             return Err(folder.failed("find", absent, &std::io::Error::other(why)).into());
         }
-        manifest.write(&folder)?;
-        Ok(folder.sweep(|name| name == MANIFEST || wanted.contains(name))?)
+        // This job may have been replaced since it last looked, and its successor have come to this step.
+        if !folder.write_new(MANIFEST, manifest.to_json())? {
+            if Manifest::read(&folder)
+                .ok()
+                .flatten()
+                .is_some_and(|other| other.generation > manifest.generation)
+            {
+                return Err(Error::InUse { path: self.root.to_string() });
+            }
+            manifest.write(&folder)?;
+        }
+        let is_kept = |name: &str| {
+            name == MANIFEST || wanted.contains(name) || is_after(name, manifest.generation)
+        };
+        Ok(folder.sweep(is_kept)?)
     }
 
-    /// Keeps the newest `keep` checkpoints and the `best`. The others lose their manifests now and
+    /// Keeps the newest `keep` checkpoints and the best. The others lose their manifests now and
     /// their files at the next call, so that whoever is reading one can finish.
-    pub fn prune(&self, keep: usize, best: Option<u64>) -> Result<(), Error> {
-        let published = self.sweep()?;
+    pub fn prune(&self, keep: usize, last: &Manifest) -> Result<(), Error> {
+        let (published, best) = (self.sweep(last.generation)?, last.best_step);
         let surplus = published.iter().rev().skip(keep).filter(|&&step| Some(step) != best);
         Ok(surplus.into_iter().try_for_each(|&step| self.step_folder(step).remove(MANIFEST))?)
     }
 
     /// Removes the folders that have no manifest, and returns the steps of the others.
-    pub fn sweep(&self) -> Result<Vec<u64>, Error> {
+    /// What a generation after `generation` has written stays, since that may be a save under way.
+    pub fn sweep(&self, generation: u64) -> Result<Vec<u64>, Error> {
         let mut published = Vec::new();
         for step in self.steps()? {
             let folder = self.step_folder(step);
             if folder.list()?.0.iter().any(|name| name == MANIFEST) {
                 published.push(step);
             } else {
-                folder.sweep(|_| false)?;
+                folder.sweep(|name| name == MANIFEST || is_after(name, generation))?;
             }
         }
         Ok(published)
@@ -143,5 +163,38 @@ impl RunFolder {
         let aside = self.root.inner(&format!("damaged/{}-g{generation}", folder_name(step)));
         self.step_folder(step).rename(&aside)?;
         Ok(aside)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_that_has_been_replaced_harms_nothing_of_its_successors() {
+        let folder = tempfile::tempdir().unwrap();
+        let run = RunFolder::new(Folder::create(folder.path()).unwrap());
+        let save = |step, generation| {
+            let part = Part {
+                table: None,
+                partitions: 0..256,
+                generation,
+                attempt: 1,
+                bytes: 0,
+                xxh3: String::new(),
+            };
+            let files = vec![part.write(&run.step_folder(step), vec![1]).unwrap()];
+            Manifest { format_version: 1, step, generation, files, ..Manifest::default() }
+        };
+        let is_whole = |step| {
+            let checkpoint = run.required(step).unwrap();
+            checkpoint.manifest.generation == 2
+                && checkpoint.read(&checkpoint.manifest.files[0]).is_ok()
+        };
+        let (old, new, next) = (save(5, 1), save(5, 2), save(6, 2));
+        run.publish(&old).and_then(|()| run.prune(3, &old)).unwrap();
+        run.publish(&new).and_then(|()| run.publish(&next)).unwrap();
+        assert!(matches!(run.publish(&save(6, 1)), Err(Error::InUse { .. })));
+        assert!(is_whole(5) && is_whole(6));
     }
 }

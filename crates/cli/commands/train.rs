@@ -33,7 +33,10 @@ pub fn train(flags: Train) -> Result<ExitCode, Error> {
     let launch =
         Launch { signals, security: flags.cluster.security()?, pool: flags.compute.pool()?, flags };
     let (workers, servers) = match start {
-        Start::Member(member) => return launch.member(model, member),
+        Start::Member(member) => {
+            xdl_storage::wait_for_stores();
+            return launch.member(model, member);
+        }
         Start::OneProcess { workers } => (workers, None),
         Start::Children { workers, servers } => (workers, Some(servers)),
     };

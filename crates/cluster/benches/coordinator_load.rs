@@ -85,7 +85,8 @@ async fn work(address: String, worker: u32) {
             term,
             seen: version.step,
             report,
-            process: 0, seat: None,
+            process: 0,
+            seat: None,
         };
     }
 }

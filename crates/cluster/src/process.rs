@@ -81,6 +81,22 @@ impl Wishes {
         move |wish| drop(sender.send(Event::Wish(wish)))
     }
 
+    /// Runs `work`, unless the process is asked to leave first. An interruption is kept for afterwards.
+    fn unless_left<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T> {
+        let (thread, mut kept) = (std::thread::spawn(work), None);
+        while !thread.is_finished() {
+            match self.1.recv_timeout(Duration::from_millis(2)) {
+                Ok(Event::Wish(Wish::Leave)) => return None,
+                event => kept = event.ok().or(kept),
+            }
+        }
+        kept.into_iter().for_each(|event| self.0.send(event).expect("the receiver is held here"));
+        Some(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    }
+
     /// Runs `work` on a thread of its own, until it is done or a wish comes.
     fn unless_wished(
         &self,
@@ -173,13 +189,11 @@ impl Cluster {
         let (job_hash, transport) = (self.job_hash(), self.link()?.transport.clone());
         let Cluster { model, run, addresses, workers, pool, metrics, wishes, lock_timeout, .. } =
             self;
-        let open = || {
-            let opened = Opened::with(
-                Job::new(model, &pool)?,
-                run.clone(),
-                Some(&addresses[0]),
-                lock_timeout,
-            )?;
+        let (servers, own) = (addresses.len(), (pool.clone(), run.clone()));
+        let open = move || {
+            let (pool, run) = own;
+            let opened =
+                Opened::with(Job::new(model, &pool)?, run, Some(&addresses[0]), lock_timeout)?;
             let (job, config) =
                 (opened.job.clone(), opened.job.config(workers, opened.job.model().train.lease)?);
             opened
@@ -193,22 +207,22 @@ impl Cluster {
                 })
                 .transpose()
         };
-        let (job, conductor, towers) = match open() {
+        let Some(opened) = wishes.unless_left(open) else { return Ok(Exit::Left) };
+        let (job, conductor, towers) = match opened {
             Ok(Some(started)) => started,
             Ok(None) => return Ok(Exit::Ended(Ending::Finished)),
             Err(error) => {
                 // The others would otherwise wait for this one until their deadline.
                 let is_alone = listener.address().ip().is_loopback();
                 let (told, since) = (listener.serve_failure(error.to_string())?, Instant::now());
-                let others = addresses.len() - 1 + workers;
+                let others = servers - 1 + workers;
                 if !is_alone {
                     tracing::warn!("cannot start, and stays only to tell the others why: {error}");
                 }
                 while told.load(Ordering::Relaxed) < others
                     && since.elapsed() < if is_alone { LINGER } else { LINGER_FOR_MACHINES }
-                {
-                    std::thread::sleep(Duration::from_millis(20));
-                }
+                    && wishes.1.recv_timeout(Duration::from_millis(20)).is_err()
+                {}
                 // For the last answer to leave.
                 std::thread::sleep(Duration::from_millis(100));
                 return Err(error);
@@ -220,7 +234,7 @@ impl Cluster {
             network,
             pool,
             run,
-            [0, addresses.len()],
+            [0, servers],
             workers,
             Some(conductor),
             (towers, transport),

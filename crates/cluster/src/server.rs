@@ -41,6 +41,15 @@ pub(crate) fn invalid(what: String) -> Status {
     Status::invalid_argument(format!("the message is not valid: {what}"))
 }
 
+/// A server 0 that has been replaced ends without a word, so that the others look for its successor.
+fn still_first(conductor: &Conductor) -> Result<(), Status> {
+    if conductor.is_replaced {
+        Err(Status::unavailable("another server 0 has taken the run over"))
+    } else {
+        Ok(())
+    }
+}
+
 impl Server {
     /// `place` is its index and the number of servers. Server 0 is given the `conductor`. `towers` has
     /// this server's share of the content.
@@ -183,7 +192,10 @@ impl Server {
             Call::Poll(request) => {
                 let worker = self.check(Sender::Worker(request.worker))?;
                 let poll = control::read_poll(network, request).map_err(invalid)?;
-                let reply = self.conductor()?.poll(poll, now);
+                let mut conductor = self.conductor()?;
+                let reply = conductor.poll(poll, now);
+                still_first(&conductor)?;
+                drop(conductor);
                 self.peers
                     .insert(worker, matches!(reply.directive, xdl_coordinator::Directive::End(_)));
                 Answer::Poll(control::write_reply(reply))
@@ -211,6 +223,7 @@ impl Server {
         let peer @ (is_worker, index) =
             self.check(request.sender.ok_or_else(|| invalid("it has no sender".into()))?)?;
         let mut conductor = self.conductor()?;
+        still_first(&conductor)?;
         match (is_worker, request.leaves) {
             (true, false) => conductor.heartbeat(index as usize, now),
             (true, true) => conductor.leave(index as usize, request.process),

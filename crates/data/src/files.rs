@@ -33,6 +33,7 @@ pub fn list_files(paths: &[String]) -> Result<Vec<PathBuf>, Error> {
 
 /// What a URL means, by the same rules as a local path.
 fn objects(url: &str) -> Result<Vec<PathBuf>, Error> {
+    xdl_storage::refuse_signed(url)?;
     let base = match url.find(['*', '?', '[']) {
         Some(at) => url[..at].rsplit_once('/').map_or(url, |(base, _)| base),
         None => url,

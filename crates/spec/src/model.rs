@@ -102,7 +102,9 @@ impl Model {
             .dense
             .iter_mut()
             .chain(self.server_towers.iter_mut().map(|tower| &mut tower.vector));
-        vectors.filter(|dense| dense.key == key).for_each(|dense| dense.width = Some(width));
+        vectors
+            .filter(|dense| dense.key == key)
+            .for_each(|dense| (dense.width, dense.shape) = (Some(width), vec![width]));
         let (section, name) = key.split_once('.').expect("a key within a section");
         if let Some(entry) = self.resolved[section][name].as_table_mut() {
             entry.insert("shape".into(), vec![width as i64].into());

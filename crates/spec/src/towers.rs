@@ -51,7 +51,7 @@ pub(crate) fn read_server_tower(name: &str, section: &mut Section) -> Result<Ser
         scale: section.or("scale", ANY_NUMBER, 1.0)?,
         offset: section.or("offset", ANY_NUMBER, 0.0)?,
         default: 0.0,
-        shape: Vec::new(),
+        shape: width.into_iter().collect(),
         width,
         optional: false,
     };

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -16,11 +17,31 @@ use crate::{Error, RUNTIME};
 
 /// How long a request to a store that has answered before is tried again.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
-/// A store that has never answered is more likely misnamed than down. These take about 10 s.
+/// A store that has never answered is more likely misnamed than down. These take about 2 s.
 const FIRST_RETRIES: usize = 8;
+
+static WAITS: AtomicBool = AtomicBool::new(false);
 
 /// By scheme and bucket.
 static CLIENTS: Mutex<BTreeMap<String, Arc<dyn ObjectStore>>> = Mutex::new(BTreeMap::new());
+
+/// From now on a store that has never answered is waited for like any other. It is for a process
+/// that may start in the middle of a run, and whose failure would end that.
+pub fn wait_for_stores() {
+    WAITS.store(true, Ordering::Relaxed);
+}
+
+/// Refuses, without showing it, a URL whose query holds a signature. Any other `?` is a glob's.
+pub fn refuse_signed(url: &str) -> Result<(), Error> {
+    let query = url.split_once('?').map_or(String::new(), |(_, query)| query.to_lowercase());
+    if query.split('&').any(|pair| {
+        ["sig=", "signature=", "x-amz-", "x-goog-"].iter().any(|key| pair.starts_with(key))
+    }) {
+        let help = "leave out the `?` and what follows; credentials go in variables, such as AZURE_STORAGE_SAS_TOKEN";
+        return Err(setting("a URL holds a signature".into(), help));
+    }
+    Ok(())
+}
 
 pub fn is_url(path: &Path) -> bool {
     let scheme = path.to_str().and_then(|text| text.split_once("://"));
@@ -41,6 +62,7 @@ pub(crate) fn variables() -> BTreeMap<String, String> {
 /// since afterwards a missing bucket looks just like a missing file.
 pub(crate) fn connect(url: &Path) -> Result<(Arc<dyn ObjectStore>, Key), Error> {
     let (scheme, rest) = url.to_str().and_then(|text| text.split_once("://")).expect("a URL");
+    refuse_signed(rest)?;
     let (scheme, (bucket, key)) =
         (scheme.to_lowercase(), rest.split_once('/').unwrap_or((rest, "")));
     let prefix = match &*scheme {
@@ -83,7 +105,11 @@ pub(crate) fn connect(url: &Path) -> Result<(Arc<dyn ObjectStore>, Key), Error> 
         build(prefix, bucket, &options, retries, patience)
             .map_err(|error| Error::new("use", url, &error))
     };
-    let first = build(FIRST_RETRIES, PATIENCE / 4)?;
+    let first = if WAITS.load(Ordering::Relaxed) {
+        build(usize::MAX, PATIENCE)?
+    } else {
+        build(FIRST_RETRIES, PATIENCE / 4)?
+    };
     let mut list = first.list(Some(&key));
     let soon =
         RUNTIME.block_on(async { tokio::time::timeout(Duration::from_secs(3), list.next()).await });

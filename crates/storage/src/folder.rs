@@ -40,6 +40,19 @@ fn broke_in_transit(error: &(dyn std::error::Error + 'static)) -> bool {
     error.is::<HttpError>() || error.source().is_some_and(broke_in_transit)
 }
 
+/// The client repeats neither a removal that timed out nor a listing that broke off, although both are safe.
+fn persistently<T>(attempt: impl AsyncFn() -> object_store::Result<T>) -> object_store::Result<T> {
+    let began = Instant::now();
+    loop {
+        match RUNTIME.block_on(attempt()) {
+            Err(error) if broke_in_transit(&error) && began.elapsed() < PATIENCE => {
+                std::thread::sleep(Duration::from_millis(500))
+            }
+            result => return result,
+        }
+    }
+}
+
 impl Folder {
     /// In an object store a folder is only a prefix, and always opens.
     pub fn open(path: &Path) -> Result<Folder, Error> {
@@ -185,28 +198,20 @@ impl Folder {
         self.remove_all(vec![self.key(name)]).map_err(|error| self.failed("remove", name, &error))
     }
 
-    /// The client does not repeat a removal that timed out, although that is safe.
     fn remove_all(&self, keys: Vec<Key>) -> object_store::Result<()> {
-        let began = Instant::now();
-        loop {
+        persistently(async || {
             let removals = self.store.delete_stream(stream::iter(keys.clone()).map(Ok).boxed());
-            let results = RUNTIME.block_on(removals.collect::<Vec<_>>());
-            match results
-                .into_iter()
-                .filter_map(Result::err)
+            let mut errors = removals.collect::<Vec<_>>().await.into_iter().filter_map(Result::err);
+            errors
                 .find(|error| !matches!(error, object_store::Error::NotFound { .. }))
-            {
-                Some(error) if broke_in_transit(&error) && began.elapsed() < PATIENCE => {
-                    std::thread::sleep(Duration::from_millis(500))
-                }
-                failure => return failure.map_or(Ok(()), Err),
-            }
-        }
+                .map_or(Ok(()), Err)
+        })
     }
 
     /// The names of the files and of the folders directly inside.
     pub fn list(&self) -> Result<(Vec<String>, Vec<String>), Error> {
-        let listed = RUNTIME.block_on(self.store.list_with_delimiter(Some(&self.prefix)));
+        let listed =
+            persistently(async || self.store.list_with_delimiter(Some(&self.prefix)).await);
         let listed = listed.map_err(|error| self.failed("list", "", &error))?;
         let name = |key: &Key| key.filename().unwrap_or_default().to_owned();
         // Some programs mark a folder with an empty object of its own name.
@@ -217,7 +222,9 @@ impl Folder {
 
     /// Every file inside and below, with its size, in no order.
     pub fn walk(&self) -> Result<Vec<(String, u64)>, Error> {
-        let listed = RUNTIME.block_on(self.store.list(Some(&self.prefix)).try_collect::<Vec<_>>());
+        let listed = persistently(async || {
+            self.store.list(Some(&self.prefix)).try_collect::<Vec<_>>().await
+        });
         let files = listed
             .map_err(|error| self.failed("list", "", &error))?
             .into_iter()

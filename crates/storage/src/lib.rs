@@ -13,7 +13,7 @@ mod prefetch;
 
 use std::sync::LazyLock;
 
-pub use connect::is_url;
+pub use connect::{is_url, refuse_signed, wait_for_stores};
 pub use error::Error;
 pub use file::File;
 pub use folder::Folder;
@@ -28,8 +28,18 @@ pub const WAITERS: usize = 32;
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(8));
     let mut builder = Builder::new_multi_thread();
-    builder.worker_threads(threads).max_blocking_threads(WAITERS).thread_name("xdl-storage");
+    builder.worker_threads(threads).thread_name("xdl-storage");
     builder.enable_all().build().expect("threads for storage")
+});
+
+/// Only its threads are used. They are not [`RUNTIME`]'s, whose own resolve the names that they wait for.
+static WAITING: LazyLock<Runtime> = LazyLock::new(|| {
+    let mut builder = Builder::new_current_thread();
+    builder
+        .max_blocking_threads(WAITERS)
+        .thread_name("xdl-waiter")
+        .build()
+        .expect("threads for storage")
 });
 
 /// Work that mostly waits for a store. Dropping it cancels what can still be cancelled.
@@ -38,7 +48,7 @@ pub struct Pending<T>(tokio::task::JoinHandle<T>);
 impl<T: Send + 'static> Pending<T> {
     /// Runs `work` on a thread that is not one of the compute threads.
     pub fn spawn(work: impl FnOnce() -> T + Send + 'static) -> Pending<T> {
-        Pending(RUNTIME.spawn_blocking(work))
+        Pending(WAITING.spawn_blocking(work))
     }
 
     pub fn wait(mut self) -> T {

@@ -54,15 +54,16 @@ impl Folder {
         }
 
         let holder = format!("{}\n", address.map_or_else(nonce, String::from));
-        if !self.write_new(NAME, holder.clone() + &nonce())? {
+        let own = holder.clone() + &nonce();
+        if !self.write_new(NAME, own.clone())? {
             if let Some(first) =
                 self.read(NAME)?.filter(|found| !found.starts_with(holder.as_bytes()))
             {
                 tracing::info!(
                     "{self} is locked; watching for {SILENCE:?} whether its job is alive"
                 );
-                let began = Instant::now();
-                while began.elapsed() < SILENCE {
+                // Time in which the store does not answer is no silence of the holder's.
+                for _ in 0..SILENCE.div_duration_f32(BEAT / 8) as u32 {
                     std::thread::sleep(BEAT / 8);
                     match self.read(NAME)? {
                         None => break,
@@ -71,15 +72,22 @@ impl Folder {
                     }
                 }
             }
-            self.write(NAME, holder.clone() + &nonce())?;
+            self.write(NAME, own.clone())?;
         }
         let ((stop, stopped), folder) = (channel(), self.clone());
         let thread = std::thread::spawn(move || {
             // A store that fails will also fail the job's own writes, which say so.
             while stopped.recv_timeout(BEAT) == Err(RecvTimeoutError::Timeout) {
-                let _ = folder.write(NAME, holder.clone() + &nonce());
+                let _ = folder.write(NAME, own.clone() + &nonce());
             }
-            let _ = folder.remove(NAME);
+            if folder
+                .read(NAME)
+                .ok()
+                .flatten()
+                .is_some_and(|found| found.starts_with(own.as_bytes()))
+            {
+                let _ = folder.remove(NAME);
+            }
         });
         Ok(Some(Lock(Held::Object(Some((stop, thread))))))
     }

@@ -113,7 +113,8 @@ impl Case {
 
     /// Moves each parameter, and each table's rows, in a random direction.
     fn check_against_finite_differences(&mut self, pool: &Pool, name: &str) {
-        const STEP: f32 = 2e-3;
+        // A long step may cross a kink, such as ReLU's, and a short one drowns in rounding.
+        const STEPS: [f32; 3] = [2e-3, 5e-4, 1e-4];
         let (_, gradients) = self.gradients(pool);
         let graph = self.graph.clone();
         let trained = graph
@@ -139,18 +140,21 @@ impl Case {
                     .for_each(|(value, direction)| *value += step * direction);
                 self.gradients(pool).0
             };
-            let want = (loss_after(STEP) - loss_after(-2.0 * STEP)) / f64::from(2.0 * STEP);
-            loss_after(STEP);
+            let mut slopes = STEPS.into_iter().map(|step| {
+                let slope = (loss_after(step) - loss_after(-2.0 * step)) / f64::from(2.0 * step);
+                loss_after(step);
+                slope
+            });
             let got = f64::from(
-                gradient[range]
+                gradient[range.clone()]
                     .iter()
                     .zip(&direction)
                     .map(|(g, direction)| g * direction)
                     .sum::<f32>(),
             );
             assert!(
-                (got - want).abs() < 3e-5 + 0.02 * want.abs(),
-                "{name} on {}: {what} has {got}, not {want}",
+                slopes.any(|want| (got - want).abs() < 3e-5 + 0.02 * want.abs()),
+                "{name} on {}: {what} has {got}, which is not its slope",
                 pool.isa()
             );
         }

@@ -27,6 +27,8 @@ pub struct Conductor {
     left: BTreeMap<usize, u64>,
     interrupted: bool,
     failed_on_data: bool,
+    /// Whether a later generation than its own has been claimed by another process.
+    pub is_replaced: bool,
     summary: Option<Summary>,
 }
 
@@ -88,7 +90,7 @@ impl Conductor {
     pub fn new(opened: Opened, config: Config, now: Duration) -> Result<Conductor, Error> {
         let state = Generation::begin(&opened, config, now)?;
         opened.describe()?;
-        opened.run.sweep()?;
+        opened.run.sweep(state.coordinator.version().generation)?;
         Ok(Conductor {
             opened,
             state,
@@ -96,6 +98,7 @@ impl Conductor {
             left: BTreeMap::new(),
             interrupted: false,
             failed_on_data: false,
+            is_replaced: false,
             summary: None,
         })
     }
@@ -194,6 +197,8 @@ impl Conductor {
             .take()
             .filter(|_| is_current(&self.state) && self.state.coordinator.ended().is_none());
         if let Some(Err(error)) = report.map(|report| self.take(&poll, report, now)) {
+            self.is_replaced |=
+                matches!(error, Error::Checkpoint(xdl_checkpoint::Error::InUse { .. }));
             self.abort(error.to_string());
         }
         let mut directive = self.state.coordinator.next(poll.worker, now);
@@ -338,7 +343,7 @@ impl Conductor {
             run.publish(&manifest)?;
             tracing::info!("saved {}", run.step_folder(manifest.step));
             let manifest = state.manifest.insert(manifest);
-            run.prune(model.checkpoint.keep, manifest.best_step)?;
+            run.prune(model.checkpoint.keep, manifest)?;
         }
         let is_saved =
             state.manifest.as_ref().map_or(0, |manifest| manifest.step) == state.reviewed;
@@ -358,7 +363,7 @@ impl Conductor {
                         // The folder is another job's now.
                         return Ok(summary);
                     }
-                    run.sweep()?;
+                    run.sweep(generation)?;
                     summary.write(run).map(|()| summary)
                 },
             );

@@ -135,8 +135,8 @@ impl Opened {
             let summary =
                 Summary::new(&run, Some(manifest), &Ending::Finished, manifest.generation)?;
             if Summary::read(&run)?.as_ref() != Some(&summary) {
-                run.prune(stored.checkpoint.keep, manifest.best_step)?;
-                run.sweep()?;
+                run.prune(stored.checkpoint.keep, manifest)?;
+                run.sweep(run.generation()?)?;
                 summary.write(&run)?;
             }
             return Ok(Opened { run, job, finished: Some(summary), lock });

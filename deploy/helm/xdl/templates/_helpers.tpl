@@ -29,18 +29,25 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- list $shape .Chart.Version .Chart.AppVersion | toJson | sha256sum | trunc 6 }}
 {{- end }}
 
+{{/* A value as it was typed. Helm reads a number as a float, and would print 1e+07. */}}
+{{- define "xdl.text" -}}
+{{ ternary . (toRawJson .) (kindIs "string" .) }}
+{{- end }}
+
 {{/* An argument that Kubernetes passes on as it is, with no $(VARIABLE) expanded. */}}
 {{- define "xdl.literal" -}}
-{{ . | toString | replace "$" "$$" | quote }}
+{{ include "xdl.text" . | replace "$" "$$" | quote }}
 {{- end }}
 
 {{/* One --set for each leaf of .tree, whose keys lie within .prefix. */}}
 {{- define "xdl.overrides" -}}
 {{- range $key, $value := .tree }}
-{{- if kindIs "map" $value }}
+{{- if and (kindIs "map" $value) $value }}
 {{- include "xdl.overrides" (dict "prefix" (print $.prefix $key ".") "tree" $value) }}
-{{- else if not (kindIs "invalid" $value) }}
-- {{ include "xdl.literal" (print "--set=" $.prefix $key "=" (ternary $value (toRawJson $value) (kindIs "string" $value))) }}
+{{- else if kindIs "invalid" $value }}
+{{- fail (print "set." $.prefix $key " is null: give it a value, or take the key out of the model file") }}
+{{- else }}
+- {{ include "xdl.literal" (print "--set=" $.prefix $key "=" (include "xdl.text" $value)) }}
 {{- end }}
 {{- end }}
 {{- end }}
@@ -87,7 +94,7 @@ affinity:
 {{- define "xdl.container" -}}
 {{- $values := .root.Values -}}
 name: xdl
-image: {{ print $values.image.repository ":" ($values.image.tag | default .root.Chart.AppVersion) | quote }}
+image: {{ print $values.image.repository ":" (include "xdl.text" ($values.image.tag | default .root.Chart.AppVersion)) | quote }}
 imagePullPolicy: {{ $values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:
@@ -103,6 +110,9 @@ env:
   - name: CPUS
     valueFrom:
       resourceFieldRef: {resource: requests.cpu}
+  - name: NAMESPACE
+    valueFrom:
+      fieldRef: {fieldPath: metadata.namespace}
   {{- with .token }}
   - name: XDL_TOKEN
     valueFrom:

@@ -23,6 +23,9 @@ spec:
       from: {{ toJson . }}
     {{- end }}
 {{- if .Values.serving.enabled }}
+{{- if and (ne .Values.serving.serviceType "ClusterIP") (eq (toJson .Values.networkPolicy.servingFrom) `[{"podSelector":{}}]`) }}
+{{- fail "networkPolicy.servingFrom lets in this namespace only, which would shut serving.serviceType's callers out: add their ipBlock to it" }}
+{{- end }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

@@ -5,7 +5,7 @@
 {{- $token := .Values.training.tokenSecret | default (print $name "-token") }}
 {{- $servers := list }}
 {{- range until (int .Values.servers.replicas) }}
-{{- $servers = append $servers (printf "%s-server-%s-%d.%s-training:7000" $name $hash . $name) }}
+{{- $servers = append $servers (printf "%s-server-%s-%d.%s-training.$(NAMESPACE).svc:7000" $name $hash . $name) }}
 {{- end -}}
 apiVersion: v1
 kind: ConfigMap
@@ -82,6 +82,7 @@ spec:
             - --workers={{ $.Values.workers.replicas }}
             - --threads=$(CPUS)
             - --metrics=0.0.0.0:9090
+            - --set=train.peer_timeout_seconds={{ int $.Values.training.peerTimeoutSeconds }}
             {{- if eq $job "server" }}
             - --listen=0.0.0.0:7000
             # In an upgrade, the last Jobs' pods may still be saving.
