@@ -38,7 +38,9 @@ impl Predictor {
         threads: usize,
     ) -> Result<Predictor, Error> {
         let pool = crate::pool(threads, Isa::best()).map_err(Error)?;
-        xdl_predictor::Predictor::load(checkpoint.as_ref(), pool).map(Predictor).map_err(Error)
+        xdl_predictor::Predictor::load(checkpoint.as_ref(), None, pool)
+            .map(Predictor)
+            .map_err(Error)
     }
 
     /// The checkpoint's step, which `xdl serve` calls the model's version.

@@ -82,6 +82,9 @@ pub struct Predict {
     /// Copy this column of the input beside the scores (may be repeated)
     #[arg(long, value_name = "COLUMN")]
     pub keep: Vec<String>,
+    /// Write this layer's values in place of the scores; only its own columns are read
+    #[arg(long, value_name = "NAME")]
+    pub layer: Option<String>,
 }
 
 #[derive(Args)]
@@ -96,6 +99,9 @@ pub struct Serve {
     /// A run's folder, one checkpoint's, or an export
     #[arg(long, value_name = "RUN")]
     pub checkpoint: PathBuf,
+    /// Answer with this layer's values in place of the scores; only its own inputs are needed
+    #[arg(long, value_name = "NAME")]
+    pub layer: Option<String>,
     /// Where to answer HTTP [default: 127.0.0.1:8080]
     #[arg(long, value_name = "HOST:PORT")]
     pub http: Option<String>,
@@ -140,7 +146,7 @@ pub struct Export {
     #[arg(long, default_value = "f32", ignore_case = true, value_parser = one_of(Precision::ALL.into(), Precision::name))]
     pub precision: Precision,
     /// More content for the server towers that have its columns, such as new items (may be repeated)
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "[TOWER=]FILE")]
     pub content: Vec<String>,
     #[command(flatten)]
     pub compute: Compute,

@@ -16,6 +16,7 @@ const LINE_EVERY: Duration = Duration::from_secs(5);
 
 pub struct Progress {
     tasks: Vec<Task>,
+    terms: Vec<(String, f32)>,
     total_steps: u64,
     bar: Option<ProgressBar>,
     window: Window,
@@ -55,7 +56,13 @@ pub fn warn_of_large_losses(tasks: &[Task], losses: &[f64]) {
 
 impl Progress {
     pub fn new(model: &Model) -> Progress {
-        Progress { tasks: model.tasks.clone(), total_steps: 0, bar: None, window: Window::new() }
+        Progress {
+            tasks: model.tasks.clone(),
+            terms: model.losses(),
+            total_steps: 0,
+            bar: None,
+            window: Window::new(),
+        }
     }
 }
 
@@ -87,8 +94,8 @@ impl Hook for Progress {
             * step
                 .losses
                 .iter()
-                .zip(&self.tasks)
-                .map(|(loss, task)| loss * f64::from(task.loss_weight))
+                .zip(&self.terms)
+                .map(|(loss, (_, weight))| loss * f64::from(*weight))
                 .sum::<f64>();
         let elapsed = window.began.elapsed();
         if elapsed >= if self.bar.is_some() { BAR_EVERY } else { LINE_EVERY }

@@ -1,4 +1,4 @@
-//! Twenty steps against PyTorch's, from `tests/fixtures/make_torch_fixtures.py`.
+//! Twenty steps against PyTorch's, from the scripts in `tests/fixtures`.
 
 use serde_json::Value;
 use xdl_kernels::Isa;
@@ -7,7 +7,16 @@ use crate::harness::*;
 
 #[test]
 fn din_and_every_optimiser_match_pytorch_on_every_instruction_set() {
-    let cases: Value = serde_json::from_str(include_str!("../fixtures/torch.json")).unwrap();
+    compare(include_str!("../fixtures/torch.json"));
+}
+
+#[test]
+fn every_family_of_models_matches_pytorch_on_every_instruction_set() {
+    compare(include_str!("../fixtures/zoo.json"));
+}
+
+fn compare(cases: &str) {
+    let cases: Value = serde_json::from_str(cases).unwrap();
     for isa in Isa::available() {
         let project = Project::empty();
         for (name, case) in cases.as_object().unwrap() {
@@ -20,7 +29,10 @@ fn din_and_every_optimiser_match_pytorch_on_every_instruction_set() {
             project
                 .run(&format!(
                     "xdl-train --model {} --isa {isa} --output {name}{flags}",
-                    shipped("tests/fixtures/steps.toml")
+                    shipped(&format!(
+                        "tests/fixtures/{}",
+                        case["model"].as_str().unwrap_or("steps.toml")
+                    ))
                 ))
                 .exits(0, isa.name());
             let compare = |what: &str, got: Vec<f64>, want: &Value| {

@@ -132,19 +132,35 @@ fn towers_end_at_the_same_bits_through_a_lost_worker_and_a_lost_server() {
 }
 
 #[test]
-fn towers_learn_in_every_mode() {
+fn two_towers_learn_the_same_with_one_worker_in_every_mode() {
     let project = project();
-    project.write("content.parquet", content(-20..20));
-    for mode in ["async", "local_sgd", "ako"] {
-        project
-            .train(
-                mode,
-                &format!("--workers 3 --servers 2 --set train.mode={mode} --set train.epochs=6"),
-            )
-            .succeeds();
-        let auc = project.summary(mode)["eval"]["click"]["auc"].as_f64().unwrap();
-        assert!(auc > 0.8, "{mode}: {auc}");
+    let second = "server_towers.second = { content = 'content.parquet', id = 'id', vector = 'pixels', units = [4] }";
+    let model = TOWER.replace(r#"share = "item""#, r#"server_tower = "second""#) + second;
+    fs::write(project.path("model.toml"), model).unwrap();
+    project.train("still", "--set optimizer.dense.lr=0").succeeds();
+    project.train("alone", "").succeeds();
+    let (first, want) = (project.weights("still"), project.weights("alone"));
+    for mode in ["sync", "async", "local_sgd", "ako"] {
+        project.train(mode, &format!("--servers 3 --set train.mode={mode}")).succeeds();
+        let got = project.weights(mode);
+        for name in ["server_towers.photo.0.weight", "server_towers.second.0.weight"] {
+            let distance = |other: &[f32]| {
+                other.iter().zip(&got[name]).fold(0.0, |most, (a, b)| (a - b).abs().max(most))
+            };
+            assert!(
+                distance(&want[name]) < 1e-4 && distance(&first[name]) > 1e-2,
+                "{mode}: {name}"
+            );
+        }
     }
+    project.write("other.parquet", content(0..20));
+    project.train("apart", "--set server_towers.second.content=other.parquet").succeeds();
+    project
+        .run("xdl export --checkpoint apart --output copy --content other.parquet")
+        .exits(2, "--content photo=other.parquet");
+    project
+        .run("xdl export --checkpoint apart --output copy --content second=other.parquet")
+        .succeeds();
 }
 
 #[test]

@@ -123,7 +123,7 @@ pub struct Batch {
     pub labels: Vec<Dense>,
     /// Sample weights, zero wide for a task that has none.
     pub weights: Vec<Dense>,
-    /// At most one id for each row, for GAUC. There are none outside evaluation.
+    /// At most one id for each row, for GAUC or retrieval. There are none where nothing needs them.
     pub groups: Vec<Sparse>,
 }
 

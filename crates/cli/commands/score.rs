@@ -5,14 +5,14 @@ use xdl_predictor::{Error, Predictor};
 use crate::flags::{Eval, Predict, Scoring};
 use crate::text::{self, count};
 
-fn load(flags: &Scoring) -> Result<Predictor, Error> {
-    let predictor = Predictor::load(&flags.checkpoint, flags.compute.pool()?)?;
+fn load(flags: &Scoring, layer: Option<&str>) -> Result<Predictor, Error> {
+    let predictor = Predictor::load(&flags.checkpoint, layer, flags.compute.pool()?)?;
     tracing::info!("loaded {}", predictor.checkpoint.folder);
     Ok(predictor)
 }
 
 pub fn eval(flags: Eval) -> Result<(), Error> {
-    let predictor = load(&flags.scoring)?;
+    let predictor = load(&flags.scoring, None)?;
     let (tally, tasks) = (predictor.evaluate(&flags.scoring.data)?, &predictor.network.model.tasks);
     for (task, rows) in tasks.iter().zip(tally.null_labels()).filter(|(_, rows)| *rows > 0) {
         tracing::info!(
@@ -32,7 +32,11 @@ pub fn eval(flags: Eval) -> Result<(), Error> {
 
 pub fn predict(flags: Predict) -> Result<(), Error> {
     let replaces = flags.output.exists();
-    let rows = load(&flags.scoring)?.predict(&flags.scoring.data, &flags.keep, &flags.output)?;
+    let rows = load(&flags.scoring, flags.layer.as_deref())?.predict(
+        &flags.scoring.data,
+        &flags.keep,
+        &flags.output,
+    )?;
     tracing::info!(
         "wrote {} rows to {}{}",
         count(rows),

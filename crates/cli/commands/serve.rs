@@ -53,6 +53,7 @@ pub fn serve(flags: Serve) -> Result<ExitCode, Error> {
     };
     let server = Server::new(Settings {
         checkpoint: flags.checkpoint,
+        layer: flags.layer,
         watch: flags.watch,
         http,
         grpc,

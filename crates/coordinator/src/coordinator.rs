@@ -236,6 +236,7 @@ impl Coordinator {
         self.settle(now);
         let is_chief = self.chief == Some(worker);
         let hold_at = self.hold_at().min(self.party.as_ref().map_or(u64::MAX, Party::next_merge));
+        let hold_at = hold_at.min(self.rounds.as_ref().map_or(u64::MAX, Rounds::furthest_step));
         let chore =
             matches!(self.phase, Phase::Training).then(|| self.chore(worker, now)).flatten();
         let directive = match &mut self.phase {

@@ -134,7 +134,7 @@ pub struct Revision {
 pub struct Trained {
     pub batch: u64,
     pub samples: u64,
-    /// By task.
+    /// As in [`StepRecord::losses`].
     pub losses: Vec<f64>,
     pub null_labels: Vec<u64>,
 }
@@ -150,7 +150,7 @@ pub struct StepRecord {
     pub ends_epoch: bool,
     pub samples: u64,
     pub total_samples: u64,
-    /// Each task's mean loss, in the model file's order.
+    /// Each task's mean loss, in the model file's order, and then each layer's `aux_loss`.
     pub losses: Vec<f64>,
     pub train_time: Duration,
     /// The other steps that were applied while this one was computed.

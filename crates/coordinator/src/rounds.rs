@@ -42,6 +42,11 @@ impl Rounds {
         Some(Round { steps: self.done..end, updates: self.done / self.every })
     }
 
+    /// No batch may be begun that would pass this step, so the towers are never far behind.
+    pub fn furthest_step(&self) -> u64 {
+        self.open.unwrap_or(self.done + self.every) + self.every
+    }
+
     pub fn finish(&mut self, end: u64) {
         if self.leases.finish(end) {
             (self.done, self.open) = (end, None);

@@ -211,7 +211,7 @@ impl Steps {
         self.arrived.sort_by_key(|trained| trained.batch);
         let (first, progress) = (self.first_of_epoch(), &mut self.progress);
         let samples: u64 = self.arrived.iter().map(|trained| trained.samples).sum();
-        let mut losses = vec![0.0; progress.null_labels.len()];
+        let mut losses = vec![0.0; self.arrived[0].losses.len()];
         for trained in self.arrived.drain(..) {
             progress.remaining.remove(trained.batch - first);
             losses

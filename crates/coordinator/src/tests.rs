@@ -6,7 +6,17 @@ const START: Duration = Duration::ZERO;
 const LATE: Duration = Duration::from_secs(11);
 
 fn coordinator(workers: usize, rule: CommitRule, batches: u64, epochs: u64) -> Coordinator {
-    let config = Config {
+    configured(workers, rule, batches, epochs, |_| ())
+}
+
+fn configured(
+    workers: usize,
+    rule: CommitRule,
+    batches: u64,
+    epochs: u64,
+    change: fn(&mut Config),
+) -> Coordinator {
+    let mut config = Config {
         workers,
         rule,
         batches_per_epoch: batches,
@@ -20,6 +30,7 @@ fn coordinator(workers: usize, rule: CommitRule, batches: u64, epochs: u64) -> C
         replicas: None,
         exchanges: false,
     };
+    change(&mut config);
     let progress = Progress {
         step: 0,
         epoch: 0,
@@ -132,4 +143,39 @@ fn a_chief_that_is_stuck_in_a_batch_is_replaced_but_one_that_is_saving_is_not() 
     assert!(matches!(coordinator.next(1, LATE), Directive::Review { .. }));
     coordinator.hear(1, 3 * LATE);
     assert_eq!(coordinator.next(0, 3 * LATE), Directive::Wait);
+}
+
+#[test]
+fn local_sgd_merges_on_schedule_by_each_workers_samples() {
+    let mut coordinator = configured(2, CommitRule::Async { max_staleness: 8 }, 30, 1, |config| {
+        (config.replicas, config.hold_every) =
+            (Some(ReplicaRule::Average { every: 4 }), Vec::new());
+    });
+    (0..2).for_each(|worker| coordinator.seat(worker, &Seat::default()));
+    for (step, worker) in [0, 0, 1, 0].into_iter().enumerate() {
+        let batch = batch_of(&mut coordinator, worker, START).unwrap();
+        let trained = Trained { batch, samples: 10, losses: vec![0.5], null_labels: vec![0] };
+        coordinator.trained(worker, step as u64, trained, START);
+    }
+    for worker in 0..2 {
+        assert_eq!(coordinator.next(worker, START), Directive::Contribute { with_state: false });
+        coordinator.merged(worker, 1, false);
+    }
+    assert!(batch_of(&mut coordinator, 0, START).is_some());
+    assert_eq!(coordinator.version().merge.unwrap().shares, [(0, 0.75), (1, 0.25)]);
+}
+
+#[test]
+fn batches_wait_for_a_round_of_the_towers_that_is_slow() {
+    let mut coordinator = configured(2, CommitRule::Async { max_staleness: 99 }, 30, 1, |config| {
+        (config.exchanges, config.hold_every) = (true, Vec::new());
+    });
+    let train = |coordinator: &mut Coordinator, step| {
+        let batch = batch_of(coordinator, 0, START).unwrap();
+        deliver(coordinator, step, batch);
+    };
+    (0..2).for_each(|step| train(&mut coordinator, step));
+    assert!(matches!(coordinator.next(1, START), Directive::Exchange(_)));
+    (2..4).for_each(|step| train(&mut coordinator, step));
+    assert_eq!(coordinator.next(0, START), Directive::Wait);
 }

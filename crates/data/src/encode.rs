@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use xdl_batch::{Batch, Dense, Sparse};
-use xdl_spec::{IdColumn, Loss, Model, Task, Transform};
+use xdl_spec::{IdColumn, Model, Transform};
 
 use crate::cells::Cells;
 use crate::error::Fault;
 use crate::sparse::Budget;
+use crate::targets::{Frequencies, label_key};
 use crate::{sparse, values};
 
 /// Which columns are read besides the features.
@@ -23,9 +24,11 @@ pub enum Purpose {
 
 pub struct Encoder {
     pub(crate) model: Arc<Model>,
-    purpose: Purpose,
+    pub(crate) purpose: Purpose,
     pub(crate) paired: Vec<Vec<usize>>,
-    label_widths: Vec<usize>,
+    pub(crate) label_widths: Vec<usize>,
+    /// By task. Only training on a retrieval task needs them.
+    pub frequencies: Vec<Frequencies>,
     pub(crate) tables: Vec<Vec<usize>>,
     /// Each distinct column that is read.
     pub(crate) columns: Vec<String>,
@@ -53,6 +56,7 @@ impl Encoder {
             purpose,
             paired: paired.to_vec(),
             label_widths,
+            frequencies: Vec::new(),
             tables,
             columns: Vec::new(),
         };
@@ -84,7 +88,7 @@ impl Encoder {
         for task in self.model.tasks.iter().filter(|_| self.purpose != Purpose::Score) {
             let group_by = task.group_by.as_ref().filter(|_| self.purpose == Purpose::Evaluate);
             for (name, column) in [
-                ("label", Some(&task.label)),
+                (label_key(task), Some(&task.label)),
                 ("weight_column", task.weight_column.as_ref()),
                 ("group_by", group_by),
             ] {
@@ -142,33 +146,10 @@ impl Encoder {
 
     /// A column that `rows` lacks reads as null.
     pub(crate) fn encode(&self, rows: &RecordBatch) -> Result<Batch, Fault> {
-        let (model, mut batch) = (
-            &*self.model,
-            self.features(rows.num_rows(), |_| rows, |_| rows, &Budget::new(usize::MAX))?,
-        );
-        for (task, &width) in
-            model.tasks.iter().zip(&self.label_widths).filter(|_| self.purpose != Purpose::Score)
-        {
-            let blame = |name: &str, column: &str, fault: Fault| {
-                fault.of(&format!("tasks.{}.{name}", task.name), column)
-            };
-            batch.labels.push(
-                labels(rows, task, width).map_err(|fault| blame("label", &task.label, fault))?,
-            );
-            let weights = task.weight_column.as_ref().map(|name| {
-                sample_weights(rows, name).map_err(|fault| blame("weight_column", name, fault))
-            });
-            batch.weights.push(weights.transpose()?.unwrap_or_default());
-            if self.purpose == Purpose::Evaluate {
-                let groups = task
-                    .group_by
-                    .as_ref()
-                    .map(|name| groups(rows, name).map_err(|fault| blame("group_by", name, fault)));
-                batch.groups.push(groups.transpose()?.unwrap_or_else(|| Sparse {
-                    segments: vec![0; batch.rows + 1],
-                    ..Sparse::default()
-                }));
-            }
+        let mut batch =
+            self.features(rows.num_rows(), |_| rows, |_| rows, &Budget::new(usize::MAX))?;
+        if self.purpose != Purpose::Score {
+            self.targets(rows, &mut batch)?;
         }
         Ok(batch)
     }
@@ -192,7 +173,7 @@ fn sparse_feature(
 }
 
 /// `width` numbers for each row, each passed through `convert`, which gets `None` for a null.
-fn fixed_width(
+pub(crate) fn fixed_width(
     rows: &RecordBatch,
     column: &str,
     width: usize,
@@ -257,84 +238,4 @@ pub(crate) fn dense_feature(rows: &RecordBatch, feature: &xdl_spec::Dense) -> Re
             }
         },
     )
-}
-
-/// A softmax's labels become each class's probability.
-fn labels(rows: &RecordBatch, task: &Task, width: usize) -> Result<Dense, Fault> {
-    let help = "a task has one label for each output of its `input`; for one label, end that layer with `output_units = 1`";
-    if task.loss == Loss::Softmax && !Cells::of(rows, &task.label)?.is_list() {
-        let classes = fixed_width(rows, &task.label, 1, help, |class| match class {
-            None => Ok(f32::NAN),
-            Some(class) if class.fract() == 0.0 && (0.0..width as f64).contains(&class) => {
-                Ok(class as f32)
-            }
-            Some(class) => Err(Fault::new(
-                format!(
-                    "the label {class} is not one of the softmax's classes, 0 to {}",
-                    width - 1
-                ),
-                "number the classes from 0, and give the task's `input` an output for each",
-            )),
-        })?;
-        let one_hot =
-            |class: f32| {
-                (0..width).map(move |other| {
-                    if class.is_nan() { class } else { f32::from(other == class as usize) }
-                })
-            };
-        return Ok(Dense { width, values: classes.values.into_iter().flat_map(one_hot).collect() });
-    }
-    let labels = fixed_width(rows, &task.label, width, help, |label| match (label, task.loss) {
-        (None, _) => Ok(f32::NAN),
-        (Some(label), Loss::Mse) if (label as f32).is_finite() => Ok(label as f32),
-        (Some(label), Loss::Mse) => {
-            Err(Fault::new(format!("the label {label:e} is too large"), "scale the labels down"))
-        }
-        (Some(label @ 0.0..=1.0), _) => Ok(label as f32),
-        (Some(label), Loss::Softmax) => {
-            Err(Fault::new(format!("the label {label} is not a probability"), ONE_CLASS))
-        }
-        (Some(label), _) => Err(Fault::new(
-            format!("the label {label} is outside the logistic loss's range of 0 to 1"),
-            "write 1 for a positive, 0 for a negative, and null to leave the row out; for a quantity, set `loss = \"mse\"`",
-        )),
-    })?;
-    let is_whole = |row: &[f32]| {
-        (row.iter().sum::<f32>() - 1.0).abs() < 1e-3 || row.iter().all(|label| label.is_nan())
-    };
-    match labels.values.chunks(width).position(|row| task.loss == Loss::Softmax && !is_whole(row)) {
-        Some(row) => Err(Fault::new("its probabilities do not add up to 1", ONE_CLASS).at(row)),
-        None => Ok(labels),
-    }
-}
-
-const ONE_CLASS: &str = "give a softmax the class's number, or a list of each class's probability";
-
-fn sample_weights(rows: &RecordBatch, column: &str) -> Result<Dense, Fault> {
-    fixed_width(rows, column, 1, "give each row one weight", |weight| {
-        match weight.unwrap_or(1.0) as f32 {
-            weight @ 0.0..=f32::MAX => Ok(weight),
-            weight => Err(Fault::new(
-                format!("the weight {weight} is negative or infinite"),
-                "use 0 to leave a row out",
-            )),
-        }
-    })
-}
-
-fn groups(rows: &RecordBatch, column: &str) -> Result<Sparse, Fault> {
-    let groups = sparse::encode_column(
-        rows,
-        "",
-        &IdColumn { name: column.to_owned(), ..IdColumn::default() },
-        false,
-        &Budget::new(usize::MAX),
-    )?;
-    match (0..rows.num_rows()).find(|&row| groups.span(row..row + 1).len() > 1) {
-        Some(row) => {
-            Err(Fault::new("holds several ids", "group by a column with one id for each row")
-                .at(row))
-        }
-        None => Ok(groups),
-    }
 }

@@ -22,6 +22,7 @@ mod reader;
 mod request;
 mod source;
 mod sparse;
+mod targets;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -37,3 +38,4 @@ pub use kept::Kept;
 pub use plan::{DataFile, Plan, infer_dense_widths};
 pub use reader::is_decoding;
 pub use request::BadRequest;
+pub use targets::Frequencies;

@@ -18,7 +18,7 @@ pub enum Activation {
 
 /// `e^x` within three units in the last place, for `x` clamped to where the result is normal.
 #[inline(always)]
-unsafe fn exp<S: Simd>(x: S) -> S {
+pub(crate) unsafe fn exp<S: Simd>(x: S) -> S {
     /// Adding it rounds to a whole number, and leaves that number plus 127 in the low bits.
     const ROUND: f32 = 12_582_912.0 + 127.0;
     const LN_2_HIGH: f32 = 355.0 / 512.0;
@@ -42,7 +42,7 @@ unsafe fn exp<S: Simd>(x: S) -> S {
 
 /// `height / (1 + e^(-slope x))`.
 #[inline(always)]
-unsafe fn logistic<S: Simd>(x: S, slope: f32, height: f32) -> S {
+pub(crate) unsafe fn logistic<S: Simd>(x: S, slope: f32, height: f32) -> S {
     // SAFETY: arithmetic only.
     unsafe { S::splat(height).div(S::splat(1.0).add(exp(x.mul(S::splat(-slope))))) }
 }

@@ -14,6 +14,7 @@ mod outer;
 mod pool;
 mod pooling;
 mod rows;
+mod sequence;
 mod simd;
 #[cfg(test)]
 mod tests;

@@ -27,6 +27,21 @@ impl Isa {
         }
     }
 
+    /// `to = a * b`, or `to += a * b` with `accumulate`.
+    pub fn assign_product(self, a: View, b: View, mut to: ViewMut, accumulate: bool) {
+        assert_eq!([a.dim(), b.dim()], [to.dim(); 2]);
+        let ((rows, cols), a, b, y) = (a.dim(), Rows::of(&a), Rows::of(&b), Rows::of_mut(&mut to));
+        // SAFETY: the three views have this shape.
+        unsafe {
+            dispatch!(self, S => for row in 0..rows {
+                for_vectors!(S, cols, |at, n| {
+                    let old = if accumulate { S::load_up_to(y.at(row, at), n) } else { S::splat(0.0) };
+                    S::load_up_to(a.at(row, at), n).mul_add(S::load_up_to(b.at(row, at), n), old).store_up_to(y.at(row, at), n);
+                });
+            })
+        }
+    }
+
     /// `to[c][r] = from[r][c]`.
     pub fn transpose(self, from: View, mut to: ViewMut) {
         const BAND: usize = 16;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use xdl_batch::id;
 use xdl_checkpoint::Checkpoint;
-use xdl_data::{check_content, content_files, read_content};
+use xdl_data::{check_content, content_files, list_files, read_content};
 use xdl_kernels::Pool;
 use xdl_shard::{Content, Held, Outputs};
 
@@ -19,6 +19,15 @@ impl Network {
         &self,
         pool: &Pool,
         partitions: Range<usize>,
+    ) -> Result<Vec<Arc<Held>>, Error> {
+        self.load_content_of(pool, |_, id| partitions.contains(&id::partition(id)))
+    }
+
+    /// The same, of the ids that `wants`. It sees each id once, with the first tower that reads it.
+    pub fn load_content_of(
+        &self,
+        pool: &Pool,
+        wants: impl Fn(usize, u64) -> bool + Sync,
     ) -> Result<Vec<Arc<Held>>, Error> {
         let (model, mut all): (_, Vec<Arc<Held>>) = (&*self.model, Vec::new());
         for tower in &model.server_towers {
@@ -36,7 +45,7 @@ impl Network {
                     model,
                     tower,
                     &path,
-                    |id| partitions.contains(&id::partition(id)),
+                    |id| wants(all.len(), id),
                     |ids, vectors| {
                         Ok::<_, Error>(
                             content
@@ -55,28 +64,53 @@ impl Network {
         Ok(all)
     }
 
+    /// The files that `--content` names, each with a tower that takes it. A bare name is for the
+    /// towers that have its columns, which must have read the same content in training.
+    pub(crate) fn added_content(&self, flags: &[String]) -> Result<Vec<(String, PathBuf)>, Error> {
+        let (model, mut all) = (&*self.model, Vec::new());
+        for flag in flags {
+            let named = model.server_towers.iter().find_map(|tower| {
+                Some((tower, flag.strip_prefix(&tower.name)?.strip_prefix('=')?))
+            });
+            let (towers, files) = named
+                .map_or((&model.server_towers[..], &flag[..]), |(tower, files)| {
+                    (std::slice::from_ref(tower), files)
+                });
+            let first = towers.first().ok_or_else(|| {
+                Error::Usage(
+                    "--content is for a model with server towers\n  help: leave it out".into(),
+                )
+            })?;
+            for path in list_files(&[files.to_owned()])? {
+                let fitting: Vec<_> = towers
+                    .iter()
+                    .filter(|tower| check_content(model, tower, &path).is_ok())
+                    .collect();
+                if fitting.is_empty() {
+                    check_content(model, first, &path).map_err(Error::Data)?;
+                } else if let Some(other) =
+                    fitting.iter().find(|tower| !tower.has_content_of(fitting[0]))
+                {
+                    let (file, [a, b]) = (path.display(), [&fitting[0].name, &other.name]);
+                    return Err(Error::Usage(format!(
+                        "{file} has the columns of both `{a}` and `{b}`\n  help: name its tower, as in --content {a}={files}"
+                    )));
+                }
+                all.extend(fitting.into_iter().map(|tower| (tower.name.clone(), path.clone())));
+            }
+        }
+        Ok(all)
+    }
+
     /// Each tower's table, and its outputs: those that an export has stored or else those for the
-    /// model's own content, and then those for each of `more` that has the tower's columns.
+    /// model's own content, and then those for its files among `more`.
     pub(crate) fn tower_outputs(
         &self,
         pool: &Pool,
         checkpoint: &Checkpoint,
-        more: &[PathBuf],
+        more: &[(String, PathBuf)],
     ) -> Result<Vec<(usize, Outputs)>, Error> {
         let (model, mut all) = (&*self.model, Vec::new());
-        for path in more {
-            let mut checks =
-                model.server_towers.iter().map(|tower| check_content(model, tower, path));
-            let none = || {
-                Error::Usage(
-                    "--content is for a model with server towers\n  help: leave it out".into(),
-                )
-            };
-            let first = checks.next().ok_or_else(none)?;
-            first
-                .or_else(|error| checks.find(Result::is_ok).unwrap_or(Err(error)))
-                .map_err(Error::Data)?;
-        }
         for (table, tower) in model
             .tables
             .iter()
@@ -91,8 +125,8 @@ impl Network {
             };
             let added: Vec<_> = more
                 .iter()
-                .filter(|path| check_content(model, tower, path).is_ok())
-                .cloned()
+                .filter(|(name, _)| *name == tower.name)
+                .map(|(_, path)| path.clone())
                 .collect();
             for files in [own, added] {
                 let mut seen = HashSet::new();

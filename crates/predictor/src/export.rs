@@ -17,7 +17,6 @@ pub fn export(
     content: &[String],
     pool: &Pool,
 ) -> Result<[Checkpoint; 2], Error> {
-    let content = xdl_data::list_files(content)?;
     let copy = |from: Checkpoint| {
         let network = Network::stored(&from)?;
         if let Some(rounded) = from.manifest.export.filter(|&rounded| rounded != Precision::F32) {
@@ -27,6 +26,7 @@ pub fn export(
                 rounded.name()
             )));
         }
+        let content = network.added_content(content)?;
         let folder = Folder::create(output)?;
         if folder.list()? != Default::default() {
             return Err(Error::Usage(format!(

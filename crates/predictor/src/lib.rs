@@ -11,6 +11,7 @@ mod network;
 mod online;
 mod output;
 mod predictor;
+mod recall;
 mod scorer;
 
 pub use error::Error;

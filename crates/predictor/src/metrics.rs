@@ -5,6 +5,8 @@ use xdl_checkpoint::Metrics;
 use xdl_spec::{Loss, Metric, Task};
 use xdl_tower::{log_sum_exp, logistic_loss, sigmoid};
 
+use crate::recall::{ranks, recall};
+
 /// Scored rows: a batch with no features, whose `dense` holds each task's logits.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tally {
@@ -38,17 +40,20 @@ impl Tally {
     pub fn metrics(&self, tasks: &[Task]) -> Metrics {
         let task_metrics = |(index, task): (usize, &Task)| {
             let outputs = self.rows.dense.get(index).map_or(0, |logits| logits.width);
+            let is_ranked = task.candidate.is_some() && !task.metrics.is_empty();
+            let ranks = if is_ranked { ranks(&self.rows, index) } else { Vec::new() };
             let mean = |&metric: &Metric| {
-                let value = match task.loss {
-                    Loss::Softmax => self.of_classes(metric, index),
-                    loss => {
+                let value = match (task.loss, metric) {
+                    (_, Metric::Recall(k)) => recall(&ranks, k),
+                    (Loss::Softmax, _) => self.of_classes(metric, index),
+                    (loss, _) => {
                         (0..outputs)
                             .map(|output| self.metric(metric, loss, index, output))
                             .sum::<f64>()
                             / outputs as f64
                     }
                 };
-                (metric.name().to_owned(), Some(value).filter(|value| value.is_finite()))
+                (metric.name(), Some(value).filter(|value| value.is_finite()))
             };
             (task.name.clone(), task.metrics.iter().map(mean).collect())
         };
@@ -114,6 +119,7 @@ impl Tally {
             Metric::Mae => {
                 total(|point| f64::from(point.score - point.label).abs()) / total(|_| 1.0)
             }
+            Metric::Recall(_) => unreachable!("it is not of one output"),
             Metric::Auc => auc(&mut points().map(|point| ranked((), point)).collect::<Vec<_>>()).0,
             Metric::Gauc => {
                 let group = |point: Point| {

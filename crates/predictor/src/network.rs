@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use xdl_batch::Dense;
 use xdl_checkpoint::{Checked, Checkpoint};
-use xdl_data::{Encoder, Feed, Order, Plan, Purpose};
+use xdl_data::{Encoder, Feed, Frequencies, Order, Plan, Purpose};
 use xdl_kernels::Pool;
 use xdl_spec::Model;
 use xdl_tower::{Graph, to_scores};
@@ -40,11 +40,32 @@ impl Network {
         })
     }
 
+    /// The same for scoring data of any origin, and with a `layer` only as far as that.
+    pub fn for_scoring(checkpoint: &Checkpoint, layer: Option<&str>) -> Result<Network, Error> {
+        let Network { mut model, graph } = Network::stored(checkpoint)?;
+        Arc::make_mut(&mut model).data.holdout = None;
+        let Some(layer) = layer else { return Ok(Network { model, graph }) };
+        let wrong = |error: xdl_spec::Error| {
+            Error::Usage(format!(
+                "--layer: {}\n  help: {}",
+                error.message,
+                error.help.unwrap_or_default()
+            ))
+        };
+        let model = model.up_to_layer(layer).map_err(wrong)?;
+        Ok(Network {
+            graph: Arc::new(xdl_tower::compile(&model).map_err(wrong)?),
+            model: Arc::new(model),
+        })
+    }
+
     /// What users get for each task's logits.
     pub fn scores(&self, mut logits: Vec<Dense>) -> Vec<Dense> {
-        for (task, Dense { width, values }) in self.model.tasks.iter().zip(&mut logits) {
-            values.chunks_mut(*width).for_each(|row| to_scores(task.loss, row));
-        }
+        self.model
+            .tasks
+            .iter()
+            .zip(&mut logits)
+            .for_each(|(task, logits)| to_scores(task.loss, logits));
         logits
     }
 
@@ -53,7 +74,7 @@ impl Network {
             self.model.clone(),
             purpose,
             self.graph.paired_sequences(),
-            self.graph.task_widths(),
+            self.graph.score_widths(),
         ))
     }
 
@@ -64,6 +85,36 @@ impl Network {
         purpose: Purpose,
     ) -> Result<Plan, xdl_data::Error> {
         Plan::new(pool, files, &self.encoder(purpose))
+    }
+
+    /// With each retrieval task's candidates counted in the plan's first rows, as an epoch shuffles them.
+    pub fn training_encoder(
+        &self,
+        pool: &Arc<Pool>,
+        plan: &Arc<Plan>,
+    ) -> Result<Arc<Encoder>, Error> {
+        const BATCH_ROWS: usize = 4096;
+        const BATCHES: u64 = 1024;
+        let mut encoder = Arc::into_inner(self.encoder(Purpose::Train)).expect("just made");
+        for task in &self.model.tasks {
+            let mut counted = Frequencies::default();
+            if task.candidate.is_some() {
+                let mut model = Model::clone(&self.model);
+                (model.sparse, model.dense, model.tables, model.data.negatives_kept) =
+                    Default::default();
+                model.tasks = vec![task.clone()];
+                let (order, ids) = (
+                    Order { batch_size: BATCH_ROWS, shuffle_seed: Some(model.seed) },
+                    Encoder::new(Arc::new(model), Purpose::Train, &[], vec![1]),
+                );
+                let mut feed = Feed::new(pool.clone(), plan.clone(), Arc::new(ids), order, 1);
+                for number in 0..feed.batches_per_epoch().min(BATCHES) {
+                    counted.add(&feed.get(number, &[])?.batch.groups[0].ids);
+                }
+            }
+            encoder.frequencies.push(counted);
+        }
+        Ok(Arc::new(encoder))
     }
 
     /// The plan's rows once, in order.

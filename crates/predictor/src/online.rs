@@ -67,32 +67,31 @@ impl Predictor {
         });
         let scored = self.score_with(&mut scratch, request);
         idle().push(scratch);
-        scored.ok_or_else(|| {
-            let limit = limits::BATCH_ACTIVATIONS;
-            BadRequest(format!("the rows need more than the limit of {limit} numbers in the network; send fewer at a time"))
-        })
+        scored.map_err(|error| BadRequest(match error {
+ xdl_tower::Error::SequenceTooLong => format!("a list has more than the transformer's limit of {} ids; send its last ones", limits::ATTENDED_POSITIONS),
+ _ => format!("the rows need more than the limit of {} numbers in the network; send fewer at a time", limits::BATCH_ACTIVATIONS),
+ }))
     }
 
     fn score_with(
         &self,
         scratch: &mut Scratch,
         Request { batch, shared }: &Request,
-    ) -> Option<Scored> {
+    ) -> Result<Scored, xdl_tower::Error> {
         let (Scratch { tower, deduplicator, unique, rows }, model) = (scratch, &self.network.model);
         deduplicator.batch(batch, &self.online.features_by_table, unique);
         let tables = || unique.tables.iter().zip(&model.tables);
         if tables().map(|(distinct, table)| distinct.ids.len() * table.dim).sum::<usize>()
             > limits::BATCH_ACTIVATIONS
         {
-            return None;
+            return Err(xdl_tower::Error::BatchTooLarge);
         }
         self.parameters.read(
             &self.pool,
             Pull { ids: &unique.tables, absent: Absent::Zeros, rows, dense: None },
         );
         let inputs = Inputs { batch, unique, rows };
-        let logits =
-            tower.logits(&self.pool, &self.online.weights, inputs, shared.as_ref()).ok()?;
+        let logits = tower.logits(&self.pool, &self.online.weights, inputs, shared.as_ref())?;
 
         // An id with no row has read as zeros, so only those need a second look.
         let ids = model.sparse.iter().zip(&batch.sparse).zip(&unique.slots).map(
@@ -106,7 +105,7 @@ impl Predictor {
                 [given().count() as u64, given().filter(is_unseen).count() as u64]
             },
         );
-        Some(Scored { scores: self.network.scores(logits), ids: ids.collect() })
+        Ok(Scored { scores: self.network.scores(logits), ids: ids.collect() })
     }
 
     /// A column of scores for each task. `shared` has one row, which holds for all `rows`.
@@ -117,7 +116,7 @@ impl Predictor {
     ) -> Result<RecordBatch, Error> {
         const BLOCK_ROWS: usize = 4096;
         self.encoder().check_columns(rows, shared)?;
-        let widths = self.network.graph.task_widths().into_iter();
+        let widths = self.network.graph.score_widths().into_iter();
         let mut all: Vec<_> = widths.map(|width| Dense { width, values: Vec::new() }).collect();
         for first in (0..rows.num_rows()).step_by(BLOCK_ROWS) {
             let block = rows.slice(first, BLOCK_ROWS.min(rows.num_rows() - first));

@@ -67,7 +67,7 @@ impl Output {
         kept: Kept,
     ) -> Result<Output, Error> {
         let mut fields = kept.fields.clone();
-        for (task, width) in network.model.tasks.iter().zip(network.graph.task_widths()) {
+        for (task, width) in network.model.tasks.iter().zip(network.graph.score_widths()) {
             if fields.iter().any(|field| *field.name() == task.name) {
                 let why = format!(
                     "\"{}\" is both a kept column and the name of a task's scores",

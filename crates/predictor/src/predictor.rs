@@ -24,14 +24,23 @@ pub struct Predictor {
 }
 
 impl Predictor {
-    /// `path` is a run's folder, or one checkpoint's.
-    pub fn load(path: &Path, pool: Arc<Pool>) -> Result<Predictor, Error> {
-        Checkpoint::load(path, |found| Predictor::new(found, &pool, pool.clone()), Error::is_damage)
+    /// `path` is a run's folder, or one checkpoint's. With a `layer`, its values are the scores.
+    pub fn load(path: &Path, layer: Option<&str>, pool: Arc<Pool>) -> Result<Predictor, Error> {
+        Checkpoint::load(
+            path,
+            |found| Predictor::new(found, layer, &pool, pool.clone()),
+            Error::is_damage,
+        )
     }
 
     /// Loads on the threads of `loader`, to score on those of `pool`.
-    pub fn new(checkpoint: Checkpoint, loader: &Pool, pool: Arc<Pool>) -> Result<Predictor, Error> {
-        let network = Network::stored(&checkpoint)?;
+    pub fn new(
+        checkpoint: Checkpoint,
+        layer: Option<&str>,
+        loader: &Pool,
+        pool: Arc<Pool>,
+    ) -> Result<Predictor, Error> {
+        let network = Network::for_scoring(&checkpoint, layer)?;
         let Network { model, graph } = network.clone();
         let mut parameters = Parameters::for_scoring(model, graph, loader, &checkpoint)?;
         if checkpoint.manifest.export.is_none() {

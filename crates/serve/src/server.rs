@@ -24,6 +24,8 @@ const DRAIN: Duration = Duration::from_secs(20);
 /// It has no `Debug`, so that the token cannot reach a log.
 pub struct Settings {
     pub checkpoint: PathBuf,
+    /// The layer whose values stand in for the scores.
+    pub layer: Option<String>,
     /// How often to look for another checkpoint.
     pub watch: Option<Duration>,
     pub http: TcpListener,
@@ -60,6 +62,7 @@ impl Served {
 /// What all connections and threads share.
 pub(crate) struct State {
     served: RwLock<Option<Arc<Served>>>,
+    pub layer: Option<String>,
     pub pool: Arc<Pool>,
     pub threads: usize,
     pub queue: Queue,
@@ -139,6 +142,7 @@ impl Server {
     pub fn new(settings: Settings) -> Result<Server, Error> {
         let Settings {
             checkpoint,
+            layer,
             watch,
             http,
             grpc,
@@ -152,6 +156,7 @@ impl Server {
         // A pool counts its caller as one of its threads, and this one has no caller.
         let pool = Pool::new(threads + 1, isa).map_err(no_threads)?;
         let state = Arc::new(State {
+            layer,
             served: RwLock::default(),
             pool: Arc::new(pool),
             threads,
@@ -206,8 +211,10 @@ impl Server {
         let load = move || {
             let followed = match watch {
                 Some(every) => crate::watch::follow(&loading, &checkpoint, every),
-                None => Predictor::load(&checkpoint, loading.pool.clone())
-                    .map(|found| loading.take_up(found)),
+                None => {
+                    Predictor::load(&checkpoint, loading.layer.as_deref(), loading.pool.clone())
+                        .map(|found| loading.take_up(found))
+                }
             };
             drop(failure.send(followed));
         };

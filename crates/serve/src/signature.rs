@@ -40,7 +40,7 @@ impl Signature {
         Signature {
             name: network.model.name.clone(),
             version: step.to_string(),
-            outputs: tasks.zip(network.graph.task_widths()).collect(),
+            outputs: tasks.zip(network.graph.score_widths()).collect(),
             inputs,
             keys,
         }

@@ -133,7 +133,10 @@ impl Watch<'_> {
 
     /// From the manifest alone. One whose model does not read is left for loading to report.
     fn break_of(&self, checkpoint: &Checkpoint) -> Option<String> {
-        let (served, network) = (self.state.served().ok()?, Network::stored(checkpoint).ok()?);
+        let (served, network) = (
+            self.state.served().ok()?,
+            Network::for_scoring(checkpoint, self.state.layer.as_deref()).ok()?,
+        );
         let inputs = Input::of(&network.model, &checkpoint.manifest.inputs);
         Signature::new(&network, inputs, checkpoint.manifest.step).break_from(&served.signature)
     }
@@ -141,7 +144,12 @@ impl Watch<'_> {
     fn load(&self, checkpoint: Checkpoint, is_serving: bool) -> Result<(), Error> {
         let (pool, folder) = (&self.state.pool, checkpoint.folder.clone());
         let load = || {
-            Predictor::new(checkpoint, if is_serving { &self.loader } else { pool }, pool.clone())
+            Predictor::new(
+                checkpoint,
+                self.state.layer.as_deref(),
+                if is_serving { &self.loader } else { pool },
+                pool.clone(),
+            )
         };
         let loaded = catch_unwind(AssertUnwindSafe(load))
             .map_err(|_| Error::Other(format!("loading {folder} has panicked")));

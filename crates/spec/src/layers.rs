@@ -1,10 +1,36 @@
 //! `[layers]`: a graph by name.
 
-use std::collections::HashMap;
-
-use crate::error::suggest;
+use crate::names::Names;
 use crate::section::*;
 use crate::{Pooling, limits};
+
+const TYPES: Choice<&str> = Choice(&[
+    ("mlp", "mlp"),
+    ("concat", "concat"),
+    ("sum", "sum"),
+    ("pool", "pool"),
+    ("add", "add"),
+    ("multiply", "multiply"),
+    ("fm", "fm"),
+    ("dot_interaction", "dot_interaction"),
+    ("cross_net", "cross_net"),
+    ("din_attention", "din_attention"),
+    ("gru", "gru"),
+    ("augru", "augru"),
+    ("transformer", "transformer"),
+    ("mmoe", "mmoe"),
+    ("ple", "ple"),
+    ("conv2d", "conv2d"),
+]);
+
+const POOLINGS: Choice<Pooling> = Choice(&[
+    ("sum", Pooling::Sum),
+    ("mean", Pooling::Mean),
+    ("sqrtn", Pooling::Sqrtn),
+    ("max", Pooling::Max),
+]);
+
+const DEPTH: Count = Count(1..=limits::LAYERS);
 
 const ACTIVATIONS: Choice<Activation> = Choice(&[
     ("relu", Activation::Relu),
@@ -32,11 +58,100 @@ pub struct Layer {
 #[derive(Clone, Debug, PartialEq)]
 pub enum LayerKind {
     Mlp(Mlp),
-    Concat { inputs: Vec<Input> },
-    Pool { inputs: Vec<Input>, pooling: Pooling },
+    Concat {
+        inputs: Vec<Input>,
+    },
+    Pool {
+        inputs: Vec<Input>,
+        pooling: Pooling,
+    },
     DinAttention(Attention),
-    DotInteraction { fields: Vec<Input> },
+    DotInteraction {
+        fields: Vec<Input>,
+    },
     Conv2d(Conv2d),
+    Sum {
+        inputs: Vec<Input>,
+    },
+    Add {
+        fields: Vec<Input>,
+    },
+    Multiply {
+        fields: Vec<Input>,
+    },
+    Fm {
+        fields: Vec<Input>,
+    },
+    CrossNet {
+        inputs: Vec<Input>,
+        depth: usize,
+        rank: Option<usize>,
+    },
+    /// With no `units` it has one layer, as wide as its input.
+    Gru {
+        inputs: Vec<Input>,
+        units: Vec<usize>,
+        aux_loss: f32,
+    },
+    Augru {
+        attention: Attention,
+        units: Option<usize>,
+    },
+    Transformer(Transformer),
+    Experts(Experts),
+    /// One output of an `Experts` layer. The file does not list these.
+    Gate {
+        layer: Input,
+        gate: usize,
+    },
+}
+
+impl LayerKind {
+    pub(crate) fn inputs_mut(&mut self) -> Vec<&mut Input> {
+        use LayerKind as Kind;
+        match self {
+            Kind::Mlp(Mlp { inputs, .. })
+            | Kind::Conv2d(Conv2d { inputs, .. })
+            | Kind::Transformer(Transformer { inputs, .. })
+            | Kind::Experts(Experts { inputs, .. })
+            | Kind::Concat { inputs }
+            | Kind::Pool { inputs, .. }
+            | Kind::Sum { inputs }
+            | Kind::CrossNet { inputs, .. }
+            | Kind::Gru { inputs, .. }
+            | Kind::DotInteraction { fields: inputs }
+            | Kind::Add { fields: inputs }
+            | Kind::Multiply { fields: inputs }
+            | Kind::Fm { fields: inputs } => inputs.iter_mut().collect(),
+            Kind::DinAttention(attention) | Kind::Augru { attention, .. } => {
+                attention.query.iter_mut().chain(&mut attention.keys).collect()
+            }
+            Kind::Gate { layer, .. } => vec![layer],
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Transformer {
+    pub inputs: Vec<Input>,
+    pub heads: usize,
+    pub depth: usize,
+    /// Of the feed-forward network. With none it has one layer, four times as wide as its input.
+    pub units: Vec<usize>,
+    pub activation: Activation,
+    pub dropout: f32,
+}
+
+/// PLE. MMoE is one level of it with no experts of a gate's own.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Experts {
+    pub inputs: Vec<Input>,
+    pub shared: usize,
+    pub own: usize,
+    pub depth: usize,
+    pub units: Vec<usize>,
+    pub activation: Activation,
+    pub gates: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -79,127 +194,113 @@ pub enum Activation {
     Gelu,
 }
 
-/// What each name stands for, and which names have been asked for.
-#[derive(Default)]
-pub(crate) struct Names {
-    meanings: HashMap<String, (String, Vec<Input>)>,
-    in_order: Vec<String>,
-    /// The declared sparse features that layers read, in the order of the model's features.
-    pub sparse_read: Vec<usize>,
-    pub read: std::collections::HashSet<Input>,
-}
-
-impl Names {
-    /// Adds `input` to what `name` stands for. `key` is the entry that declares it.
-    pub fn declare(&mut self, name: &str, key: &str, input: Input, root: &Section) -> Result<()> {
-        let (owner, inputs) = self.meanings.entry(name.to_owned()).or_insert_with(|| {
-            self.in_order.push(name.to_owned());
-            (key.to_owned(), Vec::new())
-        });
-        if owner != key {
-            let error = root.error(key, format!("the name `{name}` is taken by `{owner}`"));
-            return Err(
-                error.help("rename one; a feature can keep its column with `column = \"...\"`")
-            );
-        }
-        if !inputs.contains(&input) {
-            inputs.push(input);
-        }
-        Ok(())
-    }
-
-    /// Reads a list of names as the features and layers that they stand for.
-    pub fn inputs(&mut self, section: &mut Section, key: &'static str) -> Result<Vec<Input>> {
-        let mut inputs = Vec::new();
-        for name in section.required(key, List(Text))? {
-            inputs.extend(self.follow(&name, section, key)?);
-            if inputs.len() > 2 * limits::FEATURES {
-                return Err(section.error(
-                    key,
-                    format!("more than the limit of {} inputs", 2 * limits::FEATURES),
-                ));
-            }
-        }
-        if inputs.is_empty() {
-            return Err(section.error(key, "is empty").help("name at least one feature or layer"));
-        }
-        Ok(inputs)
-    }
-
-    pub fn follow(&mut self, name: &str, section: &Section, key: &str) -> Result<Vec<Input>> {
-        let Some((_, inputs)) = self.meanings.get(name) else {
-            let names: Vec<_> = self.in_order.iter().map(String::as_str).collect();
-            let error = section.error(key, format!("no feature or layer is named `{name}`"));
-            return Err(error.help(suggest(name, "names", &names)));
-        };
-        self.read.extend(inputs);
-        let renumber = |input: &Input| match *input {
-            Input::Sparse(declared) => Input::Sparse(
-                self.sparse_read.iter().position(|&read| read == declared).unwrap_or_else(|| {
-                    self.sparse_read.push(declared);
-                    self.sparse_read.len() - 1
-                }),
-            ),
-            other => other,
-        };
-        Ok(inputs.iter().map(renumber).collect())
-    }
-}
-
 pub(crate) fn read_layer(name: &str, section: &mut Section, names: &mut Names) -> Result<Layer> {
-    #[derive(Clone, Copy, PartialEq)]
-    enum Type {
-        Mlp,
-        Concat,
-        Pool,
-        Din,
-        Dot,
-        Conv2d,
-    }
-    let types = Choice(&[
-        ("mlp", Type::Mlp),
-        ("concat", Type::Concat),
-        ("pool", Type::Pool),
-        ("din_attention", Type::Din),
-        ("dot_interaction", Type::Dot),
-        ("conv2d", Type::Conv2d),
-    ]);
-    let poolings = Choice(&[
-        ("sum", Pooling::Sum),
-        ("mean", Pooling::Mean),
-        ("sqrtn", Pooling::Sqrtn),
-        ("max", Pooling::Max),
-    ]);
-    let kind = match section.required("type", types)? {
-        Type::Mlp => LayerKind::Mlp(read_mlp(section, names)?),
-        Type::Concat => LayerKind::Concat { inputs: names.inputs(section, "inputs")? },
-        Type::Pool => LayerKind::Pool {
+    let kind = match section.required("type", TYPES)? {
+        "mlp" => LayerKind::Mlp(read_mlp(section, names)?),
+        "concat" => LayerKind::Concat { inputs: names.inputs(section, "inputs")? },
+        "sum" => LayerKind::Sum { inputs: names.inputs(section, "inputs")? },
+        "pool" => LayerKind::Pool {
             inputs: names.inputs(section, "inputs")?,
-            pooling: section.or("pool", poolings, Pooling::Sum)?,
+            pooling: section.or("pool", POOLINGS, Pooling::Sum)?,
         },
-        Type::Din => LayerKind::DinAttention(Attention {
-            query: names.inputs(section, "query")?,
-            keys: names.inputs(section, "keys")?,
-            units: read_units(section, vec![80, 40])?,
-            activation: section.or("activation", ACTIVATIONS, Activation::Sigmoid)?,
-            softmax: section.or("softmax", Flag, true)?,
+        "add" => LayerKind::Add { fields: names.inputs(section, "fields")? },
+        "multiply" => LayerKind::Multiply { fields: names.inputs(section, "fields")? },
+        "fm" => LayerKind::Fm { fields: names.inputs(section, "fields")? },
+        "dot_interaction" => LayerKind::DotInteraction { fields: names.inputs(section, "fields")? },
+        "cross_net" => LayerKind::CrossNet {
+            inputs: names.inputs(section, "inputs")?,
+            depth: section.or("depth", DEPTH, 2)?,
+            rank: section.optional("rank", Count(1..=limits::WIDTH))?,
+        },
+        "din_attention" => {
+            let attention = read_attention(section, names, "units")?;
+            LayerKind::DinAttention(Attention {
+                softmax: section.or("softmax", Flag, true)?,
+                ..attention
+            })
+        }
+        "gru" => LayerKind::Gru {
+            inputs: names.inputs(section, "inputs")?,
+            units: read_units(section, "units", Vec::new())?,
+            aux_loss: section.or("aux_loss", Weight, 0.0)? as f32,
+        },
+        "augru" => LayerKind::Augru {
+            attention: read_attention(section, names, "attention_units")?,
+            units: match read_units(section, "units", Vec::new())?[..] {
+                [] => None,
+                [units] => Some(units),
+                _ => {
+                    return Err(section
+                        .error("units", "an `augru` has one layer")
+                        .help("stack the others in a `gru`"));
+                }
+            },
+        },
+        "transformer" => LayerKind::Transformer(Transformer {
+            inputs: names.inputs(section, "inputs")?,
+            heads: section.or("heads", Count(1..=limits::LAYERS), 1)?,
+            depth: section.or("depth", DEPTH, 1)?,
+            units: read_units(section, "units", Vec::new())?,
+            activation: read_stateless_activation(section)?,
+            dropout: section.or("dropout", FRACTION, 0.0)? as f32,
         }),
-        Type::Conv2d => LayerKind::Conv2d(Conv2d {
+        kind @ ("mmoe" | "ple") => LayerKind::Experts(read_experts(section, names, kind == "ple")?),
+        _ => LayerKind::Conv2d(Conv2d {
             inputs: names.inputs(section, "inputs")?,
             filters: section.required("filters", Count(1..=limits::EMBEDDING_DIM))?,
             kernel: section.or("kernel", Count(1..=limits::KERNEL), 3)?,
             activation: read_stateless_activation(section)?,
             max_pool: section.or("max_pool", Count(1..=limits::KERNEL), 1)?,
         }),
-        Type::Dot => LayerKind::DotInteraction { fields: names.inputs(section, "fields")? },
     };
-    if matches!(&kind, LayerKind::DinAttention(layer) if layer.units.is_empty() && layer.activation != Activation::Sigmoid)
-    {
-        return Err(section
-            .error("activation", "applies to each of `units`, which is empty")
-            .help("remove it, or add `units`"));
-    }
     Ok(Layer { name: name.to_owned(), kind })
+}
+
+fn read_attention(
+    section: &mut Section,
+    names: &mut Names,
+    units: &'static str,
+) -> Result<Attention> {
+    let attention = Attention {
+        query: names.inputs(section, "query")?,
+        keys: names.inputs(section, "keys")?,
+        units: read_units(section, units, vec![80, 40])?,
+        activation: section.or("activation", ACTIVATIONS, Activation::Sigmoid)?,
+        softmax: true,
+    };
+    if attention.units.is_empty() && attention.activation != Activation::Sigmoid {
+        let error =
+            section.error("activation", format!("applies to each of `{units}`, which is empty"));
+        return Err(error.help(format!("remove it, or add `{units}`")));
+    }
+    Ok(attention)
+}
+
+fn read_experts(section: &mut Section, names: &mut Names, is_ple: bool) -> Result<Experts> {
+    let count = || Count(1..=limits::LAYERS);
+    let experts = Experts {
+        inputs: names.inputs(section, "inputs")?,
+        shared: section.or("experts", count(), 4)?,
+        own: if is_ple { section.or("task_experts", count(), 1)? } else { 0 },
+        depth: if is_ple { section.or("depth", DEPTH, 1)? } else { 1 },
+        units: read_units(section, "units", vec![64])?,
+        activation: section.or("activation", ACTIVATIONS, Activation::Relu)?,
+        gates: section.required("gates", List(Text))?,
+    };
+    let gates = &experts.gates;
+    if experts.units.is_empty() {
+        Err(section
+            .error("units", "is empty")
+            .help("give the experts a layer, such as `units = [64]`"))
+    } else if !(1..=limits::LAYERS).contains(&gates.len())
+        || (1..gates.len()).any(|at| gates[..at].contains(&gates[at]))
+    {
+        let error =
+            section.error("gates", format!("needs 1 to {} different names", limits::LAYERS));
+        Err(error.help("name one for each task, such as `gates = [\"click\", \"buy\"]`"))
+    } else {
+        Ok(experts)
+    }
 }
 
 /// Any but Dice, which needs a batch's statistics.
@@ -212,11 +313,15 @@ pub(crate) fn read_stateless_activation(section: &mut Section) -> Result<Activat
     }
 }
 
-pub(crate) fn read_units(section: &mut Section, default: Vec<usize>) -> Result<Vec<usize>> {
-    let units = section.or("units", List(Count(1..=limits::WIDTH)), default)?;
+pub(crate) fn read_units(
+    section: &mut Section,
+    key: &'static str,
+    default: Vec<usize>,
+) -> Result<Vec<usize>> {
+    let units = section.or(key, List(Count(1..=limits::WIDTH)), default)?;
     if units.len() > limits::LAYERS {
         return Err(
-            section.error("units", format!("more than the limit of {} entries", limits::LAYERS))
+            section.error(key, format!("more than the limit of {} entries", limits::LAYERS))
         );
     }
     Ok(units)
@@ -225,7 +330,7 @@ pub(crate) fn read_units(section: &mut Section, default: Vec<usize>) -> Result<V
 fn read_mlp(section: &mut Section, names: &mut Names) -> Result<Mlp> {
     let mlp = Mlp {
         inputs: names.inputs(section, "inputs")?,
-        units: read_units(section, Vec::new())?,
+        units: read_units(section, "units", Vec::new())?,
         activation: section.or("activation", ACTIVATIONS, Activation::Relu)?,
         dropout: section.or("dropout", FRACTION, 0.0)? as f32,
         batch_norm: section.or("batch_norm", Flag, false)?,

@@ -9,7 +9,9 @@ mod features;
 mod layers;
 pub mod limits;
 mod model;
+mod names;
 mod optimizer;
+mod prune;
 mod run;
 mod section;
 mod source;
@@ -21,11 +23,13 @@ mod towers;
 pub use changes::Change;
 pub use error::{Error, nearest};
 pub use features::{Dense, IdColumn, Init, Sparse, Table, Transform};
-pub use layers::{Activation, Attention, Conv2d, Input, Layer, LayerKind, Mlp};
+pub use layers::{
+    Activation, Attention, Conv2d, Experts, Input, Layer, LayerKind, Mlp, Transformer,
+};
 pub use model::Model;
 pub use optimizer::{Decay, Optimizer, Optimizers, Rule, Schedule};
-pub use run::{Checkpoint, Data, EarlyStopping, Mode, Replicas, Train};
-pub use tasks::{Loss, Metric, Task};
+pub use run::{Checkpoint, Data, EarlyStopping, Mode, NegativesKept, Replicas, Train};
+pub use tasks::{Candidate, Loss, Metric, Task};
 pub use towers::ServerTower;
 
 /// How several rows become one.

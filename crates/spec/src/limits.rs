@@ -19,3 +19,9 @@ pub const BATCH_IDS: usize = 1 << 28;
 /// The floats that all layers put out for one batch.
 pub const BATCH_ACTIVATIONS: usize = 1 << 30;
 pub const WORKERS: usize = 1 << 14;
+/// The weights and biases of all layers.
+pub const TENSORS: usize = 1 << 13;
+/// The positions of a sequence that goes through a transformer, whose cost is their square.
+pub const ATTENDED_POSITIONS: usize = 4096;
+/// The rows of a batch whose softmax has each of them as a class.
+pub const IN_BATCH_ROWS: usize = 1 << 14;

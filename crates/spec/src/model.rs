@@ -5,12 +5,13 @@ use std::io::Read;
 use std::path::Path;
 
 use crate::features::{Declared, read_dense, read_sparse, read_table_defaults};
-use crate::layers::{Names, read_layer};
+use crate::layers::read_layer;
+use crate::names::Names;
 use crate::optimizer::read_optimizers;
 use crate::run::{read_checkpoint, read_data, read_train};
-use crate::section::{Count, Result, Section, Text};
+use crate::section::{Count, List, Result, Section, Text};
 use crate::source::{Source, join};
-use crate::tasks::read_task;
+use crate::tasks::{check_conditions, read_task};
 use crate::towers::read_server_tower;
 use crate::*;
 
@@ -127,6 +128,21 @@ impl Model {
         }
     }
 
+    /// The name and weight of each loss: the tasks', and then the layers' auxiliary ones.
+    pub fn losses(&self) -> Vec<(String, f32)> {
+        let auxiliary = self.layers.iter().filter_map(|layer| match layer.kind {
+            LayerKind::Gru { aux_loss, .. } if aux_loss > 0.0 => {
+                Some((format!("{}.aux_loss", layer.name), aux_loss))
+            }
+            _ => None,
+        });
+        self.tasks
+            .iter()
+            .map(|task| (task.name.clone(), task.loss_weight))
+            .chain(auxiliary)
+            .collect()
+    }
+
     /// Whether the servers have weights to keep equal.
     pub fn trains_server_towers(&self) -> bool {
         self.server_towers.iter().any(|tower| !tower.frozen)
@@ -163,7 +179,7 @@ fn read_model(root: &mut Section) -> Result<Model> {
         ));
     }
     let seed = root.or("seed", Count(0..=i64::MAX as usize), 1)? as u64;
-    let data = root.table("data", read_data)?;
+    let mut data = root.table("data", read_data)?;
 
     let mut budget = limits::FEATURES;
     let declared =
@@ -208,13 +224,33 @@ fn read_model(root: &mut Section) -> Result<Model> {
         }
     }
 
-    let mut names = declare_names(root, &declared, &dense, &layer_names)?;
-    let layers = root.entries("layers", |name, entry| read_layer(name, entry, &mut names))?;
+    // Each gate of a layer is a layer too, after those of the file.
+    let gates: Vec<_> = layer_names
+        .iter()
+        .enumerate()
+        .flat_map(|(layer, name)| {
+            let gates = root.peek(["layers", name, "gates"], List(Text)).unwrap_or_default();
+            gates.into_iter().take(limits::LAYERS).enumerate().map(move |(gate, own)| Layer {
+                name: format!("{name}.{own}"),
+                kind: LayerKind::Gate { layer: Input::Layer(layer), gate },
+            })
+        })
+        .collect();
+    let mut names = declare_names(root, &declared, &dense, &layer_names, &gates)?;
+    let mut layers = root.entries("layers", |name, entry| read_layer(name, entry, &mut names))?;
+    names.read.extend(gates.iter().map(|gate| Input::Layer(owner(gate))));
+    layers.extend(gates);
     let unread = |names: &Names, input| !names.read.contains(&input);
     let last: Vec<_> =
         (0..layers.len()).filter(|&index| unread(&names, Input::Layer(index))).collect();
-    let last = if let [only] = last[..] { Some(&layer_names[only]) } else { None };
-    let tasks = root.entries("tasks", |name, entry| read_task(name, entry, &mut names, last))?;
+    let last = if let [only] = last[..] { Some(&layers[only].name) } else { None };
+    let task_names = root.entry_names("tasks");
+    let tasks =
+        root.entries("tasks", |name, entry| read_task(name, entry, &mut names, last, &task_names))?;
+    check_conditions(root, &tasks)?;
+    if let Some(kept) = &mut data.negatives_kept {
+        kept.resolve(root, &tasks)?;
+    }
 
     if tasks.iter().all(|task| task.loss_weight == 0.0) {
         return Err(root
@@ -234,8 +270,12 @@ fn read_model(root: &mut Section) -> Result<Model> {
     let idle_dense =
         dense.iter().enumerate().filter(|(index, _)| unread(&names, Input::Dense(*index)));
     let idle_layers =
-        layer_names.iter().enumerate().filter(|(index, _)| unread(&names, Input::Layer(*index)));
-    let mut idle = (idle_layers.map(|(_, name)| (join("layers", name), name)))
+        layers.iter().enumerate().filter(|(index, _)| unread(&names, Input::Layer(*index)));
+    let key = |at: usize| match layer_names.get(at) {
+        Some(name) => join("layers", name),
+        None => join("layers", &layer_names[owner(&layers[at])]) + ".gates",
+    };
+    let mut idle = (idle_layers.map(|(at, layer)| (key(at), &layer.name)))
         .chain(idle_sparse.map(|(_, feature)| (feature.key.clone(), &feature.name)))
         .chain(idle_dense.map(|(_, feature)| (feature.key.clone(), &feature.name)));
     if let Some((key, name)) = idle.next() {
@@ -254,9 +294,18 @@ fn read_model(root: &mut Section) -> Result<Model> {
         )));
     }
 
+    let optimizer = root.table("optimizer", read_optimizers)?;
+    let train = root.table("train", |section| read_train(section, &data, &tasks))?;
+    if matches!(optimizer.dense.rule, Rule::Ftrl { .. }) && train.mode.replicas().is_some() {
+        let message = "\"ftrl\" makes each weight afresh from its own sums, and would undo what the other workers have learnt";
+        return Err(root
+            .error("optimizer.dense.type", message)
+            .help("use \"adagrad\", or another `train.mode`"));
+    }
+
     Ok(Model {
-        optimizer: root.table("optimizer", read_optimizers)?,
-        train: root.table("train", |section| read_train(section, &data, &tasks))?,
+        optimizer,
+        train,
         checkpoint: root.table("checkpoint", read_checkpoint)?,
         source: root.source.clone(),
         resolved: toml::Table::new(),
@@ -272,12 +321,20 @@ fn read_model(root: &mut Section) -> Result<Model> {
     })
 }
 
-/// A feature answers to its own name and, in a group, to the group's.
+fn owner(gate: &Layer) -> usize {
+    let LayerKind::Gate { layer: Input::Layer(layer), .. } = gate.kind else {
+        unreachable!("a gate")
+    };
+    layer
+}
+
+/// A feature answers to its own name and, in a group, to the group's. So does a layer's gate.
 fn declare_names(
     root: &Section,
     sparse: &[Declared],
     dense: &[Dense],
     layers: &[String],
+    gates: &[Layer],
 ) -> Result<Names> {
     let mut names = Names::default();
     let sparse = sparse
@@ -288,10 +345,15 @@ fn declare_names(
         .iter()
         .enumerate()
         .map(|(index, feature)| (&feature.name, feature.key.clone(), Input::Dense(index)));
-    let layers = layers
+    let plain = layers
         .iter()
         .enumerate()
-        .map(|(index, name)| (name, join("layers", name), Input::Layer(index)));
+        .filter(|(index, _)| gates.iter().all(|gate| owner(gate) != *index));
+    let plain = plain.map(|(index, name)| (name, join("layers", name), Input::Layer(index)));
+    let gates = gates.iter().zip(layers.len()..);
+    let layers = plain.chain(gates.map(|(gate, index)| {
+        (&gate.name, join("layers", &layers[owner(gate)]), Input::Layer(index))
+    }));
     for (name, key, input) in layers.chain(sparse).chain(dense) {
         let (_, entry) = key.split_once('.').expect("a key within a section");
         names.declare(entry, &key, input, root)?;

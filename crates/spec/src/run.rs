@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::error::suggest;
 use crate::section::*;
 use crate::source::join;
-use crate::{Metric, Task, limits};
+use crate::{Loss, Metric, Task, limits};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Data {
@@ -15,6 +15,36 @@ pub struct Data {
     pub holdout: Option<f64>,
     pub batch_size: usize,
     pub shuffle: bool,
+    pub negatives_kept: Option<NegativesKept>,
+}
+
+/// The shares of the negative rows that the data still holds.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NegativesKept {
+    /// The column in which they are 0.
+    pub label: String,
+    pub train: f64,
+    pub eval: Option<f64>,
+}
+
+impl NegativesKept {
+    /// `label` may also name a task.
+    pub(crate) fn resolve(&mut self, root: &Section, tasks: &[Task]) -> Result<()> {
+        let logistic = || tasks.iter().filter(|task| task.loss == Loss::Logistic);
+        let task = logistic()
+            .find(|task| task.label == self.label)
+            .or(logistic().find(|task| task.name == self.label));
+        let Some(task) = task else {
+            let labels: Vec<_> = logistic().map(|task| task.label.as_str()).collect();
+            let error = root.error(
+                "data.negatives_kept.label",
+                format!("`{}` is not a logistic task or its label", self.label),
+            );
+            return Err(error.help(suggest(&self.label, "labels", &labels)));
+        };
+        self.label.clone_from(&task.label);
+        Ok(())
+    }
 }
 
 impl Data {
@@ -151,7 +181,28 @@ pub(crate) fn read_data(section: &mut Section) -> Result<Data> {
         return Err(section.error("holdout", "give `eval` or `holdout`, not both"));
     }
     let batch_size = section.or("batch_size", Count(1..=limits::BATCH_SIZE), 1024)?;
-    Ok(Data { train, eval, holdout, batch_size, shuffle: section.or("shuffle", Flag, true)? })
+    let negatives_kept = section.optional_table("negatives_kept", |kept| {
+        const SHARE: Number =
+            Number("a share from a millionth to 1", |x| (1e-6..=1.0).contains(&x));
+        Ok(NegativesKept {
+            label: kept.required("label", Text)?,
+            train: kept.required("train", SHARE)?,
+            eval: kept.optional("eval", SHARE)?,
+        })
+    })?;
+    if holdout.is_some() && negatives_kept.as_ref().is_some_and(|kept| kept.eval.is_some()) {
+        return Err(section
+            .error("negatives_kept.eval", "a `holdout` has the share of `train`")
+            .help("remove it"));
+    }
+    Ok(Data {
+        train,
+        eval,
+        holdout,
+        batch_size,
+        shuffle: section.or("shuffle", Flag, true)?,
+        negatives_kept,
+    })
 }
 
 fn read_steps(section: &mut Section, name: &'static str) -> Result<Option<u64>> {
@@ -196,7 +247,7 @@ pub(crate) fn read_train(section: &mut Section, data: &Data, tasks: &[Task]) -> 
 fn read_early_stopping(section: &mut Section, tasks: &[Task]) -> Result<EarlyStopping> {
     let all = tasks.iter().flat_map(|task| task.metrics.iter().map(move |&metric| (task, metric)));
     let all: Vec<_> =
-        all.map(|(task, metric)| (join(&task.name, metric.name()), task, metric)).collect();
+        all.map(|(task, metric)| (join(&task.name, &metric.name()), task, metric)).collect();
     let Some((first, ..)) = all.first() else {
         return Err(section
             .error("", "no task has a metric to watch")

@@ -32,6 +32,8 @@ pub(crate) trait Kind {
 
 pub(crate) struct Flag;
 pub(crate) struct Text;
+/// A number, 0 or more; or `true` for 1 and `false` for 0.
+pub(crate) struct Weight;
 pub(crate) struct Count(pub RangeInclusive<usize>);
 /// A finite number that passes a test, with that test in words.
 pub(crate) struct Number(pub &'static str, pub fn(f64) -> bool);
@@ -57,6 +59,19 @@ impl Kind for Flag {
     }
     fn write(&self, flag: &bool) -> Value {
         (*flag).into()
+    }
+}
+
+impl Kind for Weight {
+    type Parsed = f64;
+    fn expected(&self) -> String {
+        NOT_NEGATIVE.expected()
+    }
+    fn parse(&self, value: &Value) -> Option<f64> {
+        NOT_NEGATIVE.parse(value).or(Flag.parse(value).map(f64::from))
+    }
+    fn write(&self, weight: &f64) -> Value {
+        (*weight).into()
     }
 }
 
@@ -288,6 +303,11 @@ impl<'a> Section<'a> {
             .get(name)
             .and_then(Value::as_table)
             .map_or(Vec::new(), |table| table.keys().cloned().collect())
+    }
+
+    /// One key of an entry in such a table, if it is of this kind.
+    pub fn peek<K: Kind>(&self, [table, entry, key]: [&str; 3], kind: K) -> Option<K::Parsed> {
+        kind.parse(self.unread.get(table)?.get(entry)?.get(key)?)
     }
 
     fn inner<T>(&mut self, name: &str, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {

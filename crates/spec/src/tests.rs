@@ -124,6 +124,11 @@ fn mistakes_name_their_key_line_and_mend() {
         ("C{1..2}", "f{09..09}", "names \"f09\" twice"),
         ("price = ", "item = ", "the name `item` is taken by `sparse.item`"),
         ("epochs = 2", "mode = \"gossip\"", "train.mode: expected"),
+        (
+            "epochs = 2",
+            "mode = \"ako\"\n[optimizer]\ndense = \"ftrl\"",
+            "would undo what the other workers",
+        ),
         ("epochs = 2", "merge_every = 2", "applies to `mode = \"local_sgd\"` only"),
         (
             "[tasks.click]",
@@ -133,6 +138,19 @@ fn mistakes_name_their_key_line_and_mend() {
         ("epochs = 2", "early_stopping = { metric = \"gauc\" }", "does not name one metric"),
         ("[tasks.click]", "[tasks.click]\nmetrics = [\"gauc\"]", "add `group_by"),
         ("[tasks.click]", "", "the model has no tasks"),
+        ("[tasks.click]", "[tasks.click]\ngiven = \"click\"", "in a cycle"),
+        ("[tasks.click]", "[tasks.click]\ngiven = \"clik\"", "did you mean `click`?"),
+        ("[tasks.click]", "[tasks.click]\nmetrics = [\"recall@0\"]", "with K from 1"),
+        (
+            "[tasks.click]",
+            "[layers.m]\ntype = \"mmoe\"\ninputs = [\"logit\"]\ngates = [\"a\", \"b\"]\n[tasks.click]\ninput = \"m.a\"",
+            "layers.m.gates: no layer or task uses `m.b`\n  --> shop.toml:24",
+        ),
+        (
+            "holdout = 0.1",
+            "negatives_kept = { label = \"buy\", train = 0.1 }",
+            "`buy` is not a logistic task or its label",
+        ),
         ("holdout = 0.1", "follow = true", "data.follow: unknown key"),
     ];
     for (from, to, want) in cases {

@@ -57,7 +57,7 @@ pub(crate) fn read_server_tower(name: &str, section: &mut Section) -> Result<Ser
     };
     let mlp = Mlp {
         inputs: vec![Input::Dense(0)],
-        units: read_units(section, Vec::new())?,
+        units: read_units(section, "units", Vec::new())?,
         activation: read_stateless_activation(section)?,
         dropout: 0.0,
         batch_norm: false,

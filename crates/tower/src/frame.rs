@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 
 use xdl_kernels::Matrix;
+use xdl_spec::Loss;
 
 use crate::chunk::Chunk;
 use crate::graph::{Graph, Role};
@@ -18,6 +19,8 @@ pub(crate) enum Instruction {
     Spread(usize),
     /// Takes node `n`'s value from the batch's dense feature `n`.
     Recall(usize),
+    /// Ends a stage, so that an in-batch softmax can see all chunks.
+    Meet,
     Loss,
     /// In place of a loss: the last node's gradient is the batch's first label.
     Given,
@@ -39,7 +42,8 @@ pub(crate) struct Program {
 
 impl Program {
     pub fn new(graph: &Graph, training: bool) -> Program {
-        let nodes = || 0..graph.nodes.len();
+        let needed = graph.needed(training);
+        let nodes = || (0..graph.nodes.len()).filter(|&node| needed[node]);
         let meets = |node: usize| training && matches!(graph.nodes[node].op, Op::Normalize(_));
         let mut all = Vec::new();
         for node in nodes() {
@@ -47,6 +51,13 @@ impl Program {
             all.push(Instruction::Forward(node));
         }
         if training {
+            all.extend(
+                graph
+                    .heads
+                    .iter()
+                    .any(|head| head.loss == Loss::InBatchSoftmax)
+                    .then_some(Instruction::Meet),
+            );
             all.push(Instruction::Loss);
             for node in nodes().rev().filter(|&node| graph.nodes[node].needs_gradient) {
                 all.extend(meets(node).then_some(Instruction::SumGradients(node)));
@@ -75,7 +86,10 @@ impl Program {
     pub fn of(graph: &Graph, all: Vec<Instruction>, training: bool) -> Program {
         let nodes = || 0..graph.nodes.len();
         let ends_stage = |step: &Instruction| {
-            matches!(step, Instruction::SumValues(_) | Instruction::SumGradients(_))
+            matches!(
+                step,
+                Instruction::Meet | Instruction::SumValues(_) | Instruction::SumGradients(_)
+            )
         };
         let stages: Vec<_> = all.split_inclusive(ends_stage).map(<[_]>::to_vec).collect();
 
@@ -106,12 +120,13 @@ pub(crate) struct Frame {
     /// By node.
     pub values: Vec<Matrix>,
     pub gradients: Vec<Matrix>,
+    memories: Vec<Matrix>,
     begun: Vec<bool>,
     /// The gradient of the parameters that are summed by chunk.
     pub d_parameters: Vec<f32>,
     /// From the instruction that ended the last stage.
     pub sums: [Vec<f64>; 2],
-    /// By task.
+    /// By task, and then the auxiliary ones.
     pub losses: Vec<f64>,
 }
 
@@ -119,6 +134,7 @@ pub(crate) struct Frame {
 struct ThreadBuffers {
     values: Vec<Matrix>,
     gradients: Vec<Matrix>,
+    memories: Vec<Matrix>,
     temporaries: Temporaries,
 }
 
@@ -129,9 +145,14 @@ thread_local! {
 impl Frame {
     pub fn run(&mut self, pass: Pass, program: &Program, stage: &[Instruction]) {
         BUFFERS.with_borrow_mut(|buffers| {
-            for matrices in
-                [&mut self.values, &mut self.gradients, &mut buffers.values, &mut buffers.gradients]
-            {
+            for matrices in [
+                &mut self.memories,
+                &mut buffers.memories,
+                &mut self.values,
+                &mut self.gradients,
+                &mut buffers.values,
+                &mut buffers.gradients,
+            ] {
                 matrices.resize_with(pass.graph.nodes.len(), Matrix::default);
             }
             self.swap_transient(program, buffers);
@@ -143,6 +164,9 @@ impl Frame {
     }
 
     fn swap_transient(&mut self, program: &Program, buffers: &mut ThreadBuffers) {
+        if program.stages.len() == 1 {
+            std::mem::swap(&mut self.memories, &mut buffers.memories);
+        }
         for &node in &program.transient_values {
             std::mem::swap(&mut self.values[node], &mut buffers.values[node]);
         }
@@ -152,14 +176,22 @@ impl Frame {
     }
 
     fn execute(&mut self, pass: Pass, instruction: Instruction, temporaries: &mut Temporaries) {
-        let Frame { chunk, values, gradients, begun, .. } = self;
+        let Frame { chunk, values, gradients, memories, begun, .. } = self;
         let Pass { isa, graph, .. } = pass;
         match instruction {
             Instruction::Forward(node) => {
                 let (values, out) = values.split_at_mut(node);
                 let (this, out) = (&graph.nodes[node], &mut out[0]);
                 out.resize(chunk.rows(this.axis), this.width);
-                this.op.forward(Forward { pass, chunk, node, values, out, temporaries });
+                this.op.forward(Forward {
+                    pass,
+                    chunk,
+                    node,
+                    values,
+                    out,
+                    memory: &mut memories[node],
+                    temporaries,
+                });
             }
             Instruction::Spread(node) => {
                 let (this, out) = (&graph.nodes[node], &mut values[node]);
@@ -190,6 +222,11 @@ impl Frame {
                     return d_values.add(graph.nodes.len() - 1, given);
                 }
                 self.losses.extend(graph.heads.iter().enumerate().map(|(task, head)| {
+                    if head.loss == Loss::InBatchSoftmax {
+                        let (loss, gradient) = pass.in_batch[task].of_chunk(chunk.samples.start);
+                        d_values.add(head.logits, gradient.view());
+                        return loss;
+                    }
                     let (logits, d_logits) = (&values[head.logits], d_values.sum(head.logits));
                     loss::mean_loss(
                         (head.loss, head.loss_weight),
@@ -200,7 +237,15 @@ impl Frame {
                         d_logits,
                     )
                 }));
+                for &(node, weight) in &graph.auxiliary {
+                    d_values
+                        .sum(node)
+                        .into_iter()
+                        .for_each(|gradient| gradient.column_mut().fill(weight));
+                    self.losses.push(values[node].column().iter().copied().map(f64::from).sum());
+                }
             }
+            Instruction::Meet => {}
             Instruction::Backward(node) => {
                 let (gradients, d_out) = gradients.split_at_mut(node);
                 let d_inputs = NodeGradients { isa, graph, values, gradients, begun };
@@ -212,6 +257,7 @@ impl Frame {
                     node,
                     values,
                     d_out,
+                    memory: &mut memories[node],
                     d_inputs,
                     d_parameters,
                     temporaries,

@@ -19,6 +19,8 @@ pub struct Graph {
     pub(crate) nodes: Vec<Node>,
     pub(crate) parameters: Vec<Parameter>,
     pub(crate) heads: Vec<Head>,
+    /// The nodes whose values add up to an auxiliary loss, each with its weight.
+    pub(crate) auxiliary: Vec<(usize, f32)>,
     pub(crate) layers: Vec<LayerShape>,
     pub(crate) paired: Vec<Vec<usize>>,
     pub(crate) table_dims: Vec<usize>,
@@ -38,7 +40,9 @@ pub(crate) struct Node {
 
 /// A task's end of the graph.
 pub(crate) struct Head {
+    /// For retrieval, the query and the candidate side by side.
     pub logits: usize,
+    pub temperature: f32,
     pub loss: Loss,
     pub loss_weight: f32,
 }
@@ -107,7 +111,28 @@ impl Graph {
         &self.paired
     }
 
-    /// How many outputs each task has.
+    /// Which nodes the tasks depend on or, in training, any loss does.
+    pub(crate) fn needed(&self, training: bool) -> Vec<bool> {
+        let mut needed = vec![false; self.nodes.len()];
+        self.heads.iter().for_each(|head| needed[head.logits] = true);
+        self.auxiliary.iter().for_each(|&(node, _)| needed[node] = training);
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            if needed[index] {
+                node.op.inputs().into_iter().for_each(|input| needed[input] = true);
+            }
+        }
+        needed
+    }
+
+    /// How many labels each task has for a row, and so how many scores.
+    pub fn score_widths(&self) -> Vec<usize> {
+        let width = |(head, logits): (&Head, usize)| {
+            if head.loss == Loss::InBatchSoftmax { 1 } else { logits }
+        };
+        self.heads.iter().zip(self.task_widths()).map(width).collect()
+    }
+
+    /// How many logits each task has.
     pub fn task_widths(&self) -> Vec<usize> {
         self.heads.iter().map(|head| self.nodes[head.logits].width).collect()
     }

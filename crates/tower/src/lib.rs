@@ -6,6 +6,7 @@
 //! A batch is cut into chunks that depend on its rows only, and every sum over chunks goes in
 //! their order, so the number of threads cannot change a bit of the result.
 
+mod builder;
 mod chunk;
 mod compile;
 mod frame;
@@ -14,6 +15,7 @@ mod layers;
 mod loss;
 mod ops;
 mod reduce;
+mod retrieval;
 mod sharing;
 #[cfg(test)]
 mod tests;

@@ -1,10 +1,11 @@
 //! The losses, and the scores that go with them.
 
-use xdl_batch::Batch;
+use xdl_batch::{Batch, Dense};
 use xdl_kernels::Matrix;
 use xdl_spec::Loss;
 
 use crate::chunk::Chunk;
+use crate::ops::dot;
 
 pub fn sigmoid(logit: f32) -> f32 {
     1.0 / (1.0 + (-logit).exp())
@@ -21,15 +22,22 @@ pub fn log_sum_exp(logits: &[f32]) -> f32 {
     most + logits.iter().map(|logit| (logit - most).exp()).sum::<f32>().ln()
 }
 
-/// Makes one row's logits into what users get for it.
-pub fn to_scores(loss: Loss, row: &mut [f32]) {
+/// Makes a task's logits into what users get for them.
+pub fn to_scores(loss: Loss, Dense { width, values }: &mut Dense) {
     match loss {
-        Loss::Logistic => row.iter_mut().for_each(|x| *x = sigmoid(*x)),
+        Loss::Logistic => values.iter_mut().for_each(|x| *x = sigmoid(*x)),
         Loss::Softmax => {
-            let total = log_sum_exp(row);
-            row.iter_mut().for_each(|x| *x = (*x - total).exp());
+            for row in values.chunks_mut(*width) {
+                let total = log_sum_exp(row);
+                row.iter_mut().for_each(|x| *x = (*x - total).exp());
+            }
         }
         Loss::Mse => {}
+        Loss::InBatchSoftmax => {
+            let pairs = values.chunks(*width).map(|pair| pair.split_at(*width / 2));
+            (*values, *width) =
+                (pairs.map(|(query, candidate)| dot(query, candidate)).collect(), 1);
+        }
     }
 }
 
@@ -60,6 +68,7 @@ pub(crate) fn mean_loss(
                     (f64::from(label * (total - logit)), (logit - total).exp() - label)
                 }
                 Loss::Mse => (f64::from(logit - label).powi(2), 2.0 * (logit - label)),
+                Loss::InBatchSoftmax => unreachable!("it spans the chunks"),
             };
             sum += f64::from(weight) * value;
             if let Some(d_logits) = &mut d_logits {

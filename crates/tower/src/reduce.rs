@@ -141,16 +141,16 @@ fn sum_table(pass: Pass, frames: &[Frame], wanted: usize, gradient: &mut Vec<f32
         for part in &op.parts {
             let Source::Sparse { feature, table, pooling } = part.source else { continue };
             for frame in frames.iter().filter(|_| table == wanted) {
-                let (pooling, bags) = pass.bags(&frame.chunk, feature, pooling);
-                let d_out = frame.gradients[node]
-                    .block(0..frame.gradients[node].rows(), part.columns.clone());
-                pass.isa.pool_backward(
-                    pooling,
-                    bags,
-                    rows,
-                    d_out,
-                    matrix_mut(gradient, rows.ncols()),
-                );
+                for (own, pooling, bags) in op.bags(pass, &frame.chunk, feature, pooling) {
+                    let d_out = frame.gradients[node].block(own, part.columns.clone());
+                    pass.isa.pool_backward(
+                        pooling,
+                        bags,
+                        rows,
+                        d_out,
+                        matrix_mut(gradient, rows.ncols()),
+                    );
+                }
             }
         }
     }

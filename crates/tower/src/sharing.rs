@@ -57,7 +57,10 @@ impl<'a> Split<'a> {
         let mut is_read = vec![false; graph.nodes.len()];
         graph.heads.iter().for_each(|head| is_read[head.logits] = true);
         let (mut once, mut each) = (Vec::new(), Vec::new());
-        for (index, node) in graph.nodes.iter().enumerate().rev() {
+        let needed = graph.needed(false);
+        for (index, node) in
+            graph.nodes.iter().enumerate().rev().filter(|(index, _)| needed[*index])
+        {
             match &node.op {
                 _ if self.nodes[index] => {
                     once.push(Instruction::Forward(index));

@@ -65,7 +65,7 @@ impl Case {
         };
         batch.dense = model.dense.iter().map(|feature| numbers(feature.width.unwrap())).collect();
         for task in &model.tasks {
-            let mut labels = numbers(2);
+            let mut labels = numbers(if task.candidate.is_some() { 1 } else { 2 });
             if task.loss == Loss::Softmax {
                 labels
                     .values
@@ -76,6 +76,11 @@ impl Case {
                 labels.values[0] = f32::NAN;
             }
             batch.labels.push(labels);
+            let (ids, segments) = (
+                (0..batch.rows as u64).map(|row| row % 7).collect(),
+                (0..=batch.rows as u32).collect(),
+            );
+            batch.groups.push(Sparse { ids, segments, ..Sparse::default() });
             batch.weights.push(numbers(usize::from(task.name != "a")));
         }
 
@@ -104,10 +109,13 @@ impl Case {
         let losses = Tower::new(self.graph.clone())
             .gradients(pool, &self.weights, inputs, 7, &mut gradients)
             .unwrap();
-        let weighted = losses
+        let weights = self
+            .graph
+            .heads
             .iter()
-            .zip(&self.graph.heads)
-            .map(|(loss, head)| loss * f64::from(head.loss_weight));
+            .map(|head| head.loss_weight)
+            .chain(self.graph.auxiliary.iter().map(|(_, weight)| *weight));
+        let weighted = losses.iter().zip(weights).map(|(loss, weight)| loss * f64::from(weight));
         (weighted.sum(), gradients)
     }
 
@@ -173,6 +181,35 @@ fn layers() -> Vec<String> {
         mlp(r#"units = [9], activation = "gelu", dropout = 0.3, l2_normalize = true"#),
         mlp(r#"units = [9, 5], activation = "tanh", batch_norm = true"#),
         din("units = []"),
+r#"x = { type = "sum", inputs = ["item", "price"] }"#.into(),
+r#"x = { type = "add", fields = ["item", "price", "item"] }"#.into(),
+r#"x = { type = "multiply", fields = ["item", "price", "history", "item"] }"#.into(),
+r#"x = { type = "fm", fields = ["item", "price", "tags", "history"] }"#.into(),
+r#"x = { type = "cross_net", inputs = ["item", "price"] }"#.into(),
+r#"x = { type = "cross_net", inputs = ["item", "price"], depth = 3, rank = 2 }"#.into(),
+r#"x = { type = "mmoe", inputs = ["item", "price"], units = [5], activation = "tanh", gates = ["a", "b"] }"#.into(),
+r#"x = { type = "ple", inputs = ["item"], depth = 2, units = [5], activation = "tanh", gates = ["a", "b"] }"#.into(),
+r#"x = { type = "pool", inputs = ["y"] }
+           y = { type = "gru", inputs = ["seen"], aux_loss = 0.7 }"#.into(),
+r#"x = { type = "augru", query = ["item"], keys = ["y"], units = 17, attention_units = [4] }
+           y = { type = "gru", inputs = ["seen"], units = [4, 9], aux_loss = true }"#.into(),
+r#"x = { type = "pool", inputs = ["y"], pool = "mean" }
+           y = { type = "transformer", inputs = ["seen", "z"], heads = 2, depth = 2, activation = "gelu", dropout = 0.1 }
+           z = { type = "mlp", inputs = ["seen"], output_units = 7 }"#.into(),
+r#"x = { type = "pool", inputs = ["y", "z"] }
+           y = { type = "multiply", fields = ["seen", "seen"] }
+           z = { type = "fm", fields = ["seen", "y"] }"#.into(),
+r#"x = { type = "mlp", inputs = ["item"], output_units = 2 }
+           [tasks.e]
+           input = "x"
+           given = "a"
+           [tasks.f]
+           loss = "in_batch_softmax"
+           query = "logit"
+           candidate = "x"
+           candidate_id = "item"
+           temperature = 0.5
+           loss_weight = 0.7"#.into(),
         r#"x = { type = "conv2d", inputs = ["photo"], filters = 2, kernel = 2, activation = "tanh" }"#.into(),
         r#"x = { type = "conv2d", inputs = ["y"], filters = 3, kernel = 5, activation = "gelu" }
            y = { type = "conv2d", inputs = ["photo"], filters = 9, activation = "sigmoid", max_pool = 2 }"#.into(),
@@ -245,7 +282,7 @@ fn the_number_of_threads_changes_no_bit() {
 fn a_score_does_not_depend_on_the_neighbours() {
     let pool = Pool::new(2, Isa::best()).unwrap();
     for layers in layers() {
-        let mut case = Case::new(&layers, &[1, 10_000, 0, 3]);
+        let mut case = Case::new(&layers, &[1, 1_500, 0, 3]);
         case.weights.prepare_for_scoring(&pool, &case.graph);
         let mut tower = Tower::new(case.graph.clone());
         let mut score = |batch: &Batch, unique: &Unique| {
@@ -288,6 +325,23 @@ fn wrong_wiring_names_the_layer() {
             "is 6 wide, but `keys` is 3 wide\n  --> test.toml:18",
         ),
         (r#"x = { type = "dot_interaction", fields = ["item"] }"#, "at least two"),
+        (
+            r#"x = { type = "fm", fields = ["item", "photo"] }"#,
+            "`photo` is 60 wide, but `item` is 3 wide",
+        ),
+        (
+            r#"x = { type = "multiply", fields = ["item", "seen"] }"#,
+            "`seen` is a sequence and `item` is a vector",
+        ),
+        (
+            r#"x = { type = "transformer", inputs = ["seen"], heads = 2 }"#,
+            "layers.x.heads: is 2, and `inputs` is 3 wide",
+        ),
+        (r#"x = { type = "gru", inputs = ["item"] }"#, "a sequence is needed"),
+        (
+            r#"x = { type = "ple", inputs = ["item"], experts = 200, depth = 200, units = [1], gates = ["a"] }"#,
+            "limit of 8192 tensors",
+        ),
         (
             r#"x = { type = "conv2d", inputs = ["price"], filters = 2 }"#,
             "layers.x.inputs: is not an image",

@@ -10,6 +10,7 @@ use xdl_spec::{Loss, limits};
 use crate::frame::{Frame, Instruction, Program};
 use crate::graph::{Head, Role};
 use crate::ops::{Moments, Op, Pass};
+use crate::retrieval::InBatch;
 use crate::sharing::{Sharing, Split};
 use crate::{Graph, Weights, chunk, reduce};
 
@@ -38,6 +39,11 @@ pub enum Error {
         limits::BATCH_ACTIVATIONS
     )]
     BatchTooLarge,
+    #[error(
+        "a transformer has met a sequence of more than the limit of {} ids\n  help: give the feature a `max_length`",
+        limits::ATTENDED_POSITIONS
+    )]
+    SequenceTooLong,
     #[error("the loss or its gradient has overflowed")]
     Diverged,
 }
@@ -52,6 +58,7 @@ pub struct Tower {
     /// For the pass over the shared features.
     once: Frame,
     moments: Vec<Moments>,
+    in_batch: Vec<InBatch>,
 }
 
 impl Tower {
@@ -71,6 +78,7 @@ impl Tower {
             training: Program::new(&graph, true),
             frames: Vec::new(),
             once: Frame::default(),
+            in_batch: graph.heads.iter().map(|_| InBatch::default()).collect(),
             moments: vec![Moments::default(); graph.nodes.len()],
             graph,
         }
@@ -94,7 +102,7 @@ impl Tower {
         Ok(logits.collect())
     }
 
-    /// Fills `gradients`, and returns each task's mean loss. `batch_number` seeds dropout.
+    /// Fills `gradients`, and returns the model's losses. `batch_number` seeds dropout.
     pub fn gradients(
         &mut self,
         pool: &Pool,
@@ -125,6 +133,7 @@ impl Tower {
             inputs,
             training,
             moments: &self.moments,
+            in_batch: &self.in_batch,
             sharing: None,
         };
         let finite = reduce::reduce(pool, pass, frames, gradients)
@@ -174,11 +183,28 @@ impl Tower {
             return Err(Error::BatchTooLarge);
         }
 
+        let attended = graph.nodes.iter().filter(|node| matches!(node.op, Op::SelfAttention(_)));
+        let mut lengths = attended
+            .flat_map(|node| node.axis)
+            .flat_map(|axis| batch.sparse[axis].segments.windows(2));
+        if lengths.any(|pair| (pair[1] - pair[0]) as usize > limits::ATTENDED_POSITIONS) {
+            return Err(Error::SequenceTooLong);
+        }
+
         let mut program = if training.is_some() { &self.training } else { &self.scoring };
         let programs = split.as_ref().map(|split| split.programs(graph));
         if let (Some(split), Some([once, each])) = (&split, &programs) {
             let sharing = Some(Sharing { split, once: None });
-            let pass = Pass { isa, graph, weights, inputs, training, moments: &[], sharing };
+            let pass = Pass {
+                isa,
+                graph,
+                weights,
+                inputs,
+                training,
+                moments: &[],
+                in_batch: &[],
+                sharing,
+            };
             let axes = self.axes.iter().copied().filter(|&axis| split.shared.sparse[axis]);
             self.once
                 .chunk
@@ -193,14 +219,30 @@ impl Tower {
         self.frames.resize_with(chunks.len().max(self.frames.len()), Frame::default);
         let frames = &mut self.frames[..chunks.len()];
         for (index, stage) in program.stages.iter().enumerate() {
-            let pass =
-                Pass { isa, graph, weights, inputs, training, moments: &self.moments, sharing };
+            let pass = Pass {
+                isa,
+                graph,
+                weights,
+                inputs,
+                training,
+                moments: &self.moments,
+                in_batch: &self.in_batch,
+                sharing,
+            };
             pool.for_each(frames, |chunk, frame| {
                 if index == 0 {
                     frame.chunk.set(&axes, chunks[chunk].clone());
                 }
                 frame.run(pass, program, stage);
             });
+            if let Some(Instruction::Meet) = stage.last() {
+                let heads = graph
+                    .heads
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, head)| head.loss == Loss::InBatchSoftmax);
+                heads.for_each(|head| self.in_batch[head.0].compute(pool, batch, head, frames));
+            }
             let (&Instruction::SumValues(node) | &Instruction::SumGradients(node)) =
                 stage.last().expect("no stage is empty")
             else {

@@ -49,6 +49,12 @@ impl Weights {
                         jobs.push(Job::Backward(&mut prepared.backward, *weight));
                     }
                 }
+                Op::Gru(op) => {
+                    jobs.push(Job::Forward(&mut prepared.forward, op.weight));
+                    jobs.extend(
+                        training.then_some(Job::Backward(&mut prepared.backward, op.weight)),
+                    );
+                }
                 Op::Fold(op) => jobs.push(Job::Fold(&mut prepared.folded, op.weight)),
                 Op::Normalize(op) if !training => {
                     prepared.running = Moments::of_values(

@@ -7,7 +7,7 @@
 //! ```
 //!
 //! What is added up is the change that the worker's optimiser made of each gradient. With SGD that
-//! is the gradient times the rate, and with any rule all workers end at the same weights.
+//! is the gradient times the rate, and with the other rules too all workers end at the same weights.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -165,5 +165,24 @@ impl Ako {
                 .for_each(|(weight, change)| *weight += std::mem::take(change));
         }
         !filled.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_step_sends_one_part_with_all_that_it_has_gathered() {
+        let mut ako = Ako::new(1, 7, Arc::new(Inbox::new(8)), 4);
+        let sent = [(); 5].map(|()| {
+            ako.add_step(&[0.0; 8], &[1.0; 8], &Standing::default());
+            (ako.message.start, ako.message.values.clone())
+        });
+        assert_eq!(
+            sent,
+            [(2, 1.0), (4, 2.0), (6, 3.0), (0, 4.0), (2, 4.0)]
+                .map(|(start, sum)| (start, vec![sum; 2]))
+        );
     }
 }

@@ -1,6 +1,8 @@
 //! A dry run: one real batch forward and backward, with nothing written.
 
+use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use xdl_batch::id::PARTITIONS;
@@ -30,7 +32,7 @@ pub struct Check {
 
 pub fn check(job: &Job, pool: &Arc<Pool>) -> Result<Check, Error> {
     let (model, graph) = (&job.network.model, &job.network.graph);
-    let prepared = job.feed(pool).get(0, &[])?;
+    let prepared = job.feed(pool, job.network.training_encoder(pool, &job.train)?).get(0, &[])?;
     let (batch, unique) = (&prepared.batch, &*prepared.unique);
     let (mut weights, mut rows) = (Weights::default(), Vec::new());
     let pull = Pull {
@@ -39,7 +41,19 @@ pub fn check(job: &Job, pool: &Arc<Pool>) -> Result<Check, Error> {
         rows: &mut rows,
         dense: Some(&mut weights.flat),
     };
-    let content = job.network.load_content(pool, 0..PARTITIONS)?;
+    // All of the content may need several servers.
+    let wanted: HashSet<u64> =
+        unique.tables.iter().flat_map(|table| table.ids.iter().copied()).collect();
+    let counts: Vec<_> = model.server_towers.iter().map(|_| AtomicUsize::new(0)).collect();
+    let content = job.network.load_content_of(pool, |tower, id| {
+        counts[tower].fetch_add(1, Ordering::Relaxed);
+        wanted.contains(&id)
+    })?;
+    let sizes = model.server_towers.iter().map(|tower| {
+        let first = model.server_towers.iter().position(|other| other.has_content_of(tower));
+        let rows = counts[first.expect("itself")].load(Ordering::Relaxed);
+        (rows, rows * tower.vector.width.expect("it has been compiled") * size_of::<f32>())
+    });
     let parameters = Parameters::new(model.clone(), graph.clone(), 0..PARTITIONS, &content);
     parameters.read(pool, pull);
     parameters.run_towers(pool, &unique.tables, &mut rows)?;
@@ -64,7 +78,7 @@ pub fn check(job: &Job, pool: &Arc<Pool>) -> Result<Check, Error> {
         batch_rows: batch.rows,
         batch_ids: batch.sparse.iter().map(|sparse| sparse.ids.len()).collect(),
         row_bytes,
-        content: content.iter().map(|held| (held.content.rows(), held.content.bytes())).collect(),
+        content: sizes.collect(),
         // The worker's copy, its two packed forms, and the gradient.
         dense_bytes: stored_bytes + 4 * graph.floats() * size_of::<f32>(),
         batch_bytes: 2

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use xdl_coordinator::{CommitRule, Config, ReplicaRule};
-use xdl_data::{Feed, Order, Plan, Purpose, infer_content_widths, infer_dense_widths, list_files};
+use xdl_data::{
+    Encoder, Feed, Order, Plan, Purpose, infer_content_widths, infer_dense_widths, list_files,
+};
 use xdl_kernels::Pool;
 use xdl_predictor::Network;
 use xdl_spec::{Mode, Model, Replicas};
@@ -92,15 +94,9 @@ impl Job {
         }
     }
 
-    pub(crate) fn feed(&self, pool: &Arc<Pool>) -> Feed {
+    pub(crate) fn feed(&self, pool: &Arc<Pool>, encoder: Arc<Encoder>) -> Feed {
         let epochs = self.model().train.epochs.unwrap_or(u64::MAX);
-        Feed::new(
-            pool.clone(),
-            self.train.clone(),
-            self.network.encoder(Purpose::Train),
-            self.order(),
-            epochs,
-        )
+        Feed::new(pool.clone(), self.train.clone(), encoder, self.order(), epochs)
     }
 
     /// The rows of one of the `parts` that an evaluation is cut into.

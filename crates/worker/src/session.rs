@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use xdl_batch::id::PARTITIONS;
 use xdl_coordinator::{Directive, Ending, Seat, Trained, Version};
-use xdl_data::{Feed, Prepared};
+use xdl_data::{Encoder, Feed, Prepared};
 use xdl_kernels::Pool;
 use xdl_predictor::Scorer;
 use xdl_shard::{Absent, Pull, Push, Store, clip_scale, squared_norms};
@@ -34,6 +34,7 @@ pub struct Session<'a> {
     /// The most recently used first, each with the number of batches since. Batches that are taken
     /// over from a lost worker lie far from this one's own, and get a feed to themselves.
     feeds: Vec<(Feed, usize)>,
+    encoder: Option<Arc<Encoder>>,
     tower: Tower,
     weights: Weights,
     rows: Vec<Vec<f32>>,
@@ -63,6 +64,7 @@ impl<'a> Session<'a> {
             chief,
             stats,
             feeds,
+            encoder: None,
             tower,
             weights: Weights::default(),
             rows: Vec::new(),
@@ -193,7 +195,16 @@ impl<'a> Session<'a> {
 
     fn read(&mut self, number: u64, upcoming: &[u64]) -> Result<Prepared, Error> {
         let near = self.feeds.iter().position(|(feed, _)| feed.is_near(number));
-        let feed = near.map_or_else(|| self.job.feed(self.pool), |at| self.feeds.remove(at).0);
+        let encoder = match &self.encoder {
+            Some(encoder) => encoder,
+            None => {
+                self.encoder.insert(self.job.network.training_encoder(self.pool, &self.job.train)?)
+            }
+        };
+        let feed = near.map_or_else(
+            || self.job.feed(self.pool, encoder.clone()),
+            |at| self.feeds.remove(at).0,
+        );
         self.feeds.retain_mut(|(_, idle)| {
             *idle += 1;
             *idle < MOST_FEEDS

@@ -198,8 +198,13 @@ fn read_tally(network: &Network, scored: &asked::Scored) -> Result<Tally, Invali
             values(bytes).map(|values| Dense { width, values })
         };
         batch.dense.push(dense(&task.logits, width)?);
-        batch.labels.push(dense(&task.labels, width)?);
-        batch.weights.push(dense(&task.weights, usize::from(spec.weight_column.is_some()))?);
+        batch.labels.push(dense(&task.labels, if spec.candidate.is_some() { 1 } else { width })?);
+        batch.weights.push(dense(
+            &task.weights,
+            usize::from(
+                spec.weight_column.is_some() || network.model.data.negatives_kept.is_some(),
+            ),
+        )?);
         let groups = Sparse {
             ids: values(&task.groups)?,
             values: Vec::new(),
@@ -273,7 +278,7 @@ pub(crate) fn read_poll(network: &Network, poll: proto::PollRequest) -> Result<P
             Wire::Lost(loss) => Report::Lost(text(loss)?),
             Wire::Trained(asked::Trained { batch, samples, losses, null_labels }) => {
                 require(
-                    [losses.len(), null_labels.len()] == [model.tasks.len(); 2],
+                    [losses.len(), null_labels.len()] == [model.losses().len(), model.tasks.len()],
                     "it reports on another number of tasks",
                 )?;
                 let is_sound = (1..=model.data.batch_size as u64).contains(&samples)

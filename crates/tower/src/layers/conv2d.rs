@@ -8,7 +8,7 @@
 use xdl_spec::{Conv2d, Error, limits};
 
 use super::mlp::{activated, weight_and_bias};
-use crate::compile::Builder;
+use crate::builder::Builder;
 use crate::graph::Role;
 use crate::ops::{Conv, MaxPool, Op};
 

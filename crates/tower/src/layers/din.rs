@@ -12,7 +12,7 @@ use xdl_kernels::{Activation as Fused, Pooling};
 use xdl_spec::{Attention, Error};
 
 use super::mlp::{activated, linear, weight_and_bias};
-use crate::compile::Builder;
+use crate::builder::Builder;
 use crate::graph::Role;
 use crate::ops::{Fold, Op, Pool, Softmax};
 
@@ -28,6 +28,19 @@ pub(super) fn build(builder: &mut Builder, attention: &Attention) -> Result<usiz
         return Err(error.help("give each key a query feature of the same `dim`"));
     }
 
+    let weights = Some(attention_weights(builder, "", attention, query, keys)?);
+    Ok(builder.add(Op::Pool(Pool { input: keys, pooling: Pooling::Sum, weights }), width, None))
+}
+
+/// One weight for each key. The parameters' names begin with `prefix`.
+pub(super) fn attention_weights(
+    builder: &mut Builder,
+    prefix: &str,
+    attention: &Attention,
+    query: usize,
+    keys: usize,
+) -> Result<usize, Error> {
+    let width = builder.width(keys);
     let fold = |builder: &mut Builder, name: &str, units: usize, activation: Fused| {
         let [weight, bias] =
             weight_and_bias(builder, name, &[units, 4 * width], Role::SummedByChunk)?;
@@ -50,15 +63,11 @@ pub(super) fn build(builder: &mut Builder, attention: &Attention) -> Result<usiz
         Ok::<_, Error>(*hidden.insert(output))
     };
     for (index, &units) in attention.units.iter().enumerate() {
-        product(builder, &index.to_string(), units, Some(attention.activation))?;
+        product(builder, &format!("{prefix}{index}"), units, Some(attention.activation))?;
     }
-    let mut weights = product(builder, "output", 1, None)?;
+    let mut weights = product(builder, &format!("{prefix}output"), 1, None)?;
     if attention.softmax {
         weights = builder.add_like(weights, Op::Softmax(Softmax { input: weights }));
     }
-    Ok(builder.add(
-        Op::Pool(Pool { input: keys, pooling: Pooling::Sum, weights: Some(weights) }),
-        width,
-        None,
-    ))
+    Ok(weights)
 }

@@ -11,7 +11,7 @@ use xdl_batch::Random;
 use xdl_kernels::Activation as Fused;
 use xdl_spec::{Activation, Error, Mlp};
 
-use crate::compile::Builder;
+use crate::builder::Builder;
 use crate::graph::{Role, Start};
 use crate::ops::{Activate, Affine, Dice, Dropout, Function, L2Normalize, Linear, Normalize, Op};
 
@@ -28,11 +28,7 @@ pub(super) fn build(builder: &mut Builder, mlp: &Mlp) -> Result<usize, Error> {
                 linear(builder, &name, x, units, fused)
             })?;
         }
-        if mlp.dropout > 0.0 {
-            let random =
-                Random::new(builder.model.seed, &format!("dropout {}.{name}", builder.name()));
-            x = builder.add_like(x, Op::Dropout(Dropout { input: x, rate: mlp.dropout, random }));
-        }
+        x = dropout(builder, &name, x, mlp.dropout);
     }
     if let Some(units) = mlp.output_units {
         x = linear(builder, "output", x, units, Fused::Identity)?;
@@ -43,6 +39,36 @@ pub(super) fn build(builder: &mut Builder, mlp: &Mlp) -> Result<usize, Error> {
     Ok(x)
 }
 
+pub(super) fn dropout(builder: &mut Builder, name: &str, input: usize, rate: f32) -> usize {
+    let random = Random::new(builder.model.seed, &format!("dropout {}.{name}", builder.name()));
+    if rate > 0.0 {
+        builder.add_like(input, Op::Dropout(Dropout { input, rate, random }))
+    } else {
+        input
+    }
+}
+
+/// A product and its activation for each of `units`.
+pub(super) fn hidden(
+    builder: &mut Builder,
+    name: &str,
+    input: usize,
+    units: &[usize],
+    activation: Activation,
+) -> Result<usize, Error> {
+    units.iter().enumerate().try_fold(input, |x, (index, &units)| {
+        let name = format!("{name}.{index}");
+        activated(builder, &name, activation, |builder, fused| {
+            linear(builder, &name, x, units, fused)
+        })
+    })
+}
+
+/// As PyTorch starts a product with this many inputs.
+fn usual_start(inputs: usize) -> Start {
+    Start::Uniform { limit: (inputs as f32).sqrt().recip() }
+}
+
 /// A weight of `[outputs, inputs...]` and its bias, started as PyTorch starts them.
 pub(super) fn weight_and_bias(
     builder: &mut Builder,
@@ -51,7 +77,7 @@ pub(super) fn weight_and_bias(
     role: Role,
 ) -> Result<[usize; 2], Error> {
     let (outputs, inputs) = (shape[0], shape[1..].iter().product::<usize>());
-    let start = Start::Uniform { limit: (inputs as f32).sqrt().recip() };
+    let start = usual_start(inputs);
     let weight = builder.parameter(&format!("{name}.weight"), shape, role, start)?;
     Ok([
         weight,
@@ -66,12 +92,47 @@ pub(super) fn linear(
     units: usize,
     activation: Fused,
 ) -> Result<usize, Error> {
+    let start = usual_start(builder.width(input));
+    linear_from(builder, name, input, units, activation, (start, Some(start)))
+}
+
+/// A product with no bias.
+pub(super) fn projection(
+    builder: &mut Builder,
+    name: &str,
+    input: usize,
+    units: usize,
+) -> Result<usize, Error> {
+    linear_from(
+        builder,
+        name,
+        input,
+        units,
+        Fused::Identity,
+        (usual_start(builder.width(input)), None),
+    )
+}
+
+/// A product whose weight and bias start as given.
+pub(super) fn linear_from(
+    builder: &mut Builder,
+    name: &str,
+    input: usize,
+    units: usize,
+    activation: Fused,
+    (weight, bias): (Start, Option<Start>),
+) -> Result<usize, Error> {
     // A chunk's own copy of a gradient is worth its memory while the chunk has far more numbers
     // than the copy, and a sequence has many rows for each sample.
     let (inputs, axis) = (builder.width(input), builder.axis(input));
     let small = inputs * units <= if axis.is_some() { 1 << 16 } else { 1 << 11 };
     let role = if small { Role::SummedByChunk } else { Role::SummedByTile };
-    let [weight, bias] = weight_and_bias(builder, name, &[units, inputs], role)?;
+    let weight = builder.parameter(&format!("{name}.weight"), &[units, inputs], role, weight)?;
+    let bias = bias
+        .map(|start| {
+            builder.parameter(&format!("{name}.bias"), &[units], Role::SummedByChunk, start)
+        })
+        .transpose()?;
     Ok(builder.add(Op::Linear(Linear { input, weight, bias, activation }), units, axis))
 }
 
@@ -132,7 +193,10 @@ fn activate(
 }
 
 fn batch_norm(builder: &mut Builder, name: &str, input: usize) -> Result<usize, Error> {
-    let input = normalize(builder, name, input, 1e-5)?;
+    normalize(builder, name, input, 1e-5).and_then(|normal| affine(builder, name, normal))
+}
+
+pub(super) fn affine(builder: &mut Builder, name: &str, input: usize) -> Result<usize, Error> {
     let scale = per_column(builder, &format!("{name}.weight"), input, Role::SummedByChunk, 1.0)?;
     let shift = per_column(builder, &format!("{name}.bias"), input, Role::SummedByChunk, 0.0)?;
     Ok(builder.add_like(input, Op::Affine(Affine { input, scale, shift })))

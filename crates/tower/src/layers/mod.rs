@@ -1,14 +1,18 @@
 //! Layers, as compositions of ops.
 
 mod conv2d;
+mod cross;
+mod dien;
 mod din;
-mod dot_interaction;
+mod experts;
+mod fields;
 mod mlp;
+mod transformer;
 
 use xdl_kernels::Pooling;
 use xdl_spec::{Error, LayerKind};
 
-use crate::compile::Builder;
+use crate::builder::Builder;
 use crate::ops::{self, Op};
 
 /// Adds a layer's ops, and returns the node of its output.
@@ -16,7 +20,22 @@ pub(crate) fn build(builder: &mut Builder, layer: &LayerKind) -> Result<usize, E
     match layer {
         LayerKind::Mlp(mlp) => mlp::build(builder, mlp),
         LayerKind::DinAttention(attention) => din::build(builder, attention),
-        LayerKind::DotInteraction { fields } => dot_interaction::build(builder, fields),
+        LayerKind::DotInteraction { fields } => fields::dot_interaction(builder, fields),
+        LayerKind::Fm { fields } => fields::fm(builder, fields),
+        LayerKind::Add { fields } => fields::add(builder, fields),
+        LayerKind::Multiply { fields } => fields::multiply(builder, fields),
+        LayerKind::CrossNet { inputs, depth, rank } => cross::build(builder, inputs, *depth, *rank),
+        LayerKind::Gru { inputs, units, aux_loss } => {
+            dien::gru(builder, inputs, units, *aux_loss > 0.0)
+        }
+        LayerKind::Augru { attention, units } => dien::augru(builder, attention, *units),
+        LayerKind::Transformer(layer) => transformer::build(builder, layer),
+        LayerKind::Experts(layer) => experts::build(builder, layer),
+        LayerKind::Gate { layer, gate } => experts::gate(builder, *layer, *gate),
+        LayerKind::Sum { inputs } => {
+            let input = builder.concat("inputs", inputs)?;
+            Ok(builder.add(Op::Mix(ops::Mix { input, gate: None }), 1, builder.axis(input)))
+        }
         LayerKind::Conv2d(conv) => conv2d::build(builder, conv),
         LayerKind::Concat { inputs } => builder.concat("inputs", inputs),
         LayerKind::Pool { inputs, pooling: kind } => {

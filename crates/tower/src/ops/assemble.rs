@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use ndarray::Axis;
 use xdl_kernels::{Bags, Pooling};
 
 use super::{Backward, Forward, Pass, matrix};
@@ -10,9 +11,11 @@ use crate::sharing;
 
 pub(crate) struct Assemble {
     pub parts: Vec<Part>,
+    /// For sequences of embeddings: each position takes the ids that lie half of the batch further on.
+    pub is_rolled: bool,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Part {
     pub source: Source,
     pub columns: Range<usize>,
@@ -32,34 +35,51 @@ pub(crate) enum Source {
     Node(usize),
 }
 
-impl Pass<'_> {
-    /// How a chunk's rows of one sparse feature are made from its table's pulled rows.
-    pub fn bags(
+impl Assemble {
+    /// How a chunk's rows of one sparse feature are made from its table's pulled rows, in stretches.
+    pub fn bags<'a>(
         &self,
+        pass: Pass<'a>,
         chunk: &Chunk,
         feature: usize,
         pooling: Option<Pooling>,
-    ) -> (Pooling, Bags<'_>) {
+    ) -> impl Iterator<Item = (Range<usize>, Pooling, Bags<'a>)> {
         let (sparse, slots) =
-            (&self.inputs.batch.sparse[feature], &self.inputs.unique.slots[feature]);
-        match pooling {
+            (&pass.inputs.batch.sparse[feature], &pass.inputs.unique.slots[feature]);
+        let positions = |row: usize, span: Range<usize>| {
+            let weights = sparse.values.get(span.clone()).unwrap_or(&[]);
+            (
+                row..row + span.len(),
+                Pooling::Sum,
+                Bags { bounds: None, slots: Some(&slots[span]), weights },
+            )
+        };
+        let (span, all) = (sparse.span(chunk.samples.clone()), slots.len());
+        let (first, second) = match pooling {
             Some(pooling) => {
                 let bounds = &sparse.segments[chunk.samples.start..=chunk.samples.end];
                 (
-                    pooling,
-                    Bags { bounds: Some(bounds), slots: Some(slots), weights: &sparse.values },
+                    (
+                        0..chunk.samples.len(),
+                        pooling,
+                        Bags { bounds: Some(bounds), slots: Some(slots), weights: &sparse.values },
+                    ),
+                    None,
                 )
             }
-            None => {
-                let span = sparse.span(chunk.samples.clone());
-                let weights = sparse.values.get(span.clone()).unwrap_or(&[]);
-                (Pooling::Sum, Bags { bounds: None, slots: Some(&slots[span]), weights })
+            None if self.is_rolled => {
+                let start = (span.start + all / 2) % all.max(1);
+                let before_end = span.len().min(all - start);
+                (
+                    positions(0, start..start + before_end),
+                    Some(positions(before_end, 0..span.len() - before_end)),
+                )
             }
-        }
+            None => (positions(0, span), None),
+        };
+        [first].into_iter().chain(second)
     }
-}
 
-impl Assemble {
     pub fn reads_tables(&self) -> bool {
         self.parts.iter().any(|part| matches!(part.source, Source::Sparse { .. }))
     }
@@ -74,7 +94,7 @@ impl Assemble {
 
     pub fn forward(&self, Forward { pass, chunk, node, values, out, .. }: Forward) {
         for part in &self.parts {
-            let out = out.block_mut(0..out.rows(), part.columns.clone());
+            let mut out = out.block_mut(0..out.rows(), part.columns.clone());
             match pass.sharing.map(|both| (both.once.is_some(), both.split.shares(part.source))) {
                 Some((false, false)) => continue,
                 Some((true, true)) => {
@@ -85,8 +105,14 @@ impl Assemble {
             }
             match part.source {
                 Source::Sparse { feature, table, pooling } => {
-                    let (pooling, bags) = pass.bags(chunk, feature, pooling);
-                    pass.isa.pool(pooling, bags, pass.rows(table), out);
+                    for (rows, pooling, bags) in self.bags(pass, chunk, feature, pooling) {
+                        pass.isa.pool(
+                            pooling,
+                            bags,
+                            pass.rows(table),
+                            out.slice_axis_mut(Axis(0), rows.into()),
+                        );
+                    }
                 }
                 Source::Dense { feature } => {
                     let dense = &pass.inputs.batch.dense[feature];

@@ -4,7 +4,7 @@ use ndarray::{ArrayView1, Zip};
 use xdl_batch::Random;
 use xdl_kernels::{Activation, Matrix};
 
-use super::{Backward, Forward, Pass, scale_and_shift};
+use super::{Backward, Forward, Pass, dot, scale_and_shift};
 use crate::chunk::Chunk;
 
 pub(crate) struct Activate {
@@ -71,13 +71,19 @@ impl Affine {
     ) {
         pass.isa.add_column_sums(d_out.view(), d_parameters.of(self.shift));
         let (scales, d_scales) = (pass.parameter(self.scale), d_parameters.of(self.scale));
-        for row in 0..d_out.rows() {
-            let columns = d_out.row_mut(row).iter_mut().zip(values[self.input].row(row));
-            for ((g, x), (scale, d_scale)) in columns.zip(scales.iter().zip(&mut *d_scales)) {
-                *d_scale += *g * x;
-                *g *= scale;
-            }
-        }
+        pass.isa.vectorize(
+            #[inline(always)]
+            || {
+                for row in 0..d_out.rows() {
+                    let columns = d_out.row_mut(row).iter_mut().zip(values[self.input].row(row));
+                    for ((g, x), (scale, d_scale)) in columns.zip(scales.iter().zip(&mut *d_scales))
+                    {
+                        *d_scale += *g * x;
+                        *g *= scale;
+                    }
+                }
+            },
+        );
         d_inputs.add(self.input, d_out.view());
     }
 }
@@ -161,10 +167,6 @@ impl Dropout {
 /// `y = x / max(|x|, 1e-12)`, row by row.
 pub(crate) struct L2Normalize {
     pub input: usize,
-}
-
-fn dot(a: &[f32], b: &[f32]) -> f32 {
-    ArrayView1::from(a).dot(&ArrayView1::from(b))
 }
 
 fn inverse_norm(x: &[f32]) -> f32 {

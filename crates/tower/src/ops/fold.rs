@@ -49,7 +49,7 @@ impl Folded {
 }
 
 impl Fold {
-    pub fn forward(&self, Forward { pass, chunk, node, values, out, temporaries }: Forward) {
+    pub fn forward(&self, Forward { pass, chunk, node, values, out, temporaries, .. }: Forward) {
         let (isa, folded) = (pass.isa, &pass.weights.prepared[node].folded);
         let (q, k) = (&values[self.query], &values[self.keys]);
         let (units, width) = (out.cols(), k.cols());
@@ -82,7 +82,17 @@ impl Fold {
 
     pub fn backward(
         &self,
-        Backward { pass, chunk, node, values, d_out, mut d_inputs, mut d_parameters, temporaries }: Backward,
+        Backward {
+            pass,
+            chunk,
+            node,
+            values,
+            d_out,
+            mut d_inputs,
+            mut d_parameters,
+            temporaries,
+            ..
+        }: Backward,
     ) {
         let (isa, folded) = (pass.isa, &pass.weights.prepared[node].folded);
         let (q, k) = (&values[self.query], &values[self.keys]);

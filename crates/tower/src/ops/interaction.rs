@@ -1,9 +1,10 @@
-//! Each row is `X: [fields, dim]`, and gives the part of `X X'` below the diagonal, row by row.
+//! The dot products of all pairs of fields. Each row is `X: [fields, dim]`.
 
 use xdl_kernels::{Epilogue, Rhs};
 
 use super::{Backward, Forward, matrix, matrix_mut};
 
+/// The part of `X X'` below the diagonal, row by row.
 pub(crate) struct Interaction {
     pub input: usize,
     pub fields: usize,
@@ -57,5 +58,47 @@ impl Interaction {
                 Epilogue::accumulate(begun),
             );
         }
+    }
+}
+
+/// Their sum, in linear time: `(|sum of x|^2 - sum of |x|^2) / 2`.
+pub(crate) struct Fm {
+    pub input: usize,
+    pub dim: usize,
+}
+
+impl Fm {
+    pub fn forward(&self, Forward { pass, values, out, memory: sums, .. }: Forward) {
+        sums.resize_zeroed(out.rows(), self.dim);
+        for (row, y) in out.column_mut().iter_mut().enumerate() {
+            let (x, mut squares) = (values[self.input].row(row), [[0.0]; 2]);
+            pass.isa.add_column_sums(matrix(x, self.dim), sums.row_mut(row));
+            for (x, square) in [sums.row(row), x].into_iter().zip(&mut squares) {
+                pass.isa.row_dots(matrix(x, x.len()), x, square);
+            }
+            *y = (squares[0][0] - squares[1][0]) / 2.0;
+        }
+    }
+
+    /// Each field's slope is the sum of the others.
+    pub fn backward(
+        &self,
+        Backward { pass, values, d_out, memory: sums, mut d_inputs, .. }: Backward,
+    ) {
+        let Some(dx) = d_inputs.sum(self.input) else { return };
+        pass.isa.vectorize(
+            #[inline(always)]
+            || {
+                for (row, g) in d_out.column().iter().enumerate() {
+                    let fields = values[self.input].row(row).chunks_exact(self.dim);
+                    for (dx, x) in dx.row_mut(row).chunks_exact_mut(self.dim).zip(fields) {
+                        dx.iter_mut()
+                            .zip(x)
+                            .zip(sums.row(row))
+                            .for_each(|((dx, x), sum)| *dx += g * (sum - x));
+                    }
+                }
+            },
+        );
     }
 }

@@ -9,7 +9,7 @@ use crate::graph::Role;
 pub(crate) struct Linear {
     pub input: usize,
     pub weight: usize,
-    pub bias: usize,
+    pub bias: Option<usize>,
     pub activation: Activation,
 }
 
@@ -22,7 +22,7 @@ impl Linear {
     pub fn forward(&self, Forward { pass, node, values, out, .. }: Forward) {
         let epilogue = Epilogue {
             accumulate: false,
-            bias: Some(pass.parameter(self.bias)),
+            bias: self.bias.map(|bias| pass.parameter(bias)),
             activation: self.activation,
         };
         let weight = Rhs::Packed(&pass.weights.prepared[node].forward);
@@ -36,7 +36,7 @@ impl Linear {
     ) {
         let (isa, x) = (pass.isa, &values[self.input]);
         isa.activate_backward(self.activation, values[node].view(), d_out.view_mut());
-        isa.add_column_sums(d_out.view(), d_parameters.of(self.bias));
+        self.bias.inspect(|&bias| isa.add_column_sums(d_out.view(), d_parameters.of(bias)));
         if !self.is_tiled(pass.graph) {
             let d_weight = matrix_mut(d_parameters.of(self.weight), x.cols());
             isa.gemm(d_out.view().t(), Rhs::View(x.view()), d_weight, Epilogue::default());

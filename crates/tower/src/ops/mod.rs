@@ -1,26 +1,33 @@
 //! The ops, each a forward and a backward pass over one chunk of the batch.
 
 mod assemble;
+mod combine;
 mod elementwise;
 mod fold;
 mod image;
 mod interaction;
 mod linear;
 mod normalize;
+mod recurrent;
 mod sequence;
+mod transformer;
 
 use ndarray::ArrayView1;
 use xdl_kernels::{Isa, Matrix, View, ViewMut};
 
 pub(crate) use self::assemble::{Assemble, Part, Source};
+pub(crate) use self::combine::{Both, Combine, Mix};
 pub(crate) use self::elementwise::{Activate, Affine, Dice, Dropout, Function, L2Normalize};
 pub(crate) use self::fold::{Fold, Folded};
 pub(crate) use self::image::{Conv, Image, MaxPool};
-pub(crate) use self::interaction::Interaction;
+pub(crate) use self::interaction::{Fm, Interaction};
 pub(crate) use self::linear::Linear;
 pub(crate) use self::normalize::{Moments, Normalize};
+pub(crate) use self::recurrent::{Gru, NextLoss};
 pub(crate) use self::sequence::{Pool, Softmax};
+pub(crate) use self::transformer::{Positions, SelfAttention, Standardize};
 use crate::chunk::Chunk;
+use crate::retrieval::InBatch;
 use crate::sharing::Sharing;
 use crate::{Graph, Inputs, Weights};
 
@@ -40,11 +47,21 @@ pub(crate) enum Op {
     Interaction(Interaction),
     Conv(Conv),
     MaxPool(MaxPool),
+    Combine(Combine),
+    Mix(Mix),
+    Both(Both),
+    Fm(Fm),
+    Gru(Gru),
+    NextLoss(NextLoss),
+    Positions(Positions),
+    Standardize(Standardize),
+    SelfAttention(SelfAttention),
 }
 
 macro_rules! for_any {
     ($self:ident, $op:ident => $call:expr) => {
-        for_any!($self, $op => $call, Assemble Linear Fold Activate Normalize Affine Dice Dropout L2Normalize Softmax Pool Interaction Conv MaxPool)
+        for_any!($self, $op => $call, Assemble Linear Fold Activate Normalize Affine Dice Dropout L2Normalize Softmax Pool Interaction Conv MaxPool
+            Combine Mix Both Fm Gru NextLoss Positions Standardize SelfAttention)
     };
     ($self:ident, $op:ident => $call:expr, $($kind:ident)*) => {
         match $self { $(Op::$kind($op) => $call,)* }
@@ -68,7 +85,18 @@ impl Op {
             Op::Fold(op) => vec![op.query, op.keys],
             Op::Dice(op) => vec![op.input, op.normalized],
             Op::Pool(op) => op.weights.into_iter().chain([op.input]).collect(),
-            Op::Linear(Linear { input, .. })
+            Op::Combine(op) => [op.input].into_iter().chain(op.factor).chain(op.addend).collect(),
+            Op::Mix(Mix { input, gate: other }) | Op::Gru(Gru { input, attention: other, .. }) => {
+                other.iter().copied().chain([*input]).collect()
+            }
+            Op::Both(Both { logits: pair }) | Op::Standardize(Standardize { terms: pair }) => {
+                pair.to_vec()
+            }
+            Op::NextLoss(op) => op.items.into_iter().chain([op.states]).collect(),
+            Op::Fm(Fm { input, .. })
+            | Op::Positions(Positions { input, .. })
+            | Op::SelfAttention(SelfAttention { input, .. })
+            | Op::Linear(Linear { input, .. })
             | Op::Activate(Activate { input, .. })
             | Op::Normalize(Normalize { input, .. })
             | Op::Affine(Affine { input, .. })
@@ -86,7 +114,13 @@ impl Op {
         match self {
             Op::Assemble(op) => op.reads_tables(),
             Op::Activate(op) => matches!(op.function, Function::Prelu { .. }),
-            Op::Linear(_) | Op::Fold(_) | Op::Conv(_) | Op::Affine(_) | Op::Dice(_) => true,
+            Op::Linear(_)
+            | Op::Fold(_)
+            | Op::Conv(_)
+            | Op::Affine(_)
+            | Op::Dice(_)
+            | Op::Gru(_)
+            | Op::Positions(_) => true,
             _ => false,
         }
     }
@@ -103,6 +137,8 @@ pub(crate) struct Pass<'a> {
     pub training: Option<u64>,
     /// By node.
     pub moments: &'a [Moments],
+    /// By task.
+    pub in_batch: &'a [InBatch],
     pub sharing: Option<Sharing<'a>>,
 }
 
@@ -126,6 +162,8 @@ pub(crate) struct Forward<'a> {
     /// Of the nodes before this one.
     pub values: &'a [Matrix],
     pub out: &'a mut Matrix,
+    /// The node's own, for what its way back needs.
+    pub memory: &'a mut Matrix,
     pub temporaries: &'a mut Temporaries,
 }
 
@@ -135,6 +173,7 @@ pub(crate) struct Backward<'a> {
     pub node: usize,
     pub values: &'a [Matrix],
     pub d_out: &'a mut Matrix,
+    pub memory: &'a mut Matrix,
     pub d_inputs: NodeGradients<'a>,
     pub d_parameters: ParameterGradients<'a>,
     pub temporaries: &'a mut Temporaries,
@@ -203,4 +242,8 @@ fn scale_and_shift(isa: Isa, x: &Matrix, scales: &[f32], shift: &[f32], out: &mu
     let shift = ArrayView1::from(shift);
     let shifts = shift.broadcast((x.rows(), x.cols())).expect("one shift for each column");
     isa.add_scaled_columns(shifts, x.view(), scales, out.view_mut());
+}
+
+pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
+    ArrayView1::from(a).dot(&ArrayView1::from(b))
 }

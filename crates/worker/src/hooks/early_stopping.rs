@@ -30,7 +30,7 @@ impl EarlyStopping {
 
     fn goodness(&self, value: f64) -> f64 {
         match self.settings.metric {
-            Metric::Auc | Metric::Gauc | Metric::Accuracy => value,
+            Metric::Auc | Metric::Gauc | Metric::Accuracy | Metric::Recall(_) => value,
             Metric::Logloss | Metric::Mse | Metric::Mae => -value,
             Metric::Calibration => -(value - 1.0).abs(),
         }
@@ -49,7 +49,7 @@ impl Hook for EarlyStopping {
 
     fn after_evaluation(&mut self, step: u64, metrics: &Metrics) -> io::Result<Requests> {
         let (task, metric) = (&self.settings.task, self.settings.metric.name());
-        let Some(value) = metrics.get(task).and_then(|task| *task.get(metric)?) else {
+        let Some(value) = metrics.get(task).and_then(|task| *task.get(&metric)?) else {
             tracing::warn!(
                 "early stopping cannot judge step {step}: {task}.{metric} is undefined on this data"
             );

@@ -5,7 +5,7 @@ use std::io;
 use serde_json::{Map, Value, json};
 use xdl_checkpoint::{Folder, Metrics};
 use xdl_coordinator::StepRecord;
-use xdl_spec::{Model, Task};
+use xdl_spec::Model;
 use xdl_storage::Log;
 
 use crate::{Hook, Requests, Start};
@@ -14,21 +14,22 @@ const NAME: &str = "metrics.jsonl";
 
 pub(super) struct MetricsLog {
     folder: Folder,
-    tasks: Vec<Task>,
+    /// Each loss's name and weight.
+    terms: Vec<(String, f32)>,
     every_steps: u64,
     total_steps: u64,
     file: Option<Log>,
-    /// The samples since the last point, and each task's loss summed over them.
+    /// The samples since the last point, and each loss summed over them.
     samples: u64,
     losses: Vec<f64>,
 }
 
 impl MetricsLog {
     pub fn new(model: &Model, folder: Folder) -> MetricsLog {
-        let (tasks, every_steps) = (model.tasks.clone(), model.train.log_every_steps);
+        let (terms, every_steps) = (model.losses(), model.train.log_every_steps);
         MetricsLog {
             folder,
-            tasks,
+            terms,
             every_steps,
             total_steps: 0,
             file: None,
@@ -52,7 +53,7 @@ impl Hook for MetricsLog {
     /// Drops the points of steps that will be taken again.
     fn begin(&mut self, start: &Start) -> io::Result<()> {
         (self.total_steps, self.samples, self.losses) =
-            (start.total_steps, 0, vec![0.0; self.tasks.len()]);
+            (start.total_steps, 0, vec![0.0; self.terms.len()]);
         let old = self.folder.read(NAME).map_err(io::Error::other)?.unwrap_or_default();
         let step = |line: &[u8]| {
             serde_json::from_slice::<Value>(line.strip_suffix(b"\n")?).ok()?["step"].as_u64()
@@ -80,18 +81,18 @@ impl Hook for MetricsLog {
         }
         let samples = std::mem::take(&mut self.samples) as f64;
         let means: Vec<_> = self
-            .tasks
+            .terms
             .iter()
             .zip(&mut self.losses)
-            .map(|(task, sum)| (task, std::mem::take(sum) / samples))
+            .map(|(term, sum)| (term, std::mem::take(sum) / samples))
             .collect();
         let point = json!({
             "step": step.step,
             "epoch": step.epoch + 1,
             "samples": step.total_samples,
             "train_seconds": step.train_time.as_secs_f64(),
-            "loss": means.iter().map(|(task, mean)| f64::from(task.loss_weight) * mean).sum::<f64>(),
-            "losses": means.iter().map(|(task, mean)| (task.name.clone(), json!(mean))).collect::<Map<_, _>>(),
+            "loss": means.iter().map(|((_, weight), mean)| f64::from(*weight) * mean).sum::<f64>(),
+            "losses": means.iter().map(|((name, _), mean)| (name.clone(), json!(mean))).collect::<Map<_, _>>(),
         });
         self.write(point)
     }
