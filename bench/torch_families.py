@@ -95,7 +95,7 @@ class Dien(nn.Module):
         wx, wh, bx, bh = (self.gru if scores is None else self.augru).parameters()
         each = [None] * len(sizes) if scores is None else scores.split(sizes)
         states = [torch.zeros(sizes[0], WIDTH)]
-        for step, score in zip(F.linear(x, wx, bx).split(sizes), each):
+        for step, score in zip(self.top[0].apply_weights(x, wx, bx).split(sizes), each):
             states.append(self.cell(step, states[-1][: len(step)], wh, bh, score))
         return states[1:]
 

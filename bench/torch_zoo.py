@@ -223,7 +223,7 @@ class Network:
                 "linear1.": ("mlp.0", units, width, 1, 1),
                 "linear2.": ("mlp.output", width, units, 1, 1),
             }
-            weights = {}
+            weights: dict[str, Tensor] = {}
             for theirs, (ours, outputs, inputs, *spreads) in parts.items():
                 limits = (spreads[0] / inputs) ** 0.5, (spreads[1] / inputs) ** 0.5
                 own = self.product(f"{name}.{level}.{ours}", outputs, inputs, limits)

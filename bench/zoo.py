@@ -1,6 +1,6 @@
 """Train each MovieLens model of models/ with three seeds, here and in PyTorch; print a table.
 
-With --tune it tries settings on a validation split instead: the last fifth of each user's training rows.
+With --tune it tries settings instead, on the last fifth of each user's training rows.
 """
 
 import argparse

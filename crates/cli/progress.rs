@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{FormattedDuration, ProgressBar, ProgressStyle};
 use xdl_checkpoint::Metrics;
-use xdl_spec::{Loss, Model, Task};
+use xdl_spec::{LayerKind, Loss, Model, Task};
 use xdl_worker::{Ending, Hook, Requests, Start, StepRecord};
 
 use crate::logging::BARS;
@@ -56,6 +56,7 @@ pub fn warn_of_large_losses(tasks: &[Task], losses: &[f64]) {
 
 impl Progress {
     pub fn new(model: &Model) -> Progress {
+        warn_of_bounded_logits(model);
         Progress {
             tasks: model.tasks.clone(),
             terms: model.losses(),
@@ -131,5 +132,20 @@ impl Hook for Progress {
 
     fn end(&mut self, _: &Ending) {
         self.bar.take().inspect(|bar| bar.finish_and_clear());
+    }
+}
+
+/// Keras users end `units` in the outputs, which here go through the activation.
+pub fn warn_of_bounded_logits(model: &Model) {
+    for task in model.tasks.iter().filter(|task| task.candidate.is_none()) {
+        let layer = &model.layers[task.input];
+        let LayerKind::Mlp(mlp) = &layer.kind else { continue };
+        if mlp.l2_normalize || (mlp.output_units.is_none() && !mlp.units.is_empty()) {
+            tracing::warn!(
+                "the outputs of `{}` go through an activation or `l2_normalize`, so {} cannot take every value; end the layer in `output_units` alone",
+                layer.name,
+                task.name
+            );
+        }
     }
 }

@@ -69,6 +69,10 @@ fn what_schemas_and_first_rows_show_is_refused_before_training() {
     project
         .train("run", "--set data.train=hdfs://lab/train")
         .exits(1, "is not a store that xdl knows");
+    project.train("train/run", "").exits(2, "would be read as data");
+    project
+        .run("xdl check --model model.toml --set layers.logit.l2_normalize=true")
+        .exits(0, "cannot take every value");
     project.train("run", "--set data.holdout=0.00001").exits(2, "none to evaluate on");
     project.run("xdl check --model model.toml --set dense.price.scale=1e6 --set layers.logit.activation=relu").exits(0, "a `transform` or a `scale`");
     project

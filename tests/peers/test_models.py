@@ -126,3 +126,30 @@ def test_negatives_kept_is_a_weight_on_the_negative_rows(tmp_path):
     assert evaluation("both", undone, few, "data.negatives_kept.eval=0.1", "--servers=1") == want
     holdout = "data.holdout=0.2"
     assert evaluation("a", undone, holdout) == evaluation("b", weight, holdout)
+
+
+def test_a_low_temperature_is_no_divergence(tmp_path):
+    assert (
+        train(tmp_path, "two-tower", "run", "tasks.watched.temperature=0.001", "train.max_steps=5")[
+            "steps"
+        ]
+        == 5
+    )
+
+
+def test_a_layer_reads_a_null_in_a_paired_sequence_as_the_whole_model_does(tmp_path):
+    rows = {"a": [[3, None, 9]], "b": [[1, 2, 3]], "label": [1]}
+    pq.write_table(pa.table(rows), tmp_path / "rows.parquet")
+    (tmp_path / "model.toml").write_text("""
+        data.train = "rows.parquet"
+        sparse = { a = { pool = "none" }, b = { pool = "none" } }
+        layers.mean = { type = "pool", inputs = ["a"], pool = "mean" }
+        layers.both = { type = "pool", inputs = ["a", "b"], pool = "mean" }
+        layers.logit = { type = "sum", inputs = ["mean", "both"] }
+        tasks.t.loss = "mse"
+    """)
+    succeed(tmp_path, "xdl-train", "--model=model.toml", "--output=run")
+    mean, both = (
+        predict(tmp_path, "run", "rows.parquet", f"--layer={n}")[n] for n in ("mean", "both")
+    )
+    assert np.array_equal(mean, both[:, :16])

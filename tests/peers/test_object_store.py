@@ -174,6 +174,7 @@ def test_a_server_follows_a_run_and_a_second_job_is_refused(minio, tmp_path):
         ("--set=data.eval=s3://key:hunter2@lab/*", {}, "a bucket's name"),
         ("--output=s3://lab/x?X-Amz-Signature=hunter2", {}, "holds a signature"),
         ("--set=data.train=s3://lab/x?sv=1&sig=hunter2", {}, "holds a signature"),
+        ("--output=s3:/lab/x", {}, "one slash"),
         ("--output=hdfs://lab/x", {}, "hdfs:// is not a store"),
     ],
 )

@@ -15,6 +15,7 @@ pub fn check(flags: Check) -> Result<(), Error> {
     let job = Job::new(flags.model.load()?, &pool)?;
     let found = xdl_worker::check(&job, &pool)?;
     let (model, graph) = (job.model(), &job.network.graph);
+    crate::progress::warn_of_bounded_logits(model);
     crate::progress::warn_of_large_losses(&model.tasks, &found.losses);
     let shape = |width: usize, is_sequence: bool| {
         if is_sequence { format!("sequence x {width}") } else { width.to_string() }

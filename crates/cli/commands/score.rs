@@ -1,6 +1,7 @@
 //! `xdl eval` and `xdl predict`.
 
 use xdl_predictor::{Error, Predictor};
+use xdl_spec::NegativesKept;
 
 use crate::flags::{Eval, Predict, Scoring};
 use crate::text::{self, count};
@@ -20,6 +21,13 @@ pub fn eval(flags: Eval) -> Result<(), Error> {
             task.name,
             count(rows),
             count(tally.rows.rows)
+        );
+    }
+    if let Some(NegativesKept { label, eval: Some(share), .. }) =
+        &predictor.network.model.data.negatives_kept
+    {
+        tracing::warn!(
+            "the model's `negatives_kept.eval` takes this data to hold {share} of the rows whose {label} is 0, and weighs them up"
         );
     }
     let metrics = tally.metrics(tasks);

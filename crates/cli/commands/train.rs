@@ -27,8 +27,32 @@ struct Launch {
     pool: Arc<Pool>,
 }
 
+/// The run's files would be read as data, unless a name between the two hides them.
+fn refuse_inside_data(model: &Model, output: &Path) -> Result<(), Error> {
+    let whole = if xdl_storage::is_url(output) {
+        output.into()
+    } else {
+        std::path::absolute(output).unwrap_or_default()
+    };
+    let is_seen =
+        |rest: &Path| rest.iter().all(|name| !name.to_string_lossy().starts_with(['_', '.']));
+    match model
+        .data
+        .train
+        .iter()
+        .chain(&model.data.eval)
+        .find(|data| whole.strip_prefix(data).is_ok_and(is_seen))
+    {
+        Some(data) => Err(Error::Usage(format!(
+            "--output would be read as data of {data}\n  help: choose a folder outside it"
+        ))),
+        None => Ok(()),
+    }
+}
+
 pub fn train(flags: Train) -> Result<ExitCode, Error> {
     let (signals, model) = (Signals::catch()?, flags.model.load()?);
+    flags.output.as_deref().map(|output| refuse_inside_data(&model, output)).transpose()?;
     let start = flags.cluster.start(model.train.mode, |name| std::env::var(name).ok())?;
     let launch =
         Launch { signals, security: flags.cluster.security()?, pool: flags.compute.pool()?, flags };

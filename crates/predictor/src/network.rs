@@ -52,11 +52,11 @@ impl Network {
                 error.help.unwrap_or_default()
             ))
         };
-        let model = model.up_to_layer(layer).map_err(wrong)?;
-        Ok(Network {
-            graph: Arc::new(xdl_tower::compile(&model).map_err(wrong)?),
-            model: Arc::new(model),
-        })
+        let model = model.up_to_layer(layer, graph.paired_sequences()).map_err(wrong)?;
+        let graph = xdl_tower::compile(&model).map_err(|error| {
+            wrong(error.help("name a layer that `xdl check` shows as a vector"))
+        })?;
+        Ok(Network { graph: Arc::new(graph), model: Arc::new(model) })
     }
 
     /// What users get for each task's logits.

@@ -9,7 +9,7 @@ use crate::layers::read_layer;
 use crate::names::Names;
 use crate::optimizer::read_optimizers;
 use crate::run::{read_checkpoint, read_data, read_train};
-use crate::section::{Count, List, Result, Section, Text};
+use crate::section::{Count, List, POSITIVE_COUNT, Result, Section, Text};
 use crate::source::{Source, join};
 use crate::tasks::{check_conditions, read_task};
 use crate::towers::read_server_tower;
@@ -224,6 +224,14 @@ fn read_model(root: &mut Section) -> Result<Model> {
         }
     }
 
+    if let Some(name) = layer_names
+        .iter()
+        .find(|name| root.peek(["layers", name, "gates"], POSITIVE_COUNT).is_some())
+    {
+        let error =
+            root.error(&(join("layers", name) + ".gates"), "is a number, and names are needed");
+        return Err(error.help("name one for each task, such as `gates = [\"click\", \"buy\"]`"));
+    }
     // Each gate of a layer is a layer too, after those of the file.
     let gates: Vec<_> = layer_names
         .iter()

@@ -37,6 +37,12 @@ impl Names {
 
     /// Reads a list of names as the features and layers that they stand for.
     pub fn inputs(&mut self, section: &mut Section, key: &'static str) -> Result<Vec<Input>> {
+        let other = if key == "fields" { "inputs" } else { "fields" };
+        if ["inputs", "fields"].contains(&key) && section.has(other) && !section.has(key) {
+            return Err(section
+                .error(other, "is not a key of this type of layer")
+                .help(format!("rename it to `{key}`")));
+        }
         let mut inputs = Vec::new();
         for name in section.required(key, List(Text))? {
             inputs.extend(self.follow(&name, section, key)?);

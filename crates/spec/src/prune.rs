@@ -1,7 +1,7 @@
 //! One layer and what it reads, as a model of its own.
 
 use crate::error::suggest;
-use crate::{Error, Input, Loss, Model, Task};
+use crate::{Error, Input, Layer, LayerKind, Loss, Model, Task};
 
 /// Keeps the items at `wanted`, in that order.
 fn pick<T: Clone>(items: &[T], wanted: &[usize]) -> Vec<T> {
@@ -19,7 +19,8 @@ fn renumber(index: &mut usize, wanted: &mut Vec<usize>) {
 impl Model {
     /// Its one task has the layer's name, and puts out the layer's values as they are. Weights and
     /// tables keep their names, so the whole model's checkpoint fills them.
-    pub fn up_to_layer(&self, name: &str) -> Result<Model, Error> {
+    /// Sequences that are `paired` stay so, since that decides what a null in one of them means.
+    pub fn up_to_layer(&self, name: &str, paired: &[Vec<usize>]) -> Result<Model, Error> {
         let Some(last) = self.layers.iter().position(|layer| layer.name == name) else {
             let names: Vec<_> = self.layers.iter().map(|layer| layer.name.as_str()).collect();
             return Err(self
@@ -38,6 +39,18 @@ impl Model {
                 Input::Layer(index) => renumber(index, &mut wanted),
             });
             model.layers.push(layer);
+        }
+        for group in paired {
+            if group.iter().any(|feature| sparse.contains(feature)) {
+                let inputs = group.iter().copied().map(|mut feature| {
+                    renumber(&mut feature, &mut sparse);
+                    Input::Sparse(feature)
+                });
+                model.layers.push(Layer {
+                    name: name.to_owned(),
+                    kind: LayerKind::Concat { inputs: inputs.collect() },
+                });
+            }
         }
         (model.sparse, model.dense) = (pick(&self.sparse, &sparse), pick(&self.dense, &dense));
         model.sparse.iter_mut().for_each(|feature| renumber(&mut feature.table, &mut tables));

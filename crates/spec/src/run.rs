@@ -40,7 +40,11 @@ impl NegativesKept {
                 "data.negatives_kept.label",
                 format!("`{}` is not a logistic task or its label", self.label),
             );
-            return Err(error.help(suggest(&self.label, "labels", &labels)));
+            return Err(error.help(if labels.is_empty() {
+                "remove `negatives_kept`".into()
+            } else {
+                suggest(&self.label, "labels", &labels)
+            }));
         };
         self.label.clone_from(&task.label);
         Ok(())
@@ -181,6 +185,7 @@ pub(crate) fn read_data(section: &mut Section) -> Result<Data> {
         return Err(section.error("holdout", "give `eval` or `holdout`, not both"));
     }
     let batch_size = section.or("batch_size", Count(1..=limits::BATCH_SIZE), 1024)?;
+    section.shorthand("negatives_kept", "train");
     let negatives_kept = section.optional_table("negatives_kept", |kept| {
         const SHARE: Number =
             Number("a share from a millionth to 1", |x| (1e-6..=1.0).contains(&x));

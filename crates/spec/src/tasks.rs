@@ -177,6 +177,10 @@ pub(crate) fn read_task(
         let temperature =
             section.or("temperature", Number("a number from 0.001", |x| x >= 1e-3), 1.0)? as f32;
         (query, section.required("candidate_id", Text)?, Some(Candidate { layer, temperature }))
+    } else if section.has("query") {
+        return Err(section
+            .error("query", "is for retrieval")
+            .help("add `loss = \"in_batch_softmax\"`"));
     } else {
         (
             read_layer(section, "input", names, last_layer)?,

@@ -138,6 +138,8 @@ fn mistakes_name_their_key_line_and_mend() {
         ("epochs = 2", "early_stopping = { metric = \"gauc\" }", "does not name one metric"),
         ("[tasks.click]", "[tasks.click]\nmetrics = [\"gauc\"]", "add `group_by"),
         ("[tasks.click]", "", "the model has no tasks"),
+        ("inputs =", "fields =", "rename it to `inputs`"),
+        ("output_units = 1", "gates = 2", "is a number, and names are needed"),
         ("[tasks.click]", "[tasks.click]\ngiven = \"click\"", "in a cycle"),
         ("[tasks.click]", "[tasks.click]\ngiven = \"clik\"", "did you mean `click`?"),
         ("[tasks.click]", "[tasks.click]\nmetrics = [\"recall@0\"]", "with K from 1"),

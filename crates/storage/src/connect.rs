@@ -44,6 +44,13 @@ pub fn refuse_signed(url: &str) -> Result<(), Error> {
 }
 
 pub fn is_url(path: &Path) -> bool {
+    // One that has lost a slash counts, so that it is refused, and not made a local folder.
+    if ["s3:/", "s3a:/", "gs:/", "az:/"]
+        .iter()
+        .any(|start| path.to_string_lossy().starts_with(start))
+    {
+        return true;
+    }
     let scheme = path.to_str().and_then(|text| text.split_once("://"));
     scheme.is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()))
 }
@@ -61,7 +68,9 @@ pub(crate) fn variables() -> BTreeMap<String, String> {
 /// The client for a URL's bucket, and the URL's key in it. The first use of a bucket tries it out,
 /// since afterwards a missing bucket looks just like a missing file.
 pub(crate) fn connect(url: &Path) -> Result<(Arc<dyn ObjectStore>, Key), Error> {
-    let (scheme, rest) = url.to_str().and_then(|text| text.split_once("://")).expect("a URL");
+    let (scheme, rest) = url.to_str().and_then(|text| text.split_once("://")).ok_or_else(|| {
+        setting("a URL has one slash after its scheme".into(), "write two, as in s3://BUCKET/PATH")
+    })?;
     refuse_signed(rest)?;
     let (scheme, (bucket, key)) =
         (scheme.to_lowercase(), rest.split_once('/').unwrap_or((rest, "")));

@@ -92,17 +92,17 @@ fn head(builder: &mut Builder, task: &Task) -> Result<Head, Error> {
             builder.width(other),
             model.layers[task.input].name
         );
-        return Err(error(key, message).help("give both layers the same `output_units`"));
+        return Err(error(key, message)
+            .help("end both layers in the same `output_units`, which is 1 for a single label"));
     } else if task.loss == Loss::Softmax && width < 2 {
         let message = format!(
             "`{}` has one output, and a softmax needs one for each class",
             model.layers[task.input].name
         );
         return Err(error("input", message).help("set its `output_units` to the number of classes"));
-    } else if candidate.is_some() && model.data.batch_size > limits::IN_BATCH_ROWS {
-        let message =
-            format!("passes the in-batch softmax's limit of {} rows", limits::IN_BATCH_ROWS);
-        return Err(model.error("data.batch_size", message).help("lower it"));
+    } else if candidate.is_some() && !(2..=limits::IN_BATCH_ROWS).contains(&model.data.batch_size) {
+        let message = format!("an in-batch softmax needs from 2 to {} rows", limits::IN_BATCH_ROWS);
+        return Err(model.error("data.batch_size", message).help("a few hundred are usual"));
     }
     for condition in conditions {
         logits = builder.add_like(logits, Op::Both(Both { logits: [condition, logits] }));

@@ -12,6 +12,7 @@ use xdl_kernels::{Epilogue, Matrix, Packed, Pool, Rhs};
 
 use crate::frame::Frame;
 use crate::graph::Head;
+use crate::log_sum_exp;
 
 /// One task's loss over a whole batch.
 #[derive(Default)]
@@ -94,7 +95,13 @@ impl InBatch {
                 }
                 logits[sample] = row[sample] * scale - frequencies[sample];
                 isa.softmax(&logits, row);
-                own.loss -= f64::from(weight * row[sample].ln());
+                // A probability this small has been clamped, or flushed to 0.
+                let loss = if row[sample] > 1e-30 {
+                    -row[sample].ln()
+                } else {
+                    log_sum_exp(&logits) - logits[sample]
+                };
+                own.loss += f64::from(weight * loss);
                 row[sample] -= 1.0;
                 row.iter_mut().for_each(|slope| *slope *= head.loss_weight * weight * scale);
             }

@@ -66,7 +66,7 @@ training:
   attempt: 1
   # How many pods of a role may crash or be killed. Deletions and evictions do not count.
   backoffLimit: 20
-  # How long the others wait for a pod to be replaced. It overrides the model file's.
+  # How long the others wait for a pod to be replaced. It overrides the model file, but not `set`.
   peerTimeoutSeconds: 7200
   # A Secret with the key `token`, by which the pods know each other. By default one is generated.
   tokenSecret: ""

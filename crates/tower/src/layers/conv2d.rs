@@ -19,7 +19,7 @@ pub(super) fn build(builder: &mut Builder, layer: &Conv2d) -> Result<usize, Erro
     if side > height.min(width) {
         return Err(builder
             .error("max_pool", format!("is {side}, and the image is {height} by {width}"))
-            .help("lower it"));
+            .help("lower it, or check that `shape` is [HEIGHT, WIDTH, CHANNELS]"));
     }
     builder.check_width("filters", height * width * filters)?;
     if height * width * kernel * kernel * channels > limits::BATCH_ACTIVATIONS / 16 {

@@ -26,10 +26,14 @@ pub(super) fn build(builder: &mut Builder, layer: &Transformer) -> Result<usize,
             .error("heads", format!("is {heads}, and `inputs` is {width} wide"))
             .help("choose a number that divides the width"));
     }
-    let positions = axis
-        .and_then(|axis| builder.max_length(axis))
-        .unwrap_or(POSITIONS)
-        .min(limits::ATTENDED_POSITIONS);
+    let positions = axis.and_then(|axis| builder.max_length(axis)).unwrap_or(POSITIONS);
+    if positions > limits::ATTENDED_POSITIONS {
+        let message = format!(
+            "may be {positions} long, and a transformer's limit is {}",
+            limits::ATTENDED_POSITIONS
+        );
+        return Err(builder.error("inputs", message).help("lower the features' `max_length`"));
+    }
     let table = builder.parameter(
         "positions",
         &[positions, width],

@@ -1,4 +1,7 @@
 {{- if .Values.training.enabled }}
+{{- if not (contains "=" .Values.model) }}
+{{- fail "model must be the model file's text: give a file as --set-file model=FILE" }}
+{{- end }}
 {{- $name := include "xdl.name" . }}
 {{- $hash := include "xdl.hash" . }}
 {{- $claim := include "xdl.claim" . }}
