@@ -123,6 +123,21 @@ impl Isa {
             return max_backward(bags, rows, d_out, d_rows);
         }
         let (from, to) = (Rows::of(&d_out), Rows::of_mut(&mut d_rows));
+        if let Some(slots) = bags.plain_slots(pooling, d_out.nrows()) {
+            // SAFETY: each slot is checked, and both views have rows of this length.
+            return unsafe {
+                dispatch!(self, S => {
+                    (0..slots.len()).for_each(|bag| prefetch(from.at(bag, 0)));
+                    for (bag, &slot) in slots.iter().enumerate() {
+                        assert!((slot as usize) < rows.nrows(), "a bag names a row that does not exist");
+                        for_vectors!(S, rows.ncols(), |at, n| {
+                            let sum = to.at(slot as usize, at);
+                            S::load_up_to(from.at(bag, at), n).add(S::load_up_to(sum, n)).store_up_to(sum, n);
+                        });
+                    }
+                })
+            };
+        }
         // SAFETY: `Bags::row` checks each row's number, and both views have rows of this length.
         unsafe {
             dispatch!(self, S => for bag in 0..d_out.nrows() {

@@ -151,7 +151,12 @@ mod x86 {
             fn splat(x: f32) -> Self { Self(_mm256_set1_ps(x)) }
             fn load(from: *const f32) -> Self { Self(_mm256_loadu_ps(from)) }
             fn load_first(from: *const f32, n: usize) -> Self {
-                Self(_mm256_maskload_ps(from, _mm256_loadu_si256(MASKS.as_ptr().add(8 - n).cast())))
+                // A masked load cannot take its value from a store that is still under way.
+                if n == 1 {
+                    Self(_mm256_zextps128_ps256(_mm_load_ss(from)))
+                } else {
+                    Self(_mm256_maskload_ps(from, _mm256_loadu_si256(MASKS.as_ptr().add(8 - n).cast())))
+                }
             }
             fn store(self, to: *mut f32) { _mm256_storeu_ps(to, self.0) }
             fn store_first(self, to: *mut f32, n: usize) {

@@ -1,6 +1,6 @@
 //! Ops that make one vector of several.
 
-use super::{Backward, Forward, Pass};
+use super::{Backward, Forward, Pass, dot};
 use crate::loss::log_sum_exp;
 
 /// `y = input * factor + addend`, element by element.
@@ -52,6 +52,10 @@ impl Mix {
                 Some(gate) => pass.isa.softmax(values[gate].row(row), weights),
                 None => weights.fill(1.0),
             }
+            if let [only] = y {
+                *only = dot(x.row(row), weights);
+                continue;
+            }
             y.fill(0.0);
             for (field, weight) in x.row(row).chunks_exact(dim).zip(&*weights) {
                 y.iter_mut().zip(field).for_each(|(y, x)| *y += weight * x);
@@ -66,6 +70,13 @@ impl Mix {
         let dim = d_out.cols();
         if let Some(dx) = d_inputs.sum(self.input) {
             for row in 0..d_out.rows() {
+                if let [g] = d_out.row(row) {
+                    dx.row_mut(row)
+                        .iter_mut()
+                        .zip(memory.row(row))
+                        .for_each(|(dx, weight)| *dx += weight * g);
+                    continue;
+                }
                 for (field, weight) in dx.row_mut(row).chunks_exact_mut(dim).zip(memory.row(row)) {
                     field.iter_mut().zip(d_out.row(row)).for_each(|(dx, g)| *dx += weight * g);
                 }
@@ -76,8 +87,8 @@ impl Mix {
         for row in 0..d_out.rows() {
             let (weights, g) = (memory.row(row), d_gate.row_mut(row));
             pass.isa.row_dots(super::matrix(values[self.input].row(row), dim), d_out.row(row), g);
-            let dot: f32 = weights.iter().zip(&*g).map(|(weight, g)| weight * g).sum();
-            g.iter_mut().zip(weights).for_each(|(g, weight)| *g = weight * (*g - dot));
+            let mean = dot(weights, g);
+            g.iter_mut().zip(weights).for_each(|(g, weight)| *g = weight * (*g - mean));
         }
         d_inputs.add(gate, d_gate.view());
     }
