@@ -143,7 +143,9 @@ impl Trainer {
             }
             xdl_worker::check_hook_names(&self.hooks)?;
             let pool = crate::pool(self.threads, Isa::best())?;
-            let job = Job::new(Model::load(&self.model, &self.overrides)?, &pool)?;
+            let model = Model::load(&self.model, &self.overrides)?;
+            xdl_worker::wait_for_files(&model);
+            let job = Job::new(model, &pool)?;
             let opened = Opened::new(job, RunFolder::new(Folder::create(&self.output)?))?;
             match opened.finished {
                 Some(summary) => Ok(summary),

@@ -27,6 +27,8 @@ pub enum Xdl {
     Predict(Predict),
     /// Answer requests for scores over HTTP and gRPC
     Serve(Serve),
+    /// Hold a share of the tables for `xdl serve --ps-hosts`, where they exceed one machine
+    ServeTables(ServeTables),
     /// Write a small, self-contained copy of a checkpoint's weights, for serving
     Export(Export),
     /// Show a run or a checkpoint
@@ -123,6 +125,51 @@ pub struct Serve {
     /// Its private key
     #[arg(long, value_name = "PEM", requires = "tls_cert")]
     pub tls_key: Option<PathBuf>,
+    /// Look rows up in these `xdl serve-tables` processes, in their order, and hold none here
+    #[arg(long, alias = "ps_hosts", value_name = "HOST:PORT,...", value_delimiter = ',')]
+    pub ps_hosts: Vec<String>,
+    /// Call them over TLS, and trust certificates that this authority has signed
+    #[arg(long, value_name = "PEM", requires = "ps_hosts")]
+    pub tls_ca: Option<PathBuf>,
+    #[command(flatten)]
+    pub compute: Compute,
+}
+
+#[derive(Args)]
+#[command(after_help = "Calls need the token in XDL_TABLES_TOKEN, or else in XDL_TOKEN.
+
+Example:
+  xdl serve-tables --checkpoint runs/din --ps-hosts localhost:7001,localhost:7002 --task-index 0 &
+  xdl serve-tables --checkpoint runs/din --ps-hosts localhost:7001,localhost:7002 --task-index 1 &
+  xdl serve --checkpoint runs/din --ps-hosts localhost:7001,localhost:7002 --watch 10")]
+pub struct ServeTables {
+    /// The same as that of `xdl serve`, which chooses among a run's checkpoints
+    #[arg(long, value_name = "RUN")]
+    pub checkpoint: PathBuf,
+    /// Every table server's address, in order
+    #[arg(
+        long,
+        alias = "ps_hosts",
+        required = true,
+        value_name = "HOST:PORT,...",
+        value_delimiter = ','
+    )]
+    pub ps_hosts: Vec<String>,
+    /// Which of them this is, from 0
+    #[arg(long, alias = "task_index", value_name = "I")]
+    pub task_index: usize,
+    /// Where to listen [default: its own entry in --ps-hosts]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub listen: Option<String>,
+    /// Listen beyond loopback although there is no token
+    #[arg(long)]
+    pub insecure: bool,
+    /// Use TLS, with this certificate chain
+    #[arg(long, value_name = "PEM", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "PEM", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
     #[command(flatten)]
     pub compute: Compute,
 }
@@ -172,6 +219,12 @@ pub struct ModelFlags {
     /// Replace a key of the model file with a TOML value, or a bare word or path (may be repeated)
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
+    /// Begin with this finished run's weights, optimiser state, step and admission counts
+    #[arg(long, value_name = "RUN")]
+    init_from: Option<String>,
+    /// Let the tables, layers and features that match start afresh, or be dropped (may be repeated)
+    #[arg(long, value_name = "GLOB")]
+    reset: Vec<String>,
 }
 
 impl ModelFlags {
@@ -192,7 +245,13 @@ impl ModelFlags {
                 )
             }
         };
-        Ok(Model::load(path, &self.set).map_err(elsewhere)?)
+        // JSON's strings and lists are TOML's too.
+        let origin =
+            self.init_from.iter().map(|run| format!("train.init_from={}", serde_json::json!(run)));
+        let reset = (!self.reset.is_empty())
+            .then(|| format!("train.reset={}", serde_json::json!(self.reset)));
+        let set: Vec<_> = self.set.iter().cloned().chain(origin).chain(reset).collect();
+        Ok(Model::load(path, &set).map_err(elsewhere)?)
     }
 }
 
@@ -249,17 +308,26 @@ pub fn read(path: &Path) -> Result<Vec<u8>, Error> {
         .map_err(|error| Error::Usage(format!("cannot read {}: {error}", path.display())))
 }
 
-/// `XDL_TOKEN`, without the line break that a secret from a file often ends in.
 pub fn token() -> Result<Option<String>, Error> {
-    let token =
-        std::env::var_os("XDL_TOKEN").unwrap_or_default().to_string_lossy().trim().to_owned();
+    secret("XDL_TOKEN")
+}
+
+/// What `xdl serve` and its table servers know each other by.
+pub fn tables_token() -> Result<Option<String>, Error> {
+    secret("XDL_TABLES_TOKEN")?.map_or_else(token, |own| Ok(Some(own)))
+}
+
+/// A variable, without the line break that a secret from a file often ends in.
+fn secret(name: &str) -> Result<Option<String>, Error> {
+    let Some(token) = std::env::var_os(name) else { return Ok(None) };
+    let token = token.to_string_lossy().trim().to_owned();
     if token.len() > 1024 || !token.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
-        return Err(Error::Usage(
-            "XDL_TOKEN must be printable ASCII, of at most 1,024 characters".into(),
-        ));
+        return Err(Error::Usage(format!(
+            "{name} must be printable ASCII, of at most 1,024 characters"
+        )));
     }
-    if token.is_empty() && std::env::var_os("XDL_TOKEN").is_some() {
-        tracing::warn!("XDL_TOKEN is empty, so there is no token");
+    if token.is_empty() {
+        tracing::warn!("{name} is empty, so there is no token");
     }
     Ok(Some(token).filter(|token| !token.is_empty()))
 }

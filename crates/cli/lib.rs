@@ -32,7 +32,7 @@ pub use commands::{main_xdl, main_xdl_train};
 pub use facade::{Error, Predictor, Trainer};
 /// What a hook's state is kept as.
 pub use serde_json;
-pub use xdl_checkpoint::{Metrics, TableSize, TowerCounts};
+pub use xdl_checkpoint::{Metrics, Origin, TableSize, TowerCounts};
 pub use xdl_worker::{Ending, Hook, Requests, Start, StepRecord, Summary};
 
 /// Those that this process may use.

@@ -20,6 +20,7 @@ pub struct Progress {
     total_steps: u64,
     bar: Option<ProgressBar>,
     window: Window,
+    told_running: Instant,
 }
 
 /// The steps since progress was last shown.
@@ -56,12 +57,13 @@ pub fn warn_of_large_losses(tasks: &[Task], losses: &[f64]) {
 
 impl Progress {
     pub fn new(model: &Model) -> Progress {
-        warn_of_bounded_logits(model);
+        warn_of_likely_mistakes(model);
         Progress {
             tasks: model.tasks.clone(),
             terms: model.losses(),
             total_steps: 0,
             bar: None,
+            told_running: Instant::now(),
             window: Window::new(),
         }
     }
@@ -75,7 +77,8 @@ impl Hook for Progress {
     fn begin(&mut self, start: &Start) -> io::Result<()> {
         (self.total_steps, self.window) = (start.total_steps, Window::new());
         if !BARS.is_hidden() {
-            let style = ProgressStyle::with_template("{wide_bar} {msg}").expect("a fixed template");
+            let template = if start.total_steps == u64::MAX { "{msg}" } else { "{wide_bar} {msg}" };
+            let style = ProgressStyle::with_template(template).expect("a fixed template");
             let bar = self.bar.get_or_insert_with(|| {
                 BARS.add(ProgressBar::new(start.total_steps).with_style(style))
             });
@@ -87,6 +90,16 @@ impl Hook for Progress {
     fn after_step(&mut self, step: &StepRecord) -> io::Result<Requests> {
         if step.step == 1 {
             warn_of_large_losses(&self.tasks, &step.losses);
+        }
+        if let Some(running) = step
+            .running
+            .as_ref()
+            .filter(|_| step.ends_epoch || self.told_running.elapsed() >= LINE_EVERY)
+        {
+            text::metrics(running)
+                .iter()
+                .for_each(|line| tracing::info!("step {}  running {line}", step.step));
+            self.told_running = Instant::now();
         }
         let window = &mut self.window;
         window.steps += 1;
@@ -104,15 +117,20 @@ impl Hook for Progress {
         {
             let seconds_left = elapsed.as_secs_f64() / window.steps as f64
                 * self.total_steps.saturating_sub(step.step) as f64;
-            let line = format!(
-                "step {}/{}  epoch {}  loss {:.4}  {} samples/s  {} left",
-                step.step,
-                self.total_steps,
-                step.epoch + 1,
-                window.loss / window.samples as f64,
-                text::count((window.samples as f64 / elapsed.as_secs_f64()) as u64),
-                FormattedDuration(Duration::from_secs(seconds_left.ceil() as u64)),
-            );
+            let speed = text::count((window.samples as f64 / elapsed.as_secs_f64()) as u64);
+            let figures =
+                format!("loss {:.4}  {speed} samples/s", window.loss / window.samples as f64);
+            let line = match self.total_steps {
+                u64::MAX => format!("step {}  {figures}", step.step),
+                total => {
+                    let left = FormattedDuration(Duration::from_secs(seconds_left.ceil() as u64));
+                    format!(
+                        "step {}/{total}  epoch {}  {figures}  {left} left",
+                        step.step,
+                        step.epoch + 1
+                    )
+                }
+            };
             match &self.bar {
                 Some(bar) => {
                     bar.set_position(step.step);
@@ -135,8 +153,16 @@ impl Hook for Progress {
     }
 }
 
-/// Keras users end `units` in the outputs, which here go through the activation.
-pub fn warn_of_bounded_logits(model: &Model) {
+pub fn warn_of_likely_mistakes(model: &Model) {
+    let is_empty =
+        |table: &&xdl_spec::Table| table.optimizer.is_none() && table.pretrained.is_none();
+    for table in model.tables.iter().filter(is_empty).filter(|_| model.train.init_from.is_none()) {
+        tracing::warn!(
+            "`{}` is frozen with no rows, so it reads as zeros; give it `pretrained` values, or pass --init-from",
+            table.name
+        );
+    }
+    // Keras users end `units` in the outputs, which here go through the activation.
     for task in model.tasks.iter().filter(|task| task.candidate.is_none()) {
         let layer = &model.layers[task.input];
         let LayerKind::Mlp(mlp) = &layer.kind else { continue };

@@ -89,6 +89,40 @@ fn usage(message: impl Into<String>) -> Error {
     Error::Usage(message.into())
 }
 
+/// The servers' addresses, trimmed.
+pub fn check_hosts(given: &[String]) -> Result<Vec<String>, Error> {
+    let all: Vec<_> =
+        given.iter().map(|address| address.trim()).filter(|address| !address.is_empty()).collect();
+    let has_port = |address: &str| {
+        address.rsplit_once(':').is_some_and(|(host, port)| {
+            !host.is_empty()
+                && !host.contains('/')
+                && port.parse::<u16>().is_ok_and(|port| port > 0)
+        })
+    };
+    if all.is_empty() {
+        return Err(usage(
+            "a process of a cluster needs --ps-hosts\n  help: for example, --ps-hosts 127.0.0.1:7000",
+        ));
+    } else if all.len() > MOST_SERVERS {
+        return Err(usage(format!(
+            "the limits are {MOST_SERVERS} servers and {} workers",
+            limits::WORKERS
+        )));
+    }
+    match all
+        .iter()
+        .enumerate()
+        .find(|(at, address)| !has_port(address) || all[..*at].contains(address))
+    {
+        Some((_, address)) if has_port(address) => {
+            Err(usage(format!("--ps-hosts: \"{address}\" is given twice")))
+        }
+        Some((_, address)) => Err(usage(format!("--ps-hosts: \"{address}\" is not HOST:PORT"))),
+        None => Ok(all.into_iter().map(String::from).collect()),
+    }
+}
+
 /// What `TF_CONFIG` says.
 #[derive(Default)]
 struct TfConfig {
@@ -180,48 +214,33 @@ impl ClusterFlags {
             .or_else(from_job)
             .ok_or_else(|| missing("--task-index"))?;
         let addresses = if self.ps_hosts.is_empty() { &tf.addresses } else { &self.ps_hosts };
-        let addresses: Vec<_> = addresses
-            .iter()
-            .map(|address| address.trim().to_owned())
-            .filter(|address| !address.is_empty())
-            .collect();
+        let addresses = check_hosts(addresses)?;
         let workers =
             workers.or(tf.workers).or(is_async.then_some(1)).ok_or_else(|| missing("--workers"))?;
-        let has_port = |address: &str| {
-            address.rsplit_once(':').is_some_and(|(host, port)| {
-                !host.is_empty()
-                    && !host.contains('/')
-                    && port.parse::<u16>().is_ok_and(|port| port > 0)
-            })
-        };
         let listens = job == JobName::Server || mode.is_ako();
         let (role, count) = match job {
             JobName::Server => ("server", addresses.len()),
             JobName::Worker => ("worker", if is_async { limits::WORKERS } else { workers }),
         };
-        match addresses
-            .iter()
-            .enumerate()
-            .find(|(at, address)| !has_port(address) || addresses[..*at].contains(address))
-        {
-            _ if addresses.is_empty() => Err(missing("--ps-hosts")),
-            _ if addresses.len() > MOST_SERVERS || workers > limits::WORKERS => Err(usage(
-                format!("the limits are {MOST_SERVERS} servers and {} workers", limits::WORKERS),
-            )),
-            Some((_, address)) => Err(usage(format!(
-                "--ps-hosts: \"{address}\" {}",
-                if has_port(address) { "is given twice" } else { "is not HOST:PORT" }
-            ))),
-            None if index >= count => Err(usage(format!(
+        if workers > limits::WORKERS {
+            Err(usage(format!(
+                "the limits are {MOST_SERVERS} servers and {} workers",
+                limits::WORKERS
+            )))
+        } else if index >= count {
+            Err(usage(format!(
                 "--task-index: there is no {role} {index} among {count}; they count from 0"
-            ))),
-            None if !listens && self.listen.is_some() => Err(usage(
+            )))
+        } else if !listens && self.listen.is_some() {
+            Err(usage(
                 "--listen is for servers, and for workers under Ako\n  help: other workers listen only with --metrics",
-            )),
-            None if listens && self.tls_ca.is_some() && self.tls_cert.is_none() => Err(usage(
-                format!("a {role} that listens with --tls-ca needs --tls-cert and --tls-key"),
-            )),
-            None => Ok(Start::Member(Member { job, index, addresses, workers })),
+            ))
+        } else if listens && self.tls_ca.is_some() && self.tls_cert.is_none() {
+            Err(usage(format!(
+                "a {role} that listens with --tls-ca needs --tls-cert and --tls-key"
+            )))
+        } else {
+            Ok(Start::Member(Member { job, index, addresses, workers }))
         }
     }
 

@@ -266,6 +266,12 @@ impl Project {
         for table in entries(&folder.join("tables")) {
             for block in entries(&table).iter().flat_map(|file| read(file)) {
                 for (field, lists) in block.schema().fields().iter().zip(block.columns()).skip(1) {
+                    let floats = arrow_schema::DataType::new_fixed_size_list(
+                        arrow_schema::DataType::Float32,
+                        lists.as_fixed_size_list_opt().map_or(1, |lists| lists.value_length()),
+                        true,
+                    );
+                    let lists = arrow_cast::cast(lists, &floats).unwrap();
                     let name = format!("{}:{}", table.file_name().unwrap().display(), field.name())
                         .replace(":embedding", "");
                     for (id, row) in block["id"]

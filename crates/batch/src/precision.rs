@@ -3,6 +3,8 @@
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
+use crate::Random;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Precision {
@@ -61,12 +63,41 @@ impl Precision {
         }
     }
 
-    pub fn half(weight: f32) -> f16 {
+    /// Packs as `F16`, with each weight rounded up or down so that it is right on average. Updates
+    /// smaller than the spacing would otherwise be lost.
+    #[inline(always)]
+    pub fn halve_at_random(weights: &mut [f32], mut random: Random, words: &mut [f32]) {
+        const EXPONENT: u32 = 0xff << 23;
+        for weights in weights.chunks_mut(16) {
+            let draws: [u16; 16] = bytemuck::cast([(); 4].map(|()| random.bits()));
+            for (weight, draw) in weights.iter_mut().zip(draws) {
+                let x = weight.clamp(-65504.0, 65504.0);
+                // 2^(e - 10) for a number of exponent e, which is never below that of -14.
+                let spacing = (x.to_bits() & EXPONENT).max(113 << 23) - (10 << 23);
+                let units = x * f32::from_bits((254 << 23) - spacing);
+                *weight = (units + f32::from(draw >> 3) / 8192.0).floor() * f32::from_bits(spacing);
+            }
+        }
+        bytemuck::cast_slice_mut::<_, f16>(words)[..weights.len()].convert_from_f32_slice(weights);
+    }
+
+    /// Whether each of the packed weights is a number within `limit`.
+    pub fn are_within(self, words: &[f32], limit: f32) -> bool {
+        match self {
+            Precision::F32 => words.iter().fold(true, |all, x| all & (x.abs() <= limit)),
+            Precision::F16 => bytemuck::cast_slice::<_, f16>(words)
+                .iter()
+                .fold(true, |all, x| all & x.is_finite()),
+            Precision::Int8 => words[0].abs() * 127.0 <= limit,
+        }
+    }
+
+    fn half(weight: f32) -> f16 {
         f16::from_f32(weight.clamp(f16::MIN.into(), f16::MAX.into()))
     }
 
     /// Fills `levels`, and returns the scale that they are multiples of.
-    pub fn quantize(weights: &[f32], levels: &mut [i8]) -> f32 {
+    fn quantize(weights: &[f32], levels: &mut [i8]) -> f32 {
         let scale = weights.iter().fold(0.0, |most, x| x.abs().max(most)) / 127.0;
         // A row of zeros divides 0 by 0, and the cast makes that 0.
         levels.iter_mut().zip(weights).for_each(|(level, x)| *level = (x / scale).round() as i8);
@@ -77,13 +108,28 @@ impl Precision {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Random;
 
     fn rounded(precision: Precision, weights: &[f32]) -> Vec<f32> {
         let (mut words, mut back) = (vec![0.0; precision.words(weights.len())], weights.to_vec());
         precision.pack(weights, &mut words);
         precision.unpack(&words, &mut back);
         back
+    }
+
+    #[test]
+    fn rounding_at_random_gives_a_neighbour_and_is_right_on_average() {
+        for x in [0.3, -1e-3, 3e-8, -1e-6, 1.0, 0.0, 2047.7, 65504.0f32] {
+            let (mut weights, mut words) = (vec![x; 20_000], vec![0.0; 10_000]);
+            Precision::halve_at_random(&mut weights, Random::new(1, "test"), &mut words);
+            Precision::F16.unpack(&words, &mut weights);
+            let spacing = (x.abs() / 1024.0).max(6e-8);
+            let mean = weights.iter().map(|&y| f64::from(y - x)).sum::<f64>() / 20_000.0;
+            assert!(weights.iter().all(|y| (y - x).abs() < spacing), "{x}");
+            assert!(mean.abs() < f64::from(spacing) / 80.0, "{x}");
+        }
+        let (mut beyond, mut words) = ([1e9, f32::NEG_INFINITY], [0.0]);
+        Precision::halve_at_random(&mut beyond, Random::new(1, "test"), &mut words);
+        assert_eq!(beyond, [65504.0, -65504.0]);
     }
 
     #[test]

@@ -28,6 +28,21 @@ pub struct Unique {
     pub slots: Vec<Vec<u32>>,
 }
 
+impl Unique {
+    /// How often each of a table's distinct ids occurs in its `features`.
+    pub fn count(&self, batch: &Batch, table: usize, features: &[usize], counts: &mut Vec<u32>) {
+        counts.clear();
+        counts.resize(self.tables[table].ids.len(), 0);
+        for &feature in features {
+            let given = self.slots[feature]
+                .iter()
+                .enumerate()
+                .filter(|&(at, _)| batch.sparse[feature].value(at) != 0.0);
+            given.for_each(|(_, &slot)| counts[slot as usize] += 1);
+        }
+    }
+}
+
 /// Finds distinct ids, in memory that it reuses.
 #[derive(Default)]
 pub struct Deduplicator {

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use bytes::Bytes;
 
-use crate::manifest::checksum;
+use crate::manifest::{MANIFEST, checksum};
+use crate::run::folder_name;
 use crate::{Checked, Error, Folder, Manifest, Part, RunFolder};
 
 #[derive(Clone, Debug)]
@@ -74,6 +75,45 @@ impl Checkpoint {
         Err(damage.into_iter().next().unwrap_or_else(none))
     }
 
+    /// The checkpoint that an increment builds on, which lies beside it.
+    pub fn parent(&self) -> Result<Option<Checkpoint>, Error> {
+        let Some(parent) = &self.manifest.parent else { return Ok(None) };
+        let folder = self.folder.beside(&folder_name(parent.step))?;
+        let is_it = |found: &Checkpoint| {
+            parent.step < self.manifest.step
+                && found.manifest.step == parent.step
+                && found.manifest.fingerprint() == parent.fingerprint
+        };
+        let lacking =
+            format!("it is an increment, and the checkpoint that it builds on is not in {folder}");
+        let found = Checkpoint::open(folder)?.filter(is_it);
+        found.map(Some).ok_or_else(|| self.folder.damaged(MANIFEST, lacking))
+    }
+
+    /// All that must be read for it, oldest first: from a full checkpoint on, or from after the one
+    /// whose fingerprint is `known`.
+    pub fn chain(&self, known: Option<&str>) -> Result<Vec<Checkpoint>, Error> {
+        let mut chain = vec![self.clone()];
+        while let last = &chain[chain.len() - 1]
+            && last
+                .manifest
+                .parent
+                .as_ref()
+                .is_some_and(|parent| Some(&*parent.fingerprint) != known)
+        {
+            chain.extend(last.parent()?);
+        }
+        chain.reverse();
+        Ok(chain)
+    }
+
+    /// The checkpoint of `step` that `path` is, or holds.
+    pub fn at(path: &Path, step: u64) -> Result<Checkpoint, Error> {
+        let folder = Folder::open(path)?;
+        let itself = Checkpoint::open(folder.clone())?.filter(|found| found.manifest.step == step);
+        itself.map_or_else(|| RunFolder::new(folder).required(step), Ok)
+    }
+
     /// A file's bytes, once its size and checksum have been found right.
     pub fn read(&self, part: &Part) -> Result<Bytes, Error> {
         let name = part.path();
@@ -90,8 +130,13 @@ impl Checkpoint {
         }
     }
 
-    /// What is wrong with each of its files.
+    /// What is wrong with each of its own files, or with the link to its parent.
     pub fn verify(&self) -> Vec<Error> {
-        self.manifest.files.iter().filter_map(|part| self.read(part).err()).collect()
+        self.manifest
+            .files
+            .iter()
+            .filter_map(|part| self.read(part).err())
+            .chain(self.parent().err())
+            .collect()
     }
 }

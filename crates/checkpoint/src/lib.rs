@@ -15,8 +15,9 @@ pub use checkpoint::Checkpoint;
 pub use dense::Tensor;
 pub use error::Error;
 pub use manifest::{
-    Checked, Cursor, FORMAT_VERSION, Manifest, Metrics, Part, TableSize, TowerCounts,
+    Checked, Cursor, FORMAT_VERSION, Followed, Kind, Manifest, Metrics, Origin, Parent, Part,
+    TableSize, TowerCounts,
 };
 pub use run::RunFolder;
-pub use table::{Column, TableRows};
+pub use table::{Column, Number, RowFile, encode_rows};
 pub use xdl_storage::{Folder, Lock};

@@ -47,7 +47,58 @@ pub struct Manifest {
     /// In an export, which holds no optimiser state: how its tables are rounded.
     #[serde(default)]
     pub export: Option<Precision>,
+    /// Of an increment.
+    #[serde(default)]
+    pub parent: Option<Parent>,
+    #[serde(default)]
+    pub origin: Option<Origin>,
+    #[serde(default)]
+    pub followed: Option<Followed>,
     pub files: Vec<Part>,
+}
+
+/// The checkpoint of the same run that an increment holds the changes since.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Parent {
+    pub step: u64,
+    pub fingerprint: String,
+    /// Those since the last full checkpoint, this one included.
+    pub increments: u64,
+}
+
+/// The checkpoint of another run that this one began with.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    pub checkpoint: String,
+    pub step: u64,
+    /// The number that this run's first batch would have had there.
+    pub next_batch: u64,
+    /// Tables and dense parameters by name, with a note where only a part is meant.
+    pub kept: Vec<String>,
+    pub added: Vec<String>,
+    pub dropped: Vec<String>,
+}
+
+/// How far a run has followed its data.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Followed {
+    /// For each file that has been begun, 16 hexadecimal digits of its path's XXH3-64.
+    pub taken: String,
+    /// The plan of those that the cursor is in the middle of.
+    pub round: Option<Value>,
+}
+
+/// What a table's file holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    /// Or the dense weights.
+    #[default]
+    Rows,
+    /// The ids that await admission.
+    Pending,
+    /// In an increment, the ids to take out before the rest is put in.
+    Removed,
 }
 
 /// What is left to learn from.
@@ -78,10 +129,12 @@ pub struct TowerCounts {
 }
 
 /// One file. Its name follows from its fields, so that no manifest or message can name a path.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Part {
     /// None for dense weights.
     pub table: Option<String>,
+    #[serde(default)]
+    pub kind: Kind,
     pub partitions: Range<usize>,
     pub generation: u64,
     pub attempt: u64,
@@ -105,7 +158,12 @@ impl Part {
         } else {
             name
         };
-        format!("tables/{name}/part-{stem}.parquet")
+        let folder = match self.kind {
+            Kind::Rows => "tables",
+            Kind::Pending => "pending",
+            Kind::Removed => "removed",
+        };
+        format!("{folder}/{name}/part-{stem}.parquet")
     }
 
     /// Writes the file into a checkpoint's folder, and fills in its size and checksum.
@@ -126,6 +184,14 @@ impl Part {
 }
 
 impl Manifest {
+    /// Stands for the weights: it is equal for two checkpoints only if those are.
+    pub fn fingerprint(&self) -> String {
+        let parent = self.parent.iter().map(|parent| &parent.fingerprint);
+        let all: Vec<&str> =
+            self.files.iter().map(|file| &file.xxh3).chain(parent).map(String::as_str).collect();
+        checksum(format!("{} {}", self.step, all.join(" ")).as_bytes())
+    }
+
     /// Each file also gets its `path`, for people and other programs.
     pub fn write(&self, folder: &Folder) -> Result<(), Error> {
         Ok(folder.write(MANIFEST, self.to_json())?)

@@ -15,7 +15,7 @@ pub struct RunFolder {
     generations: Folder,
 }
 
-fn folder_name(step: u64) -> String {
+pub(crate) fn folder_name(step: u64) -> String {
     format!("step-{step:012}")
 }
 
@@ -135,12 +135,25 @@ impl RunFolder {
         Ok(folder.sweep(is_kept)?)
     }
 
-    /// Keeps the newest `keep` checkpoints and the best. The others lose their manifests now and
-    /// their files at the next call, so that whoever is reading one can finish.
+    /// Keeps the newest `keep` checkpoints, the best, and all that those build on. The others lose
+    /// their manifests now and their files at the next call, so that whoever is reading one can finish.
     pub fn prune(&self, keep: usize, last: &Manifest) -> Result<(), Error> {
-        let (published, best) = (self.sweep(last.generation)?, last.best_step);
-        let surplus = published.iter().rev().skip(keep).filter(|&&step| Some(step) != best);
-        Ok(surplus.into_iter().try_for_each(|&step| self.step_folder(step).remove(MANIFEST))?)
+        let (published, mut kept) = (self.sweep(last.generation)?, HashSet::<u64>::new());
+        for step in published.iter().rev().take(keep).chain(&last.best_step) {
+            // An increment's line is all that was published since its full checkpoint.
+            let (Ok(at), false) = (published.binary_search(step), kept.contains(step)) else {
+                continue;
+            };
+            let increments = match self.checkpoint(*step) {
+                Err(Error::Damaged { .. } | Error::TooNew { .. }) => None,
+                found => found?.and_then(|found| found.manifest.parent),
+            };
+            let first =
+                at.saturating_sub(increments.map_or(0, |parent| parent.increments as usize));
+            kept.extend(&published[first..=at]);
+        }
+        let mut surplus = published.iter().rev().filter(|step| !kept.contains(*step));
+        Ok(surplus.try_for_each(|&step| self.step_folder(step).remove(MANIFEST))?)
     }
 
     /// Removes the folders that have no manifest, and returns the steps of the others.
@@ -175,14 +188,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let run = RunFolder::new(Folder::create(folder.path()).unwrap());
         let save = |step, generation| {
-            let part = Part {
-                table: None,
-                partitions: 0..256,
-                generation,
-                attempt: 1,
-                bytes: 0,
-                xxh3: String::new(),
-            };
+            let part = Part { partitions: 0..256, generation, attempt: 1, ..Part::default() };
             let files = vec![part.write(&run.step_folder(step), vec![1]).unwrap()];
             Manifest { format_version: 1, step, generation, files, ..Manifest::default() }
         };

@@ -7,15 +7,12 @@ use xdl_worker::{Error, Job};
 use crate::flags::Check;
 use crate::text::{self, count};
 
-/// What the index takes for a row, at most.
-const INDEX_BYTES: usize = 21;
-
 pub fn check(flags: Check) -> Result<(), Error> {
     let pool = flags.compute.pool()?;
-    let job = Job::new(flags.model.load()?, &pool)?;
+    let job = Job::new(flags.model.load()?, &pool)?.with_origin()?;
     let found = xdl_worker::check(&job, &pool)?;
     let (model, graph) = (job.model(), &job.network.graph);
-    crate::progress::warn_of_bounded_logits(model);
+    crate::progress::warn_of_likely_mistakes(model);
     crate::progress::warn_of_large_losses(&model.tasks, &found.losses);
     let shape = |width: usize, is_sequence: bool| {
         if is_sequence { format!("sequence x {width}") } else { width.to_string() }
@@ -24,14 +21,17 @@ pub fn check(flags: Check) -> Result<(), Error> {
 
     let size =
         |plan: &Plan| format!("{} rows in {} file(s)", count(plan.rows()), count(plan.files.len()));
+    let train = match model.data.follow {
+        true => format!("follows its files, of which the last have {}; steps", size(&job.train)),
+        false => format!("{}; {} steps", size(&job.train), count(found.total_steps)),
+    };
     let mut sections = vec![format!(
-        "model {}\ntrain {}; {} steps of up to {} rows\neval  {}",
+        "model {}\ntrain {train} of up to {} rows\neval  {}",
         model.name,
-        size(&job.train),
-        count(found.total_steps),
         count(model.data.batch_size),
         job.eval.as_deref().map_or("none".into(), size),
     )];
+    sections.extend(job.origin.as_ref().map(xdl_worker::describe_origin));
     let sparse = model.sparse.iter().zip(&found.batch_ids).map(|(feature, &ids)| {
         let table = &model.tables[feature.table];
         [
@@ -60,7 +60,8 @@ pub fn check(flags: Check) -> Result<(), Error> {
 
     let towers = model.server_towers.iter().zip(&graph.server_towers).zip(&found.content);
     let towers = towers.map(|((tower, graph), &(rows, size))| {
-        let shape = format!("{} to {}", tower.vector.width.unwrap_or(0), tower.output_width());
+        let shape =
+            format!("{} to {}", tower.content.vector.width.unwrap_or(0), tower.output_width());
         [tower.name.clone(), shape, count(graph.floats()), count(rows), bytes(size)]
     });
     if !found.content.is_empty() {
@@ -73,10 +74,7 @@ pub fn check(flags: Check) -> Result<(), Error> {
     let tables =
         model.tables.iter().zip(&found.row_bytes).filter(|(table, _)| table.tower.is_none());
     let tables = tables.map(|(table, row)| {
-        [
-            format!("table {}, for each million ids", table.name),
-            bytes((row + INDEX_BYTES) * 1_000_000),
-        ]
+        [format!("table {}, for each million ids", table.name), bytes(row * 1_000_000)]
     });
     let fixed = [
         ["dense weights and their state".into(), bytes(found.dense_bytes)],

@@ -30,10 +30,13 @@ pub fn inspect(flags: Inspect) -> Result<(), Error> {
         checkpoint.manifest.files.iter().map(|file| file.bytes).sum::<u64>()
     };
 
+    let parent =
+        |checkpoint: &Checkpoint| checkpoint.manifest.parent.as_ref().map(|parent| parent.step);
+
     if flags.json {
         let listed = all.iter().map(|checkpoint| {
             let manifest = &checkpoint.manifest;
-            json!({ "path": checkpoint.folder.to_string(), "step": manifest.step, "samples": manifest.samples, "bytes": bytes(checkpoint), "eval": manifest.eval })
+            json!({ "path": checkpoint.folder.to_string(), "step": manifest.step, "samples": manifest.samples, "bytes": bytes(checkpoint), "parent": parent(checkpoint), "eval": manifest.eval })
         });
         let report = json!({
             "name": model.name,
@@ -45,6 +48,7 @@ pub fn inspect(flags: Inspect) -> Result<(), Error> {
             "eval": manifest.eval,
             "dense_parameters": network.graph.trained_floats(),
             "tables": manifest.tables,
+            "origin": manifest.origin,
             "checkpoints": listed.collect::<Vec<_>>(),
             "verified": flags.verify && damage.is_empty(),
             "damage": damage.iter().map(ToString::to_string).collect::<Vec<_>>(),
@@ -76,12 +80,13 @@ pub fn inspect(flags: Inspect) -> Result<(), Error> {
                 checkpoint.folder.to_string(),
                 count(checkpoint.manifest.samples),
                 HumanBytes(bytes(checkpoint)).to_string(),
+                parent(checkpoint).map_or("full".into(), |step| format!("increment on {step}")),
             ]
         });
         let mut sections = vec![
             head.join("\n"),
             text::table(["table", "dim", "rows", "memory"], tables),
-            text::table(["checkpoint", "samples", "size"], listed),
+            text::table(["checkpoint", "samples", "size", "kind"], listed),
         ];
         if flags.verify && damage.is_empty() {
             sections.push(format!(

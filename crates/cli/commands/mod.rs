@@ -31,6 +31,7 @@ fn run(command: Xdl) -> ExitCode {
         Xdl::Eval(flags) => score::eval(flags).map(succeeded),
         Xdl::Predict(flags) => score::predict(flags).map(succeeded),
         Xdl::Serve(flags) => serve::serve(flags),
+        Xdl::ServeTables(flags) => serve::serve_tables(flags),
         Xdl::Export(flags) => serve::export(flags).map(succeeded),
         Xdl::Inspect(flags) => inspect::inspect(flags).map(succeeded),
     };

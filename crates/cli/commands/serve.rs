@@ -1,15 +1,18 @@
-//! `xdl serve` and `xdl export`.
+//! `xdl serve`, `xdl serve-tables` and `xdl export`.
 
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::ExitCode;
 
 use indicatif::HumanBytes;
+use xdl_batch::id::PARTITIONS;
 use xdl_checkpoint::Checkpoint;
-use xdl_predictor::Error;
+use xdl_cluster::{Listener, RemoteTables, Security};
+use xdl_predictor::{Error, Library, Tables};
 use xdl_serve::{Server, Settings, Tls};
 
-use crate::flags::{self, Export, Serve};
+use crate::flags::{self, Export, Serve, ServeTables};
+use crate::roles::check_hosts;
 use crate::signals::Signals;
 use crate::text;
 
@@ -37,6 +40,36 @@ fn tls(chain: &Path, key: &Path) -> Result<Tls, Error> {
     })
 }
 
+fn tables(flags: &Serve) -> Result<Box<dyn Tables>, Error> {
+    if flags.ps_hosts.is_empty() {
+        return Ok(Box::new(Library::new(0..PARTITIONS)));
+    }
+    let tls = xdl_cluster::Tls {
+        identity: None,
+        authority: flags.tls_ca.as_deref().map(flags::read).transpose()?,
+    };
+    let security = Security::new(flags::tables_token()?.as_deref(), tls, false);
+    Ok(Box::new(RemoteTables::new(&check_hosts(&flags.ps_hosts)?, &security, flags.max_wait)?))
+}
+
+pub fn serve_tables(flags: ServeTables) -> Result<ExitCode, Error> {
+    let (_signals, addresses) = (Signals::catch()?, check_hosts(&flags.ps_hosts)?);
+    let (index, servers) = (flags.task_index, addresses.len());
+    let own = addresses.get(index).ok_or_else(|| {
+        Error::Usage(format!("--task-index is {index}, and --ps-hosts names {servers} server(s)\n  help: count from 0"))
+    })?;
+    let read = |(chain, key)| Ok::<_, Error>((flags::read(chain)?, flags::read(key)?));
+    let identity = flags.tls_cert.as_deref().zip(flags.tls_key.as_deref()).map(read).transpose()?;
+    let tls = xdl_cluster::Tls { identity, authority: None };
+    let security = Security::new(flags::tables_token()?.as_deref(), tls, flags.insecure);
+    let listener = Listener::bind(flags.listen.as_ref().unwrap_or(own), &security)?;
+    xdl_cluster::serve_tables(flags.checkpoint, [index, servers], flags.compute.pool()?, listener)?;
+    // It has nothing to save, so a signal ends it at once.
+    loop {
+        std::thread::park();
+    }
+}
+
 pub fn serve(flags: Serve) -> Result<ExitCode, Error> {
     let signals = Signals::catch()?;
     let tls =
@@ -52,6 +85,7 @@ pub fn serve(flags: Serve) -> Result<ExitCode, Error> {
         bound => Some(bound?),
     };
     let server = Server::new(Settings {
+        tables: tables(&flags)?,
         checkpoint: flags.checkpoint,
         layer: flags.layer,
         watch: flags.watch,

@@ -65,7 +65,12 @@ pub fn train(flags: Train) -> Result<ExitCode, Error> {
         Start::Children { workers, servers } => (workers, Some(servers)),
     };
 
-    let job = Job::new(model, &launch.pool)?;
+    xdl_worker::wait_for_files(&model);
+    let mut job = Job::new(model, &launch.pool)?;
+    if launch.flags.output.is_none() {
+        // Before a folder is made for it.
+        job = job.with_origin()?;
+    }
     job.config(workers, job.model().train.lease)?;
     let metrics = launch.metrics(0)?.filter(|_| servers.is_none());
     let output =
@@ -77,10 +82,12 @@ pub fn train(flags: Train) -> Result<ExitCode, Error> {
         launch.flags.lock_timeout.unwrap_or_default(),
     )?;
     if let Some(summary) = &opened.finished {
-        tracing::info!(
-            "the run in {} is already finished; raise `train.epochs` to go on",
-            output.display()
-        );
+        let advice = if opened.job.model().data.follow {
+            "there is no new file"
+        } else {
+            "raise `train.epochs` to go on"
+        };
+        tracing::info!("the run in {} is already finished; {advice}", output.display());
         return print_result(&output, summary);
     }
     let summary = match servers {
@@ -106,12 +113,12 @@ pub fn train(flags: Train) -> Result<ExitCode, Error> {
 
 fn announce(opened: &Opened, how: String) {
     let Opened { job, run, .. } = opened;
-    tracing::info!(
-        "training {} on {} rows into {} ({how})",
-        job.model().name,
-        count(job.train.rows()),
-        run.root
-    );
+    let data = if job.model().data.follow {
+        "each new file".into()
+    } else {
+        format!("{} rows", count(job.train.rows()))
+    };
+    tracing::info!("training {} on {data} into {} ({how})", job.model().name, run.root);
 }
 
 impl Launch {

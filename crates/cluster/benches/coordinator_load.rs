@@ -72,6 +72,7 @@ async fn work(address: String, worker: u32) {
                     batch: train.batch,
                     samples: 1,
                     losses: vec![0.5],
+                    scored: None,
                     null_labels: vec![0],
                 }))
             }
@@ -136,7 +137,8 @@ fn measure(mode: &str) {
         Conductor::new(Opened::new(job.clone(), run.clone()).unwrap(), config, Duration::ZERO)
             .unwrap();
     let no_peers =
-        xdl_cluster::Client::new(&[], &Security::default(), JOB, &job.model().train).unwrap();
+        xdl_cluster::Client::new(&[], &Security::default(), JOB, [Duration::MAX; 2]).unwrap();
+    let supplies = job.network.load_content(&pool, 0..0).unwrap();
     let server = Server::new(
         job.network.clone(),
         pool,
@@ -144,7 +146,7 @@ fn measure(mode: &str) {
         [0, SERVERS as usize],
         WORKERS as usize,
         Some(conductor),
-        (Vec::new(), Arc::new(no_peers)),
+        (supplies, Arc::new(no_peers)),
     );
     let listener = Listener::bind("127.0.0.1:0", &Security::default()).unwrap();
     let (address, batches) = (listener.address().to_string(), server.conductor.clone().unwrap());

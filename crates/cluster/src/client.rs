@@ -8,21 +8,24 @@ use tokio::runtime::{Builder, Runtime};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Request, Status};
-use xdl_spec::Train;
+
 use xdl_worker::Error;
 
 use crate::metrics::Traffic;
 use crate::proto::coordinator_client::CoordinatorClient;
 use crate::proto::model_server_client::ModelServerClient;
 use crate::proto::peer_client::PeerClient;
+use crate::proto::table_server_client::TableServerClient;
 use crate::wire::MESSAGE_BYTES;
 use crate::{Answer, Call, Security, Transport};
 
 /// Large frames and windows let a step's tensors through in a few system calls.
 pub(crate) const FRAME_BYTES: u32 = 1 << 20;
 pub(crate) const WINDOW_BYTES: u32 = 64 << 20;
-/// Saving or loading a large table may take this many times the deadline of other calls.
+/// Loading a large table may take this many times the deadline of other calls.
 const STORAGE_PATIENCE: u32 = 6;
+/// The same for a read-only server, whose other calls have seconds.
+const HOLD_PATIENCE: Duration = Duration::from_secs(3600);
 
 /// It only moves bytes: handlers run on blocking threads, and compute on the pool.
 pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
@@ -54,15 +57,15 @@ impl Client {
         addresses: &[String],
         security: &Security,
         job: &str,
-        train: &Train,
+        [lease, timeout]: [Duration; 2],
     ) -> Result<Client, Error> {
         let mut client = Client {
             channels: Vec::new(),
             peers: DashMap::new(),
             security: security.clone(),
             job: job.parse().expect("hexadecimal digits"),
-            lease: train.lease,
-            timeout: train.peer_timeout,
+            lease,
+            timeout,
             began: Instant::now(),
         };
         client.channels = addresses
@@ -110,8 +113,11 @@ impl Client {
                     .into_inner()
             }};
         }
-        let timeout = self.timeout
-            * if matches!(call, Call::Restore(_) | Call::Save(_)) { STORAGE_PATIENCE } else { 1 };
+        let timeout = match call {
+            Call::Restore(_) | Call::BeginSave(_) => self.timeout * STORAGE_PATIENCE,
+            Call::Hold(_) => HOLD_PATIENCE,
+            _ => self.timeout,
+        };
         let (sent, traffic) = (call.bytes(), Traffic::of(&call));
         if sent > MESSAGE_BYTES {
             return Err(Status::out_of_range(
@@ -124,7 +130,14 @@ impl Client {
                 Call::Pull(message) => Answer::Pull(ask!(ModelServerClient.pull(message))),
                 Call::Push(message) => Answer::Push(ask!(ModelServerClient.push(message))),
                 Call::Measure(message) => Answer::Measure(ask!(ModelServerClient.measure(message))),
-                Call::Save(message) => Answer::Save(ask!(ModelServerClient.save(message))),
+                Call::BeginSave(message) => {
+                    Answer::BeginSave(ask!(ModelServerClient.begin_save(message)))
+                }
+                Call::FinishSave(message) => {
+                    Answer::FinishSave(ask!(ModelServerClient.finish_save(message)))
+                }
+                Call::Hold(message) => Answer::Hold(ask!(TableServerClient.hold(message))),
+                Call::Lookup(message) => Answer::Lookup(ask!(TableServerClient.lookup(message))),
                 Call::Exchange(message) => {
                     Answer::Exchange(ask!(ModelServerClient.exchange(message)))
                 }

@@ -18,10 +18,12 @@ mod metrics;
 mod peers;
 mod process;
 mod remote;
+mod remote_tables;
 mod security;
 mod server;
 #[cfg(test)]
 mod simulation;
+mod table_server;
 mod wire;
 
 pub use client::Client;
@@ -29,8 +31,10 @@ pub use layout::job_hash;
 pub use listener::Listener;
 pub use metrics::Sources;
 pub use process::{Cluster, Exit, Wish, Wishes};
+pub use remote_tables::RemoteTables;
 pub use security::{Security, Tls};
 pub use server::Server;
+pub use table_server::serve_tables;
 pub use wire::{Answer, Call, Transport};
 
 #[allow(clippy::all, missing_docs)]

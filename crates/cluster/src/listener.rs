@@ -21,7 +21,9 @@ use crate::peers::Mailbox;
 use crate::proto::coordinator_server::{Coordinator, CoordinatorServer};
 use crate::proto::model_server_server::{ModelServer, ModelServerServer};
 use crate::proto::peer_server::{Peer, PeerServer};
+use crate::proto::table_server_server::TableServerServer;
 use crate::remote::inside;
+use crate::table_server::{SERVING_JOB, Shelves};
 use crate::wire::{MESSAGE_BYTES, refuse};
 use crate::{Answer, Call, Security, Server, Sources, proto};
 
@@ -144,6 +146,14 @@ impl Listener {
         let peer = PeerServer::new(mailbox).max_decoding_message_size(MESSAGE_BYTES);
         let routes = Routes::new(InterceptedService::new(peer, self.admission(job)));
         self.serve(routes, sources)
+    }
+
+    /// Answers `xdl serve` with rows.
+    pub(crate) fn serve_tables(self, shelves: Arc<Shelves>) -> Result<(), Error> {
+        let tables = TableServerServer::new(shelves).max_decoding_message_size(MESSAGE_BYTES);
+        let routes =
+            Routes::new(InterceptedService::new(tables, self.admission(SERVING_JOB.into())));
+        self.serve(routes, Sources::default())
     }
 
     /// Lets in the calls of this job that have the token.
@@ -293,7 +303,8 @@ implement! { ModelServer:
     pull Pull PullRequest PullResponse,
     push Push PushRequest Empty,
     measure Measure MeasureRequest MeasureResponse,
-    save Save Version Saved,
+    begin_save BeginSave BeginSaveRequest BeginSaveResponse,
+    finish_save FinishSave FinishSaveRequest FinishSaveResponse,
     exchange Exchange ExchangeRequest Empty,
     share Share ShareRequest Floats,
     fetch Fetch FetchRequest Floats,

@@ -120,7 +120,7 @@ impl Sources {
         if let Some(shard) = &self.shard {
             all.cache("forward", &shard.forward.received, &shard.forward.distinct);
             all.cache("backward", &shard.backward.received, &shard.backward.distinct);
-            for (tower, held) in shard.tower_names().zip(&shard.towers) {
+            for (tower, held) in shard.tower_names().zip(&shard.supplies.towers) {
                 let [ids, runs, lacking] = held.counts.each_ref().map(read);
                 for (name, help, value) in [
                     (

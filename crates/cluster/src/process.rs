@@ -10,7 +10,9 @@ use xdl_checkpoint::RunFolder;
 use xdl_coordinator::Ending;
 use xdl_kernels::Pool;
 use xdl_spec::Model;
-use xdl_worker::{Chief, Conductor, Error, Hook, Job, Opened, Session, Stats, claim_hash};
+use xdl_worker::{
+    Chief, Conductor, Error, Hook, Job, Opened, Session, Stats, claim_hash, wait_for_files,
+};
 
 use crate::layout::partitions_of;
 use crate::peers::Mailbox;
@@ -174,8 +176,12 @@ impl Cluster {
     }
 
     fn link(&self) -> Result<Arc<Link>, Error> {
-        let client =
-            Client::new(&self.addresses, &self.security, &self.job_hash(), &self.model.train)?;
+        let client = Client::new(
+            &self.addresses,
+            &self.security,
+            &self.job_hash(),
+            [self.model.train.lease, self.model.train.peer_timeout],
+        )?;
         Ok(Arc::new(Link::new(
             Arc::new(client),
             Arc::new(self.model.clone()),
@@ -192,6 +198,7 @@ impl Cluster {
         let (servers, own) = (addresses.len(), (pool.clone(), run.clone()));
         let open = move || {
             let (pool, run) = own;
+            wait_for_files(&model);
             let opened =
                 Opened::with(Job::new(model, &pool)?, run, Some(&addresses[0]), lock_timeout)?;
             let (job, config) =
@@ -200,15 +207,15 @@ impl Cluster {
                 .finished
                 .is_none()
                 .then(|| {
-                    let towers =
+                    let supplies =
                         job.network.load_content(&pool, partitions_of(0, addresses.len()))?;
                     Conductor::new(opened, config, Duration::ZERO)
-                        .map(|conductor| (job, conductor, towers))
+                        .map(|conductor| (job, conductor, supplies))
                 })
                 .transpose()
         };
         let Some(opened) = wishes.unless_left(open) else { return Ok(Exit::Left) };
-        let (job, conductor, towers) = match opened {
+        let (job, conductor, supplies) = match opened {
             Ok(Some(started)) => started,
             Ok(None) => return Ok(Exit::Ended(Ending::Finished)),
             Err(error) => {
@@ -237,7 +244,7 @@ impl Cluster {
             [0, servers],
             workers,
             Some(conductor),
-            (towers, transport),
+            (supplies, transport),
         );
         metrics.map(|metrics| metrics.serve_metrics(Sources::of_server(&server))).transpose()?;
         let (name, rows) = (&job.model().name, job.train.rows());
@@ -303,8 +310,9 @@ impl Cluster {
             }
             let train = model.train.clone();
             let network = Job::stored(model, &run)?.network;
-            let towers = match network.load_content(&pool, partitions_of(index, addresses.len())) {
-                Ok(towers) => towers,
+            let supplies = match network.load_content(&pool, partitions_of(index, addresses.len()))
+            {
+                Ok(supplies) => supplies,
                 // The workers hear of it here, and end the run.
                 Err(error) => {
                     listener.serve_failure(error.to_string())?;
@@ -320,7 +328,7 @@ impl Cluster {
                 [index, addresses.len()],
                 workers,
                 None,
-                (towers, own.transport.clone()),
+                (supplies, own.transport.clone()),
             );
             metrics
                 .map(|metrics| metrics.serve_metrics(Sources::of_server(&server)))
@@ -437,7 +445,7 @@ impl Cluster {
                 Remote { link: own, network: job.network.clone(), mailbox },
                 Mutex::new(Chief::new(job.model(), &run, hooks)),
             );
-            Session::new(index, &job, &pool, &remote, &chief, &stats).run(&remote)
+            Session::new(index, (&job, &run), &pool, &remote, &chief, &stats).run(&remote)
         });
         if !matches!(exit, Ok(Exit::Ended(_))) {
             link.has_left.store(true, Ordering::SeqCst);

@@ -9,7 +9,9 @@ use tonic::{Code, Status};
 use xdl_checkpoint::{RunFolder, TableSize, TowerCounts};
 use xdl_coordinator::{Directive, Ending, Round, Version};
 use xdl_predictor::Network;
-use xdl_shard::{Absent, Contribution, Error, Pull, Push, Saved, Store, dense_span, exported_span};
+use xdl_shard::{
+    Absent, Contribution, Error, Pull, Push, Save, Saved, Store, dense_span, exported_span,
+};
 use xdl_spec::Model;
 use xdl_worker::{
     Changes, Coordination, Inbox, Poll, Reply, first_difference, stored_ending, unique_number,
@@ -167,7 +169,7 @@ pub(crate) struct Remote {
     pub mailbox: Option<Arc<Mailbox>>,
 }
 
-fn unreadable(what: Invalid) -> Error {
+pub(crate) fn unreadable(what: Invalid) -> Error {
     Error::Failed(format!("a server's answer is not valid: {what}"))
 }
 
@@ -313,15 +315,30 @@ impl Store for Remote {
         self.ask_all(request).map(drop)
     }
 
-    fn save(&self, version: &Version) -> Result<Saved, Error> {
+    fn begin_save(&self, version: &Version, parent: Option<u64>) -> Result<bool, Error> {
+        let request =
+            proto::BeginSaveRequest { version: Some(control::write_version(version)), parent };
+        let answers = self.ask_all(|_| Call::BeginSave(request.clone()))?;
+        Ok(answers.into_iter().all(|(_, answer)| inside!(BeginSave, answer).has_begun))
+    }
+
+    fn finish_save(
+        &self,
+        generation: u64,
+        save: Save,
+        waits: bool,
+    ) -> Result<Option<Saved>, Error> {
+        let request =
+            proto::FinishSaveRequest { generation, save: Some(control::write_save(save)), waits };
         let model = &self.network.model;
         let mut all = Saved {
             files: Vec::new(),
             tables: vec![TableSize::default(); model.tables.len()],
             towers: vec![TowerCounts::default(); model.server_towers.len()],
         };
-        for (_, answer) in self.ask_all(|_| Call::Save(control::write_version(version)))? {
-            let saved = control::read_saved(model, inside!(Save, answer)).map_err(unreadable)?;
+        for (_, answer) in self.ask_all(|_| Call::FinishSave(request))? {
+            let Some(saved) = inside!(FinishSave, answer).saved else { return Ok(None) };
+            let saved = control::read_saved(model, saved).map_err(unreadable)?;
             all.files.extend(saved.files);
             for (sum, counts) in all.towers.iter_mut().zip(saved.towers) {
                 sum.content_rows += counts.content_rows;
@@ -332,7 +349,7 @@ impl Store for Remote {
                 *sum = TableSize { rows: sum.rows + size.rows, bytes: sum.bytes + size.bytes };
             }
         }
-        Ok(all)
+        Ok(Some(all))
     }
 }
 

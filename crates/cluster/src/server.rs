@@ -10,7 +10,7 @@ use xdl_checkpoint::RunFolder;
 use xdl_coordinator::Ending;
 use xdl_kernels::{Isa, Pool};
 use xdl_predictor::Network;
-use xdl_shard::{Absent, Contribution, Held, Pull, Shard, Store, exported_span};
+use xdl_shard::{Absent, Contribution, Pull, Shard, Store, Supplies, exported_span};
 use xdl_spec::limits;
 use xdl_worker::Conductor;
 
@@ -51,7 +51,7 @@ fn still_first(conductor: &Conductor) -> Result<(), Status> {
 }
 
 impl Server {
-    /// `place` is its index and the number of servers. Server 0 is given the `conductor`. `towers` has
+    /// `place` is its index and the number of servers. Server 0 is given the `conductor`. `supplies` has
     /// this server's share of the content.
     pub fn new(
         network: Network,
@@ -60,7 +60,7 @@ impl Server {
         [index, servers]: [usize; 2],
         workers: usize,
         conductor: Option<Conductor>,
-        (towers, transport): (Vec<Arc<Held>>, Arc<dyn Transport>),
+        (supplies, transport): (Supplies, Arc<dyn Transport>),
     ) -> Server {
         let (partitions, isa) = (partitions_of(index, servers), pool.isa());
         let shard = Shard::new(
@@ -70,7 +70,7 @@ impl Server {
             run,
             partitions.clone(),
             workers,
-            towers,
+            supplies,
         );
         Server {
             workers: if network.model.train.mode.is_async() { limits::WORKERS } else { workers },
@@ -142,11 +142,19 @@ impl Server {
                     .map_err(refuse)?;
                 Answer::Measure(proto::MeasureResponse { squared_norms })
             }
-            Call::Save(version) => {
-                let saved = shard
-                    .save(&control::read_version(Some(version)).map_err(invalid)?)
+            Call::BeginSave(proto::BeginSaveRequest { version, parent }) => {
+                let has_begun = shard
+                    .begin_save(&control::read_version(version).map_err(invalid)?, parent)
                     .map_err(refuse)?;
-                Answer::Save(control::write_saved(&network.model, &saved))
+                Answer::BeginSave(proto::BeginSaveResponse { has_begun })
+            }
+            Call::FinishSave(proto::FinishSaveRequest { generation, save, waits }) => {
+                let saved = shard
+                    .finish_save(generation, control::read_save(save.unwrap_or_default()), waits)
+                    .map_err(refuse)?;
+                Answer::FinishSave(proto::FinishSaveResponse {
+                    saved: saved.map(|saved| control::write_saved(&network.model, &saved)),
+                })
             }
             Call::Exchange(request) => {
                 self.exchange(request).map(|()| Answer::Exchange(proto::Empty {}))?
@@ -188,7 +196,9 @@ impl Server {
                     .map_err(refuse)?;
                 Answer::Contribute(proto::Empty {})
             }
-            Call::Give(_) => return Err(Status::unimplemented("this is a server, not a worker")),
+            Call::Give(_) | Call::Hold(_) | Call::Lookup(_) => {
+                return Err(Status::unimplemented("this is a server of a training run"));
+            }
             Call::Poll(request) => {
                 let worker = self.check(Sender::Worker(request.worker))?;
                 let poll = control::read_poll(network, request).map_err(invalid)?;
@@ -250,10 +260,9 @@ impl Answer {
         match self {
             Answer::Poll(reply) => {
                 reply.directive.is_none()
-                    && reply
-                        .briefing
-                        .as_ref()
-                        .is_none_or(|news| news.hooks.is_none() && news.steps.is_empty())
+                    && reply.briefing.as_ref().is_none_or(|news| {
+                        news.hooks.is_none() && news.steps.is_empty() && !news.awaits_save
+                    })
             }
             Answer::Heartbeat(reply) => reply.ending.is_none(),
             _ => false,

@@ -32,7 +32,8 @@ pub struct Coordinator {
     /// Since when the time counts as training.
     clock: Option<Duration>,
     staleness: (u64, u64),
-    departures: u64,
+    /// Counts departures and rounds of files.
+    events: u64,
     party: Option<Party>,
     rounds: Option<Rounds>,
     /// Whether the schedule holds the run here, once the weights are all on the servers.
@@ -74,7 +75,7 @@ impl Coordinator {
             measuring: Leases::default(),
             clock: None,
             staleness: (0, 0),
-            departures: 0,
+            events: 0,
         }
     }
 
@@ -107,6 +108,33 @@ impl Coordinator {
         matches!(self.phase, Phase::Restoring)
     }
 
+    /// Whether the run could train, and has no batch.
+    pub fn is_starved(&self) -> bool {
+        matches!(self.phase, Phase::Training) && self.progress().remaining.is_empty()
+    }
+
+    /// Gives a starved run the batches of its next round.
+    pub fn feed(&mut self, batches: u64) {
+        self.steps.progress.remaining = Batches::below(batches);
+        self.events += 1;
+    }
+
+    /// Makes the step that a starved run has come to its last.
+    pub fn finish(&mut self) {
+        self.total_steps = self.progress().step;
+        self.hold(false);
+    }
+
+    /// Whether the batch has been given out, and has not arrived.
+    pub fn awaits(&self, batch: u64) -> bool {
+        self.steps.leases.is_open(batch)
+    }
+
+    /// That of the last step, until the chief has seen it.
+    pub fn last_record(&mut self) -> Option<&mut StepRecord> {
+        self.records.back_mut()
+    }
+
     /// It changes when a worker that was told to wait may have something to do, unless the cause is
     /// only that time has passed.
     pub fn revision(&self) -> Revision {
@@ -121,7 +149,7 @@ impl Coordinator {
             generation: self.generation,
             step: self.progress().step,
             phase,
-            changes: self.departures
+            changes: self.events
                 + self.party.as_ref().map_or(0, |party| party.changes)
                 + self.rounds.as_ref().map_or(0, |rounds| rounds.done),
         }
@@ -150,7 +178,7 @@ impl Coordinator {
     pub fn leave(&mut self, worker: usize) {
         self.roster.leave(worker);
         self.party.iter_mut().for_each(|party| party.leave(worker));
-        self.departures += 1;
+        self.events += 1;
     }
 
     /// Takes note of a worker that trains its own dense weights, before anything that it reports.
@@ -338,6 +366,8 @@ impl Coordinator {
     fn record(&mut self, record: StepRecord, hold_at: u64, now: Duration) {
         self.steps.progress.train_time +=
             now.saturating_sub(self.clock.replace(now).unwrap_or(now));
+        // Waiting for files is not training.
+        self.clock = self.clock.filter(|_| !self.progress().remaining.is_empty());
         self.is_due |= self.steps.is_still() && (record.ends_epoch || record.step >= hold_at);
         self.settle(now);
         self.staleness =

@@ -1,5 +1,6 @@
 //! What the coordinator is told, and what it answers.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -11,6 +12,9 @@ pub struct Config {
     pub workers: usize,
     pub rule: CommitRule,
     pub batches_per_epoch: u64,
+    /// Whether an epoch is a round of new files, whose batches are known only once they have come.
+    /// `batches_per_epoch` is then the most that one may have.
+    pub follows: bool,
     /// Whether workers may take batches from anywhere in the epoch, and not just from its front.
     pub shuffled: bool,
     pub epochs: Option<u64>,
@@ -51,7 +55,8 @@ pub enum CommitRule {
 pub struct Progress {
     pub step: u64,
     pub epoch: u64,
-    /// The batches of this epoch that the weights have not learnt from. It is never empty.
+    /// The batches of this epoch that the weights have not learnt from. It is empty only while
+    /// a run waits for more files.
     pub remaining: Batches,
     pub samples: u64,
     /// For each task, the rows so far that had no label.
@@ -155,6 +160,9 @@ pub struct StepRecord {
     pub train_time: Duration,
     /// The other steps that were applied while this one was computed.
     pub staleness: u64,
+    /// At the log points of a run that follows its data: each task's metrics on the batches since the
+    /// last one, each scored before it was learnt from.
+    pub running: Option<BTreeMap<String, BTreeMap<String, Option<f64>>>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -167,7 +175,7 @@ pub enum Ending {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Directive {
-    /// To the chief: bring every server to the checkpoint of `step`, or at 0 to the first weights.
+    /// To the chief: bring every server to the checkpoint of `step` or, with none, to the first weights.
     Restore {
         step: u64,
     },

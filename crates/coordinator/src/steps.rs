@@ -27,6 +27,11 @@ impl Config {
         matches!(self.rule, CommitRule::Async { .. })
     }
 
+    /// The batches that an epoch begins with.
+    pub fn new_epoch(&self) -> Batches {
+        Batches::below(if self.follows { 0 } else { self.batches_per_epoch })
+    }
+
     pub fn batches_per_step(&self) -> u64 {
         match self.rule {
             CommitRule::Sync { batches_per_step } => batches_per_step as u64,
@@ -94,7 +99,9 @@ impl Steps {
         now: Duration,
         hold_at: u64,
     ) -> Option<u64> {
-        if self.has_lanes() && self.leases.len() + self.arrived.len() == 0 {
+        if self.progress.remaining.is_empty() {
+            return None;
+        } else if self.has_lanes() && self.leases.len() + self.arrived.len() == 0 {
             self.open_lanes(now);
         }
         if let Some(own) = self.leases.own(worker) {
@@ -189,7 +196,7 @@ impl Steps {
     /// The batches of the synchronous step, once enough have arrived.
     pub fn complete(&self) -> Option<Vec<u64>> {
         let mut batches: Vec<_> =
-            self.arrived.get(..self.needed())?.iter().map(|trained| trained.batch).collect();
+            self.arrived.get(..self.needed().max(1))?.iter().map(|trained| trained.batch).collect();
         batches.sort_unstable();
         Some(batches)
     }
@@ -228,8 +235,7 @@ impl Steps {
         progress.samples += samples;
         let (epoch, ends_epoch) = (progress.epoch, progress.remaining.is_empty());
         if ends_epoch {
-            (progress.epoch, progress.remaining) =
-                (epoch + 1, Batches::below(self.config.batches_per_epoch));
+            (progress.epoch, progress.remaining) = (epoch + 1, self.config.new_epoch());
         }
         StepRecord {
             step: progress.step,

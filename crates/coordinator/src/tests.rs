@@ -20,6 +20,7 @@ fn configured(
         workers,
         rule,
         batches_per_epoch: batches,
+        follows: false,
         shuffled: true,
         epochs: Some(epochs),
         max_steps: None,

@@ -1,9 +1,9 @@
-//! A server tower's content: a vector for each id.
+//! Files with a vector for each id: a server tower's content, or a table's first values.
 
 use std::path::{Path, PathBuf};
 
 use arrow_array::UInt32Array;
-use xdl_spec::{IdColumn, Model, ServerTower, nearest};
+use xdl_spec::{IdColumn, Model, Vectors, nearest};
 
 use crate::cells::Cells;
 use crate::encode::dense_feature;
@@ -14,17 +14,17 @@ use crate::{Error, infer_dense_widths, list_files};
 
 const BLOCK_FLOATS: usize = 1 << 20;
 
-pub fn content_files(model: &Model, tower: &ServerTower) -> Result<Vec<PathBuf>, Error> {
-    let key = format!("{}.content", tower.vector.key);
-    list_files(&tower.content).map_err(|error| {
+pub fn content_files(model: &Model, vectors: &Vectors) -> Result<Vec<PathBuf>, Error> {
+    let key = format!("{}.{}", vectors.vector.key, vectors.files_key);
+    list_files(&vectors.files).map_err(|error| {
         Error::Data(format!("{key}: {error}\n  --> {}", model.error(&key, "").place))
     })
 }
 
-/// The first of the tower's two columns that the file lacks, as an error.
-pub fn check_content(model: &Model, tower: &ServerTower, path: &Path) -> Result<(), Error> {
+/// The first of the two columns that the file lacks, as an error.
+pub fn check_content(model: &Model, vectors: &Vectors, path: &Path) -> Result<(), Error> {
     let footer = Footer::open(path)?;
-    let columns = [("id", &tower.id), ("vector", &tower.vector.column)];
+    let columns = [("id", &vectors.id), ("vector", &vectors.vector.column)];
     let Some((key, column)) =
         columns.into_iter().find(|(_, column)| footer.rows() > 0 && !footer.has(column))
     else {
@@ -37,7 +37,7 @@ pub fn check_content(model: &Model, tower: &ServerTower, path: &Path) -> Result<
     });
     Err(model
         .error(
-            &format!("{}.{key}", tower.vector.key),
+            &format!("{}.{key}", vectors.vector.key),
             format!("column \"{column}\" is not in {}", path.display()),
         )
         .help(help)
@@ -47,11 +47,12 @@ pub fn check_content(model: &Model, tower: &ServerTower, path: &Path) -> Result<
 /// Gives each tower that has no `shape` the length of its first vector.
 pub fn infer_content_widths(model: &mut Model) -> Result<(), Error> {
     for tower in model.server_towers.clone() {
-        let (files, mut own) = (content_files(model, &tower)?, model.of_server_tower(&tower));
-        check_content(model, &tower, &files[0])?;
+        let (files, mut own) =
+            (content_files(model, &tower.content)?, model.of_server_tower(&tower));
+        check_content(model, &tower.content, &files[0])?;
         infer_dense_widths(&mut own, &files)?;
-        if let (None, Some(width)) = (tower.vector.width, own.dense[0].width) {
-            model.set_dense_width(&tower.vector.key, width);
+        if let (None, Some(width)) = (tower.content.vector.width, own.dense[0].width) {
+            model.set_dense_width(&tower.content.vector.key, width);
         }
     }
     Ok(())
@@ -61,25 +62,25 @@ pub fn infer_content_widths(model: &mut Model) -> Result<(), Error> {
 /// id or no vector is left out. `visit` returns the place of an id that it has been given before.
 pub fn read_content<E: From<Error>>(
     model: &Model,
-    tower: &ServerTower,
+    vectors: &Vectors,
     path: &Path,
     wanted: impl Fn(u64) -> bool,
     mut visit: impl FnMut(&[u64], Vec<f32>) -> Result<Option<usize>, E>,
 ) -> Result<(), E> {
-    check_content(model, tower, path)?;
-    let (footer, key, vector) = (Footer::open(path)?, &tower.vector.key, &tower.vector);
+    check_content(model, vectors, path)?;
+    let (footer, key, vector) = (Footer::open(path)?, &vectors.vector.key, &vectors.vector);
     let (all, block_rows) = (0..footer.rows(), BLOCK_FLOATS.div_ceil(vector.width.unwrap_or(1)));
     let mut reader =
-        footer.read(&[tower.id.clone(), vector.column.clone()], all, block_rows.min(4096))?;
-    let id_column = IdColumn { name: tower.id.clone(), ..IdColumn::default() };
+        footer.read(&[vectors.id.clone(), vector.column.clone()], all, block_rows.min(4096))?;
+    let id_column = IdColumn { name: vectors.id.clone(), ..IdColumn::default() };
     while !reader.rows.is_empty() {
         let (first, rows) = (reader.rows.start, reader.next(u64::MAX)?);
         let blame = |column: &str, fault: Fault| fault.of(key, column).in_file(model, path, first);
         let ids = encode_column(&rows, key, &id_column, false, &Budget::new(usize::MAX))
-            .map_err(|fault| blame(&tower.id, fault))?;
+            .map_err(|fault| blame(&vectors.id, fault))?;
         if let Some(row) = (0..rows.num_rows()).find(|&row| ids.span(row..row + 1).len() > 1) {
             return Err(blame(
-                &tower.id,
+                &vectors.id,
                 Fault::new("holds several ids", "give each row one").at(row),
             )
             .into());
@@ -93,12 +94,12 @@ pub fn read_content<E: From<Error>>(
             .expect("rows that it has");
         let in_file =
             |fault: Fault| Fault { row: fault.row.map(|row| kept[row] as usize), ..fault };
-        let vectors =
+        let numbers =
             dense_feature(&own, vector).map_err(|fault| blame(&vector.column, in_file(fault)))?;
-        if let Some(twice) = visit(&ids, vectors.values)? {
+        if let Some(twice) = visit(&ids, numbers.values)? {
             let fault =
                 Fault::new("its id has had a vector in an earlier row", "keep one row for each id");
-            return Err(blame(&tower.id, in_file(fault.at(twice))).into());
+            return Err(blame(&vectors.id, in_file(fault.at(twice))).into());
         }
     }
     Ok(())

@@ -68,6 +68,11 @@ impl Encoder {
         encoder
     }
 
+    /// A run that follows its data measures each batch that it trains on.
+    pub(crate) fn has_metrics(&self) -> bool {
+        self.purpose == Purpose::Evaluate || self.model.data.follow
+    }
+
     pub(crate) fn needs(&self) -> Vec<Need<'_>> {
         let mut needs = Vec::new();
         for feature in &self.model.sparse {
@@ -86,7 +91,7 @@ impl Encoder {
             optional: dense.optional,
         }));
         for task in self.model.tasks.iter().filter(|_| self.purpose != Purpose::Score) {
-            let group_by = task.group_by.as_ref().filter(|_| self.purpose == Purpose::Evaluate);
+            let group_by = task.group_by.as_ref().filter(|_| self.has_metrics());
             for (name, column) in [
                 (label_key(task), Some(&task.label)),
                 ("weight_column", task.weight_column.as_ref()),

@@ -10,6 +10,7 @@ use walkdir::WalkDir;
 use xdl_storage::{File, Folder, is_url};
 
 use crate::Error;
+use crate::reader::Footer;
 
 const GLOB_HELP: &str = "a glob may hold `*`, `**`, `?` and `[a-z]`";
 
@@ -29,6 +30,20 @@ pub fn list_files(paths: &[String]) -> Result<Vec<PathBuf>, Error> {
         files.extend(found.into_iter().filter(|file| seen.insert(file.clone())));
     }
     Ok(files)
+}
+
+/// The rows of a file whose writer has finished it, which shows in its footer. Otherwise, why it
+/// seems unfinished.
+pub fn finished_rows(path: &Path) -> Result<u64, Error> {
+    // What copying programs call a file until they rename it.
+    const INTERIM: [&str; 6] = ["tmp", "part", "partial", "inprogress", "crdownload", "_COPYING_"];
+    if path
+        .extension()
+        .is_some_and(|ending| INTERIM.iter().any(|interim| ending.eq_ignore_ascii_case(interim)))
+    {
+        return Err(Error::in_file(path, "has the name of an unfinished copy", "rename it"));
+    }
+    Ok(Footer::open(path)?.rows())
 }
 
 /// What a URL means, by the same rules as a local path.

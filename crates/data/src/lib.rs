@@ -32,7 +32,7 @@ pub use encode::{Encoder, Purpose};
 pub use epoch::Order;
 pub use error::Error;
 pub use feed::{Feed, Prepared};
-pub use files::list_files;
+pub use files::{finished_rows, list_files};
 pub use inputs::{ColumnType, Form, Input, ValueType};
 pub use kept::Kept;
 pub use plan::{DataFile, Plan, infer_dense_widths};

@@ -39,8 +39,7 @@ impl Encoder {
     /// A retrieval task's group is its candidate, and its label that one's log frequency.
     pub(crate) fn targets(&self, rows: &RecordBatch, batch: &mut Batch) -> Result<(), Fault> {
         let tasks = &self.model.tasks;
-        let has_groups =
-            self.purpose == Purpose::Evaluate || tasks.iter().any(|task| task.candidate.is_some());
+        let has_groups = self.has_metrics() || tasks.iter().any(|task| task.candidate.is_some());
         for (index, (task, &width)) in tasks.iter().zip(&self.label_widths).enumerate() {
             let blame = |name: &str, column: &str, fault: Fault| {
                 fault.of(&format!("tasks.{}.{name}", task.name), column)
@@ -48,7 +47,7 @@ impl Encoder {
             let blame_label = |fault| blame(label_key(task), &task.label, fault);
             let groups = match &task.group_by {
                 _ if task.candidate.is_some() => groups(rows, &task.label).map_err(blame_label)?,
-                Some(name) if self.purpose == Purpose::Evaluate => {
+                Some(name) if self.has_metrics() => {
                     groups(rows, name).map_err(|fault| blame("group_by", name, fault))?
                 }
                 _ => Sparse {

@@ -1,4 +1,5 @@
-//! Server towers' content, from its files into a server or into a table of outputs.
+//! Server towers' content and tables' first values, from their files into a server or into a table
+//! of outputs.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -9,26 +10,24 @@ use xdl_batch::id;
 use xdl_checkpoint::Checkpoint;
 use xdl_data::{check_content, content_files, list_files, read_content};
 use xdl_kernels::Pool;
-use xdl_shard::{Content, Held, Outputs};
+use xdl_shard::{Content, Held, Outputs, Supplies, TakeVectors};
+use xdl_spec::Vectors;
 
 use crate::{Error, Network};
 
 impl Network {
-    /// Each tower's content in these partitions. Towers that read the same share one copy.
-    pub fn load_content(
-        &self,
-        pool: &Pool,
-        partitions: Range<usize>,
-    ) -> Result<Vec<Arc<Held>>, Error> {
-        self.load_content_of(pool, |_, id| partitions.contains(&id::partition(id)))
+    /// Each tower's content in these partitions, and the means to read first values. Towers that read the same share one copy.
+    pub fn load_content(&self, pool: &Pool, partitions: Range<usize>) -> Result<Supplies, Error> {
+        self.load_content_of(pool, Arc::new(move |_, id| partitions.contains(&id::partition(id))))
     }
 
-    /// The same, of the ids that `wants`. It sees each id once, with the first tower that reads it.
+    /// The same, of the ids that `wants`. It sees each id of the content once, with the first tower
+    /// that reads it.
     pub fn load_content_of(
         &self,
         pool: &Pool,
-        wants: impl Fn(usize, u64) -> bool + Sync,
-    ) -> Result<Vec<Arc<Held>>, Error> {
+        wants: Arc<dyn Fn(Option<usize>, u64) -> bool + Send + Sync>,
+    ) -> Result<Supplies, Error> {
         let (model, mut all): (_, Vec<Arc<Held>>) = (&*self.model, Vec::new());
         for tower in &model.server_towers {
             if let Some((_, held)) =
@@ -38,14 +37,14 @@ impl Network {
                 continue;
             }
             let content = std::sync::Mutex::new(Content::new(
-                tower.vector.width.expect("it has been compiled"),
+                tower.content.vector.width.expect("it has been compiled"),
             ));
-            let loaded = pool.map(content_files(model, tower)?, |path| {
+            let loaded = pool.map(content_files(model, &tower.content)?, |path| {
                 read_content(
                     model,
-                    tower,
+                    &tower.content,
                     &path,
-                    |id| wants(all.len(), id),
+                    |id| wants(Some(all.len()), id),
                     |ids, vectors| {
                         Ok::<_, Error>(
                             content
@@ -61,7 +60,22 @@ impl Network {
                 content.into_inner().expect("no panic under the lock"),
             ))));
         }
-        Ok(all)
+        let model = self.model.clone();
+        let read = move |vectors: &Vectors, take: &mut TakeVectors| {
+            content_files(&model, vectors)?.iter().try_for_each(|path| {
+                read_content(
+                    &model,
+                    vectors,
+                    path,
+                    |id| wants(None, id),
+                    |ids, numbers| Ok::<_, Error>(take(ids, numbers)?),
+                )
+            })
+        };
+        let read_vectors = Box::new(move |vectors: &Vectors, take: &mut TakeVectors| {
+            read(vectors, take).map_err(|error| xdl_shard::Error::Failed(error.to_string()))
+        });
+        Ok(Supplies { towers: all, read_vectors })
     }
 
     /// The files that `--content` names, each with a tower that takes it. A bare name is for the
@@ -84,10 +98,10 @@ impl Network {
             for path in list_files(&[files.to_owned()])? {
                 let fitting: Vec<_> = towers
                     .iter()
-                    .filter(|tower| check_content(model, tower, &path).is_ok())
+                    .filter(|tower| check_content(model, &tower.content, &path).is_ok())
                     .collect();
                 if fitting.is_empty() {
-                    check_content(model, first, &path).map_err(Error::Data)?;
+                    check_content(model, &first.content, &path).map_err(Error::Data)?;
                 } else if let Some(other) =
                     fitting.iter().find(|tower| !tower.has_content_of(fitting[0]))
                 {
@@ -117,11 +131,11 @@ impl Network {
             .enumerate()
             .filter_map(|(at, table)| Some((at, &model.server_towers[table.tower?])))
         {
-            let mut outputs = Outputs::new(model, &self.graph, table, checkpoint)?;
+            let mut outputs = Outputs::new(pool, model, &self.graph, table, checkpoint)?;
             let own = if checkpoint.manifest.export.is_some() {
                 Vec::new()
             } else {
-                content_files(model, tower)?
+                content_files(model, &tower.content)?
             };
             let added: Vec<_> = more
                 .iter()
@@ -133,7 +147,7 @@ impl Network {
                 for path in files {
                     read_content(
                         model,
-                        tower,
+                        &tower.content,
                         &path,
                         |_| true,
                         |ids, vectors| {

@@ -40,7 +40,7 @@ pub fn export(
             &from,
             &folder,
             precision,
-            &towers,
+            towers,
         ) {
             Ok(manifest) => Ok([from, Checkpoint { folder, manifest }]),
             Err(error) => {

@@ -21,3 +21,4 @@ pub use network::Network;
 pub use online::Scored;
 pub use predictor::Predictor;
 pub use scorer::Scorer;
+pub use xdl_shard::{Library, Tables};

@@ -1,6 +1,6 @@
 //! Exact metrics. Every score is kept and sorted, so no batch size or number of workers shows.
 
-use xdl_batch::Batch;
+use xdl_batch::{Batch, Dense};
 use xdl_checkpoint::Metrics;
 use xdl_spec::{Loss, Metric, Task};
 use xdl_tower::{log_sum_exp, logistic_loss, sigmoid};
@@ -24,6 +24,13 @@ struct Point {
 }
 
 impl Tally {
+    pub fn of(Batch { rows, labels, weights, groups, .. }: &Batch, logits: Vec<Dense>) -> Tally {
+        let (labels, weights, groups) = (labels.clone(), weights.clone(), groups.clone());
+        Tally {
+            rows: Batch { rows: *rows, sparse: Vec::new(), dense: logits, labels, weights, groups },
+        }
+    }
+
     pub fn add(&mut self, other: &Tally) {
         // One with no rows has no columns either.
         if other.rows.rows > 0 {
@@ -171,7 +178,7 @@ fn auc<G>(points: &mut [Ranked<G>]) -> (f64, f64) {
 
 #[cfg(test)]
 mod tests {
-    use xdl_batch::{Dense, Random, Sparse};
+    use xdl_batch::{Random, Sparse};
 
     use super::*;
 

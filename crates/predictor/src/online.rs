@@ -6,7 +6,7 @@ use arrow_array::RecordBatch;
 use xdl_batch::{Deduplicator, Dense, Request, Unique};
 use xdl_data::{BadRequest, Encoder, Purpose};
 use xdl_kernels::Pool;
-use xdl_shard::{Absent, Parameters, Pull};
+use xdl_shard::Found;
 use xdl_spec::limits;
 use xdl_tower::{Inputs, Tower, Weights};
 
@@ -16,7 +16,7 @@ use crate::{Error, Network, Predictor};
 pub(crate) struct Online {
     encoder: Arc<Encoder>,
     features_by_table: Vec<Vec<usize>>,
-    weights: Weights,
+    pub weights: Weights,
     idle: Mutex<Vec<Scratch>>,
 }
 
@@ -25,7 +25,7 @@ struct Scratch {
     tower: Tower,
     deduplicator: Deduplicator,
     unique: Unique,
-    rows: Vec<Vec<f32>>,
+    found: Found,
 }
 
 pub struct Scored {
@@ -36,11 +36,9 @@ pub struct Scored {
 }
 
 impl Online {
-    pub fn new(network: &Network, pool: &Pool, parameters: &Parameters) -> Online {
+    pub fn new(network: &Network, pool: &Pool, flat: Vec<f32>) -> Online {
         let mut weights = Weights::default();
-        let dense = Some(&mut weights.flat);
-        parameters
-            .read(pool, Pull { ids: &[], absent: Absent::Zeros, rows: &mut Vec::new(), dense });
+        weights.flat = flat;
         weights.prepare_for_scoring(pool, &network.graph);
         Online {
             encoder: network.encoder(Purpose::Score),
@@ -56,52 +54,53 @@ impl Predictor {
         &self.online.encoder
     }
 
-    pub fn score(&self, request: &Request) -> Result<Scored, BadRequest> {
+    /// Every error but [`Error::Request`] is the tables' fault.
+    pub fn score(&self, request: &Request) -> Result<Scored, Error> {
         let idle = || self.online.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let spare = idle().pop();
         let mut scratch = spare.unwrap_or_else(|| Scratch {
             tower: Tower::new(self.network.graph.clone()),
             deduplicator: Deduplicator::default(),
             unique: Unique::default(),
-            rows: Vec::new(),
+            found: Found::default(),
         });
         let scored = self.score_with(&mut scratch, request);
         idle().push(scratch);
-        scored.map_err(|error| BadRequest(match error {
- xdl_tower::Error::SequenceTooLong => format!("a list has more than the transformer's limit of {} ids; send its last ones", limits::ATTENDED_POSITIONS),
- _ => format!("the rows need more than the limit of {} numbers in the network; send fewer at a time", limits::BATCH_ACTIVATIONS),
- }))
+        scored.map_err(|error| match error {
+            Error::Tower(xdl_tower::Error::SequenceTooLong) => {
+                let limit = limits::ATTENDED_POSITIONS;
+                BadRequest(format!("a list has more than the transformer's limit of {limit} ids; send its last ones")).into()
+            }
+            Error::Tower(_) => {
+                let limit = limits::BATCH_ACTIVATIONS;
+                BadRequest(format!("the rows need more than the limit of {limit} numbers in the network; send fewer at a time")).into()
+            }
+            other => other,
+        })
     }
 
     fn score_with(
         &self,
         scratch: &mut Scratch,
         Request { batch, shared }: &Request,
-    ) -> Result<Scored, xdl_tower::Error> {
-        let (Scratch { tower, deduplicator, unique, rows }, model) = (scratch, &self.network.model);
+    ) -> Result<Scored, Error> {
+        let (Scratch { tower, deduplicator, unique, found }, model) =
+            (scratch, &self.network.model);
         deduplicator.batch(batch, &self.online.features_by_table, unique);
         let tables = || unique.tables.iter().zip(&model.tables);
         if tables().map(|(distinct, table)| distinct.ids.len() * table.dim).sum::<usize>()
             > limits::BATCH_ACTIVATIONS
         {
-            return Err(xdl_tower::Error::BatchTooLarge);
+            return Err(xdl_tower::Error::BatchTooLarge.into());
         }
-        self.parameters.read(
-            &self.pool,
-            Pull { ids: &unique.tables, absent: Absent::Zeros, rows, dense: None },
-        );
-        let inputs = Inputs { batch, unique, rows };
+        self.read(&unique.tables, found)?;
+        let inputs = Inputs { batch, unique, rows: &found.rows };
         let logits = tower.logits(&self.pool, &self.online.weights, inputs, shared.as_ref())?;
 
-        // An id with no row has read as zeros, so only those need a second look.
         let ids = model.sparse.iter().zip(&batch.sparse).zip(&unique.slots).map(
             |((feature, sparse), slots)| {
-                let (table, dim) = (feature.table, model.tables[feature.table].dim);
                 let given = || (0..slots.len()).filter(|&at| sparse.value(at) != 0.0);
-                let is_unseen = |&at: &usize| {
-                    rows[table][slots[at] as usize * dim] == 0.0
-                        && !self.parameters.contains(table, sparse.ids[at])
-                };
+                let is_unseen = |&at: &usize| found.unseen[feature.table][slots[at] as usize];
                 [given().count() as u64, given().filter(is_unseen).count() as u64]
             },
         );

@@ -3,10 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use xdl_batch::Distinct;
+use xdl_batch::id::PARTITIONS;
 use xdl_checkpoint::Checkpoint;
 use xdl_data::{Input, Kept, Plan, Purpose, list_files};
 use xdl_kernels::Pool;
-use xdl_shard::{Parameters, Pull};
+use xdl_shard::{DenseWeights, Found, Library, Lookup, Outputs, Pull, Tables};
 use xdl_storage::is_url;
 
 use crate::online::Online;
@@ -19,49 +21,73 @@ pub struct Predictor {
     pub checkpoint: Checkpoint,
     pub inputs: Vec<Input>,
     pub(crate) pool: Arc<Pool>,
-    pub(crate) parameters: Parameters,
+    pub tables: Arc<dyn Lookup>,
+    /// The server towers' tables, unless the checkpoint holds them.
+    outputs: Vec<(usize, Outputs)>,
     pub(crate) online: Online,
 }
 
 impl Predictor {
     /// `path` is a run's folder, or one checkpoint's. With a `layer`, its values are the scores.
     pub fn load(path: &Path, layer: Option<&str>, pool: Arc<Pool>) -> Result<Predictor, Error> {
-        Checkpoint::load(
-            path,
-            |found| Predictor::new(found, layer, &pool, pool.clone()),
-            Error::is_damage,
-        )
+        Predictor::load_into(&Library::new(0..PARTITIONS), path, layer, pool)
+    }
+
+    pub fn load_into(
+        tables: &dyn Tables,
+        path: &Path,
+        layer: Option<&str>,
+        pool: Arc<Pool>,
+    ) -> Result<Predictor, Error> {
+        let load = |found| Predictor::new(tables, found, layer, &pool, pool.clone());
+        Checkpoint::load(path, load, Error::is_damage)
     }
 
     /// Loads on the threads of `loader`, to score on those of `pool`.
     pub fn new(
+        tables: &dyn Tables,
         checkpoint: Checkpoint,
         layer: Option<&str>,
         loader: &Pool,
         pool: Arc<Pool>,
     ) -> Result<Predictor, Error> {
         let network = Network::for_scoring(&checkpoint, layer)?;
-        let Network { model, graph } = network.clone();
-        let mut parameters = Parameters::for_scoring(model, graph, loader, &checkpoint)?;
-        if checkpoint.manifest.export.is_none() {
-            for (table, outputs) in network.tower_outputs(loader, &checkpoint, &[])? {
-                parameters.set_outputs(table, outputs);
-            }
-        }
         Ok(Predictor {
             inputs: Input::of(&network.model, &checkpoint.manifest.inputs),
-            online: Online::new(&network, loader, &parameters),
+            online: Online::new(
+                &network,
+                loader,
+                DenseWeights::stored(network.graph.clone(), &checkpoint)?,
+            ),
+            outputs: match checkpoint.manifest.export {
+                None => network.tower_outputs(loader, &checkpoint, &[])?,
+                Some(_) => Vec::new(),
+            },
+            tables: tables.hold(loader, &network.model, &checkpoint)?,
             network,
             checkpoint,
             pool,
-            parameters,
         })
     }
 
+    pub(crate) fn read(&self, ids: &[Distinct], found: &mut Found) -> Result<(), xdl_shard::Error> {
+        self.tables.read(&self.pool, ids, found)?;
+        for (table, outputs) in &self.outputs {
+            outputs.read(
+                &self.pool,
+                &ids[*table].ids,
+                &mut found.rows[*table],
+                &mut found.unseen[*table],
+            );
+        }
+        Ok(())
+    }
+
     fn with_scorer<T>(&self, work: impl FnOnce(Scorer) -> T) -> T {
-        let read = |pull: Pull| {
-            self.parameters.read(&self.pool, pull);
-            Ok(())
+        let read = |Pull { ids, rows, dense, .. }: Pull| {
+            let mut found = Found { rows: std::mem::take(rows), ..Found::default() };
+            dense.into_iter().for_each(|dense| dense.clone_from(&self.online.weights.flat));
+            self.read(ids, &mut found).map(|()| *rows = found.rows)
         };
         work(Scorer { network: &self.network, pool: &self.pool, read: &read })
     }

@@ -52,16 +52,7 @@ impl Scorer<'_> {
     pub fn tally(&self, plan: Arc<Plan>) -> Result<Tally, Error> {
         let mut tally = Tally::default();
         self.score(plan, Purpose::Evaluate, |batch, logits| {
-            let Batch { rows, labels, weights, groups, .. } = batch;
-            let scored = Batch {
-                rows: *rows,
-                sparse: Vec::new(),
-                dense: logits,
-                labels: labels.clone(),
-                weights: weights.clone(),
-                groups: groups.clone(),
-            };
-            tally.add(&Tally { rows: scored });
+            tally.add(&Tally::of(batch, logits));
             Ok(())
         })?;
         Ok(tally)

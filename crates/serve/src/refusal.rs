@@ -41,6 +41,15 @@ impl From<xdl_data::BadRequest> for Refusal {
     }
 }
 
+impl From<xdl_predictor::Error> for Refusal {
+    fn from(error: xdl_predictor::Error) -> Refusal {
+        match error {
+            xdl_predictor::Error::Request(error) => error.into(),
+            other => Refusal::unavailable(other.to_string().lines().next().unwrap_or_default()),
+        }
+    }
+}
+
 impl From<Refusal> for Status {
     fn from(Refusal { status, message }: Refusal) -> Status {
         let code = match status {

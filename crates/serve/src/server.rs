@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use xdl_checkpoint::Checkpoint;
 use xdl_kernels::{Isa, Pool};
-use xdl_predictor::{Error, Predictor};
+use xdl_predictor::{Error, Predictor, Tables};
 
 use crate::Tls;
 use crate::listener::{Face, listen};
@@ -24,6 +24,8 @@ const DRAIN: Duration = Duration::from_secs(20);
 /// It has no `Debug`, so that the token cannot reach a log.
 pub struct Settings {
     pub checkpoint: PathBuf,
+    /// Where its rows are kept.
+    pub tables: Box<dyn Tables>,
     /// The layer whose values stand in for the scores.
     pub layer: Option<String>,
     /// How often to look for another checkpoint.
@@ -62,6 +64,7 @@ impl Served {
 /// What all connections and threads share.
 pub(crate) struct State {
     served: RwLock<Option<Arc<Served>>>,
+    pub tables: Box<dyn Tables>,
     pub layer: Option<String>,
     pub pool: Arc<Pool>,
     pub threads: usize,
@@ -81,7 +84,8 @@ impl State {
     }
 
     pub fn is_ready(&self) -> bool {
-        !*self.draining.borrow() && self.served().is_ok()
+        !*self.draining.borrow()
+            && self.served().is_ok_and(|served| served.predictor.tables.is_available())
     }
 
     pub fn find(&self, name: &str, version: Option<&str>) -> Result<Arc<Served>, Refusal> {
@@ -127,6 +131,8 @@ impl State {
         while old.as_ref().is_some_and(|old| Arc::strong_count(old) > 1) {
             std::thread::sleep(Duration::from_millis(5));
         }
+        drop(old);
+        self.tables.tidy().unwrap_or_else(|error| tracing::warn!("{error}"));
     }
 }
 
@@ -142,6 +148,7 @@ impl Server {
     pub fn new(settings: Settings) -> Result<Server, Error> {
         let Settings {
             checkpoint,
+            tables,
             layer,
             watch,
             http,
@@ -158,6 +165,7 @@ impl Server {
         let state = Arc::new(State {
             layer,
             served: RwLock::default(),
+            tables,
             pool: Arc::new(pool),
             threads,
             queue: Queue::default(),
@@ -211,10 +219,13 @@ impl Server {
         let load = move || {
             let followed = match watch {
                 Some(every) => crate::watch::follow(&loading, &checkpoint, every),
-                None => {
-                    Predictor::load(&checkpoint, loading.layer.as_deref(), loading.pool.clone())
-                        .map(|found| loading.take_up(found))
-                }
+                None => Predictor::load_into(
+                    &*loading.tables,
+                    &checkpoint,
+                    loading.layer.as_deref(),
+                    loading.pool.clone(),
+                )
+                .map(|found| loading.take_up(found)),
             };
             drop(failure.send(followed));
         };

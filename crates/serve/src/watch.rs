@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use xdl_checkpoint::{Checkpoint, Part};
+use xdl_checkpoint::Checkpoint;
 use xdl_data::Input;
 use xdl_kernels::Pool;
 use xdl_predictor::{Error, Network, Predictor};
@@ -16,11 +16,11 @@ use crate::signature::Signature;
 /// files may still be arriving, but trying must not take the server's time.
 const REST: u32 = 10;
 
-/// A checkpoint's step, and its files with their checksums.
-type Identity = (u64, Vec<Part>);
+/// A checkpoint's step, and its fingerprint.
+type Identity = (u64, String);
 
 fn identity(checkpoint: &Checkpoint) -> Identity {
-    (checkpoint.manifest.step, checkpoint.manifest.files.clone())
+    (checkpoint.manifest.step, checkpoint.manifest.fingerprint())
 }
 
 struct Watch<'a> {
@@ -145,6 +145,7 @@ impl Watch<'_> {
         let (pool, folder) = (&self.state.pool, checkpoint.folder.clone());
         let load = || {
             Predictor::new(
+                &*self.state.tables,
                 checkpoint,
                 self.state.layer.as_deref(),
                 if is_serving { &self.loader } else { pool },

@@ -1,18 +1,18 @@
 //! Dense weights with their optimiser state: a shard's share, a worker's own, or a server tower's.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use xdl_batch::id::PARTITIONS;
-use xdl_checkpoint::Tensor;
+use xdl_checkpoint::{Checkpoint, Tensor};
 use xdl_kernels::Pool;
 use xdl_optim::{State, Update, states};
 use xdl_spec::Model;
 use xdl_tower::{Graph, Parameter};
 
 use crate::Error;
-use crate::save::check;
+use crate::files::check;
+use crate::load::load_dense;
 
 /// Work for one thread at a time.
 const FLOATS_AT_A_TIME: usize = 32 << 10;
@@ -131,23 +131,33 @@ impl DenseWeights {
         Ok(tensors)
     }
 
-    /// Takes its share out of all servers' tensors. An error is the name of one that is not whole.
-    pub(crate) fn load(&mut self, pieces: &mut HashMap<String, Vec<f32>>) -> Result<(), String> {
+    /// Takes its share of each tensor that `get` has. That is given the parameter, the tensor's name,
+    /// and the kind of state unless it is the weights.
+    pub(crate) fn set(
+        &mut self,
+        mut get: impl FnMut(&Parameter, &str, Option<&State>) -> Result<Option<Vec<f32>>, Error>,
+    ) -> Result<(), Error> {
         for parameter in self.graph.parameters() {
             for (state, name) in self.tensor_names(parameter).into_iter().enumerate() {
-                let mut values = pieces.remove(&name).unwrap_or_default();
-                while let Some(piece) = pieces.remove(&format!("{name}[{}]", values.len())) {
-                    values.extend(piece);
+                if let Some(values) =
+                    get(parameter, &name, state.checked_sub(1).map(|at| &self.states[at]))?
+                {
+                    self.blocks
+                        .iter_mut()
+                        .for_each(|block| block.set(&parameter.range, state, &values));
                 }
-                if values.len() != parameter.range.len() {
-                    return Err(name);
-                }
-                self.blocks
-                    .iter_mut()
-                    .for_each(|block| block.set(&parameter.range, state, &values));
             }
         }
         Ok(())
+    }
+
+    /// A checkpoint's whole flat vector.
+    pub fn stored(graph: Arc<Graph>, checkpoint: &Checkpoint) -> Result<Vec<f32>, Error> {
+        let (mut dense, mut flat) =
+            (DenseWeights::new(graph, 0..PARTITIONS, Vec::new()), Vec::new());
+        load_dense(checkpoint, [&mut dense])?;
+        dense.export(false, &mut flat);
+        Ok(flat)
     }
 }
 

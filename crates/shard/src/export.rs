@@ -1,16 +1,20 @@
 //! A copy of a checkpoint for serving: weights only, converted a file at a time.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use xdl_batch::Precision;
 use xdl_batch::id::PARTITIONS;
-use xdl_checkpoint::{Checked, Checkpoint, Folder, Manifest, Part, TableRows, Tensor};
+use xdl_checkpoint::{Checkpoint, Folder, Manifest, Part, Tensor};
 use xdl_kernels::Pool;
 use xdl_spec::Model;
+use xdl_table::{Contents, Table};
 use xdl_tower::Graph;
 
-use crate::load::{load_dense, parts_of};
-use crate::{DenseWeights, Error, Outputs, save};
+use crate::files::{Form, parts, stored_precision};
+use crate::library::{Changes, load_changes};
+use crate::load::{Target, each_piece, load_dense, load_tables, parts_of};
+use crate::{DenseWeights, Error, Outputs};
 
 /// Writes the copy into the empty folder `to`, its manifest last, and returns that. `towers` has
 /// each server tower's table and outputs.
@@ -20,46 +24,8 @@ pub fn export(
     from: &Checkpoint,
     to: &Folder,
     precision: Precision,
-    towers: &[(usize, Outputs)],
+    towers: Vec<(usize, Outputs)>,
 ) -> Result<Manifest, Error> {
-    let mut dense = DenseWeights::new(graph, 0..PARTITIONS, Vec::new());
-    load_dense(from, [&mut dense])?;
-    let whole = Part { partitions: 0..PARTITIONS, ..parts_of(from, None)?[0].clone() };
-    let (mut tensors, mut files, mut tables) =
-        (dense.tensors()?, Vec::new(), from.manifest.tables.clone());
-    for (table, outputs) in towers {
-        let xdl_spec::Table { name, dim, .. } = &model.tables[*table];
-        // With its weights, the export can take more content later.
-        tensors.extend(outputs.network.dense.tensors()?);
-        tables.entry(name.clone()).or_default().rows = outputs.table.rows_in(0..PARTITIONS) as u64;
-        for partitions in save::parts(&outputs.table, 0..PARTITIONS) {
-            let rows =
-                save::rows(name, &outputs.table, &[("embedding", *dim)], partitions.clone())?;
-            files.push(
-                Part { table: Some(name.clone()), partitions, ..whole.clone() }
-                    .write(to, rows.encode(precision))?,
-            );
-        }
-    }
-    files.push(whole.write(to, Tensor::encode(&tensors))?);
-
-    let mut jobs = Vec::new();
-    for table in model.tables.iter().filter(|table| table.tower.is_none()) {
-        jobs.extend(parts_of(from, Some(&table.name))?.into_iter().map(|part| (table.dim, part)));
-    }
-    let converted = pool.map(jobs, |(dim, part)| {
-        let (columns, damaged) =
-            ([("embedding", dim)], |reason| from.folder.damaged(&part.path(), reason));
-        let mut rows = TableRows::empty(&columns, 0);
-        for block in TableRows::decode(from.read(part)?, &columns).map_err(damaged)? {
-            let block = block.map_err(damaged)?;
-            rows.ids.extend(block.ids);
-            rows.columns[0].values.extend(&block.columns[0].values);
-        }
-        part.clone().write(to, rows.encode(precision))
-    });
-    files.extend(converted.into_iter().collect::<Result<Vec<_>, _>>()?);
-
     let mut manifest = Manifest {
         export: Some(precision),
         best_step: None,
@@ -67,15 +33,82 @@ pub fn export(
         eval: from.manifest.eval.clone().filter(|_| precision == Precision::F32),
         cursor: Default::default(),
         hooks: Default::default(),
-        files,
-        tables,
+        files: Vec::new(),
+        parent: None,
+        followed: None,
         ..from.manifest.clone()
     };
-    for table in &model.tables {
-        if let Some(size) = manifest.tables.get_mut(&table.name) {
-            size.bytes = size
-                .rows
-                .saturating_mul(xdl_table::Table::scoring_row_bytes(table, precision) as u64);
+    let mut dense = DenseWeights::new(graph, 0..PARTITIONS, Vec::new());
+    load_dense(from, [&mut dense])?;
+    let whole = Part { partitions: 0..PARTITIONS, ..parts_of(from, None)?[0].clone() };
+    let write = |form: &Form, table: &Table, partitions: Range<usize>| {
+        let (mut contents, mut rounded) = (Contents::default(), Vec::new());
+        partitions.clone().for_each(|partition| while !table.read_cut(partition, &mut contents) {});
+        if table.precision() != form.precision {
+            form.convert(table.precision(), &contents.rows.words, 0, &mut rounded);
+            contents.rows.words = rounded;
+        }
+        form.write(to, &Part { partitions, ..whole.clone() }, &contents)
+    };
+    let forms: Vec<_> = model
+        .tables
+        .iter()
+        .map(|spec| {
+            Form::of(&spec.name, &Table::for_scoring(spec, stored_precision(&manifest, spec)))
+        })
+        .collect();
+
+    let mut tensors = dense.tensors()?;
+    for (at, Outputs { mut table, network, .. }) in towers {
+        // With its weights, the export can take more content later.
+        tensors.extend(network.dense.tensors()?);
+        manifest.tables.entry(forms[at].name.clone()).or_default().rows =
+            table.rows_in(0..PARTITIONS) as u64;
+        table.cut(true);
+        for (partitions, _) in parts(&table, 0..PARTITIONS, true) {
+            manifest.files.extend(write(&forms[at], &table, partitions)?);
+        }
+    }
+    manifest.files.push(whole.clone().write(to, Tensor::encode(&tensors))?);
+
+    let chain = from.chain(None)?;
+    for (spec, form) in model.tables.iter().zip(&forms).filter(|(spec, _)| spec.tower.is_none()) {
+        let empty = || Table::for_scoring(spec, stored_precision(&from.manifest, spec));
+        let mut changed = empty();
+        for increment in &chain[1..] {
+            each_piece(
+                pool,
+                increment,
+                &mut [Target::for_scoring(&mut changed, spec, from)],
+                0..PARTITIONS,
+                load_changes,
+            )?;
+        }
+        let written =
+            pool.map(parts_of(&chain[0], Some(&spec.name))?, |Part { partitions, .. }| {
+                let mut table = empty();
+                load_tables(
+                    pool,
+                    &chain[..1],
+                    &mut [Target::for_scoring(&mut table, spec, from)],
+                    partitions.clone(),
+                    false,
+                )?;
+                for changes in partitions.clone().map(|partition| Changes::of(&changed, partition))
+                {
+                    (0..changes.slices())
+                        .try_for_each(|slice| changes.apply(slice, &mut table))
+                        .map_err(|_| Error::Full(spec.name.clone()))?;
+                }
+                table.cut(true);
+                write(form, &table, partitions.clone())
+            });
+        manifest.files.extend(written.into_iter().collect::<Result<Vec<_>, Error>>()?.concat());
+    }
+    for (spec, form) in model.tables.iter().zip(&forms) {
+        if let Some(size) = manifest.tables.get_mut(&spec.name) {
+            size.bytes =
+                size.rows.saturating_mul(Table::scoring_row_bytes(spec, form.precision) as u64);
         }
     }
     manifest.write(to)?;

@@ -1,19 +1,20 @@
-//! Reads a shard's partitions out of a checkpoint, however many servers wrote it.
+//! Reads some partitions out of a checkpoint, however many servers wrote it.
 
 use std::collections::HashMap;
 use std::ops::Range;
 
 use xdl_batch::{Precision, id};
-use xdl_checkpoint::{Checked, Checkpoint, Part, TableRows, Tensor};
+use xdl_checkpoint::{Checked, Checkpoint, Kind, Part, Tensor};
 use xdl_kernels::Pool;
-use xdl_table::Share;
+use xdl_table::{Share, Table};
 
-use crate::{DenseWeights, Error, Parameters};
+use crate::files::{Form, Opened, stored_precision};
+use crate::{DenseWeights, Error};
 
-/// The files of a table, or of the dense weights, in order, if they hold each partition once.
+/// The files of a table's rows, or of the dense weights, in order, if they hold each partition once.
 pub(crate) fn covering<'a>(files: &'a [Part], table: Option<&str>) -> Option<Vec<&'a Part>> {
-    let mut parts: Vec<&Part> =
-        files.iter().filter(|part| part.table.as_deref() == table).collect();
+    let is_wanted = |part: &&Part| part.table.as_deref() == table && part.kind == Kind::Rows;
+    let mut parts: Vec<&Part> = files.iter().filter(is_wanted).collect();
     parts.sort_by_key(|part| part.partitions.start);
     let follows = |end, part: &&Part| {
         (part.partitions.start == end && !part.partitions.is_empty()).then_some(part.partitions.end)
@@ -21,7 +22,7 @@ pub(crate) fn covering<'a>(files: &'a [Part], table: Option<&str>) -> Option<Vec
     (parts.iter().try_fold(0, follows) == Some(id::PARTITIONS)).then_some(parts)
 }
 
-fn incomplete(checkpoint: &Checkpoint, what: &str) -> Error {
+pub(crate) fn incomplete(checkpoint: &Checkpoint, what: &str) -> Error {
     let reason = format!("its files do not hold all of `{what}`");
     checkpoint.folder.damaged("manifest.json", reason).into()
 }
@@ -34,95 +35,166 @@ pub(crate) fn parts_of<'a>(
         .ok_or_else(|| incomplete(checkpoint, table.unwrap_or("dense")))
 }
 
+/// All servers' dense tensors.
+pub(crate) struct Tensors(HashMap<String, Vec<f32>>);
+
+impl Tensors {
+    pub fn read(checkpoint: &Checkpoint) -> Result<Tensors, Error> {
+        let mut pieces = HashMap::new();
+        for part in parts_of(checkpoint, None)? {
+            let tensors = Tensor::decode(&checkpoint.read(part)?)
+                .map_err(|reason| checkpoint.folder.damaged(&part.path(), reason))?;
+            pieces.extend(tensors.into_iter().map(|tensor| (tensor.name, tensor.values)));
+        }
+        Ok(Tensors(pieces))
+    }
+
+    /// One tensor, if its pieces come to `len` values.
+    pub fn take(&mut self, name: &str, len: usize) -> Option<Vec<f32>> {
+        let mut values = self.0.remove(name).unwrap_or_default();
+        while let Some(piece) = self.0.remove(&format!("{name}[{}]", values.len())) {
+            values.extend(piece);
+        }
+        (values.len() == len).then_some(values)
+    }
+}
+
 /// Fills each of `all` from the checkpoint's dense files.
 pub(crate) fn load_dense<'a>(
     checkpoint: &Checkpoint,
     all: impl IntoIterator<Item = &'a mut DenseWeights>,
 ) -> Result<(), Error> {
-    let mut pieces: HashMap<String, Vec<f32>> = HashMap::new();
-    for part in parts_of(checkpoint, None)? {
-        let tensors = Tensor::decode(&checkpoint.read(part)?)
-            .map_err(|reason| checkpoint.folder.damaged(&part.path(), reason))?;
-        pieces.extend(tensors.into_iter().map(|tensor| (tensor.name, tensor.values)));
-    }
-    all.into_iter()
-        .try_for_each(|dense| dense.load(&mut pieces))
-        .map_err(|name| incomplete(checkpoint, &name))
-}
-
-impl Parameters {
-    /// Fills weights that are still the first ones. Columns that they have no room for stay unread.
-    pub(crate) fn load(&mut self, pool: &Pool, checkpoint: &Checkpoint) -> Result<(), Error> {
-        let mut all = vec![&mut self.dense];
-        for (name, dense, counts) in
-            self.towers.get_mut().expect("a panic in another thread").parts()
-        {
-            // The counts are summed over the servers, so one carries those of the past.
-            *counts = checkpoint
-                .manifest
-                .server_towers
-                .get(name)
-                .copied()
-                .filter(|_| self.partitions.start == 0)
-                .unwrap_or_default();
-            all.push(dense);
-        }
-        load_dense(checkpoint, all)?;
-        let columns: Vec<_> = (0..self.tables.len()).map(|table| self.columns(table)).collect();
-        let mut jobs = Vec::new();
-        for ((table, spec), columns) in self.tables.iter_mut().zip(&self.model.tables).zip(&columns)
-        {
-            if spec.tower.is_some() && checkpoint.manifest.export.is_none() {
-                continue;
-            }
-            let mut rest = table.share(self.partitions.clone());
-            for part in parts_of(checkpoint, Some(&spec.name))? {
-                let share = rest.split_off(part.partitions.end);
-                jobs.extend(
-                    (!share.partitions().is_empty()).then_some((&spec.name, columns, part, share)),
-                );
-            }
-        }
-        pool.map(jobs, |(name, columns, part, share)| {
-            load_rows(checkpoint, name, columns, part, share)
+    let mut tensors = Tensors::read(checkpoint)?;
+    all.into_iter().try_for_each(|dense| {
+        dense.set(|parameter, name, _| {
+            tensors
+                .take(name, parameter.range.len())
+                .map(Some)
+                .ok_or_else(|| incomplete(checkpoint, name))
         })
-        .into_iter()
-        .collect()
+    })
+}
+
+/// A table to fill, and how the checkpoint holds it.
+pub(crate) struct Target<'a> {
+    pub table: &'a mut Table,
+    pub form: Form,
+    /// The weights' precision, and whether the optimiser state is to be read.
+    pub stored: (Precision, bool),
+    pub keeps_pending: bool,
+}
+
+impl<'a> Target<'a> {
+    /// One of weights only.
+    pub fn for_scoring(
+        table: &'a mut Table,
+        spec: &xdl_spec::Table,
+        checkpoint: &Checkpoint,
+    ) -> Target<'a> {
+        let stored = (stored_precision(&checkpoint.manifest, spec), false);
+        Target { form: Form::of(&spec.name, table), table, stored, keeps_pending: false }
     }
 }
 
-pub(crate) fn load_rows(
+/// Some partitions of one table, with one checkpoint's files for them.
+pub(crate) struct Piece<'a> {
+    /// Its table's place among the targets.
+    pub target: usize,
+    pub share: Share<'a>,
+    pub form: &'a Form,
+    pub stored: (Precision, bool),
+    keeps_pending: bool,
+    checkpoint: &'a Checkpoint,
+    first_partition: usize,
+}
+
+impl<'a> Piece<'a> {
+    pub fn open(&self, kind: Kind) -> Result<Option<Opened<'a>>, Error> {
+        let is_it = |part: &&Part| {
+            (part.kind, part.partitions.start, part.table.as_ref())
+                == (kind, self.first_partition, Some(&self.form.name))
+        };
+        let part = self.checkpoint.manifest.files.iter().find(is_it);
+        part.map(|part| Opened::new(self.checkpoint, part, self.share.partitions())).transpose()
+    }
+
+    /// The ids that its files of these kinds name.
+    pub fn ids(&self, kinds: &[Kind]) -> Result<Vec<u64>, Error> {
+        let mut ids = Vec::new();
+        for &kind in kinds {
+            ids.extend(self.open(kind)?.iter().flat_map(Opened::ids));
+        }
+        Ok(ids)
+    }
+
+    fn load(mut self, will_grow: bool) -> Result<(), Error> {
+        let (form, is_full) = (self.form, self.checkpoint.manifest.parent.is_none());
+        let full = |_| Error::Full(form.name.clone());
+        if !is_full {
+            // An id that awaits admission again has lost its row.
+            let gone = self.ids(if self.keeps_pending {
+                &[Kind::Removed]
+            } else {
+                &[Kind::Removed, Kind::Pending]
+            })?;
+            self.share.remove(&gone);
+        }
+        let pending = self.keeps_pending.then(|| self.open(Kind::Pending)).transpose()?.flatten();
+        let rows = self.open(Kind::Rows)?.expect("its partitions are that file's");
+        if is_full {
+            let ids: Vec<_> = pending.iter().chain([&rows]).flat_map(Opened::ids).collect();
+            self.share.expect(&ids, will_grow).map_err(full)?;
+        }
+        if let Some(pending) = pending {
+            pending.notes(form, |ids, notes| self.share.set_rowless(ids, notes).map_err(full))?;
+        }
+        rows.rows(form, self.stored, |ids, records| {
+            self.share.set_rows(ids, records).map(drop).map_err(full)
+        })
+    }
+}
+
+/// Calls `load` with every piece of the targets' `partitions`, on all threads.
+pub(crate) fn each_piece(
+    pool: &Pool,
     checkpoint: &Checkpoint,
-    table: &str,
-    columns: &[(&'static str, usize)],
-    part: &Part,
-    mut share: Share,
+    targets: &mut [Target],
+    partitions: Range<usize>,
+    load: impl Fn(Piece) -> Result<(), Error> + Sync,
 ) -> Result<(), Error> {
-    let damaged = |reason| checkpoint.folder.damaged(&part.path(), reason);
-    let (own, precision): (Range<usize>, _) = (share.partitions(), share.precision());
-    let bytes = checkpoint.read(part)?;
-    // Without optimiser state a table is most likely never to grow. The file bounds what is claimed.
-    if let Some(size) = checkpoint.manifest.tables.get(table).filter(|_| columns.len() == 1) {
-        let room = bytes.len() / size_of::<u64>() / part.partitions.len();
-        share.expect(room.min(size.rows as usize / id::PARTITIONS));
-    }
-    for block in TableRows::decode(bytes, columns).map_err(damaged)? {
-        let block = block.map_err(damaged)?;
-        let (rows, ids): (Vec<usize>, Vec<u64>) = block
-            .ids
-            .iter()
-            .enumerate()
-            .filter(|(_, id)| own.contains(&id::partition(**id)))
-            .unzip();
-        let restored = share.restore(&ids, |at, mut row, _| {
-            for (index, column) in block.columns.iter().enumerate() {
-                let precision = if index == 0 { precision } else { Precision::F32 };
-                let words = row.split_off_mut(..precision.words(column.width));
-                let values = &column.values[rows[at] * column.width..][..column.width];
-                precision.pack(values, words.expect("a row holds its columns"));
+    let mut pieces = Vec::new();
+    for (target, Target { table, form, stored, keeps_pending }) in targets.iter_mut().enumerate() {
+        let (mut rest, form, stored, keeps_pending) =
+            (table.share(partitions.clone()), &*form, *stored, *keeps_pending);
+        rest.is_stored = true;
+        for part in parts_of(checkpoint, Some(&form.name))? {
+            let (share, first_partition) =
+                (rest.split_off(part.partitions.end), part.partitions.start);
+            if !share.partitions().is_empty() {
+                pieces.push(Piece {
+                    target,
+                    share,
+                    form,
+                    stored,
+                    keeps_pending,
+                    checkpoint,
+                    first_partition,
+                });
             }
-        });
-        restored.map_err(|_| Error::Full(table.to_owned()))?;
+        }
     }
-    Ok(())
+    pool.map(pieces, load).into_iter().collect()
+}
+
+/// Fills tables that are still empty from a full checkpoint and any increments on it.
+pub(crate) fn load_tables(
+    pool: &Pool,
+    chain: &[Checkpoint],
+    targets: &mut [Target],
+    partitions: Range<usize>,
+    will_grow: bool,
+) -> Result<(), Error> {
+    chain.iter().try_for_each(|link| {
+        each_piece(pool, link, targets, partitions.clone(), |piece| piece.load(will_grow))
+    })
 }

@@ -30,7 +30,12 @@ impl Merger {
             return only;
         }
         enum Job<'a> {
-            Table(usize, &'a mut Distinct, &'a mut Vec<f32>, &'a mut (Deduplicator, Vec<Vec<u32>>)),
+            Table(
+                usize,
+                &'a mut Distinct,
+                (&'a mut Vec<f32>, &'a mut Vec<u32>),
+                &'a mut (Deduplicator, Vec<Vec<u32>>),
+            ),
             Dense(usize, &'a mut [f32]),
         }
         let samples: u64 = pushes.iter().map(|push| push.samples).sum();
@@ -43,8 +48,9 @@ impl Merger {
         gradients.dense.resize(pushes[0].gradients.dense.len(), 0.0);
         self.scratch.resize_with(dims.len(), Default::default);
 
-        let tables =
-            unique.tables.iter_mut().zip(&mut gradients.tables).zip(&mut self.scratch).enumerate();
+        self.merged.counts.resize_with(dims.len(), Vec::new);
+        let sums = gradients.tables.iter_mut().zip(&mut self.merged.counts);
+        let tables = unique.tables.iter_mut().zip(sums).zip(&mut self.scratch).enumerate();
         let mut jobs: Vec<_> = tables
             .map(|(table, ((ids, sums), scratch))| Job::Table(table, ids, sums, scratch))
             .collect();
@@ -54,16 +60,23 @@ impl Merger {
             sums.iter_mut().zip(gradient).for_each(|(sum, g)| *sum += weight * g)
         };
         pool.for_each(&mut jobs, |_, job| match job {
-            Job::Table(table, distinct, sums, (deduplicator, slots)) => {
+            Job::Table(table, distinct, (sums, counts), (deduplicator, slots)) => {
                 let lists: Vec<&[u64]> =
                     pushes.iter().map(|push| &push.unique.tables[*table].ids[..]).collect();
                 deduplicator.merge(&lists, distinct, slots);
                 let dim = dims[*table];
                 sums.clear();
                 sums.resize(distinct.ids.len() * dim, 0.0);
+                counts.clear();
                 for ((push, weight), slots) in weighted().zip(slots) {
+                    for (count, &slot) in push.counts.get(*table).into_iter().flatten().zip(&*slots)
+                    {
+                        counts.resize(distinct.ids.len(), 0);
+                        counts[slot as usize] = counts[slot as usize].saturating_add(*count);
+                    }
+
                     for (gradient, &slot) in
-                        push.gradients.tables[*table].chunks_exact(dim).zip(&*slots)
+                        push.gradients.tables[*table].chunks_exact(dim.max(1)).zip(&*slots)
                     {
                         add(&mut sums[slot as usize * dim..][..dim], weight, gradient);
                     }

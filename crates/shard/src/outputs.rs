@@ -8,7 +8,7 @@ use xdl_spec::Model;
 use xdl_table::Table;
 use xdl_tower::Graph;
 
-use crate::load::{load_dense, load_rows, parts_of};
+use crate::load::{Target, load_dense, load_tables};
 use crate::towers::Network;
 use crate::{DenseWeights, Error};
 
@@ -21,6 +21,7 @@ pub struct Outputs {
 impl Outputs {
     /// The tower behind one of the model's tables, with the outputs that an export has stored.
     pub fn new(
+        pool: &Pool,
         model: &Model,
         graph: &Graph,
         table: usize,
@@ -35,17 +36,17 @@ impl Outputs {
         );
         load_dense(checkpoint, [&mut dense])?;
         if checkpoint.manifest.export.is_some() {
-            for part in parts_of(checkpoint, Some(&spec.name))? {
-                load_rows(
-                    checkpoint,
-                    &spec.name,
-                    &[("embedding", spec.dim)],
-                    part,
-                    table.share(part.partitions.clone()),
-                )?;
-            }
+            let target = Target::for_scoring(&mut table, spec, checkpoint);
+            load_tables(
+                pool,
+                std::slice::from_ref(checkpoint),
+                &mut [target],
+                0..PARTITIONS,
+                false,
+            )?;
         }
-        let content_width = model.server_towers[tower].vector.width.expect("it has been compiled");
+        let content_width =
+            model.server_towers[tower].content.vector.width.expect("it has been compiled");
         Ok(Outputs { table, network: Network::new(graph, dense), content_width })
     }
 
@@ -54,10 +55,16 @@ impl Outputs {
         let outputs =
             self.network.forward(pool, Dense { width: self.content_width, values: vectors })?.pop();
         let outputs = outputs.expect("a tower has a layer");
-        let set = self
-            .table
-            .share(0..PARTITIONS)
-            .restore(ids, |at, row, _| row.copy_from_slice(outputs.samples(at..at + 1)));
-        set.map_err(|_| Error::Full("a server tower's outputs".into()))
+        let set = self.table.share(0..PARTITIONS).set_rows(ids, &outputs.values);
+        set.map(drop).map_err(|_| Error::Full("a server tower's outputs".into()))
+    }
+
+    /// Fills `rows`, and says of each id whether it has no output.
+    pub fn read(&self, pool: &Pool, ids: &[u64], rows: &mut [f32], unseen: &mut [bool]) {
+        unseen.fill(false);
+        self.table.look_up(pool.isa(), ids, rows, |at, _, row| {
+            unseen[at] = true;
+            row.fill(0.0);
+        });
     }
 }

@@ -4,30 +4,29 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use xdl_batch::Distinct;
-use xdl_batch::id::PARTITIONS;
-use xdl_checkpoint::Checkpoint;
+use xdl_checkpoint::TableSize;
 use xdl_kernels::Pool;
-use xdl_optim::{State, Update, states};
+use xdl_optim::{Update, states};
 use xdl_spec::Model;
 use xdl_table::{Share, Table};
 use xdl_tower::Graph;
 
 use crate::dense::{Block, dense_span, update_blocks};
 use crate::towers::Towers;
-use crate::{DenseWeights, Error, Held, Outputs, Pull, Push};
+use crate::{DenseWeights, Error, Held, Pull, Push};
 
 /// Work for one thread at a time: enough to outweigh the handing over.
-const IDS_AT_A_TIME: usize = 1024;
+pub(crate) const IDS_AT_A_TIME: usize = 1024;
 
 /// Some partitions of a model's weights.
 pub struct Parameters {
     pub(crate) model: Arc<Model>,
     pub(crate) graph: Arc<Graph>,
     pub(crate) partitions: Range<usize>,
-    /// That of a server tower is empty in training, and holds its outputs in scoring.
+    /// That of a server tower is empty.
     pub(crate) tables: Vec<Table>,
     pub(crate) dense: DenseWeights,
-    pub(crate) sparse_states: Vec<State>,
+
     pub(crate) towers: Mutex<Towers>,
 }
 
@@ -39,12 +38,11 @@ impl Parameters {
         partitions: Range<usize>,
         held: &[Arc<Held>],
     ) -> Parameters {
-        let sparse_states = states(&model.optimizer.sparse.rule);
         Parameters {
             tables: model
                 .tables
                 .iter()
-                .map(|table| Table::new(table, model.seed, &sparse_states))
+                .map(|table| Table::new(table, model.seed, model.checkpoint.full_every > 1))
                 .collect(),
             dense: DenseWeights::new(
                 graph.clone(),
@@ -55,34 +53,7 @@ impl Parameters {
             model,
             graph,
             partitions,
-            sparse_states,
         }
-    }
-
-    /// All of a checkpoint's weights, as it has rounded them, and none of its optimiser state. The
-    /// server towers' tables are empty unless it is an export.
-    pub fn for_scoring(
-        model: Arc<Model>,
-        graph: Arc<Graph>,
-        pool: &Pool,
-        checkpoint: &Checkpoint,
-    ) -> Result<Parameters, Error> {
-        let precision = checkpoint.manifest.export.unwrap_or_default();
-        let mut parameters = Parameters {
-            tables: model.tables.iter().map(|table| Table::for_scoring(table, precision)).collect(),
-            dense: DenseWeights::new(graph.clone(), 0..PARTITIONS, Vec::new()),
-            towers: Mutex::new(Towers::new(model.clone(), &graph, &[])),
-            model,
-            graph,
-            partitions: 0..PARTITIONS,
-            sparse_states: Vec::new(),
-        };
-        parameters.load(pool, checkpoint).map(|()| parameters)
-    }
-
-    /// Gives a server tower's table its outputs, for scoring.
-    pub fn set_outputs(&mut self, table: usize, outputs: Outputs) {
-        self.tables[table] = outputs.table;
     }
 
     pub(crate) fn towers(&self) -> MutexGuard<'_, Towers> {
@@ -105,19 +76,18 @@ impl Parameters {
         Ok(())
     }
 
-    pub fn contains(&self, table: usize, id: u64) -> bool {
-        self.tables[table].contains(id)
+    pub fn table_sizes(&self) -> Vec<TableSize> {
+        let size = |table: &Table| TableSize {
+            rows: table.rows_in(self.partitions.clone()) as u64,
+            bytes: table.bytes() as u64,
+        };
+        self.tables.iter().map(size).collect()
     }
 
-    /// The bytes of one row of each table, with its optimiser state, and of all dense weights.
-    pub fn training_bytes(model: &Model, graph: &Graph) -> (Vec<usize>, usize) {
-        let floats =
-            |rule, dim| dim + states(rule).iter().map(|state| state.width(dim)).sum::<usize>();
-        let rows = model
-            .tables
-            .iter()
-            .map(|table| size_of::<f32>() * floats(&model.optimizer.sparse.rule, table.dim));
-        (rows.collect(), size_of::<f32>() * floats(&model.optimizer.dense.rule, graph.floats()))
+    /// What a row of each table takes at most, and all dense weights, with their optimiser state.
+    pub fn training_bytes(&self) -> (Vec<usize>, usize) {
+        let floats = self.graph.floats() * (1 + states(&self.model.optimizer.dense.rule).len());
+        (self.tables.iter().map(Table::most_row_bytes).collect(), floats * size_of::<f32>())
     }
 
     pub fn read(&self, pool: &Pool, pull: Pull) {
@@ -165,12 +135,11 @@ impl Parameters {
         scale: f32,
     ) -> Result<(), Error> {
         enum Job<'a> {
-            Rows(usize, usize, Share<'a>),
+            Rows(usize, Update, Share<'a>),
             Dense(&'a mut [Block]),
         }
-        let optimizers = [&self.model.optimizer.sparse, &self.model.optimizer.dense];
-        let [sparse, dense] =
-            optimizers.map(|optimizer| Update::new(optimizer, step, total_steps, scale));
+        let update = |optimizer| Update::new(optimizer, step, total_steps, scale);
+        let dense = update(&self.model.optimizer.dense);
         let (first, blocks_at_a_time, isa) =
             (self.dense.blocks[0].span.start, self.dense.blocks_at_a_time(), pool.isa());
         for ((table, distinct), gradients) in
@@ -185,27 +154,28 @@ impl Parameters {
         for (index, (table, distinct)) in
             self.tables.iter_mut().zip(&push.unique.tables).enumerate()
         {
-            if self.model.tables[index].tower.is_some() {
+            let spec = &self.model.tables[index];
+            let Some(sparse) = spec.optimizer.as_ref().filter(|_| spec.tower.is_none()).map(update)
+            else {
                 continue;
-            }
-            let (dim, shares) = (table.dim(), distinct.ids.len().div_ceil(IDS_AT_A_TIME));
-            jobs.extend(
-                table
-                    .shares(self.partitions.clone(), shares)
-                    .map(|share| Job::Rows(index, dim, share)),
-            );
+            };
+            let shares =
+                table.shares(self.partitions.clone(), distinct.ids.len().div_ceil(IDS_AT_A_TIME));
+            jobs.extend(shares.map(|share| Job::Rows(index, sparse, share)));
         }
         if self.model.train.mode.replicas().is_none() {
             jobs.extend(self.dense.blocks.chunks_mut(blocks_at_a_time).map(Job::Dense));
         }
 
         let done = pool.map(jobs, |job| match job {
-            Job::Rows(table, dim, mut share) => {
-                let distinct = &push.unique.tables[table];
+            Job::Rows(table, sparse, mut share) => {
+                let (distinct, dim) = (&push.unique.tables[table], self.model.tables[table].dim);
                 let span = distinct.span(share.partitions());
                 let gradients = &push.gradients.tables[table][span.start * dim..span.end * dim];
+                let counts =
+                    push.counts.get(table).and_then(|all| all.get(span.clone())).unwrap_or(&[]);
                 share
-                    .update(isa, &distinct.ids[span], gradients, &sparse)
+                    .update(isa, &distinct.ids[span], (gradients, counts), &sparse)
                     .map_err(|_| Error::Full(self.model.tables[table].name.clone()))
             }
             Job::Dense(blocks) => {
@@ -213,6 +183,7 @@ impl Parameters {
                 Ok(())
             }
         });
+        self.tables.iter_mut().for_each(|table| table.step = step + 1);
         done.into_iter().collect()
     }
 }

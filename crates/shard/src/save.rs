@@ -1,132 +1,155 @@
-//! Writes a shard's files, a few partitions at a time, so that a table is never copied whole.
+//! Writes a shard's files from a cut, a few partitions at a time, while training goes on.
 
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Condvar, Mutex, MutexGuard};
+use std::time::Duration;
 
-use xdl_batch::Precision;
-use xdl_checkpoint::{Part, RunFolder, TableRows, TableSize, Tensor};
-use xdl_kernels::Pool;
-use xdl_table::Table;
+use xdl_checkpoint::{Folder, Part, Tensor};
+use xdl_table::Contents;
 
-use crate::{Error, Parameters, Saved};
+use crate::files::{Form, parts};
+use crate::{Error, Parameters, Save, Saved};
 
-const PART_BYTES: usize = 8 << 20;
-/// Weights past this are on their way to overflow, and are no checkpoint to come back to.
-const LARGEST_WEIGHT: f32 = 1e9;
+/// Up to this a save is written on the spot.
+const SMALL_BYTES: usize = 4 << 20;
+/// The writers' buffers, and the rows that updates set aside, may each take this share of the
+/// tables' memory, or else a fixed amount.
+const MEMORY_SHARE: usize = 32;
+const LEAST_MEMORY: usize = 16 << 20;
+
+enum Job {
+    Dense(Vec<Tensor>),
+    Rows(usize, Range<usize>),
+}
+
+pub(crate) struct Saving {
+    pub save: Save,
+    /// How many threads are worth giving it in the background.
+    pub writers: usize,
+    /// Updates wait while they have set aside more.
+    pub most_set_aside: usize,
+    folder: Folder,
+    like: Part,
+    forms: Vec<Form>,
+    progress: Mutex<Progress>,
+    has_ended: Condvar,
+}
+
+struct Progress {
+    jobs: Vec<Job>,
+    unfinished: usize,
+    saved: Result<Saved, Error>,
+}
 
 impl Parameters {
-    /// The columns of a table's files.
-    pub(crate) fn columns(&self, table: usize) -> Vec<(&'static str, usize)> {
-        let dim = self.tables[table].dim();
-        [("embedding", dim)]
-            .into_iter()
-            .chain(self.sparse_states.iter().map(|state| (state.name, state.width(dim))))
-            .collect()
-    }
-
-    pub(crate) fn save(
-        &self,
-        pool: &Pool,
-        run: &RunFolder,
-        step: u64,
-        [generation, attempt]: [u64; 2],
-    ) -> Result<Saved, Error> {
-        let mut jobs = vec![(None, self.partitions.clone())];
-        for (index, table) in self
-            .tables
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| self.model.tables[*index].tower.is_none())
-        {
-            jobs.extend(
-                parts(table, self.partitions.clone())
-                    .into_iter()
-                    .map(|partitions| (Some(index), partitions)),
-            );
-        }
-        // Every server has the same towers, and the first saves them.
-        let (mut of_towers, mut towers) = (Vec::new(), Vec::new());
+    /// Marks the weights as they are. `like` has the files' generation and attempt.
+    pub(crate) fn cut(
+        &mut self,
+        save: Save,
+        folder: Folder,
+        like: Part,
+        threads: usize,
+    ) -> Result<Saving, Error> {
+        let (mut tensors, mut towers) = (self.dense.tensors()?, Vec::new());
         for (_, dense, counts) in self.towers().parts() {
-            of_towers.extend(if self.partitions.start == 0 {
-                dense.tensors()?
-            } else {
-                Vec::new()
-            });
+            // Every server has the same towers, and the first saves them.
+            tensors.extend(if self.partitions.start == 0 { dense.tensors()? } else { Vec::new() });
             towers.push(*counts);
         }
-        let files = pool.map(jobs, |(table, partitions)| {
-            let bytes = match table {
-                None => Tensor::encode(&[self.dense.tensors()?, of_towers.clone()].concat()),
-                Some(table) => rows(
-                    &self.model.tables[table].name,
-                    &self.tables[table],
-                    &self.columns(table),
-                    partitions.clone(),
-                )?
-                .encode(Precision::F32),
-            };
-            let table = table.map(|table| self.model.tables[table].name.clone());
-            let part =
-                Part { table, partitions, generation, attempt, bytes: 0, xxh3: String::new() };
-            Ok(part.write(&run.step_folder(step), bytes)?)
-        });
-        Ok(Saved {
-            files: files.into_iter().collect::<Result<_, Error>>()?,
-            tables: self.table_sizes(),
-            towers,
+        let (mut jobs, mut sizes, mut forms) = (Vec::new(), Vec::new(), Vec::new());
+        let mut tables = self.table_sizes();
+        for (index, (table, spec)) in self.tables.iter_mut().zip(&self.model.tables).enumerate() {
+            forms.push(Form::of(&spec.name, table));
+            // The rows are counted as they are read, without those that have expired.
+            tables[index].rows = 0;
+            if spec.tower.is_none() {
+                for (partitions, bytes) in
+                    parts(table, self.partitions.clone(), save.parent.is_none())
+                {
+                    jobs.push(Job::Rows(index, partitions));
+                    sizes.push(bytes);
+                }
+                table.cut(save.parent.is_none());
+            }
+        }
+        let dense_bytes: usize = tensors.iter().map(|tensor| size_of_val(&*tensor.values)).sum();
+        jobs.push(Job::Dense(tensors));
+        let memory = (tables.iter().map(|size| size.bytes as usize).sum::<usize>() / MEMORY_SHARE)
+            .max(LEAST_MEMORY);
+        // A writer holds a file's rows and its bytes. One more than the threads hides a wait for storage.
+        let writers = (memory / (2 * sizes.iter().max().unwrap_or(&0) + 1)).clamp(1, threads + 1);
+        let saved = Ok(Saved { files: Vec::new(), tables, towers });
+        Ok(Saving {
+            writers: if dense_bytes + sizes.iter().sum::<usize>() > SMALL_BYTES {
+                writers
+            } else {
+                0
+            },
+            most_set_aside: memory,
+            progress: Mutex::new(Progress { unfinished: jobs.len(), jobs, saved }),
+            has_ended: Condvar::new(),
+            like: Part { partitions: self.partitions.clone(), ..like },
+            save,
+            folder,
+            forms,
         })
     }
-
-    pub fn table_sizes(&self) -> Vec<TableSize> {
-        self.tables
-            .iter()
-            .map(|table| TableSize {
-                rows: table.rows_in(self.partitions.clone()) as u64,
-                bytes: table.bytes() as u64,
-            })
-            .collect()
-    }
 }
 
-/// Cuts a table's partitions into the runs that each make a file.
-pub(crate) fn parts(table: &Table, partitions: Range<usize>) -> Vec<Range<usize>> {
-    let (mut parts, mut first) = (Vec::new(), partitions.start);
-    for end in first + 1..=partitions.end {
-        if end == partitions.end
-            || table.rows_in(first..end + 1) * table.row_floats() * size_of::<f32>() > PART_BYTES
-        {
-            parts.push(first..end);
-            first = end;
+impl Saving {
+    fn progress(&self) -> MutexGuard<'_, Progress> {
+        self.progress.lock().expect("no panic under the lock")
+    }
+
+    /// Writes files until none is left. `read` is [`xdl_table::Table::read_cut`] on one of the tables.
+    pub fn work(&self, read: impl Fn(usize, usize, &mut Contents) -> Result<bool, Error>) {
+        let (mut contents, next) = (Contents::default(), || self.progress().jobs.pop());
+        while let Some(job) = next() {
+            contents.clear();
+            let written = catch_unwind(AssertUnwindSafe(|| match &job {
+                Job::Dense(tensors) => {
+                    Ok(vec![self.like.clone().write(&self.folder, Tensor::encode(tensors))?])
+                }
+                Job::Rows(table, partitions) => {
+                    for partition in partitions.clone() {
+                        while !read(*table, partition, &mut contents)? {}
+                    }
+                    let like = Part { partitions: partitions.clone(), ..self.like.clone() };
+                    self.forms[*table].write(&self.folder, &like, &contents)
+                }
+            }));
+            let Progress { jobs, unfinished, saved } = &mut *self.progress();
+            match (written.unwrap_or(Err(Error::Failed("saving has panicked".into()))), &mut *saved)
+            {
+                (Ok(files), Ok(saved)) => {
+                    saved.files.extend(files);
+                    if let Job::Rows(table, _) = job {
+                        saved.tables[table].rows += contents.live_rows as u64;
+                    }
+                }
+                (Err(error), Ok(_)) => {
+                    *saved = Err(error);
+                    *unfinished -= jobs.drain(..).count();
+                }
+                (_, Err(_)) => {}
+            }
+            *unfinished -= 1;
+            self.has_ended.notify_all();
         }
     }
-    parts
-}
 
-pub(crate) fn rows(
-    name: &str,
-    table: &Table,
-    columns: &[(&'static str, usize)],
-    partitions: Range<usize>,
-) -> Result<TableRows, Error> {
-    let mut rows = TableRows::empty(columns, table.rows_in(partitions.clone()));
-    for partition in partitions {
-        table.scan(partition, |id, mut row| {
-            rows.ids.push(id);
-            for column in &mut rows.columns {
-                column.values.extend_from_slice(
-                    row.split_off(..column.width).expect("a row holds its columns"),
-                );
-            }
-        });
+    pub fn is_under_way(&self) -> bool {
+        self.progress().unfinished > 0
     }
-    rows.columns
-        .iter()
-        .enumerate()
-        .try_for_each(|(at, column)| check(name, &column.values, at == 0))?;
-    Ok(rows)
-}
 
-pub(crate) fn check(name: &str, values: &[f32], are_weights: bool) -> Result<(), Error> {
-    let limit = if are_weights { LARGEST_WEIGHT } else { f32::MAX };
-    let sound = values.iter().fold(true, |sound, value| sound & (value.abs() <= limit));
-    sound.then_some(()).ok_or_else(|| Error::Diverged(name.to_owned()))
+    /// Its files, if they are all written within `patience`.
+    pub fn outcome(&self, patience: Duration) -> Result<Option<Saved>, Error> {
+        let waited =
+            self.has_ended.wait_timeout_while(self.progress(), patience, |now| now.unfinished > 0);
+        let (progress, _) = waited.expect("no panic under the lock");
+        let mut saved = (progress.unfinished == 0).then(|| progress.saved.clone()).transpose()?;
+        saved.iter_mut().for_each(|saved| saved.files.sort_by_cached_key(Part::path));
+        Ok(saved)
+    }
 }

@@ -1,23 +1,29 @@
 //! Generations, steps and held pushes, around the weights.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, RwLock, RwLockReadGuard};
+use std::sync::{Arc, Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::time::Duration;
 
 use dashmap::DashMap;
-use xdl_checkpoint::{RunFolder, TableSize};
+use xdl_checkpoint::{Part, RunFolder, TableSize};
 use xdl_coordinator::{Batches, Merge, Round, Version};
 use xdl_kernels::Pool;
 use xdl_spec::Model;
+use xdl_table::{Contents, Table};
 use xdl_tower::Graph;
 
 use crate::cache::{Counts, ForwardCache};
+use crate::memory::MemoryWatch;
 use crate::merge::Merger;
+use crate::save::Saving;
 use crate::{
-    Absent, Contribution, Error, Held, Parameters, Pull, Push, Saved, Store, squared_norms,
-    tower_span,
+    Absent, Contribution, Error, Parameters, Pull, Push, Save, Saved, Store, Supplies,
+    squared_norms, tower_span,
 };
 
 const POISONED: &str = "a panic in another thread";
+/// How long a caller waits for a save before it is told to ask again.
+const SAVE_PATIENCE: Duration = Duration::from_millis(200);
 
 pub struct Shard {
     model: Arc<Model>,
@@ -27,11 +33,10 @@ pub struct Shard {
     partitions: Range<usize>,
     /// Whether several workers may ask for an id in one step.
     is_shared: bool,
-    state: RwLock<State>,
+    state: Arc<RwLock<State>>,
     pub forward: Counts,
     pub backward: Counts,
-    /// By server tower.
-    pub towers: Vec<Arc<Held>>,
+    pub supplies: Supplies,
 }
 
 #[derive(Default)]
@@ -52,8 +57,14 @@ struct State {
     /// Workers' own dense weights, by round and worker; and the last round that was merged.
     contributions: DashMap<(u64, usize), Contribution>,
     merged: u64,
-    /// The attempts to save in this generation, and the last one's step and files if it succeeded.
-    saves: Mutex<(u64, Option<(u64, Saved)>)>,
+    /// The saves that have been begun in this generation, and the last of them.
+    attempts: u64,
+    saving: Option<Arc<Saving>>,
+    /// The step since which the tables know their changes.
+    marked: Option<u64>,
+    memory: MemoryWatch,
+    /// Why no more batches may be begun.
+    shortage: Option<String>,
 }
 
 fn ids(tables: &[xdl_batch::Distinct]) -> usize {
@@ -121,7 +132,7 @@ impl Shard {
         run: RunFolder,
         partitions: Range<usize>,
         workers: usize,
-        towers: Vec<Arc<Held>>,
+        supplies: Supplies,
     ) -> Shard {
         let (state, forward, backward) = Default::default();
         Shard {
@@ -134,7 +145,7 @@ impl Shard {
             state,
             forward,
             backward,
-            towers,
+            supplies,
         }
     }
 
@@ -151,7 +162,46 @@ impl Shard {
     }
 
     fn dims(&self) -> Vec<usize> {
-        self.model.tables.iter().map(|table| table.dim).collect()
+        self.model.tables.iter().map(xdl_spec::Table::gradient_dim).collect()
+    }
+
+    /// The state for an update, once a save that is far behind has caught up.
+    fn to_update(&self) -> RwLockWriteGuard<'_, State> {
+        loop {
+            let state = self.state.write().expect(POISONED);
+            let tables = state.parameters.iter().flat_map(|parameters| &parameters.tables);
+            let set_aside: usize = tables.map(Table::set_aside_bytes).sum();
+            if !state
+                .saving
+                .as_ref()
+                .is_some_and(|saving| set_aside > saving.most_set_aside && saving.is_under_way())
+            {
+                return state;
+            }
+            drop(state);
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+
+    /// Writes the files of a cut: a small one's at once, and otherwise on threads of their own.
+    fn write(&self, generation: u64, saving: Arc<Saving>) {
+        let state = Arc::downgrade(&self.state);
+        let read = move |table: usize, partition: usize, out: &mut Contents| {
+            let shared = state.upgrade().ok_or(Error::Late)?;
+            let state = shared.read().expect(POISONED);
+            state.check_generation(generation)?;
+            Ok(state.parameters().tables[table].read_cut(partition, out))
+        };
+        let spawn = |_: &usize| {
+            let (saving, read) = (saving.clone(), read.clone());
+            std::thread::Builder::new()
+                .name("xdl-save".into())
+                .spawn(move || saving.work(read))
+                .is_ok()
+        };
+        if (0..saving.writers).filter(spawn).count() == 0 {
+            self.pool.map(0..self.pool.threads(), |_| saving.work(&read));
+        }
     }
 
     fn apply(&self, state: &mut State, pushes: &[Arc<Push>], scale: f32) -> Result<(), Error> {
@@ -165,6 +215,7 @@ impl Shard {
         parameters
             .update(&self.pool, merged, [state.step, state.total_steps], scale)
             .inspect_err(|error| state.failure = Some(error.clone()))?;
+        state.shortage = state.memory.check(&parameters, merged).or(state.shortage.take());
         (state.parameters, state.step) = (Some(parameters), state.step + 1);
         state.held.clear();
         state.cache.clear();
@@ -203,7 +254,7 @@ impl Shard {
                 }
             };
             drop(state);
-            let mut state = self.state.write().expect(POISONED);
+            let mut state = self.to_update();
             if state.check_generation(version.generation).is_ok() && state.step + 1 == version.step
             {
                 let pushes = state.pushes(&commit.batches)?;
@@ -279,16 +330,11 @@ impl Store for Shard {
             self.model.clone(),
             self.graph.clone(),
             self.partitions.clone(),
-            &self.towers,
+            &self.supplies.towers,
         );
-        if step > 0 {
-            let loaded = self
-                .run
-                .required(step)
-                .map_err(Error::from)
-                .and_then(|checkpoint| parameters.load(&self.pool, &checkpoint));
-            loaded.inspect_err(|error| state.failure = Some(error.clone()))?;
-        }
+        let is_own = parameters.restore(&self.pool, &self.run, step, &self.supplies);
+        state.marked =
+            is_own.inspect_err(|error| state.failure = Some(error.clone()))?.then_some(step);
         state.parameters = Some(parameters);
         Ok(())
     }
@@ -300,6 +346,9 @@ impl Store for Shard {
     ) -> Result<(), Error> {
         let (state, received, pull) =
             (self.now(version)?, ids(wanted), Pull { ids: wanted, absent, rows, dense });
+        if let Some(shortage) = state.shortage.clone().filter(|_| absent == Absent::Initial) {
+            return Err(Error::Shortage(shortage));
+        }
         let resolved = if self.is_shared && absent == Absent::Initial {
             state.cache.read(&self.pool, state.parameters(), pull)
         } else {
@@ -337,7 +386,7 @@ impl Store for Shard {
             self.at(version, false)?.held.entry(push.batch).or_insert(push);
             return Ok(());
         };
-        let mut state = self.state.write().expect(POISONED);
+        let mut state = self.to_update();
         state.check_generation(version.generation)?;
         if state.unapplied.contains(push.batch) {
             state.unapplied.remove(push.batch);
@@ -357,19 +406,57 @@ impl Store for Shard {
         ))
     }
 
-    fn save(&self, version: &Version) -> Result<Saved, Error> {
-        let state = self.at(version, false)?;
-        let (attempts, last) = &mut *state.saves.lock().expect(POISONED);
-        if let Some((_, saved)) = last.as_ref().filter(|(step, _)| *step == state.step) {
-            return Ok(saved.clone());
+    fn begin_save(&self, version: &Version, parent: Option<u64>) -> Result<bool, Error> {
+        let save = Save { step: version.step, parent };
+        loop {
+            let earlier = self.at(version, false)?.saving.clone();
+            match &earlier {
+                Some(earlier) if earlier.save == save => return Ok(true),
+                // One that its chief did not live to report.
+                Some(earlier) if earlier.outcome(SAVE_PATIENCE)?.is_none() => continue,
+                _ => {}
+            }
+            let mut guard = self.state.write().expect(POISONED);
+            let state = &mut *guard;
+            state.check_generation(version.generation)?;
+            if state.step != save.step
+                || state.saving.as_ref().map(Arc::as_ptr) != earlier.as_ref().map(Arc::as_ptr)
+            {
+                continue;
+            } else if parent.is_some() && parent != state.marked {
+                return Ok(false);
+            }
+            state.attempts += 1;
+            let like =
+                Part { generation: state.generation, attempt: state.attempts, ..Part::default() };
+            let parameters = state.parameters.as_mut().expect("checked with the generation");
+            let saving = Arc::new(parameters.cut(
+                save,
+                self.run.step_folder(save.step),
+                like,
+                self.pool.threads(),
+            )?);
+            (state.saving, state.marked) = (Some(saving.clone()), Some(save.step));
+            drop(guard);
+            self.write(version.generation, saving);
+            return Ok(true);
         }
-        *attempts += 1;
-        let saved = state.parameters().save(
-            &self.pool,
-            &self.run,
-            state.step,
-            [state.generation, *attempts],
-        )?;
-        Ok(last.insert((state.step, saved)).1.clone())
+    }
+
+    fn finish_save(
+        &self,
+        generation: u64,
+        save: Save,
+        waits: bool,
+    ) -> Result<Option<Saved>, Error> {
+        let state = self.state.read().expect(POISONED);
+        state.check_generation(generation)?;
+        let saving = match state.saving.clone() {
+            Some(saving) if saving.save == save => saving,
+            Some(saving) if saving.save.step > save.step => return Err(Error::Late),
+            _ => return Err(Error::Lost("it has not begun the save".into())),
+        };
+        drop(state);
+        saving.outcome(if waits { SAVE_PATIENCE } else { Duration::ZERO })
     }
 }

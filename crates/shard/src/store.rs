@@ -10,7 +10,7 @@ use xdl_tower::Gradients;
 
 /// Every call may be repeated, and changes nothing the second time.
 pub trait Store: Send + Sync {
-    /// Starts `generation` from the checkpoint of `step`, or at 0 from the first weights.
+    /// Starts `generation` from the checkpoint of `step`, or if the run has none, from its first weights.
     fn restore(&self, generation: u64, step: u64, total_steps: u64) -> Result<(), Error>;
 
     fn pull(&self, version: &Version, pull: Pull) -> Result<(), Error>;
@@ -29,8 +29,19 @@ pub trait Store: Send + Sync {
     /// Hands over a worker's own dense weights, which are held until a merge names them.
     fn contribute(&self, version: &Version, contribution: Contribution) -> Result<(), Error>;
 
-    /// Writes the files of a checkpoint, all but its manifest.
-    fn save(&self, version: &Version) -> Result<Saved, Error>;
+    /// Marks the weights, and begins to write their files: with a `parent`, only the changes since that
+    /// step. Returns false if some server has made a later mark, so that only a full save is possible.
+    fn begin_save(&self, version: &Version, parent: Option<u64>) -> Result<bool, Error>;
+
+    /// All files of that save but its manifest, once they are written. If it `waits`, that is for a moment.
+    fn finish_save(&self, generation: u64, save: Save, waits: bool)
+    -> Result<Option<Saved>, Error>;
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Save {
+    pub step: u64,
+    pub parent: Option<u64>,
 }
 
 #[derive(Clone, Debug)]
@@ -59,7 +70,10 @@ pub struct Push {
     pub batch: u64,
     pub samples: u64,
     pub unique: Arc<Unique>,
+    /// A frozen table has none.
     pub gradients: Gradients,
+    /// For each table whose bounds count them, each id's occurrences.
+    pub counts: Vec<Vec<u32>>,
     /// In asynchronous mode, what to multiply the gradient by as it is applied on arrival.
     pub apply_now: Option<f32>,
 }
@@ -101,6 +115,9 @@ pub enum Error {
     /// Any other failure of a server, in its own words.
     #[error("{0}")]
     Failed(String),
+    /// The tables are about to outgrow the memory, and should be saved.
+    #[error("{0}")]
+    Shortage(String),
     #[error("the weights of `{0}` have overflowed")]
     Diverged(String),
     #[error(

@@ -20,7 +20,7 @@ use xdl_checkpoint::TowerCounts;
 use xdl_coordinator::Round;
 use xdl_kernels::Pool;
 use xdl_optim::{Update, states};
-use xdl_spec::{Init, Model};
+use xdl_spec::Model;
 use xdl_table::{Absent, Table};
 use xdl_tower::{Gradients, Graph, Inputs, Tower, Weights};
 
@@ -36,19 +36,15 @@ pub struct Content(Table);
 
 impl Content {
     pub fn new(width: usize) -> Content {
-        let spec =
-            xdl_spec::Table { name: String::new(), dim: width, init: Init::Zeros, tower: None };
-        Content(Table::for_scoring(&spec, Precision::F32))
+        Content(Table::for_scoring(&xdl_spec::Table::plain("", width), Precision::F32))
     }
 
     /// Returns the place of an id that already had a vector, if there is one.
     pub fn insert(&mut self, ids: &[u64], vectors: &[f32]) -> Result<Option<usize>, Error> {
-        let (width, mut twice) = (self.0.dim(), None);
-        let restored = self.0.share(0..PARTITIONS).restore(ids, |at, row, is_new| {
-            row.copy_from_slice(&vectors[at * width..][..width]);
-            twice = twice.or((!is_new).then_some(at));
-        });
-        restored.map(|()| twice).map_err(|_| Error::Full("content".into()))
+        self.0
+            .share(0..PARTITIONS)
+            .set_rows(ids, vectors)
+            .map_err(|_| Error::Full("content".into()))
     }
 
     pub fn rows(&self) -> usize {

@@ -5,16 +5,30 @@ use std::fmt;
 use toml::{Table, Value};
 
 use crate::Model;
-use crate::source::{join, within};
+use crate::source::within;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Change {
     pub key: String,
+    path: Vec<String>,
     before: Option<Value>,
     after: Option<Value>,
 }
 
 impl Change {
+    pub fn is_removal(&self) -> bool {
+        self.after.is_none()
+    }
+
+    /// The keys within `[tables]` or a `[sparse]` entry, if that is where it lies.
+    pub fn table_setting(&self) -> Option<&[String]> {
+        match self.path[0].as_str() {
+            "tables" => self.path.get(1..),
+            "sparse" => self.path.get(2..),
+            _ => None,
+        }
+    }
+
     /// Whether the key is `parent` or lies inside it.
     pub fn is_within(&self, parent: &str) -> bool {
         within(&self.key, parent)
@@ -33,22 +47,25 @@ impl Model {
     /// Compares the resolved files, so that order, comments and spelt-out defaults do not count.
     pub fn changes_since(&self, earlier: &Model) -> Vec<Change> {
         let mut changes = Vec::new();
-        compare("", &earlier.resolved, &self.resolved, &mut changes);
+        compare(&[], &earlier.resolved, &self.resolved, &mut changes);
         changes
     }
 }
 
-fn compare(prefix: &str, before: &Table, after: &Table, changes: &mut Vec<Change>) {
+fn compare(parents: &[String], before: &Table, after: &Table, changes: &mut Vec<Change>) {
     for name in after.keys().chain(before.keys().filter(|name| !after.contains_key(*name))) {
-        let key = join(prefix, name);
+        let path = [parents, std::slice::from_ref(name)].concat();
         match (before.get(name), after.get(name)) {
             (Some(Value::Table(before)), Some(Value::Table(after))) => {
-                compare(&key, before, after, changes)
+                compare(&path, before, after, changes)
             }
             (before, after) if before == after => {}
-            (before, after) => {
-                changes.push(Change { key, before: before.cloned(), after: after.cloned() })
-            }
+            (before, after) => changes.push(Change {
+                key: path.join("."),
+                path,
+                before: before.cloned(),
+                after: after.cloned(),
+            }),
         }
     }
 }

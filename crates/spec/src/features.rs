@@ -1,11 +1,12 @@
-//! `[sparse]`, `[dense]` and `[tables]`.
+//! `[sparse]` and `[dense]`.
 
 use std::collections::HashSet;
 
 use crate::error::suggest;
 use crate::section::*;
 use crate::source::Source;
-use crate::{Pooling, ServerTower, limits};
+use crate::tables::{self, Settings};
+use crate::{Optimizer, Pooling, ServerTower, Table, limits};
 
 const DEFAULT_DIM: usize = 16;
 
@@ -16,22 +17,6 @@ const POOLINGS: Choice<Option<Pooling>> = Choice(&[
     ("max", Some(Pooling::Max)),
     ("none", None),
 ]);
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Table {
-    pub name: String,
-    pub dim: usize,
-    pub init: Init,
-    /// The server tower whose outputs stand in for its rows.
-    pub tower: Option<usize>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Init {
-    TruncatedNormal { stddev: f32 },
-    Uniform { limit: f32 },
-    Zeros,
-}
 
 /// A sparse feature. A group has become one for each of its columns.
 #[derive(Clone, Debug, PartialEq)]
@@ -92,35 +77,8 @@ pub(crate) struct Declared {
     share: Option<String>,
     tower: Option<String>,
     dim: Option<usize>,
-    init: Option<Init>,
+    settings: Settings,
     pooling: Option<Pooling>,
-}
-
-pub(crate) fn read_table_defaults(section: &mut Section) -> Result<Init> {
-    section.shorthand("init", "type");
-    section.or("precision", Choice(&[("f32", ())]), ())?;
-    section.table("init", read_init)
-}
-
-fn read_init(section: &mut Section) -> Result<Init> {
-    #[derive(Clone, Copy, PartialEq)]
-    enum Type {
-        Normal,
-        Uniform,
-        Zeros,
-    }
-    let types = Choice(&[
-        ("truncated_normal", Type::Normal),
-        ("uniform", Type::Uniform),
-        ("zeros", Type::Zeros),
-    ]);
-    Ok(match section.or("type", types, Type::Normal)? {
-        Type::Normal => {
-            Init::TruncatedNormal { stddev: section.or("stddev", POSITIVE, 0.01)? as f32 }
-        }
-        Type::Uniform => Init::Uniform { limit: section.or("limit", POSITIVE, 0.01)? as f32 },
-        Type::Zeros => Init::Zeros,
-    })
 }
 
 /// The name and the column of each feature that an entry declares, taken out of `budget`.
@@ -219,18 +177,17 @@ pub(crate) fn read_sparse(
     } else {
         Some(section.or("dim", dims, DEFAULT_DIM)?)
     };
-    section.shorthand("init", "type");
-    let init = section.optional_table("init", read_init)?;
-    let precision = section.optional("precision", Choice(&[("f32", ())]))?;
-    if let Some(owner) = share.as_ref().filter(|_| init.is_some() || precision.is_some()) {
+    let own = tables::KEYS.into_iter().find(|key| section.has(key));
+    if let Some((owner, key)) = share.as_ref().zip(own) {
         return Err(section
             .error("share", "a shared table has its owner's settings")
-            .help(format!("move `init` and `precision` to `{owner}`")));
+            .help(format!("move `{key}` to `{owner}`")));
     }
-    if tower.is_some() && (share.is_some() || init.is_some() || precision.is_some()) {
+    if let Some(key) = share.as_ref().map(|_| "share").or(own).filter(|_| tower.is_some()) {
         let error = section.error("server_tower", "a tower's outputs take the place of a table");
-        return Err(error.help("remove `share`, `init` and `precision`"));
+        return Err(error.help(format!("remove `{key}`")));
     }
+    let settings = Settings::read_own(section, dim.unwrap_or(DEFAULT_DIM))?;
     let pooling = section.or("pool", POOLINGS, Some(Pooling::Sum))?;
     let declare = |(name, column_name)| Declared {
         name,
@@ -240,7 +197,7 @@ pub(crate) fn read_sparse(
         share: share.clone(),
         tower: tower.clone(),
         dim,
-        init,
+        settings: settings.clone(),
         pooling,
     };
     Ok(members.into_iter().map(declare).collect())
@@ -292,7 +249,7 @@ impl Declared {
     pub fn resolve(
         &self,
         all: &[Declared],
-        default_init: Init,
+        (defaults, sparse): (&Settings, Optimizer),
         towers: &[ServerTower],
         tables: &mut Vec<Table>,
         source: &Source,
@@ -316,11 +273,12 @@ impl Declared {
             return Err(error.help("name a feature that has no `share`"));
         }
         let wanted = match &owner.tower {
-            None => {
-                let (dim, init) =
-                    (owner.dim.unwrap_or(DEFAULT_DIM), owner.init.unwrap_or(default_init));
-                Table { name: owner.name.clone(), dim, init, tower: None }
-            }
+            None => owner.settings.table(
+                &owner.name,
+                owner.dim.unwrap_or(DEFAULT_DIM),
+                defaults,
+                sparse,
+            ),
             Some(name) => {
                 let Some(at) = towers.iter().position(|tower| tower.name == *name) else {
                     let names: Vec<_> = towers.iter().map(|tower| tower.name.as_str()).collect();
@@ -335,10 +293,9 @@ impl Declared {
                     });
                 };
                 Table {
-                    name: name.clone(),
-                    dim: towers[at].output_width(),
-                    init: Init::Zeros,
                     tower: Some(at),
+                    optimizer: Some(sparse),
+                    ..Table::plain(name, towers[at].output_width())
                 }
             }
         };

@@ -15,6 +15,7 @@ mod prune;
 mod run;
 mod section;
 mod source;
+mod tables;
 mod tasks;
 #[cfg(test)]
 mod tests;
@@ -22,15 +23,16 @@ mod towers;
 
 pub use changes::Change;
 pub use error::{Error, nearest};
-pub use features::{Dense, IdColumn, Init, Sparse, Table, Transform};
+pub use features::{Dense, IdColumn, Sparse, Transform};
 pub use layers::{
     Activation, Attention, Conv2d, Experts, Input, Layer, LayerKind, Mlp, Transformer,
 };
 pub use model::Model;
 pub use optimizer::{Decay, Optimizer, Optimizers, Rule, Schedule};
 pub use run::{Checkpoint, Data, EarlyStopping, Mode, NegativesKept, Replicas, Train};
+pub use tables::{Bounds, Init, Table};
 pub use tasks::{Candidate, Loss, Metric, Task};
-pub use towers::ServerTower;
+pub use towers::{ServerTower, Vectors};
 
 /// How several rows become one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -25,3 +25,7 @@ pub const TENSORS: usize = 1 << 13;
 pub const ATTENDED_POSITIONS: usize = 4096;
 /// The rows of a batch whose softmax has each of them as a class.
 pub const IN_BATCH_ROWS: usize = 1 << 14;
+/// `admit_after` and `expire_after_steps`, which a table keeps in 32 bits.
+pub const TABLE_COUNT: usize = 1_000_000_000;
+/// A full checkpoint and its increments, all of which a restore reads.
+pub const FULL_EVERY: usize = 10_000;

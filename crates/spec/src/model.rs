@@ -4,13 +4,14 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use crate::features::{Declared, read_dense, read_sparse, read_table_defaults};
+use crate::features::{Declared, read_dense, read_sparse};
 use crate::layers::read_layer;
 use crate::names::Names;
 use crate::optimizer::read_optimizers;
 use crate::run::{read_checkpoint, read_data, read_train};
 use crate::section::{Count, List, POSITIVE_COUNT, Result, Section, Text};
 use crate::source::{Source, join};
+use crate::tables::Settings;
 use crate::tasks::{check_conditions, read_task};
 use crate::towers::read_server_tower;
 use crate::*;
@@ -94,7 +95,7 @@ impl Model {
 
     /// The dense features, and then the server towers' content.
     pub fn vectors(&self) -> impl Iterator<Item = &Dense> {
-        self.dense.iter().chain(self.server_towers.iter().map(|tower| &tower.vector))
+        self.dense.iter().chain(self.server_towers.iter().map(|tower| &tower.content.vector))
     }
 
     /// Gives the dense entry or server tower `key` the shape that its data has.
@@ -102,7 +103,7 @@ impl Model {
         let vectors = self
             .dense
             .iter_mut()
-            .chain(self.server_towers.iter_mut().map(|tower| &mut tower.vector));
+            .chain(self.server_towers.iter_mut().map(|tower| &mut tower.content.vector));
         vectors
             .filter(|dense| dense.key == key)
             .for_each(|dense| (dense.width, dense.shape) = (Some(width), vec![width]));
@@ -114,11 +115,13 @@ impl Model {
 
     /// A server tower as a model of its own: one dense feature, one layer and no task.
     pub fn of_server_tower(&self, tower: &ServerTower) -> Model {
-        let layer =
-            Layer { name: tower.vector.key.clone(), kind: LayerKind::Mlp(tower.mlp.clone()) };
+        let layer = Layer {
+            name: tower.content.vector.key.clone(),
+            kind: LayerKind::Mlp(tower.mlp.clone()),
+        };
         let (tables, sparse, server_towers, tasks) = Default::default();
         Model {
-            dense: vec![tower.vector.clone()],
+            dense: vec![tower.content.vector.clone()],
             layers: vec![layer],
             tables,
             sparse,
@@ -185,7 +188,7 @@ fn read_model(root: &mut Section) -> Result<Model> {
     let declared =
         root.entries("sparse", |name, entry| read_sparse(name, entry, &mut budget))?.concat();
     let dense = root.entries("dense", |name, entry| read_dense(name, entry, &mut budget))?.concat();
-    let default_init = root.table("tables", read_table_defaults)?;
+    let defaults = root.table("tables", Settings::read_defaults)?;
     let layer_names = root.entry_names("layers");
     let server_towers = match root.has("server_towers") {
         true => root.entries("server_towers", read_server_tower)?,
@@ -266,10 +269,17 @@ fn read_model(root: &mut Section) -> Result<Model> {
             .help("raise one"));
     }
 
+    let optimizer = root.table("optimizer", read_optimizers)?;
     let mut tables = Vec::new();
     let read: Vec<&Declared> = names.sparse_read.iter().map(|&index| &declared[index]).collect();
     let sparse = read.iter().map(|feature| {
-        feature.resolve(&declared, default_init, &server_towers, &mut tables, root.source)
+        feature.resolve(
+            &declared,
+            (&defaults, optimizer.sparse),
+            &server_towers,
+            &mut tables,
+            root.source,
+        )
     });
     let sparse = sparse.collect::<Result<_>>()?;
     let idle_sparse = declared.iter().enumerate().filter(|(index, feature)| {
@@ -295,20 +305,29 @@ fn read_model(root: &mut Section) -> Result<Model> {
         .zip(&server_towers)
         .find(|(at, _)| tables.iter().all(|table| table.tower != Some(*at)))
     {
-        let error = root.error(&idle.vector.key, format!("no feature uses `{}`", idle.name));
+        let error =
+            root.error(&idle.content.vector.key, format!("no feature uses `{}`", idle.name));
         return Err(error.help(format!(
             "give a sparse feature `server_tower = \"{}\"`, or remove it",
             idle.name
         )));
     }
 
-    let optimizer = root.table("optimizer", read_optimizers)?;
     let train = root.table("train", |section| read_train(section, &data, &tasks))?;
     if matches!(optimizer.dense.rule, Rule::Ftrl { .. }) && train.mode.replicas().is_some() {
         let message = "\"ftrl\" makes each weight afresh from its own sums, and would undo what the other workers have learnt";
         return Err(root
             .error("optimizer.dense.type", message)
             .help("use \"adagrad\", or another `train.mode`"));
+    }
+
+    let optimizers = || tables.iter().flat_map(|table| &table.optimizer).chain([&optimizer.dense]);
+    let ends_with_run =
+        |own: &Optimizer| matches!(own.schedule.decay, Decay::Cosine { steps: None, .. });
+    if data.follow && train.max_steps.is_none() && optimizers().any(ends_with_run) {
+        let error =
+            root.error("data.follow", "the run has no last step for a cosine schedule to end at");
+        return Err(error.help("give the schedule `decay_steps`"));
     }
 
     Ok(Model {

@@ -80,8 +80,12 @@ pub(crate) fn read_optimizers(section: &mut Section) -> Result<Optimizers> {
             .error("dense.type", "\"rowwise_adagrad\" is for tables only")
             .help("use \"adagrad\""));
     }
-    let sparse = section.table("sparse", |section| read_optimizer(section, Type::Adagrad))?;
+    let sparse = section.table("sparse", read_table_optimizer)?;
     Ok(Optimizers { dense, sparse, clip_norm: section.optional("clip_norm", POSITIVE)? })
+}
+
+pub(crate) fn read_table_optimizer(section: &mut Section) -> Result<Optimizer> {
+    read_optimizer(section, Type::Adagrad)
 }
 
 fn read_optimizer(section: &mut Section, default: Type) -> Result<Optimizer> {

@@ -15,6 +15,8 @@ pub struct Data {
     pub holdout: Option<f64>,
     pub batch_size: usize,
     pub shuffle: bool,
+    /// Whether new files keep being taken.
+    pub follow: bool,
     pub negatives_kept: Option<NegativesKept>,
 }
 
@@ -57,11 +59,19 @@ impl Data {
     }
 }
 
-/// At least one of `epochs` and `max_steps` is set, and the run ends at whichever comes first.
+/// The run ends at the first that it reaches of `epochs`, `max_steps` and `max_idle`. Only one that
+/// follows its data may have none.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Train {
     pub epochs: Option<u64>,
     pub max_steps: Option<u64>,
+    /// How long a run that follows its data waits for another file.
+    pub max_idle: Option<Duration>,
+    /// Bytes that a process with tables may take, in place of what its container or machine has.
+    pub memory_limit: Option<u64>,
+    /// The run whose weights this one starts from, and globs of the names that start afresh.
+    pub init_from: Option<String>,
+    pub reset: Vec<String>,
     pub eval_every_steps: Option<u64>,
     pub log_every_steps: u64,
     pub early_stopping: Option<EarlyStopping>,
@@ -155,6 +165,8 @@ pub struct Checkpoint {
     pub every_steps: Option<u64>,
     pub every_seconds: Option<f64>,
     pub keep: usize,
+    /// One in this many is full, and the others are increments.
+    pub full_every: u64,
 }
 
 pub(crate) fn read_paths(
@@ -184,6 +196,13 @@ pub(crate) fn read_data(section: &mut Section) -> Result<Data> {
     if holdout.is_some() && !eval.is_empty() {
         return Err(section.error("holdout", "give `eval` or `holdout`, not both"));
     }
+    let follow = section.or("follow", Flag, false)?;
+    if follow && holdout.is_some() {
+        let error = section.error("holdout", "followed data has no end to hold out");
+        return Err(
+            error.help("remove it, since each batch is scored before it is learnt; or set `eval`")
+        );
+    }
     let batch_size = section.or("batch_size", Count(1..=limits::BATCH_SIZE), 1024)?;
     section.shorthand("negatives_kept", "train");
     let negatives_kept = section.optional_table("negatives_kept", |kept| {
@@ -204,6 +223,7 @@ pub(crate) fn read_data(section: &mut Section) -> Result<Data> {
         train,
         eval,
         holdout,
+        follow,
         batch_size,
         shuffle: section.or("shuffle", Flag, true)?,
         negatives_kept,
@@ -224,9 +244,28 @@ pub(crate) fn read_train(section: &mut Section, data: &Data, tasks: &[Task]) -> 
     }
     let max_steps = read_steps(section, "max_steps")?;
     let epochs = match max_steps {
-        Some(_) => read_steps(section, "epochs")?,
-        None => Some(section.or("epochs", POSITIVE_COUNT, 1)? as u64),
+        None if !data.follow => Some(section.or("epochs", POSITIVE_COUNT, 1)? as u64),
+        _ => read_steps(section, "epochs")?,
     };
+    if data.follow && epochs > Some(1) {
+        return Err(section
+            .error("epochs", "`data.follow` takes each file once")
+            .help("remove it"));
+    }
+    let idle = Number("a number of seconds up to a billion", |x| (0.0..=1e9).contains(&x));
+    let max_idle = section.optional("max_idle_seconds", idle)?.map(Duration::from_secs_f64);
+    if max_idle.is_some() && !data.follow {
+        let error = section.error("max_idle_seconds", "applies to `data.follow = true` only");
+        return Err(error.help("remove it"));
+    }
+    let init_from = section.optional("init_from", Text)?;
+    let init_from =
+        init_from.map(|run| section.source.absolute("train.init_from", &run)).transpose()?;
+    init_from.iter().for_each(|run| section.record("init_from", Text, run));
+    let reset = section.optional("reset", List(Text))?.unwrap_or_default();
+    if init_from.is_none() && !reset.is_empty() {
+        return Err(section.error("reset", "there is no `init_from`").help("remove it"));
+    }
     let mode = read_mode(section)?;
     let mut seconds = |name, default| {
         let allowed =
@@ -240,8 +279,14 @@ pub(crate) fn read_train(section: &mut Section, data: &Data, tasks: &[Task]) -> 
         mode,
         lease,
         peer_timeout,
-        epochs,
+        epochs: epochs.filter(|_| !data.follow),
         max_steps,
+        max_idle,
+        init_from,
+        reset,
+        memory_limit: section
+            .optional("memory_limit_mib", Count(1..=1 << 40))?
+            .map(|mib| (mib as u64) << 20),
         eval_every_steps: read_steps(section, "eval_every_steps")?,
         log_every_steps: section.or("log_every_steps", POSITIVE_COUNT, 100)? as u64,
         early_stopping: section
@@ -283,5 +328,7 @@ pub(crate) fn read_checkpoint(section: &mut Section) -> Result<Checkpoint> {
         Some(_) => section.optional("every_seconds", POSITIVE)?,
         None => Some(section.or("every_seconds", POSITIVE, 120.0)?),
     };
-    Ok(Checkpoint { every_steps, every_seconds, keep: section.or("keep", POSITIVE_COUNT, 3)? })
+    let keep = section.or("keep", POSITIVE_COUNT, 3)?;
+    let full_every = section.or("full_every", Count(1..=limits::FULL_EVERY), 1)? as u64;
+    Ok(Checkpoint { every_steps, every_seconds, keep, full_every })
 }

@@ -8,13 +8,21 @@ use crate::{Dense, Input, Mlp, Transform, limits};
 #[derive(Clone, Debug, PartialEq)]
 pub struct ServerTower {
     pub name: String,
-    /// Absolute files, folders or globs.
-    pub content: Vec<String>,
-    pub id: String,
-    pub vector: Dense,
-    /// Its input is `vector`.
+    pub content: Vectors,
+    /// Its input is the content's vector.
     pub mlp: Mlp,
     pub frozen: bool,
+}
+
+/// Files that hold a vector for each id.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Vectors {
+    /// The key that names the files, within the vector's.
+    pub files_key: &'static str,
+    /// Absolute files, folders or globs.
+    pub files: Vec<String>,
+    pub id: String,
+    pub vector: Dense,
 }
 
 impl ServerTower {
@@ -25,8 +33,8 @@ impl ServerTower {
     /// Whether both read the same numbers for each id.
     pub fn has_content_of(&self, other: &ServerTower) -> bool {
         let [ours, theirs] = [self, other].map(|tower| {
-            let Dense { column, scale, offset, width, .. } = &tower.vector;
-            (&tower.content, &tower.id, column, scale, offset, width)
+            let Dense { column, scale, offset, width, .. } = &tower.content.vector;
+            (&tower.content.files, &tower.content.id, column, scale, offset, width)
         });
         ours == theirs
     }
@@ -66,9 +74,7 @@ pub(crate) fn read_server_tower(name: &str, section: &mut Section) -> Result<Ser
     };
     let tower = ServerTower {
         name: name.to_owned(),
-        content,
-        id,
-        vector,
+        content: Vectors { files_key: "content", files: content, id, vector },
         mlp,
         frozen: section.or("frozen", Flag, false)?,
     };

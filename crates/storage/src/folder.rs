@@ -91,6 +91,18 @@ impl Folder {
         Folder { store: self.store.clone(), prefix: self.key(name), path: self.path(name) }
     }
 
+    /// The folder of this name in the one that holds this one.
+    pub fn beside(&self, name: &str) -> Result<Folder, Error> {
+        let outer = |path: &Path| path.parent().unwrap_or(path).to_owned();
+        if let Some(prefix) = self.prefix.parent() {
+            return Ok(
+                Folder { store: self.store.clone(), prefix, path: outer(&self.path) }.inner(name)
+            );
+        }
+        let real = self.path.canonicalize().map_err(|error| self.failed("open", "", &error))?;
+        Ok(Folder::open(&outer(&real))?.inner(name))
+    }
+
     fn key(&self, name: &str) -> Key {
         Key::parse(format!("{}/{name}", self.prefix)).expect("names are made here, and are plain")
     }
@@ -113,6 +125,9 @@ impl Folder {
         };
         let read = || {
             let mut pages = MmapMut::map_anon(found.meta.size as usize)?;
+            // Only advice, which saves most of the page faults where the kernel takes it.
+            #[cfg(target_os = "linux")]
+            let _ = pages.advise(memmap2::Advice::HugePage);
             match found.payload {
                 GetResultPayload::File(mut file, _) => file.read_exact(&mut pages)?,
                 GetResultPayload::Stream(mut chunks) => {

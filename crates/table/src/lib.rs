@@ -12,10 +12,17 @@
 
 #![allow(unsafe_code)]
 
+mod bounds;
+mod cut;
 mod index;
+mod pages;
+mod partition;
+mod share;
 mod slab;
 mod table;
 #[cfg(test)]
 mod tests;
 
-pub use table::{Absent, Full, Share, Table};
+pub use cut::{Contents, Records};
+pub use share::Share;
+pub use table::{Absent, Full, Table};

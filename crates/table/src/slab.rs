@@ -1,18 +1,18 @@
 //! Rows by number, in memory that never moves.
 
+use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
 use memmap2::MmapMut;
 
-use crate::Full;
+use crate::{Full, pages};
 
 /// The first segment holds `2^FIRST_BITS` rows, and each later one as many as all before it.
 const FIRST_BITS: u32 = 10;
 const SEGMENTS: usize = (u32::BITS - FIRST_BITS + 1) as usize;
 /// Segments from this size on ask for huge pages, which would be wasted on a small table.
-#[cfg(target_os = "linux")]
-const HUGE_PAGES_FROM_BYTES: usize = 4 << 20;
+const HUGE_PAGES_FROM_BYTES: usize = 8 << 20;
 
 /// Segments are mapped, not allocated: a page costs memory only once a row on it is written.
 pub(crate) struct Slab {
@@ -39,8 +39,8 @@ impl Slab {
         }
     }
 
-    /// Sets `count` new rows aside, which is at least one, and returns the first one's slot.
-    pub fn reserve(&self, count: usize) -> Result<u32, Full> {
+    /// Sets `count` new rows aside, which is at least one, and returns their slots.
+    pub fn reserve(&self, count: usize) -> Result<Range<u32>, Full> {
         let first = self.len.fetch_add(count, Ordering::Relaxed);
         let last = u32::try_from(first + count).map_err(|_| Full)? - 1;
         let (needed, _) = locate(last);
@@ -49,17 +49,12 @@ impl Slab {
             for segment in maps.len()..=needed {
                 let bytes = (self.row_floats * size_of::<f32>())
                     << (FIRST_BITS as usize + segment.saturating_sub(1));
-                let mut map = MmapMut::map_anon(bytes).map_err(|_| Full)?;
-                #[cfg(target_os = "linux")]
-                if bytes >= HUGE_PAGES_FROM_BYTES {
-                    // Only advice: a kernel without huge pages refuses it, and nothing is lost.
-                    let _ = map.advise(memmap2::Advice::HugePage);
-                }
+                let mut map = pages::map(bytes, bytes >= HUGE_PAGES_FROM_BYTES)?;
                 self.starts[segment].store(map.as_mut_ptr().cast(), Ordering::Release);
                 maps.push(map);
             }
         }
-        Ok(first as u32)
+        Ok(first as u32..last + 1)
     }
 
     /// Where a row starts. The pointer is valid if [`Slab::reserve`] gave out `slot`.

@@ -1,26 +1,29 @@
-//! Batched reads and updates.
+//! A table, and its batched reads.
 
 use std::fmt;
 use std::ops::Range;
-use std::slice;
+use std::sync::atomic::AtomicUsize;
 
 use xdl_batch::id::{self, PARTITIONS};
 use xdl_batch::{Precision, Random};
 use xdl_kernels::{Isa, prefetch};
-use xdl_optim::{State, Update};
-use xdl_spec::Init;
+use xdl_optim::{State, states};
+use xdl_spec::{Bounds, Init};
 
+use crate::Share;
 use crate::index::Index;
+use crate::partition::Partition;
 use crate::slab::Slab;
 
 /// Ids whose buckets, and then whose rows, are fetched together: enough to hide the memory's
 /// latency, and few enough to stay in the first-level cache.
-const GROUP: usize = 64;
+pub(crate) const GROUP: usize = 64;
 const LINE_FLOATS: usize = 16;
 
 /// What an id with no row reads as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Absent {
+    /// Its initial value, if its next update would give it a row in any case, and otherwise zeros.
     Initial,
     Zeros,
 }
@@ -38,34 +41,56 @@ impl fmt::Display for Full {
 impl std::error::Error for Full {}
 
 pub struct Table {
-    /// Every slot is in one index only, so whoever holds an index mutably owns its rows.
-    indexes: Box<[Index]>,
-    rows: Rows,
+    pub(crate) partitions: Box<[Partition]>,
+    pub(crate) rows: Rows,
+    /// The steps that have been taken, by which ids expire.
+    pub step: u64,
 }
 
-struct Rows {
-    slab: Slab,
-    dim: usize,
-    precision: Precision,
+/// What all partitions have in common.
+pub(crate) struct Rows {
+    pub slab: Slab,
+    pub dim: usize,
+    pub precision: Precision,
     init: Init,
-    random: Random,
-    initial_state: Vec<f32>,
-}
-
-/// The right to change the rows of some partitions, while other threads change the others.
-pub struct Share<'a> {
-    first: usize,
-    indexes: &'a mut [Index],
-    rows: &'a Rows,
+    pub random: Random,
+    states: Vec<State>,
+    pub initial_state: Vec<f32>,
+    pub bounds: Bounds,
+    pub note_words: usize,
+    is_frozen: bool,
+    pub saves_increments: bool,
+    pub set_aside_bytes: AtomicUsize,
 }
 
 impl Rows {
-    fn floats(&self) -> usize {
+    /// A row's weights and their optimiser state.
+    #[inline(always)]
+    pub fn words(&self) -> usize {
         self.precision.words(self.dim) + self.initial_state.len()
     }
 
+    /// # Safety
+    /// The slot must be of a partition that is borrowed for as long as the row is.
     #[inline(always)]
-    fn initial_weights(&self, id: u64, weights: &mut [f32]) {
+    pub unsafe fn row(&self, slot: u32) -> &[f32] {
+        // SAFETY: the slot was reserved, and the borrow excludes writers.
+        unsafe { std::slice::from_raw_parts(self.slab.row(slot), self.words()) }
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, slot: u32, words: usize) {
+        let row = self.slab.row(slot);
+        for at in (0..words.min(8 * LINE_FLOATS)).step_by(LINE_FLOATS) {
+            prefetch(row.wrapping_add(at));
+        }
+        if !self.words().is_multiple_of(LINE_FLOATS) {
+            prefetch(row.wrapping_add(words - 1));
+        }
+    }
+
+    #[inline(always)]
+    pub fn initial_weights(&self, id: u64, weights: &mut [f32]) {
         let mut random = self.random.fork(id);
         match self.init {
             Init::TruncatedNormal { stddev } => {
@@ -75,44 +100,32 @@ impl Rows {
             Init::Zeros => weights.fill(0.0),
         }
     }
+}
 
-    /// Looks up a group of ids in the partitions from `first` on, and asks for the first `floats`
-    /// of each row that exists.
-    #[inline(always)]
-    fn find(
-        &self,
-        first: usize,
-        indexes: &[Index],
-        ids: &[u64],
-        floats: usize,
-    ) -> [Option<u32>; GROUP] {
-        let index = |hash| &indexes[id::partition_of_hash(hash).wrapping_sub(first)];
-        let (mut hashes, mut slots) = ([0; GROUP], [None; GROUP]);
-        for (hash, &id) in hashes.iter_mut().zip(ids) {
-            *hash = id::hash(id);
-            index(*hash).prefetch(*hash);
-        }
-        for ((slot, &hash), &id) in slots.iter_mut().zip(&hashes).zip(ids) {
-            *slot = index(hash).get(id, hash);
-            if let Some(slot) = *slot {
-                let row = self.slab.row(slot);
-                for at in (0..floats.min(8 * LINE_FLOATS)).step_by(LINE_FLOATS) {
-                    prefetch(row.wrapping_add(at));
-                }
-            }
-        }
-        slots
+/// Hashes a group of ids, and asks for their buckets in the partitions from `first` on.
+#[inline(always)]
+pub(crate) fn hashes(first: usize, partitions: &[Partition], ids: &[u64]) -> [u64; GROUP] {
+    let mut hashes = [0; GROUP];
+    for (hash, &id) in hashes.iter_mut().zip(ids) {
+        *hash = id::hash(id);
+        partitions[id::partition_of_hash(*hash).wrapping_sub(first)].index.prefetch(*hash);
     }
+    hashes
 }
 
 impl Table {
-    pub fn new(spec: &xdl_spec::Table, seed: u64, states: &[State]) -> Table {
-        Table::with(spec, seed, states, Precision::F32)
+    /// Only one that `saves_increments` remembers which ids it has removed.
+    pub fn new(spec: &xdl_spec::Table, seed: u64, saves_increments: bool) -> Table {
+        let states = spec.optimizer.map_or(Vec::new(), |optimizer| states(&optimizer.rule));
+        let precision = if spec.is_half { Precision::F16 } else { Precision::F32 };
+        let mut table = Table::with(spec, seed, states, precision, spec.bounds);
+        table.rows.saves_increments = saves_increments;
+        table
     }
 
-    /// A table that is restored and read, and never updated.
+    /// A table of weights only, which is never updated.
     pub fn for_scoring(spec: &xdl_spec::Table, precision: Precision) -> Table {
-        Table::with(spec, 0, &[], precision)
+        Table::with(spec, 0, Vec::new(), precision, Bounds::default())
     }
 
     /// What a row of such a table takes, with its share of the index.
@@ -120,62 +133,142 @@ impl Table {
         precision.words(spec.dim) * size_of::<f32>() + Index::SIZED_BYTES_A_ROW
     }
 
-    fn with(spec: &xdl_spec::Table, seed: u64, states: &[State], precision: Precision) -> Table {
+    fn with(
+        spec: &xdl_spec::Table,
+        seed: u64,
+        states: Vec<State>,
+        precision: Precision,
+        bounds: Bounds,
+    ) -> Table {
         let initial_state: Vec<f32> =
             states.iter().flat_map(|state| vec![state.initial; state.width(spec.dim)]).collect();
+        let note_words =
+            if bounds.count() { 2 } else { bounds.expire_after_steps.is_some().into() };
         let rows = Rows {
             slab: Slab::new(precision.words(spec.dim) + initial_state.len()),
-            precision,
             dim: spec.dim,
             init: spec.init,
             random: Random::new(seed, &format!("table {}", spec.name)),
+            is_frozen: spec.optimizer.is_none(),
+            saves_increments: false,
+            set_aside_bytes: AtomicUsize::new(0),
+            precision,
+            states,
             initial_state,
+            bounds,
+            note_words,
         };
-        Table { indexes: (0..PARTITIONS).map(|_| Index::default()).collect(), rows }
+        let partition = |_| Partition { index: Index::new(note_words), ..Partition::default() };
+        Table { partitions: (0..PARTITIONS).map(partition).collect(), rows, step: 0 }
     }
 
     pub fn dim(&self) -> usize {
         self.rows.dim
     }
 
-    /// The length of a row with its optimiser state.
-    pub fn row_floats(&self) -> usize {
-        self.rows.floats()
+    pub fn precision(&self) -> Precision {
+        self.rows.precision
     }
 
+    /// What follows a row's weights.
+    pub fn states(&self) -> &[State] {
+        &self.rows.states
+    }
+
+    /// What follows those in a record: nothing, the last step that saw the id, or that and its count.
+    pub fn note_words(&self) -> usize {
+        self.rows.note_words
+    }
+
+    pub fn record_words(&self) -> usize {
+        self.rows.words() + self.rows.note_words
+    }
+
+    /// That of an id which has been seen once, just now, with zeros for its weights.
+    pub fn blank_record(&self) -> Vec<f32> {
+        let weights = vec![0.0; self.rows.precision.words(self.rows.dim)];
+        let note = [self.step as u32, 1].map(f32::from_bits);
+        [&weights[..], &self.rows.initial_state[..], &note[..self.rows.note_words]].concat()
+    }
+
+    /// With those that have expired and are still to be swept.
     pub fn rows_in(&self, partitions: Range<usize>) -> usize {
-        self.indexes[partitions].iter().map(Index::len).sum()
+        self.partitions[partitions].iter().map(|partition| partition.rows).sum()
     }
 
-    /// The memory of the rows and of their index.
+    /// The memory of the rows, in use or free, and of their index.
     pub fn bytes(&self) -> usize {
-        self.rows_in(0..PARTITIONS) * self.row_floats() * size_of::<f32>()
-            + self.indexes.iter().map(Index::bytes).sum::<usize>()
+        let bytes = |partition: &Partition| {
+            (partition.rows + partition.free.len()) * self.rows.words() * size_of::<f32>()
+                + partition.index.bytes()
+        };
+        self.partitions.iter().map(bytes).sum()
+    }
+
+    /// What one more row takes at most, with its share of the index.
+    pub fn most_row_bytes(&self) -> usize {
+        self.rows.words() * size_of::<f32>() + 21 + 7 * self.rows.note_words
     }
 
     /// Copies each id's weights into `out`, which is `[ids, dim]`.
     pub fn read(&self, isa: Isa, ids: &[u64], absent: Absent, out: &mut [f32]) {
+        let rows = &self.rows;
+        let is_initial =
+            absent == Absent::Initial && !rows.is_frozen && rows.bounds.admit_after.is_none();
+        self.look_up(
+            isa,
+            ids,
+            out,
+            #[inline(always)]
+            |at, _, out| {
+                if is_initial { rows.initial_weights(ids[at], out) } else { out.fill(0.0) }
+            },
+        )
+    }
+
+    /// Copies the weights of the ids that have a row. For each other, `lacking` gets its position,
+    /// whether it has an entry, and its part of `out`.
+    #[inline(always)]
+    pub fn look_up(
+        &self,
+        isa: Isa,
+        ids: &[u64],
+        out: &mut [f32],
+        mut lacking: impl FnMut(usize, bool, &mut [f32]),
+    ) {
         let Rows { dim, precision, .. } = self.rows;
         let words = precision.words(dim);
         assert_eq!(out.len(), ids.len() * dim);
         isa.vectorize(
             #[inline(always)]
             || {
-                for (ids, out) in ids.chunks(GROUP).zip(out.chunks_mut(GROUP * dim)) {
-                    let slots = self.rows.find(0, &self.indexes, ids, words);
-                    for ((slot, &id), out) in
-                        slots.into_iter().zip(ids).zip(out.chunks_exact_mut(dim))
+                for (group, (ids, out)) in
+                    ids.chunks(GROUP).zip(out.chunks_mut(GROUP * dim)).enumerate()
+                {
+                    let (hashes, mut slots) =
+                        (hashes(0, &self.partitions, ids), [Err(false); GROUP]);
+                    for ((slot, &hash), &id) in slots.iter_mut().zip(&hashes).zip(ids) {
+                        let index = &self.partitions[id::partition_of_hash(hash)].index;
+                        let Some(place) = index.find(id, hash) else { continue };
+                        if self.rows.note_words == 0
+                            || !self.rows.has_expired(index.note(place), self.step)
+                        {
+                            *slot = index.slot(place).ok_or(true);
+                        }
+                        if let Ok(slot) = *slot {
+                            self.rows.prefetch(slot, words);
+                        }
+                    }
+                    for (at, (slot, out)) in
+                        slots.into_iter().zip(out.chunks_exact_mut(dim)).enumerate()
                     {
-                        match (slot, absent) {
-                            (Some(slot), _) => {
+                        match slot {
+                            Ok(slot) => {
                                 // SAFETY: the slot is from an index, and `&self` excludes writers.
-                                let row = unsafe {
-                                    slice::from_raw_parts(self.rows.slab.row(slot), words)
-                                };
-                                precision.unpack(row, out)
+                                let row = unsafe { self.rows.row(slot) };
+                                precision.unpack(&row[..words], out)
                             }
-                            (None, Absent::Initial) => self.rows.initial_weights(id, out),
-                            (None, Absent::Zeros) => out.fill(0.0),
+                            Err(has_entry) => lacking(group * GROUP + at, has_entry, out),
                         }
                     }
                 }
@@ -183,29 +276,15 @@ impl Table {
         )
     }
 
+    /// Whether the id has an entry.
     pub fn contains(&self, id: u64) -> bool {
         let hash = id::hash(id);
-        self.indexes[id::partition_of_hash(hash)].get(id, hash).is_some()
-    }
-
-    /// Calls `visit` with each id of a partition, in rising order, and its whole row.
-    pub fn scan(&self, partition: usize, mut visit: impl FnMut(u64, &[f32])) {
-        let mut entries: Vec<_> = self.indexes[partition].entries().collect();
-        entries.sort_unstable_by_key(|&(id, _)| id as i64);
-        for (at, &(id, slot)) in entries.iter().enumerate() {
-            if let Some(&(_, ahead)) = entries.get(at + 8) {
-                prefetch(self.rows.slab.row(ahead));
-                prefetch(self.rows.slab.row(ahead).wrapping_add(self.row_floats() - 1));
-            }
-            // SAFETY: the slot is from an index, and `&self` excludes writers.
-            visit(id, unsafe {
-                slice::from_raw_parts(self.rows.slab.row(slot), self.row_floats())
-            });
-        }
+        self.partitions[id::partition_of_hash(hash)].index.find(id, hash).is_some()
     }
 
     pub fn share(&mut self, partitions: Range<usize>) -> Share<'_> {
-        Share { first: partitions.start, indexes: &mut self.indexes[partitions], rows: &self.rows }
+        let (first, partitions) = (partitions.start, &mut self.partitions[partitions]);
+        Share { first, partitions, rows: &self.rows, step: self.step, is_stored: false }
     }
 
     /// Cuts `partitions` into about `count` shares.
@@ -217,103 +296,5 @@ impl Table {
         let each = partitions.len().div_ceil(count.max(1));
         let mut rest = self.share(partitions.clone());
         partitions.step_by(each).map(move |first| rest.split_off(first + each))
-    }
-}
-
-impl<'a> Share<'a> {
-    /// Gives away those of its partitions that lie before `end`.
-    pub fn split_off(&mut self, end: usize) -> Share<'a> {
-        let count = end.saturating_sub(self.first).min(self.indexes.len());
-        let indexes = self.indexes.split_off_mut(..count).expect("no more than there are");
-        self.first += count;
-        Share { first: self.first - count, indexes, rows: self.rows }
-    }
-
-    pub fn precision(&self) -> Precision {
-        self.rows.precision
-    }
-
-    pub fn partitions(&self) -> Range<usize> {
-        self.first..self.first + self.indexes.len()
-    }
-
-    /// Applies `gradients`, which is `[ids, dim]`. An id with no row first gets its initial one.
-    pub fn update(
-        &mut self,
-        isa: Isa,
-        ids: &[u64],
-        gradients: &[f32],
-        update: &Update,
-    ) -> Result<(), Full> {
-        let rows = self.rows;
-        assert_eq!((gradients.len(), rows.precision), (ids.len() * rows.dim, Precision::F32));
-        isa.vectorize(
-            #[inline(always)]
-            || {
-                self.each_row(
-                    ids,
-                    #[inline(always)]
-                    |at, row, is_new| {
-                        if is_new {
-                            let (weights, state) = row.split_at_mut(rows.dim);
-                            rows.initial_weights(ids[at], weights);
-                            state.copy_from_slice(&rows.initial_state);
-                        }
-                        update.apply(row, &gradients[at * rows.dim..][..rows.dim]);
-                    },
-                )
-            },
-        )
-    }
-
-    /// Sizes the indexes that are still empty for about `rows` each, so that they need not grow.
-    pub fn expect(&mut self, rows: usize) {
-        let empty = self.indexes.iter_mut().filter(|index| index.len() == 0);
-        empty.for_each(|index| *index = Index::with_capacity(rows));
-    }
-
-    /// Sets whole rows: `fill` gets each id's position, its packed row, and whether that is new.
-    pub fn restore(
-        &mut self,
-        ids: &[u64],
-        fill: impl FnMut(usize, &mut [f32], bool),
-    ) -> Result<(), Full> {
-        self.each_row(ids, fill)
-    }
-
-    /// Visits the row of each id, all of which must be in this share, making those that are new.
-    #[inline(always)]
-    fn each_row(
-        &mut self,
-        ids: &[u64],
-        mut visit: impl FnMut(usize, &mut [f32], bool),
-    ) -> Result<(), Full> {
-        let floats = self.rows.floats();
-        for (group, ids) in ids.chunks(GROUP).enumerate() {
-            let slots = self.rows.find(self.first, self.indexes, ids, floats);
-            let mut next = match slots[..ids.len()].iter().filter(|slot| slot.is_none()).count() {
-                0 => 0,
-                new => self.rows.slab.reserve(new)?,
-            };
-            for (at, (found, &id)) in slots.into_iter().zip(ids).enumerate() {
-                let (slot, is_new) = match found {
-                    Some(slot) => (slot, false),
-                    None => {
-                        let hash = id::hash(id);
-                        let index = &mut self.indexes[id::partition_of_hash(hash) - self.first];
-                        // Looked up again, so that an id given twice cannot get two rows.
-                        index.get(id, hash).map(|slot| (slot, false)).unwrap_or_else(|| {
-                            index.insert(id, hash, next);
-                            next += 1;
-                            (next - 1, true)
-                        })
-                    }
-                };
-                // SAFETY: the slot was reserved, and only this share's indexes hold it.
-                let row = unsafe { slice::from_raw_parts_mut(self.rows.slab.row(slot), floats) };
-                visit(group * GROUP + at, row, is_new);
-            }
-        }
-        Ok(())
     }
 }

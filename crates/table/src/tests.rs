@@ -3,10 +3,10 @@ use std::collections::BTreeMap;
 use xdl_batch::Random;
 use xdl_batch::id::{PARTITIONS, partition};
 use xdl_kernels::{Isa, Pool};
-use xdl_optim::{Update, states};
-use xdl_spec::{Init, Optimizer, Rule, Schedule};
+use xdl_optim::Update;
+use xdl_spec::{Bounds, Init, Optimizer, Rule, Schedule};
 
-use crate::{Absent, Table};
+use crate::{Absent, Contents, Table};
 
 const MOMENTUM: Optimizer = Optimizer {
     rule: Rule::Momentum { momentum: 0.5, nesterov: false },
@@ -15,10 +15,12 @@ const MOMENTUM: Optimizer = Optimizer {
     schedule: Schedule { warmup_steps: 0, decay: xdl_spec::Decay::Constant },
 };
 
-fn table(name: &str, dim: usize, seed: u64) -> Table {
-    let spec =
-        xdl_spec::Table { name: name.into(), dim, init: Init::Uniform { limit: 1.0 }, tower: None };
-    Table::new(&spec, seed, &states(&MOMENTUM.rule))
+fn spec(name: &str, dim: usize) -> xdl_spec::Table {
+    xdl_spec::Table {
+        init: Init::Uniform { limit: 1.0 },
+        optimizer: Some(MOMENTUM),
+        ..xdl_spec::Table::plain(name, dim)
+    }
 }
 
 fn read(table: &Table, ids: &[u64], absent: Absent) -> Vec<f32> {
@@ -27,69 +29,228 @@ fn read(table: &Table, ids: &[u64], absent: Absent) -> Vec<f32> {
     out
 }
 
+/// Trains on each id with its count, in `shares` pieces.
+fn step(
+    table: &mut Table,
+    pool: &Pool,
+    shares: usize,
+    ids: &BTreeMap<u64, u32>,
+    gradient: impl Fn(u64, usize) -> f32 + Sync,
+) {
+    let (dim, update) = (table.dim(), Update::new(&MOMENTUM, 0, 1, 1.0));
+    pool.map(table.shares(0..PARTITIONS, shares), |mut share| {
+        let own = ids.iter().filter(|(id, _)| share.partitions().contains(&partition(**id)));
+        let (ids, counts): (Vec<u64>, Vec<u32>) = own.unzip();
+        let gradients: Vec<_> =
+            (0..ids.len() * dim).map(|at| gradient(ids[at / dim], at % dim)).collect();
+        share.update(pool.isa(), &ids, (&gradients, &counts), &update).unwrap();
+    });
+    table.step += 1;
+}
+
+/// Each id's row, which is empty while it awaits admission, the last step that saw it, and its count.
+type Plain = BTreeMap<u64, (Vec<f32>, u32, u32)>;
+
+fn trim(plain: &mut Plain, bounds: Bounds, step: u32) {
+    plain
+        .retain(|_, (_, seen, _)| bounds.expire_after_steps.is_none_or(|most| step - *seen < most));
+    let Some(most) = bounds.max_rows else { return };
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for (&id, (row, seen, count)) in &*plain {
+        let usefulness = f64::from(*count) / f64::from(step - seen + 1).powi(2);
+        groups.entry((partition(id), row.is_empty())).or_default().push((usefulness, id));
+    }
+    for ((number, awaits), mut all) in groups {
+        let quota = (0..most as usize).skip(number).step_by(PARTITIONS).len();
+        let quota = if awaits { 4 * (quota + 1) } else { quota };
+        if all.len() > quota {
+            all.sort_by(|a, b| b.partial_cmp(a).unwrap());
+            let kept = quota - quota * (PARTITIONS + number) / (64 * PARTITIONS);
+            all[kept..].iter().for_each(|(_, id)| drop(plain.remove(id)));
+        }
+    }
+}
+
+fn restore(spec: &xdl_spec::Table, step: u64, chain: &[Contents]) -> Table {
+    let mut table = Table::new(spec, 1, true);
+    table.step = step;
+    let mut share = table.share(0..PARTITIONS);
+    share.is_stored = true;
+    share.expect(&chain[0].rows.ids, true).unwrap();
+    for Contents { rows, pending, removed, .. } in chain {
+        share.remove(removed);
+        share.set_rowless(&pending.ids, &pending.words).unwrap();
+        share.set_rows(&rows.ids, &rows.words).unwrap();
+    }
+    table
+}
+
+/// All that a chain of cuts holds, with as much of each note as the table keeps.
+fn assert_holds(table: &Table, chain: &[Contents], want: &Plain) {
+    let mut got = BTreeMap::<u64, Vec<u32>>::new();
+    for Contents { rows, pending, removed, .. } in chain {
+        removed.iter().for_each(|id| drop(got.remove(id)));
+        for (records, words) in [(rows, table.record_words()), (pending, table.note_words())] {
+            for (at, &id) in records.ids.iter().enumerate() {
+                got.insert(
+                    id,
+                    records.words[at * words..][..words].iter().map(|x| x.to_bits()).collect(),
+                );
+            }
+        }
+    }
+    let record = |(row, seen, count): &(Vec<f32>, u32, u32)| {
+        row.iter()
+            .map(|x| x.to_bits())
+            .chain([*seen, *count].into_iter().take(table.note_words()))
+            .collect()
+    };
+    assert!(got == want.iter().map(|(id, all)| (*id, record(all))).collect());
+    assert_eq!(
+        chain[chain.len() - 1].live_rows,
+        want.values().filter(|all| !all.0.is_empty()).count()
+    );
+}
+
 #[test]
-fn it_behaves_as_a_plain_map_under_updates_from_many_threads() {
+fn it_behaves_as_a_plain_map_through_updates_bounds_saves_beside_updates_and_restores() {
     let pool = Pool::new(3, Isa::best()).unwrap();
-    for seed in 0..6 {
-        let (mut random, dim) = (Random::new(seed, "test"), [1, 3, 16, 21][seed as usize % 4]);
-        let (mut table, untouched) = (table("items", dim, seed), table("items", dim, seed));
-        let mut plain = BTreeMap::<u64, Vec<f32>>::new();
-        for step in 0..30 {
-            let mut ids = vec![0, u64::MAX, 1 << 63];
-            ids.extend((0..random.bits() % 2000).map(|_| (random.bits() % 20_000) << (seed * 8)));
-            let gradient = |id: u64, col: usize| (id % 7) as f32 - (step + col) as f32;
-            for &id in &ids {
-                let row = plain.entry(id).or_insert_with(|| {
-                    [read(&untouched, &[id], Absent::Initial), vec![0.0; dim]].concat()
-                });
-                for col in 0..dim {
+    for seed in 0..16 {
+        let (mut random, dim) = (Random::new(seed, "test"), [1, 3, 16, 21][seed as usize / 4]);
+        let bounds = Bounds {
+            admit_after: (seed & 1 > 0).then_some(3),
+            expire_after_steps: (seed & 2 > 0).then_some([2, 24][seed as usize / 8]),
+            max_rows: (seed & 4 > 0).then_some([300, 18_000][seed as usize / 8]),
+        };
+        let (untouched, spec) = (
+            Table::new(&spec("items", dim), 1, false),
+            xdl_spec::Table { bounds, ..spec("items", dim) },
+        );
+        let (mut table, mut plain, mut chain) =
+            (Table::new(&spec, 1, true), Plain::new(), Vec::new());
+        // The save under way: what it must come to, and its partitions still to read.
+        let mut saving: Option<(Plain, Vec<usize>)> = None;
+        for now in 1..=60 {
+            let mut ids = BTreeMap::from([(0, 1), (u64::MAX, 2), (1 << 63, 1)]);
+            for _ in 0..random.bits() % 1200 {
+                // Two partitions get half of the ids, and so long runs of full buckets.
+                let (first, is_narrow) = (random.bits() % 9000, random.unit() < 0.5);
+                let id = (first * 128..).find(|&id| !is_narrow || partition(id) < 2).unwrap();
+                *ids.entry(id).or_default() += 1;
+            }
+            let gradient = |id: u64, col: usize| (id % 7) as f32 - (now as usize + col) as f32;
+            for (&id, more) in &ids {
+                let (row, seen, count) = plain.entry(id).or_default();
+                (*seen, *count) = (now, *count + more);
+                if row.is_empty() && *count >= bounds.admit_after.unwrap_or(0) {
+                    *row = [read(&untouched, &[id], Absent::Initial), vec![0.0; dim]].concat();
+                }
+                for col in 0..row.len() / 2 {
                     row[dim + col] = 0.5 * row[dim + col] + gradient(id, col);
                     row[col] -= row[dim + col];
                 }
             }
-            pool.map(table.shares(0..PARTITIONS, 1 + step % 7), |mut share| {
-                let ids: Vec<_> = ids
-                    .iter()
-                    .copied()
-                    .filter(|&id| share.partitions().contains(&partition(id)))
-                    .collect();
-                let gradients: Vec<_> =
-                    ids.iter().flat_map(|&id| (0..dim).map(move |col| gradient(id, col))).collect();
-                share
-                    .update(pool.isa(), &ids, &gradients, &Update::new(&MOMENTUM, 0, 1, 1.0))
-                    .unwrap();
+            let touched: Vec<u64> = plain.keys().copied().collect();
+            trim(&mut plain, bounds, now);
+            step(&mut table, &pool, 1 + now as usize % 7, &ids, gradient);
+            let zeros = vec![0.0; dim];
+            let weights = |id| plain.get(id).and_then(|all| all.0.get(..dim)).unwrap_or(&zeros);
+            assert!(
+                read(&table, &touched, Absent::Zeros).iter().eq(touched.iter().flat_map(weights)),
+                "seed {seed}"
+            );
+
+            let (want, due) = saving.get_or_insert_with(|| {
+                let is_full = chain.is_empty() || random.unit() < 0.2;
+                chain.truncate(if is_full { 0 } else { usize::MAX });
+                chain.push(Contents::default());
+                table.cut(is_full);
+                (plain.clone(), (0..PARTITIONS).collect())
             });
+            let (out, is_at_once) =
+                (chain.last_mut().unwrap(), *want == plain && random.unit() < 0.4);
+            due.retain(|&at| !((is_at_once || random.unit() < 0.8) && table.read_cut(at, out)));
+            if due.is_empty() {
+                assert_holds(&table, &chain, want);
+                assert_eq!(table.set_aside_bytes(), 0);
+                if is_at_once {
+                    table = restore(&spec, now.into(), &chain);
+                }
+                saving = None;
+            }
         }
-        let mut scanned = BTreeMap::new();
-        (0..PARTITIONS).for_each(|at| {
-            table.scan(at, |id, row| assert!(scanned.insert(id, row.to_vec()).is_none()))
-        });
-        assert_eq!(scanned, plain);
-        let ids: Vec<_> = plain.keys().copied().collect();
-        assert!(
-            read(&table, &ids, Absent::Zeros).iter().eq(plain.values().flat_map(|row| &row[..dim]))
-        );
     }
 }
 
 #[test]
+fn a_cut_is_whole_although_its_partition_grows_while_it_is_read() {
+    let (pool, mut table) =
+        (Pool::new(1, Isa::best()).unwrap(), Table::new(&spec("items", 512), 1, true));
+    let all: Vec<u64> = (0..).filter(|&id| partition(id) == 0).take(3000).collect();
+    let ids = |range: std::ops::Range<usize>| all[range].iter().map(|&id| (id, 1)).collect();
+    step(&mut table, &pool, 1, &ids(0..600), |_, _| 1.0);
+    let (want, mut out, mut calls) =
+        (read(&table, &all[..600], Absent::Zeros), Contents::default(), 0);
+    table.cut(true);
+    while !table.read_cut(0, &mut out) {
+        step(&mut table, &pool, 1, &ids(580 - 20 * calls..600 + 200 * calls), |_, _| 1.0);
+        calls += 1;
+    }
+    let mut got: Vec<_> = out.rows.ids.iter().zip(out.rows.words.chunks(1024)).collect();
+    got.sort_by_key(|(id, _)| **id);
+    assert!(calls > 3 && got.iter().flat_map(|(_, row)| &row[..512]).eq(&want));
+}
+
+#[test]
+fn memory_is_flat_on_ids_that_keep_changing() {
+    let pool = Pool::new(1, Isa::best()).unwrap();
+    let bounds = Bounds { admit_after: Some(2), expire_after_steps: Some(16), max_rows: None };
+    let mut table = Table::new(&xdl_spec::Table { bounds, ..spec("items", 8) }, 1, false);
+    let bytes: Vec<_> = (0..200)
+        .map(|now| {
+            let ids = (now * 2000..(now + 1) * 2000).map(|id| (id, 1 + id as u32 % 2)).collect();
+            step(&mut table, &pool, 2, &ids, |_, _| 1.0);
+            table.bytes()
+        })
+        .collect();
+    assert!(
+        bytes[199] < bytes[60] * 115 / 100 && table.rows_in(0..PARTITIONS) <= 18_000,
+        "{bytes:?}"
+    );
+}
+
+#[test]
+fn f16_rows_follow_updates_far_smaller_than_their_spacing() {
+    let (pool, ids) = (Pool::new(1, Isa::best()).unwrap(), (0..200).map(|id| (id, 1)).collect());
+    let [exact, half] = [false, true].map(|is_half| {
+        let mut table = Table::new(&xdl_spec::Table { is_half, ..spec("items", 5) }, 1, false);
+        (0..200).for_each(|_| step(&mut table, &pool, 1, &ids, |_, _| 1e-5));
+        read(&table, &Vec::from_iter(0..200), Absent::Zeros)
+    });
+    // All have moved by 0.004, of which rounding to the nearest would lose nearly all.
+    let drift = exact.iter().zip(&half).map(|(a, b)| a - b).sum::<f32>() / 1000.0;
+    assert!(exact != half && drift.abs() < 2e-4, "{drift}");
+}
+
+#[test]
 fn a_read_changes_nothing_and_initial_values_depend_on_seed_table_and_id() {
-    let items = table("items", 4, 1);
+    let table = |name, seed| Table::new(&spec(name, 4), seed, false);
+    let items = table("items", 1);
     let first = read(&items, &[7], Absent::Initial);
     assert_eq!(read(&items, &[9, 7], Absent::Initial)[4..], first);
     assert_ne!(read(&items, &[8], Absent::Initial), first);
-    assert_ne!(read(&table("users", 4, 1), &[7], Absent::Initial), first);
-    assert_ne!(read(&table("items", 4, 2), &[7], Absent::Initial), first);
+    assert_ne!(read(&table("users", 1), &[7], Absent::Initial), first);
+    assert_ne!(read(&table("items", 2), &[7], Absent::Initial), first);
     assert_eq!(read(&items, &[7], Absent::Zeros), [0.0; 4]);
     assert_eq!((items.rows_in(0..PARTITIONS), items.bytes()), (0, 0));
 }
 
 #[test]
 fn the_index_takes_under_21_bytes_a_row() {
-    let mut table = table("items", 1, 1);
+    let mut table = Table::new(&spec("items", 1), 1, false);
     for block in 0..8 {
         let ids: Vec<u64> = (block * 50_000..(block + 1) * 50_000).collect();
-        table.share(0..PARTITIONS).restore(&ids, |_, row, _| row.fill(1.0)).unwrap();
+        table.share(0..PARTITIONS).set_rows(&ids, &[1.0; 100_000]).unwrap();
         assert!(table.bytes() < table.rows_in(0..PARTITIONS) * (8 + 21));
     }
 }

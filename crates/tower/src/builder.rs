@@ -72,7 +72,8 @@ impl<'a> Builder<'a> {
     pub fn add(&mut self, op: Op, width: usize, axis: Option<usize>) -> usize {
         let needs_gradient =
             op.trains() || op.inputs().iter().any(|&input| self.nodes[input].needs_gradient);
-        self.nodes.push(Node { op, width, axis, needs_gradient });
+        let layer = self.path.last().map(|&(layer, _)| layer);
+        self.nodes.push(Node { op, width, axis, needs_gradient, layer });
         self.nodes.len() - 1
     }
 

@@ -127,7 +127,7 @@ fn server_tower(model: &Model, tower: &ServerTower) -> Result<Arc<Graph>, Error>
     own.data.batch_size = 1;
     let mut graph = compile(&own).map_err(|error| Error {
         help: error.help,
-        ..model.error(&tower.vector.key, error.message)
+        ..model.error(&tower.content.vector.key, error.message)
     })?;
     graph.heads = (1..graph.nodes.len())
         .map(|logits| Head { logits, loss: Loss::Mse, loss_weight: 0.0, temperature: 1.0 })

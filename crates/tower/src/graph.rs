@@ -36,6 +36,8 @@ pub(crate) struct Node {
     pub axis: Option<usize>,
     /// Whether anything that trains lies behind it.
     pub needs_gradient: bool,
+    /// The layer that made it.
+    pub layer: Option<usize>,
 }
 
 /// A task's end of the graph.
@@ -109,6 +111,11 @@ impl Graph {
     /// Groups of sparse features whose sequences must be equally long in each row.
     pub fn paired_sequences(&self) -> &[Vec<usize>] {
         &self.paired
+    }
+
+    /// Whether training's forward pass gives other logits than scoring's.
+    pub fn differs_in_training(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(node.op, Op::Dropout(_) | Op::Normalize(_)))
     }
 
     /// Which nodes the tasks depend on or, in training, any loss does.

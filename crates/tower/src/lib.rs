@@ -11,6 +11,7 @@ mod chunk;
 mod compile;
 mod frame;
 mod graph;
+mod labels;
 mod layers;
 mod loss;
 mod ops;
@@ -24,6 +25,7 @@ mod weights;
 
 pub use compile::compile;
 pub use graph::{Graph, LayerShape, Parameter};
+pub use labels::Label;
 pub use loss::{log_sum_exp, logistic_loss, sigmoid, to_scores};
 pub use tower::{Error, Gradients, Inputs, Tower};
 pub use weights::Weights;

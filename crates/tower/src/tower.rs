@@ -55,6 +55,8 @@ pub struct Tower {
     scoring: Program,
     training: Program,
     frames: Vec<Frame>,
+    /// How many of them the last batch has used.
+    chunks: usize,
     /// For the pass over the shared features.
     once: Frame,
     moments: Vec<Moments>,
@@ -77,6 +79,7 @@ impl Tower {
             scoring: Program::new(&graph, false),
             training: Program::new(&graph, true),
             frames: Vec::new(),
+            chunks: 0,
             once: Frame::default(),
             in_batch: graph.heads.iter().map(|_| InBatch::default()).collect(),
             moments: vec![Moments::default(); graph.nodes.len()],
@@ -92,14 +95,19 @@ impl Tower {
         inputs: Inputs,
         shared: Option<&Shared>,
     ) -> Result<Vec<Dense>, Error> {
-        let chunks = self.run(pool, weights, inputs, shared, None)?;
+        self.run(pool, weights, inputs, shared, None)?;
+        Ok(self.last_logits())
+    }
+
+    /// Those of the last call, also if that was for gradients.
+    pub fn last_logits(&self) -> Vec<Dense> {
         let logits = self.graph.heads.iter().map(|head| {
-            let outputs = self.frames[..chunks].iter().map(|frame| &frame.values[head.logits]);
+            let outputs = self.frames[..self.chunks].iter().map(|frame| &frame.values[head.logits]);
             let values =
                 outputs.flat_map(|output| (0..output.rows()).flat_map(|row| output.row(row)));
             Dense { width: self.graph.nodes[head.logits].width, values: values.copied().collect() }
         });
-        Ok(logits.collect())
+        logits.collect()
     }
 
     /// Fills `gradients`, and returns the model's losses. `batch_number` seeds dropout.
@@ -171,6 +179,7 @@ impl Tower {
         };
         let axes: Vec<_> = self.axes.iter().map(by_row).collect();
         let chunks = chunk::cut(batch.rows, &axes);
+        self.chunks = chunks.len();
         let positions = |axis| {
             let at = self.axes.binary_search(&axis).expect("every axis is listed");
             axes[at].1[batch.rows] as usize

@@ -18,7 +18,7 @@ pub struct Check {
     /// In the first batch: its rows, and for each sparse feature its ids.
     pub batch_rows: usize,
     pub batch_ids: Vec<usize>,
-    /// For each table, one row with its optimiser state.
+    /// For each table, one row with its optimiser state and its share of the index, at most.
     pub row_bytes: Vec<usize>,
     /// The dense weights with their optimiser state, gradient and working copies.
     pub dense_bytes: usize,
@@ -32,7 +32,9 @@ pub struct Check {
 
 pub fn check(job: &Job, pool: &Arc<Pool>) -> Result<Check, Error> {
     let (model, graph) = (&job.network.model, &job.network.graph);
-    let prepared = job.feed(pool, job.network.training_encoder(pool, &job.train)?).get(0, &[])?;
+    let prepared = job
+        .feed(pool, job.train.clone(), job.network.training_encoder(pool, &job.train)?)
+        .get(0, &[])?;
     let (batch, unique) = (&prepared.batch, &*prepared.unique);
     let (mut weights, mut rows) = (Weights::default(), Vec::new());
     let pull = Pull {
@@ -44,17 +46,23 @@ pub fn check(job: &Job, pool: &Arc<Pool>) -> Result<Check, Error> {
     // All of the content may need several servers.
     let wanted: HashSet<u64> =
         unique.tables.iter().flat_map(|table| table.ids.iter().copied()).collect();
-    let counts: Vec<_> = model.server_towers.iter().map(|_| AtomicUsize::new(0)).collect();
-    let content = job.network.load_content_of(pool, |tower, id| {
-        counts[tower].fetch_add(1, Ordering::Relaxed);
-        wanted.contains(&id)
-    })?;
+    let counts: Arc<[_]> = model.server_towers.iter().map(|_| AtomicUsize::new(0)).collect();
+    let counted = counts.clone();
+    let supplies = job.network.load_content_of(
+        pool,
+        Arc::new(move |tower, id| {
+            tower.inspect(|&tower| _ = counted[tower].fetch_add(1, Ordering::Relaxed));
+            wanted.contains(&id)
+        }),
+    )?;
     let sizes = model.server_towers.iter().map(|tower| {
         let first = model.server_towers.iter().position(|other| other.has_content_of(tower));
         let rows = counts[first.expect("itself")].load(Ordering::Relaxed);
-        (rows, rows * tower.vector.width.expect("it has been compiled") * size_of::<f32>())
+        (rows, rows * tower.content.vector.width.expect("it has been compiled") * size_of::<f32>())
     });
-    let parameters = Parameters::new(model.clone(), graph.clone(), 0..PARTITIONS, &content);
+    let mut parameters =
+        Parameters::new(model.clone(), graph.clone(), 0..PARTITIONS, &supplies.towers);
+    parameters.pretrain(&supplies, &vec![job.origin.is_some(); model.tables.len()])?;
     parameters.read(pool, pull);
     parameters.run_towers(pool, &unique.tables, &mut rows)?;
     weights.prepare_for_training(pool, graph);
@@ -72,9 +80,9 @@ pub fn check(job: &Job, pool: &Arc<Pool>) -> Result<Check, Error> {
         1
     };
     let config = job.config(workers, Duration::MAX)?;
-    let (row_bytes, stored_bytes) = Parameters::training_bytes(model, graph);
+    let (row_bytes, stored_bytes) = parameters.training_bytes();
     Ok(Check {
-        total_steps: config.total_steps(&records::progress(model, &config, None)?),
+        total_steps: config.total_steps(&records::progress(job, &config, None)?) - job.first_step(),
         batch_rows: batch.rows,
         batch_ids: batch.sparse.iter().map(|sparse| sparse.ids.len()).collect(),
         row_bytes,

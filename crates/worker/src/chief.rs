@@ -5,7 +5,7 @@ use std::io;
 use serde_json::Map;
 use xdl_checkpoint::RunFolder;
 use xdl_coordinator::{Directive, Ending};
-use xdl_shard::Store;
+use xdl_shard::{Save, Store};
 use xdl_spec::Model;
 
 use crate::{Briefing, Error, Hook, Reply, Report, Requests, Review, Start, hooks};
@@ -83,21 +83,22 @@ impl Chief {
         Ok(must_ask.then_some(Report::Hold))
     }
 
-    /// Takes the review one move further: it asks for an evaluation, or saves and concludes.
+    /// Takes the review one move further: it asks for an evaluation, waits for the last save, or
+    /// begins a save and concludes.
     pub(crate) fn review(
         &mut self,
         store: &dyn Store,
         reply: &Reply,
         mut ending: Option<Ending>,
         must_save: bool,
-    ) -> Result<Report, Error> {
+    ) -> Result<Option<Report>, Error> {
         let (step, briefing) =
             (reply.version.step, reply.briefing.as_ref().expect("a review is the chief's"));
         let has_failed = matches!(ending, Some(Ending::Failed(_)));
         let wanted =
             self.requests.evaluate || self.requests.stop || ending == Some(Ending::Finished);
         if wanted && self.evaluates && !has_failed && self.evaluated != Some(step) {
-            let Some(metrics) = &briefing.metrics else { return Ok(Report::Evaluate) };
+            let Some(metrics) = &briefing.metrics else { return Ok(Some(Report::Evaluate)) };
             self.evaluated = Some(step);
             for hook in &mut self.hooks {
                 self.requests |= hook.after_evaluation(step, metrics).map_err(failed)?;
@@ -109,10 +110,16 @@ impl Chief {
         }
         let is_final = matches!(ending, Some(Ending::Finished | Ending::StoppedEarly));
         let saves = is_final || is_best || ((save || must_save) && step > briefing.saved_step);
+        if let Some((last, _)) = briefing.saving.filter(|_| saves) {
+            let saved = store.finish_save(reply.version.generation, last, true)?;
+            return Ok(saved.map(|saved| Report::Saved(last, saved)));
+        }
         let flushed = self.hooks.iter_mut().try_for_each(|hook| hook.flush());
         // A run that has failed is saved whatever its hooks can still do.
         flushed.or_else(|error| if has_failed { Ok(()) } else { Err(failed(error)) })?;
-        let saved = saves.then(|| store.save(&reply.version)).transpose()?;
+        let mut parent = briefing.parent.filter(|&parent| parent < step && !is_final);
+        while saves && !store.begin_save(&reply.version, parent)? && parent.take().is_some() {}
+        let save = saves.then_some(Save { step, parent });
         self.requests = Requests::default();
         let mut hooks: Map<_, _> = self
             .hooks
@@ -122,7 +129,7 @@ impl Chief {
         if wanted && self.evaluates && self.evaluated != Some(step) {
             hooks.insert(EVALUATION_DUE.into(), step.into());
         }
-        Ok(Report::Reviewed(Review { hooks, saved, is_best, ending }))
+        Ok(Some(Report::Reviewed(Review { hooks, save, is_best, ending })))
     }
 
     pub(crate) fn end(&mut self, ending: &Ending) {

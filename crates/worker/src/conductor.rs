@@ -5,15 +5,22 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Map, Value};
-use xdl_checkpoint::{Manifest, Metrics};
+use xdl_checkpoint::{Checked, Checkpoint, Manifest, Metrics, Parent};
 use xdl_coordinator::{Config, Coordinator, Directive, Ending};
+use xdl_data::Plan;
 use xdl_predictor::Tally;
+use xdl_shard::{Save, Saved};
 
 use crate::chief::EVALUATION_DUE;
+use crate::follow::{Follower, Look};
 use crate::generations::{self, MOST_ROLLBACKS};
 use crate::resume::{newest_checkpoint, set_aside};
+use crate::running::Running;
 use crate::watch::Watch;
-use crate::{Briefing, Error, Failure, Opened, Poll, Reply, Report, Review, Summary, records};
+use crate::{
+    Briefing, Error, Failure, Opened, Poll, Reply, Report, Review, Summary, describe_origin,
+    records,
+};
 
 /// A restore, an evaluation or a save may take this many times the deadline for a peer's answer.
 const STANDSTILL_PATIENCE: u32 = 12;
@@ -44,19 +51,75 @@ struct Generation {
     /// The parts of the evaluation that is under way, and the last one's step and result.
     tallies: BTreeMap<usize, Tally>,
     metrics: Option<(u64, Metrics)>,
+    /// What the next checkpoint would name, if it may be an increment.
+    parent: Option<Parent>,
+    /// The save under way, all of its manifest that the servers do not give, and the ending that it is for.
+    saving: Option<(Save, Manifest, Option<Ending>)>,
+    /// When the last save was begun.
+    saved_at: Duration,
+    follower: Option<Follower>,
+    running: Running,
+}
+
+/// An increment builds only on a checkpoint of the same model file.
+fn as_parent(manifest: &Manifest, model: &xdl_spec::Model) -> Option<Parent> {
+    let increments =
+        manifest.parent.as_ref().map_or(0, |parent| parent.increments).saturating_add(1);
+    (increments < model.checkpoint.full_every && manifest.model == model.to_toml())
+        .then(|| Parent { step: manifest.step, fingerprint: manifest.fingerprint(), increments })
+}
+
+/// The files that the checkpoint has taken, or else the one that the run begins with.
+fn follower(
+    opened: &Opened,
+    checkpoint: Option<&Checkpoint>,
+    generation: u64,
+    now: Duration,
+) -> Result<Follower, Error> {
+    let Some(Checkpoint { manifest, folder }) = checkpoint else {
+        let origin = opened
+            .job
+            .model()
+            .train
+            .init_from
+            .as_ref()
+            .map(|path| Checkpoint::at(path.as_ref(), opened.job.first_step()));
+        return Ok(Follower::new(
+            origin.transpose()?.and_then(|origin| origin.manifest.followed).as_ref(),
+            now,
+        ));
+    };
+    let mut follower = Follower::new(manifest.followed.as_ref(), now);
+    if let Some(last) = manifest.cursor.remaining.last() {
+        let round = manifest.followed.as_ref().and_then(|followed| followed.round.clone());
+        let fits = |plan: &Plan| {
+            plan.is_consistent() && last.end <= opened.job.order().batches_per_epoch(plan)
+        };
+        let plan = round.and_then(|round| serde_json::from_value(round).ok()).filter(fits);
+        let plan = plan
+            .ok_or_else(|| folder.damaged("manifest.json", "its cursor does not fit its files"))?;
+        follower.begin(&opened.run, generation, manifest.cursor.epoch, plan)?;
+    }
+    Ok(follower)
 }
 
 impl Generation {
     /// Claims the next generation, at the newest checkpoint.
     fn begin(opened: &Opened, config: Config, now: Duration) -> Result<Generation, Error> {
         let checkpoint = newest_checkpoint(&opened.run)?;
-        let progress = records::progress(opened.job.model(), &config, checkpoint.as_ref())?;
+        let progress = records::progress(&opened.job, &config, checkpoint.as_ref())?;
         // With no lease that can run out, there is no process but this one to be lost.
         let (generation, rollbacks) =
             generations::claim(&opened.run, progress.step, config.lease != Duration::MAX)?;
         if let Some(checkpoint) = &checkpoint {
             tracing::info!("resuming at step {} from {}", progress.step, checkpoint.folder);
+        } else if let Some(origin) = &opened.job.origin {
+            tracing::info!("{}", describe_origin(origin));
         }
+        let follower = config
+            .follows
+            .then(|| follower(opened, checkpoint.as_ref(), generation, now))
+            .transpose()?;
         let manifest = checkpoint.map(|checkpoint| checkpoint.manifest);
         let (reviewed, mut coordinator) =
             (progress.step, Coordinator::new(config, generation, progress, now));
@@ -72,6 +135,11 @@ impl Generation {
             reviewed,
             coordinator,
             hooks: manifest.as_ref().map(|manifest| manifest.hooks.clone()).unwrap_or_default(),
+            parent: manifest.as_ref().and_then(|manifest| as_parent(manifest, opened.job.model())),
+            saving: None,
+            saved_at: now,
+            follower,
+            running: Running::default(),
             manifest,
             tallies: BTreeMap::new(),
             metrics: None,
@@ -201,6 +269,7 @@ impl Conductor {
                 matches!(error, Error::Checkpoint(xdl_checkpoint::Error::InUse { .. }));
             self.abort(error.to_string());
         }
+        self.follow(now);
         let mut directive = self.state.coordinator.next(poll.worker, now);
         if self.state.coordinator.has_lost_weights() {
             let lost = Report::Lost("every worker that had the dense weights was lost".into());
@@ -226,6 +295,11 @@ impl Conductor {
                 }),
                 is_holding: state.coordinator.is_holding(),
                 saved_step: state.manifest.as_ref().map_or(0, |manifest| manifest.step),
+                parent: state.parent.as_ref().map(|parent| parent.step),
+                saving: state.saving.as_ref().map(|(save, ..)| {
+                    let coordinator = &state.coordinator;
+                    (*save, coordinator.is_starved() || coordinator.is_reviewing(term, save.step))
+                }),
                 metrics: state.current_metrics(),
             }
         });
@@ -249,6 +323,7 @@ impl Conductor {
 
     fn take(&mut self, poll: &Poll, report: Report, now: Duration) -> Result<(), Error> {
         let coordinator = &mut self.state.coordinator;
+        let before = coordinator.revision();
         match report {
             Report::Restored => coordinator.restored(),
             Report::Damaged(damage) if !coordinator.is_restoring() => self.abort(damage),
@@ -263,7 +338,13 @@ impl Conductor {
                 self.roll_back(now)?;
                 self.watch.note_rollback(&loss, step, &self.state.coordinator);
             }
-            Report::Trained(trained) => coordinator.trained(poll.worker, poll.step, trained, now),
+            Report::Trained(trained, tally) => {
+                tally
+                    .into_iter()
+                    .filter(|_| coordinator.awaits(trained.batch))
+                    .for_each(|tally| self.state.running.add(trained.batch, tally));
+                coordinator.trained(poll.worker, poll.step, trained, now)
+            }
             Report::Exchanged(step) => coordinator.exchanged(step),
             Report::Flushed(round) => coordinator.merged(poll.worker, round, true),
             Report::Contributed(round) => coordinator.merged(poll.worker, round, false),
@@ -278,8 +359,9 @@ impl Conductor {
             Report::Reviewed(Review { ending: Some(Ending::Finished), .. })
                 if poll.step < coordinator.total_steps() => {}
             Report::Reviewed(review) if coordinator.is_reviewing(poll.term, poll.step) => {
-                self.conclude_review(review, now)?
+                self.conclude_review(review, now)
             }
+            Report::Saved(save, saved) => self.publish(save, saved)?,
             Report::Failed(Failure { message, weights_are_sound: true, in_data, unread }) => {
                 self.failed_on_data |= in_data;
                 coordinator.save_and_end(Ending::Failed(message), unread);
@@ -287,7 +369,67 @@ impl Conductor {
             Report::Failed(Failure { message, .. }) => self.abort(message),
             Report::Scored { .. } | Report::Evaluate | Report::Reviewed(_) => {}
         }
+        let after = self.state.coordinator.revision();
+        if after.generation == before.generation && after.step > before.step {
+            self.add_running_metrics();
+        }
         Ok(())
+    }
+
+    /// To the record of the step that has just been committed, if it is a log point.
+    fn add_running_metrics(&mut self) {
+        let (Generation { coordinator, running, .. }, model) =
+            (&mut self.state, self.opened.job.model());
+        let last_step = coordinator.total_steps();
+        if let Some(record) = coordinator.last_record().filter(|_| model.data.follow) {
+            let is_due =
+                record.step.is_multiple_of(model.train.log_every_steps) || record.step == last_step;
+            record.running = (is_due || record.ends_epoch || running.is_full())
+                .then(|| running.take(&model.tasks));
+        }
+    }
+
+    /// While a run has no batch: looks for more files, and has what it has learnt saved in time.
+    fn follow(&mut self, now: Duration) {
+        let is_unsaved = self.state.coordinator.progress().step
+            > self.saved_step().max(self.opened.job.first_step());
+        let (state, Opened { job, run, .. }) = (&mut self.state, &self.opened);
+        let coordinator = &mut state.coordinator;
+        let Some(follower) = state
+            .follower
+            .as_mut()
+            .filter(|_| coordinator.is_starved() && !coordinator.is_holding())
+        else {
+            return;
+        };
+        let followed = follower.look(&job.network, now).and_then(|look| {
+            match look {
+                Look::Found(plan) => {
+                    let batches = job.order().batches_per_epoch(&plan);
+                    follower.begin(
+                        run,
+                        coordinator.revision().generation,
+                        coordinator.progress().epoch,
+                        plan,
+                    )?;
+                    coordinator.feed(batches);
+                }
+                Look::Idle => coordinator.finish(),
+                Look::Nothing => {
+                    let waited = now.saturating_sub(state.saved_at).as_secs_f64();
+                    if is_unsaved
+                        && state.saving.is_none()
+                        && job.model().checkpoint.every_seconds.is_none_or(|every| waited >= every)
+                    {
+                        coordinator.hold(true);
+                    }
+                }
+            }
+            Ok(())
+        });
+        followed.unwrap_or_else(|error| {
+            coordinator.save_and_end(Ending::Failed(error.to_string()), None)
+        });
     }
 
     /// Fails if another job has taken the folder over.
@@ -320,34 +462,66 @@ impl Conductor {
         }
     }
 
-    fn conclude_review(
-        &mut self,
-        Review { hooks, saved, is_best, ending }: Review,
-        now: Duration,
-    ) -> Result<(), Error> {
-        saved.as_ref().map(|_| self.check_claim()).transpose()?;
-        let (state, run, model) = (&mut self.state, &self.opened.run, self.opened.job.model());
-        (state.reviewed, state.hooks) = (state.coordinator.progress().step, hooks);
-        if let Some(saved) = saved {
-            let manifest = Manifest {
-                hooks: state.hooks.clone(),
-                eval: state.current_metrics(),
-                best_step: if is_best {
-                    Some(state.reviewed)
-                } else {
-                    state.manifest.as_ref().and_then(|manifest| manifest.best_step)
-                },
-                ..records::manifest(&self.opened.job, &state.coordinator, saved, ending.as_ref())
-            };
-
-            run.publish(&manifest)?;
-            tracing::info!("saved {}", run.step_folder(manifest.step));
-            let manifest = state.manifest.insert(manifest);
-            run.prune(model.checkpoint.keep, manifest)?;
+    fn conclude_review(&mut self, Review { hooks, save, is_best, ending }: Review, now: Duration) {
+        let (saved_step, state, job) = (self.saved_step(), &mut self.state, &self.opened.job);
+        let step = state.coordinator.progress().step;
+        let parent = state
+            .parent
+            .clone()
+            .filter(|parent| save.and_then(|save| save.parent) == Some(parent.step));
+        let is_repeated =
+            state.saving.as_ref().is_some_and(|(last, ..)| last.step == step || save.is_some());
+        if is_repeated
+            || save
+                .is_some_and(|save| save.step != step || save.parent.is_some() != parent.is_some())
+        {
+            return;
         }
-        let is_saved =
-            state.manifest.as_ref().map_or(0, |manifest| manifest.step) == state.reviewed;
-        state.coordinator.release(is_saved, ending, now);
+        (state.reviewed, state.hooks) = (step, hooks);
+        let Some(save) = save else {
+            return state.coordinator.release(saved_step == step, ending, now);
+        };
+        let mut manifest = Manifest {
+            hooks: state.hooks.clone(),
+            eval: state.current_metrics(),
+            best_step: if is_best {
+                Some(step)
+            } else {
+                state.manifest.as_ref().and_then(|manifest| manifest.best_step)
+            },
+            parent,
+            ..records::manifest(job, &state.coordinator, ending.as_ref())
+        };
+        if let Some(follower) = &state.follower {
+            let left = state.coordinator.progress().remaining.len();
+            let is_untouched =
+                follower.round().is_some_and(|plan| left == job.order().batches_per_epoch(plan));
+            manifest.followed = Some(follower.stored([left == 0, is_untouched]));
+            manifest.cursor.remaining.retain(|_| !is_untouched);
+        }
+        if ending.is_none() {
+            state.coordinator.release(false, None, now);
+        }
+        (state.saving, state.saved_at) = (Some((save, manifest, ending)), now);
+    }
+
+    fn publish(&mut self, save: Save, saved: Saved) -> Result<(), Error> {
+        let Some((_, manifest, ending)) = self.state.saving.take_if(|(begun, ..)| *begun == save)
+        else {
+            return Ok(());
+        };
+        self.check_claim()?;
+        let (state, Opened { run, job, .. }) = (&mut self.state, &self.opened);
+        let manifest = records::complete(job, manifest, saved);
+        run.publish(&manifest)?;
+        tracing::info!(
+            "saved {}{}",
+            run.step_folder(manifest.step),
+            if save.parent.is_some() { " (an increment)" } else { "" }
+        );
+        state.parent = as_parent(&manifest, job.model());
+        run.prune(job.model().checkpoint.keep, state.manifest.insert(manifest))?;
+        ending.into_iter().for_each(|ending| state.coordinator.end(ending));
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use xdl_checkpoint::Origin;
 use xdl_coordinator::{CommitRule, Config, ReplicaRule};
 use xdl_data::{
     Encoder, Feed, Order, Plan, Purpose, infer_content_widths, infer_dense_widths, list_files,
@@ -12,6 +13,7 @@ use xdl_predictor::Network;
 use xdl_spec::{Mode, Model, Replicas};
 
 use crate::Error;
+use crate::follow::{ROUND_BATCHES, sample_files};
 
 /// The most rows that one worker scores before it reports.
 const SCORE_PART_ROWS: u64 = 1 << 20;
@@ -22,18 +24,24 @@ const LEAST_DEFAULT_STALENESS: u64 = 8;
 #[derive(Clone)]
 pub struct Job {
     pub network: Network,
+    /// Where the data is followed, only a sample of it.
     pub train: Arc<Plan>,
     pub eval: Option<Arc<Plan>>,
+    pub origin: Option<Origin>,
 }
 
 impl Job {
     pub fn new(mut model: Model, pool: &Pool) -> Result<Job, Error> {
-        let list = |model: &Model, key: &str, paths: &[String]| {
-            list_files(paths).map_err(|error| {
-                Error::Other(format!("{key}: {error}\n  --> {}", model.error(key, "").place))
-            })
+        let placed = |model: &Model, key: &str, error| {
+            Error::Other(format!("{key}: {error}\n  --> {}", model.error(key, "").place))
         };
-        let files = list(&model, "data.train", &model.data.train)?;
+        let list = |model: &Model, key: &str, paths: &[String]| {
+            list_files(paths).map_err(|error| placed(model, key, error))
+        };
+        let files = match model.data.follow {
+            true => sample_files(&model).map_err(|error| placed(&model, "data.train", error))?,
+            false => list(&model, "data.train", &model.data.train)?,
+        };
         infer_dense_widths(&mut model, &files)?;
         infer_content_widths(&mut model)?;
         let network = Network::compile(model)?;
@@ -79,14 +87,19 @@ impl Job {
                     .to_string(),
             ));
         }
-        Ok(Job { network, train: Arc::new(train), eval: eval.map(Arc::new) })
+        Ok(Job { network, train: Arc::new(train), eval: eval.map(Arc::new), origin: None })
     }
 
     pub fn model(&self) -> &Model {
         &self.network.model
     }
 
-    fn order(&self) -> Order {
+    /// The step that the run begins at.
+    pub(crate) fn first_step(&self) -> u64 {
+        self.origin.as_ref().map_or(0, |origin| origin.step)
+    }
+
+    pub(crate) fn order(&self) -> Order {
         let model = self.model();
         Order {
             batch_size: model.data.batch_size,
@@ -94,9 +107,10 @@ impl Job {
         }
     }
 
-    pub(crate) fn feed(&self, pool: &Arc<Pool>, encoder: Arc<Encoder>) -> Feed {
-        let epochs = self.model().train.epochs.unwrap_or(u64::MAX);
-        Feed::new(pool.clone(), self.train.clone(), encoder, self.order(), epochs)
+    pub(crate) fn feed(&self, pool: &Arc<Pool>, plan: Arc<Plan>, encoder: Arc<Encoder>) -> Feed {
+        let Model { data, train, .. } = self.model();
+        let epochs = if data.follow { 1 } else { train.epochs.unwrap_or(u64::MAX) };
+        Feed::new(pool.clone(), plan, encoder, self.order(), epochs)
     }
 
     /// The rows of one of the `parts` that an evaluation is cut into.
@@ -128,10 +142,15 @@ impl Job {
         Ok(Config {
             workers,
             rule,
-            batches_per_epoch: self.order().batches_per_epoch(&self.train),
+            batches_per_epoch: if data.follow {
+                ROUND_BATCHES
+            } else {
+                self.order().batches_per_epoch(&self.train)
+            },
+            follows: data.follow,
             shuffled: data.shuffle,
             epochs: train.epochs,
-            max_steps: train.max_steps,
+            max_steps: train.max_steps.map(|steps| steps.saturating_add(self.first_step())),
             hold_every: [train.eval_every_steps, checkpoint.every_steps]
                 .into_iter()
                 .flatten()

@@ -5,18 +5,22 @@
 //! clock and the run's folder: it alone claims generations, publishes and prunes.
 
 mod ako;
+mod batches;
 mod check;
 mod chief;
 mod conductor;
+mod follow;
 mod generations;
 mod hook;
 mod hooks;
 mod job;
 mod local;
+mod origin;
 mod protocol;
 mod records;
 mod replica;
 mod resume;
+mod running;
 mod session;
 mod stats;
 mod summary;
@@ -26,11 +30,13 @@ pub use ako::{Changes, Inbox};
 pub use check::{Check, check};
 pub use chief::Chief;
 pub use conductor::Conductor;
+pub use follow::wait_for_files;
 pub use generations::{begin_job, claim_hash, unique_number};
 pub use hook::{Hook, Requests, Start};
 pub use hooks::check_hook_names;
 pub use job::Job;
 pub use local::LocalRun;
+pub use origin::describe_origin;
 pub use protocol::{Briefing, Coordination, Failure, Poll, Reply, Report, Review};
 pub use resume::{Opened, first_difference, new_run_folder, stored_ending};
 pub use session::Session;

@@ -15,6 +15,9 @@ use crate::{
     Stats, Summary,
 };
 
+/// A file that arrives wakes nobody, so an idle worker asks again this often.
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
+
 pub struct LocalRun {
     job: Job,
     run: RunFolder,
@@ -31,7 +34,7 @@ pub struct LocalRun {
 impl LocalRun {
     pub fn new(opened: Opened, pool: Arc<Pool>, workers: usize) -> Result<LocalRun, Error> {
         let (job, run) = (opened.job.clone(), opened.run.clone());
-        let towers = job.network.load_content(&pool, 0..PARTITIONS)?;
+        let supplies = job.network.load_content(&pool, 0..PARTITIONS)?;
         // A thread is never lost alone, so no lease need run out.
         let conductor =
             Conductor::new(opened, job.config(workers, Duration::MAX)?, Duration::ZERO)?;
@@ -45,7 +48,7 @@ impl LocalRun {
                 run.clone(),
                 0..PARTITIONS,
                 workers,
-                towers,
+                supplies,
             )),
             conductor: Arc::new(Mutex::new(conductor)),
             stats: Arc::default(),
@@ -82,7 +85,15 @@ impl LocalRun {
         let chief = Mutex::new(Chief::new(self.job.model(), &self.run, hooks));
         let work = |worker| {
             let _unwinding = Unwinding(self);
-            Session::new(worker, &self.job, &self.pool, &*self.shard, &chief, &self.stats).run(self)
+            Session::new(
+                worker,
+                (&self.job, &self.run),
+                &self.pool,
+                &*self.shard,
+                &chief,
+                &self.stats,
+            )
+            .run(self)
         };
         let ending = std::thread::scope(|scope| {
             (1..self.workers).for_each(|worker| drop(scope.spawn(move || work(worker))));
@@ -101,7 +112,11 @@ impl Coordination for LocalRun {
         let mut reply = conductor.poll(Poll { report, ..poll.clone() }, self.began.elapsed());
         self.changed.notify_all();
         while reply.is_idle() {
-            conductor = self.changed.wait(conductor).unwrap_or_else(PoisonError::into_inner);
+            conductor = self
+                .changed
+                .wait_timeout(conductor, LOOK_AGAIN)
+                .unwrap_or_else(PoisonError::into_inner)
+                .0;
             let before = conductor.coordinator().revision();
             reply = conductor.poll(poll.clone(), self.began.elapsed());
             if conductor.coordinator().revision() != before {
@@ -128,10 +143,11 @@ impl Coordination for LocalRun {
 impl Reply {
     /// Whether it gives the worker nothing to do, even as chief.
     pub fn is_idle(&self) -> bool {
-        let has_news = self
-            .briefing
-            .as_ref()
-            .is_some_and(|briefing| briefing.hooks.is_some() || !briefing.records.is_empty());
+        let has_news = self.briefing.as_ref().is_some_and(|briefing| {
+            briefing.hooks.is_some()
+                || !briefing.records.is_empty()
+                || briefing.saving.is_some_and(|(_, is_awaited)| is_awaited)
+        });
         self.directive == Directive::Wait && !has_news
     }
 }

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use xdl_checkpoint::Metrics;
 use xdl_coordinator::{Directive, Ending, Seat, Standing, StepRecord, Trained, Version};
 use xdl_predictor::Tally;
-use xdl_shard::Saved;
+use xdl_shard::{Save, Saved};
 
 use crate::{Changes, Error, Inbox};
 
@@ -45,7 +45,8 @@ pub enum Report {
     Damaged(String),
     /// A server has lost its weights, as the text says.
     Lost(String),
-    Trained(Trained),
+    /// With its scores, where the run follows its data.
+    Trained(Trained, Option<Tally>),
     Measured {
         scale: f32,
     },
@@ -62,6 +63,8 @@ pub enum Report {
     Hold,
     Evaluate,
     Reviewed(Review),
+    /// Every server has written its files.
+    Saved(Save, Saved),
     Failed(Failure),
 }
 
@@ -69,7 +72,8 @@ pub enum Report {
 #[derive(Clone, Debug)]
 pub struct Review {
     pub hooks: Map<String, Value>,
-    pub saved: Option<Saved>,
+    /// The one that it has begun.
+    pub save: Option<Save>,
     pub is_best: bool,
     pub ending: Option<Ending>,
 }
@@ -106,6 +110,10 @@ pub struct Briefing {
     pub is_holding: bool,
     /// The newest checkpoint's step, or 0.
     pub saved_step: u64,
+    /// The one that the next may be an increment on.
+    pub parent: Option<u64>,
+    /// The save that is under way, and whether the run has nothing to do but wait for it.
+    pub saving: Option<(Save, bool)>,
     /// Of the current weights, once they have been evaluated.
     pub metrics: Option<Metrics>,
 }

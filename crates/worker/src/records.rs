@@ -5,21 +5,20 @@ use std::time::Duration;
 use xdl_checkpoint::{Checked, Checkpoint, Cursor, FORMAT_VERSION, Manifest};
 use xdl_coordinator::{Batches, Config, Coordinator, Ending, Progress};
 use xdl_shard::Saved;
-use xdl_spec::Model;
 
 use crate::{Error, Job};
 
 /// Where a run stands at a checkpoint or, without one, at its start.
 pub(crate) fn progress(
-    model: &Model,
+    job: &Job,
     config: &Config,
     checkpoint: Option<&Checkpoint>,
 ) -> Result<Progress, Error> {
+    let model = job.model();
     let Some(Checkpoint { manifest, folder }) = checkpoint else {
-        let (remaining, null_labels) =
-            (Batches::below(config.batches_per_epoch), vec![0; model.tasks.len()]);
+        let (remaining, null_labels) = (config.new_epoch(), vec![0; model.tasks.len()]);
         return Ok(Progress {
-            step: 0,
+            step: job.first_step(),
             epoch: 0,
             remaining,
             samples: 0,
@@ -30,7 +29,7 @@ pub(crate) fn progress(
     let Cursor { epoch, remaining, batches_per_epoch, .. } = &manifest.cursor;
     let fits = |batches: &Batches| {
         *batches_per_epoch == config.batches_per_epoch
-            && batches.runs().last().is_some_and(|run| run.end <= *batches_per_epoch)
+            && batches.runs().last().map_or(config.follows, |run| run.end <= *batches_per_epoch)
     };
     let remaining = Batches::from_runs(remaining.clone()).filter(fits);
     let progress = Progress {
@@ -51,7 +50,7 @@ pub(crate) fn progress(
         progress.epoch + u64::from(progress.remaining.len() < config.batches_per_epoch);
     for (key, limit, reached) in [
         ("train.epochs", config.epochs, epochs_begun),
-        ("train.max_steps", config.max_steps, progress.step),
+        ("train.max_steps", model.train.max_steps, progress.step.saturating_sub(job.first_step())),
     ] {
         if let Some(limit) = limit.filter(|limit| *limit < reached) {
             let error = model.error(
@@ -64,15 +63,10 @@ pub(crate) fn progress(
     Ok(progress)
 }
 
-/// All of a manifest but its hooks, metrics and best step.
-pub(crate) fn manifest(
-    job: &Job,
-    coordinator: &Coordinator,
-    saved: Saved,
-    ending: Option<&Ending>,
-) -> Manifest {
+/// What the progress says of a manifest.
+pub(crate) fn manifest(job: &Job, coordinator: &Coordinator, ending: Option<&Ending>) -> Manifest {
     let (model, config, progress) = (job.model(), coordinator.config(), coordinator.progress());
-    let tables = model.tables.iter().zip(saved.tables).filter(|(table, _)| table.tower.is_none());
+
     Manifest {
         format_version: FORMAT_VERSION,
         step: progress.step,
@@ -93,16 +87,23 @@ pub(crate) fn manifest(
             batches_per_epoch: config.batches_per_epoch,
             batches_per_step: config.batches_per_step(),
         },
-        tables: tables.map(|(table, size)| (table.name.clone(), size)).collect(),
-        server_towers: model
-            .server_towers
-            .iter()
-            .map(|tower| tower.name.clone())
-            .zip(saved.towers)
-            .collect(),
+        origin: job.origin.clone(),
         model: model.to_toml(),
         inputs: job.train.columns.clone(),
-        files: saved.files,
+
         ..Manifest::default()
+    }
+}
+
+/// Adds what the servers have written.
+pub(crate) fn complete(job: &Job, manifest: Manifest, saved: Saved) -> Manifest {
+    let model = job.model();
+    let tables = model.tables.iter().zip(saved.tables).filter(|(table, _)| table.tower.is_none());
+    let towers = model.server_towers.iter().map(|tower| tower.name.clone());
+    Manifest {
+        tables: tables.map(|(table, size)| (table.name.clone(), size)).collect(),
+        server_towers: towers.zip(saved.towers).collect(),
+        files: saved.files,
+        ..manifest
     }
 }

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use xdl_checkpoint::{Checked, Checkpoint, Lock, RunFolder};
+use xdl_checkpoint::{Checked, Checkpoint, Lock, Origin, RunFolder};
 use xdl_coordinator::Ending;
 use xdl_data::Plan;
 use xdl_predictor::Network;
 use xdl_spec::{Change, Model};
 
+use crate::follow::has_news;
 use crate::summary::SUMMARY;
 use crate::{Error, Job, Summary};
 
@@ -26,7 +27,9 @@ const LENGTH_KEYS: [&str; 4] = [
     "train.early_stopping.min_delta",
 ];
 /// Keys that leave the weights alone. `data.train` may name the same files in a new place.
-const HARMLESS_KEYS: [&str; 6] = [
+const HARMLESS_KEYS: [&str; 8] = [
+    "train.max_idle_seconds",
+    "train.memory_limit_mib",
     "name",
     "checkpoint",
     "data.train",
@@ -50,6 +53,9 @@ const TUNING_KEYS: [&str; 13] = [
     "optimizer.sparse.schedule",
     "train.eval_every_steps",
 ];
+
+/// Those of a table.
+const TABLE_TUNING_KEYS: [&str; 3] = ["admit_after", "expire_after_steps", "max_rows"];
 
 /// A folder that this process alone may write to.
 pub struct Opened {
@@ -116,15 +122,17 @@ impl Opened {
             // After a crash, workers that outlived it still hold the list of files that was stored.
             let is_restart = Summary::read(&run)?.is_none()
                 && run.root.read(MODEL)?.is_some_and(|stored| stored == job.model().to_toml());
-            let job = is_restart.then(|| follow_plan(&job, &run).ok()).flatten().unwrap_or(job);
-            return Ok(Opened { run, job, finished: None, lock });
+            let job =
+                is_restart.then(|| with_stored_plan(&job, &run).ok()).flatten().unwrap_or(job);
+            return Ok(Opened { run, job: job.with_origin()?, finished: None, lock });
         };
         let (stored, manifest) = (Network::stored_model(&newest)?, &newest.manifest);
         let changes = job.model().changes_since(&stored);
-        let goes_on =
-            !manifest.finished || changes.iter().any(|change| is_any(change, &LENGTH_KEYS));
+        let goes_on = !manifest.finished
+            || changes.iter().any(|change| is_any(change, &LENGTH_KEYS))
+            || has_news(job.model(), manifest);
         check_changes(job.model(), &changes, goes_on, &run)?;
-        job = follow_plan(&job, &run)?;
+        job = Job { origin: manifest.origin.clone(), ..with_stored_plan(&job, &run)? };
         if goes_on {
             changes.iter().for_each(|change| tracing::info!("{} {change}", change.key));
         } else if let Some(damage) = best_damage(&run, &newest)? {
@@ -147,8 +155,11 @@ impl Opened {
     /// Stores the model and the list of files, once a generation has been claimed.
     pub(crate) fn describe(&self) -> Result<(), Error> {
         self.run.root.write(MODEL, self.job.model().to_toml())?;
-        let plans =
-            Plans { train: (*self.job.train).clone(), eval: self.job.eval.as_deref().cloned() };
+        let plans = Plans {
+            train: (*self.job.train).clone(),
+            eval: self.job.eval.as_deref().cloned(),
+            origin: self.job.origin.clone(),
+        };
         self.run.root.write_json(PLAN, &plans)?;
         Ok(self.run.root.remove(SUMMARY)?)
     }
@@ -203,7 +214,9 @@ fn best_damage(
     newest: &Checkpoint,
 ) -> Result<Option<xdl_checkpoint::Error>, Error> {
     let best = newest.manifest.best_step.filter(|&best| best != newest.manifest.step);
-    Ok(best.map(|best| run.required(best)).transpose()?.and_then(|best| best.verify().pop()))
+    Ok(best.map(|best| run.required(best)).transpose()?.and_then(|best| {
+        best.chain(None).map_or_else(Some, |chain| chain.iter().flat_map(Checkpoint::verify).next())
+    }))
 }
 
 fn is_any(change: &Change, keys: &[&str]) -> bool {
@@ -219,12 +232,21 @@ fn check_changes(
     // Early stopping compares evaluations, which must then be of the same rows.
     let is_tuning = |change: &Change| {
         is_any(change, &TUNING_KEYS)
+            || change.table_setting().is_some_and(|keys| match keys {
+                [key, inner, ..] if key == "optimizer" => {
+                    ["lr", "l2", "schedule"].contains(&&**inner)
+                }
+                _ => keys.first().is_some_and(|key| TABLE_TUNING_KEYS.contains(&&**key)),
+            })
             || (change.is_within("data.eval") && model.train.early_stopping.is_none())
     };
+    // Followed files are known by their paths. Where a run began matters no more once it has a checkpoint.
+    let is_harmless = |change: &Change| {
+        (is_any(change, &HARMLESS_KEYS) && !(model.data.follow && change.is_within("data.train")))
+            || (is_any(change, &["train.init_from", "train.reset"]) && change.is_removal())
+    };
     let is_refused = |change: &&Change| {
-        !(is_any(change, &LENGTH_KEYS)
-            || is_any(change, &HARMLESS_KEYS)
-            || (goes_on && is_tuning(change)))
+        !(is_any(change, &LENGTH_KEYS) || is_harmless(change) || (goes_on && is_tuning(change)))
     };
     let Some(change) = changes.iter().find(is_refused) else { return Ok(()) };
     let (why, mend) = if is_tuning(change) {
@@ -242,6 +264,8 @@ struct Plans {
     /// As the run began with it.
     train: Plan,
     eval: Option<Plan>,
+    #[serde(default)]
+    origin: Option<Origin>,
 }
 
 fn stored_plans(run: &RunFolder) -> Result<Plans, Error> {
@@ -259,11 +283,12 @@ impl Job {
     /// The job that the coordinator has stored in `run`, so that no other process lists the data.
     pub fn stored(mut model: Model, run: &RunFolder) -> Result<Job, Error> {
         take_widths(&mut model, &described_model(run)?);
-        let Plans { train, eval } = stored_plans(run)?;
+        let Plans { train, eval, origin } = stored_plans(run)?;
         Ok(Job {
             network: Network::compile(model)?,
             train: Arc::new(train),
             eval: eval.map(Arc::new),
+            origin,
         })
     }
 }
@@ -302,17 +327,21 @@ pub fn stored_ending(
     } else if summary.status != "finished" {
         return Ok(None);
     }
-    let changes =
-        changes_before_data(model, &Network::stored_model(&run.required(summary.steps)?)?);
-    let goes_on = changes.iter().any(|change| is_any(change, &LENGTH_KEYS));
+    let last = run.required(summary.steps)?;
+    let changes = changes_before_data(model, &Network::stored_model(&last)?);
+    let goes_on = changes.iter().any(|change| is_any(change, &LENGTH_KEYS))
+        || has_news(model, &last.manifest);
     check_changes(model, &changes, goes_on, run)?;
     Ok((!goes_on).then(|| summary.ending()))
 }
 
 /// The job with the stored plan, and its files where they are now. Each must be as it was, unless
 /// bad data failed the run: then only their numbers of rows must be.
-fn follow_plan(job: &Job, run: &RunFolder) -> Result<Job, Error> {
-    let (Plans { train: mut plan, eval }, now) = (stored_plans(run)?, &job.train.files);
+fn with_stored_plan(job: &Job, run: &RunFolder) -> Result<Job, Error> {
+    let (Plans { train: mut plan, eval, origin }, now) = (stored_plans(run)?, &job.train.files);
+    if job.model().data.follow {
+        return Ok(Job { origin, ..job.clone() });
+    }
     let may_be_mended = Summary::read(run)?.is_some_and(|summary| summary.failed_on_data);
     let by_path: HashMap<_, _> = now.iter().map(|file| (&file.path, file)).collect();
     let has_moved = now.len() == plan.files.len()
@@ -366,5 +395,6 @@ fn follow_plan(job: &Job, run: &RunFolder) -> Result<Job, Error> {
         network: job.network.clone(),
         train: Arc::new(plan),
         eval: held_out.or(job.eval.clone()),
+        origin,
     })
 }

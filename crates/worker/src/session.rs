@@ -7,22 +7,21 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use xdl_batch::id::PARTITIONS;
+use xdl_checkpoint::RunFolder;
 use xdl_coordinator::{Directive, Ending, Seat, Trained, Version};
-use xdl_data::{Encoder, Feed, Prepared};
+use xdl_data::Prepared;
 use xdl_kernels::Pool;
-use xdl_predictor::Scorer;
+use xdl_predictor::{Scorer, Tally};
 use xdl_shard::{Absent, Pull, Push, Store, clip_scale, squared_norms};
 use xdl_spec::Replicas;
 use xdl_tower::{Inputs, Tower, Weights};
 
 use crate::ako::Ako;
+use crate::batches::Reader;
 use crate::replica::Replica;
 use crate::{
     Chief, Coordination, Error, Failure, Job, Poll, Reply, Report, Stage, Stats, unique_number,
 };
-
-/// Each holds up to two windows of rows.
-const MOST_FEEDS: usize = 4;
 
 pub struct Session<'a> {
     worker: usize,
@@ -31,16 +30,15 @@ pub struct Session<'a> {
     store: &'a dyn Store,
     chief: &'a Mutex<Chief>,
     stats: &'a Stats,
-    /// The most recently used first, each with the number of batches since. Batches that are taken
-    /// over from a lost worker lie far from this one's own, and get a feed to themselves.
-    feeds: Vec<(Feed, usize)>,
-    encoder: Option<Arc<Encoder>>,
+    reader: Reader<'a>,
+    features_by_table: Vec<Vec<usize>>,
     tower: Tower,
     weights: Weights,
     rows: Vec<Vec<f32>>,
-    /// The last batch and its gradient. The store lets go of them at the next pull, and then their
+    /// The last batch, with its generation and number, and its gradient.
+    /// The store lets go of them at the next pull, and then their
     /// memory is used again.
-    last: Option<(u64, Prepared)>,
+    last: Option<([u64; 2], Prepared)>,
     push: Arc<Push>,
     /// Where the servers do not train the dense weights.
     replica: Option<Replica>,
@@ -49,13 +47,12 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     pub fn new(
         worker: usize,
-        job: &'a Job,
+        (job, run): (&'a Job, &'a RunFolder),
         pool: &'a Arc<Pool>,
         store: &'a dyn Store,
         chief: &'a Mutex<Chief>,
         stats: &'a Stats,
     ) -> Session<'a> {
-        let (feeds, tower) = (Vec::new(), Tower::new(job.network.graph.clone()));
         Session {
             worker,
             job,
@@ -63,9 +60,9 @@ impl<'a> Session<'a> {
             store,
             chief,
             stats,
-            feeds,
-            encoder: None,
-            tower,
+            reader: Reader::new(job, run, pool),
+            features_by_table: job.model().features_by_table(),
+            tower: Tower::new(job.network.graph.clone()),
             weights: Weights::default(),
             rows: Vec::new(),
             last: None,
@@ -122,6 +119,13 @@ impl<'a> Session<'a> {
         coordination: &dyn Coordination,
         reply: &Reply,
     ) -> Result<Option<Report>, Error> {
+        let (version, store) = (&reply.version, self.store);
+        let saving = reply.briefing.as_ref().and_then(|briefing| briefing.saving);
+        if let Some((save, is_awaited)) = saving
+            && let Some(saved) = store.finish_save(version.generation, save, is_awaited)?
+        {
+            return Ok(Some(Report::Saved(save, saved)));
+        }
         if let Some(report) = reply
             .briefing
             .as_ref()
@@ -131,7 +135,6 @@ impl<'a> Session<'a> {
         {
             return Ok(Some(report));
         }
-        let (version, store) = (&reply.version, self.store);
         if let Some(replica) = &mut self.replica {
             match (&reply.standing, &reply.directive) {
                 (Some(standing), directive) => {
@@ -163,9 +166,7 @@ impl<'a> Session<'a> {
             Directive::Restore { step } => store
                 .restore(version.generation, *step, reply.total_steps)
                 .map(|()| Report::Restored)?,
-            Directive::Train { batch, upcoming } => {
-                Report::Trained(self.train(version, *batch, upcoming)?)
-            }
+            Directive::Train { batch, upcoming } => self.train(version, *batch, upcoming)?,
             Directive::Measure { batches } => {
                 let max_norm = self.job.model().optimizer.clip_norm.unwrap_or(f64::INFINITY);
                 Report::Measured { scale: clip_scale(max_norm, &store.measure(version, batches)?) }
@@ -183,8 +184,11 @@ impl<'a> Session<'a> {
                     .transpose()?;
                 Report::Scored { part: *part, tally: tally.unwrap_or_default() }
             }
+            Directive::Review { .. } if saving.is_some_and(|(_, is_awaited)| is_awaited) => {
+                return Ok(None);
+            }
             Directive::Review { ending, must_save } => {
-                self.chief().review(store, reply, ending.clone(), *must_save)?
+                return self.chief().review(store, reply, ending.clone(), *must_save);
             }
             Directive::Flush
             | Directive::Contribute { .. }
@@ -193,38 +197,15 @@ impl<'a> Session<'a> {
         }))
     }
 
-    fn read(&mut self, number: u64, upcoming: &[u64]) -> Result<Prepared, Error> {
-        let near = self.feeds.iter().position(|(feed, _)| feed.is_near(number));
-        let encoder = match &self.encoder {
-            Some(encoder) => encoder,
-            None => {
-                self.encoder.insert(self.job.network.training_encoder(self.pool, &self.job.train)?)
-            }
-        };
-        let feed = near.map_or_else(
-            || self.job.feed(self.pool, encoder.clone()),
-            |at| self.feeds.remove(at).0,
-        );
-        self.feeds.retain_mut(|(_, idle)| {
-            *idle += 1;
-            *idle < MOST_FEEDS
-        });
-        self.feeds.insert(0, (feed, 0));
-        Ok(self.feeds[0].0.get(number, upcoming)?)
-    }
-
-    fn train(
-        &mut self,
-        version: &Version,
-        number: u64,
-        upcoming: &[u64],
-    ) -> Result<Trained, Error> {
+    fn train(&mut self, version: &Version, number: u64, upcoming: &[u64]) -> Result<Report, Error> {
         let (stats, network) = (self.stats, &self.job.network);
-        let prepared = match self.last.take_if(|(last, _)| *last == number) {
+        let name = [version.generation, number];
+        let prepared = match self.last.take_if(|(last, _)| *last == name) {
             Some((_, again)) => again,
-            None => stats.time(Stage::Read, || self.read(number, upcoming))?,
+            None => stats
+                .time(Stage::Read, || self.reader.read(version.generation, number, upcoming))?,
         };
-        let done = self.last.replace((number, prepared));
+        let done = self.last.replace((name, prepared));
         let (_, Prepared { batch, unique, .. }) = self.last.as_ref().expect("set above");
         let pull = Pull {
             ids: &unique.tables,
@@ -236,15 +217,41 @@ impl<'a> Session<'a> {
 
         let push = Arc::make_mut(&mut self.push);
         (push.batch, push.samples, push.unique) = (number, batch.rows as u64, unique.clone());
-        done.into_iter().for_each(|(_, prepared)| self.feeds[0].0.recycle(prepared));
+        done.into_iter().for_each(|(_, prepared)| self.reader.recycle(prepared));
         self.replica
             .iter_mut()
             .for_each(|replica| push.gradients.dense = std::mem::take(&mut replica.gradient));
-        let losses = stats.time(Stage::Compute, || {
-            self.weights.prepare_for_training(self.pool, &network.graph);
-            let inputs = Inputs { batch, unique, rows: &self.rows };
-            self.tower.gradients(self.pool, &self.weights, inputs, number, &mut push.gradients)
+        let (losses, logits) = stats.time(Stage::Compute, || {
+            let (graph, inputs) = (&network.graph, Inputs { batch, unique, rows: &self.rows });
+            let (is_measured, mut logits) = (network.model.data.follow, None);
+            if is_measured && graph.differs_in_training() {
+                self.weights.prepare_for_scoring(self.pool, graph);
+                logits = Some(self.tower.logits(self.pool, &self.weights, inputs, None)?);
+            }
+            self.weights.prepare_for_training(self.pool, graph);
+            // Dropout goes on as if the run that this one began with had come to this batch.
+            let draw =
+                self.job.origin.as_ref().map_or(0, |origin| origin.next_batch).wrapping_add(number);
+            let losses = self.tower.gradients(
+                self.pool,
+                &self.weights,
+                inputs,
+                draw,
+                &mut push.gradients,
+            )?;
+            Ok::<_, Error>((
+                losses,
+                logits.or_else(|| is_measured.then(|| self.tower.last_logits())),
+            ))
         })?;
+        push.counts.resize_with(self.features_by_table.len(), Vec::new);
+        for (at, table) in network.model.tables.iter().enumerate() {
+            if table.optimizer.is_none() {
+                push.gradients.tables[at].clear();
+            } else if table.bounds.count() {
+                unique.count(batch, at, &self.features_by_table[at], &mut push.counts[at]);
+            }
+        }
         if network.model.train.mode.is_async() {
             let clip = |max_norm| {
                 clip_scale(max_norm, &squared_norms(self.pool, &network.graph, 0..PARTITIONS, push))
@@ -257,12 +264,13 @@ impl<'a> Session<'a> {
         }
         stats.time(Stage::Push, || self.store.push(version, self.push.clone()))?;
         stats.count(batch, unique);
-        Ok(Trained {
+        let trained = Trained {
             batch: number,
             samples: batch.rows as u64,
             losses,
             null_labels: batch.null_labels(),
-        })
+        };
+        Ok(Report::Trained(trained, logits.map(|logits| Tally::of(batch, logits))))
     }
 
     /// What the coordinator should know of an error.
@@ -281,13 +289,17 @@ impl<'a> Session<'a> {
                 );
                 false
             }
+            Error::Store(xdl_shard::Error::Shortage(_)) => true,
             Error::Store(_) | Error::Checkpoint(_) => false,
             _ => true,
         };
         let in_data =
             matches!(&error, Error::Data(error) if !matches!(error, xdl_data::Error::Storage(_)));
         let unread = match (&reply.directive, &error) {
-            (Directive::Train { batch, .. }, Error::Data(_) | Error::Tower(_)) => Some(*batch),
+            (
+                Directive::Train { batch, .. },
+                Error::Data(_) | Error::Tower(_) | Error::Store(xdl_shard::Error::Shortage(_)),
+            ) => Some(*batch),
             _ => None,
         };
         Some(Report::Failed(Failure { message, weights_are_sound, in_data, unread }))

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use xdl_checkpoint::{Manifest, Metrics, RunFolder, TableSize, TowerCounts};
+use xdl_checkpoint::{Manifest, Metrics, Origin, RunFolder, TableSize, TowerCounts};
 use xdl_coordinator::Ending;
 
 use crate::Error;
@@ -31,6 +31,9 @@ pub struct Summary {
     pub best_step: Option<u64>,
     /// The one that the run stands for, within its folder.
     pub checkpoint: Option<PathBuf>,
+    /// With `--init-from`.
+    #[serde(default)]
+    pub origin: Option<Origin>,
     pub generation: u64,
     pub error: Option<String>,
     /// If so, the files may be mended before a resume.
@@ -65,6 +68,7 @@ impl Summary {
             null_labels: last.null_labels.clone(),
             stopped_early: last.stopped_early,
             best_step: last.best_step,
+            origin: last.origin.clone(),
             checkpoint: Some(RunFolder::step_path(reported.step)),
             ..summary
         })

@@ -83,7 +83,7 @@ impl Watch {
 
     /// Returns for how long the run has not moved, and who is chief.
     pub fn standstill(&mut self, coordinator: &Coordinator, now: Duration) -> (Duration, usize) {
-        if self.revision.0 != coordinator.revision() {
+        if self.revision.0 != coordinator.revision() || coordinator.is_starved() {
             self.revision = (coordinator.revision(), now);
         }
         (now.saturating_sub(self.revision.1), self.chief.unwrap_or(0))

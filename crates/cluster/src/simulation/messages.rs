@@ -10,7 +10,7 @@ use xdl_worker::{Conductor, Opened};
 
 use super::Trial;
 use super::between::Between;
-use crate::proto::poll_request::{Report, Reviewed, Scored, Trained};
+use crate::proto::poll_request::{Report, Reviewed, Scored, Trained, Written};
 use crate::proto::*;
 use crate::wire::tensors::copied;
 use crate::{Answer, Call, Server};
@@ -31,6 +31,7 @@ fn server(trial: &Trial) -> (Server, PushRequest) {
     )
     .unwrap();
     let dense = copied(&vec![1f32; job.network.graph.floats()]);
+    let supplies = job.network.load_content(&trial.pool, 0..128).unwrap();
     let server = Server::new(
         job.network,
         trial.pool.clone(),
@@ -38,7 +39,7 @@ fn server(trial: &Trial) -> (Server, PushRequest) {
         [0, 2],
         1,
         Some(conductor),
-        (Vec::new(), Arc::new(Between::new(1))),
+        (supplies, Arc::new(Between::new(1))),
     );
     server
         .answer(Call::Restore(RestoreRequest { generation: 1, step: 0, total_steps: 24 }), NOW)
@@ -54,6 +55,7 @@ fn server(trial: &Trial) -> (Server, PushRequest) {
             samples: 2,
             ids,
             gradients,
+            counts: Vec::new(),
             dense,
             apply_now: Some(1.0),
         },
@@ -80,7 +82,8 @@ fn a_bad_message_is_refused_and_changes_nothing() {
     };
     let before = state();
     let foreign = copied(&[(0u64..).find(|&id| xdl_batch::id::partition(id) >= 128).unwrap()]);
-    let trained = Trained { batch: 0, samples: 2, losses: vec![0.5], null_labels: vec![0] };
+    let trained =
+        Trained { batch: 0, samples: 2, losses: vec![0.5], null_labels: vec![0], scored: None };
     let finished = Some(Ending { kind: ending::Kind::Finished.into(), cause: String::new() });
     let file = saved::File { table: Some(9), end_partition: 256, ..saved::File::default() };
     let saved = Some(Saved {
@@ -100,6 +103,7 @@ fn a_bad_message_is_refused_and_changes_nothing() {
             ..push.clone()
         },
         PushRequest { samples: 0, ..push.clone() },
+        PushRequest { counts: vec![copied(&[1u32])], ..push.clone() },
         PushRequest { apply_now: None, ..push.clone() },
         PushRequest { apply_now: Some(f32::NAN), ..push.clone() },
         PushRequest { dense: push.dense.slice(4..), ..push.clone() },
@@ -119,13 +123,17 @@ fn a_bad_message_is_refused_and_changes_nothing() {
             ending: finished,
             ..Reviewed::default()
         })),
-        poll(Report::Reviewed(Reviewed { hooks: "{}".into(), saved, ..Reviewed::default() })),
+        poll(Report::Written(Written { save: Some(Save::default()), saved })),
     ];
     let others = [
         Call::Restore(RestoreRequest { generation: 99, step: 0, total_steps: 1 }),
         Call::Pull(PullRequest { ids: Vec::new(), ..pull.clone() }),
         Call::Measure(MeasureRequest { version: version(), batches: vec![2, 1] }),
-        Call::Save(Version { generation: 1, step: 5, ..Version::default() }),
+        Call::BeginSave(BeginSaveRequest {
+            version: Some(Version { generation: 1, step: 5, ..Version::default() }),
+            parent: None,
+        }),
+        Call::FinishSave(FinishSaveRequest { generation: 1, ..FinishSaveRequest::default() }),
         Call::Heartbeat(HeartbeatRequest::default()),
         Call::Exchange(ExchangeRequest { version: version(), ..ExchangeRequest::default() }),
         Call::Share(ShareRequest { version: version(), ..ShareRequest::default() }),
@@ -151,7 +159,8 @@ fn a_bad_message_is_refused_and_changes_nothing() {
 fn no_mutated_message_makes_a_server_panic() {
     let (trial, mut rng) = (Trial::new(), fastrand::Rng::with_seed(1));
     let (server, push) = server(&trial);
-    let trained = Trained { batch: 0, samples: 2, losses: vec![0.5], null_labels: vec![0] };
+    let trained =
+        Trained { batch: 0, samples: 2, losses: vec![0.5], null_labels: vec![0], scored: None };
     let seeds = [
         push.encode_to_vec(),
         poll(Report::Trained(trained)).encode_to_vec(),

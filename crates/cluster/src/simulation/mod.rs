@@ -14,10 +14,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow_array::types::Float32Type;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Float32Type, Int64Type};
 use arrow_array::{ArrayRef, Int64Array, ListArray, RecordBatch};
 use bytes::Bytes;
-use xdl_checkpoint::{Folder, RunFolder, TableRows};
+use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
+use xdl_checkpoint::{Folder, RunFolder};
 use xdl_coordinator::Ending;
 use xdl_kernels::{Isa, Pool};
 use xdl_spec::Model;
@@ -121,12 +123,19 @@ fn row_weights(run: &RunFolder, step: u64) -> BTreeMap<u64, f32> {
     let parts =
         checkpoint.manifest.files.iter().filter(|part| part.table.as_deref() == Some("row"));
     let blocks = parts.flat_map(|part| {
-        TableRows::decode(checkpoint.read(part).unwrap(), &[("embedding", 1)]).unwrap()
+        ParquetRecordBatchReader::try_new(checkpoint.read(part).unwrap(), 100).unwrap()
     });
-    blocks
-        .map(Result::unwrap)
-        .flat_map(|mut block| block.ids.into_iter().zip(block.columns.remove(0).values))
-        .collect()
+    let rows = blocks.map(Result::unwrap).flat_map(|block| {
+        let ids = block["id"].as_primitive::<Int64Type>().values().to_vec();
+        let weights = block["embedding"]
+            .as_fixed_size_list()
+            .values()
+            .as_primitive::<Float32Type>()
+            .values()
+            .to_vec();
+        ids.into_iter().map(i64::cast_unsigned).zip(weights)
+    });
+    rows.collect()
 }
 
 /// How far the dense weight of each row has moved.
@@ -181,6 +190,7 @@ fn simulate(seed: u64, without: Option<Without>) -> Result<u64, String> {
         _ => "train.mode=sync".into(),
     };
     let mut flags = vec![mode, format!("data.shuffle={}", rng.u8(..4) > 0), format!("seed={seed}")];
+    flags.push(format!("checkpoint.full_every={}", 1 + seed % 4));
     flags.extend(rng.bool().then(|| "optimizer.clip_norm=10".into()));
     flags.extend((seed % 5 >= 2 && rng.bool()).then(|| "train.max_staleness=1".into()));
     flags.extend((seed % 5 == 3).then(|| format!("train.merge_every={}", rng.usize(1..4))));

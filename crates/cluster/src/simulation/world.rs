@@ -327,8 +327,15 @@ impl World {
                 network: job.network.clone(),
                 mailbox: own,
             };
-            let ending =
-                Session::new(index, &job, &pool, &remote, &chief, &Stats::default()).run(&remote);
+            let ending = Session::new(
+                index,
+                (&job, &remote.link.run),
+                &pool,
+                &remote,
+                &chief,
+                &Stats::default(),
+            )
+            .run(&remote);
             yielder.send(Yield::Done(ending.map_err(|error| error.to_string()))).unwrap();
         });
         self.workers[index] =

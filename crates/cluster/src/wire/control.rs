@@ -9,7 +9,7 @@ use xdl_coordinator::{
     Commit, Directive, Ending, Merge, Round, Seat, Standing, StepRecord, Trained, Version,
 };
 use xdl_predictor::{Network, Tally};
-use xdl_shard::Saved;
+use xdl_shard::{Save, Saved};
 use xdl_spec::{Model, limits};
 use xdl_worker::{Briefing, Failure, Poll, Reply, Report, Review};
 
@@ -91,6 +91,18 @@ pub(crate) fn read_ending(ending: proto::Ending) -> Ending {
     }
 }
 
+pub(crate) fn write_save(Save { step, parent }: Save) -> proto::Save {
+    proto::Save { step, parent }
+}
+
+pub(crate) fn read_save(proto::Save { step, parent }: proto::Save) -> Save {
+    Save { step, parent }
+}
+
+/// In the order of their numbers on the wire.
+const FILE_KINDS: [xdl_checkpoint::Kind; 3] =
+    [xdl_checkpoint::Kind::Rows, xdl_checkpoint::Kind::Pending, xdl_checkpoint::Kind::Removed];
+
 pub(crate) fn write_saved(model: &Model, saved: &Saved) -> proto::Saved {
     let file = |part: &Part| proto::saved::File {
         table: model
@@ -98,6 +110,7 @@ pub(crate) fn write_saved(model: &Model, saved: &Saved) -> proto::Saved {
             .iter()
             .position(|table| Some(&table.name) == part.table.as_ref())
             .map(|index| index as u32),
+        kind: FILE_KINDS.iter().position(|kind| *kind == part.kind).expect("all are listed") as i32,
         first_partition: part.partitions.start as u32,
         end_partition: part.partitions.end as u32,
         generation: part.generation,
@@ -137,6 +150,7 @@ pub(crate) fn read_saved(model: &Model, saved: proto::Saved) -> Result<Saved, In
         let proto::saved::File { generation, attempt, bytes, xxh3, .. } = file;
         Ok(Part {
             table: table.map(|table| table.name.clone()),
+            kind: *FILE_KINDS.get(file.kind as usize).ok_or("a file is of no known kind")?,
             partitions,
             generation,
             attempt,
@@ -225,9 +239,14 @@ pub(crate) fn write_poll(model: &Model, poll: Poll) -> proto::PollRequest {
         Report::Restored => Wire::Restored(proto::Empty {}),
         Report::Damaged(text) => Wire::Damaged(text),
         Report::Lost(text) => Wire::Lost(text),
-        Report::Trained(Trained { batch, samples, losses, null_labels }) => {
-            Wire::Trained(asked::Trained { batch, samples, losses, null_labels })
+        Report::Trained(Trained { batch, samples, losses, null_labels }, tally) => {
+            let scored = tally.map(|tally| write_tally(0, &tally));
+            Wire::Trained(asked::Trained { batch, samples, losses, null_labels, scored })
         }
+        Report::Saved(save, saved) => Wire::Written(asked::Written {
+            save: Some(write_save(save)),
+            saved: Some(write_saved(model, &saved)),
+        }),
         Report::Measured { scale } => Wire::MeasuredScale(scale),
         Report::Scored { part, tally } => Wire::Scored(write_tally(part, &tally)),
         Report::Exchanged(step) => Wire::ExchangedStep(step),
@@ -235,10 +254,10 @@ pub(crate) fn write_poll(model: &Model, poll: Poll) -> proto::PollRequest {
         Report::Contributed(round) => Wire::ContributedRound(round),
         Report::Hold => Wire::Hold(proto::Empty {}),
         Report::Evaluate => Wire::Evaluate(proto::Empty {}),
-        Report::Reviewed(Review { hooks, saved, is_best, ending }) => {
+        Report::Reviewed(Review { hooks, save, is_best, ending }) => {
             Wire::Reviewed(asked::Reviewed {
                 hooks: serde_json::Value::Object(hooks).to_string(),
-                saved: saved.map(|saved| write_saved(model, &saved)),
+                save: save.map(write_save),
                 is_best,
                 ending: ending.as_ref().map(write_ending),
             })
@@ -276,7 +295,7 @@ pub(crate) fn read_poll(network: &Network, poll: proto::PollRequest) -> Result<P
             Wire::Restored(_) => Report::Restored,
             Wire::Damaged(damage) => Report::Damaged(text(damage)?),
             Wire::Lost(loss) => Report::Lost(text(loss)?),
-            Wire::Trained(asked::Trained { batch, samples, losses, null_labels }) => {
+            Wire::Trained(asked::Trained { batch, samples, losses, null_labels, scored }) => {
                 require(
                     [losses.len(), null_labels.len()] == [model.losses().len(), model.tasks.len()],
                     "it reports on another number of tasks",
@@ -287,7 +306,13 @@ pub(crate) fn read_poll(network: &Network, poll: proto::PollRequest) -> Result<P
                     is_sound && losses.iter().all(|loss| loss.is_finite()),
                     "its counts or losses are out of range",
                 )?;
-                Report::Trained(Trained { batch, samples, losses, null_labels })
+                require(
+                    scored.as_ref().map(|scored| scored.rows)
+                        == model.data.follow.then_some(samples),
+                    "its scores do not fit its batch",
+                )?;
+                let tally = scored.map(|scored| read_tally(network, &scored)).transpose()?;
+                Report::Trained(Trained { batch, samples, losses, null_labels }, tally)
             }
             Wire::MeasuredScale(scale) => require(is_scale(scale), "its scale is out of range")
                 .map(|()| Report::Measured { scale })?,
@@ -299,18 +324,18 @@ pub(crate) fn read_poll(network: &Network, poll: proto::PollRequest) -> Result<P
             Wire::ContributedRound(round) => Report::Contributed(round),
             Wire::Hold(_) => Report::Hold,
             Wire::Evaluate(_) => Report::Evaluate,
-            Wire::Reviewed(asked::Reviewed { hooks, saved, is_best, ending }) => {
-                let (saved, ending) = (
-                    saved.map(|saved| read_saved(model, saved)).transpose()?,
-                    ending.map(read_ending),
-                );
-                let must_have_saved =
+            Wire::Reviewed(asked::Reviewed { hooks, save, is_best, ending }) => {
+                let (save, ending) = (save.map(read_save), ending.map(read_ending));
+                let must_save =
                     is_best || matches!(ending, Some(Ending::Finished | Ending::StoppedEarly));
-                require(
-                    saved.as_ref().map_or(!must_have_saved, |saved| saved.is_complete(model)),
-                    "its files are not a whole checkpoint",
-                )?;
-                Report::Reviewed(Review { hooks: json(&text(hooks)?)?, saved, is_best, ending })
+                require(save.is_some() || !must_save, "it has begun no save")?;
+                Report::Reviewed(Review { hooks: json(&text(hooks)?)?, save, is_best, ending })
+            }
+            Wire::Written(asked::Written { save, saved }) => {
+                let (save, saved) = save.zip(saved).ok_or("it names no files")?;
+                let saved = read_saved(model, saved)?;
+                require(saved.is_complete(model), "its files are not a whole checkpoint")?;
+                Report::Saved(read_save(save), saved)
             }
             Wire::Failed(asked::Failed { cause, weights_are_sound, in_data, unread_batch }) => {
                 Report::Failed(Failure {
@@ -377,9 +402,10 @@ pub(crate) fn write_reply(reply: Reply) -> proto::PollResponse {
         losses: record.losses,
         train_nanoseconds: record.train_time.as_nanos() as u64,
         staleness: record.staleness,
+        running: record.running.map(|metrics| serde_json::json!(metrics).to_string()),
     };
-    let briefing =
-        reply.briefing.map(|Briefing { term, hooks, records, is_holding, saved_step, metrics }| {
+    let briefing = reply.briefing.map(
+        |Briefing { term, hooks, records, is_holding, saved_step, metrics, parent, saving }| {
             told::Briefing {
                 term,
                 hooks: hooks.map(|hooks| serde_json::Value::Object(hooks).to_string()),
@@ -387,8 +413,12 @@ pub(crate) fn write_reply(reply: Reply) -> proto::PollResponse {
                 steps: records.into_iter().map(step).collect(),
                 is_holding,
                 saved_step,
+                parent,
+                saving: saving.map(|(save, _)| write_save(save)),
+                awaits_save: saving.is_some_and(|(_, is_awaited)| is_awaited),
             }
-        });
+        },
+    );
     let (version, total_steps) = (Some(write_version(&reply.version)), reply.total_steps);
     let standing = reply.standing.map(|Standing { round, updates, credited, peers }| {
         let (peers, addresses) =
@@ -429,15 +459,29 @@ pub(crate) fn read_reply(reply: proto::PollResponse) -> Result<Reply, Invalid> {
         (record.samples, record.total_samples) = (told.samples, told.total_samples);
         (record.losses, record.staleness) = (told.losses, told.staleness);
         record.train_time = Duration::from_nanos(told.train_nanoseconds);
-        record
+        record.running = told.running.as_deref().map(json).transpose()?;
+        Ok::<_, Invalid>(record)
     };
-    let briefing = |told::Briefing { term, hooks, metrics, steps, is_holding, saved_step }| {
+    let briefing = |briefing| {
+        let told::Briefing {
+            term,
+            hooks,
+            metrics,
+            steps,
+            is_holding,
+            saved_step,
+            parent,
+            saving,
+            awaits_save,
+        } = briefing;
         let (hooks, metrics) =
             (hooks.as_deref().map(json).transpose()?, metrics.as_deref().map(json).transpose()?);
         Ok::<_, Invalid>(Briefing {
             term,
             hooks,
-            records: steps.into_iter().map(record).collect(),
+            records: steps.into_iter().map(record).collect::<Result<_, _>>()?,
+            parent,
+            saving: saving.map(|save| (read_save(save), awaits_save)),
             is_holding,
             saved_step,
             metrics,

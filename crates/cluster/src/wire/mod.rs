@@ -56,7 +56,10 @@ define! {
     Pull PullRequest PullResponse,
     Push PushRequest Empty,
     Measure MeasureRequest MeasureResponse,
-    Save Version Saved,
+    BeginSave BeginSaveRequest BeginSaveResponse,
+    FinishSave FinishSaveRequest FinishSaveResponse,
+    Hold HoldRequest Empty,
+    Lookup LookupRequest LookupResponse,
     Exchange ExchangeRequest Empty,
     Share ShareRequest Floats,
     Fetch FetchRequest Floats,
@@ -85,6 +88,7 @@ pub(crate) fn refuse(error: Error) -> Status {
         Error::Late => (Kind::Late, error.to_string()),
         Error::Lost(text) => (Kind::Lost, text),
         Error::Diverged(name) => (Kind::Diverged, name),
+        Error::Shortage(text) => (Kind::Shortage, text),
         Error::Checkpoint(xdl_checkpoint::Error::Damaged { .. }) => {
             (Kind::Damaged, error.to_string())
         }
@@ -105,6 +109,7 @@ pub(crate) fn understand(status: &Status, peer: &str) -> Error {
             Kind::Lost => Error::Lost(format!("{peer} was lost: {}", refusal.text)),
             Kind::Diverged => Error::Diverged(refusal.text),
             Kind::Damaged => Error::Damaged(refusal.text),
+            Kind::Shortage => Error::Shortage(format!("{peer}: {}", refusal.text)),
             Kind::Failed => Error::Failed(format!("{peer}: {}", refusal.text)),
         },
         (

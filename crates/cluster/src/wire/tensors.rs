@@ -74,12 +74,17 @@ pub(crate) fn share_of_push(
     let tables = push.unique.tables.iter().zip(&network.model.tables).enumerate().map(
         |(index, (distinct, table))| {
             let span = distinct.span(partitions.clone());
-            let gradients =
-                Piece(push.clone(), Some(index), span.start * table.dim..span.end * table.dim);
-            (copied(&distinct.ids[span]), Bytes::from_owner(gradients))
+            let gradients = Piece(
+                push.clone(),
+                Some(index),
+                span.start * table.gradient_dim()..span.end * table.gradient_dim(),
+            );
+            let counts =
+                push.counts.get(index).and_then(|all| all.get(span.clone())).unwrap_or(&[]);
+            (copied(&distinct.ids[span]), Bytes::from_owner(gradients), copied(counts))
         },
     );
-    let (ids, gradients) = tables.unzip();
+    let (ids, gradients, counts) = tables.collect();
     let dense = Bytes::from_owner(Piece(push.clone(), None, pushed_span(network, partitions)));
     proto::PushRequest {
         version: None,
@@ -87,6 +92,7 @@ pub(crate) fn share_of_push(
         samples: push.samples,
         ids,
         gradients,
+        counts,
         dense,
         apply_now: push.apply_now,
     }
@@ -152,7 +158,14 @@ pub(crate) fn push(
     };
     push.gradients.dense = floats(&request.dense, pushed_span(network, partitions.clone()).len())?;
     for ((bytes, distinct), table) in request.gradients.iter().zip(&tables).zip(&model.tables) {
-        push.gradients.tables.push(floats(bytes, distinct.ids.len() * table.dim)?);
+        let counts: Vec<u32> =
+            request.counts.get(push.counts.len()).map_or(Ok(Vec::new()), |bytes| values(bytes))?;
+        require(
+            counts.len() == if table.bounds.count() { distinct.ids.len() } else { 0 },
+            "its counts do not fit its ids",
+        )?;
+        push.counts.push(counts);
+        push.gradients.tables.push(floats(bytes, distinct.ids.len() * table.gradient_dim())?);
     }
     Ok(Push { unique: Arc::new(Unique { tables, slots: Vec::new() }), ..push })
 }

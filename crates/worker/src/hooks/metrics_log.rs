@@ -76,7 +76,10 @@ impl Hook for MetricsLog {
             .iter_mut()
             .zip(&step.losses)
             .for_each(|(sum, loss)| *sum += loss * step.samples as f64);
-        if !(step.step.is_multiple_of(self.every_steps) || step.step == self.total_steps) {
+        if !(step.step.is_multiple_of(self.every_steps)
+            || step.step == self.total_steps
+            || step.running.is_some())
+        {
             return Ok(Requests::default());
         }
         let samples = std::mem::take(&mut self.samples) as f64;
@@ -86,7 +89,7 @@ impl Hook for MetricsLog {
             .zip(&mut self.losses)
             .map(|(term, sum)| (term, std::mem::take(sum) / samples))
             .collect();
-        let point = json!({
+        let mut point = json!({
             "step": step.step,
             "epoch": step.epoch + 1,
             "samples": step.total_samples,
@@ -94,6 +97,9 @@ impl Hook for MetricsLog {
             "loss": means.iter().map(|((_, weight), mean)| f64::from(*weight) * mean).sum::<f64>(),
             "losses": means.iter().map(|((name, _), mean)| (name.clone(), json!(mean))).collect::<Map<_, _>>(),
         });
+        if let Some(running) = &step.running {
+            point["running"] = json!(running);
+        }
         self.write(point)
     }
 

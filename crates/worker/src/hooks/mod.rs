@@ -33,6 +33,7 @@ pub(crate) fn standard(model: &Model, run: &RunFolder) -> Vec<Box<dyn Hook>> {
     if model.data.evaluates() {
         hooks.push(Box::new(schedules::EvaluationHook {
             every_steps: model.train.eval_every_steps,
+            has_epochs: !model.data.follow,
         }));
     }
     if let Some(settings) = &model.train.early_stopping {

@@ -44,6 +44,8 @@ impl Hook for CheckpointHook {
 /// Without `every_steps`, at each epoch's end.
 pub(super) struct EvaluationHook {
     pub every_steps: Option<u64>,
+    /// A round of followed files is none.
+    pub has_epochs: bool,
 }
 
 impl Hook for EvaluationHook {
@@ -52,8 +54,9 @@ impl Hook for EvaluationHook {
     }
 
     fn after_step(&mut self, step: &StepRecord) -> io::Result<Requests> {
-        let evaluate =
-            self.every_steps.map_or(step.ends_epoch, |every| step.step.is_multiple_of(every));
+        let evaluate = self
+            .every_steps
+            .map_or(step.ends_epoch && self.has_epochs, |every| step.step.is_multiple_of(every));
         Ok(Requests { evaluate, ..Requests::default() })
     }
 }

@@ -1,0 +1,78 @@
+//! Notices that the tables are about to outgrow the process's memory.
+
+use std::cmp::Reverse;
+
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+use xdl_table::Table;
+
+use crate::{Parameters, Push};
+
+/// What is kept free for a last save: this share of the limit and, unless the limit is tiny, this much.
+const RESERVE_SHARE: u64 = 10;
+const LEAST_RESERVE: u64 = 96 << 20;
+/// The memory is looked at each time the tables have grown by this share of the limit.
+const LOOKS: u64 = 256;
+
+#[derive(Default)]
+pub(crate) struct MemoryWatch {
+    /// 0 before the first look.
+    limit: u64,
+    /// The tables' size at the last look, and the most that they can have now.
+    looked_at: u64,
+    at_most: u64,
+}
+
+/// What is in use, and the limit: the container's, or else this process's and the machine's.
+fn usage(given_limit: Option<u64>) -> Option<[u64; 2]> {
+    let (mut system, pid) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
+    system.refresh_memory();
+    system.refresh_processes_specifics(
+        ProcessesToUpdate::Some(&[pid]),
+        false,
+        ProcessRefreshKind::nothing().with_memory(),
+    );
+    let (process, machine) = (system.process(pid)?, system.total_memory());
+    let container =
+        process.cgroup_limits().filter(|group| group.total_memory < given_limit.unwrap_or(machine));
+    Some(container.map_or([process.memory(), given_limit.unwrap_or(machine)], |group| {
+        [group.rss, group.total_memory]
+    }))
+}
+
+impl MemoryWatch {
+    /// After an update by `push`: why training must stop, if it must. Tables that have stopped growing never do.
+    pub fn check(&mut self, parameters: &Parameters, push: &Push) -> Option<String> {
+        let (tables, model) = (&parameters.tables, &parameters.model);
+        let new = tables
+            .iter()
+            .zip(&push.unique.tables)
+            .map(|(table, ids)| ids.ids.len() * table.most_row_bytes());
+        self.at_most += new.sum::<usize>() as u64;
+        if self.at_most < self.looked_at + self.limit / LOOKS {
+            return None;
+        }
+        let bytes = tables.iter().map(Table::bytes).sum::<usize>() as u64;
+        // Counted from here, so that tables just short of the next look are not summed in every step.
+        self.at_most = self.looked_at.min(bytes);
+        if bytes < self.looked_at + self.limit / LOOKS {
+            return None;
+        }
+        let (is_first, [used, limit]) =
+            (self.limit == 0, usage(model.train.memory_limit).unwrap_or([0, u64::MAX]));
+        *self = MemoryWatch { limit, looked_at: bytes, at_most: bytes };
+        if is_first || used < limit - (limit / RESERVE_SHARE).max(LEAST_RESERVE.min(limit / 3)) {
+            return None;
+        }
+        let mut sizes: Vec<_> = model.tables.iter().zip(parameters.table_sizes()).collect();
+        sizes.sort_by_key(|(_, size)| Reverse(size.bytes));
+        let largest = sizes.iter().take(3).map(|(table, size)| {
+            format!("`{}` ({} rows, {} MiB)", table.name, size.rows, size.bytes >> 20)
+        });
+        Some(format!(
+            "{} of {} MiB of memory are in use, so the run has been saved and stopped; the largest tables are {}\n  help: give it more memory or more servers, or give those a lower `max_rows`; the same command resumes",
+            used >> 20,
+            limit >> 20,
+            largest.collect::<Vec<_>>().join(", ")
+        ))
+    }
+}

@@ -1,0 +1,216 @@
+//! Batched changes.
+
+use std::ops::Range;
+
+use xdl_batch::Precision;
+use xdl_batch::id::{self, PARTITIONS};
+use xdl_kernels::Isa;
+use xdl_optim::Update;
+
+use crate::Full;
+use crate::index::{Entry, Note};
+use crate::partition::Partition;
+use crate::table::{GROUP, Rows, hashes};
+
+/// The right to change the rows of some partitions, while other threads change the others.
+pub struct Share<'a> {
+    pub(crate) first: usize,
+    pub(crate) partitions: &'a mut [Partition],
+    pub(crate) rows: &'a Rows,
+    pub(crate) step: u64,
+    /// Whether what is set or removed comes from the run's last checkpoint, and so is no change.
+    pub is_stored: bool,
+}
+
+impl<'a> Share<'a> {
+    /// Gives away those of its partitions that lie before `end`.
+    pub fn split_off(&mut self, end: usize) -> Share<'a> {
+        let count = end.saturating_sub(self.first).min(self.partitions.len());
+        let partitions = self.partitions.split_off_mut(..count).expect("no more than there are");
+        self.first += count;
+        Share { first: self.first - count, partitions, ..*self }
+    }
+
+    pub fn partitions(&self) -> Range<usize> {
+        self.first..self.first + self.partitions.len()
+    }
+
+    /// Takes the table's next step, after which the caller adds one to [`Table::step`](crate::Table).
+    ///
+    /// `gradients` is `[ids, dim]`, and `counts` has each id's occurrences if the bounds count them. An
+    /// id with no row first gets its initial one, once it has been admitted.
+    pub fn update(
+        &mut self,
+        isa: Isa,
+        ids: &[u64],
+        (gradients, counts): (&[f32], &[u32]),
+        update: &Update,
+    ) -> Result<(), Full> {
+        let (rows, step, dim) = (self.rows, self.step, self.rows.dim);
+        assert_eq!(gradients.len(), ids.len() * dim);
+        let (least, rounding) = (rows.bounds.admit_after.unwrap_or(0), rows.random.fork(!step));
+        let mut wide =
+            vec![
+                0.0;
+                if rows.precision == Precision::F32 { 0 } else { dim + rows.initial_state.len() }
+            ];
+        isa.vectorize(
+            #[inline(always)]
+            || {
+                self.each_row(
+                    ids,
+                    #[inline(always)]
+                    |partition, at, entry| {
+                        if rows.note_words > 0 {
+                            if rows.has_expired(entry.note, step) {
+                                partition.free_row(entry);
+                                entry.note.count = 0;
+                            }
+                            let count = entry
+                                .note
+                                .count
+                                .saturating_add(counts.get(at).copied().unwrap_or(1));
+                            entry.note = Note { seen: (step + 1) as u32, count };
+                        }
+                        entry.slot.is_some() || entry.note.count >= least
+                    },
+                    #[inline(always)]
+                    |at, row, is_new| {
+                        let (is_packed, words) = (!wide.is_empty(), rows.precision.words(dim));
+                        if is_packed && !is_new {
+                            rows.precision.unpack(&row[..words], &mut wide[..dim]);
+                            wide[dim..].copy_from_slice(&row[words..]);
+                        }
+                        let block = if is_packed { &mut wide[..] } else { &mut *row };
+                        if is_new {
+                            rows.initial_weights(ids[at], &mut block[..dim]);
+                            block[dim..].copy_from_slice(&rows.initial_state);
+                        }
+                        update.apply(block, &gradients[at * dim..][..dim]);
+                        if is_packed {
+                            Precision::halve_at_random(
+                                &mut wide[..dim],
+                                rounding.fork(ids[at]),
+                                &mut row[..words],
+                            );
+                            row[words..].copy_from_slice(&wide[dim..]);
+                        }
+                    },
+                )
+            },
+        )?;
+        self.step += 1;
+        self.trim(true)
+    }
+
+    fn trim(&mut self, ends_step: bool) -> Result<(), Full> {
+        let mut all =
+            self.partitions.iter_mut().zip(self.first..).filter(|_| self.rows.note_words > 0);
+        all.try_for_each(|(partition, number)| {
+            partition.trim(self.rows, number, self.step, ends_step)
+        })
+    }
+
+    /// Sizes the indexes for these ids. One that `will_grow` gets the size that growing would give it.
+    pub fn expect(&mut self, ids: &[u64], will_grow: bool) -> Result<(), Full> {
+        let mut counts = [0; PARTITIONS];
+        ids.iter().for_each(|&id| counts[id::partition(id)] += 1);
+        self.partitions.iter_mut().zip(self.first..).try_for_each(|(partition, number)| {
+            partition
+                .index
+                .reserve(counts[number].min(self.rows.quota(number)), will_grow.then_some(number))
+        })
+    }
+
+    /// Sets each id's row and note from its record, and returns the place of the first that had a row.
+    pub fn set_rows(&mut self, ids: &[u64], records: &[f32]) -> Result<Option<usize>, Full> {
+        let mut known = None;
+        let (words, all) = (self.rows.words(), self.rows.words() + self.rows.note_words);
+        let record = |at: usize| records[at * all..][..all].split_at(words);
+        self.each_row(
+            ids,
+            |_, at, entry| {
+                entry.note = note(record(at).1);
+                true
+            },
+            |at, row, is_new| {
+                row.copy_from_slice(record(at).0);
+                known = known.or((!is_new).then_some(at));
+            },
+        )?;
+        self.trim(false).map(|()| known)
+    }
+
+    /// Gives each id an entry with its note, and no row.
+    pub fn set_rowless(&mut self, ids: &[u64], notes: &[f32]) -> Result<(), Full> {
+        let words = self.rows.note_words;
+        let decide = |partition: &mut Partition, at: usize, entry: &mut Entry| {
+            partition.free_row(entry);
+            entry.note = note(&notes[at * words..][..words]);
+            false
+        };
+        self.each_row(ids, decide, |_, _, _| ())
+    }
+
+    pub fn remove(&mut self, ids: &[u64]) {
+        for &id in ids {
+            let partition = &mut self.partitions[id::partition(id) - self.first];
+            let earlier = partition.removed.len();
+            partition.remove(self.rows, id);
+            if self.is_stored {
+                partition.removed.truncate(earlier);
+            }
+        }
+    }
+
+    /// Has `decide` change each id's entry and say whether it is to have a row, and then has `fill`
+    /// change that row. It is told whether the row is new. All ids must be in this share.
+    #[inline(always)]
+    fn each_row(
+        &mut self,
+        ids: &[u64],
+        mut decide: impl FnMut(&mut Partition, usize, &mut Entry) -> bool,
+        mut fill: impl FnMut(usize, &mut [f32], bool),
+    ) -> Result<(), Full> {
+        let (rows, words) = (self.rows, self.rows.words());
+        for (group, group_ids) in ids.chunks(GROUP).enumerate() {
+            let (hashes, mut slots) =
+                (hashes(self.first, self.partitions, group_ids), [None; GROUP]);
+            for (at, (&id, &hash)) in group_ids.iter().zip(&hashes).enumerate() {
+                let partition = &mut self.partitions[id::partition_of_hash(hash) - self.first];
+                let place = partition.index.find(id, hash);
+                let old = place.map(|place| partition.take(rows, place));
+                let (is_changed, parity) = (!self.is_stored, partition.parity);
+                let mut entry = Entry { id, is_changed, parity, ..old.unwrap_or_default() };
+                let is_new =
+                    decide(partition, group * GROUP + at, &mut entry) && entry.slot.is_none();
+                if is_new {
+                    entry.slot = Some(partition.new_row(rows)?);
+                }
+                let was_changed = old.is_some_and(|old| old.is_changed && old.parity == parity);
+                partition.changes += usize::from(is_changed && !was_changed);
+                match place {
+                    Some(_) if old == Some(entry) => {}
+                    Some(place) => partition.index.set(place, entry),
+                    None => partition.index.insert(hash, entry)?,
+                }
+                if let Some(slot) = entry.slot {
+                    rows.prefetch(slot, words);
+                    slots[at] = Some((slot, is_new));
+                }
+            }
+            for (at, slot) in slots.into_iter().enumerate().take(group_ids.len()) {
+                let Some((slot, is_new)) = slot else { continue };
+                // SAFETY: the slot was reserved, and only this share's partitions hold it.
+                let row = unsafe { std::slice::from_raw_parts_mut(rows.slab.row(slot), words) };
+                fill(group * GROUP + at, row, is_new);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn note(words: &[f32]) -> Note {
+    let word = |at: usize| words.get(at).map_or(0, |word| word.to_bits());
+    Note { seen: word(0), count: word(1) }
+}

@@ -1,0 +1,76 @@
+//! A worker's batches, by their numbers.
+
+use std::sync::Arc;
+
+use xdl_checkpoint::RunFolder;
+use xdl_data::{Encoder, Feed, Plan, Prepared};
+use xdl_kernels::Pool;
+
+use crate::follow::{ROUND_BATCHES, stored_round};
+use crate::{Error, Job};
+
+/// Each holds up to two windows of rows.
+const MOST_FEEDS: usize = 4;
+
+pub(crate) struct Reader<'a> {
+    job: &'a Job,
+    run: &'a RunFolder,
+    pool: &'a Arc<Pool>,
+    source: Option<Source>,
+    /// The most recently used first, each with the number of batches since. Batches that are taken
+    /// over from a lost worker lie far from this one's own, and get a feed to themselves.
+    feeds: Vec<(Feed, usize)>,
+}
+
+struct Source {
+    /// In a run that follows its data, with the generation that has planned it.
+    round: Option<[u64; 2]>,
+    plan: Arc<Plan>,
+    encoder: Arc<Encoder>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(job: &'a Job, run: &'a RunFolder, pool: &'a Arc<Pool>) -> Reader<'a> {
+        Reader { job, run, pool, source: None, feeds: Vec::new() }
+    }
+
+    pub fn read(
+        &mut self,
+        generation: u64,
+        number: u64,
+        upcoming: &[u64],
+    ) -> Result<Prepared, Error> {
+        let round = self.job.model().data.follow.then_some([generation, number / ROUND_BATCHES]);
+        if self.source.as_ref().is_none_or(|source| source.round != round) {
+            self.feeds.clear();
+            let plan = match round {
+                None => self.job.train.clone(),
+                Some([generation, round]) => {
+                    stored_round(self.run, generation, round)?.ok_or(xdl_shard::Error::Late)?.into()
+                }
+            };
+            self.source = Some(Source {
+                round,
+                encoder: self.job.network.training_encoder(self.pool, &plan)?,
+                plan,
+            });
+        }
+        let Source { plan, encoder, .. } = self.source.as_ref().expect("set above");
+        let within = |number: &u64| if round.is_some() { number % ROUND_BATCHES } else { *number };
+        let (number, upcoming) = (within(&number), Vec::from_iter(upcoming.iter().map(within)));
+        let feed = match self.feeds.iter().position(|(feed, _)| feed.is_near(number)) {
+            Some(at) => self.feeds.remove(at).0,
+            None => self.job.feed(self.pool, plan.clone(), encoder.clone()),
+        };
+        self.feeds.retain_mut(|(_, idle)| {
+            *idle += 1;
+            *idle < MOST_FEEDS
+        });
+        self.feeds.insert(0, (feed, 0));
+        Ok(self.feeds[0].0.get(number, &upcoming)?)
+    }
+
+    pub fn recycle(&mut self, prepared: Prepared) {
+        self.feeds[0].0.recycle(prepared);
+    }
+}

@@ -1,0 +1,67 @@
+//! `--init-from`: the checkpoint that a new run begins with.
+
+use xdl_checkpoint::{Checkpoint, Folder, Manifest, Origin};
+use xdl_shard::Inheritance;
+
+use crate::{Error, Job};
+
+/// The number of the batch that the checkpoint's run would have gone on with.
+fn next_batch(Manifest { cursor, origin, followed, .. }: &Manifest) -> u64 {
+    let left: u64 = cursor
+        .remaining
+        .iter()
+        .map(|run| run.end.saturating_sub(run.start))
+        .fold(0, u64::wrapping_add);
+    let whole = cursor.epoch.wrapping_add(1).wrapping_mul(cursor.batches_per_epoch);
+    let before = origin.as_ref().map_or(0, |origin| origin.next_batch);
+    before.wrapping_add(whole).wrapping_sub(if followed.is_some() { 0 } else { left })
+}
+
+impl Job {
+    /// Finds the checkpoint that `train.init_from` names, and what becomes of its weights.
+    pub fn with_origin(self) -> Result<Job, Error> {
+        let model = self.model();
+        let Some(path) = model.train.init_from.as_ref().filter(|_| self.origin.is_none()) else {
+            return Ok(self);
+        };
+        let named = |error: Error| Error::Other(format!("train.init_from: {error}"));
+        let checkpoint = Checkpoint::load(path.as_ref(), Ok, Error::is_damage).map_err(named)?;
+        let (manifest, is_run) =
+            (&checkpoint.manifest, Checkpoint::open(Folder::open(path.as_ref())?)?.is_none());
+        let newest = xdl_checkpoint::RunFolder::new(Folder::open(path.as_ref())?);
+        let has_finished = manifest.finished
+            || crate::Summary::read(&newest)?.is_some_and(|summary| summary.status == "finished");
+        if is_run && !has_finished && manifest.followed.is_none() {
+            let error =
+                model.error("train.init_from", format!("the run in {path} has not finished"));
+            return Err(error
+                .help(format!("resume it first, or name its checkpoint {}", checkpoint.folder))
+                .into());
+        }
+        let Inheritance { kept, added, dropped, .. } =
+            Inheritance::new(model, &self.network.graph, &checkpoint)?;
+        let (step, next_batch) = (manifest.step, next_batch(manifest));
+        let origin = Origin {
+            checkpoint: checkpoint.folder.to_string(),
+            step,
+            next_batch,
+            kept,
+            added,
+            dropped,
+        };
+        Ok(Job { origin: Some(origin), ..self })
+    }
+}
+
+/// What was kept, added and dropped, in a few lines.
+pub fn describe_origin(origin: &Origin) -> String {
+    const MOST_NAMES: usize = 12;
+    let line = |what: &str, names: &[String]| match names.len() {
+        0 => format!("{what}: nothing"),
+        1..=MOST_NAMES => format!("{what}: {}", names.join("; ")),
+        all => format!("{what}: {}; and {} more", names[..MOST_NAMES].join("; "), all - MOST_NAMES),
+    };
+    let Origin { checkpoint, step, kept, added, dropped, .. } = origin;
+    let lines = [line("kept", kept), line("added", added), line("dropped", dropped)];
+    format!("starting at step {step} from {checkpoint}\n  {}", lines.join("\n  "))
+}
