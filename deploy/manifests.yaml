@@ -64,7 +64,7 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: xdl-model-9b070e
+  name: xdl-model-742041
   labels:
     app.kubernetes.io/name: xdl
     app.kubernetes.io/instance: "xdl"
@@ -245,7 +245,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: xdl-server-9b070e
+  name: xdl-server-742041
   labels:
     app.kubernetes.io/name: xdl
     app.kubernetes.io/instance: "xdl"
@@ -318,15 +318,15 @@ spec:
           args:
             - --model=/etc/xdl/model.toml
             - "--output=/data/run"
-            - --job-name=server
-            - --ps-hosts=xdl-server-9b070e-0.xdl-training.$(NAMESPACE).svc:7000
             - --workers=2
             - --threads=$(CPUS)
             - --metrics=0.0.0.0:9090
+            - --job-name=server
+            - --ps-hosts=xdl-server-742041-0.xdl-training.$(NAMESPACE).svc:7000
             - --set=train.peer_timeout_seconds=7200
             - --listen=0.0.0.0:7000
-            # In an upgrade, the last Jobs' pods may still be saving.
-            - --lock-timeout=120            
+            # The last Job's pods may still be saving.
+            - --lock-timeout=120
           ports:
             - {name: metrics, containerPort: 9090}
             - {name: grpc, containerPort: 7000}
@@ -345,14 +345,14 @@ spec:
             - {name: data, mountPath: /data}
       volumes:
         - name: model
-          configMap: {name: xdl-model-9b070e}
+          configMap: {name: xdl-model-742041}
         - name: data
           persistentVolumeClaim: {claimName: "xdl"}
 ---
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: xdl-worker-9b070e
+  name: xdl-worker-742041
   labels:
     app.kubernetes.io/name: xdl
     app.kubernetes.io/instance: "xdl"
@@ -425,12 +425,12 @@ spec:
           args:
             - --model=/etc/xdl/model.toml
             - "--output=/data/run"
-            - --job-name=worker
-            - --ps-hosts=xdl-server-9b070e-0.xdl-training.$(NAMESPACE).svc:7000
             - --workers=2
             - --threads=$(CPUS)
             - --metrics=0.0.0.0:9090
-            - --set=train.peer_timeout_seconds=7200            
+            - --job-name=worker
+            - --ps-hosts=xdl-server-742041-0.xdl-training.$(NAMESPACE).svc:7000
+            - --set=train.peer_timeout_seconds=7200
           ports:
             - {name: metrics, containerPort: 9090}
           # Listing the data may take long, and xdl has its own deadlines for its peers.
@@ -448,6 +448,6 @@ spec:
             - {name: data, mountPath: /data}
       volumes:
         - name: model
-          configMap: {name: xdl-model-9b070e}
+          configMap: {name: xdl-model-742041}
         - name: data
           persistentVolumeClaim: {claimName: "xdl"}

@@ -60,11 +60,11 @@ class Namespace:
     def logs(self, selector="xdl/stage=training"):
         return self.kubectl("logs", "-l", selector, "--tail=-1", "--prefix", "--ignore-errors")
 
-    def endings(self):
-        """How the Jobs have ended, once all have."""
+    def endings(self, count=2):
+        """How the Jobs have ended, once there are that many and all have."""
         jobs = [job["status"].get("conditions", []) for job in self.get("jobs")]
         ends = [{condition["type"] for condition in job} & {"Complete", "Failed"} for job in jobs]
-        return len(ends) == 2 and all(ends) and set.union(*ends)
+        return len(ends) == count and all(ends) and set.union(*ends)
 
     def predictor(self):
         """A function that asks the serving Service for scores."""

@@ -41,7 +41,8 @@ def space(request):
             f"kubectl -n {namespace.name} logs -l app.kubernetes.io/name --prefix --tail=30"
         )
     )
-    namespace.kubectl("delete", "jobs,deployments,pods", "--all", "--wait=false")
+    kinds = "cronjobs,jobs,deployments,statefulsets,pods"
+    namespace.kubectl("delete", kinds, "--all", "--wait=false")
 
 
 def scores(folder, checkpoint, **variables):
@@ -166,6 +167,45 @@ def test_the_defaults_train_on_a_volume_and_an_upgrade_in_mid_run_takes_over(spa
     until(lambda: re.search(r"was 1000 and is now 1001(.|\n)*saved", space.logs()))
 
 
+def test_each_days_files_are_learnt_once_and_served_from_table_servers(space, minio, tmp_path):
+    model, first, run = ROOT / "models/din.toml", "s3://lab/runs/first", "s3://lab/runs/daily"
+    words = ["--model", model, "--output", first, "--set=train.max_steps=5"]
+    succeed(tmp_path, "xdl-train", *words, **minio.variables)
+    space.secret("s3", minio.variables)
+    space.install(
+        f"--set-file=model={model}",
+        f"--set=output={run},envSecret=s3,initFrom={first},reset={{user_*}}",
+        "--set=set.data.train=s3://lab/days,set.data.eval=s3://lab/movielens/test.parquet",
+        "--set=daily.schedule=0 0 29 2 *,serving.tables.replicas=2,serving.watchSeconds=1",
+    )
+    assert not space.get("jobs")
+
+    def train(day):
+        rows = pq.read_table(MOVIES / "train.parquet").slice((day - 1) * 5000, 5000)
+        pq.write_table(rows, f"lab/days/{day}.parquet", filesystem=minio.files)
+        space.kubectl("create", "job", f"day-{day}", "--from=cronjob/din-daily")
+        assert until(lambda: space.endings(day), 120) == {"Complete"}
+        summary = json.loads(minio.get("lab/runs/daily/summary.json"))
+        assert summary["samples"] == day * 5000 and "table user_id" in summary["origin"]["dropped"]
+        return summary["steps"], scores(tmp_path, run, **minio.variables)[:2000]
+
+    def is_served(version, want):
+        try:
+            served, got = predict(ROWS[:2000])
+        except OSError:
+            return False
+        assert served != version or np.array_equal(np.float32(got), want)
+        return served == version
+
+    monday, predict = train(1), space.predictor()
+    assert is_served(*monday)
+    tuesday = train(2)
+    until(lambda: is_served(*tuesday), 60)
+    space.kubectl("delete", "pod", "din-tables-1")
+    until(lambda: is_served(*tuesday), 90)
+    assert "holding its share" in space.kubectl("logs", "din-tables-1")
+
+
 @pytest.mark.parametrize(
     ("setting", "says"),
     [
@@ -181,7 +221,14 @@ def test_a_real_error_fails(space, setting, says):
 
 
 def test_the_schema_refuses_wrong_values():
-    for setting in ("worker.replicas=2", "servers.replicas=0", "output=runs/din"):
+    for setting in (
+        "worker.replicas=2",
+        "servers.replicas=0",
+        "output=runs/din",
+        "initFrom=runs/din",
+        "daily.schedule=03:00",
+        "serving.tables.replicas=257",
+    ):
         done = subprocess.run(["helm", "template", CHART, "--set", setting], capture_output=True)
         assert done.returncode != 0 and b"schema" in done.stderr, setting
     call("helm", "lint", "--strict", CHART)

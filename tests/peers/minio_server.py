@@ -2,13 +2,12 @@
 
 import os
 import signal
-import socket
 import subprocess
 import tempfile
 import time
 from contextlib import contextmanager
 
-from programs import ROOT, eventually
+from programs import ROOT, eventually, free_addresses
 from pyarrow import fs
 
 KEY, SECRET = "a-key-for-tests", "a-secret-for-tests"
@@ -53,9 +52,7 @@ class Minio:
 @contextmanager
 def minio_server(host="127.0.0.1"):
     """With one bucket, `lab`."""
-    with socket.socket() as probe:
-        probe.bind((host, 0))
-        port = probe.getsockname()[1]
+    (address,) = free_addresses(1, host)
     variables = {
         "MINIO_ROOT_USER": KEY,
         "MINIO_ROOT_PASSWORD": SECRET,
@@ -64,10 +61,10 @@ def minio_server(host="127.0.0.1"):
     }
     with tempfile.TemporaryDirectory() as folder:
         command = [ROOT / "target/minio/bin/minio", "server", "--quiet", f"{folder}/data"]
-        command += ["--address", f"{host}:{port}"]
+        command += ["--address", address]
         process = subprocess.Popen(command, env=variables | {"HOME": folder})
         try:
-            minio = Minio(process, f"{host}:{port}")
+            minio = Minio(process, address)
 
             def has_bucket():
                 try:

@@ -1,8 +1,11 @@
 """Runs the two programs. XDL_BIN is the folder that holds them."""
 
 import os
+import shutil
+import socket
 import subprocess
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -35,3 +38,20 @@ def eventually(get):
             return found
         time.sleep(0.05)
     raise TimeoutError
+
+
+def free_addresses(count, host="127.0.0.1"):
+    with ExitStack() as stack:
+        probes = [stack.enter_context(socket.create_server((host, 0))) for _ in range(count)]
+        return [f"{host}:{probe.getsockname()[1]}" for probe in probes]
+
+
+def step(run_folder, number):
+    return run_folder / f"checkpoints/step-{number:012}"
+
+
+def publish(source, target):
+    """Copies a checkpoint as a run writes one, with the manifest last."""
+    shutil.copytree(source, target, ignore=shutil.ignore_patterns("manifest.json"))
+    shutil.copy(source / "manifest.json", target / "next")
+    (target / "next").rename(target / "manifest.json")

@@ -13,7 +13,7 @@ from contextlib import closing
 
 import pytest
 import tritonclient.grpc as triton_grpc
-from programs import ROOT, eventually, run, succeed
+from programs import ROOT, eventually, publish, run, step, succeed
 from serving import serving
 from tritonclient.utils import InferenceServerException
 
@@ -22,16 +22,6 @@ USER = {"user_id": 1, "hist_movie_id": [2105, 1953], "hist_genre": ["Action", "A
 RANKING = {"shared": USER, "instances": [{"movie_id": n, "genre": "Drama"} for n in range(1, 9)]}
 LONG = {"user_id": 1, "hist_movie_id": list(range(50)), "hist_genre": ["Drama"] * 50}
 HEAVY = json.dumps({"shared": LONG, "instances": [{"movie_id": 1, "genre": "Drama"}] * 20_000})
-
-
-def step(run_folder, number):
-    return run_folder / f"checkpoints/step-{number:012}"
-
-
-def publish(source, target):
-    shutil.copytree(source, target, ignore=shutil.ignore_patterns("manifest.json"))
-    shutil.copy(source / "manifest.json", target / "next")
-    (target / "next").rename(target / "manifest.json")
 
 
 def version(server):

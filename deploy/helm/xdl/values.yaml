@@ -45,6 +45,11 @@ set: {}
 # The run's folder: a URL such as s3://bucket/runs/din. By default /data/run, on the volume.
 output: ""
 
+# Another run, as a URL or a path under /data, whose weights this one begins with.
+initFrom: ""
+# Globs of its tables, layers and features that start afresh, or are dropped.
+reset: []
+
 # Mounted at /data in every pod, unless `output` is a URL and there is no existingClaim.
 volume:
   existingClaim: ""
@@ -88,6 +93,18 @@ workers:
   nodeSelector: {}
   tolerations: []
 
+# With a schedule, a CronJob takes the place of the servers' and workers' Jobs. Each time, its one pod
+# learns the files of data.train that are new. It holds all tables, and has workers.replicas workers.
+daily:
+  # In cron's format, such as "0 3 * * *".
+  schedule: ""
+  timeZone: Etc/UTC
+  resources:
+    requests: {cpu: 250m, memory: 512Mi}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+
 serving:
   enabled: true
   replicas: 1
@@ -106,8 +123,17 @@ serving:
   podAnnotations: {}
   nodeSelector: {}
   tolerations: []
+  # Read-only servers that share the tables, for a model that is larger than one machine.
+  tables:
+    # With 0, each serving pod holds all tables itself.
+    replicas: 0
+    resources:
+      requests: {cpu: 250m, memory: 256Mi}
+    podAnnotations: {}
+    nodeSelector: {}
+    tolerations: []
 
-# The training ports are open only to the release's own training pods.
+# The training ports are open only to the release's training pods, and the tables to its serving pods.
 networkPolicy:
   enabled: true
   # Who may call the serving pods, as a NetworkPolicy's `from`. By default, this namespace.

@@ -15,6 +15,11 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{ .Values.output | default "/data/run" }}
 {{- end }}
 
+{{/* The Secret by which the release's pods know each other. */}}
+{{- define "xdl.token" -}}
+{{ .Values.training.tokenSecret | default (print (include "xdl.name" .) "-token") }}
+{{- end }}
+
 {{/* The name of the claim, or nothing if there is no volume. */}}
 {{- define "xdl.claim" -}}
 {{- if .Values.volume.existingClaim }}{{ .Values.volume.existingClaim }}
@@ -24,7 +29,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 
 {{/* A Job cannot be changed, so all that shapes one is in its name, and an upgrade replaces it. */}}
 {{- define "xdl.hash" -}}
-{{- $shape := omit .Values "serving" "networkPolicy" "global" }}
+{{- $shape := omit .Values "daily" "serving" "networkPolicy" "global" }}
 {{- $_ := set $shape "volume" (omit .Values.volume "size") }}
 {{- list $shape .Chart.Version .Chart.AppVersion | toJson | sha256sum | trunc 6 }}
 {{- end }}
@@ -90,7 +95,7 @@ affinity:
 {{- end }}
 {{- end }}
 
-{{/* What all containers have in common. .token is the Secret that holds XDL_TOKEN, if any. */}}
+{{/* What all containers have in common. .tokens names the Secret of each variable, if it has one. */}}
 {{- define "xdl.container" -}}
 {{- $values := .root.Values -}}
 name: xdl
@@ -113,10 +118,12 @@ env:
   - name: NAMESPACE
     valueFrom:
       fieldRef: {fieldPath: metadata.namespace}
-  {{- with .token }}
-  - name: XDL_TOKEN
+  {{- range $variable, $secret := .tokens }}
+  {{- if $secret }}
+  - name: {{ $variable }}
     valueFrom:
-      secretKeyRef: {name: {{ . | quote }}, key: token}
+      secretKeyRef: {name: {{ $secret | quote }}, key: token}
+  {{- end }}
   {{- end }}
   {{- range $name, $value := $values.env }}
   - name: {{ $name | quote }}

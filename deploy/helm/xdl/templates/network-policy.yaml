@@ -43,5 +43,25 @@ spec:
     - ports: [{port: 8080}, {port: 8081}]
       from: {{ toJson . }}
   {{- end }}
+{{- if .Values.serving.tables.replicas }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ include "xdl.name" . }}-tables
+  labels:
+    {{- include "xdl.selector" . | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "xdl.tables" . | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 7000}]
+      from:
+        - podSelector:
+            matchLabels:
+              {{- include "xdl.serving" . | nindent 14 }}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -5,6 +5,10 @@ app.kubernetes.io/component: serving
 {{- if .Values.serving.enabled }}
 {{- $name := print (include "xdl.name" .) "-serving" }}
 {{- $role := .Values.serving }}
+{{- $tokens := dict "XDL_TOKEN" $role.tokenSecret }}
+{{- if $role.tables.replicas }}
+{{- $_ := set $tokens "XDL_TABLES_TOKEN" (include "xdl.token" .) }}
+{{- end }}
 {{- $claim := include "xdl.claim" . -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -33,7 +37,7 @@ spec:
     spec:
       {{- include "xdl.pod" (dict "root" . "role" $role) | nindent 6 }}
       containers:
-        - {{ include "xdl.container" (dict "root" . "role" $role "token" $role.tokenSecret) | indent 10 | trim }}
+        - {{ include "xdl.container" (dict "root" . "role" $role "tokens" $tokens) | indent 10 | trim }}
           command: [xdl, serve]
           args:
             - {{ include "xdl.literal" (print "--checkpoint=" (include "xdl.output" .)) }}
@@ -41,6 +45,9 @@ spec:
             - --http=0.0.0.0:8080
             - --grpc=0.0.0.0:8081
             - --threads=$(CPUS)
+            {{- if $role.tables.replicas }}
+            - --ps-hosts={{ include "xdl.tableHosts" . }}
+            {{- end }}
           ports:
             - {name: http, containerPort: 8080}
             - {name: grpc, containerPort: 8081}

@@ -1,0 +1,89 @@
+{{/* The model file's ConfigMap. A daily Job outlives an upgrade, so its ConfigMap keeps its name. */}}
+{{- define "xdl.model" -}}
+{{ include "xdl.name" . }}-model{{ if not .Values.daily.schedule }}-{{ include "xdl.hash" . }}{{ end }}
+{{- end }}
+
+{{/* A training Job's spec, but for its number of pods. .args are those of this .component alone. */}}
+{{- define "xdl.job" -}}
+{{- $values := .root.Values }}
+{{- $claim := include "xdl.claim" .root }}
+{{- $tokens := dict "XDL_TOKEN" (include "xdl.token" .root) -}}
+backoffLimit: {{ $values.training.backoffLimit }}
+# Two pods of one rank must not run side by side.
+podReplacementPolicy: Failed
+podFailurePolicy:
+  rules:
+    - action: Ignore
+      onPodConditions: [{type: DisruptionTarget, status: "True"}]
+    # It was asked to stop.
+    - action: Ignore
+      onExitCodes: {operator: In, values: [130, 143]}
+    # It has said why it cannot go on, and another try would say the same.
+    - action: FailJob
+      onExitCodes: {operator: In, values: [1, 2]}
+template:
+  metadata:
+    labels:
+      {{- include "xdl.selector" .root | nindent 6 }}
+      app.kubernetes.io/component: {{ .component }}
+      xdl/stage: training
+    {{- with .role.podAnnotations }}
+    annotations: {{ toJson . }}
+    {{- end }}
+  spec:
+    restartPolicy: Never
+    subdomain: {{ include "xdl.name" .root }}-training
+    {{- include "xdl.pod" . | nindent 4 }}
+    containers:
+      - {{ include "xdl.container" (dict "root" .root "role" .role "tokens" $tokens) | indent 8 | trim }}
+        command: [xdl-train]
+        args:
+          - --model=/etc/xdl/model.toml
+          - {{ include "xdl.literal" (print "--output=" (include "xdl.output" .root)) }}
+          - --workers={{ $values.workers.replicas }}
+          - --threads=$(CPUS)
+          - --metrics=0.0.0.0:9090
+          {{- range .args }}
+          - {{ . }}
+          {{- end }}
+          {{- if ne .component "worker" }}
+          # The last Job's pods may still be saving.
+          - --lock-timeout=120
+          {{- end }}
+          {{- with $values.initFrom }}
+          - {{ include "xdl.literal" (print "--init-from=" .) }}
+          {{- end }}
+          {{- range $values.reset }}
+          - {{ include "xdl.literal" (print "--reset=" .) }}
+          {{- end }}
+          {{- with include "xdl.overrides" (dict "prefix" "" "tree" $values.set) }}
+          {{- trim . | nindent 10 }}
+          {{- end }}
+        ports:
+          - {name: metrics, containerPort: 9090}
+          {{- if eq .component "server" }}
+          - {name: grpc, containerPort: 7000}
+          {{- end }}
+        # Listing the data may take long, and xdl has its own deadlines for its peers.
+        startupProbe:
+          grpc: {port: 9090}
+          periodSeconds: 2
+          timeoutSeconds: 2
+          failureThreshold: 1800
+        livenessProbe:
+          grpc: {port: 9090}
+          timeoutSeconds: 10
+          failureThreshold: 6
+        volumeMounts:
+          - {name: model, mountPath: /etc/xdl, readOnly: true}
+          {{- if $claim }}
+          - {name: data, mountPath: /data}
+          {{- end }}
+    volumes:
+      - name: model
+        configMap: {name: {{ include "xdl.model" .root }}}
+      {{- if $claim }}
+      - name: data
+        persistentVolumeClaim: {claimName: {{ $claim | quote }}}
+      {{- end }}
+{{- end }}
