@@ -111,3 +111,24 @@ fn a_bad_file_stops_the_run_with_nothing_lost_and_a_new_model_goes_on_with_the_n
         .succeeds();
     assert_eq!(project.summary("next")["samples"], 77);
 }
+
+#[test]
+fn files_that_vanish_and_folders_that_cannot_be_listed_neither_wedge_a_run_nor_go_unsaid() {
+    let (project, line) = (Project::new(), format!("{FOLLOW} --set train.max_idle_seconds=0"));
+    project.write("inbox/a.parquet", clicks(500, 1));
+    project.write("inbox/b.parquet", clicks(300, 2));
+    project.run(&format!("{line} --set train.max_steps=2")).succeeds();
+    fs::remove_file(project.path("inbox/b.parquet")).unwrap();
+    project.run(&line).exits(0, "b.parquet has gone");
+    assert_eq!(project.summary("run")["samples"], 200 + 500);
+    fs::remove_file(project.path("inbox/a.parquet")).unwrap();
+    project.run(&line).exits(0, "already finished");
+
+    project.write("inbox/c.parquet", clicks(100, 3));
+    let running = project.start(&format!(
+        "{FOLLOW} --set train.max_idle_seconds=3 --set checkpoint.every_seconds=0.1"
+    ));
+    has_saved(&project, &running, 800);
+    std::os::unix::fs::symlink("nowhere", project.path("inbox/d.parquet")).unwrap();
+    running.wait().exits(1, "d.parquet");
+}

@@ -110,6 +110,11 @@ fn stored_weights_are_dropped_only_by_name() {
         .exits(0, "dropped: optimiser state of table user");
     assert_eq!(project.weights("c")["user"], old["user"]);
 
+    project.train("d", "--init-from old --reset price").exits(2, "has no weights of its own");
+    project.train("d", "--init-from old --set sparse.user.boundaries=[9]").exits(2, "--reset user");
+    project
+        .train("d", "--set tables.frozen=true --set sparse.user.max_rows=9")
+        .exits(2, "freezes it");
     project.train("d", "--reset user").exits(2, "there is no `init_from`");
     project.train("d", "--init-from nowhere").exits(1, "nowhere");
     project.train("half", "--set checkpoint.every_steps=10").succeeds();

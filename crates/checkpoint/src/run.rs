@@ -152,6 +152,11 @@ impl RunFolder {
                 at.saturating_sub(increments.map_or(0, |parent| parent.increments as usize));
             kept.extend(&published[first..=at]);
         }
+        // One damaged file of a lone chain must not cost all that `keep` has asked for.
+        let is_full = |step: &&u64| matches!(self.checkpoint(**step), Ok(Some(found)) if found.manifest.parent.is_none());
+        if last.parent.is_some() {
+            kept.extend(published.iter().rev().filter(is_full).take(keep.min(2)));
+        }
         let mut surplus = published.iter().rev().filter(|step| !kept.contains(*step));
         Ok(surplus.try_for_each(|&step| self.step_folder(step).remove(MANIFEST))?)
     }
@@ -182,6 +187,23 @@ impl RunFolder {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_long_chain_leaves_an_earlier_full_checkpoint_to_go_back_to() {
+        let folder = tempfile::tempdir().unwrap();
+        let run = RunFolder::new(Folder::create(folder.path()).unwrap());
+        for step in 0..8 {
+            let parent = (step % 4 > 0).then(|| crate::Parent {
+                step: step - 1,
+                fingerprint: String::new(),
+                increments: step % 4,
+            });
+            let manifest =
+                Manifest { format_version: 1, step, generation: 1, parent, ..Manifest::default() };
+            run.publish(&manifest).and_then(|()| run.prune(2, &manifest)).unwrap();
+        }
+        assert_eq!(run.sweep(1).unwrap(), [0, 4, 5, 6, 7]);
+    }
 
     #[test]
     fn a_job_that_has_been_replaced_harms_nothing_of_its_successors() {

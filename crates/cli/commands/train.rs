@@ -66,11 +66,11 @@ pub fn train(flags: Train) -> Result<ExitCode, Error> {
     };
 
     xdl_worker::wait_for_files(&model);
-    let mut job = Job::new(model, &launch.pool)?;
-    if launch.flags.output.is_none() {
+    let job = match launch.flags.output.as_deref().map(Folder::open) {
+        Some(Ok(folder)) => Job::for_run(model, &launch.pool, &RunFolder::new(folder))?,
         // Before a folder is made for it.
-        job = job.with_origin()?;
-    }
+        _ => Job::new(model, &launch.pool)?.with_origin()?,
+    };
     job.config(workers, job.model().train.lease)?;
     let metrics = launch.metrics(0)?.filter(|_| servers.is_none());
     let output =

@@ -199,8 +199,12 @@ impl Cluster {
         let open = move || {
             let (pool, run) = own;
             wait_for_files(&model);
-            let opened =
-                Opened::with(Job::new(model, &pool)?, run, Some(&addresses[0]), lock_timeout)?;
+            let opened = Opened::with(
+                Job::for_run(model, &pool, &run)?,
+                run,
+                Some(&addresses[0]),
+                lock_timeout,
+            )?;
             let (job, config) =
                 (opened.job.clone(), opened.job.config(workers, opened.job.model().train.lease)?);
             opened

@@ -14,9 +14,16 @@ pub enum Error {
     Storage(#[from] xdl_storage::Error),
     #[error("{0}")]
     Data(String),
+    /// A path has no files, or none yet.
+    #[error("{0}")]
+    NoFiles(String),
 }
 
 impl Error {
+    pub(crate) fn no_files(path: &Path, message: &str, help: &str) -> Error {
+        Error::NoFiles(Error::in_file(path, message, help).to_string())
+    }
+
     pub(crate) fn new(message: impl fmt::Display, help: impl fmt::Display) -> Error {
         Error::Data(format!("{message}\n  help: {help}"))
     }

@@ -21,7 +21,7 @@ pub fn list_files(paths: &[String]) -> Result<Vec<PathBuf>, Error> {
         let path = Path::new(text);
         let found = if is_url(path) { objects(text)? } else { local_files(path)? };
         if found.is_empty() {
-            return Err(Error::in_file(
+            return Err(Error::no_files(
                 path,
                 "holds no data files",
                 "check its spelling; names that start with `_` or `.` are skipped",
@@ -130,7 +130,7 @@ fn matches(pattern: &Path) -> Result<Vec<PathBuf>, Error> {
     found.retain(|path| path.iter().all(|name| !is_hidden(name) || named(name)));
     if found.is_empty() {
         let help = "a path in a model file starts at that file, and one on the command line at the working directory";
-        return Err(Error::in_file(pattern, "no such file or folder", help));
+        return Err(Error::no_files(pattern, "no such file or folder", help));
     }
     Ok(found)
 }

@@ -29,7 +29,7 @@ struct Watch<'a> {
     /// Loading beside requests takes only a few of the cores.
     loader: Pool,
     /// Those that could not be loaded, with why, and when to try them again.
-    failed: Vec<(Identity, String)>,
+    failed: Vec<(Identity, Error)>,
     rest_until: Instant,
     /// One of an earlier step, which the last look found in place of the one being served.
     earlier: Option<Identity>,
@@ -116,11 +116,16 @@ impl Watch<'_> {
                             return problems;
                         };
                         self.rest_until = Instant::now() + began.elapsed() * REST;
-                        (found, error.to_string())
+                        (found, error)
                     }
                 };
-            problems.push(failure.1.clone());
+            problems.push(failure.1.to_string());
+            // An older one would fare no better, and may take long to find that out.
+            let is_general = matches!(failure.1, Error::Store(_)) && !failure.1.is_damage();
             self.failed.push(failure);
+            if is_general {
+                break;
+            }
         }
         if problems.is_empty() {
             problems.push(

@@ -97,7 +97,7 @@ pub fn export(
                 for changes in partitions.clone().map(|partition| Changes::of(&changed, partition))
                 {
                     (0..changes.slices())
-                        .try_for_each(|slice| changes.apply(slice, &mut table))
+                        .try_for_each(|slice| changes.apply(slice, &mut table, true))
                         .map_err(|_| Error::Full(spec.name.clone()))?;
                 }
                 table.cut(true);

@@ -76,6 +76,12 @@ fn telling<'a>(labels: &[&'a Label], other: &[Vec<Label>; 2]) -> Vec<&'a String>
     if own.is_empty() { all().collect() } else { own }
 }
 
+/// How the feature that owns a table makes its ids: the boundaries of each column that it crosses.
+fn id_rule<'a>(model: &'a Model, table: &str) -> Option<Vec<&'a Option<Vec<f64>>>> {
+    let owner = model.sparse.iter().find(|feature| feature.name == table)?;
+    Some(owner.columns.iter().map(|column| &column.boundaries).collect())
+}
+
 /// The globs of `train.reset`.
 struct Resets {
     globs: Vec<Pattern>,
@@ -151,6 +157,40 @@ impl Inheritance {
             ));
         }
 
+        let has_weights = |glob: &&Pattern| {
+            let tables = old.tables.iter().map(|table| &table.name);
+            tables
+                .chain(stored.iter().map(|(parameter, _)| &parameter.name))
+                .any(|name| matches(glob, name))
+        };
+        let features = model.dense.iter().map(|own| (&own.name, own.width, None));
+        let features = features.chain(
+            model.sparse.iter().map(|own| (&own.name, None, Some(&model.tables[own.table]))),
+        );
+        for (name, width, table) in features {
+            let stays = old.dense.iter().any(|own| (&own.name, own.width) == (name, width))
+                || old
+                    .sparse
+                    .iter()
+                    .any(|own| own.name == *name && Some(&old.tables[own.table]) == table);
+            let is_rewired = || {
+                parameters(model, graph)
+                    .iter()
+                    .map(|(_, axes)| axes)
+                    .ne(stored.iter().map(|(_, axes)| axes))
+            };
+            if resets.globs.iter().filter(|glob| !has_weights(glob)).any(|glob| matches(glob, name))
+                && stays
+                && !is_rewired()
+            {
+                let error = model.error(
+                    "train.reset",
+                    format!("`{name}` has no weights of its own, and no layer has dropped it"),
+                );
+                return Err(error.help("name the layers that read it"));
+            }
+        }
+
         let is_export = origin.manifest.export.is_some();
         let layout = |optimizer: Option<Optimizer>, dim| -> Vec<_> {
             let all = optimizer.into_iter().flat_map(|optimizer| states(&optimizer.rule));
@@ -161,6 +201,9 @@ impl Inheritance {
             let is_same = |other: &&xdl_spec::Table| {
                 (&other.name, other.dim, other.tower, table.tower)
                     == (&table.name, table.dim, None, None)
+                    && id_rule(&old, &table.name)
+                        .zip(id_rule(model, &table.name))
+                        .is_none_or(|(then, now)| then == now)
             };
             let before = old.tables.iter().find(is_same).filter(|_| !resets.has(&table.name));
             let stored = before.map(|before| {

@@ -146,14 +146,17 @@ impl Shelf {
         piece.share.set_rowless(&gone, &[]).map_err(full)
     }
 
-    /// Folds the second layer into the first.
-    fn fold(&self) -> Result<(), Error> {
+    /// Folds the layer above `at` into it.
+    fn fold(&self, at: usize) -> Result<(), Error> {
         for (table, name) in self.names.iter().enumerate() {
             for partition in 0..PARTITIONS {
-                let changes = Changes::of(&self.layers()[1].tables[table], partition);
+                let changes = Changes::of(&self.layers()[at + 1].tables[table], partition);
                 for slice in 0..changes.slices() {
-                    let done = changes
-                        .apply(slice, &mut self.layers.write().expect(POISONED)[0].tables[table]);
+                    let done = changes.apply(
+                        slice,
+                        &mut self.layers.write().expect(POISONED)[at].tables[table],
+                        at == 0,
+                    );
                     done.map_err(|_| Error::Full(name.clone()))?;
                     // Lets the readers that have waited in.
                     std::thread::yield_now();
@@ -161,9 +164,9 @@ impl Shelf {
             }
         }
         let mut layers = self.layers.write().expect(POISONED);
-        let Layer { number, fingerprint, tables: folded, readers } = layers.remove(1);
-        layers[0] =
-            Layer { number, fingerprint, readers, tables: std::mem::take(&mut layers[0].tables) };
+        let Layer { number, fingerprint, tables: folded, readers } = layers.remove(at + 1);
+        layers[at] =
+            Layer { number, fingerprint, readers, tables: std::mem::take(&mut layers[at].tables) };
         drop((layers, folded));
         Ok(())
     }
@@ -194,7 +197,7 @@ impl Changes {
     }
 
     /// A slice takes every so many ids, since neighbours would crowd one stretch of the index.
-    pub fn apply(&self, slice: usize, table: &mut Table) -> Result<(), Full> {
+    pub fn apply(&self, slice: usize, table: &mut Table, is_lowest: bool) -> Result<(), Full> {
         let (words, mut own) = (table.record_words(), Records::default());
         for (&id, row) in self
             .rows
@@ -208,9 +211,13 @@ impl Changes {
             own.words.extend_from_slice(row);
         }
         let mut share = table.share(0..PARTITIONS);
-        share.remove(
-            &self.gone.iter().copied().skip(slice).step_by(self.slices()).collect::<Vec<_>>(),
-        );
+        let gone: Vec<_> = self.gone.iter().copied().skip(slice).step_by(self.slices()).collect();
+        // An upper layer must go on hiding the rows below it.
+        if is_lowest {
+            share.remove(&gone)
+        } else {
+            share.set_rowless(&gone, &[])?
+        }
         share.set_rows(&own.ids, &own.words).map(drop)
     }
 }
@@ -295,10 +302,10 @@ impl Tables for Library {
 
     fn tidy(&self) -> Result<(), Error> {
         let Some(shelf) = self.newest() else { return Ok(()) };
-        let is_idle =
-            || matches!(&shelf.layers()[..], [lowest, _, ..] if lowest.readers.strong_count() == 0);
-        while is_idle() {
-            shelf.fold()?;
+        let idle =
+            || shelf.layers().windows(2).position(|pair| pair[0].readers.strong_count() == 0);
+        while let Some(at) = idle() {
+            shelf.fold(at)?;
         }
         Ok(())
     }

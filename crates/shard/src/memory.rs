@@ -22,7 +22,7 @@ pub(crate) struct MemoryWatch {
     at_most: u64,
 }
 
-/// What is in use, and the limit: the container's, or else this process's and the machine's.
+/// What is in use, and the limit: the container's, this process's or the machine's.
 fn usage(given_limit: Option<u64>) -> Option<[u64; 2]> {
     let (mut system, pid) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
     system.refresh_memory();
@@ -34,7 +34,9 @@ fn usage(given_limit: Option<u64>) -> Option<[u64; 2]> {
     let (process, machine) = (system.process(pid)?, system.total_memory());
     let container =
         process.cgroup_limits().filter(|group| group.total_memory < given_limit.unwrap_or(machine));
-    Some(container.map_or([process.memory(), given_limit.unwrap_or(machine)], |group| {
+    // A cluster's processes may share the machine.
+    let whole = [machine.saturating_sub(system.available_memory()), machine];
+    Some(container.map_or(given_limit.map_or(whole, |limit| [process.memory(), limit]), |group| {
         [group.rss, group.total_memory]
     }))
 }

@@ -272,6 +272,11 @@ impl Declared {
             let error = error("share", format!("`{}` has no table of its own", owner.name));
             return Err(error.help("name a feature that has no `share`"));
         }
+        if owner.settings.is_in_vain(defaults) {
+            let error = source
+                .error(&owner.key, "has settings for training, and `tables.frozen` freezes it");
+            return Err(error.help("remove them, or give it `frozen = false`"));
+        }
         let wanted = match &owner.tower {
             None => owner.settings.table(
                 &owner.name,

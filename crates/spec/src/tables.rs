@@ -170,6 +170,13 @@ impl Settings {
         })
     }
 
+    /// Whether it says how to train a table that `defaults` freeze.
+    pub fn is_in_vain(&self, defaults: &Settings) -> bool {
+        let bounds = [self.admit_after, self.expire_after_steps, self.max_rows];
+        self.frozen.or(defaults.frozen) == Some(true)
+            && (self.optimizer.is_some() || bounds.iter().any(Option::is_some))
+    }
+
     /// `sparse` is the optimiser of a table that has none here or in `defaults`.
     pub fn table(&self, name: &str, dim: usize, defaults: &Settings, sparse: Optimizer) -> Table {
         let trains = !self.frozen.or(defaults.frozen).unwrap_or(false);

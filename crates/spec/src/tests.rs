@@ -153,7 +153,7 @@ fn mistakes_name_their_key_line_and_mend() {
             "negatives_kept = { label = \"buy\", train = 0.1 }",
             "`buy` is not a logistic task or its label",
         ),
-        ("holdout = 0.1", "follow = true", "data.follow: unknown key"),
+        ("holdout = 0.1", "folow = true", "data.folow: unknown key"),
     ];
     for (from, to, want) in cases {
         let error = parse(&FILE.replacen(from, to, 1), &[]).unwrap_err().to_string();

@@ -66,8 +66,10 @@ impl Partition {
         {
             if count > quota {
                 // Some more than must go, so that the search is seldom made. The share differs by
-                // partition, so that they do not all make it in the same step.
-                let slack = quota * (PARTITIONS + number) / (64 * PARTITIONS);
+                // partition, so that they do not all make it in the same step. A restore takes none,
+                // or the edges of its blocks would show.
+                let slack =
+                    usize::from(ends_step) * quota * (PARTITIONS + number) / (64 * PARTITIONS);
                 self.evict(rows, has_row, count - quota + slack, step);
             }
         }

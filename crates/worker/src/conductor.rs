@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Map, Value};
-use xdl_checkpoint::{Checked, Checkpoint, Manifest, Metrics, Parent};
+use xdl_checkpoint::{Manifest, Metrics, Parent};
 use xdl_coordinator::{Config, Coordinator, Directive, Ending};
-use xdl_data::Plan;
 use xdl_predictor::Tally;
 use xdl_shard::{Save, Saved};
 
@@ -69,45 +68,11 @@ fn as_parent(manifest: &Manifest, model: &xdl_spec::Model) -> Option<Parent> {
         .then(|| Parent { step: manifest.step, fingerprint: manifest.fingerprint(), increments })
 }
 
-/// The files that the checkpoint has taken, or else the one that the run begins with.
-fn follower(
-    opened: &Opened,
-    checkpoint: Option<&Checkpoint>,
-    generation: u64,
-    now: Duration,
-) -> Result<Follower, Error> {
-    let Some(Checkpoint { manifest, folder }) = checkpoint else {
-        let origin = opened
-            .job
-            .model()
-            .train
-            .init_from
-            .as_ref()
-            .map(|path| Checkpoint::at(path.as_ref(), opened.job.first_step()));
-        return Ok(Follower::new(
-            origin.transpose()?.and_then(|origin| origin.manifest.followed).as_ref(),
-            now,
-        ));
-    };
-    let mut follower = Follower::new(manifest.followed.as_ref(), now);
-    if let Some(last) = manifest.cursor.remaining.last() {
-        let round = manifest.followed.as_ref().and_then(|followed| followed.round.clone());
-        let fits = |plan: &Plan| {
-            plan.is_consistent() && last.end <= opened.job.order().batches_per_epoch(plan)
-        };
-        let plan = round.and_then(|round| serde_json::from_value(round).ok()).filter(fits);
-        let plan = plan
-            .ok_or_else(|| folder.damaged("manifest.json", "its cursor does not fit its files"))?;
-        follower.begin(&opened.run, generation, manifest.cursor.epoch, plan)?;
-    }
-    Ok(follower)
-}
-
 impl Generation {
     /// Claims the next generation, at the newest checkpoint.
     fn begin(opened: &Opened, config: Config, now: Duration) -> Result<Generation, Error> {
         let checkpoint = newest_checkpoint(&opened.run)?;
-        let progress = records::progress(&opened.job, &config, checkpoint.as_ref())?;
+        let mut progress = records::progress(&opened.job, &config, checkpoint.as_ref())?;
         // With no lease that can run out, there is no process but this one to be lost.
         let (generation, rollbacks) =
             generations::claim(&opened.run, progress.step, config.lease != Duration::MAX)?;
@@ -118,7 +83,7 @@ impl Generation {
         }
         let follower = config
             .follows
-            .then(|| follower(opened, checkpoint.as_ref(), generation, now))
+            .then(|| Follower::resume(opened, checkpoint.as_ref(), &mut progress, generation, now))
             .transpose()?;
         let manifest = checkpoint.map(|checkpoint| checkpoint.manifest);
         let (reviewed, mut coordinator) =

@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use xdl_batch::id;
-use xdl_checkpoint::{Checked, Followed, Manifest, RunFolder};
-use xdl_data::{Plan, Purpose, finished_rows, list_files};
+use xdl_checkpoint::{Checked, Checkpoint, Followed, Manifest, RunFolder};
+use xdl_coordinator::{Batches, Progress};
+use xdl_data::{DataFile, Plan, Purpose, finished_rows, list_files};
 use xdl_kernels::{Isa, Pool};
 use xdl_predictor::Network;
 use xdl_spec::Model;
 
-use crate::Error;
+use crate::{Error, Opened};
 
 /// Batch `k` of round `r` has the number `r * ROUND_BATCHES + k`.
 pub(crate) const ROUND_BATCHES: u64 = 1 << 32;
@@ -42,7 +43,11 @@ fn pause(model: &Model) -> Duration {
 fn listing(model: &Model) -> (Vec<PathBuf>, Option<xdl_data::Error>) {
     let (mut files, mut problem) = (Vec::new(), None);
     for path in model.data.train.chunks(1) {
-        list_files(path).map_or_else(|error| problem = Some(error), |more| files.extend(more));
+        match list_files(path) {
+            Ok(more) => files.extend(more),
+            Err(xdl_data::Error::NoFiles(_)) if problem.is_some() => {}
+            Err(error) => problem = Some(error),
+        }
     }
     let mut seen = HashSet::new();
     files.retain(|path| seen.insert(path.clone()));
@@ -68,7 +73,10 @@ pub(crate) fn sample_files(model: &Model) -> Result<Vec<PathBuf>, xdl_data::Erro
 pub fn wait_for_files(model: &Model) {
     let (began, mut said) = (Instant::now(), String::new());
     while model.data.follow && model.train.max_idle.is_none_or(|most| began.elapsed() < most) {
-        let Err(xdl_data::Error::Data(why)) = sample_files(model) else { return };
+        let Err(xdl_data::Error::Data(why) | xdl_data::Error::NoFiles(why)) = sample_files(model)
+        else {
+            return;
+        };
         if said != why {
             tracing::info!("waiting for a first file: {}", why.lines().next().unwrap_or_default());
         }
@@ -136,6 +144,55 @@ impl Follower {
         }
     }
 
+    /// With the files that the checkpoint has taken, or else the one that the run begins with.
+    pub fn resume(
+        Opened { job, run, .. }: &Opened,
+        checkpoint: Option<&Checkpoint>,
+        progress: &mut Progress,
+        generation: u64,
+        now: Duration,
+    ) -> Result<Follower, Error> {
+        let Some(Checkpoint { manifest, folder }) = checkpoint else {
+            let path = job.model().train.init_from.as_ref();
+            let origin = path.map(|path| Checkpoint::at(path.as_ref(), job.first_step()));
+            let followed = origin.transpose()?.and_then(|origin| origin.manifest.followed);
+            if followed.as_ref().is_some_and(|followed| followed.round.is_some()) {
+                tracing::warn!(
+                    "train.init_from: that run stopped in the middle of some files, which this one takes from their start"
+                );
+            }
+            return Ok(Follower::new(followed.as_ref(), now));
+        };
+        let mut follower = Follower::new(manifest.followed.as_ref(), now);
+        let Some(last) = manifest.cursor.remaining.last() else { return Ok(follower) };
+        let round = manifest.followed.as_ref().and_then(|followed| followed.round.clone());
+        let fits =
+            |plan: &Plan| plan.is_consistent() && last.end <= job.order().batches_per_epoch(plan);
+        let plan = round.and_then(|round| serde_json::from_value(round).ok()).filter(fits);
+        let plan: Plan = plan
+            .ok_or_else(|| folder.damaged("manifest.json", "its cursor does not fit its files"))?;
+        let (files, problem) = listing(job.model());
+        if let Some(error @ xdl_data::Error::Storage(_)) = problem {
+            return Err(error.into());
+        }
+        let has_changed = |file: &&DataFile| {
+            !files.contains(&file.path)
+                || finished_rows(&file.path).is_ok_and(|rows| rows != file.rows)
+        };
+        match plan.files.iter().find(has_changed) {
+            None => follower.begin(run, generation, manifest.cursor.epoch, plan)?,
+            Some(file) => {
+                tracing::warn!(
+                    "{} has gone or changed while it was half learnt; the {} file(s) that were shuffled together are taken from their start, as they are now",
+                    file.path.display(),
+                    plan.files.len()
+                );
+                progress.remaining = Batches::default();
+            }
+        }
+        Ok(follower)
+    }
+
     /// For a checkpoint. An untouched round is left out, so that a resume looks afresh.
     pub fn stored(&self, [is_done, is_untouched]: [bool; 2]) -> Followed {
         let files = self.round.iter().filter(|_| is_done).flat_map(|plan| &plan.files);
@@ -178,8 +235,8 @@ impl Follower {
         }
         let (model, began) = (&*network.model, Instant::now());
         let (files, problem) = listing(model);
-        let is_unreachable = matches!(problem, Some(xdl_data::Error::Storage(_)));
-        let mut problems = Vec::from_iter(problem.filter(|_| is_unreachable));
+        let unlisted = problem.filter(|error| !matches!(error, xdl_data::Error::NoFiles(_)));
+        let mut problems = Vec::from_iter(unlisted.clone());
         let new = files.into_iter().filter(|path| !self.taken.contains(&key(path)));
         let mut empty = Vec::new();
         let finished = new.filter(|path| match finished_rows(path) {
@@ -195,7 +252,9 @@ impl Follower {
         let idle = now.saturating_sub(*self.idle_since.get_or_insert(now));
         let gives_up = finished.is_empty() && model.train.max_idle.is_some_and(|most| idle >= most);
         let is_storage = |error: &&xdl_data::Error| matches!(error, xdl_data::Error::Storage(_));
-        if let Some(error) = problems.iter().find(is_storage).filter(|_| gives_up) {
+        if let Some(error) =
+            unlisted.as_ref().or(problems.iter().find(is_storage)).filter(|_| gives_up)
+        {
             return Err(error.clone().into());
         }
         self.report(problems, now, gives_up);

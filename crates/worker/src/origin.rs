@@ -2,6 +2,7 @@
 
 use xdl_checkpoint::{Checkpoint, Folder, Manifest, Origin};
 use xdl_shard::Inheritance;
+use xdl_spec::Decay;
 
 use crate::{Error, Job};
 
@@ -38,8 +39,26 @@ impl Job {
                 .help(format!("resume it first, or name its checkpoint {}", checkpoint.folder))
                 .into());
         }
+        let optimizers = model.tables.iter().flat_map(|table| &table.optimizer);
+        if optimizers
+            .chain([&model.optimizer.dense])
+            .any(|own| matches!(own.schedule.decay, Decay::Cosine { .. }))
+        {
+            tracing::warn!(
+                "a cosine schedule goes on from step {}, so its rate falls from run to run; a constant one suits daily training",
+                manifest.step
+            );
+        }
         let Inheritance { kept, added, dropped, .. } =
             Inheritance::new(model, &self.network.graph, &checkpoint)?;
+        for table in model.tables.iter().filter(|table| table.pretrained.is_some()) {
+            if kept.contains(&format!("table {}", table.name)) {
+                tracing::info!(
+                    "`{0}` keeps its stored rows; to read its `pretrained` file again, pass --reset {0}",
+                    table.name
+                );
+            }
+        }
         let (step, next_batch) = (manifest.step, next_batch(manifest));
         let origin = Origin {
             checkpoint: checkpoint.folder.to_string(),

@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 use xdl_checkpoint::{Checked, Checkpoint, Lock, Origin, RunFolder};
 use xdl_coordinator::Ending;
 use xdl_data::Plan;
+use xdl_kernels::Pool;
 use xdl_predictor::Network;
 use xdl_spec::{Change, Model};
 
-use crate::follow::has_news;
+use crate::follow::{has_news, sample_files};
 use crate::summary::SUMMARY;
 use crate::{Error, Job, Summary};
 
@@ -280,6 +281,14 @@ fn stored_plans(run: &RunFolder) -> Result<Plans, Error> {
 }
 
 impl Job {
+    /// The job for `run`, which may have followed files that have all been deleted since.
+    pub fn for_run(model: Model, pool: &Pool, run: &RunFolder) -> Result<Job, Error> {
+        if model.data.follow && sample_files(&model).is_err() && run.root.read(PLAN)?.is_some() {
+            return Job::stored(model, run);
+        }
+        Job::new(model, pool)
+    }
+
     /// The job that the coordinator has stored in `run`, so that no other process lists the data.
     pub fn stored(mut model: Model, run: &RunFolder) -> Result<Job, Error> {
         take_widths(&mut model, &described_model(run)?);
