@@ -91,7 +91,7 @@ class Run:
     def step(self) -> int:
         try:
             with open(self.folder / "run/metrics.jsonl", "rb") as log:
-                log.seek(max(0, log.seek(0, os.SEEK_END) - 1000))
+                log.seek(max(0, log.seek(0, os.SEEK_END) - 4000))
                 return int(json.loads(log.read().split(b"\n")[-2])["step"])
         except (FileNotFoundError, IndexError):
             return 0

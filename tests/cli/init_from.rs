@@ -107,7 +107,7 @@ fn stored_weights_are_dropped_only_by_name() {
     assert_eq!(project.weights("b")["logit.0.weight"], old["logit.0.weight"]);
     project
         .train("c", &format!("{still} --set optimizer.sparse.type=adam"))
-        .exits(0, "dropped: optimiser state of table user");
+        .exits(0, "dropped: optimiser state of table item; optimiser state of table user");
     assert_eq!(project.weights("c")["user"], old["user"]);
 
     project.train("d", "--init-from old --reset price").exits(2, "has no weights of its own");

@@ -153,7 +153,7 @@ fn near_the_memorys_limit_a_run_saves_and_stops_and_goes_on_with_smaller_tables(
         with(clicks(20_000, 1), "user", Int64Array::from_iter_values(0..20_000)),
     );
     let flags =
-        "--set sparse.user.dim=2048 --set layers.logit.units=[] --set train.memory_limit_mib=300";
+        "--set sparse.user.dim=2048 --set layers.logit.units=[4] --set train.memory_limit_mib=300";
     for (run, way) in [("one", ""), ("many", "--workers 2 --servers 1 --set train.mode=async")] {
         project.train(run, &format!("{flags} {way}")).exits(1, "the largest tables are `user` (");
         let summary = project.summary(run);
