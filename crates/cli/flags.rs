@@ -11,12 +11,24 @@ use xdl_kernels::{Isa, Pool};
 use xdl_spec::Model;
 use xdl_worker::Error;
 
+use crate::commands::prepare::{Convert, Init, Sequences};
 use crate::roles::ClusterFlags;
 
 /// Train, inspect and serve recommender models with huge sparse embeddings.
 #[derive(Parser)]
 #[command(name = "xdl", version)]
+#[command(after_help = "From a raw log to a served model:
+  xdl convert clicks.csv --output clicks.parquet
+  xdl init clicks.parquet --label clicked > model.toml
+  xdl train --model model.toml --output runs/first
+  xdl serve --checkpoint runs/first")]
 pub enum Xdl {
+    /// Turn CSV, JSON Lines or other text into Parquet
+    Convert(Convert),
+    /// Add each user's history to an event log, with negatives and a split by time
+    Sequences(Sequences),
+    /// Print a model file that fits some data
+    Init(Init),
     /// Train a model (the same as xdl-train)
     Train(Train),
     /// Try a model file against its data, and show shapes, parameters and memory
@@ -33,6 +45,14 @@ pub enum Xdl {
     Export(Export),
     /// Show a run or a checkpoint
     Inspect(Inspect),
+    /// Print the model file's JSON Schema, with which editors complete and check it
+    #[command(after_help = "Example:
+  xdl schema > xdl.schema.json    # then begin a model file with the line  #:schema ./xdl.schema.json")]
+    Schema,
+    /// Print a script with which a shell completes xdl and xdl-train
+    #[command(after_help = "Example:
+  source <(xdl completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Train the model that a model file describes.
@@ -58,6 +78,8 @@ pub struct Train {
 }
 
 #[derive(Args)]
+#[command(after_help = "Example:
+  xdl check --model din.toml --set data.batch_size=512")]
 pub struct Check {
     #[command(flatten)]
     pub model: ModelFlags,
@@ -66,15 +88,22 @@ pub struct Check {
 }
 
 #[derive(Args)]
+#[command(after_help = "Example:
+  xdl eval --checkpoint runs/din --data test.parquet --by country")]
 pub struct Eval {
     #[command(flatten)]
     pub scoring: Scoring,
+    /// Also measure the rows with each value of this column
+    #[arg(long, value_name = "COLUMN")]
+    pub by: Option<String>,
     /// Print the metrics as JSON
     #[arg(long)]
     pub json: bool,
 }
 
 #[derive(Args)]
+#[command(after_help = "Example:
+  xdl predict --checkpoint runs/din --data test.parquet --output scores.parquet --keep user_id")]
 pub struct Predict {
     #[command(flatten)]
     pub scoring: Scoring,
@@ -182,6 +211,8 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 #[derive(Args)]
+#[command(after_help = "Example:
+  xdl export --checkpoint runs/din --output din-int8 --precision int8")]
 pub struct Export {
     /// A run's folder, or one checkpoint's
     #[arg(long, value_name = "RUN")]
@@ -200,6 +231,8 @@ pub struct Export {
 }
 
 #[derive(Args)]
+#[command(after_help = "Example:
+  xdl inspect runs/din --verify")]
 pub struct Inspect {
     /// A run's folder, or one checkpoint's
     pub run: PathBuf,
@@ -277,7 +310,7 @@ pub struct Compute {
     isa: Option<Isa>,
 }
 
-fn one_of<T: Copy + Send + Sync + 'static>(
+pub fn one_of<T: Copy + Send + Sync + 'static>(
     all: Vec<T>,
     name: fn(T) -> &'static str,
 ) -> impl TypedValueParser<Value = T> {

@@ -19,6 +19,7 @@ mod commands;
 mod facade;
 mod flags;
 mod logging;
+mod meter;
 mod progress;
 mod roles;
 mod signals;
@@ -32,8 +33,8 @@ pub use commands::{main_xdl, main_xdl_train};
 pub use facade::{Error, Predictor, Trainer};
 /// What a hook's state is kept as.
 pub use serde_json;
-pub use xdl_checkpoint::{Metrics, Origin, TableSize, TowerCounts};
-pub use xdl_worker::{Ending, Hook, Requests, Start, StepRecord, Summary};
+pub use xdl_checkpoint::{FeatureStats, Metrics, Origin, TableSize, TowerCounts};
+pub use xdl_worker::{Ending, Hook, Readings, Requests, Start, StepRecord, Summary};
 
 /// Those that this process may use.
 fn cores() -> usize {

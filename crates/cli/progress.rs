@@ -1,10 +1,11 @@
 //! The hook that shows progress: a bar on a terminal, and plain lines elsewhere.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::time::{Duration, Instant};
 
 use indicatif::{FormattedDuration, ProgressBar, ProgressStyle};
-use xdl_checkpoint::Metrics;
+use xdl_checkpoint::{FeatureStats, Metrics};
 use xdl_spec::{LayerKind, Loss, Model, Task};
 use xdl_worker::{Ending, Hook, Requests, Start, StepRecord};
 
@@ -173,5 +174,11 @@ pub fn warn_of_likely_mistakes(model: &Model) {
                 task.name
             );
         }
+    }
+}
+
+pub fn warn_of_idle_features(features: &BTreeMap<String, FeatureStats>) {
+    for (name, stats) in features {
+        stats.warning().inspect(|warning| tracing::warn!("`{name}` {warning}"));
     }
 }

@@ -16,12 +16,12 @@ impl Random {
     }
 
     /// An independent stream for each `key`.
-    #[inline]
+    #[inline(always)]
     pub fn fork(self, key: u64) -> Random {
         Random(id::of_pair(self.0, key))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bits(&mut self) -> u64 {
         self.0 = self.0.wrapping_add(GAMMA);
         let x = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -30,30 +30,27 @@ impl Random {
     }
 
     /// Uniform in `[0, 1)`.
-    #[inline]
+    #[inline(always)]
     pub fn unit(&mut self) -> f32 {
         (self.bits() >> 40) as i32 as f32 / (1 << 24) as f32
     }
 
     /// Uniform in `[-limit, limit)`.
-    #[inline]
+    #[inline(always)]
     pub fn uniform(&mut self, limit: f32) -> f32 {
         (2.0 * self.unit() - 1.0) * limit
     }
 
     /// Normal, but within two standard deviations.
-    #[inline]
+    #[inline(always)]
     pub fn truncated_normal(&mut self, stddev: f32) -> f32 {
-        loop {
-            let x = self.uniform(2.0);
-            // Accept with probability e^-t. The series is within 1e-4 up to t = 2, and unlike the
-            // system's `exp` it gives the same bits on every machine.
-            let t = 0.5 * x * x;
-            let exp = (1..=9u8).rev().fold(1.0, |sum, n| 1.0 + sum * t * (1.0 / f32::from(n)));
-            if self.unit() * exp < 1.0 {
-                return x * stddev;
-            }
-        }
+        // A ratio of polynomials within 1e-4 of the quantile function. It has no branch, so a row's draws
+        // compile to vectors, and unlike the system's functions it gives the same bits on every machine.
+        let u = self.uniform(1.0);
+        let t = u * u;
+        let above = 1.1962918 + t * (-1.9550587 + t * (0.8977842 + t * -0.08840486));
+        let below = 1.0 + t * (-1.8726683 + t * (1.0768495 + t * -0.17887492));
+        (u * above / below).clamp(-2.0, 2.0) * stddev
     }
 
     pub fn shuffle<T>(&mut self, items: &mut [T]) {

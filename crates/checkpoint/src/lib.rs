@@ -6,7 +6,7 @@
 mod checkpoint;
 mod dense;
 mod error;
-
+mod findings;
 mod manifest;
 mod run;
 mod table;
@@ -14,6 +14,7 @@ mod table;
 pub use checkpoint::Checkpoint;
 pub use dense::Tensor;
 pub use error::Error;
+pub use findings::{Curves, FeatureStats};
 pub use manifest::{
     Checked, Cursor, FORMAT_VERSION, Followed, Kind, Manifest, Metrics, Origin, Parent, Part,
     TableSize, TowerCounts,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use xdl_batch::Precision;
 
-use crate::{Error, Folder};
+use crate::{Curves, Error, FeatureStats, Folder};
 
 pub const FORMAT_VERSION: u64 = 1;
 pub(crate) const MANIFEST: &str = "manifest.json";
@@ -33,6 +33,11 @@ pub struct Manifest {
     pub null_labels: BTreeMap<String, u64>,
     /// Of these very weights, if they were evaluated.
     pub eval: Option<Metrics>,
+    /// Likewise, for each logistic task with one output.
+    #[serde(default)]
+    pub curves: BTreeMap<String, Curves>,
+    #[serde(default)]
+    pub features: BTreeMap<String, FeatureStats>,
     pub cursor: Cursor,
     /// Each hook's state, by its name.
     pub hooks: Map<String, Value>,

@@ -10,9 +10,10 @@ use crate::text::{self, count};
 pub fn check(flags: Check) -> Result<(), Error> {
     let pool = flags.compute.pool()?;
     let job = Job::new(flags.model.load()?, &pool)?.with_origin()?;
-    let found = xdl_worker::check(&job, &pool)?;
+    let found = crate::meter::watch("checking", |_| xdl_worker::check(&job, &pool))?;
     let (model, graph) = (job.model(), &job.network.graph);
     crate::progress::warn_of_likely_mistakes(model);
+    crate::progress::warn_of_idle_features(&job.features);
     crate::progress::warn_of_large_losses(&model.tasks, &found.losses);
     let shape = |width: usize, is_sequence: bool| {
         if is_sequence { format!("sequence x {width}") } else { width.to_string() }
@@ -22,6 +23,7 @@ pub fn check(flags: Check) -> Result<(), Error> {
     let size =
         |plan: &Plan| format!("{} rows in {} file(s)", count(plan.rows()), count(plan.files.len()));
     let train = match model.data.follow {
+        _ if model.data.command.is_some() => "reads its command; steps".into(),
         true => format!("follows its files, of which the last have {}; steps", size(&job.train)),
         false => format!("{}; {} steps", size(&job.train), count(found.total_steps)),
     };

@@ -16,7 +16,12 @@ pub fn inspect(flags: Inspect) -> Result<(), Error> {
     for step in run.steps()? {
         run.checkpoint(step).map_or_else(|error| damage.push(error), |found| all.extend(found));
     }
-    damage.extend(all.iter().filter(|_| flags.verify).flat_map(Checkpoint::verify));
+    crate::meter::watch("verifying", |progress| {
+        for (done, checkpoint) in (1..).zip(&all).filter(|_| flags.verify) {
+            damage.extend(checkpoint.verify());
+            progress(done, all.len() as u64);
+        }
+    });
 
     let chosen = Checkpoint::load(&flags.run, Ok, Error::is_damage)?;
     let (manifest, model) = (&chosen.manifest, Network::stored_model(&chosen)?);
@@ -48,6 +53,7 @@ pub fn inspect(flags: Inspect) -> Result<(), Error> {
             "eval": manifest.eval,
             "dense_parameters": network.graph.trained_floats(),
             "tables": manifest.tables,
+            "features": manifest.features,
             "origin": manifest.origin,
             "checkpoints": listed.collect::<Vec<_>>(),
             "verified": flags.verify && damage.is_empty(),
@@ -83,8 +89,19 @@ pub fn inspect(flags: Inspect) -> Result<(), Error> {
                 parent(checkpoint).map_or("full".into(), |step| format!("increment on {step}")),
             ]
         });
+        crate::progress::warn_of_idle_features(&manifest.features);
+        let percent = |share: f64| format!("{:.1}%", 100.0 * share);
+        let features = manifest.features.iter().map(|(name, stats)| {
+            [
+                name.clone(),
+                format!("{:.2}", stats.mean_length),
+                percent(stats.null_share),
+                stats.unseen_share.map(percent).unwrap_or_default(),
+            ]
+        });
         let mut sections = vec![
             head.join("\n"),
+            text::table(["feature", "length", "null", "unseen"], features),
             text::table(["table", "dim", "rows", "memory"], tables),
             text::table(["checkpoint", "samples", "size", "kind"], listed),
         ];

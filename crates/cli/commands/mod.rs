@@ -2,17 +2,18 @@
 
 mod check;
 mod inspect;
+pub mod prepare;
 mod score;
 mod serve;
 mod train;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use xdl_worker::Error;
 
 use crate::flags::{Train, Xdl};
-use crate::logging;
+use crate::{logging, text};
 
 pub fn main_xdl() -> ExitCode {
     run(Xdl::parse())
@@ -27,6 +28,13 @@ fn run(command: Xdl) -> ExitCode {
     let succeeded = |()| ExitCode::SUCCESS;
     let result = match command {
         Xdl::Train(flags) => train::train(flags),
+        Xdl::Convert(flags) => prepare::convert(flags).map(succeeded),
+        Xdl::Sequences(flags) => prepare::sequences(flags).map(succeeded),
+        Xdl::Init(flags) => prepare::init(flags).map(succeeded),
+        Xdl::Schema => {
+            text::print(include_str!("../../../docs/model.schema.json").trim_end()).map(succeeded)
+        }
+        Xdl::Completions { shell } => completions(shell).map(succeeded),
         Xdl::Check(flags) => check::check(flags).map(succeeded),
         Xdl::Eval(flags) => score::eval(flags).map(succeeded),
         Xdl::Predict(flags) => score::predict(flags).map(succeeded),
@@ -39,4 +47,11 @@ fn run(command: Xdl) -> ExitCode {
         tracing::error!("{error}");
         ExitCode::from(if matches!(error, Error::Model(_) | Error::Usage(_)) { 2 } else { 1 })
     })
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<(), Error> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Xdl::command(), "xdl", &mut script);
+    clap_complete::generate(shell, &mut Train::command(), "xdl-train", &mut script);
+    text::print(String::from_utf8_lossy(&script).trim_end())
 }

@@ -1,20 +1,29 @@
 //! `xdl eval` and `xdl predict`.
 
+use serde_json::json;
 use xdl_predictor::{Error, Predictor};
 use xdl_spec::NegativesKept;
 
 use crate::flags::{Eval, Predict, Scoring};
+use crate::meter;
 use crate::text::{self, count};
 
 fn load(flags: &Scoring, layer: Option<&str>) -> Result<Predictor, Error> {
-    let predictor = Predictor::load(&flags.checkpoint, layer, flags.compute.pool()?)?;
+    let predictor = meter::watch("loading", |_| {
+        Predictor::load(&flags.checkpoint, layer, flags.compute.pool()?)
+    })?;
     tracing::info!("loaded {}", predictor.checkpoint.folder);
     Ok(predictor)
 }
 
 pub fn eval(flags: Eval) -> Result<(), Error> {
     let predictor = load(&flags.scoring, None)?;
-    let (tally, tasks) = (predictor.evaluate(&flags.scoring.data)?, &predictor.network.model.tasks);
+    let (files, tasks) =
+        (xdl_data::list_files(&flags.scoring.data)?, &predictor.network.model.tasks);
+    let (tally, slices) = meter::watch("scoring", |progress| match &flags.by {
+        Some(column) => predictor.evaluate_by(&files, column, progress),
+        None => Ok((predictor.evaluate(&files, progress)?, Vec::new())),
+    })?;
     for (task, rows) in tasks.iter().zip(tally.null_labels()).filter(|(_, rows)| *rows > 0) {
         tracing::info!(
             "{}: {} of {} rows have a null label and are left out",
@@ -31,20 +40,48 @@ pub fn eval(flags: Eval) -> Result<(), Error> {
         );
     }
     let metrics = tally.metrics(tasks);
-    text::print(if flags.json {
-        serde_json::json!(metrics).to_string()
-    } else {
-        text::metrics(&metrics).join("\n")
-    })
+    let Some(column) = &flags.by else {
+        return text::print(if flags.json {
+            json!(metrics).to_string()
+        } else {
+            text::metrics(&metrics).join("\n")
+        });
+    };
+    let slices = slices.iter().map(|(value, own)| (value, own.rows.rows, own.metrics(tasks)));
+    if flags.json {
+        let slices: Vec<_> = slices
+            .map(|(value, rows, own)| json!({ "value": value, "rows": rows, "eval": own }))
+            .collect();
+        return text::print(
+            json!({ "by": column, "rows": tally.rows.rows, "eval": metrics, "slices": slices }),
+        );
+    }
+    let names = metrics
+        .iter()
+        .flat_map(|(task, own)| own.keys().map(move |metric| format!("{task} {metric}")));
+    let header = [column.clone(), "rows".into()].into_iter().chain(names).collect();
+    let slices = slices.map(|(value, rows, own)| {
+        (
+            value.as_ref().map_or("(null)".into(), |value| value.replace(char::is_control, " ")),
+            rows,
+            own,
+        )
+    });
+    let lines = [("(all)".into(), tally.rows.rows, metrics.clone())].into_iter().chain(slices).map(
+        |(value, rows, own)| {
+            let figures = own.into_values().flat_map(|own| own.into_values()).map(text::figure);
+            [value, count(rows)].into_iter().chain(figures).collect()
+        },
+    );
+    text::print(text::aligned([header].into_iter().chain(lines).collect()))
 }
 
 pub fn predict(flags: Predict) -> Result<(), Error> {
     let replaces = flags.output.exists();
-    let rows = load(&flags.scoring, flags.layer.as_deref())?.predict(
-        &flags.scoring.data,
-        &flags.keep,
-        &flags.output,
-    )?;
+    let predictor = load(&flags.scoring, flags.layer.as_deref())?;
+    let rows = meter::watch("scoring", |progress| {
+        predictor.predict(&flags.scoring.data, &flags.keep, &flags.output, progress)
+    })?;
     tracing::info!(
         "wrote {} rows to {}{}",
         count(rows),

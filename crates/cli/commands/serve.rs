@@ -105,13 +105,15 @@ pub fn serve(flags: Serve) -> Result<ExitCode, Error> {
 
 pub fn export(flags: Export) -> Result<(), Error> {
     let pool = flags.compute.pool()?;
-    let [from, copy] = xdl_predictor::export(
-        &flags.checkpoint,
-        &flags.output,
-        flags.precision,
-        &flags.content,
-        &pool,
-    )?;
+    let [from, copy] = crate::meter::watch("exporting", |_| {
+        xdl_predictor::export(
+            &flags.checkpoint,
+            &flags.output,
+            flags.precision,
+            &flags.content,
+            &pool,
+        )
+    })?;
     let size = |checkpoint: &Checkpoint| {
         HumanBytes(checkpoint.manifest.files.iter().map(|file| file.bytes).sum())
     };

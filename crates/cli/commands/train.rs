@@ -115,6 +115,8 @@ fn announce(opened: &Opened, how: String) {
     let Opened { job, run, .. } = opened;
     let data = if job.model().data.follow {
         "each new file".into()
+    } else if job.model().data.command.is_some() {
+        "its command's rows".into()
     } else {
         format!("{} rows", count(job.train.rows()))
     };
@@ -306,6 +308,7 @@ impl Launch {
 }
 
 fn print_result(output: &Path, summary: &Summary) -> Result<ExitCode, Error> {
+    crate::progress::warn_of_idle_features(&summary.features);
     let mut lines = vec![format!(
         "{} after {} steps: {} samples in {:.1} s, {} samples/s",
         if summary.stopped_early { "stopped early" } else { "finished" },
@@ -332,6 +335,12 @@ fn print_result(output: &Path, summary: &Summary) -> Result<ExitCode, Error> {
             .checkpoint
             .iter()
             .map(|checkpoint| format!("{which}: {}", output.join(checkpoint).display())),
+    );
+    lines.extend(
+        summary
+            .checkpoint
+            .iter()
+            .map(|_| format!("report: {}", output.join("report.html").display())),
     );
     text::print(lines.join("\n")).map(|()| ExitCode::SUCCESS)
 }

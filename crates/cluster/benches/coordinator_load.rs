@@ -69,6 +69,7 @@ async fn work(address: String, worker: u32) {
             Some(Directive::Train(train)) => {
                 tokio::time::sleep(STEP).await;
                 Some(Report::Trained(Trained {
+                    ends_stream: false,
                     batch: train.batch,
                     samples: 1,
                     losses: vec![0.5],

@@ -130,6 +130,9 @@ impl Client {
                 Call::Pull(message) => Answer::Pull(ask!(ModelServerClient.pull(message))),
                 Call::Push(message) => Answer::Push(ask!(ModelServerClient.push(message))),
                 Call::Measure(message) => Answer::Measure(ask!(ModelServerClient.measure(message))),
+                Call::CountRows(message) => {
+                    Answer::CountRows(ask!(ModelServerClient.count_rows(message)))
+                }
                 Call::BeginSave(message) => {
                     Answer::BeginSave(ask!(ModelServerClient.begin_save(message)))
                 }

@@ -303,6 +303,7 @@ implement! { ModelServer:
     pull Pull PullRequest PullResponse,
     push Push PushRequest Empty,
     measure Measure MeasureRequest MeasureResponse,
+    count_rows CountRows Version RowCounts,
     begin_save BeginSave BeginSaveRequest BeginSaveResponse,
     finish_save FinishSave FinishSaveRequest FinishSaveResponse,
     exchange Exchange ExchangeRequest Empty,

@@ -411,7 +411,7 @@ impl Cluster {
         // Heartbeats get a connection of their own, so that they never queue behind a push.
         let (link, pulse, role) = (self.link()?, self.link()?, Role::Worker(index as u32));
         let job_hash = self.job_hash();
-        let Cluster { model, run, pool, metrics, wishes, addresses, security, .. } = self;
+        let Cluster { model, run, pool, metrics, wishes, addresses, security, workers, .. } = self;
         let stats = Arc::new(Stats::default());
         metrics
             .map(|metrics| {
@@ -449,7 +449,8 @@ impl Cluster {
                 Remote { link: own, network: job.network.clone(), mailbox },
                 Mutex::new(Chief::new(job.model(), &run, hooks)),
             );
-            Session::new(index, (&job, &run), &pool, &remote, &chief, &stats).run(&remote)
+            Session::new([index, workers], (&job, &run), &pool, &remote, &chief, &stats)
+                .run(&remote)
         });
         if !matches!(exit, Ok(Exit::Ended(_))) {
             link.has_left.store(true, Ordering::SeqCst);

@@ -268,6 +268,15 @@ impl Store for Remote {
             .collect())
     }
 
+    fn count_rows(&self, version: &Version) -> Result<Vec<u64>, Error> {
+        let mut sums = vec![0u64; self.network.model.tables.len()];
+        for (_, answer) in self.ask_all(|_| Call::CountRows(control::write_version(version)))? {
+            let counts = sums.iter_mut().zip(inside!(CountRows, answer).rows);
+            counts.for_each(|(sum, rows)| *sum = sum.saturating_add(rows));
+        }
+        Ok(sums)
+    }
+
     fn exchange(&self, version: &Version, round: &Round) -> Result<(), Error> {
         let (version, round) =
             (Some(control::write_version(version)), Some(control::write_round(round)));

@@ -142,6 +142,12 @@ impl Server {
                     .map_err(refuse)?;
                 Answer::Measure(proto::MeasureResponse { squared_norms })
             }
+            Call::CountRows(version) => {
+                let version = control::read_version(Some(version)).map_err(invalid)?;
+                Answer::CountRows(proto::RowCounts {
+                    rows: shard.count_rows(&version).map_err(refuse)?,
+                })
+            }
             Call::BeginSave(proto::BeginSaveRequest { version, parent }) => {
                 let has_begun = shard
                     .begin_save(&control::read_version(version).map_err(invalid)?, parent)

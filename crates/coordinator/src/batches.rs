@@ -45,10 +45,20 @@ impl Batches {
         self.runs.get(self.position(batch)).is_some_and(|run| run.contains(&batch))
     }
 
+    pub fn first_within(&self, range: Range<u64>) -> Option<u64> {
+        let run = self.runs.get(self.position(range.start))?;
+        Some(run.start.max(range.start)).filter(|first| range.contains(first))
+    }
+
     pub fn remove(&mut self, batch: u64) {
+        self.remove_until(batch, batch + 1);
+    }
+
+    /// Removes `batch`, and those of its run that follow it before `end`.
+    pub fn remove_until(&mut self, batch: u64, end: u64) {
         if self.contains(batch) {
             let at = self.position(batch);
-            let sides = [self.runs[at].start..batch, batch + 1..self.runs[at].end];
+            let sides = [self.runs[at].start..batch, end..self.runs[at].end];
             self.runs.splice(at..=at, sides.into_iter().filter(|side| !side.is_empty()));
         }
     }

@@ -119,7 +119,7 @@ impl Coordinator {
         self.events += 1;
     }
 
-    /// Makes the step that a starved run has come to its last.
+    /// Makes the step that the run has come to its last.
     pub fn finish(&mut self) {
         self.total_steps = self.progress().step;
         self.hold(false);
@@ -340,6 +340,28 @@ impl Coordinator {
         }
     }
 
+    /// A stream has no `batch`, and no later one.
+    pub fn drained(&mut self, batch: u64, now: Duration) {
+        if !self.steps.drain(batch) {
+            let message = format!(
+                "data.train: the command has given no rows in epoch {}",
+                self.progress().epoch
+            );
+            return self.save_and_end(Ending::Failed(message), None);
+        }
+        self.events += 1;
+        self.finish_after_last_epoch();
+        self.commit_unclipped(now);
+    }
+
+    fn finish_after_last_epoch(&mut self) {
+        if self.config().streams
+            && self.config().epochs.is_some_and(|all| self.progress().epoch >= all)
+        {
+            self.finish();
+        }
+    }
+
     /// Clipping multiplies the gradient of the step after `step` by `scale`.
     pub fn measured(&mut self, step: u64, scale: f32, now: Duration) {
         if step == self.progress().step {
@@ -368,6 +390,7 @@ impl Coordinator {
             now.saturating_sub(self.clock.replace(now).unwrap_or(now));
         // Waiting for files is not training.
         self.clock = self.clock.filter(|_| !self.progress().remaining.is_empty());
+        self.finish_after_last_epoch();
         self.is_due |= self.steps.is_still() && (record.ends_epoch || record.step >= hold_at);
         self.settle(now);
         self.staleness =

@@ -6,6 +6,9 @@ use std::time::Duration;
 
 use crate::Batches;
 
+/// The most that one stream may have in an epoch.
+pub const STREAM_BATCHES: u64 = 1 << 30;
+
 #[derive(Clone, Debug)]
 pub struct Config {
     /// Those that the run starts with. In asynchronous mode more may join.
@@ -15,6 +18,9 @@ pub struct Config {
     /// Whether an epoch is a round of new files, whose batches are known only once they have come.
     /// `batches_per_epoch` is then the most that one may have.
     pub follows: bool,
+    /// Whether each worker's rank has a stream of batches, whose end is known only when it comes. Batch
+    /// `k` of rank `r` is then the epoch's batch `r * STREAM_BATCHES + k`.
+    pub streams: bool,
     /// Whether workers may take batches from anywhere in the epoch, and not just from its front.
     pub shuffled: bool,
     pub epochs: Option<u64>,
@@ -142,6 +148,7 @@ pub struct Trained {
     /// As in [`StepRecord::losses`].
     pub losses: Vec<f64>,
     pub null_labels: Vec<u64>,
+    pub ends_stream: bool,
 }
 
 /// A committed step, as the chief's hooks see it.
@@ -163,6 +170,20 @@ pub struct StepRecord {
     /// At the log points of a run that follows its data: each task's metrics on the batches since the
     /// last one, each scored before it was learnt from.
     pub running: Option<BTreeMap<String, BTreeMap<String, Option<f64>>>>,
+    /// At every log point.
+    pub readings: Option<Readings>,
+}
+
+/// What the chief measures at a log point.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Readings {
+    /// Of the last batch that it has computed, before clipping.
+    pub gradient_norm: Option<f64>,
+    /// Empty if a server did not answer.
+    pub table_rows: BTreeMap<String, u64>,
+    /// Where its process's workers have spent their time since the last point.
+    pub stage_seconds: BTreeMap<String, f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

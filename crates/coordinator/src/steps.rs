@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::leases::{Leases, Roster};
-use crate::{Batches, Commit, CommitRule, Config, Progress, StepRecord, Trained};
+use crate::{Batches, Commit, CommitRule, Config, Progress, STREAM_BATCHES, StepRecord, Trained};
 
 /// The batches that a worker is told to prepare ahead.
 const UPCOMING: u64 = 2;
@@ -20,6 +20,12 @@ pub(crate) struct Steps {
     given_at: BTreeMap<u64, u64>,
     /// Async: the unfinished batches that have been given out more than once.
     contested: BTreeSet<u64>,
+    /// Whether the epoch has had a step.
+    has_rows: bool,
+}
+
+fn end_of_stream(batch: u64) -> u64 {
+    (batch + 1).next_multiple_of(STREAM_BATCHES)
 }
 
 impl Config {
@@ -44,6 +50,7 @@ impl Config {
         let steps = |batches: u64| batches.div_ceil(self.batches_per_step());
         let by_epochs =
             self.epochs.map_or(u64::MAX, |epochs| match epochs.checked_sub(progress.epoch + 1) {
+                Some(_) if self.streams => u64::MAX,
                 Some(later) => (progress.step + steps(progress.remaining.len()))
                     .saturating_add(later.saturating_mul(steps(self.batches_per_epoch))),
                 None => progress.step,
@@ -55,6 +62,7 @@ impl Config {
 impl Steps {
     pub fn new(config: Config, progress: Progress) -> Steps {
         Steps {
+            has_rows: progress.remaining != config.new_epoch(),
             config,
             progress,
             commit: None,
@@ -71,12 +79,23 @@ impl Steps {
 
     /// How many batches the current step takes.
     fn needed(&self) -> usize {
-        self.config.batches_per_step().min(self.progress.remaining.len()) as usize
+        let left = match self.config.streams {
+            true => (0..self.config.workers).filter_map(|rank| self.head(rank)).count() as u64,
+            false => self.progress.remaining.len(),
+        };
+        self.config.batches_per_step().min(left) as usize
+    }
+
+    /// The next batch of a rank's stream, unless that has ended.
+    fn head(&self, rank: usize) -> Option<u64> {
+        let first = rank as u64 * STREAM_BATCHES;
+        self.progress.remaining.first_within(first..first + STREAM_BATCHES)
     }
 
     /// Whether every worker has one fixed batch in each step.
     fn has_lanes(&self) -> bool {
-        self.config.rule == CommitRule::Sync { batches_per_step: self.config.workers }
+        !self.config.streams
+            && self.config.rule == CommitRule::Sync { batches_per_step: self.config.workers }
     }
 
     /// Gives each worker the head of its lane: an equal share of what remains, so that it reads
@@ -120,7 +139,8 @@ impl Steps {
                 {
                     return None;
                 }
-                self.grant_free(worker, now).or_else(|| self.leases.compete(worker, roster, now))
+                self.grant_free(worker, roster, now)
+                    .or_else(|| self.leases.compete(worker, roster, now))
             }
             CommitRule::Async { max_staleness } => self
                 .leases
@@ -130,7 +150,7 @@ impl Steps {
                     let ahead = self.progress.step + self.leases.len() as u64;
                     let oldest = self.given_at.values().min().copied().unwrap_or(ahead);
                     let batch = (ahead < hold_at && ahead - oldest <= max_staleness)
-                        .then(|| self.grant_free(worker, now))??;
+                        .then(|| self.grant_free(worker, roster, now))??;
                     self.given_at.insert(batch, self.progress.step);
                     Some(batch)
                 }),
@@ -138,12 +158,25 @@ impl Steps {
     }
 
     /// A batch that nobody has. A worker goes on where it was, or else in the longest run.
-    fn grant_free(&mut self, worker: usize, now: Duration) -> Option<u64> {
+    fn grant_free(&mut self, worker: usize, roster: &Roster, now: Duration) -> Option<u64> {
         let (first, remaining) = (self.first_of_epoch(), &self.progress.remaining);
         let is_taken = |batch| {
             self.leases.is_open(batch) || self.arrived.iter().any(|trained| trained.batch == batch)
         };
         let is_free = |&batch: &u64| remaining.contains(batch) && !is_taken(first + batch);
+        if self.config.streams {
+            // Starting a stream in its middle is slow, so a lost worker's always goes to the next that lives.
+            let ranks = self.config.workers;
+            let behind = (1..ranks + usize::from(worker >= ranks))
+                .map(|back| (worker.min(ranks) + ranks - back) % ranks);
+            let lost = behind.take_while(|&rank| !roster.is_alive(rank, now));
+            let batch = [worker]
+                .into_iter()
+                .chain(lost)
+                .filter_map(|rank| self.head(rank))
+                .find(is_free)?;
+            return Some(self.leases.grant(first + batch, worker, now));
+        }
         let last = self.leases.last_given(worker).and_then(|batch| batch.checked_sub(first));
         let longest = remaining.runs().iter().max_by_key(|run| run.end - run.start)?;
         let share = (longest.end - longest.start) * (worker % self.config.workers) as u64
@@ -193,6 +226,31 @@ impl Steps {
         !self.contested.contains(&batch)
     }
 
+    /// A stream has ended before `batch`. Returns false if so has an epoch that had no row.
+    pub fn drain(&mut self, batch: u64) -> bool {
+        if !self.config.streams || !self.leases.finish(batch) {
+            return true;
+        }
+        self.given_at.remove(&batch);
+        self.contested.remove(&batch);
+        let within = batch - self.first_of_epoch();
+        self.progress.remaining.remove_until(within, end_of_stream(within));
+        let is_sound = self.has_rows || !self.progress.remaining.is_empty();
+        if is_sound {
+            self.end_epoch_if_done();
+        }
+        is_sound
+    }
+
+    fn end_epoch_if_done(&mut self) -> bool {
+        let is_done = self.progress.remaining.is_empty();
+        if is_done {
+            self.progress.epoch += 1;
+            (self.progress.remaining, self.has_rows) = (self.config.new_epoch(), false);
+        }
+        is_done
+    }
+
     /// The batches of the synchronous step, once enough have arrived.
     pub fn complete(&self) -> Option<Vec<u64>> {
         let mut batches: Vec<_> =
@@ -220,7 +278,11 @@ impl Steps {
         let samples: u64 = self.arrived.iter().map(|trained| trained.samples).sum();
         let mut losses = vec![0.0; self.arrived[0].losses.len()];
         for trained in self.arrived.drain(..) {
-            progress.remaining.remove(trained.batch - first);
+            let within = trained.batch - first;
+            progress.remaining.remove_until(
+                within,
+                if trained.ends_stream { end_of_stream(within) } else { within + 1 },
+            );
             losses
                 .iter_mut()
                 .zip(trained.losses)
@@ -233,16 +295,14 @@ impl Steps {
         }
         progress.step += 1;
         progress.samples += samples;
-        let (epoch, ends_epoch) = (progress.epoch, progress.remaining.is_empty());
-        if ends_epoch {
-            (progress.epoch, progress.remaining) = (epoch + 1, self.config.new_epoch());
-        }
+        self.has_rows = true;
+        let (epoch, ends_epoch) = (self.progress.epoch, self.end_epoch_if_done());
         StepRecord {
-            step: progress.step,
+            step: self.progress.step,
             epoch,
             ends_epoch,
             samples,
-            total_samples: progress.samples,
+            total_samples: self.progress.samples,
             losses,
             ..StepRecord::default()
         }

@@ -21,6 +21,7 @@ fn configured(
         rule,
         batches_per_epoch: batches,
         follows: false,
+        streams: false,
         shuffled: true,
         epochs: Some(epochs),
         max_steps: None,
@@ -58,7 +59,7 @@ fn deliver(coordinator: &mut Coordinator, step: u64, batch: u64) {
     coordinator.trained(
         0,
         step,
-        Trained { batch, samples: 10, losses: vec![0.5], null_labels: vec![1] },
+        Trained { batch, samples: 10, ends_stream: false, losses: vec![0.5], null_labels: vec![1] },
         START,
     );
 }
@@ -155,7 +156,13 @@ fn local_sgd_merges_on_schedule_by_each_workers_samples() {
     (0..2).for_each(|worker| coordinator.seat(worker, &Seat::default()));
     for (step, worker) in [0, 0, 1, 0].into_iter().enumerate() {
         let batch = batch_of(&mut coordinator, worker, START).unwrap();
-        let trained = Trained { batch, samples: 10, losses: vec![0.5], null_labels: vec![0] };
+        let trained = Trained {
+            batch,
+            samples: 10,
+            ends_stream: false,
+            losses: vec![0.5],
+            null_labels: vec![0],
+        };
         coordinator.trained(worker, step as u64, trained, START);
     }
     for worker in 0..2 {

@@ -1,5 +1,6 @@
 //! Arrow rows as a [`Batch`].
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
@@ -10,7 +11,7 @@ use crate::cells::Cells;
 use crate::error::Fault;
 use crate::sparse::Budget;
 use crate::targets::{Frequencies, label_key};
-use crate::{sparse, values};
+use crate::{ColumnType, sparse, values};
 
 /// Which columns are read besides the features.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,6 +106,12 @@ impl Encoder {
             }
         }
         needs
+    }
+
+    pub(crate) fn note_types(&self, rows: &RecordBatch, types: &mut BTreeMap<String, String>) {
+        for need in self.needs().iter().filter(|need| !need.key.starts_with("tasks.")) {
+            ColumnType::note(types, rows, need.column);
+        }
     }
 
     /// Each sparse and each dense feature, from the columns that its function gives for it.

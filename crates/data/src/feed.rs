@@ -25,7 +25,44 @@ const MOST_BLOCK_ROWS: u64 = 16_384;
 pub struct Prepared {
     pub batch: Batch,
     pub unique: Arc<Unique>,
+    /// Whether a command has no more rows after it.
+    pub ends_stream: bool,
     deduplicator: Deduplicator,
+}
+
+impl Prepared {
+    pub(crate) fn append(&mut self, more: &Batch, rows: Range<usize>) -> Result<(), Error> {
+        let ids = |batch: &Batch, rows: Range<usize>| {
+            batch.sparse.iter().map(|sparse| sparse.span(rows.clone()).len()).sum::<usize>()
+        };
+        if ids(&self.batch, 0..self.batch.rows) + ids(more, rows.clone()) > limits::BATCH_IDS {
+            let message = format!("a batch has more than the limit of {} ids", limits::BATCH_IDS);
+            return Err(Error::new(
+                message,
+                "lower `data.batch_size`, or give long lists a `max_length`",
+            ));
+        }
+        self.batch.append(more, rows);
+        Ok(())
+    }
+
+    pub(crate) fn deduplicate(&mut self, encoder: &Encoder) -> Result<(), Error> {
+        self.deduplicator.batch(&self.batch, &encoder.tables, Arc::make_mut(&mut self.unique));
+        let tables = self.unique.tables.iter().zip(&encoder.model.tables);
+        if tables.map(|(distinct, table)| distinct.ids.len() * table.dim).sum::<usize>()
+            > limits::BATCH_ACTIVATIONS
+        {
+            let message = format!(
+                "a batch's embedding rows have more than the limit of {} numbers",
+                limits::BATCH_ACTIVATIONS
+            );
+            return Err(Error::new(
+                message,
+                "lower `data.batch_size` or `dim`, or give long lists a `max_length`",
+            ));
+        }
+        Ok(())
+    }
 }
 
 /// Batches are numbered through the epochs: batch `k` of epoch `e` is `e * batches_per_epoch + k`.
@@ -134,39 +171,9 @@ impl Feed {
             for block in blocks?.iter() {
                 let [start, end] = [within, within + 1]
                     .map(|batch| block.batches.partition_point(|&other| other < batch));
-                let ids = |batch: &Batch, rows: Range<usize>| {
-                    batch.sparse.iter().map(|sparse| sparse.span(rows.clone()).len()).sum::<usize>()
-                };
-                if ids(&prepared.batch, 0..prepared.batch.rows) + ids(&block.rows, start..end)
-                    > limits::BATCH_IDS
-                {
-                    let message =
-                        format!("a batch has more than the limit of {} ids", limits::BATCH_IDS);
-                    return Err(Error::new(
-                        message,
-                        "lower `data.batch_size`, or give long lists a `max_length`",
-                    ));
-                }
-                prepared.batch.append(&block.rows, start..end);
+                prepared.append(&block.rows, start..end)?;
             }
-            prepared.deduplicator.batch(
-                &prepared.batch,
-                &encoder.tables,
-                Arc::make_mut(&mut prepared.unique),
-            );
-            let tables = prepared.unique.tables.iter().zip(&encoder.model.tables);
-            if tables.map(|(distinct, table)| distinct.ids.len() * table.dim).sum::<usize>()
-                > limits::BATCH_ACTIVATIONS
-            {
-                let message = format!(
-                    "a batch's embedding rows have more than the limit of {} numbers",
-                    limits::BATCH_ACTIVATIONS
-                );
-                return Err(Error::new(
-                    message,
-                    "lower `data.batch_size` or `dim`, or give long lists a `max_length`",
-                ));
-            }
+            prepared.deduplicate(&encoder)?;
             Ok(prepared)
         })
     }

@@ -69,15 +69,13 @@ impl ColumnType {
         all.find(|kind| kind.to_string() == text)
     }
 
-    /// Notes the type that `rows` give a column in `types`, unless they give it none.
-    pub(crate) fn note(types: &mut BTreeMap<String, String>, rows: &RecordBatch, column: &str) {
-        let Ok(cells) = Cells::of(rows, column) else { return };
+    pub(crate) fn of(cells: &Cells) -> Option<ColumnType> {
         let kind = match cells.values.data_type() {
             DataType::Dictionary(_, kind) => kind,
             kind => kind,
         };
         let value = match kind {
-            DataType::Null => return,
+            DataType::Null => return None,
             DataType::Boolean => ValueType::Bool,
             DataType::UInt64 => ValueType::Uint64,
             DataType::Float32 => ValueType::Float32,
@@ -93,6 +91,13 @@ impl ColumnType {
             (None, true) => Form::List,
             (None, false) => Form::Single,
         };
+        Some(ColumnType { value, form })
+    }
+
+    /// Notes the type that `rows` give a column in `types`, unless they give it none.
+    pub(crate) fn note(types: &mut BTreeMap<String, String>, rows: &RecordBatch, column: &str) {
+        let found = Cells::of(rows, column).ok().and_then(|cells| ColumnType::of(&cells));
+        let Some(ColumnType { value, form }) = found else { return };
         let both = match types.get(column).and_then(|text| ColumnType::parse(text)) {
             Some(other) => ColumnType { value: value.max(other.value), form: form.max(other.form) },
             None => ColumnType { value, form },

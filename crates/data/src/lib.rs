@@ -8,6 +8,7 @@
 //! place that says what a value means, for training, evaluation and scoring alike.
 
 mod cells;
+mod columns;
 mod content;
 mod encode;
 mod epoch;
@@ -15,18 +16,23 @@ mod error;
 mod feed;
 mod files;
 mod inputs;
-mod kept;
 mod metadata;
+mod output;
 mod plan;
+mod raw;
 mod reader;
 mod request;
 mod source;
 mod sparse;
+mod stream;
+mod survey;
 mod targets;
 #[cfg(test)]
 mod tests;
 mod values;
+mod widths;
 
+pub use columns::Columns;
 pub use content::{check_content, content_files, infer_content_widths, read_content};
 pub use encode::{Encoder, Purpose};
 pub use epoch::Order;
@@ -34,8 +40,15 @@ pub use error::Error;
 pub use feed::{Feed, Prepared};
 pub use files::{finished_rows, list_files};
 pub use inputs::{ColumnType, Form, Input, ValueType};
-pub use kept::Kept;
-pub use plan::{DataFile, Plan, infer_dense_widths};
+pub use output::ParquetFile;
+pub use plan::{DataFile, Plan};
+pub use raw::RawColumn;
 pub use reader::is_decoding;
 pub use request::BadRequest;
+pub use stream::{Place, Stream, first_rows};
+pub use survey::Survey;
 pub use targets::Frequencies;
+pub use widths::{infer_dense_widths, take_dense_widths};
+
+/// Is told how much of a long job is done, and how much there is.
+pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Sync);

@@ -6,17 +6,16 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use arrow_array::RecordBatch;
 use serde::{Deserialize, Serialize};
 use xdl_batch::Batch;
 use xdl_kernels::Pool;
-use xdl_spec::{Model, limits, nearest};
+use xdl_spec::{Model, nearest};
 use xdl_storage::{WAITERS, is_url};
 
-use crate::cells::Cells;
 use crate::encode::Need;
-use crate::error::Fault;
 use crate::reader::Footer;
-use crate::{ColumnType, Encoder, Error};
+use crate::{Encoder, Error};
 
 /// The rows that are tried out of each kind of file.
 const SAMPLE_ROWS: usize = 256;
@@ -67,7 +66,7 @@ impl Plan {
         let waiters = files.iter().filter(|file| is_url(file)).count().min(WAITERS);
         let wider =
             (waiters > pool.threads()).then(|| Pool::new(waiters, pool.isa()).ok()).flatten();
-        let surveys = wider.as_ref().unwrap_or(pool).map(files, |path| {
+        let outlines = wider.as_ref().unwrap_or(pool).map(files, |path| {
             let footer = Footer::open(path)?;
             if let Some(need) = needs
                 .iter()
@@ -78,18 +77,18 @@ impl Plan {
             let lacks = (0..needs.len())
                 .filter(|&at| needs[at].optional && !footer.has(needs[at].column))
                 .collect();
-            let survey = Survey { lacks, ..Survey::new(footer, encoder)? };
-            kinds.lock().expect("no panic under the lock").insert(survey.kind.clone());
-            Ok::<_, Error>(Ok(survey))
+            let outline = Outline { lacks, ..Outline::new(footer, encoder)? };
+            kinds.lock().expect("no panic under the lock").insert(outline.kind.clone());
+            Ok::<_, Error>(Ok(outline))
         });
-        let surveys = surveys.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let outlines = outlines.into_iter().collect::<Result<Vec<_>, _>>()?;
         if let Some((path, Err((need, names)))) =
-            files.iter().zip(&surveys).find(|(_, survey)| survey.is_err())
+            files.iter().zip(&outlines).find(|(_, outline)| outline.is_err())
         {
-            let in_no_file = surveys.iter().all(|survey| {
-                survey.as_ref().map_or_else(
+            let in_no_file = outlines.iter().all(|outline| {
+                outline.as_ref().map_or_else(
                     |(other, _)| other.column == need.column,
-                    |survey| survey.file.rows == 0,
+                    |outline| outline.file.rows == 0,
                 )
             });
             return Err(missing_column(&encoder.model, need, path, names, in_no_file));
@@ -97,9 +96,9 @@ impl Plan {
 
         let (mut plan, mut sampled_row_bytes) = (Plan::default(), 1);
         let mut untried = kinds.into_inner().expect("no panic under the lock");
-        let surveys: Vec<_> = surveys.into_iter().flatten().collect();
+        let outlines: Vec<_> = outlines.into_iter().flatten().collect();
         for (at, need) in needs.iter().enumerate() {
-            if surveys.iter().all(|survey| survey.lacks.contains(&at)) {
+            if outlines.iter().all(|outline| outline.lacks.contains(&at)) {
                 tracing::warn!(
                     "{}: no file has the optional column \"{}\", so it is null in every row",
                     need.key,
@@ -107,20 +106,27 @@ impl Plan {
                 );
             }
         }
-        for survey in
-            surveys.iter().filter(|survey| survey.file.rows > 0 && untried.remove(&survey.kind))
+        for outline in
+            outlines.iter().filter(|outline| outline.file.rows > 0 && untried.remove(&outline.kind))
         {
             sampled_row_bytes =
-                sampled_row_bytes.max(sample(&survey.file.path, encoder, &mut plan.columns)?);
+                sampled_row_bytes.max(sample(&outline.file.path, encoder, &mut plan.columns)?);
         }
-        for (file, survey) in surveys.into_iter().enumerate() {
-            for (rows, row_bytes) in survey.groups {
+        for (file, outline) in outlines.into_iter().enumerate() {
+            for (rows, row_bytes) in outline.groups {
                 // The footer cannot know what `separator` and `cross` make of a value.
                 plan.add(Span { file, rows, row_bytes: row_bytes.max(sampled_row_bytes) });
             }
-            plan.files.push(survey.file);
+            plan.files.push(outline.file);
         }
         Ok(plan)
+    }
+
+    /// The plan of a command, which has no files. `first` are its first rows.
+    pub fn of_command(encoder: &Encoder, first: &RecordBatch) -> Plan {
+        let mut plan = Plan::default();
+        encoder.note_types(first, &mut plan.columns);
+        plan
     }
 
     fn add(&mut self, span: Span) {
@@ -142,6 +148,14 @@ impl Plan {
 
     /// The plan of only these of its rows, counted across all files.
     pub fn slice(&self, wanted: Range<u64>) -> Plan {
+        self.with_spans(self.spans_of(wanted))
+    }
+
+    fn with_spans(&self, spans: Vec<Span>) -> Plan {
+        Plan { files: self.files.clone(), columns: self.columns.clone(), spans }
+    }
+
+    pub(crate) fn spans_of(&self, wanted: Range<u64>) -> Vec<Span> {
         let mut first = 0;
         let spans = self.spans.iter().filter_map(|span| {
             let [start, end] = [wanted.start, wanted.end]
@@ -149,7 +163,21 @@ impl Plan {
             first += span.len();
             (start < end).then(|| Span { rows: start..end, ..span.clone() })
         });
-        Plan { files: self.files.clone(), columns: self.columns.clone(), spans: spans.collect() }
+        spans.collect()
+    }
+
+    /// Cuts the rows into equal parts, and returns their beginnings, and this share from each one's end.
+    pub fn hold_out(&self, share: f64, parts: u64) -> [Plan; 2] {
+        let (rows, mut sides) = (self.rows(), [Vec::new(), Vec::new()]);
+        let held = |before: u64| (before as f64 * share).round() as u64;
+        for part in 0..parts {
+            let [start, end] = [part, part + 1]
+                .map(|part| (u128::from(rows) * u128::from(part) / u128::from(parts)) as u64);
+            let cut = end - (held(end) - held(start));
+            sides[0].extend(self.spans_of(start..cut));
+            sides[1].extend(self.spans_of(cut..end));
+        }
+        sides.map(|spans| self.with_spans(spans))
     }
 
     /// Whether every span lies within its file, as a plan read from storage must show.
@@ -164,7 +192,7 @@ impl Plan {
 }
 
 /// What a file's footer says.
-struct Survey {
+struct Outline {
     file: DataFile,
     /// Each row group that has rows, with an estimate of a decoded row's bytes.
     groups: Vec<(Range<u64>, u64)>,
@@ -174,8 +202,8 @@ struct Survey {
     lacks: Vec<usize>,
 }
 
-impl Survey {
-    fn new(footer: Footer, encoder: &Encoder) -> Result<Survey, Error> {
+impl Outline {
+    fn new(footer: Footer, encoder: &Encoder) -> Result<Outline, Error> {
         let path = footer.path.clone();
         let leaves: Vec<_> =
             encoder.columns.iter().flat_map(|column| footer.leaves(column)).collect();
@@ -223,7 +251,7 @@ impl Survey {
             .iter()
             .map(|field| format!("{}:{},", field.name(), field.data_type()))
             .collect();
-        Ok(Survey {
+        Ok(Outline {
             file: DataFile { path, bytes, rows, fingerprint },
             groups,
             kind,
@@ -241,9 +269,7 @@ fn sample(
     let footer = Footer::open(path)?;
     let rows = 0..footer.rows().min(SAMPLE_ROWS as u64);
     let rows = footer.read(&encoder.columns, rows, SAMPLE_ROWS)?.next(u64::MAX)?;
-    for need in encoder.needs().iter().filter(|need| !need.key.starts_with("tasks.")) {
-        ColumnType::note(types, &rows, need.column);
-    }
+    encoder.note_types(&rows, types);
     let Batch { rows, sparse, dense, .. } =
         encoder.encode(&rows).map_err(|fault| fault.in_file(&encoder.model, path, 0))?;
     let words = sparse
@@ -253,7 +279,7 @@ fn sample(
     Ok((4 * words.sum::<usize>() / rows.max(1)) as u64)
 }
 
-fn missing_column(
+pub(crate) fn missing_column(
     model: &Model,
     need: &Need,
     path: &Path,
@@ -277,60 +303,4 @@ fn missing_column(
         .error(&need.key, format!("column \"{}\" is not in {}", need.column, path.display()))
         .help(has + mend);
     if in_no_file { Error::Model(error) } else { Error::Data(error.to_string()) }
-}
-
-/// Gives each dense feature that has no `shape` the length of its first value in `files`.
-pub fn infer_dense_widths(model: &mut Model, files: &[PathBuf]) -> Result<(), Error> {
-    const SEARCHED_ROWS: usize = 4096;
-    let unknown = |model: &Model| {
-        model.dense.iter().filter(|dense| dense.width.is_none()).cloned().collect::<Vec<_>>()
-    };
-    let mut lists = HashSet::new();
-    for path in files {
-        let features = unknown(model);
-        if features.is_empty() {
-            break;
-        }
-        let (footer, columns): (_, Vec<_>) =
-            (Footer::open(path)?, features.iter().map(|dense| dense.column.clone()).collect());
-        let all = 0..footer.rows().min(SEARCHED_ROWS as u64);
-        let mut reader = footer.read(&columns, all, SAMPLE_ROWS)?;
-        while !reader.rows.is_empty() && !unknown(model).is_empty() {
-            let rows = reader.next(u64::MAX)?;
-            // Backwards, so that a group's first column has the last word.
-            for dense in unknown(model).iter().rev() {
-                let blame =
-                    |fault: Fault| fault.of(&dense.key, &dense.column).in_file(model, path, 0);
-                let cells = Cells::of(&rows, &dense.column).map_err(blame)?;
-                lists.extend(cells.is_list().then(|| dense.key.clone()));
-                match (0..cells.rows)
-                    .find(|&row| !cells.is_blank(row))
-                    .map(|row| cells.span(row).len())
-                {
-                    Some(width) if width > limits::WIDTH => {
-                        return Err(blame(Fault::new(
-                            format!("is {width} long, and the limit is {}", limits::WIDTH),
-                            "shorten it",
-                        )));
-                    }
-                    Some(width) => model.set_dense_width(&dense.key, width),
-                    None => {}
-                }
-            }
-        }
-    }
-    for dense in unknown(model) {
-        if lists.contains(&dense.key) {
-            let error = model.error(
-                &dense.key,
-                format!(
-                    "the first rows of \"{}\" are all empty, so its length is not known",
-                    dense.column
-                ),
-            );
-            return Err(error.help("give it a `shape`, such as `shape = [8]`").into());
-        }
-        model.set_dense_width(&dense.key, 1);
-    }
-    Ok(())
 }

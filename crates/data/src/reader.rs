@@ -52,9 +52,12 @@ fn decode<T>(
         .unwrap_or_else(|_| Err("its pages do not decode".into()));
     DECODING.set(false);
     result.map_err(|error| {
- if let Some(failure) = file.failure() { return failure.clone().into(); }
-        let help = "if it is damaged or cut short, write or copy it again; if it is CSV or another format, convert it to Parquet; if it is not data, name the data by a glob such as \"folder/*.parquet\"";
-        Error::in_file(&file.path, format!("cannot be read as Parquet: {error}"), help)
+        let help = format!(
+            "if it is CSV or other text, run `xdl convert {} --output data.parquet`; if it is damaged or cut short, write or copy it again; if it is not data, name the data by a glob such as \"folder/*.parquet\"",
+            shell_words::quote(&file.path.to_string_lossy())
+        );
+        let own = || Error::in_file(&file.path, format!("cannot be read as Parquet: {error}"), help);
+        file.failure().map_or_else(own, |failure| failure.clone().into())
     })
 }
 
@@ -144,6 +147,12 @@ impl Footer {
             .for_each(|field| add(&mut names, field.name().clone(), field.data_type()));
         names.extend(partition_values(&self.path).map(|(key, _)| key));
         names
+    }
+
+    /// The file's columns and the keys of its folders.
+    pub fn top_names(&self) -> Vec<String> {
+        let own = self.metadata.schema().fields().iter().map(|field| field.name().clone());
+        own.chain(partition_values(&self.path).map(|(key, _)| key)).collect()
     }
 
     pub fn has(&self, column: &str) -> bool {

@@ -26,6 +26,7 @@ impl From<xdl_data::Error> for Error {
     fn from(error: xdl_data::Error) -> Error {
         match error {
             xdl_data::Error::Model(error) => Error::Model(error),
+            xdl_data::Error::Storage(xdl_storage::Error::Setting(message)) => Error::Usage(message),
             other => Error::Data(other),
         }
     }

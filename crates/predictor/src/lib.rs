@@ -4,6 +4,7 @@
 //! encoder and the one forward pass, so evaluation, `xdl predict` and serving cannot disagree.
 
 mod content;
+mod curves;
 mod error;
 mod export;
 mod metrics;
@@ -13,6 +14,7 @@ mod output;
 mod predictor;
 mod recall;
 mod scorer;
+mod slices;
 
 pub use error::Error;
 pub use export::export;

@@ -11,16 +11,18 @@ use crate::recall::{ranks, recall};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tally {
     pub rows: Batch,
+    /// In an evaluation, for each sparse feature: its ids, and those that read as zeros.
+    pub ids: Vec<[u64; 2]>,
 }
 
 /// One labelled output of one row. A label between 0 and 1 counts in part as each class.
 #[derive(Clone, Copy)]
-struct Point {
+pub(crate) struct Point {
     row: usize,
     logit: f32,
-    score: f32,
-    label: f32,
-    weight: f32,
+    pub score: f32,
+    pub label: f32,
+    pub weight: f32,
 }
 
 impl Tally {
@@ -28,10 +30,15 @@ impl Tally {
         let (labels, weights, groups) = (labels.clone(), weights.clone(), groups.clone());
         Tally {
             rows: Batch { rows: *rows, sparse: Vec::new(), dense: logits, labels, weights, groups },
+            ids: Vec::new(),
         }
     }
 
     pub fn add(&mut self, other: &Tally) {
+        self.ids.resize(self.ids.len().max(other.ids.len()), [0; 2]);
+        for (sum, more) in self.ids.as_flattened_mut().iter_mut().zip(other.ids.as_flattened()) {
+            *sum = sum.saturating_add(*more);
+        }
         // One with no rows has no columns either.
         if other.rows.rows > 0 {
             self.rows.append(&other.rows, 0..other.rows.rows);
@@ -92,10 +99,14 @@ impl Tally {
         sum / total
     }
 
-    /// Not finite where it is undefined.
-    fn metric(&self, metric: Metric, loss: Loss, task: usize, output: usize) -> f64 {
-        let Batch { rows, dense: logits, labels, weights, groups, .. } = &self.rows;
-        let point = |row| {
+    pub(crate) fn points(
+        &self,
+        loss: Loss,
+        task: usize,
+        output: usize,
+    ) -> impl Iterator<Item = Point> {
+        let Batch { rows, dense: logits, labels, weights, .. } = &self.rows;
+        let point = move |row| {
             let [logit, label] =
                 [logits, labels].map(|values| values[task].samples(row..row + 1)[output]);
             Point {
@@ -106,7 +117,12 @@ impl Tally {
                 weight: weights[task].values.get(row).copied().unwrap_or(1.0),
             }
         };
-        let points = || (0..*rows).map(point).filter(|point| !point.label.is_nan());
+        (0..*rows).map(point).filter(|point| !point.label.is_nan())
+    }
+
+    /// Not finite where it is undefined.
+    fn metric(&self, metric: Metric, loss: Loss, task: usize, output: usize) -> f64 {
+        let (points, groups) = (|| self.points(loss, task, output), &self.rows.groups);
         let total = |value: fn(Point) -> f64| {
             points().map(|point| f64::from(point.weight) * value(point)).sum::<f64>()
         };
@@ -203,6 +219,7 @@ mod tests {
                 weights,
                 groups: vec![groups],
             },
+            ids: Vec::new(),
         }
     }
 

@@ -98,7 +98,7 @@ impl Network {
         let mut encoder = Arc::into_inner(self.encoder(Purpose::Train)).expect("just made");
         for task in &self.model.tasks {
             let mut counted = Frequencies::default();
-            if task.candidate.is_some() {
+            if task.candidate.is_some() && plan.rows() > 0 {
                 let mut model = Model::clone(&self.model);
                 (model.sparse, model.dense, model.tables, model.data.negatives_kept) =
                     Default::default();

@@ -1,12 +1,12 @@
 //! A checkpoint, loaded for scoring.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use xdl_batch::Distinct;
 use xdl_batch::id::PARTITIONS;
 use xdl_checkpoint::Checkpoint;
-use xdl_data::{Input, Kept, Plan, Purpose, list_files};
+use xdl_data::{Input, Plan, Progress, Purpose, list_files};
 use xdl_kernels::Pool;
 use xdl_shard::{DenseWeights, Found, Library, Lookup, Outputs, Pull, Tables};
 use xdl_storage::is_url;
@@ -83,29 +83,33 @@ impl Predictor {
         Ok(())
     }
 
-    fn with_scorer<T>(&self, work: impl FnOnce(Scorer) -> T) -> T {
+    fn with_scorer<T>(&self, progress: Progress, work: impl FnOnce(Scorer) -> T) -> T {
         let read = |Pull { ids, rows, dense, .. }: Pull| {
             let mut found = Found { rows: std::mem::take(rows), ..Found::default() };
             dense.into_iter().for_each(|dense| dense.clone_from(&self.online.weights.flat));
             self.read(ids, &mut found).map(|()| *rows = found.rows)
         };
-        work(Scorer { network: &self.network, pool: &self.pool, read: &read })
+        work(Scorer { network: &self.network, pool: &self.pool, read: &read, progress })
     }
 
     /// The model is known to be right, so whatever does not fit it is the data's fault.
-    fn plan(&self, data: &[String], purpose: Purpose) -> Result<Arc<Plan>, Error> {
-        Ok(Arc::new(
-            self.network.plan(&self.pool, &list_files(data)?, purpose).map_err(Error::Data)?,
-        ))
+    fn plan(&self, files: &[PathBuf], purpose: Purpose) -> Result<Arc<Plan>, Error> {
+        Ok(Arc::new(self.network.plan(&self.pool, files, purpose).map_err(Error::Data)?))
     }
 
-    pub fn evaluate(&self, data: &[String]) -> Result<Tally, Error> {
-        let plan = self.plan(data, Purpose::Evaluate)?;
-        self.with_scorer(|scorer| scorer.tally(plan))
+    pub fn evaluate(&self, files: &[PathBuf], progress: Progress) -> Result<Tally, Error> {
+        let plan = self.plan(files, Purpose::Evaluate)?;
+        self.with_scorer(progress, |scorer| scorer.tally(plan))
     }
 
     /// Writes the `keep` columns and each task's scores for every row, and returns how many.
-    pub fn predict(&self, data: &[String], keep: &[String], output: &Path) -> Result<u64, Error> {
+    pub fn predict(
+        &self,
+        data: &[String],
+        keep: &[String],
+        output: &Path,
+        progress: Progress,
+    ) -> Result<u64, Error> {
         let absolute = |path: &Path| std::path::absolute(path).unwrap_or_default();
         if let Some(folder) = data.iter().find(|folder| {
             (Path::new(folder).is_dir() || (is_url(folder.as_ref()) && Path::new(folder) != output))
@@ -116,15 +120,15 @@ impl Predictor {
                 output.display()
             )));
         }
-        let plan = self.plan(data, Purpose::Score)?;
-        let mut output =
-            Output::create(output, &self.network, &plan, Kept::new(plan.clone(), keep)?)?;
-        self.with_scorer(|scorer| {
+        let files = list_files(data)?;
+        let plan = self.plan(&files, Purpose::Score)?;
+        let mut output = Output::create(output, &self.network, &files, keep)?;
+        self.with_scorer(progress, |scorer| {
             scorer.score(plan.clone(), Purpose::Score, |_, logits| {
                 output.write(self.network.scores(logits))
             })
         })?;
-        output.finish()?;
+        output.file.finish()?;
         Ok(plan.rows())
     }
 }

@@ -26,7 +26,7 @@ pub use dense::{DenseWeights, dense_span, exported_span};
 pub use export::export;
 pub use inherit::Inheritance;
 pub use library::{Found, Library, Lookup, Tables};
-pub use merge::{clip_scale, squared_norms};
+pub use merge::{clip_scale, squared_norms, sum_of_squares};
 pub use outputs::Outputs;
 pub use parameters::Parameters;
 pub use restore::{Supplies, TakeVectors};

@@ -99,7 +99,6 @@ pub fn squared_norms(
     partitions: Range<usize>,
     push: &Push,
 ) -> Vec<f64> {
-    let squares = |values: &[f32]| values.iter().map(|&g| f64::from(g) * f64::from(g)).sum::<f64>();
     let first = dense_span(graph, partitions.clone()).start;
     pool.map(partitions, |partition| {
         let span = dense_span(graph, partition..partition + 1);
@@ -111,13 +110,27 @@ pub fn squared_norms(
                     distinct.span(partition..partition + 1),
                     gradients.len() / distinct.ids.len().max(1),
                 );
-                squares(&gradients[span.start * dim..span.end * dim])
+                sum_of_squares(&gradients[span.start * dim..span.end * dim])
             });
-        squares(&push.gradients.dense[trained]) + tables.sum::<f64>()
+        sum_of_squares(&push.gradients.dense[trained]) + tables.sum::<f64>()
     })
 }
 
 /// What brings a gradient down to `max_norm`, as PyTorch's `clip_grad_norm_` works it out.
 pub fn clip_scale(max_norm: f64, squared_norms: &[f64]) -> f32 {
     (max_norm / (squared_norms.iter().sum::<f64>().sqrt() + 1e-6)).min(1.0) as f32
+}
+
+/// In eight sums side by side, which compile to vectors.
+pub fn sum_of_squares(values: &[f32]) -> f64 {
+    let mut sums = [0.0; 8];
+    let (blocks, rest) = values.as_chunks::<8>();
+    let mut add = |block: &[f32]| {
+        sums.iter_mut()
+            .zip(block)
+            .for_each(|(sum, &value)| *sum += f64::from(value) * f64::from(value))
+    };
+    blocks.iter().for_each(|block| add(block));
+    add(rest);
+    sums.iter().sum()
 }

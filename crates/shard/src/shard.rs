@@ -406,6 +406,16 @@ impl Store for Shard {
         ))
     }
 
+    fn count_rows(&self, version: &Version) -> Result<Vec<u64>, Error> {
+        Ok(self
+            .now(version)?
+            .parameters()
+            .tables
+            .iter()
+            .map(|table| table.rows_in(self.partitions.clone()) as u64)
+            .collect())
+    }
+
     fn begin_save(&self, version: &Version, parent: Option<u64>) -> Result<bool, Error> {
         let save = Save { step: version.step, parent };
         loop {

@@ -20,6 +20,9 @@ pub trait Store: Send + Sync {
     /// For each partition, the squared norm of the average gradient of these pushed batches.
     fn measure(&self, version: &Version, batches: &[u64]) -> Result<Vec<f64>, Error>;
 
+    /// For each table.
+    fn count_rows(&self, version: &Version) -> Result<Vec<u64>, Error>;
+
     /// Sums the server towers' gradients over all servers, and has each apply that sum.
     fn exchange(&self, version: &Version, round: &Round) -> Result<(), Error>;
 

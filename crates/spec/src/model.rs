@@ -324,9 +324,14 @@ fn read_model(root: &mut Section) -> Result<Model> {
     let optimizers = || tables.iter().flat_map(|table| &table.optimizer).chain([&optimizer.dense]);
     let ends_with_run =
         |own: &Optimizer| matches!(own.schedule.decay, Decay::Cosine { steps: None, .. });
-    if data.follow && train.max_steps.is_none() && optimizers().any(ends_with_run) {
-        let error =
-            root.error("data.follow", "the run has no last step for a cosine schedule to end at");
+    if (data.follow || data.command.is_some())
+        && train.max_steps.is_none()
+        && optimizers().any(ends_with_run)
+    {
+        let error = root.error(
+            if data.follow { "data.follow" } else { "data.train" },
+            "the run has no last step for a cosine schedule to end at",
+        );
         return Err(error.help("give the schedule `decay_steps`"));
     }
 

@@ -11,13 +11,25 @@ use crate::{Loss, Metric, Task, limits};
 pub struct Data {
     /// Absolute files, folders or globs.
     pub train: Vec<String>,
+    /// In place of those.
+    pub command: Option<Command>,
     pub eval: Vec<String>,
     pub holdout: Option<f64>,
+    /// The rows are cut into this many parts, each of which gives its end to the holdout.
+    pub holdout_parts: u64,
     pub batch_size: usize,
     pub shuffle: bool,
     /// Whether new files keep being taken.
     pub follow: bool,
     pub negatives_kept: Option<NegativesKept>,
+}
+
+/// A program of the user's that writes the training rows as an Arrow IPC stream.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Command {
+    pub words: Vec<String>,
+    /// Where it is run.
+    pub folder: String,
 }
 
 /// The shares of the negative rows that the data still holds.
@@ -181,20 +193,42 @@ pub(crate) fn read_paths(
     Ok(paths)
 }
 
-pub(crate) fn read_data(section: &mut Section) -> Result<Data> {
-    let train = section.required("train", List(Text))?;
-    if train.is_empty() {
+fn read_command(section: &mut Section) -> Result<Command> {
+    let words = section.required("command", List(Text))?;
+    if words.is_empty() {
         return Err(section
-            .error("train", "is empty")
-            .help("name a Parquet file, a folder or a glob"));
+            .error("command", "is empty")
+            .help("write `command = [\"python\", \"reader.py\"]`"));
     }
-    let train = read_paths(section, "train", train)?;
+    let key = if section.has("folder") { "data.train.folder" } else { "data.train.command" };
+    let folder = section.source.absolute(key, &section.or("folder", Text, ".".into())?)?;
+    section.record("folder", Text, &folder);
+    Ok(Command { words, folder })
+}
+
+pub(crate) fn read_data(section: &mut Section) -> Result<Data> {
+    let command =
+        section.has_table("train").then(|| section.table("train", read_command)).transpose()?;
+    let mut train = Vec::new();
+    if command.is_none() {
+        train = section.required("train", List(Text))?;
+        if train.is_empty() {
+            return Err(section
+                .error("train", "is empty")
+                .help("name a Parquet file, a folder or a glob"));
+        }
+        train = read_paths(section, "train", train)?;
+    }
     let eval = section.optional("eval", List(Text))?;
     let eval = eval.map(|eval| read_paths(section, "eval", eval)).transpose()?.unwrap_or_default();
     let holdout =
         section.optional("holdout", Number("a number between 0 and 1", |x| x > 0.0 && x < 1.0))?;
     if holdout.is_some() && !eval.is_empty() {
         return Err(section.error("holdout", "give `eval` or `holdout`, not both"));
+    }
+    let holdout_parts = section.optional("holdout_parts", Count(1..=1000))?;
+    if holdout_parts.is_some() && holdout.is_none() {
+        return Err(section.error("holdout_parts", "there is no `holdout`").help("remove it"));
     }
     let follow = section.or("follow", Flag, false)?;
     if follow && holdout.is_some() {
@@ -219,13 +253,26 @@ pub(crate) fn read_data(section: &mut Section) -> Result<Data> {
             .error("negatives_kept.eval", "a `holdout` has the share of `train`")
             .help("remove it"));
     }
+    let shuffle = section.or("shuffle", Flag, command.is_none())?;
+    let for_files = [
+        ("shuffle", shuffle, "remove it, and shuffle in the command, by XDL_SEED and XDL_EPOCH"),
+        ("holdout", holdout.is_some(), "name files in `eval` instead"),
+        ("follow", follow, "remove it; a command may go on for as long as it has rows"),
+    ];
+    if let Some((key, _, help)) =
+        for_files.into_iter().find(|(_, is_set, _)| *is_set && command.is_some())
+    {
+        return Err(section.error(key, "applies to files, and `train` is a command").help(help));
+    }
     Ok(Data {
         train,
+        command,
         eval,
         holdout,
+        holdout_parts: holdout_parts.unwrap_or(1) as u64,
         follow,
         batch_size,
-        shuffle: section.or("shuffle", Flag, true)?,
+        shuffle,
         negatives_kept,
     })
 }

@@ -212,6 +212,10 @@ impl<'a> Section<'a> {
         self.unread.contains_key(name)
     }
 
+    pub fn has_table(&self, name: &str) -> bool {
+        self.unread.get(name).is_some_and(Value::is_table)
+    }
+
     /// Replaces a value in the resolved file.
     pub fn record<K: Kind>(&mut self, name: &str, kind: K, parsed: &K::Parsed) {
         self.resolved.insert(name.to_owned(), kind.write(parsed));

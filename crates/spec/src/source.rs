@@ -104,6 +104,9 @@ impl Source {
                 }
             }
         }
+        if path == ["data", "eval"] && !table.contains_key("holdout") {
+            table.remove("holdout_parts");
+        }
         if path == ["train", "mode"] && table.get("mode") != Some(&value) {
             let is_the_files = |key: &str| !self.flags.contains(&join("train", key));
             table.retain(|key, _| !(MODE_SETTINGS.contains(&key) && is_the_files(key)));

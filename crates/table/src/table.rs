@@ -94,9 +94,15 @@ impl Rows {
         let mut random = self.random.fork(id);
         match self.init {
             Init::TruncatedNormal { stddev } => {
-                weights.fill_with(|| random.truncated_normal(stddev))
+                for weight in weights {
+                    *weight = random.truncated_normal(stddev);
+                }
             }
-            Init::Uniform { limit } => weights.fill_with(|| random.uniform(limit)),
+            Init::Uniform { limit } => {
+                for weight in weights {
+                    *weight = random.uniform(limit);
+                }
+            }
             Init::Zeros => weights.fill(0.0),
         }
     }

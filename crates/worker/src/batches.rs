@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use xdl_checkpoint::RunFolder;
-use xdl_data::{Encoder, Feed, Plan, Prepared};
+use xdl_coordinator::STREAM_BATCHES;
+use xdl_data::{Encoder, Feed, Place, Plan, Prepared, Stream};
 use xdl_kernels::Pool;
 
 use crate::follow::{ROUND_BATCHES, stored_round};
@@ -20,6 +21,10 @@ pub(crate) struct Reader<'a> {
     /// The most recently used first, each with the number of batches since. Batches that are taken
     /// over from a lost worker lie far from this one's own, and get a feed to themselves.
     feeds: Vec<(Feed, usize)>,
+    /// Where a command gives the rows: its number of ranks, and the streams that this worker reads.
+    ranks: u64,
+    streams: Vec<Stream>,
+    spare: Prepared,
 }
 
 struct Source {
@@ -30,16 +35,34 @@ struct Source {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(job: &'a Job, run: &'a RunFolder, pool: &'a Arc<Pool>) -> Reader<'a> {
-        Reader { job, run, pool, source: None, feeds: Vec::new() }
+    pub fn new(
+        job: &'a Job,
+        run: &'a RunFolder,
+        pool: &'a Arc<Pool>,
+        workers: usize,
+    ) -> Reader<'a> {
+        Reader {
+            job,
+            run,
+            pool,
+            source: None,
+            feeds: Vec::new(),
+            ranks: workers as u64,
+            streams: Vec::new(),
+            spare: Prepared::default(),
+        }
     }
 
+    /// `None` if the batch lies past its stream's end.
     pub fn read(
         &mut self,
         generation: u64,
         number: u64,
         upcoming: &[u64],
-    ) -> Result<Prepared, Error> {
+    ) -> Result<Option<Prepared>, Error> {
+        if self.job.model().data.command.is_some() {
+            return self.read_stream(number);
+        }
         let round = self.job.model().data.follow.then_some([generation, number / ROUND_BATCHES]);
         if self.source.as_ref().is_none_or(|source| source.round != round) {
             self.feeds.clear();
@@ -67,10 +90,33 @@ impl<'a> Reader<'a> {
             *idle < MOST_FEEDS
         });
         self.feeds.insert(0, (feed, 0));
-        Ok(self.feeds[0].0.get(number, &upcoming)?)
+        Ok(Some(self.feeds[0].0.get(number, &upcoming)?))
+    }
+
+    fn read_stream(&mut self, number: u64) -> Result<Option<Prepared>, Error> {
+        let (stream, size) = (number / STREAM_BATCHES, self.job.model().data.batch_size as u64);
+        let (rank, epoch, skip_rows) =
+            (stream % self.ranks, stream / self.ranks, number % STREAM_BATCHES * size);
+        let place = Place { rank, workers: self.ranks, epoch, skip_rows };
+        self.streams.retain(|Stream { place: own, .. }| {
+            *own == place || (own.epoch == epoch && own.rank != rank)
+        });
+        let mut stream = match self.streams.iter().position(|stream| stream.place == place) {
+            Some(at) => self.streams.swap_remove(at),
+            None => Stream::start(
+                self.job.network.training_encoder(self.pool, &self.job.train)?,
+                place,
+            )?,
+        };
+        let next = stream.next(std::mem::take(&mut self.spare))?;
+        self.streams.push(stream);
+        Ok(next)
     }
 
     pub fn recycle(&mut self, prepared: Prepared) {
-        self.feeds[0].0.recycle(prepared);
+        match self.feeds.first_mut() {
+            Some((feed, _)) => feed.recycle(prepared),
+            None => self.spare = prepared,
+        }
     }
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use xdl_batch::id::PARTITIONS;
+use xdl_data::{Place, Stream};
 use xdl_kernels::Pool;
 use xdl_shard::{Absent, Parameters, Pull};
 use xdl_spec::Mode;
@@ -32,9 +33,17 @@ pub struct Check {
 
 pub fn check(job: &Job, pool: &Arc<Pool>) -> Result<Check, Error> {
     let (model, graph) = (&job.network.model, &job.network.graph);
-    let prepared = job
-        .feed(pool, job.train.clone(), job.network.training_encoder(pool, &job.train)?)
-        .get(0, &[])?;
+    let encoder = job.network.training_encoder(pool, &job.train)?;
+    let prepared = match model.data.command {
+        None => job.feed(pool, job.train.clone(), encoder).get(0, &[])?,
+        Some(_) => {
+            let mut stream =
+                Stream::start(encoder, Place { rank: 0, workers: 1, epoch: 0, skip_rows: 0 })?;
+            stream
+                .next(Default::default())?
+                .ok_or_else(|| Error::Other("data.train: the command has given no rows".into()))?
+        }
+    };
     let (batch, unique) = (&prepared.batch, &*prepared.unique);
     let (mut weights, mut rows) = (Weights::default(), Vec::new());
     let pull = Pull {

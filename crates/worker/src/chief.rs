@@ -4,7 +4,7 @@ use std::io;
 
 use serde_json::Map;
 use xdl_checkpoint::RunFolder;
-use xdl_coordinator::{Directive, Ending};
+use xdl_coordinator::{Directive, Ending, Readings, StepRecord};
 use xdl_shard::{Save, Store};
 use xdl_spec::Model;
 
@@ -52,6 +52,7 @@ impl Chief {
         &mut self,
         reply: &Reply,
         briefing: &Briefing,
+        read: impl Fn(&StepRecord) -> Option<Readings>,
     ) -> Result<Option<Report>, Error> {
         let office = (reply.version.generation, briefing.term);
         if let Some(states) = briefing.hooks.as_ref().filter(|_| self.office != office) {
@@ -72,6 +73,8 @@ impl Chief {
         let seen = self.seen;
         for record in briefing.records.iter().filter(|record| record.step > seen) {
             self.seen = record.step;
+            let record = &mut record.clone();
+            record.readings = read(record);
             for hook in &mut self.hooks {
                 self.requests |= hook.after_step(record).map_err(failed)?;
             }

@@ -1,122 +1,33 @@
-//! The coordinator with the run's folder: generations, evaluations, manifests and the summary.
+//! The coordinator with the run's folder: what each report leads to, and each reply.
 
 use std::collections::BTreeMap;
-
 use std::time::Duration;
 
-use serde_json::{Map, Value};
-use xdl_checkpoint::{Manifest, Metrics, Parent};
 use xdl_coordinator::{Config, Coordinator, Directive, Ending};
 use xdl_predictor::Tally;
-use xdl_shard::{Save, Saved};
 
-use crate::chief::EVALUATION_DUE;
-use crate::follow::{Follower, Look};
-use crate::generations::{self, MOST_ROLLBACKS};
-use crate::resume::{newest_checkpoint, set_aside};
-use crate::running::Running;
+use crate::follow::Look;
+use crate::generation::Generation;
+use crate::records::Findings;
+use crate::resume::set_aside;
 use crate::watch::Watch;
-use crate::{
-    Briefing, Error, Failure, Opened, Poll, Reply, Report, Review, Summary, describe_origin,
-    records,
-};
+use crate::{Briefing, Error, Failure, Opened, Poll, Reply, Report, Review, Summary};
 
 /// A restore, an evaluation or a save may take this many times the deadline for a peer's answer.
 const STANDSTILL_PATIENCE: u32 = 12;
 
 /// It never blocks, except on storage. `now` is the time since any fixed moment.
 pub struct Conductor {
-    opened: Opened,
-    state: Generation,
+    pub(crate) opened: Opened,
+    pub(crate) state: Generation,
     watch: Watch,
     /// Workers that have left, with their processes. What they sent before may still arrive, and must not bring them back.
     left: BTreeMap<usize, u64>,
     interrupted: bool,
-    failed_on_data: bool,
+    pub(crate) failed_on_data: bool,
     /// Whether a later generation than its own has been claimed by another process.
     pub is_replaced: bool,
-    summary: Option<Summary>,
-}
-
-/// All that starts afresh from a checkpoint.
-struct Generation {
-    coordinator: Coordinator,
-    claim_hash: u64,
-    /// The newest checkpoint's.
-    manifest: Option<Manifest>,
-    /// The step of the chief's last review, and the hooks' state then.
-    reviewed: u64,
-    hooks: Map<String, Value>,
-    /// The parts of the evaluation that is under way, and the last one's step and result.
-    tallies: BTreeMap<usize, Tally>,
-    metrics: Option<(u64, Metrics)>,
-    /// What the next checkpoint would name, if it may be an increment.
-    parent: Option<Parent>,
-    /// The save under way, all of its manifest that the servers do not give, and the ending that it is for.
-    saving: Option<(Save, Manifest, Option<Ending>)>,
-    /// When the last save was begun.
-    saved_at: Duration,
-    follower: Option<Follower>,
-    running: Running,
-}
-
-/// An increment builds only on a checkpoint of the same model file.
-fn as_parent(manifest: &Manifest, model: &xdl_spec::Model) -> Option<Parent> {
-    let increments =
-        manifest.parent.as_ref().map_or(0, |parent| parent.increments).saturating_add(1);
-    (increments < model.checkpoint.full_every && manifest.model == model.to_toml())
-        .then(|| Parent { step: manifest.step, fingerprint: manifest.fingerprint(), increments })
-}
-
-impl Generation {
-    /// Claims the next generation, at the newest checkpoint.
-    fn begin(opened: &Opened, config: Config, now: Duration) -> Result<Generation, Error> {
-        let checkpoint = newest_checkpoint(&opened.run)?;
-        let mut progress = records::progress(&opened.job, &config, checkpoint.as_ref())?;
-        // With no lease that can run out, there is no process but this one to be lost.
-        let (generation, rollbacks) =
-            generations::claim(&opened.run, progress.step, config.lease != Duration::MAX)?;
-        if let Some(checkpoint) = &checkpoint {
-            tracing::info!("resuming at step {} from {}", progress.step, checkpoint.folder);
-        } else if let Some(origin) = &opened.job.origin {
-            tracing::info!("{}", describe_origin(origin));
-        }
-        let follower = config
-            .follows
-            .then(|| Follower::resume(opened, checkpoint.as_ref(), &mut progress, generation, now))
-            .transpose()?;
-        let manifest = checkpoint.map(|checkpoint| checkpoint.manifest);
-        let (reviewed, mut coordinator) =
-            (progress.step, Coordinator::new(config, generation, progress, now));
-        if manifest.as_ref().is_some_and(|manifest| manifest.hooks.contains_key(EVALUATION_DUE)) {
-            coordinator.hold(false);
-        }
-        if rollbacks >= MOST_ROLLBACKS {
-            let help = "find out why servers are being lost, such as for lack of memory, or save more often; the same command resumes";
-            coordinator.end(Ending::Failed(format!("the run has gone back to step {reviewed} {rollbacks} times with no new checkpoint\n  help: {help}")));
-        }
-        Ok(Generation {
-            claim_hash: generations::claim_hash(&opened.run, generation)?,
-            reviewed,
-            coordinator,
-            hooks: manifest.as_ref().map(|manifest| manifest.hooks.clone()).unwrap_or_default(),
-            parent: manifest.as_ref().and_then(|manifest| as_parent(manifest, opened.job.model())),
-            saving: None,
-            saved_at: now,
-            follower,
-            running: Running::default(),
-            manifest,
-            tallies: BTreeMap::new(),
-            metrics: None,
-        })
-    }
-
-    fn current_metrics(&self) -> Option<Metrics> {
-        self.metrics
-            .as_ref()
-            .filter(|(step, _)| *step == self.coordinator.progress().step)
-            .map(|(_, metrics)| metrics.clone())
-    }
+    pub(crate) summary: Option<Summary>,
 }
 
 impl Conductor {
@@ -265,7 +176,7 @@ impl Conductor {
                     let coordinator = &state.coordinator;
                     (*save, coordinator.is_starved() || coordinator.is_reviewing(term, save.step))
                 }),
-                metrics: state.current_metrics(),
+                metrics: state.findings().map(|findings| findings.metrics.clone()),
             }
         });
         Reply {
@@ -310,6 +221,7 @@ impl Conductor {
                     .for_each(|tally| self.state.running.add(trained.batch, tally));
                 coordinator.trained(poll.worker, poll.step, trained, now)
             }
+            Report::Drained(batch) => coordinator.drained(batch, now),
             Report::Exchanged(step) => coordinator.exchanged(step),
             Report::Flushed(round) => coordinator.merged(poll.worker, round, true),
             Report::Contributed(round) => coordinator.merged(poll.worker, round, false),
@@ -398,7 +310,7 @@ impl Conductor {
     }
 
     /// Fails if another job has taken the folder over.
-    fn check_claim(&self) -> Result<(), Error> {
+    pub(crate) fn check_claim(&self) -> Result<(), Error> {
         let run = &self.opened.run;
         if run.generation()? > self.state.coordinator.version().generation {
             return Err(xdl_checkpoint::Error::InUse { path: run.root.to_string() }.into());
@@ -423,100 +335,7 @@ impl Conductor {
             let mut parts = std::mem::take(&mut state.tallies).into_values();
             let mut all = parts.next().unwrap_or_default();
             parts.for_each(|part| all.add(&part));
-            state.metrics = Some((step, all.metrics(tasks)));
-        }
-    }
-
-    fn conclude_review(&mut self, Review { hooks, save, is_best, ending }: Review, now: Duration) {
-        let (saved_step, state, job) = (self.saved_step(), &mut self.state, &self.opened.job);
-        let step = state.coordinator.progress().step;
-        let parent = state
-            .parent
-            .clone()
-            .filter(|parent| save.and_then(|save| save.parent) == Some(parent.step));
-        let is_repeated =
-            state.saving.as_ref().is_some_and(|(last, ..)| last.step == step || save.is_some());
-        if is_repeated
-            || save
-                .is_some_and(|save| save.step != step || save.parent.is_some() != parent.is_some())
-        {
-            return;
-        }
-        (state.reviewed, state.hooks) = (step, hooks);
-        let Some(save) = save else {
-            return state.coordinator.release(saved_step == step, ending, now);
-        };
-        let mut manifest = Manifest {
-            hooks: state.hooks.clone(),
-            eval: state.current_metrics(),
-            best_step: if is_best {
-                Some(step)
-            } else {
-                state.manifest.as_ref().and_then(|manifest| manifest.best_step)
-            },
-            parent,
-            ..records::manifest(job, &state.coordinator, ending.as_ref())
-        };
-        if let Some(follower) = &state.follower {
-            let left = state.coordinator.progress().remaining.len();
-            let is_untouched =
-                follower.round().is_some_and(|plan| left == job.order().batches_per_epoch(plan));
-            manifest.followed = Some(follower.stored([left == 0, is_untouched]));
-            manifest.cursor.remaining.retain(|_| !is_untouched);
-        }
-        if ending.is_none() {
-            state.coordinator.release(false, None, now);
-        }
-        (state.saving, state.saved_at) = (Some((save, manifest, ending)), now);
-    }
-
-    fn publish(&mut self, save: Save, saved: Saved) -> Result<(), Error> {
-        let Some((_, manifest, ending)) = self.state.saving.take_if(|(begun, ..)| *begun == save)
-        else {
-            return Ok(());
-        };
-        self.check_claim()?;
-        let (state, Opened { run, job, .. }) = (&mut self.state, &self.opened);
-        let manifest = records::complete(job, manifest, saved);
-        run.publish(&manifest)?;
-        tracing::info!(
-            "saved {}{}",
-            run.step_folder(manifest.step),
-            if save.parent.is_some() { " (an increment)" } else { "" }
-        );
-        state.parent = as_parent(&manifest, job.model());
-        run.prune(job.model().checkpoint.keep, state.manifest.insert(manifest))?;
-        ending.into_iter().for_each(|ending| state.coordinator.end(ending));
-        Ok(())
-    }
-
-    /// Writes the summary, before any worker hears of the end. If that fails, so has the run.
-    fn conclude(&mut self, ending: &mut Ending) {
-        let (run, state) = (&self.opened.run, &self.state);
-        let generation = state.coordinator.version().generation;
-        let summary = self.summary.get_or_insert_with(|| {
-            let written = Summary::new(run, state.manifest.as_ref(), ending, generation).and_then(
-                |summary| {
-                    let summary = Summary { failed_on_data: self.failed_on_data, ..summary };
-                    if run.generation()? > generation {
-                        // The folder is another job's now.
-                        return Ok(summary);
-                    }
-                    run.sweep(generation)?;
-                    summary.write(run).map(|()| summary)
-                },
-            );
-            written.unwrap_or_else(|error| {
-                let first_cause = if let Ending::Failed(message) = &*ending {
-                    message.clone()
-                } else {
-                    error.to_string()
-                };
-                Summary { status: "failed".into(), error: Some(first_cause), ..Summary::default() }
-            })
-        });
-        if let Some(error) = &summary.error {
-            *ending = Ending::Failed(error.clone());
+            state.findings = Some(Findings::new(step, all, tasks));
         }
     }
 }

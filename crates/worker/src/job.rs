@@ -1,12 +1,14 @@
 //! A model with its data, checked against each other.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use xdl_checkpoint::Origin;
-use xdl_coordinator::{CommitRule, Config, ReplicaRule};
+use xdl_checkpoint::{FeatureStats, Origin};
+use xdl_coordinator::{CommitRule, Config, ReplicaRule, STREAM_BATCHES};
 use xdl_data::{
-    Encoder, Feed, Order, Plan, Purpose, infer_content_widths, infer_dense_widths, list_files,
+    Encoder, Feed, Order, Plan, Purpose, Survey, first_rows, infer_content_widths,
+    infer_dense_widths, list_files, take_dense_widths,
 };
 use xdl_kernels::Pool;
 use xdl_predictor::Network;
@@ -28,6 +30,20 @@ pub struct Job {
     pub train: Arc<Plan>,
     pub eval: Option<Arc<Plan>>,
     pub origin: Option<Origin>,
+    /// As a sample of the training rows shows them.
+    pub features: BTreeMap<String, FeatureStats>,
+}
+
+fn feature_stats(model: &Model, survey: &Survey) -> BTreeMap<String, FeatureStats> {
+    let names =
+        model.sparse.iter().map(|own| &own.name).chain(model.dense.iter().map(|own| &own.name));
+    let stats = |counts: &[u64; 2]| {
+        let mut stats = FeatureStats::default();
+        [stats.null_share, stats.mean_length] =
+            counts.map(|count| count as f64 / survey.rows as f64);
+        stats
+    };
+    names.cloned().zip(survey.counts.iter().map(stats)).collect()
 }
 
 impl Job {
@@ -42,19 +58,27 @@ impl Job {
             true => sample_files(&model).map_err(|error| placed(&model, "data.train", error))?,
             false => list(&model, "data.train", &model.data.train)?,
         };
-        infer_dense_widths(&mut model, &files)?;
+        let first = model.data.command.is_some().then(|| first_rows(&model)).transpose()?;
+        match &first {
+            Some(rows) => take_dense_widths(&mut model, rows)?,
+            None => infer_dense_widths(&mut model, &files)?,
+        }
         infer_content_widths(&mut model)?;
         let network = Network::compile(model)?;
         let model = &*network.model;
-        let all = network.plan(
-            pool,
-            &files,
-            if model.data.holdout.is_some() { Purpose::Evaluate } else { Purpose::Train },
-        )?;
+        let encoder = network.encoder(if model.data.holdout.is_some() {
+            Purpose::Evaluate
+        } else {
+            Purpose::Train
+        });
+        let all = match &first {
+            Some(rows) => Plan::of_command(&encoder, rows),
+            None => Plan::new(pool, &files, &encoder)?,
+        };
         let (train, eval) = match model.data.holdout {
             Some(share) => {
-                let kept = all.rows() - (all.rows() as f64 * share).round() as u64;
-                if all.rows() > 0 && [0, all.rows()].contains(&kept) {
+                let [kept, held] = all.hold_out(share, model.data.holdout_parts);
+                if all.rows() > 0 && [0, all.rows()].contains(&kept.rows()) {
                     let message = format!(
                         "{share} of {} rows leaves none to train on or none to evaluate on",
                         all.rows()
@@ -64,7 +88,7 @@ impl Job {
                         .help("change it, or bring more rows")
                         .into());
                 }
-                (all.slice(0..kept), Some(all.slice(kept..all.rows())))
+                (kept, Some(held))
             }
             None if model.data.eval.is_empty() => (all, None),
             None => (
@@ -76,7 +100,8 @@ impl Job {
                 )?),
             ),
         };
-        let plans = [("data.train", Some(&train)), ("data.eval", eval.as_ref())];
+        let plans =
+            [("data.train", first.is_none().then_some(&train)), ("data.eval", eval.as_ref())];
         if let Some((key, _)) =
             plans.into_iter().find(|(_, plan)| plan.is_some_and(|plan| plan.rows() == 0))
         {
@@ -87,7 +112,18 @@ impl Job {
                     .to_string(),
             ));
         }
-        Ok(Job { network, train: Arc::new(train), eval: eval.map(Arc::new), origin: None })
+        let survey = match &first {
+            Some(rows) => Survey::of_command(rows, &encoder)?,
+            None => Survey::of_files(&train, &encoder),
+        };
+        let features = feature_stats(model, &survey);
+        Ok(Job {
+            network,
+            train: Arc::new(train),
+            eval: eval.map(Arc::new),
+            origin: None,
+            features,
+        })
     }
 
     pub fn model(&self) -> &Model {
@@ -144,10 +180,13 @@ impl Job {
             rule,
             batches_per_epoch: if data.follow {
                 ROUND_BATCHES
+            } else if data.command.is_some() {
+                workers as u64 * STREAM_BATCHES
             } else {
                 self.order().batches_per_epoch(&self.train)
             },
             follows: data.follow,
+            streams: data.command.is_some(),
             shuffled: data.shuffle,
             epochs: train.epochs,
             max_steps: train.max_steps.map(|steps| steps.saturating_add(self.first_step())),

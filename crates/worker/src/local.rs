@@ -86,7 +86,7 @@ impl LocalRun {
         let work = |worker| {
             let _unwinding = Unwinding(self);
             Session::new(
-                worker,
+                [worker, self.workers],
                 (&self.job, &self.run),
                 &self.pool,
                 &*self.shard,

@@ -47,6 +47,8 @@ pub enum Report {
     Lost(String),
     /// With its scores, where the run follows its data.
     Trained(Trained, Option<Tally>),
+    /// The batch's stream has ended before it.
+    Drained(u64),
     Measured {
         scale: f32,
     },

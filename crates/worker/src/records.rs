@@ -1,10 +1,13 @@
 //! Between the coordinator's progress and a manifest.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use xdl_checkpoint::{Checked, Checkpoint, Cursor, FORMAT_VERSION, Manifest};
-use xdl_coordinator::{Batches, Config, Coordinator, Ending, Progress};
+use xdl_checkpoint::{Checked, Checkpoint, Cursor, Curves, FORMAT_VERSION, Manifest, Metrics};
+use xdl_coordinator::{Batches, Config, Coordinator, Ending, Progress, STREAM_BATCHES};
+use xdl_predictor::Tally;
 use xdl_shard::Saved;
+use xdl_spec::{Model, Task};
 
 use crate::{Error, Job};
 
@@ -27,6 +30,19 @@ pub(crate) fn progress(
         });
     };
     let Cursor { epoch, remaining, batches_per_epoch, .. } = &manifest.cursor;
+    let is_between_epochs = matches!(&remaining[..], [all] if *all == (0..*batches_per_epoch));
+    let (remaining, batches_per_epoch) = match config.streams {
+        true if is_between_epochs => {
+            (&config.new_epoch().runs().to_vec(), &config.batches_per_epoch)
+        }
+        true if *batches_per_epoch != config.batches_per_epoch => {
+            return Err(Error::Usage(format!(
+                "the run is in the middle of its command's rows for {0} worker(s)\n  help: pass --workers {0}; the number may change between epochs",
+                batches_per_epoch / STREAM_BATCHES
+            )));
+        }
+        _ => (remaining, batches_per_epoch),
+    };
     let fits = |batches: &Batches| {
         *batches_per_epoch == config.batches_per_epoch
             && batches.runs().last().map_or(config.follows, |run| run.end <= *batches_per_epoch)
@@ -90,8 +106,36 @@ pub(crate) fn manifest(job: &Job, coordinator: &Coordinator, ending: Option<&End
         origin: job.origin.clone(),
         model: model.to_toml(),
         inputs: job.train.columns.clone(),
-
+        features: job.features.clone(),
         ..Manifest::default()
+    }
+}
+
+/// What an evaluation has found.
+pub(crate) struct Findings {
+    pub step: u64,
+    pub metrics: Metrics,
+    curves: BTreeMap<String, Curves>,
+    ids: Vec<[u64; 2]>,
+}
+
+impl Findings {
+    pub fn new(step: u64, tally: Tally, tasks: &[Task]) -> Findings {
+        Findings {
+            step,
+            metrics: tally.metrics(tasks),
+            curves: tally.curves(tasks),
+            ids: tally.ids,
+        }
+    }
+
+    pub fn add_to(&self, manifest: &mut Manifest, model: &Model) {
+        (manifest.eval, manifest.curves) = (Some(self.metrics.clone()), self.curves.clone());
+        for (feature, &[all, unseen]) in model.sparse.iter().zip(&self.ids) {
+            if let Some(stats) = manifest.features.get_mut(&feature.name) {
+                stats.unseen_share = (all > 0).then(|| unseen as f64 / all as f64);
+            }
+        }
     }
 }
 

@@ -1,12 +1,12 @@
 //! Opens a run's folder: to start, to resume, or to find the run finished.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use xdl_checkpoint::{Checked, Checkpoint, Lock, Origin, RunFolder};
+use xdl_checkpoint::{Checked, Checkpoint, FeatureStats, Lock, Origin, RunFolder};
 use xdl_coordinator::Ending;
 use xdl_data::Plan;
 use xdl_kernels::Pool;
@@ -14,7 +14,8 @@ use xdl_predictor::Network;
 use xdl_spec::{Change, Model};
 
 use crate::follow::{has_news, sample_files};
-use crate::summary::SUMMARY;
+use crate::hooks::METRICS;
+use crate::summary::{REPORT, SUMMARY};
 use crate::{Error, Job, Summary};
 
 const MODEL: &str = "model.toml";
@@ -107,7 +108,7 @@ impl Opened {
     ) -> Result<Opened, Error> {
         let (files, folders) = run.root.list()?;
         let is_ours = |name: &String| {
-            [MODEL, PLAN, SUMMARY, "metrics.jsonl", "manifest.json", "checkpoints"]
+            [MODEL, PLAN, SUMMARY, METRICS, REPORT, "manifest.json", "checkpoints"]
                 .contains(&&**name)
         };
         if let Some(name) = files.into_iter().chain(folders).find(is_ours)
@@ -160,6 +161,7 @@ impl Opened {
             train: (*self.job.train).clone(),
             eval: self.job.eval.as_deref().cloned(),
             origin: self.job.origin.clone(),
+            features: self.job.features.clone(),
         };
         self.run.root.write_json(PLAN, &plans)?;
         Ok(self.run.root.remove(SUMMARY)?)
@@ -267,13 +269,16 @@ struct Plans {
     eval: Option<Plan>,
     #[serde(default)]
     origin: Option<Origin>,
+    #[serde(default)]
+    features: BTreeMap<String, FeatureStats>,
 }
 
 fn stored_plans(run: &RunFolder) -> Result<Plans, Error> {
     let plans =
         run.root.read_json(PLAN)?.ok_or_else(|| run.root.damaged(PLAN, "the file is missing"))?;
     let is_sound = |plans: &Plans| {
-        plans.train.rows() > 0 && plans.eval.iter().chain([&plans.train]).all(Plan::is_consistent)
+        (plans.train.rows() > 0 || plans.train.files.is_empty())
+            && plans.eval.iter().chain([&plans.train]).all(Plan::is_consistent)
     };
     Ok(Some(plans)
         .filter(is_sound)
@@ -292,12 +297,13 @@ impl Job {
     /// The job that the coordinator has stored in `run`, so that no other process lists the data.
     pub fn stored(mut model: Model, run: &RunFolder) -> Result<Job, Error> {
         take_widths(&mut model, &described_model(run)?);
-        let Plans { train, eval, origin } = stored_plans(run)?;
+        let Plans { train, eval, origin, features } = stored_plans(run)?;
         Ok(Job {
             network: Network::compile(model)?,
             train: Arc::new(train),
             eval: eval.map(Arc::new),
             origin,
+            features,
         })
     }
 }
@@ -347,8 +353,16 @@ pub fn stored_ending(
 /// The job with the stored plan, and its files where they are now. Each must be as it was, unless
 /// bad data failed the run: then only their numbers of rows must be.
 fn with_stored_plan(job: &Job, run: &RunFolder) -> Result<Job, Error> {
-    let (Plans { train: mut plan, eval, origin }, now) = (stored_plans(run)?, &job.train.files);
-    if job.model().data.follow {
+    let (Plans { train: mut plan, eval, origin, .. }, now) = (stored_plans(run)?, &job.train.files);
+    if plan.files.is_empty() != job.model().data.command.is_some() {
+        let error = job.model().error(
+            "data.train",
+            format!("the run in {} cannot change between files and a command", run.root),
+        );
+        return Err(error
+            .help("put it back, or choose a new --output and pass --init-from")
+            .into());
+    } else if job.model().data.follow || plan.files.is_empty() {
         return Ok(Job { origin, ..job.clone() });
     }
     let may_be_mended = Summary::read(run)?.is_some_and(|summary| summary.failed_on_data);
@@ -404,6 +418,7 @@ fn with_stored_plan(job: &Job, run: &RunFolder) -> Result<Job, Error> {
         network: job.network.clone(),
         train: Arc::new(plan),
         eval: held_out.or(job.eval.clone()),
+        features: job.features.clone(),
         origin,
     })
 }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use xdl_batch::id::PARTITIONS;
 use xdl_checkpoint::RunFolder;
-use xdl_coordinator::{Directive, Ending, Seat, Trained, Version};
+use xdl_coordinator::{Directive, Ending, Readings, Seat, StepRecord, Trained, Version};
 use xdl_data::Prepared;
 use xdl_kernels::Pool;
 use xdl_predictor::{Scorer, Tally};
@@ -20,7 +20,8 @@ use crate::ako::Ako;
 use crate::batches::Reader;
 use crate::replica::Replica;
 use crate::{
-    Chief, Coordination, Error, Failure, Job, Poll, Reply, Report, Stage, Stats, unique_number,
+    Chief, Coordination, Error, Failure, Job, Poll, Reply, Report, Stage, Stats, readings,
+    unique_number,
 };
 
 pub struct Session<'a> {
@@ -45,8 +46,9 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
+    /// For one of so many workers.
     pub fn new(
-        worker: usize,
+        [worker, workers]: [usize; 2],
         (job, run): (&'a Job, &'a RunFolder),
         pool: &'a Arc<Pool>,
         store: &'a dyn Store,
@@ -60,7 +62,7 @@ impl<'a> Session<'a> {
             store,
             chief,
             stats,
-            reader: Reader::new(job, run, pool),
+            reader: Reader::new(job, run, pool, workers),
             features_by_table: job.model().features_by_table(),
             tower: Tower::new(job.network.graph.clone()),
             weights: Weights::default(),
@@ -129,7 +131,9 @@ impl<'a> Session<'a> {
         if let Some(report) = reply
             .briefing
             .as_ref()
-            .map(|briefing| self.chief().brief(reply, briefing))
+            .map(|briefing| {
+                self.chief().brief(reply, briefing, |record| self.readings(reply, record))
+            })
             .transpose()?
             .flatten()
         {
@@ -176,6 +180,7 @@ impl<'a> Session<'a> {
                     network: &self.job.network,
                     pool: self.pool,
                     read: &|pull| persistently(store, version, pull),
+                    progress: &|_, _| (),
                 };
                 let tally = self
                     .job
@@ -197,16 +202,28 @@ impl<'a> Session<'a> {
         }))
     }
 
+    fn readings(&self, reply: &Reply, record: &StepRecord) -> Option<Readings> {
+        let (model, graph) = (self.job.model(), &self.job.network.graph);
+        let dense =
+            self.replica.as_ref().map_or(&self.push.gradients.dense, |replica| &replica.gradient);
+        let trained = dense.get(..graph.trained_floats()).unwrap_or_default();
+        readings::is_log_point(model, record, reply.total_steps).then(|| {
+            readings::take(model, (self.store, &reply.version), self.stats, &self.push, trained)
+        })
+    }
+
     fn train(&mut self, version: &Version, number: u64, upcoming: &[u64]) -> Result<Report, Error> {
         let (stats, network) = (self.stats, &self.job.network);
         let name = [version.generation, number];
         let prepared = match self.last.take_if(|(last, _)| *last == name) {
-            Some((_, again)) => again,
+            Some((_, again)) => Some(again),
             None => stats
                 .time(Stage::Read, || self.reader.read(version.generation, number, upcoming))?,
         };
+        let Some(prepared) = prepared else { return Ok(Report::Drained(number)) };
         let done = self.last.replace((name, prepared));
-        let (_, Prepared { batch, unique, .. }) = self.last.as_ref().expect("set above");
+        let (_, Prepared { batch, unique, ends_stream, .. }) =
+            self.last.as_ref().expect("set above");
         let pull = Pull {
             ids: &unique.tables,
             absent: Absent::Initial,
@@ -269,6 +286,7 @@ impl<'a> Session<'a> {
             samples: batch.rows as u64,
             losses,
             null_labels: batch.null_labels(),
+            ends_stream: *ends_stream,
         };
         Ok(Report::Trained(trained, logits.map(|logits| Tally::of(batch, logits))))
     }

@@ -16,9 +16,13 @@ pub enum Stage {
     Push,
 }
 
+const STAGES: [Stage; 5] = [Stage::Wait, Stage::Read, Stage::Pull, Stage::Compute, Stage::Push];
+
 #[derive(Default)]
 pub struct Stats {
     nanoseconds: [AtomicU64; 5],
+    /// Those at the last log point.
+    lapped: [AtomicU64; 5],
     pub batches: AtomicU64,
     pub samples: AtomicU64,
     /// In the batches, and distinct within each batch and table.
@@ -47,9 +51,17 @@ impl Stats {
         }
     }
 
+    /// The seconds since the last call.
+    pub(crate) fn lap(&self) -> [(Stage, f64); 5] {
+        STAGES.map(|stage| {
+            let now = self.nanoseconds[stage as usize].load(Ordering::Relaxed);
+            let before = self.lapped[stage as usize].swap(now, Ordering::Relaxed);
+            (stage, (now.saturating_sub(before) / 1000) as f64 / 1e6)
+        })
+    }
+
     pub fn seconds(&self) -> [(Stage, f64); 5] {
-        let stages = [Stage::Wait, Stage::Read, Stage::Pull, Stage::Compute, Stage::Push];
-        stages.map(|stage| {
+        STAGES.map(|stage| {
             (stage, self.nanoseconds[stage as usize].load(Ordering::Relaxed) as f64 / 1e9)
         })
     }

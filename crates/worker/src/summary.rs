@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use xdl_checkpoint::{Manifest, Metrics, Origin, RunFolder, TableSize, TowerCounts};
+use xdl_checkpoint::{FeatureStats, Manifest, Metrics, Origin, RunFolder, TableSize, TowerCounts};
 use xdl_coordinator::Ending;
 
 use crate::Error;
+use crate::hooks::stored_points;
 
 pub(crate) const SUMMARY: &str = "summary.json";
+pub(crate) const REPORT: &str = "report.html";
 
 /// How a run ended. All of it but the status and the error is from the last checkpoint.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,6 +25,8 @@ pub struct Summary {
     pub samples_per_second: f64,
     /// Of `checkpoint`.
     pub eval: Metrics,
+    #[serde(default)]
+    pub features: BTreeMap<String, FeatureStats>,
     pub tables: BTreeMap<String, TableSize>,
     #[serde(default)]
     pub server_towers: BTreeMap<String, TowerCounts>,
@@ -64,6 +68,7 @@ impl Summary {
             samples_per_second: last.samples as f64 / last.train_seconds.max(1e-9),
             eval: reported.eval.clone().unwrap_or_default(),
             tables: last.tables.clone(),
+            features: reported.features.clone(),
             server_towers: last.server_towers.clone(),
             null_labels: last.null_labels.clone(),
             stopped_early: last.stopped_early,
@@ -87,7 +92,24 @@ impl Summary {
         Ok(run.root.read(SUMMARY)?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
     }
 
+    fn write_report(&self, run: &RunFolder) -> Result<(), Error> {
+        if self.checkpoint.is_none() {
+            return Ok(run.root.remove(REPORT)?);
+        }
+        let reported = run
+            .required(self.best_step.filter(|_| self.status == "finished").unwrap_or(self.steps))?;
+        let page = xdl_report::page(
+            &serde_json::json!(self),
+            &reported.manifest,
+            &stored_points(&run.root)?,
+        );
+        Ok(run.root.write(REPORT, page)?)
+    }
+
+    /// With the report, which comes first so that whoever waits for the summary finds both.
     pub(crate) fn write(&self, run: &RunFolder) -> Result<(), Error> {
+        self.write_report(run)
+            .unwrap_or_else(|error| tracing::warn!("there is no {REPORT}: {error}"));
         Ok(run
             .root
             .write(SUMMARY, serde_json::to_string_pretty(self).expect("plain data") + "\n")?)

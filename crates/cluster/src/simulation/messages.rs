@@ -82,8 +82,14 @@ fn a_bad_message_is_refused_and_changes_nothing() {
     };
     let before = state();
     let foreign = copied(&[(0u64..).find(|&id| xdl_batch::id::partition(id) >= 128).unwrap()]);
-    let trained =
-        Trained { batch: 0, samples: 2, losses: vec![0.5], null_labels: vec![0], scored: None };
+    let trained = Trained {
+        batch: 0,
+        samples: 2,
+        losses: vec![0.5],
+        null_labels: vec![0],
+        scored: None,
+        ends_stream: false,
+    };
     let finished = Some(Ending { kind: ending::Kind::Finished.into(), cause: String::new() });
     let file = saved::File { table: Some(9), end_partition: 256, ..saved::File::default() };
     let saved = Some(Saved {
@@ -117,7 +123,13 @@ fn a_bad_message_is_refused_and_changes_nothing() {
         poll(Report::Trained(Trained { samples: 3, ..trained.clone() })),
         poll(Report::Trained(Trained { losses: Vec::new(), ..trained })),
         poll(Report::MeasuredScale(-1.0)),
-        poll(Report::Scored(Scored { part: 0, rows: 5, tasks: vec![Default::default()] })),
+        poll(Report::Scored(Scored {
+            ids: Vec::new(),
+            unseen_ids: Vec::new(),
+            part: 0,
+            rows: 5,
+            tasks: vec![Default::default()],
+        })),
         poll(Report::Reviewed(Reviewed {
             hooks: "{}".into(),
             ending: finished,
@@ -159,8 +171,14 @@ fn a_bad_message_is_refused_and_changes_nothing() {
 fn no_mutated_message_makes_a_server_panic() {
     let (trial, mut rng) = (Trial::new(), fastrand::Rng::with_seed(1));
     let (server, push) = server(&trial);
-    let trained =
-        Trained { batch: 0, samples: 2, losses: vec![0.5], null_labels: vec![0], scored: None };
+    let trained = Trained {
+        batch: 0,
+        samples: 2,
+        losses: vec![0.5],
+        null_labels: vec![0],
+        scored: None,
+        ends_stream: false,
+    };
     let seeds = [
         push.encode_to_vec(),
         poll(Report::Trained(trained)).encode_to_vec(),

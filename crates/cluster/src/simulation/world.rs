@@ -328,7 +328,7 @@ impl World {
                 mailbox: own,
             };
             let ending = Session::new(
-                index,
+                [index, 0],
                 (&job, &remote.link.run),
                 &pool,
                 &remote,

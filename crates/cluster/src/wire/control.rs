@@ -179,7 +179,7 @@ pub(crate) fn read_saved(model: &Model, saved: proto::Saved) -> Result<Saved, In
     })
 }
 
-fn write_tally(part: usize, Tally { rows }: &Tally) -> asked::Scored {
+fn write_tally(part: usize, Tally { rows, ids }: &Tally) -> asked::Scored {
     let task = |task: usize| asked::scored::Task {
         logits: copied(&rows.dense[task].values),
         labels: copied(&rows.labels[task].values),
@@ -191,6 +191,8 @@ fn write_tally(part: usize, Tally { rows }: &Tally) -> asked::Scored {
         part: part as u64,
         rows: rows.rows as u64,
         tasks: (0..rows.dense.len()).map(task).collect(),
+        ids: ids.iter().map(|[all, _]| *all).collect(),
+        unseen_ids: ids.iter().map(|[_, unseen]| *unseen).collect(),
     }
 }
 
@@ -230,7 +232,9 @@ fn read_tally(network: &Network, scored: &asked::Scored) -> Result<Tally, Invali
         require(fits, "its groups do not fit its rows")?;
         batch.groups.push(groups);
     }
-    Ok(Tally { rows: batch })
+    require(scored.ids.len() <= network.model.sparse.len(), "it counts the ids of other features")?;
+    let ids = scored.ids.iter().zip(&scored.unseen_ids).map(|(&all, &unseen)| [all, unseen]);
+    Ok(Tally { rows: batch, ids: ids.collect() })
 }
 
 pub(crate) fn write_poll(model: &Model, poll: Poll) -> proto::PollRequest {
@@ -239,9 +243,16 @@ pub(crate) fn write_poll(model: &Model, poll: Poll) -> proto::PollRequest {
         Report::Restored => Wire::Restored(proto::Empty {}),
         Report::Damaged(text) => Wire::Damaged(text),
         Report::Lost(text) => Wire::Lost(text),
-        Report::Trained(Trained { batch, samples, losses, null_labels }, tally) => {
+        Report::Trained(Trained { batch, samples, losses, null_labels, ends_stream }, tally) => {
             let scored = tally.map(|tally| write_tally(0, &tally));
-            Wire::Trained(asked::Trained { batch, samples, losses, null_labels, scored })
+            Wire::Trained(asked::Trained {
+                batch,
+                samples,
+                losses,
+                null_labels,
+                scored,
+                ends_stream,
+            })
         }
         Report::Saved(save, saved) => Wire::Written(asked::Written {
             save: Some(write_save(save)),
@@ -249,6 +260,7 @@ pub(crate) fn write_poll(model: &Model, poll: Poll) -> proto::PollRequest {
         }),
         Report::Measured { scale } => Wire::MeasuredScale(scale),
         Report::Scored { part, tally } => Wire::Scored(write_tally(part, &tally)),
+        Report::Drained(batch) => Wire::DrainedBatch(batch),
         Report::Exchanged(step) => Wire::ExchangedStep(step),
         Report::Flushed(round) => Wire::FlushedRound(round),
         Report::Contributed(round) => Wire::ContributedRound(round),
@@ -295,12 +307,20 @@ pub(crate) fn read_poll(network: &Network, poll: proto::PollRequest) -> Result<P
             Wire::Restored(_) => Report::Restored,
             Wire::Damaged(damage) => Report::Damaged(text(damage)?),
             Wire::Lost(loss) => Report::Lost(text(loss)?),
-            Wire::Trained(asked::Trained { batch, samples, losses, null_labels, scored }) => {
+            Wire::Trained(asked::Trained {
+                batch,
+                samples,
+                losses,
+                null_labels,
+                scored,
+                ends_stream,
+            }) => {
                 require(
                     [losses.len(), null_labels.len()] == [model.losses().len(), model.tasks.len()],
                     "it reports on another number of tasks",
                 )?;
                 let is_sound = (1..=model.data.batch_size as u64).contains(&samples)
+                    && (!ends_stream || model.data.command.is_some())
                     && null_labels.iter().all(|&count| count <= samples);
                 require(
                     is_sound && losses.iter().all(|loss| loss.is_finite()),
@@ -312,13 +332,14 @@ pub(crate) fn read_poll(network: &Network, poll: proto::PollRequest) -> Result<P
                     "its scores do not fit its batch",
                 )?;
                 let tally = scored.map(|scored| read_tally(network, &scored)).transpose()?;
-                Report::Trained(Trained { batch, samples, losses, null_labels }, tally)
+                Report::Trained(Trained { batch, samples, losses, null_labels, ends_stream }, tally)
             }
             Wire::MeasuredScale(scale) => require(is_scale(scale), "its scale is out of range")
                 .map(|()| Report::Measured { scale })?,
             Wire::Scored(scored) => {
                 Report::Scored { part: scored.part as usize, tally: read_tally(network, &scored)? }
             }
+            Wire::DrainedBatch(batch) => Report::Drained(batch),
             Wire::ExchangedStep(step) => Report::Exchanged(step),
             Wire::FlushedRound(round) => Report::Flushed(round),
             Wire::ContributedRound(round) => Report::Contributed(round),

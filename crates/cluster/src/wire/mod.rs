@@ -56,6 +56,7 @@ define! {
     Pull PullRequest PullResponse,
     Push PushRequest Empty,
     Measure MeasureRequest MeasureResponse,
+    CountRows Version RowCounts,
     BeginSave BeginSaveRequest BeginSaveResponse,
     FinishSave FinishSaveRequest FinishSaveResponse,
     Hold HoldRequest Empty,

@@ -4,6 +4,7 @@ mod early_stopping;
 mod metrics_log;
 mod schedules;
 
+pub(crate) use metrics_log::{METRICS, stored_points};
 use xdl_checkpoint::RunFolder;
 use xdl_spec::Model;
 

@@ -1,0 +1,41 @@
+//! What a checkpoint keeps of its data and its evaluation, beyond the metrics.
+
+use serde::{Deserialize, Serialize};
+
+/// From this share on, a feature has "nearly" no values, or no known ones.
+const NEARLY_ALL: f64 = 0.95;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Curves {
+    /// The shares of the negatives and of the positives that score above a falling threshold.
+    pub roc: Vec<[f32; 2]>,
+    /// The mean score and the mean label, in groups of equal weight by rising score.
+    pub calibration: Vec<[f32; 2]>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FeatureStats {
+    /// Of a sample of the training rows: those with no value, and the values in a row.
+    pub null_share: f64,
+    pub mean_length: f64,
+    /// Of the ids in the evaluated rows, those that read as zeros.
+    pub unseen_share: Option<f64>,
+}
+
+impl FeatureStats {
+    /// Why the feature seems to be of no use, and what to look at.
+    pub fn warning(&self) -> Option<String> {
+        match self.unseen_share {
+            _ if self.null_share >= NEARLY_ALL => Some(format!(
+                "is null in {:.1}% of the training rows; check its column, or remove it",
+                100.0 * self.null_share
+            )),
+            Some(share) if share >= NEARLY_ALL => Some(format!(
+                "has no row for {:.1}% of its ids in evaluation; check that both sets spell them alike, or remove it",
+                100.0 * share
+            )),
+            _ => None,
+        }
+    }
+}

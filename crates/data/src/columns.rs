@@ -1,0 +1,216 @@
+//! Columns as they are, in one type whichever file they come from.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use xdl_spec::nearest;
+
+use crate::Error;
+use crate::cells::with_nulls_of;
+use crate::reader::{Footer, Reader};
+use crate::values::cast;
+
+const BLOCK_ROWS: usize = 8192;
+
+/// Reads some files' rows in order.
+pub struct Columns {
+    pub schema: SchemaRef,
+    /// About how many values a row has, with each of a list counted.
+    pub row_values: u64,
+    /// The columns that not every file has.
+    pub in_some_files: Vec<String>,
+    /// Each with its number of rows.
+    files: Vec<(PathBuf, u64)>,
+    /// The file of the next row, and its place there.
+    next: (usize, u64),
+    reader: Option<Reader>,
+}
+
+impl Columns {
+    /// Every column of any file. One that a file lacks is null there.
+    pub fn all(files: &[PathBuf]) -> Result<Columns, Error> {
+        Columns::open(files, |footer| Ok(footer.top_names()))
+    }
+
+    /// Those that the command line's `flag` names, which every file must have.
+    pub fn named(files: &[PathBuf], names: &[String], flag: &str) -> Result<Columns, Error> {
+        Columns::open(files, |footer| {
+            let Some(missing) = names.iter().find(|name| !footer.has(name)) else {
+                return Ok(names.to_vec());
+            };
+            let all = footer.column_names();
+            let help = nearest(missing, all.iter().map(String::as_str))
+                .map_or(format!("it has {all:?}"), |near| {
+                    format!("it has \"{near}\" among others; {flag} takes one column at a time")
+                });
+            Err(Error::in_file(
+                &footer.path,
+                format!("has no column \"{missing}\" for {flag}"),
+                help,
+            ))
+        })
+    }
+
+    fn open(
+        paths: &[PathBuf],
+        names: impl Fn(&Footer) -> Result<Vec<String>, Error>,
+    ) -> Result<Columns, Error> {
+        let (mut fields, mut files, mut row_values) = (Vec::<Field>::new(), Vec::new(), 1);
+        let mut counts = ahash::AHashMap::<String, usize>::new();
+        for path in paths {
+            let footer = Footer::open(path)?;
+            if footer.rows() == 0 {
+                continue;
+            }
+            let names = names(&footer)?;
+            let values = footer
+                .groups()
+                .flat_map(|(_, group)| group.columns())
+                .map(|column| column.num_values().max(0) as u64);
+            row_values = row_values.max(values.fold(0, u64::saturating_add) / footer.rows());
+            files.push((path.clone(), footer.rows()));
+            let empty = footer.read(&names, 0..0, 1)?.next(0)?;
+            for name in names {
+                let own = find(&empty, &name)
+                    .ok_or_else(|| unusable(path, &name, "it lies inside a list"))?;
+                let own = own.data_type();
+                *counts.entry(name.clone()).or_default() += 1;
+                match fields.iter_mut().find(|field| *field.name() == name) {
+                    None => fields.push(Field::new(name, own.clone(), true)),
+                    Some(field) => {
+                        let why = || {
+                            format!(
+                                "it holds {own} here and {} in an earlier file",
+                                field.data_type()
+                            )
+                        };
+                        let both = common_type(field.data_type(), own)
+                            .ok_or_else(|| unusable(path, &name, &why()))?;
+                        field.set_data_type(both);
+                    }
+                }
+            }
+        }
+        let in_some_files = counts
+            .into_iter()
+            .filter(|(_, count)| *count < files.len())
+            .map(|(name, _)| name)
+            .collect();
+        Ok(Columns {
+            in_some_files,
+            schema: Arc::new(Schema::new(fields)),
+            row_values,
+            files,
+            next: (0, 0),
+            reader: None,
+        })
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.files.iter().map(|(_, rows)| rows).sum()
+    }
+
+    /// Goes to a row, counted across all files.
+    pub fn seek(&mut self, row: u64) {
+        (self.next, self.reader) = ((0, row), None);
+    }
+
+    /// The next rows: at least one and at most `most`, until there are none.
+    pub fn next(&mut self, most: usize) -> Result<Option<RecordBatch>, Error> {
+        while let Some((_, rows)) =
+            self.files.get(self.next.0).filter(|(_, rows)| *rows <= self.next.1)
+        {
+            (self.next, self.reader) = ((self.next.0 + 1, self.next.1 - rows), None);
+        }
+        let Some((path, all)) = self.files.get(self.next.0) else { return Ok(None) };
+        let reader = match &mut self.reader {
+            Some(reader) => reader,
+            none => {
+                let names: Vec<_> =
+                    self.schema.fields().iter().map(|field| field.name().clone()).collect();
+                none.insert(Footer::open(path)?.read(&names, self.next.1..*all, BLOCK_ROWS)?)
+            }
+        };
+        let rows = reader.next(most as u64)?;
+        self.next.1 += rows.num_rows() as u64;
+        let column = |field: &Arc<Field>| {
+            let Some(values) = find(&rows, field.name()) else {
+                return Ok(new_null_array(field.data_type(), rows.num_rows()));
+            };
+            let common = cast(&values, field.data_type())
+                .map_err(|fault| unusable(path, field.name(), &fault.message))?;
+            let is_rounded = values.data_type().is_integer()
+                && field.data_type().is_floating()
+                && cast(&common, values.data_type()).ok().as_ref() != Some(&values);
+            if is_rounded {
+                return Err(unusable(
+                    path,
+                    field.name(),
+                    "another file holds floats, which would round this one's integers",
+                ));
+            }
+            Ok(common)
+        };
+        let columns = self.schema.fields().iter().map(column).collect::<Result<_, _>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
+        Ok(Some(
+            RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)
+                .expect("cast to the schema"),
+        ))
+    }
+
+    /// The next `rows` rows in one block, or as many as are left.
+    pub fn take(&mut self, rows: usize) -> Result<RecordBatch, Error> {
+        let (mut blocks, mut left) = (Vec::new(), rows);
+        while left > 0
+            && let Some(block) = self.next(left)?
+        {
+            left -= block.num_rows();
+            blocks.push(block);
+        }
+        arrow_select::concat::concat_batches(&self.schema, &blocks)
+            .map_err(|error| Error::new(error, "write the columns in plainer types"))
+    }
+}
+
+fn unusable(path: &Path, column: &str, why: &str) -> Error {
+    Error::in_file(
+        path,
+        format!("cannot copy \"{column}\": {why}"),
+        "name a whole column, with one type in all files",
+    )
+}
+
+/// A column, or a struct's field as `a.b`.
+fn find(rows: &RecordBatch, name: &str) -> Option<ArrayRef> {
+    rows.column_by_name(name).cloned().or_else(|| {
+        let (parent, field) = name.rsplit_once('.')?;
+        let parent = find(rows, parent)?;
+        with_nulls_of(&parent, parent.as_struct_opt()?.column_by_name(field)?).ok()
+    })
+}
+
+/// A type that holds the values of both.
+fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
+    use DataType::*;
+    Some(match (a, b) {
+        _ if a == b => a.clone(),
+        (Null, other) | (other, Null) => other.clone(),
+        (Dictionary(_, values), other) | (other, Dictionary(_, values)) => {
+            common_type(values, other)?
+        }
+        (
+            List(a) | LargeList(a) | FixedSizeList(a, _),
+            List(b) | LargeList(b) | FixedSizeList(b, _),
+        ) => DataType::new_list(common_type(a.data_type(), b.data_type())?, true),
+        _ if a.is_unsigned_integer() && b.is_unsigned_integer() => UInt64,
+        (UInt64, other) | (other, UInt64) if other.is_integer() => Decimal128(20, 0),
+        _ if a.is_integer() && b.is_integer() => Int64,
+        _ if a.is_numeric() && b.is_numeric() => Float64,
+        (text, other) | (other, text) if text.is_string() && !other.is_nested() => Utf8,
+        _ => return None,
+    })
+}

@@ -1,0 +1,87 @@
+//! How often each feature has a value, in a sample of the rows.
+
+use arrow_array::RecordBatch;
+use xdl_batch::Batch;
+
+use crate::cells::Cells;
+use crate::reader::Footer;
+use crate::values::{State, numbers};
+use crate::{Encoder, Error, Plan};
+
+/// Larger data is sampled in this many evenly spread stretches.
+const STRETCHES: u64 = 8;
+const MOST_READS: u64 = 128;
+const MOST_ROWS: u64 = 1 << 17;
+const MOST_BYTES: u64 = 32 << 20;
+const BLOCK_ROWS: usize = 2048;
+
+#[derive(Default)]
+pub struct Survey {
+    pub rows: u64,
+    /// For each sparse feature and then each dense one: the rows with no value, and all values.
+    pub counts: Vec<[u64; 2]>,
+}
+
+impl Survey {
+    /// Rows that do not read are left for training to report, when it comes to them.
+    pub fn of_files(plan: &Plan, encoder: &Encoder) -> Survey {
+        let widest = plan.spans.iter().map(|span| span.row_bytes).max().unwrap_or(1);
+        let (each, mut survey) =
+            ((MOST_BYTES / widest).clamp(STRETCHES, MOST_ROWS) / STRETCHES, Survey::default());
+        let stretches = if plan.rows() <= each * STRETCHES { 1 } else { STRETCHES };
+        for stretch in 0..stretches {
+            let first = plan.rows() / stretches * stretch;
+            let spans = plan.spans_of(first..first + each * STRETCHES / stretches);
+            for spans in spans
+                .chunk_by(|a, b| (a.file, a.rows.end) == (b.file, b.rows.start))
+                .take((MOST_READS / stretches) as usize)
+            {
+                let rows = spans[0].rows.start..spans[spans.len() - 1].rows.end;
+                let footer = Footer::open(&plan.files[spans[0].file].path);
+                let Ok(mut reader) =
+                    footer.and_then(|footer| footer.read(&encoder.columns, rows, BLOCK_ROWS))
+                else {
+                    continue;
+                };
+                while !reader.rows.is_empty()
+                    && let Ok(rows) = reader.next(u64::MAX)
+                {
+                    encoder
+                        .encode(&rows)
+                        .iter()
+                        .for_each(|batch| survey.add(encoder, &rows, batch));
+                }
+            }
+        }
+        survey
+    }
+
+    pub fn of_command(first: &RecordBatch, encoder: &Encoder) -> Result<Survey, Error> {
+        let mut survey = Survey::default();
+        survey.add(encoder, first, &encoder.encode_stream(first, 0, 0)?);
+        Ok(survey)
+    }
+
+    fn add(&mut self, encoder: &Encoder, rows: &RecordBatch, batch: &Batch) {
+        self.rows += batch.rows as u64;
+        self.counts.resize(batch.sparse.len() + batch.dense.len(), [0; 2]);
+        let mut count = |feature: usize, length: &dyn Fn(usize) -> usize| {
+            let [empty, values] = &mut self.counts[feature];
+            for length in (0..batch.rows).map(length) {
+                (*empty, *values) = (*empty + u64::from(length == 0), *values + length as u64);
+            }
+        };
+        for (feature, sparse) in batch.sparse.iter().enumerate() {
+            count(feature, &|row| {
+                sparse.span(row..row + 1).filter(|&at| sparse.value(at) != 0.0).count()
+            });
+        }
+        for (feature, dense) in (batch.sparse.len()..).zip(&encoder.model.dense) {
+            let Ok(cells) = Cells::of(rows, &dense.column) else { continue };
+            let Ok(numbers) = numbers(&cells.values) else { continue };
+            count(feature, &|row| {
+                cells.span(row).filter(|&at| numbers.state(at) == State::Present).count()
+            });
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! What each column is for, or why it is of no use.
+
+use ahash::AHashSet;
+use xdl_data::{Form, ValueType};
+
+use super::profile::Profile;
+use super::signal::Label;
+use super::words::*;
+use crate::times::parse_plain_moment;
+
+/// No honest column ranks the rows this well alone.
+const LEAKING_AUC: f64 = 0.98;
+/// With fewer values, nothing shows that they are all different by design.
+const LEAST_EVIDENCE: usize = 100;
+const BUCKETS: usize = 16;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Role {
+    Id,
+    /// Several ids, with the column of their weights.
+    Bag(Option<usize>),
+    /// Earlier values of that column.
+    History(usize),
+    /// One number, or a fixed number of them.
+    Numbers,
+    Weights,
+    LeftOut(String),
+}
+
+/// Bounds between about equal shares of rising numbers, rounded to four digits.
+pub(super) fn quantiles(sorted: &[f64], buckets: usize) -> Vec<f64> {
+    let mut bounds: Vec<_> = (1..buckets)
+        .map(|at| rounded(sorted[at * sorted.len() / buckets], 4))
+        .filter(|bound| *bound > sorted[0])
+        .collect();
+    bounds.dedup();
+    bounds
+}
+
+pub(super) fn rounded(number: f64, digits: usize) -> f64 {
+    format!("{number:.0$e}", digits - 1).parse().expect("a float's own spelling")
+}
+
+fn is_time(own: &Profile) -> bool {
+    let within = |from: f64, to: f64| {
+        own.numbers.as_ref().is_some_and(|numbers| {
+            numbers.iter().flatten().all(|number| (from..to).contains(number))
+        })
+    };
+    // Seconds since 1970 or thousandths of them, or a day's digits.
+    let is_stamp = || {
+        [1.0, 1e3, 1e6, 1e9].iter().any(|unit| within(3e8 * unit, 4e9 * unit))
+            || within(1.97e7, 2.1e7)
+    };
+    matches!(own.kind, Some(ValueType::Timestamp | ValueType::Date))
+        || parse_plain_moment(&own.example).is_some()
+        || (own.says(TIMES) && is_stamp())
+}
+
+fn leak(own: &Profile, label: &Label) -> Option<String> {
+    let is_flag = own.ids.iter().flatten().flatten().all(|id| *id <= 1) && own.ids.is_some();
+    let by_order = own
+        .numbers
+        .as_ref()
+        .map_or(0.0, |numbers| label.auc(numbers.iter().map(|number| number.unwrap_or(f64::MIN))));
+    let is_named_id = own.says(IDS) || own.says(THINGS);
+    let by_value =
+        if own.distinct <= 20 && !is_named_id { label.auc_of_keys(&own.keys()) } else { 0.0 };
+    let is_reaction = (is_flag && own.says(REACTIONS))
+        || (own.says(ATTENTION) && own.says(&["time", "ms", "seconds", "duration"]));
+    if by_order.max(by_value) >= LEAKING_AUC && !(is_named_id && own.distinct > 20) {
+        Some(format!(
+            "it looks like a copy of the label: alone it has an AUC of {:.3}",
+            by_order.max(by_value)
+        ))
+    } else if is_flag && label.follows_from(&own.keys()) {
+        Some("it looks like another label: wherever it is 1, so is the label".into())
+    } else {
+        (is_reaction && !own.says(EARLIER)).then(|| {
+            "by its name it is known only after the event, and would leak the label".into()
+        })
+    }
+}
+
+/// Whether its ids come in bursts, and those of the last rows are new.
+fn is_passing(own: &Profile) -> bool {
+    let Some(ids) = own
+        .ids
+        .as_ref()
+        .filter(|_| own.distinct >= LEAST_EVIDENCE && 2 * own.distinct < own.present)
+    else {
+        return false;
+    };
+    let (early, late) = ids.split_at(ids.len() * 9 / 10);
+    let known: AHashSet<_> = early.iter().flatten().collect();
+    let late: AHashSet<_> = late.iter().flatten().collect();
+    own.says(PASSING) && 20 * late.intersection(&known).count() < late.len()
+}
+
+/// Why a column with one value for each row should not be used, although it could be.
+fn doubt(own: &Profile, label: &Label, is_all_rows: bool) -> Option<String> {
+    // A small sample of a large log may well have no user twice.
+    let may_repeat = !is_all_rows && (own.says(THINGS) || own.says(USERS));
+    let is_unique = own.ids.is_some()
+        && own.present >= LEAST_EVIDENCE
+        && own.distinct as f64 >= 0.995 * own.present as f64;
+    if is_time(own) {
+        Some("it is a time, and later rows would lie outside all that was trained on".into())
+    } else if own.mean_words >= 3.0 && own.distinct > 50 {
+        Some(format!("it looks like free text, with {:.0} words in a value", own.mean_words))
+    } else if is_unique && !may_repeat && (own.numbers.is_none() || !own.says(AMOUNTS)) {
+        Some("it looks like a row id: hardly a value comes twice".into())
+    } else if is_passing(own) {
+        Some("it looks like the id of a session or an order: its values do not come back in later rows".into())
+    } else {
+        leak(own, label)
+    }
+}
+
+/// For whole numbers: whether they name things. If the name does not say, the label may.
+fn is_id(own: &Profile, label: &Label) -> bool {
+    let sorted = own.sorted();
+    if own.says(IDS) && !own.says(AMOUNTS)
+        || own.words.last().is_some_and(|last| last == "id")
+        || sorted[sorted.len() / 2].abs() > 1e9
+    {
+        return true;
+    } else if own.says(AMOUNTS) || own.distinct <= 2 {
+        return false;
+    }
+    let bounds = quantiles(&sorted, BUCKETS);
+    let bucket = |number: &Option<f64>| {
+        number.map(|number| bounds.partition_point(|bound| *bound <= number) as u64)
+    };
+    let buckets: Vec<_> = own.numbers.iter().flatten().map(bucket).collect();
+    own.says(THINGS)
+        || own.distinct <= BUCKETS
+        || label.auc_of_keys(&own.keys()) > label.auc_of_keys(&buckets) + 0.005
+}
+
+fn alone(own: &Profile, label: &Label) -> Role {
+    let is_float = matches!(own.kind, Some(ValueType::Float32 | ValueType::Float64));
+    let is_text = matches!(own.kind, Some(ValueType::String | ValueType::Binary));
+    let mut lengths = own.spans.iter().map(ExactSizeIterator::len).filter(|length| *length > 0);
+    let is_fixed = lengths.next().is_some_and(|first| lengths.all(|length| length == first));
+    let is_finite = own
+        .numbers
+        .as_ref()
+        .is_some_and(|numbers| numbers.iter().flatten().all(|number| number.is_finite()));
+    let is_small = || {
+        own.ids.iter().flatten().flatten().all(|id| *id < 256)
+            && own.spans.iter().any(|span| span.len() >= 64)
+    };
+    match (own.form, own.ids.is_some()) {
+        (Form::Single, true) if is_text || !is_finite || is_id(own, label) => Role::Id,
+        (Form::List, true)
+            if is_fixed
+                && is_finite
+                && !is_text
+                && (is_float || is_small())
+                && !own.says(HISTORIES)
+                && !own.says(IDS) =>
+        {
+            Role::Numbers
+        }
+        (Form::List | Form::Map, true) => Role::Bag(None),
+        (Form::Single, _) | (Form::List, false) if is_finite && is_fixed => Role::Numbers,
+        _ if is_fixed => {
+            Role::LeftOut("it holds an infinity, or values that are neither ids nor numbers".into())
+        }
+        _ => Role::LeftOut("it holds lists of numbers that differ in length".into()),
+    }
+}
+
+/// The id column that a list holds earlier values of: by its name, or else by its values.
+fn target(list: &Profile, profiles: &[Profile], roles: &[Role]) -> Option<usize> {
+    let singles = || (0..profiles.len()).filter(|&at| roles[at] == Role::Id);
+    let exact = singles().find(|&at| list.name.strip_prefix("hist_") == Some(&profiles[at].name));
+    let shared = |at: usize| {
+        let known: AHashSet<_> = profiles[at].ids.iter().flatten().flatten().collect();
+        let own = list.ids.iter().flatten().flatten();
+        own.filter(|id| known.contains(id)).count() as f64 / list.present as f64
+    };
+    let is_named = |at: &usize| {
+        let mut words = profiles[*at].words.iter().filter(|word| *word != "id").peekable();
+        words.peek().is_some() && words.all(|word| list.says(&[word]))
+    };
+    // A few values, or integers, overlap by chance; and `genres` beside `genre` is no history.
+    let is_large = |at: usize| profiles[at].distinct >= LEAST_EVIDENCE;
+    let is_telling = |at: &usize| {
+        !profiles[*at].says(USERS)
+            && (list.says(HISTORIES) || (is_large(*at) && profiles[*at].numbers.is_none()))
+    };
+    let best = |fits: &dyn Fn(&usize) -> bool, least: f64| {
+        let scored =
+            singles().filter(fits).map(|at| (shared(at), at)).filter(|(share, _)| *share >= least);
+        scored.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, at)| at)
+    };
+    exact
+        .or_else(|| {
+            best(
+                &|at| {
+                    is_named(at)
+                        && (list.says(HISTORIES) || (is_large(*at) && !profiles[*at].says(USERS)))
+                },
+                0.1,
+            )
+        })
+        .or_else(|| best(&is_telling, 0.6))
+}
+
+/// `is_all_rows` says that the sample is the whole data.
+pub(super) fn assign(
+    profiles: &[Profile],
+    label: &Label,
+    keep: &[String],
+    drop: &[String],
+    is_all_rows: bool,
+) -> Vec<Role> {
+    let has_history = |own: &Profile| {
+        profiles.iter().any(|other| other.name.strip_prefix("hist_") == Some(&own.name))
+    };
+    let role = |own: &Profile| {
+        let is_doubted = own.form == Form::Single && !keep.contains(&own.name);
+        match own.distinct {
+            _ if drop.contains(&own.name) => Role::LeftOut("--drop names it".into()),
+            0 => Role::LeftOut("it has no values that can be read".into()),
+            1 if is_doubted && own.present == own.spans.len() => {
+                Role::LeftOut("it is the same in every row".into())
+            }
+            _ if has_history(own)
+                && own.ids.is_some()
+                && own.form == Form::Single
+                && leak(own, label).is_none() =>
+            {
+                Role::Id
+            }
+            _ => is_doubted
+                .then(|| doubt(own, label, is_all_rows))
+                .flatten()
+                .map_or_else(|| alone(own, label), Role::LeftOut),
+        }
+    };
+    let mut roles: Vec<_> = profiles.iter().map(role).collect();
+    for (at, list) in profiles.iter().enumerate().filter(|(_, own)| own.form == Form::List) {
+        if roles[at] != Role::Bag(None) {
+            continue;
+        }
+        let stem = list.name.trim_end_matches("_ids").trim_end_matches('s');
+        let is_weights = |other: &Profile| {
+            let ending = other
+                .name
+                .strip_prefix(&list.name)
+                .or(other.name.strip_prefix(stem))
+                .map(|rest| rest.trim_end_matches('s'));
+            let is_aligned =
+                other.form == Form::List && other.numbers.is_some() && other.lines_up_with(list);
+            matches!(ending, Some("_weight" | "_score" | "_value"))
+                && is_aligned
+                && !drop.contains(&other.name)
+        };
+        if let Some(weights) = profiles.iter().position(is_weights) {
+            (roles[at], roles[weights]) = (Role::Bag(Some(weights)), Role::Weights);
+        } else if let Some(target) = target(list, profiles, &roles) {
+            roles[at] = Role::History(target);
+        }
+    }
+    roles
+}

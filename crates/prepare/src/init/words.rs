@@ -1,0 +1,80 @@
+//! What a column's name suggests.
+
+pub(super) const IDS: &[&str] = &[
+    "id", "uid", "uuid", "guid", "key", "code", "no", "sku", "asin", "zip", "zipcode", "hash",
+    "cat", "cate", "category", "type", "brand", "genre", "tag", "city", "region", "country",
+    "hour", "hourmin", "weekday", "month", "c", "userid", "itemid", "movieid", "qid",
+];
+/// Ids only where nothing says that they are counted, as in `user_age`.
+pub(super) const THINGS: &[&str] = &[
+    "user", "customer", "member", "visitor", "item", "product", "movie", "video", "ad", "shop",
+    "author", "device",
+];
+pub(super) const USERS: &[&str] = &["user", "userid", "uid", "customer", "member", "visitor"];
+pub(super) const AMOUNTS: &[&str] = &[
+    "count", "cnt", "num", "n", "total", "sum", "price", "amount", "cost", "quantity", "qty",
+    "age", "duration", "length", "len", "size", "score", "rate", "ratio", "ms", "seconds", "days",
+    "year", "i",
+];
+pub(super) const PASSING: &[&str] = &[
+    "session",
+    "order",
+    "invoice",
+    "request",
+    "req",
+    "visit",
+    "basket",
+    "cart",
+    "transaction",
+    "page",
+    "pv",
+    "group",
+    "qid",
+    "trace",
+];
+pub(super) const TIMES: &[&str] =
+    &["time", "timestamp", "ts", "date", "datetime", "dt", "day", "at", "ds"];
+pub(super) const HISTORIES: &[&str] =
+    &["hist", "history", "seq", "sequence", "recent", "past", "prev", "last", "clicked", "viewed"];
+/// What a user does with a recommendation, and for how long.
+pub(super) const REACTIONS: &[&str] = &[
+    "label",
+    "click",
+    "clicked",
+    "like",
+    "liked",
+    "loved",
+    "hate",
+    "follow",
+    "comment",
+    "forward",
+    "share",
+    "view",
+    "enter",
+    "cart",
+    "buy",
+    "bought",
+    "purchase",
+    "purchased",
+    "conversion",
+    "converted",
+    "finish",
+    "finished",
+];
+pub(super) const ATTENTION: &[&str] = &["play", "watch", "stay", "dwell"];
+/// These make a reaction an earlier one.
+pub(super) const EARLIER: &[&str] = &[
+    "hist", "past", "prev", "previous", "last", "ever", "has", "before", "avg", "mean", "user",
+    "item", "total",
+];
+
+/// `CustomerID`, `customer id` and `customer_id2` all give "customer" and "id".
+pub(super) fn words(name: &str) -> Vec<String> {
+    let (mut spaced, mut is_after_lower) = (String::new(), false);
+    for letter in name.chars() {
+        spaced.extend((letter.is_uppercase() && is_after_lower).then_some(' '));
+        spaced.extend(if letter.is_alphabetic() { letter } else { ' ' }.to_lowercase());
+        is_after_lower = letter.is_lowercase();
+    }
+    spaced.split_whitespace().map(str::to_owned).collect()
+}

@@ -1,0 +1,103 @@
+//! All events of some users, and what each of them gets: its history and its negatives.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Decimal128Type, UInt64Type};
+use arrow_array::{Array, ArrayRef, ListArray, RecordBatch, UInt32Array};
+use arrow_buffer::OffsetBuffer;
+use arrow_schema::{ArrowError, Field};
+
+use super::Sequences;
+use super::negatives::Sampler;
+
+/// The events' columns. The carried ones follow.
+pub(super) const USER: usize = 0;
+pub(super) const TIME: usize = 1;
+const COUNTS: usize = 2;
+pub(super) const IS_TEST: usize = 3;
+const ITEM: usize = 4;
+const CARRIED: usize = 5;
+
+pub(super) struct Bucket {
+    events: RecordBatch,
+    histories: usize,
+    /// The events that count, by user, time and place in the log; and each event's stretch of them.
+    counted: Vec<u32>,
+    spans: Vec<Range<u32>>,
+    sampler: Option<Sampler>,
+    next: usize,
+}
+
+impl Bucket {
+    /// `events` are in the log's order.
+    pub fn new(events: RecordBatch, histories: usize, options: &Sequences, number: u64) -> Bucket {
+        let (users, times) = (
+            events.column(USER).as_primitive::<UInt64Type>(),
+            events.column(TIME).as_primitive::<Decimal128Type>(),
+        );
+        let (user, time) =
+            (|row: &u32| users.value(*row as usize), |row: &u32| times.value(*row as usize));
+        let is_placed = |row: &u32| users.is_valid(*row as usize) && times.is_valid(*row as usize);
+        let mut order: Vec<_> = (0..events.num_rows() as u32).filter(is_placed).collect();
+        order.sort_unstable_by_key(|row| (user(row), time(row), *row));
+        let (mut counted, mut spans) = (Vec::new(), vec![0..0; events.num_rows()]);
+        let counts = events.column(COUNTS).as_boolean();
+        for own in order.chunk_by(|a, b| user(a) == user(b)) {
+            let first = counted.len();
+            // None of the events of one moment sees another.
+            for moment in own.chunk_by(|a, b| time(a) == time(b)) {
+                let span = counted.len().saturating_sub(options.max_length).max(first) as u32
+                    ..counted.len() as u32;
+                moment.iter().for_each(|&row| spans[row as usize] = span.clone());
+                counted.extend(moment.iter().filter(|&&row| counts.value(row as usize)));
+            }
+        }
+        let sampler = (options.negatives > 0).then(|| {
+            Sampler::new(
+                users.clone(),
+                events.column(ITEM).as_primitive().clone(),
+                events.column(IS_TEST).as_boolean().clone(),
+                options,
+                number,
+            )
+        });
+        Bucket { events, histories, counted, spans, sampler, next: 0 }
+    }
+
+    /// For the next `size` events: each history, and then each carried column of the negatives.
+    pub fn next(&mut self, size: usize) -> Result<RecordBatch, ArrowError> {
+        let (rows, carried) = (self.next..self.next + size, &self.events.columns()[CARRIED..]);
+        self.next = rows.end;
+        let earlier = self.spans[rows.clone()]
+            .iter()
+            .map(|span| &self.counted[span.start as usize..span.end as usize]);
+        let mut columns = lists(&carried[..self.histories], &earlier.collect::<Vec<_>>())?;
+        if let Some(sampler) = &mut self.sampler {
+            let drawn: Vec<_> = rows.map(|row| sampler.draw(row)).collect();
+            columns.extend(lists(carried, &Vec::from_iter(drawn.iter().map(Vec::as_slice)))?);
+        }
+        RecordBatch::try_from_iter_with_nullable(
+            columns.into_iter().enumerate().map(|(at, lists)| (at.to_string(), lists, true)),
+        )
+    }
+}
+
+/// For each column, a list of its values in each group of rows.
+fn lists(columns: &[ArrayRef], groups: &[&[u32]]) -> Result<Vec<ArrayRef>, ArrowError> {
+    let (offsets, rows) = (
+        OffsetBuffer::from_lengths(groups.iter().map(|rows| rows.len())),
+        UInt32Array::from(groups.concat()),
+    );
+    let list = |values: &ArrayRef| {
+        let item = Field::new_list_field(values.data_type().clone(), true);
+        Ok(Arc::new(ListArray::try_new(
+            item.into(),
+            offsets.clone(),
+            arrow_select::take::take(values, &rows, None)?,
+            None,
+        )?) as ArrayRef)
+    };
+    columns.iter().map(list).collect()
+}

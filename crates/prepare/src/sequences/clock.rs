@@ -1,0 +1,151 @@
+//! The time column on one exact scale, and the moment at which the test set begins.
+
+use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Decimal128Type, Float64Type, Int64Type};
+use arrow_cast::cast;
+use arrow_cast::display::array_value_to_string;
+use arrow_schema::{DataType, TimeUnit};
+
+use crate::times::parse_plain_moment;
+use crate::{Error, shown};
+
+/// A time is in billionths: of a second since 1970, or of the column's own unit if it holds numbers.
+const BILLION: i128 = 1_000_000_000;
+
+pub(super) struct Clock {
+    column: String,
+    test_from: Option<i128>,
+    /// The sample's first and last time, for a message.
+    range: String,
+}
+
+fn of_number(text: &str) -> Option<i128> {
+    let whole = text.trim().parse::<i64>().ok().map(|whole| i128::from(whole) * BILLION);
+    whole.or_else(|| of_float(text.trim().parse().ok()?))
+}
+
+fn of_float(number: f64) -> Option<i128> {
+    (number.abs() < 1e25)
+        .then(|| number.trunc() as i128 * BILLION + (number.fract() * 1e9).round() as i128)
+}
+
+fn of_date(text: &str) -> Option<i128> {
+    Some(i128::from(parse_plain_moment(text)?.microseconds) * 1000)
+}
+
+impl Clock {
+    pub fn new(
+        sample: &RecordBatch,
+        column: String,
+        test_from: Option<&str>,
+    ) -> Result<Clock, Error> {
+        let mut clock = Clock { column, test_from: None, range: String::new() };
+        let (times, values) = (clock.times(sample)?, &sample[&clock.column]);
+        let known = || times.iter().enumerate().filter_map(|(row, time)| Some(((*time)?, row)));
+        let Some(((_, first), (latest, last))) = known().min().zip(known().max()) else {
+            return Err(Error::input(
+                format!("--time: column \"{}\" is empty", clock.column),
+                "name the one that orders the events",
+            ));
+        };
+        let [first, last] =
+            [first, last].map(|row| array_value_to_string(values, row).unwrap_or_default());
+        clock.range = format!("\"{}\" runs from about {first} to {last}", clock.column);
+        let Some(text) = test_from else { return Ok(clock) };
+        clock.test_from = match of_date(text) {
+            Some(time) if of_number(&last).is_none() => Some(time),
+            // A date against numbers, which are then seconds since 1970 or thousandths of those.
+            Some(time) => [1, 1_000, 1_000_000, BILLION]
+                .into_iter()
+                .find(|unit| (BILLION / 10..10 * BILLION).contains(&(latest / BILLION / unit)))
+                .map(|unit| time * unit),
+            None => of_number(text),
+        };
+        if clock.test_from.is_none() {
+            let help = format!(
+                "give a number as the column has them, or a time such as 2024-03-01 or \"2024-03-01 12:00\"; {}",
+                clock.range
+            );
+            return Err(Error::usage(
+                format!("--test-from: {} is not a time of this column", shown(text)),
+                help,
+            ));
+        }
+        Ok(clock)
+    }
+
+    pub fn times(&self, rows: &RecordBatch) -> Result<Vec<Option<i128>>, Error> {
+        let values = &rows[&self.column];
+        let ticks = |values: &dyn arrow_array::Array, each: i128| {
+            Ok(cast(values, &DataType::Int64)?
+                .as_primitive::<Int64Type>()
+                .iter()
+                .map(|ticks| Some(i128::from(ticks?) * each))
+                .collect())
+        };
+        match values.data_type() {
+            DataType::Timestamp(unit, _) => ticks(
+                values,
+                match unit {
+                    TimeUnit::Second => BILLION,
+                    TimeUnit::Millisecond => 1_000_000,
+                    TimeUnit::Microsecond => 1_000,
+                    TimeUnit::Nanosecond => 1,
+                },
+            ),
+            DataType::Date32 | DataType::Date64 => {
+                ticks(&cast(values, &DataType::Date64)?, 1_000_000)
+            }
+            kind if kind.is_integer() || kind.is_decimal() => {
+                Ok(cast(values, &DataType::Decimal128(38, 9))?
+                    .as_primitive::<Decimal128Type>()
+                    .iter()
+                    .collect())
+            }
+            kind if kind.is_floating() => Ok(cast(values, &DataType::Float64)?
+                .as_primitive::<Float64Type>()
+                .iter()
+                .map(|number| of_float(number?))
+                .collect()),
+            _ => {
+                let read = |text: &str| {
+                    of_number(text).or_else(|| of_date(text)).ok_or_else(|| {
+                        let message = format!(
+                            "--time: {} in column \"{}\" is not a time, or can be read as two",
+                            shown(text),
+                            self.column
+                        );
+                        Error::input(
+                            message,
+                            "write times as numbers, timestamps or \"2024-03-01 12:00:00\"",
+                        )
+                    })
+                };
+                let texts = cast(values, &DataType::LargeUtf8)?;
+                texts
+                    .as_string::<i64>()
+                    .iter()
+                    .map(|text| text.filter(|text| !text.is_empty()).map(read).transpose())
+                    .collect()
+            }
+        }
+    }
+
+    pub fn is_test(&self, time: Option<i128>) -> bool {
+        time.zip(self.test_from).is_some_and(|(time, first)| time >= first)
+    }
+
+    pub fn check_split(&self, tested: u64, all: u64) -> Result<(), Error> {
+        if self.test_from.is_none() || (0 < tested && tested < all) {
+            return Ok(());
+        }
+        Err(Error::usage(
+            format!(
+                "--test-from leaves no rows to {} on",
+                if tested == 0 { "test" } else { "train" }
+            ),
+            &self.range,
+        ))
+    }
+}
