@@ -144,8 +144,9 @@ impl Trainer {
             xdl_worker::check_hook_names(&self.hooks)?;
             let pool = crate::pool(self.threads, Isa::best())?;
             let model = Model::load(&self.model, &self.overrides)?;
+            xdl_worker::check_cpu(&model, pool.isa())?;
             xdl_worker::wait_for_files(&model);
-            let job = Job::new(model, &pool)?;
+            let job = Job::for_run(model, &pool, Folder::open(&self.output).ok())?;
             let opened = Opened::new(job, RunFolder::new(Folder::create(&self.output)?))?;
             match opened.finished {
                 Some(summary) => Ok(summary),

@@ -234,7 +234,11 @@ impl Project {
 
     pub fn metrics(&self, run: &str) -> Vec<Value> {
         let text = fs::read_to_string(self.path(run).join("metrics.jsonl")).unwrap();
-        text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        let untimed = |mut point: Value| {
+            point.as_object_mut().unwrap().remove("time");
+            point
+        };
+        text.lines().map(|line| untimed(serde_json::from_str(line).unwrap())).collect()
     }
 
     /// The folders in `checkpoints`, oldest first, whether or not they have a manifest.

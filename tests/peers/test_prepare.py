@@ -41,6 +41,7 @@ def shop_log(folder, rows=20_000):
         "user": users,
         "item": pa.array([f"i{item}" for item in items]).dictionary_encode(),
         "price": items / 4,
+        "info": [{"size": int(item)} for item in items],
         "at": [datetime(2024, 3, 1) + timedelta(hours=int(hour)) for hour in hours],
     }
     (folder / "log").mkdir()
@@ -68,7 +69,7 @@ def test_an_unsorted_log_of_positives_gets_histories_negatives_and_a_split(tmp_p
     for row in rows:
         own = events.get(row["user"], [])
         assert row["hist_item"] == [e["item"] for e in own if e["at"] < row["at"]][-5:]
-        assert row["price"] == int(row["item"][1:]) / 4
+        assert row["price"] * 4 == int(row["item"][1:]) == row["info"]["size"]
         assert (row["item"] == log[row["line"]]["item"]) == row["label"]
         assert row["label"] or all(row["item"] != event["item"] for event in own)
 
@@ -109,6 +110,7 @@ def tricky(tmp_path_factory):
         "spent": label * (1 + random.random(rows)),
         "ts": 1_700_000_000 + np.arange(rows) // 3,
         "version": [3] * rows,
+        "bought": [[int(item)] * int(won) for item, won in zip(items, label)],
         "Label": label,
     } | {f"C{at}": [f"{code:x}x" for code in random.integers(0, 30, rows)] for at in (1, 2, 3)}
     pq.write_table(pa.table(columns), folder / "rows.parquet")
@@ -126,6 +128,7 @@ def test_init_prints_a_model_that_trains_and_says_what_it_leaves_out(tricky, tmp
         "spent": "copy of the label",
         "ts": "a time",
         "version": "same in every row",
+        "bought": "whether it is empty",
     }
     assert list(reasons) == list(expected) and all(expected[n] in reasons[n] for n in expected)
     model = tomllib.loads(text)

@@ -99,6 +99,15 @@ def test_each_row_is_learnt_once_an_epoch_through_a_readers_failure(project, way
     assert not (project / "calls").exists()
 
 
+def test_an_epoch_without_rows_fails_and_can_be_resumed(project):
+    train = [*TRAIN, "--output=run", command("reader.py")]
+    (project / "reader.py").write_text(READER.replace("ends = ", "epoch and exit()\nends = "))
+    assert "has given no rows in epoch 1" in run(project, *train).stderr
+    (project / "reader.py").write_text(READER)
+    succeed(project, *train)
+    assert last_table(project / "run")["count"].to_pylist() == [2] * 1001
+
+
 def test_ctrl_c_saves_and_the_resume_ends_with_the_same_weights(project):
     train = [*TRAIN, command("reader.py"), "--workers=3", "--set=train.log_every_steps=1"]
     succeed(project, *train, "--output=whole")

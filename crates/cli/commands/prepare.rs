@@ -27,9 +27,15 @@ pub struct Convert {
     /// The columns of a CSV file that has no header
     #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
     names: Vec<String>,
+    /// The first row is the header, although it has numbers
+    #[arg(long, conflicts_with = "names")]
+    header: bool,
     /// Keep this column as strings, whatever it looks like (may be repeated)
     #[arg(long, value_name = "COLUMN")]
     text: Vec<String>,
+    /// Read a quote in CSV as any other character, as database dumps need
+    #[arg(long)]
+    no_quotes: bool,
     /// The decimal mark, where the numbers leave it open
     #[arg(long, value_parser = one_of(vec!['.', ','], |mark| if mark == '.' { "." } else { "," }))]
     decimal: Option<char>,
@@ -115,11 +121,21 @@ fn failed(error: xdl_prepare::Error) -> Error {
 }
 
 pub fn convert(
-    Convert { input, output, format, names, text, decimal, dates }: Convert,
+    Convert { input, output, format, names, header, text, no_quotes, decimal, dates }: Convert,
 ) -> Result<(), Error> {
     const MOST_LISTED: usize = 60;
     let replaces = if output.exists() { ", replacing what was there" } else { "" };
-    let job = xdl_prepare::Convert { inputs: input, output, format, names, text, decimal, dates };
+    let job = xdl_prepare::Convert {
+        inputs: input,
+        output,
+        format,
+        names,
+        has_header: header,
+        text,
+        no_quotes,
+        decimal,
+        dates,
+    };
     let done = meter::watch("converting", |progress| job.run(progress)).map_err(failed)?;
     let fields = done.schema.fields();
     let listed = fields.iter().take(MOST_LISTED).map(|field| {

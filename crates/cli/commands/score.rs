@@ -1,7 +1,7 @@
 //! `xdl eval` and `xdl predict`.
 
 use serde_json::json;
-use xdl_predictor::{Error, Predictor};
+use xdl_predictor::{Error, Predictor, Tally};
 use xdl_spec::NegativesKept;
 
 use crate::flags::{Eval, Predict, Scoring};
@@ -47,7 +47,14 @@ pub fn eval(flags: Eval) -> Result<(), Error> {
             text::metrics(&metrics).join("\n")
         });
     };
-    let slices = slices.iter().map(|(value, own)| (value, own.rows.rows, own.metrics(tasks)));
+    // A slice has few candidates, and its recall among them would say nothing.
+    let of_slice = |own: &Tally| {
+        let mut metrics = own.metrics(tasks);
+        let ranked = metrics.values_mut().flatten().filter(|(name, _)| name.starts_with("recall@"));
+        ranked.for_each(|(_, value)| *value = None);
+        metrics
+    };
+    let slices = slices.iter().map(|(value, own)| (value, own.rows.rows, of_slice(own)));
     if flags.json {
         let slices: Vec<_> = slices
             .map(|(value, rows, own)| json!({ "value": value, "rows": rows, "eval": own }))

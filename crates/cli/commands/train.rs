@@ -8,7 +8,7 @@ use std::sync::Arc;
 use xdl_checkpoint::{Folder, RunFolder};
 use xdl_cluster::{Cluster, Exit, Listener, Security, Sources, Wish, Wishes};
 use xdl_kernels::Pool;
-use xdl_spec::Model;
+use xdl_spec::{Float, Model};
 use xdl_worker::{Ending, Error, Job, LocalRun, Opened, Summary, begin_job, new_run_folder};
 
 use crate::children::{self, Family};
@@ -56,6 +56,9 @@ pub fn train(flags: Train) -> Result<ExitCode, Error> {
     let start = flags.cluster.start(model.train.mode, |name| std::env::var(name).ok())?;
     let launch =
         Launch { signals, security: flags.cluster.security()?, pool: flags.compute.pool()?, flags };
+    if !matches!(start, Start::Member(Member { job: JobName::Server, .. })) {
+        xdl_worker::check_cpu(&model, launch.pool.isa())?;
+    }
     let (workers, servers) = match start {
         Start::Member(member) => {
             xdl_storage::wait_for_stores();
@@ -66,11 +69,12 @@ pub fn train(flags: Train) -> Result<ExitCode, Error> {
     };
 
     xdl_worker::wait_for_files(&model);
-    let job = match launch.flags.output.as_deref().map(Folder::open) {
-        Some(Ok(folder)) => Job::for_run(model, &launch.pool, &RunFolder::new(folder))?,
+    let folder = launch.flags.output.as_deref().and_then(|output| Folder::open(output).ok());
+    let mut job = Job::for_run(model, &launch.pool, folder.clone())?;
+    if folder.is_none() {
         // Before a folder is made for it.
-        _ => Job::new(model, &launch.pool)?.with_origin()?,
-    };
+        job = job.with_origin()?;
+    }
     job.config(workers, job.model().train.lease)?;
     let metrics = launch.metrics(0)?.filter(|_| servers.is_none());
     let output =
@@ -158,6 +162,11 @@ impl Launch {
             &opened,
             format!("workers: {workers}, threads: {}, {}", self.pool.threads(), self.pool.isa()),
         );
+        if opened.job.model().train.wire_precision != Float::F32 {
+            tracing::warn!(
+                "train.wire_precision has no effect in one process; it applies with --servers"
+            );
+        }
         let progress = Progress::new(opened.job.model());
         let run = Arc::new(LocalRun::new(opened, self.pool.clone(), workers)?);
         let sources = Sources {

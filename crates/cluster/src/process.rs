@@ -200,7 +200,7 @@ impl Cluster {
             let (pool, run) = own;
             wait_for_files(&model);
             let opened = Opened::with(
-                Job::for_run(model, &pool, &run)?,
+                Job::for_run(model, &pool, Some(run.root.clone()))?,
                 run,
                 Some(&addresses[0]),
                 lock_timeout,

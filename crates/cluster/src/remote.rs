@@ -223,6 +223,7 @@ impl Store for Remote {
                 wants_dense: dense.is_some(),
             })
         })?;
+        let form = tensors::form(&self.network, absent == Absent::Initial);
         rows.resize_with(ids.len(), Vec::new);
         for (partitions, answer) in answers {
             let answer = inside!(Pull, answer);
@@ -233,12 +234,16 @@ impl Store for Remote {
             {
                 let span = distinct.span(partitions.clone());
                 rows.resize(distinct.ids.len() * table.dim, 0.0);
-                tensors::fill(&mut rows[span.start * table.dim..span.end * table.dim], bytes)
-                    .map_err(unreadable)?;
+                tensors::receive(
+                    form,
+                    &mut rows[span.start * table.dim..span.end * table.dim],
+                    bytes,
+                )
+                .map_err(unreadable)?;
             }
             if let Some(dense) = &mut dense {
                 dense.resize(graph.floats(), 0.0);
-                tensors::fill(&mut dense[dense_span(graph, partitions)], &answer.dense)
+                tensors::receive(form, &mut dense[dense_span(graph, partitions)], &answer.dense)
                     .map_err(unreadable)?;
             }
         }

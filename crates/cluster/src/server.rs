@@ -122,9 +122,12 @@ impl Server {
                         },
                     )
                     .map_err(refuse)?;
+                let sent = |floats| {
+                    tensors::sent(tensors::form(network, request.training), tensors::owned(floats))
+                };
                 Answer::Pull(proto::PullResponse {
-                    rows: rows.into_iter().map(tensors::owned).collect(),
-                    dense: tensors::owned(dense),
+                    rows: rows.into_iter().map(sent).collect(),
+                    dense: sent(dense),
                 })
             }
             Call::Push(request) => {

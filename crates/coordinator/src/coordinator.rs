@@ -347,6 +347,7 @@ impl Coordinator {
                 "data.train: the command has given no rows in epoch {}",
                 self.progress().epoch
             );
+            self.events += 1;
             return self.save_and_end(Ending::Failed(message), None);
         }
         self.events += 1;

@@ -184,6 +184,8 @@ pub struct Readings {
     pub table_rows: BTreeMap<String, u64>,
     /// Where its process's workers have spent their time since the last point.
     pub stage_seconds: BTreeMap<String, f64>,
+    /// The part of that which more threads would not shorten.
+    pub serial_seconds: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -238,6 +238,8 @@ impl Steps {
         let is_sound = self.has_rows || !self.progress.remaining.is_empty();
         if is_sound {
             self.end_epoch_if_done();
+        } else {
+            self.progress.remaining = self.config.new_epoch();
         }
         is_sound
     }

@@ -106,7 +106,7 @@ fn local_files(path: &Path) -> Result<Vec<PathBuf>, Error> {
                 return Err(Error::in_file(
                     entry.path(),
                     "not a regular file",
-                    "Parquet is read from its end, so save it to a file first",
+                    "it is read more than once, so save it to a file first",
                 ));
             }
         }

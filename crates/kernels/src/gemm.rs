@@ -20,17 +20,19 @@ use crate::{Activation, Isa, View, ViewMut, prefetch};
 
 pub(crate) const STRIP_ROWS: usize = 6;
 /// Rows of A that meet every panel before the next rows do, so that they stay in cache.
-const BLOCK_ROWS: usize = 16 * STRIP_ROWS;
+pub(crate) const BLOCK_ROWS: usize = 16 * STRIP_ROWS;
 /// A transposed A is walked down its columns, so fewer of its rows fit in the first-level cache.
 const TRANSPOSED_DEPTH: usize = 64;
 
 /// A right-hand side laid out in panels, for one that is used many times.
 #[derive(Default)]
 pub struct Packed {
-    data: Aligned,
-    rows: usize,
-    cols: usize,
-    panel_cols: usize,
+    pub(crate) data: Aligned,
+    pub(crate) rows: usize,
+    pub(crate) cols: usize,
+    pub(crate) panel_cols: usize,
+    /// Whether each of its rows holds two of B's, in `bf16`.
+    pub(crate) is_paired: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -72,8 +74,20 @@ impl Packed {
         }
     }
 
+    /// Makes the products with it round both operands to `bf16`, if `isa` has that. Sums stay `f32`.
+    pub fn round_to_bf16(&mut self, isa: Isa) {
+        if isa.has_bf16() && !self.is_paired {
+            // SAFETY: the CPU has it.
+            #[cfg(target_arch = "x86_64")]
+            unsafe {
+                crate::bf16::pair_panels(self)
+            };
+        }
+    }
+
     pub(crate) fn resize(&mut self, isa: Isa, rows: usize, cols: usize) {
         (self.rows, self.cols, self.panel_cols) = (rows, cols, isa.panel_cols());
+        self.is_paired = false;
         self.data.fit(rows * cols.next_multiple_of(self.panel_cols));
     }
 
@@ -119,9 +133,9 @@ pub(crate) struct Strips {
 /// Where B's elements lie: the distances between rows and between panels.
 #[derive(Clone, Copy)]
 pub(crate) struct Panels {
-    start: *const f32,
-    row: usize,
-    panel: usize,
+    pub start: *const f32,
+    pub row: usize,
+    pub panel: usize,
 }
 
 /// A product whose operands cover `rows x depth`, `depth x cols` and `rows x cols`.
@@ -141,6 +155,11 @@ pub(crate) struct Product {
 impl Isa {
     /// `a` may be a transposed view.
     pub fn gemm(self, a: View, b: Rhs, mut c: ViewMut, epilogue: Epilogue) {
+        #[cfg(target_arch = "x86_64")]
+        if let Rhs::Packed(b @ Packed { is_paired: true, .. }) = b {
+            // SAFETY: only a CPU that has it makes pairs.
+            return unsafe { crate::bf16::gemm(a, b.panels(self), (b.rows, b.cols), c, epilogue) };
+        }
         let ((rows, depth), cols) = (a.dim(), c.ncols());
         let (b, b_shape) = match b {
             Rhs::Packed(b) => (b.panels(self), (b.rows, b.cols)),
@@ -197,7 +216,7 @@ impl Isa {
 }
 
 #[inline(always)]
-unsafe fn multiply<S: Simd>(p: &Product) {
+pub(crate) unsafe fn multiply<S: Simd>(p: &Product) {
     let panel_cols = S::LANES * S::TILE_VECTORS;
     for first in (0..p.rows).step_by(BLOCK_ROWS) {
         let end = p.rows.min(first + BLOCK_ROWS);
@@ -308,7 +327,7 @@ unsafe fn tile<S: Simd, const ROWS: usize, const VECTORS: usize, const TAIL: boo
                 for r in 0..ROWS {
                     let x = S::splat(a.add(r * $row + $k * $col).read());
                     for v in 0..VECTORS {
-                        sums[r][v] = x.mul_add(panel_row[v], sums[r][v]);
+                        sums[r][v] = x.product_add(panel_row[v], sums[r][v]);
                     }
                 }
             };

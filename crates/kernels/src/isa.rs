@@ -12,6 +12,8 @@ pub(crate) enum Kind {
     Avx512,
     #[cfg(target_arch = "x86_64")]
     Avx2,
+    #[cfg(target_arch = "aarch64")]
+    Neon,
     Portable,
     /// AVX-512's lanes and tiles in plain arrays, so that any CPU tests those shapes.
     #[cfg(test)]
@@ -21,10 +23,17 @@ pub(crate) enum Kind {
 impl Isa {
     /// All that this CPU has, fastest first.
     pub fn available() -> Vec<Isa> {
-        let mut kinds = Vec::new();
+        let mut kinds = vec![
+            #[cfg(target_arch = "aarch64")]
+            Kind::Neon,
+        ];
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
-            if is_x86_feature_detected!("avx512f") {
+            if is_x86_feature_detected!("avx512f")
+                && is_x86_feature_detected!("avx512dq")
+                && is_x86_feature_detected!("avx512vl")
+                && is_x86_feature_detected!("avx512bw")
+            {
                 kinds.push(Kind::Avx512);
             }
             kinds.push(Kind::Avx2);
@@ -45,10 +54,20 @@ impl Isa {
             Kind::Avx512 => "avx512",
             #[cfg(target_arch = "x86_64")]
             Kind::Avx2 => "avx2",
+            #[cfg(target_arch = "aarch64")]
+            Kind::Neon => "neon",
             Kind::Portable => "portable",
             #[cfg(test)]
             Kind::Wide => "wide",
         }
+    }
+
+    /// Whether it multiplies pairs of `bf16`.
+    pub fn has_bf16(self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        return self.0 == Kind::Avx512 && is_x86_feature_detected!("avx512bf16");
+        #[cfg(not(target_arch = "x86_64"))]
+        false
     }
 
     pub(crate) fn kind(self) -> Kind {
@@ -83,7 +102,7 @@ impl fmt::Display for Isa {
 }
 
 #[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx512f,avx2,fma")]
+#[target_feature(enable = "avx512f,avx512dq,avx512vl,avx512bw,avx2,fma")]
 fn with_avx512<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
@@ -125,6 +144,11 @@ macro_rules! dispatch {
                     #[inline(always)]
                     move || $body,
                 )
+            }
+            #[cfg(target_arch = "aarch64")]
+            $crate::isa::Kind::Neon => {
+                type $simd = $crate::simd::Neon;
+                $body
             }
             $crate::isa::Kind::Portable => {
                 type $simd = $crate::simd::Portable<4, 2>;

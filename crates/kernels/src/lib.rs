@@ -7,6 +7,9 @@
 #![allow(unsafe_code)]
 
 mod activation;
+#[cfg(target_arch = "x86_64")]
+mod bf16;
+mod denormals;
 mod gemm;
 mod isa;
 mod matrix;

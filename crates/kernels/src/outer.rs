@@ -20,12 +20,32 @@ pub struct OuterScratch {
 
 impl Isa {
     /// Overwrites `c`, which is `[m, n]`. Each part is a pair of `[rows, m]` and `[rows, n]`.
+    /// `is_bf16` rounds them to that, if the instruction set has it.
     pub fn sum_outer_products<'a>(
         self,
         parts: impl Iterator<Item = (View<'a>, View<'a>)>,
         mut c: ViewMut,
+        is_bf16: bool,
         scratch: &mut OuterScratch,
     ) {
+        if is_bf16 && self.has_bf16() {
+            // SAFETY: the CPU has it.
+            #[cfg(target_arch = "x86_64")]
+            return unsafe { crate::bf16::sum_outer_products(parts, c) };
+        }
+        static X: std::sync::LazyLock<bool> =
+            std::sync::LazyLock::new(|| std::env::var_os("XDL_X").is_some());
+        if *X {
+            c.fill(0.0);
+            return parts.for_each(|(a, b)| {
+                self.gemm(
+                    a.t(),
+                    crate::Rhs::View(b),
+                    c.view_mut(),
+                    crate::Epilogue::accumulate(true),
+                )
+            });
+        }
         let (rows, cols) = c.dim();
         scratch.strips.fit(rows.next_multiple_of(STRIP_ROWS) * DEPTH);
         scratch.panels.resize(self, DEPTH, cols);

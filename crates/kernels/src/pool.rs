@@ -5,6 +5,7 @@
 //! that is busy with one. Denormals are flushed in all work, on whichever thread it runs.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -15,9 +16,14 @@ use std::time::{Duration, Instant};
 use crossbeam::channel::{Receiver, bounded};
 
 use crate::Isa;
+use crate::denormals::FlushDenormals;
 
 /// Longer than the serial gaps within a step, and about the cost of a few wake-ups.
 const SPIN: Duration = Duration::from_micros(200);
+
+thread_local! {
+    static IN_LOOPS: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+}
 
 /// Threads, and the instruction set that their kernels use.
 pub struct Pool {
@@ -109,7 +115,20 @@ impl Pool {
         slots.into_iter().filter_map(|(_, result)| result).collect()
     }
 
+    /// How long this thread has spent in loops that several threads could share.
+    pub fn time_in_loops() -> Duration {
+        IN_LOOPS.get()
+    }
+
     fn run(&self, len: usize, body: &(dyn Fn(usize) + Sync)) {
+        let (before, began) = (IN_LOOPS.get(), Instant::now());
+        self.share(len, body);
+        if len > 1 {
+            IN_LOOPS.set(before + began.elapsed());
+        }
+    }
+
+    fn share(&self, len: usize, body: &(dyn Fn(usize) + Sync)) {
         let _flush = FlushDenormals::new();
         if len <= 1 || self.helpers.is_empty() {
             return (0..len).for_each(body);
@@ -279,41 +298,4 @@ impl Loop {
             }
         }
     }
-}
-
-/// Treats denormals as zero on this thread until dropped: on x86 each would cost a hundred cycles.
-struct FlushDenormals {
-    #[cfg(target_arch = "x86_64")]
-    before: u32,
-}
-
-impl FlushDenormals {
-    #[cfg(not(target_arch = "x86_64"))]
-    fn new() -> Self {
-        FlushDenormals {}
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    fn new() -> Self {
-        const FLUSH_RESULTS_AND_INPUTS: u32 = 1 << 15 | 1 << 6;
-        let mut before = 0u32;
-        // SAFETY: writes the control register into a local.
-        unsafe { std::arch::asm!("stmxcsr [{}]", in(reg) &mut before, options(nostack)) };
-        set_control_register(before | FLUSH_RESULTS_AND_INPUTS);
-        FlushDenormals { before }
-    }
-}
-
-#[cfg(target_arch = "x86_64")]
-impl Drop for FlushDenormals {
-    fn drop(&mut self) {
-        set_control_register(self.before);
-    }
-}
-
-#[cfg(target_arch = "x86_64")]
-fn set_control_register(value: u32) {
-    // SAFETY: only the handling of denormals differs from the default, and no code here depends
-    // for its memory safety on a value below 1e-38.
-    unsafe { std::arch::asm!("ldmxcsr [{}]", in(reg) &value, options(nostack)) };
 }

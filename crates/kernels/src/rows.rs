@@ -47,6 +47,36 @@ impl Isa {
         const BAND: usize = 16;
         assert_eq!(from.t().dim(), to.dim());
         let ((rows, cols), x, y) = (from.dim(), Rows::of(&from), Rows::of_mut(&mut to));
+        #[cfg(target_arch = "x86_64")]
+        if rows >= 8
+            && cols >= 8
+            && matches!(self.kind(), crate::isa::Kind::Avx2 | crate::isa::Kind::Avx512)
+        {
+            // The last squares overlap those before them.
+            let starts = |from: usize, to: usize, all: usize| {
+                (from..to.min(all)).step_by(8).map(move |at| at.min(all - 8))
+            };
+            return self.vectorize(
+                #[inline(always)]
+                || {
+                    for band in (0..cols).step_by(BAND) {
+                        for row in starts(0, rows, rows) {
+                            for col in starts(band, band + BAND, cols) {
+                                // SAFETY: both kinds have AVX2, and the square lies within the shapes.
+                                unsafe {
+                                    crate::simd::transpose_8_by_8(
+                                        x.at(row, col),
+                                        x.stride,
+                                        y.at(col, row),
+                                        y.stride,
+                                    )
+                                }
+                            }
+                        }
+                    }
+                },
+            );
+        }
         for band in (0..cols).step_by(BAND) {
             let columns = band..cols.min(band + BAND);
             let whole = rows - rows % 4;

@@ -93,10 +93,46 @@ fn outer_products_sum_over_parts() {
         let parts: Vec<_> = rows.iter().map(|&k| (random(rng, k, m), random(rng, k, n))).collect();
         let mut c = random(rng, m, n);
         let views = parts.iter().map(|(a, b)| (a.view(), b.view()));
-        isa.sum_outer_products(views, c.view_mut(), &mut OuterScratch::default());
+        isa.sum_outer_products(views, c.view_mut(), false, &mut OuterScratch::default());
         let want =
             parts.iter().fold(Array2::zeros((m, n)), |sum, (a, b)| sum + wide(a).t().dot(&wide(b)));
         assert_close(isa, c.view(), &want, 1e-4);
+    });
+}
+
+#[test]
+fn bf16_products_are_those_of_the_rounded_operands_where_the_cpu_has_them() {
+    cases(60, |isa, rng| {
+        let to_nearest_even =
+            |x: f32| f32::from_bits((x.to_bits() + 0x7fff + (x.to_bits() >> 16 & 1)) & !0xffff);
+        let rounded = |x: &Array2<f32>| {
+            wide(&x.mapv(|x| if isa.has_bf16() { to_nearest_even(x) } else { x }))
+        };
+        let (m, k, n) = (rng.usize(0..200), rng.usize(1..140), rng.usize(1..140));
+        let (a, b, bias, mut packed) =
+            (random(rng, m, k), random(rng, k, n), random(rng, 1, n), Packed::default());
+        packed.pack(isa, b.view());
+        packed.round_to_bf16(isa);
+        let (mut c, activation) = (random(rng, m, n), ACTIVATIONS[rng.usize(0..4)]);
+        let epilogue = Epilogue { accumulate: false, bias: bias.as_slice(), activation };
+        isa.gemm(a.view(), Rhs::Packed(&packed), c.view_mut(), epilogue);
+        assert_close(
+            isa,
+            c.view(),
+            &(rounded(&a).dot(&rounded(&b)) + wide(&bias)).mapv(|x| plain(activation, x)),
+            2e-5,
+        );
+
+        let (cut, mut sum) = (rng.usize(0..=m), random(rng, k, n));
+        let parts =
+            [0..cut, cut..m].map(|rows| (a.slice(s![rows.clone(), ..]), c.slice(s![rows, ..])));
+        isa.sum_outer_products(
+            parts.into_iter(),
+            sum.view_mut(),
+            true,
+            &mut OuterScratch::default(),
+        );
+        assert_close(isa, sum.view(), &rounded(&a).t().dot(&rounded(&c)), 1e-4);
     });
 }
 

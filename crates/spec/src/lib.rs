@@ -29,7 +29,9 @@ pub use layers::{
 };
 pub use model::Model;
 pub use optimizer::{Decay, Optimizer, Optimizers, Rule, Schedule};
-pub use run::{Checkpoint, Command, Data, EarlyStopping, Mode, NegativesKept, Replicas, Train};
+pub use run::{
+    Checkpoint, Command, Data, EarlyStopping, Float, Mode, NegativesKept, Replicas, Train,
+};
 pub use tables::{Bounds, Init, Table};
 pub use tasks::{Candidate, Loss, Metric, Task};
 pub use towers::{ServerTower, Vectors};

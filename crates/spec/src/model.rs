@@ -123,6 +123,8 @@ impl Model {
         Model {
             dense: vec![tower.content.vector.clone()],
             layers: vec![layer],
+            // A server's CPU may be another than a worker's.
+            train: Train { precision: Float::F32, ..self.train.clone() },
             tables,
             sparse,
             server_towers,

@@ -88,11 +88,22 @@ pub struct Train {
     pub log_every_steps: u64,
     pub early_stopping: Option<EarlyStopping>,
     pub mode: Mode,
+    /// Of the operands of training's matrix products, and of the weights and gradients on the wire.
+    pub precision: Float,
+    pub wire_precision: Float,
     /// How long a worker may be silent, or busy with one batch, before another takes its work too.
     pub lease: Duration,
     /// How long a process waits for a peer that does not answer.
     pub peer_timeout: Duration,
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Float {
+    F32,
+    Bf16,
+}
+
+const FLOATS: Choice<Float> = Choice(&[("f32", Float::F32), ("bf16", Float::Bf16)]);
 
 /// The defaults of the optional settings depend on the number of workers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -324,6 +335,8 @@ pub(crate) fn read_train(section: &mut Section, data: &Data, tasks: &[Task]) -> 
     section.shorthand("early_stopping", "patience");
     Ok(Train {
         mode,
+        precision: section.or("precision", FLOATS, Float::F32)?,
+        wire_precision: section.or("wire_precision", FLOATS, Float::F32)?,
         lease,
         peer_timeout,
         epochs: epochs.filter(|_| !data.follow),

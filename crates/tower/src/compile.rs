@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use xdl_spec::{Error, Loss, Model, ServerTower, Task, limits};
+use xdl_spec::{Error, Float, Loss, Model, ServerTower, Task, limits};
 
 use crate::builder::{Builder, POOL_IT};
 use crate::graph::{Graph, Head, LayerShape, Parameter};
@@ -41,6 +41,7 @@ pub fn compile(model: &Model) -> Result<Graph, Error> {
         paired: paired.filter(|group| group.len() > 1).collect(),
         table_dims: model.tables.iter().map(|table| table.dim).collect(),
         seed: model.seed,
+        is_bf16: model.train.precision == Float::Bf16,
         server_towers: model
             .server_towers
             .iter()

@@ -25,6 +25,8 @@ pub struct Graph {
     pub(crate) paired: Vec<Vec<usize>>,
     pub(crate) table_dims: Vec<usize>,
     pub(crate) seed: u64,
+    /// Whether training rounds the operands of the linear layers' products.
+    pub(crate) is_bf16: bool,
     /// Each has a head for every node but its input, the last of which is its output.
     pub server_towers: Vec<Arc<Graph>>,
 }

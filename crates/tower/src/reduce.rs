@@ -101,7 +101,7 @@ pub(crate) fn reduce(pool: &Pool, pass: Pass, frames: &[Frame], gradients: &mut 
                 )
             });
             SCRATCH.with_borrow_mut(|scratch| {
-                isa.sum_outer_products(parts, gradient.view_mut(), scratch)
+                isa.sum_outer_products(parts, gradient.view_mut(), graph.is_bf16, scratch)
             });
             gradient
                 .rows()

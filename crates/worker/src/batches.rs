@@ -24,7 +24,6 @@ pub(crate) struct Reader<'a> {
     /// Where a command gives the rows: its number of ranks, and the streams that this worker reads.
     ranks: u64,
     streams: Vec<Stream>,
-    spare: Prepared,
 }
 
 struct Source {
@@ -49,7 +48,6 @@ impl<'a> Reader<'a> {
             feeds: Vec::new(),
             ranks: workers as u64,
             streams: Vec::new(),
-            spare: Prepared::default(),
         }
     }
 
@@ -108,15 +106,14 @@ impl<'a> Reader<'a> {
                 place,
             )?,
         };
-        let next = stream.next(std::mem::take(&mut self.spare))?;
-        self.streams.push(stream);
+        let next = stream.batch()?;
+        self.streams.extend(next.as_ref().is_some_and(|next| !next.ends_stream).then_some(stream));
         Ok(next)
     }
 
     pub fn recycle(&mut self, prepared: Prepared) {
-        match self.feeds.first_mut() {
-            Some((feed, _)) => feed.recycle(prepared),
-            None => self.spare = prepared,
+        if let Some((feed, _)) = self.feeds.first_mut() {
+            feed.recycle(prepared);
         }
     }
 }

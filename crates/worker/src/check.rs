@@ -33,6 +33,7 @@ pub struct Check {
 
 pub fn check(job: &Job, pool: &Arc<Pool>) -> Result<Check, Error> {
     let (model, graph) = (&job.network.model, &job.network.graph);
+    crate::check_cpu(model, pool.isa())?;
     let encoder = job.network.training_encoder(pool, &job.train)?;
     let prepared = match model.data.command {
         None => job.feed(pool, job.train.clone(), encoder).get(0, &[])?,
@@ -40,7 +41,7 @@ pub fn check(job: &Job, pool: &Arc<Pool>) -> Result<Check, Error> {
             let mut stream =
                 Stream::start(encoder, Place { rank: 0, workers: 1, epoch: 0, skip_rows: 0 })?;
             stream
-                .next(Default::default())?
+                .batch()?
                 .ok_or_else(|| Error::Other("data.train: the command has given no rows".into()))?
         }
     };

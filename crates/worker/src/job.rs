@@ -10,9 +10,9 @@ use xdl_data::{
     Encoder, Feed, Order, Plan, Purpose, Survey, first_rows, infer_content_widths,
     infer_dense_widths, list_files, take_dense_widths,
 };
-use xdl_kernels::Pool;
+use xdl_kernels::{Isa, Pool};
 use xdl_predictor::Network;
-use xdl_spec::{Mode, Model, Replicas};
+use xdl_spec::{Float, Mode, Model, Replicas};
 
 use crate::Error;
 use crate::follow::{ROUND_BATCHES, sample_files};
@@ -44,6 +44,20 @@ fn feature_stats(model: &Model, survey: &Survey) -> BTreeMap<String, FeatureStat
         stats
     };
     names.cloned().zip(survey.counts.iter().map(stats)).collect()
+}
+
+/// For a process that will train the model.
+pub fn check_cpu(model: &Model, isa: Isa) -> Result<(), Error> {
+    if model.train.precision == Float::F32 || isa.has_bf16() {
+        return Ok(());
+    }
+    let message = format!(
+        "\"bf16\" needs the AVX-512 BF16 instructions, which this CPU lacks or `--isa {isa}` leaves out"
+    );
+    Err(model
+        .error("train.precision", message)
+        .help("set it to \"f32\"; a run may change between the two as it resumes")
+        .into())
 }
 
 impl Job {

@@ -37,7 +37,7 @@ pub use conductor::Conductor;
 pub use follow::wait_for_files;
 pub use hook::{Hook, Requests, Start};
 pub use hooks::check_hook_names;
-pub use job::Job;
+pub use job::{Job, check_cpu};
 pub use local::LocalRun;
 pub use origin::describe_origin;
 pub use protocol::{Briefing, Coordination, Failure, Poll, Reply, Report, Review};

@@ -32,5 +32,6 @@ pub(crate) fn take(
     readings.table_rows = tables.map(|(table, rows)| (table.name.clone(), rows)).collect();
     readings.stage_seconds =
         stats.lap().map(|(stage, seconds)| (format!("{stage:?}").to_lowercase(), seconds)).into();
+    readings.serial_seconds = stats.serial_seconds();
     readings
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use xdl_checkpoint::{Checked, Checkpoint, FeatureStats, Lock, Origin, RunFolder};
+use xdl_checkpoint::{Checked, Checkpoint, FeatureStats, Folder, Lock, Origin, RunFolder};
 use xdl_coordinator::Ending;
 use xdl_data::Plan;
 use xdl_kernels::Pool;
@@ -40,7 +40,9 @@ const HARMLESS_KEYS: [&str; 8] = [
     "train.peer_timeout_seconds",
 ];
 /// Keys that the steps still to come can follow.
-const TUNING_KEYS: [&str; 13] = [
+const TUNING_KEYS: [&str; 15] = [
+    "train.precision",
+    "train.wire_precision",
     "train.mode",
     "train.max_staleness",
     "train.merge_every",
@@ -286,12 +288,14 @@ fn stored_plans(run: &RunFolder) -> Result<Plans, Error> {
 }
 
 impl Job {
-    /// The job for `run`, which may have followed files that have all been deleted since.
-    pub fn for_run(model: Model, pool: &Pool, run: &RunFolder) -> Result<Job, Error> {
-        if model.data.follow && sample_files(&model).is_err() && run.root.read(PLAN)?.is_some() {
-            return Job::stored(model, run);
+    /// The job for a run's folder, if there is one yet. All the files that it has followed may be gone.
+    pub fn for_run(model: Model, pool: &Pool, folder: Option<Folder>) -> Result<Job, Error> {
+        match folder.filter(|_| model.data.follow && sample_files(&model).is_err()) {
+            Some(folder) if folder.read(PLAN)?.is_some() => {
+                Job::stored(model, &RunFolder::new(folder))
+            }
+            _ => Job::new(model, pool),
         }
-        Job::new(model, pool)
     }
 
     /// The job that the coordinator has stored in `run`, so that no other process lists the data.

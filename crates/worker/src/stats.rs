@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use xdl_batch::{Batch, Unique};
+use xdl_kernels::Pool;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Stage {
@@ -23,6 +24,8 @@ pub struct Stats {
     nanoseconds: [AtomicU64; 5],
     /// Those at the last log point.
     lapped: [AtomicU64; 5],
+    /// Since then, outside of reading: the time in which other threads could not help.
+    serial_nanoseconds: AtomicU64,
     pub batches: AtomicU64,
     pub samples: AtomicU64,
     /// In the batches, and distinct within each batch and table.
@@ -32,9 +35,13 @@ pub struct Stats {
 
 impl Stats {
     pub(crate) fn time<T>(&self, stage: Stage, work: impl FnOnce() -> T) -> T {
-        let (start, result) = (Instant::now(), work());
-        self.nanoseconds[stage as usize]
-            .fetch_add(start.elapsed().as_nanos() as u64, Ordering::Relaxed);
+        let (shared, start, result) = (Pool::time_in_loops(), Instant::now(), work());
+        let (all, shared) = (start.elapsed(), Pool::time_in_loops() - shared);
+        self.nanoseconds[stage as usize].fetch_add(all.as_nanos() as u64, Ordering::Relaxed);
+        if !matches!(stage, Stage::Read) {
+            self.serial_nanoseconds
+                .fetch_add(all.saturating_sub(shared).as_nanos() as u64, Ordering::Relaxed);
+        }
         result
     }
 
@@ -49,6 +56,11 @@ impl Stats {
         ] {
             counter.fetch_add(amount as u64, Ordering::Relaxed);
         }
+    }
+
+    /// Since the last call.
+    pub(crate) fn serial_seconds(&self) -> f64 {
+        (self.serial_nanoseconds.swap(0, Ordering::Relaxed) / 1000) as f64 / 1e6
     }
 
     /// The seconds since the last call.

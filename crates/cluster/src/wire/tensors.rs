@@ -9,6 +9,7 @@ use xdl_batch::{Deduplicator, Distinct, Unique, id};
 use xdl_kernels::Isa;
 use xdl_predictor::Network;
 use xdl_shard::{Push, dense_span};
+use xdl_spec::Float;
 
 use super::{Invalid, MESSAGE_BYTES, require};
 use crate::proto;
@@ -26,6 +27,39 @@ pub(crate) fn owned(values: Vec<f32>) -> Bytes {
         }
     }
     Bytes::from_owner(Floats(values))
+}
+
+/// How a training step's weights and gradients travel. Evaluation reads the weights as they are.
+pub(crate) fn form(network: &Network, is_training: bool) -> Float {
+    if is_training { network.model.train.wire_precision } else { Float::F32 }
+}
+
+/// With no copy, unless it is rounded.
+pub(crate) fn sent(form: Float, floats: Bytes) -> Bytes {
+    if form == Float::F32 {
+        return floats;
+    }
+    // To the nearest even. What is not finite is found out before it is sent or saved.
+    let round = |bytes: &[u8; 4]| {
+        let bits = u32::from_le_bytes(*bytes);
+        ((bits.saturating_add(0x7fff + (bits >> 16 & 1)) >> 16) as u16).to_le_bytes()
+    };
+    floats.as_chunks().0.iter().map(round).collect::<Vec<_>>().into_flattened().into()
+}
+
+/// Fills `out` with what [`sent`] has made.
+pub(crate) fn receive(form: Float, out: &mut [f32], bytes: &[u8]) -> Result<(), Invalid> {
+    if form == Float::F32 {
+        return fill(out, bytes);
+    }
+    require(bytes.len() == 2 * out.len(), "a tensor has the wrong length")?;
+    let widened = bytes
+        .as_chunks()
+        .0
+        .iter()
+        .map(|half| f32::from_bits(u32::from(u16::from_le_bytes(*half)) << 16));
+    out.iter_mut().zip(widened).for_each(|(out, value)| *out = value);
+    Ok(())
 }
 
 pub(crate) fn values<T: Pod>(bytes: &[u8]) -> Result<Vec<T>, Invalid> {
@@ -81,7 +115,11 @@ pub(crate) fn share_of_push(
             );
             let counts =
                 push.counts.get(index).and_then(|all| all.get(span.clone())).unwrap_or(&[]);
-            (copied(&distinct.ids[span]), Bytes::from_owner(gradients), copied(counts))
+            (
+                copied(&distinct.ids[span]),
+                sent(form(network, true), Bytes::from_owner(gradients)),
+                copied(counts),
+            )
         },
     );
     let (ids, gradients, counts) = tables.collect();
@@ -93,7 +131,7 @@ pub(crate) fn share_of_push(
         ids,
         gradients,
         counts,
-        dense,
+        dense: sent(form(network, true), dense),
         apply_now: push.apply_now,
     }
 }
@@ -143,7 +181,14 @@ pub(crate) fn push(
         request.gradients.len() == request.ids.len(),
         "it has gradients for another number of tables",
     )?;
-    let floats = |bytes: &Bytes, len: usize| floats(isa, bytes, len);
+    let floats = |bytes: &Bytes, len: usize| match form(network, true) {
+        Float::F32 => floats(isa, bytes, len),
+        form => {
+            let mut wide = vec![0.0; len];
+            receive(form, &mut wide, bytes)?;
+            require(isa.all_finite(&wide), "a gradient is not finite").map(|()| wide)
+        }
+    };
     let tables = ids(network, partitions, &request.ids)?;
     let (mut deduplicator, mut distinct, mut slots) = <(Deduplicator, Distinct, Vec<_>)>::default();
     for table in &tables {

@@ -6,7 +6,7 @@ use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 
 use super::lines::{Lines, MOST_LINE_BYTES};
 use super::scalar::looks_like_data;
-use super::{Cell, Fault, Format, Names, Shape, Sink};
+use super::{Cell, Convert, Fault, Format, Names, Shape, Sink};
 use crate::{Error, shown};
 
 /// Where two fit equally, the earlier is less likely to be part of a value. The first is Hive's.
@@ -24,8 +24,8 @@ struct Records {
 }
 
 impl Records {
-    fn new(separator: u8) -> Records {
-        let reader = ReaderBuilder::new().delimiter(separator).build();
+    fn new(separator: u8, options: &Convert) -> Records {
+        let reader = ReaderBuilder::new().delimiter(separator).quoting(!options.no_quotes).build();
         Records { reader, bytes: vec![0; 1024], ends: vec![0; 64], fields: 0, number: 0 }
     }
 
@@ -70,7 +70,7 @@ impl Records {
             }
         }
         if is_open {
-            let help = "close it; a value that begins with a quote must be quoted, with its own quotes doubled";
+            let help = "close it; a value that begins with a quote must be quoted, with its own quotes doubled. If the file quotes nothing, pass --no-quotes";
             return Err(lines
                 .error(self.number, Fault("a quote opens here and is never closed".into(), help)));
         }
@@ -89,9 +89,9 @@ impl Records {
 type Record = (u64, Vec<String>);
 
 /// The first records, as far as they read with this separator.
-fn head(path: &Path, separator: u8) -> Result<Vec<Record>, Error> {
+fn head(path: &Path, separator: u8, options: &Convert) -> Result<Vec<Record>, Error> {
     let (mut lines, mut records, mut head) =
-        (Lines::open(path, &|_| ())?, Records::new(separator), Vec::new());
+        (Lines::open(path, &|_| ())?, Records::new(separator, options), Vec::new());
     let mut bytes = 0;
     while head.len() < HEAD_RECORDS
         && bytes < MOST_LINE_BYTES
@@ -112,33 +112,40 @@ fn first_of_table(head: &[Record]) -> usize {
     let mut counts: Vec<_> = head.iter().map(|(_, fields)| filled(fields)).collect();
     counts.sort_unstable();
     let usual = counts.get(counts.len() / 2).copied().unwrap_or(0);
-    // A header may lack the name of an index, but is at least as full as the usual row.
-    let is_wide = |(at, (_, fields)): (usize, &Record)| {
-        let is_caption = fields[0].starts_with("sep=")
-            || (filled(fields) < usual
-                && head.get(at + 1).is_some_and(|(_, next)| {
-                    filled(next) >= usual && !next.iter().any(|field| looks_like_data(field))
-                })
-                && !fields[0].is_empty());
-        !is_caption
-            && (filled(fields) >= usual.min(2).max(usual / 2)
-                || (usual == 2 && fields.len() == 2 && fields[0].is_empty()))
+    let has_data = |at: usize| {
+        head.get(at).map(|(_, fields)| fields.iter().any(|field| looks_like_data(field)))
     };
-    head.iter().enumerate().position(is_wide).unwrap_or(0)
+    let full = head
+        .iter()
+        .position(|(_, fields)| filled(fields) >= usual && !fields[0].starts_with("sep="))
+        .unwrap_or(0);
+    let is_header = has_data(full) == Some(false) && has_data(full + 1) == Some(true);
+    if is_header
+        && head[..full]
+            .iter()
+            .all(|(_, fields)| filled(fields) <= 2 || fields.len() != head[full].1.len())
+    {
+        return full;
+    }
+    // Among rows of words it does not show, and a header may lack the name of an index.
+    let is_title = |(_, fields): &Record| {
+        fields[0].starts_with("sep=") || (usual > 1 && filled(fields) == 1 && !fields[0].is_empty())
+    };
+    head.iter().position(|record| !is_title(record)).unwrap_or(0)
 }
 
 /// The separator with which the most records have as many fields as the header, and those records.
-fn sniff(path: &Path, format: Format) -> Result<(u8, Vec<Record>), Error> {
+fn sniff(path: &Path, format: Format, options: &Convert) -> Result<(u8, Vec<Record>), Error> {
     let mut best = (0, b',', Vec::new());
     for separator in
         SEPARATORS.into_iter().filter(|separator| format != Format::Tsv || *separator == b'\t')
     {
-        let mut head = head(path, separator)?;
+        let mut head = head(path, separator, options)?;
         let table = head.split_off(first_of_table(&head));
         let width = table.first().map_or(0, |(_, fields)| fields.len());
         let alike = table.iter().filter(|(_, fields)| fields.len() == width).count();
         let score = if width > 1 {
-            2 + alike
+            2 + alike.saturating_sub(head.len())
         } else {
             usize::from(separator == b',' || format == Format::Tsv)
         };
@@ -149,13 +156,23 @@ fn sniff(path: &Path, format: Format) -> Result<(u8, Vec<Record>), Error> {
     Ok((best.1, best.2))
 }
 
-fn header(fields: &[String]) -> Result<Vec<String>, Fault> {
-    let data = fields.iter().filter(|field| looks_like_data(field)).count();
-    if data > 0
-        && (3 * data > filled(fields) || fields.first().is_some_and(|first| looks_like_data(first)))
+fn header(fields: &[String], is_sure: bool) -> Result<Vec<String>, Fault> {
+    if let [only] = fields
+        && (only.contains("::") || only.contains(' '))
+        && !is_sure
     {
+        let why =
+            format!("there is no comma, semicolon, tab or bar between fields: {}", shown(only));
+        return Err(Fault(
+            why,
+            "separate them with one of those; if it is the name of the only column, pass --header",
+        ));
+    } else if !is_sure && fields.iter().any(|field| looks_like_data(field)) {
         let why = format!("this looks like a row, not a header: {}", shown(&fields.join(", ")));
-        return Err(Fault(why, "add a header, or name the columns with --names a,b,c"));
+        return Err(Fault(
+            why,
+            "name the columns with --names a,b,c, or pass --header if these are their names",
+        ));
     }
     let name = |(at, field): (usize, &String)| {
         if field.is_empty() { format!("column_{}", at + 1) } else { field.clone() }
@@ -164,20 +181,33 @@ fn header(fields: &[String]) -> Result<Vec<String>, Fault> {
     Ok(fields[..named].iter().enumerate().map(name).collect())
 }
 
-pub(super) fn read(
+pub(super) fn read<S: Sink>(
     lines: &mut Lines,
     format: Format,
-    given: &[String],
+    options: &Convert,
     names: &mut Names,
-    sink: &mut impl Sink,
+    sink: &mut S,
 ) -> Result<(), Error> {
-    let (separator, table) = sniff(lines.path, format)?;
-    let mut records = Records::new(separator);
+    let (separator, table) = sniff(lines.path, format, options)?;
+    let given = &options.names;
+    sink.note_separator(separator);
+    let mut records = Records::new(separator, options);
     let Some((first_line, first)) = table.first() else {
         // Either it is empty, or this says why it does not read.
         return records.advance(lines).map(drop);
     };
-    let own = if given.is_empty() { header(first) } else { Ok(given.to_vec()) };
+    let has_data = |fields: &[String]| fields.iter().any(|field| looks_like_data(field));
+    let own = if given.is_empty() {
+        header(first, options.has_header)
+    } else if first != given
+        && !has_data(first)
+        && table.len() > 1
+        && table[1..].iter().all(|(_, row)| has_data(row))
+    {
+        Err(Fault("this looks like a header, and --names is given".into(), "remove one of them"))
+    } else {
+        Ok(given.to_vec())
+    };
     let places = own.and_then(|own| {
         let mut places = Vec::new();
         for name in &own {
@@ -194,7 +224,15 @@ pub(super) fn read(
         // Joined files repeat their header.
         let is_header = records.fields().take(own.len()).eq(&own)
             || (given.is_empty() && records.number == *first_line);
-        if is_header || (given.is_empty() && records.number < *first_line) {
+        let is_title = given.is_empty() && records.number < *first_line;
+        if is_title && S::IS_FIRST_PASS {
+            tracing::info!(
+                "{}, line {}: passed over, since it lies above the header",
+                lines.path.display(),
+                records.number
+            );
+        }
+        if is_header || is_title {
             continue;
         }
         let mut put = || {
@@ -210,6 +248,24 @@ pub(super) fn read(
                     why,
                     "give each row a field for each column, and quote values that hold the separator",
                 ));
+            }
+            // A stray quote swallows rows up to the next one, and the line that closes it is a whole row.
+            let separators = |text: &str| memchr::memchr_iter(separator, text.as_bytes()).count();
+            if lines.number > records.number
+                && places.len() > 1
+                && separators(&lines.line) + 1 == places.len()
+            {
+                let has_rows = |field: &str| {
+                    field.contains('\n')
+                        && separators(field) >= (places.len() - 1) * field.matches('\n').count()
+                };
+                if records.fields().any(has_rows) {
+                    let why = format!(
+                        "a quote opens here and closes on line {}, with what look like rows between",
+                        lines.number
+                    );
+                    return Err(Fault(why, "if the file quotes nothing, pass --no-quotes"));
+                }
             }
             records.fields().zip(&places).try_for_each(|(field, &place)| {
                 sink.put(place, Shape::Single, &[Cell::Loose(field)])

@@ -22,11 +22,15 @@ struct Scalars {
     /// By decimal mark, and by order.
     not_number: [bool; 2],
     not_time: [bool; 2],
+    has_point: bool,
     has_time_of_day: bool,
     /// A value that the two marks or the two orders read differently.
     doubtful: Option<String>,
     has_sign: bool,
     not_sign: bool,
+    /// The values that begin as a number does, and the others with the first of them.
+    numeric: u64,
+    words: (u64, Option<String>),
 }
 
 impl Scalars {
@@ -53,6 +57,12 @@ impl Scalars {
                 return;
             }
         };
+        if text.starts_with(|first: char| first.is_ascii_digit() || "+-.".contains(first)) {
+            self.numeric += 1;
+        } else {
+            self.words.0 += 1;
+            self.words.1.get_or_insert_with(|| shown(text));
+        }
         self.has_value = true;
         if !self.not_boolean {
             boolean(text).inspect(|&truth| self.truths[usize::from(truth)] = true);
@@ -65,6 +75,7 @@ impl Scalars {
             return;
         }
         self.not_integer = true;
+        self.has_point |= text.contains('.');
         let numbers =
             [0, 1].map(|at| if self.not_number[at] { None } else { number(text, MARKS[at]) });
         let times = [0, 1].map(|at| {
@@ -150,9 +161,17 @@ struct Evidence {
 pub(super) struct Survey {
     columns: Vec<Evidence>,
     rows: u64,
+    /// As a table has them where a comma is the decimal mark.
+    has_semicolons: bool,
 }
 
 impl Sink for Survey {
+    const IS_FIRST_PASS: bool = true;
+
+    fn note_separator(&mut self, separator: u8) {
+        self.has_semicolons |= separator == b';';
+    }
+
     fn put(&mut self, column: usize, shape: Shape, cells: &[Cell]) -> Result<(), Fault> {
         if column >= self.columns.len() {
             self.columns.resize(column + 1, Evidence::default());
@@ -205,14 +224,20 @@ impl Survey {
             }
             let is_bracketed = own.whole.has_value && !own.has_plain_cell;
             let scalars = if is_bracketed { &own.items } else { &own.whole };
-            // "3,17" among columns such as "0.5" may as well be two ids.
-            let is_stray = scalars.proven_mark() == Some(',')
-                && usual_mark.is_none()
-                && options.decimal.is_none();
+            // "3,17" may as well be two ids, and "101,205,333" three.
+            let is_stray = options.decimal.is_none()
+                && match scalars.proven_mark() {
+                    Some(',') => usual_mark.is_none() || !self.has_semicolons,
+                    Some(_) => {
+                        !scalars.has_point
+                            && scalars.doubtful.as_ref().is_some_and(|value| value.contains(','))
+                    }
+                    None => false,
+                };
             let stray = || {
                 (
                     scalars.doubtful.as_deref().unwrap_or_default(),
-                    "pass --decimal , if it is a number",
+                    "if it is a number, pass --decimal , or --decimal .",
                 )
             };
             let kind = if is_stray { Err(stray()) } else { scalars.kind(options, usual_mark) };
@@ -224,6 +249,13 @@ impl Survey {
                 );
                 Error::input(message, format!("{mend}, or keep it as strings with --text {name:?}"))
             })?;
+            if let (Kind::Text, (count, Some(word))) = (kind, &scalars.words)
+                && 10 * count < scalars.numeric
+            {
+                tracing::warn!(
+                    "column \"{name}\" stays strings for {count} value(s) such as {word}; if it is numbers, empty those"
+                );
+            }
             Ok(Column { kind, is_list: own.is_list || is_bracketed, is_bracketed })
         };
         names.all.iter().zip(&self.columns).map(decide).collect()

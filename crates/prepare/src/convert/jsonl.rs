@@ -11,12 +11,13 @@ pub(super) fn read(line: &str, names: &mut Names, sink: &mut impl Sink) -> Resul
     })?;
     object
         .iter()
-        .try_for_each(|(name, value)| put(name, &[value], Shape::Single, names, sink))
+        .try_for_each(|(name, value)| put(line, name, &[value], Shape::Single, names, sink))
         .map(|()| true)
 }
 
 /// `values` are a key's one value, or those of a list.
 fn put(
+    line: &str,
     name: &str,
     values: &[&Value],
     shape: Shape,
@@ -24,7 +25,7 @@ fn put(
     sink: &mut impl Sink,
 ) -> Result<(), Fault> {
     if let ([Value::Array(items)], Shape::Single) = (values, shape) {
-        return put(name, &Vec::from_iter(items), Shape::List, names, sink);
+        return put(line, name, &Vec::from_iter(items), Shape::List, names, sink);
     } else if values.iter().any(|value| value.is_array()) {
         return Err(Fault(
             format!("\"{name}\" holds lists within a list"),
@@ -46,8 +47,24 @@ fn put(
             .filter(|key| seen.insert(*key));
         return keys.try_for_each(|key| {
             let inner: Vec<_> = values.iter().map(|value| &value[key]).collect();
-            put(&format!("{name}.{key}"), &inner, shape, names, sink)
+            put(line, &format!("{name}.{key}"), &inner, shape, names, sink)
         });
+    }
+    // JSON's reader has made a float of it.
+    let is_long = |number: &f64| {
+        (*number >= u64::MAX as f64 || *number < i64::MIN as f64)
+            && line.contains(&format!("{:.0}", number.abs())[..12])
+    };
+    if values
+        .iter()
+        .filter(|value| value.is_f64())
+        .filter_map(|value| value.as_f64())
+        .any(|number| is_long(&number))
+    {
+        return Err(Fault(
+            format!("\"{name}\" holds an integer of more than 64 bits"),
+            "write it as a string",
+        ));
     }
     let spelt: Vec<_> = values
         .iter()

@@ -85,8 +85,12 @@ pub struct Convert {
     pub format: Option<Format>,
     /// For CSV that has no header.
     pub names: Vec<String>,
+    /// Whether the first row is the header although it has numbers.
+    pub has_header: bool,
     /// Columns that stay strings, whatever they look like.
     pub text: Vec<String>,
+    /// Whether a quote in CSV is a character like any other.
+    pub no_quotes: bool,
     pub decimal: Option<char>,
     pub dates: Option<DateOrder>,
 }
@@ -124,6 +128,10 @@ struct Fault(String, &'static str);
 
 /// Takes what a reader finds. A column that gets nothing in a row is null there.
 trait Sink {
+    const IS_FIRST_PASS: bool = false;
+
+    fn note_separator(&mut self, _: u8) {}
+
     fn put(&mut self, column: usize, shape: Shape, cells: &[Cell]) -> Result<(), Fault>;
     fn end_row(&mut self) -> Result<(), Error>;
 }
@@ -166,12 +174,19 @@ impl Convert {
             |path: &PathBuf| Ok((path.clone(), self.format.map_or_else(|| Format::of(path), Ok)?));
         let files = paths.iter().map(format).collect::<Result<Vec<_>, Error>>()?;
         let is_table = |(_, format): &(_, Format)| matches!(format, Format::Csv | Format::Tsv);
-        if (!self.names.is_empty() || self.decimal.is_some()) && !files.iter().any(is_table) {
-            let message =
-                format!("--names and --decimal are for CSV, and this is {}", files[0].1.name());
+        if (!self.names.is_empty() || self.decimal.is_some() || self.no_quotes || self.has_header)
+            && !files.iter().any(is_table)
+        {
+            let message = format!(
+                "--names, --header, --decimal and --no-quotes are for CSV, and this is {}",
+                files[0].1.name()
+            );
             return Err(Error::usage(message, "remove them, or pass --format csv"));
         }
 
+        if self.format.is_none() {
+            tracing::info!("reading {} as {}", files[0].0.display(), files[0].1.name());
+        }
         let is_known =
             self.text.is_empty() && files.iter().all(|(_, format)| *format == Format::Criteo);
         let bytes = paths
@@ -229,9 +244,7 @@ impl Convert {
             let progress = move |done| progress(before + done);
             let lines = &mut Lines::open(path, &progress)?;
             match format {
-                Format::Csv | Format::Tsv => {
-                    delimited::read(lines, *format, &self.names, names, sink)?
-                }
+                Format::Csv | Format::Tsv => delimited::read(lines, *format, self, names, sink)?,
                 Format::Jsonl => lines.rows(sink, |line, sink| jsonl::read(line, names, sink))?,
                 Format::Criteo => sparse_text::read_criteo(lines, names, sink)?,
                 Format::Libsvm => {

@@ -12,7 +12,7 @@ pub(super) fn is_null(text: &str) -> bool {
 /// Only among numbers, booleans or times: "NA" is also Namibia.
 pub(super) fn is_missing(text: &str) -> bool {
     text.len() <= 4
-        && ["na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat"]
+        && ["na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "?"]
             .iter()
             .any(|word| word.eq_ignore_ascii_case(text))
 }

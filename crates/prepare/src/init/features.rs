@@ -12,6 +12,8 @@ use super::write::{Data, quoted};
 
 pub(super) const DIM: usize = 16;
 const LONGEST_LIST: usize = 100;
+/// Past this, a row's weights are scaled to a length of 1.
+const LARGE_WEIGHT: f64 = 10.0;
 /// So many numbered columns in a row become one entry.
 const LEAST_GROUP: usize = 3;
 const LAYER_NAMES: [&str; 8] =
@@ -205,6 +207,20 @@ impl Features {
                 }
                 Role::History(target) => {
                     vec![format!("share = {}, pool = \"sqrtn\"", quoted(&names[target])), cut]
+                }
+                Role::Bag(Some(weights))
+                    if profiles[weights]
+                        .sorted()
+                        .iter()
+                        .any(|weight| weight.abs() > LARGE_WEIGHT) =>
+                {
+                    vec![
+                        dim,
+                        format!(
+                            "weight_column = {}, pool = \"sqrtn\"",
+                            quoted(&profiles[weights].name)
+                        ),
+                    ]
                 }
                 Role::Bag(Some(weights)) => {
                     vec![dim, format!("weight_column = {}", quoted(&profiles[weights].name))]

@@ -57,6 +57,16 @@ fn is_time(own: &Profile) -> bool {
         || (own.says(TIMES) && is_stamp())
 }
 
+fn telling_absence(own: &Profile, label: &Label) -> Option<String> {
+    let keys = own.keys();
+    let auc = label.auc(
+        own.spans.iter().map(|span| f64::from(keys[span.clone()].iter().any(Option::is_some))),
+    );
+    (auc >= LEAKING_AUC).then(|| {
+        format!("it looks like a copy of the label: whether it is empty has an AUC of {auc:.3}")
+    })
+}
+
 fn leak(own: &Profile, label: &Label) -> Option<String> {
     let is_flag = own.ids.iter().flatten().flatten().all(|id| *id <= 1) && own.ids.is_some();
     let by_order = own
@@ -228,7 +238,16 @@ pub(super) fn assign(
             1 if is_doubted && own.present == own.spans.len() => {
                 Role::LeftOut("it is the same in every row".into())
             }
-            _ if has_history(own)
+            _ if !keep.contains(&own.name)
+                && let Some(why) = telling_absence(own, label) =>
+            {
+                Role::LeftOut(why)
+            }
+            _ if !keep.contains(&own.name) && own.name.starts_with("hist_") && is_time(own) => {
+                Role::LeftOut("it holds times".into())
+            }
+            _ if !is_time(own)
+                && has_history(own)
                 && own.ids.is_some()
                 && own.form == Form::Single
                 && leak(own, label).is_none() =>

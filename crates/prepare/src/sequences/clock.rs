@@ -14,7 +14,7 @@ use crate::{Error, shown};
 const BILLION: i128 = 1_000_000_000;
 
 pub(super) struct Clock {
-    column: String,
+    pub column: String,
     test_from: Option<i128>,
     /// The sample's first and last time, for a message.
     range: String,
@@ -64,7 +64,7 @@ impl Clock {
         };
         if clock.test_from.is_none() {
             let help = format!(
-                "give a number as the column has them, or a time such as 2024-03-01 or \"2024-03-01 12:00\"; {}",
+                "give a number as the column has them or, if those count from 1970, a time such as \"2024-03-01 12:00\"; {}",
                 clock.range
             );
             return Err(Error::usage(

@@ -386,10 +386,16 @@ impl Sequences {
         let (parents, sources): (Vec<_>, Vec<_>) = (0..rows.num_rows()).flat_map(family).unzip();
         let (parents, mut columns) = (UInt32Array::from(parents), Vec::new());
         for (field, values) in schema.fields().iter().zip(rows.columns().iter().chain(histories)) {
-            columns.push(match roles.carried.iter().position(|name| name == field.name()) {
-                Some(at) => interleave(&[values, drawn[at].as_list::<i32>().values()], &sources)?,
-                None => take(values, &parents, None)?,
-            });
+            columns.push(
+                match roles.carried.iter().position(|name| {
+                    name == field.name() && ![&roles.by, &roles.clock.column].contains(&name)
+                }) {
+                    Some(at) => {
+                        interleave(&[values, drawn[at].as_list::<i32>().values()], &sources)?
+                    }
+                    None => take(values, &parents, None)?,
+                },
+            );
         }
         columns.push(Arc::new(Int8Array::from_iter_values(
             sources.iter().map(|(side, _)| i8::from(*side == 0)),

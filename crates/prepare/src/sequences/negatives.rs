@@ -6,7 +6,6 @@
 use ahash::{AHashMap, AHashSet};
 use arrow_array::{Array, BooleanArray, RecordBatch, UInt64Array};
 use xdl_batch::Random;
-use xdl_data::RawColumn;
 
 use super::{Sequences, ids};
 use crate::Error;
@@ -83,22 +82,25 @@ pub(super) fn item_columns<'a>(
     others: impl Iterator<Item = &'a String>,
 ) -> Result<Vec<String>, Error> {
     let pairs = |keys: Vec<Option<u64>>| -> Vec<_> {
-        let mut last = AHashMap::new();
+        let mut groups = AHashMap::<_, Vec<_>>::new();
         keys.into_iter()
             .enumerate()
-            .filter_map(|(row, key)| Some([last.insert(key?, row)?, row]))
-            .collect()
+            .filter_map(|(row, key)| Some((key?, row)))
+            .for_each(|(key, row)| groups.entry(key).or_default().push(row));
+        // Far apart, since neighbours in a log share their time too.
+        let far = |rows: &Vec<usize>| {
+            rows.iter()
+                .zip(&rows[rows.len().div_ceil(2)..])
+                .map(|(a, b)| [*a, *b])
+                .collect::<Vec<_>>()
+        };
+        groups.values().flat_map(far).collect()
     };
     let both = [pairs(ids(sample, item)?), pairs(ids(sample, user)?)];
     let describes_item = |name: &&String| {
-        let Some((raw, texts)) =
-            RawColumn::of(sample, name).ok().and_then(|raw| raw.texts().map(|texts| (raw, texts)))
-        else {
-            return false;
-        };
-        let cell = |row: usize| raw.span(row).map(|at| texts.is_valid(at).then(|| texts.value(at)));
+        let cell = |row: usize| sample[name.as_str()].slice(row, 1).to_data();
         let [by_item, by_user] = both.each_ref().map(|pairs| {
-            pairs.iter().filter(|[a, b]| cell(*a).eq(cell(*b))).count() as f64
+            pairs.iter().filter(|[a, b]| cell(*a) == cell(*b)).count() as f64
                 / pairs.len().max(1) as f64
         });
         by_item > by_user.max(0.5)

@@ -135,6 +135,7 @@ impl Hook for MetricsLog {
             "samples_per_second": step.total_samples.saturating_sub(before) as f64 / step.train_time.saturating_sub(began).as_secs_f64(),
             "table_rows": readings.table_rows,
             "stage_seconds": readings.stage_seconds,
+            "serial_seconds": readings.serial_seconds,
         });
         if let Some(running) = &step.running {
             point["running"] = json!(running);
