@@ -144,6 +144,7 @@ impl Trainer {
             xdl_worker::check_hook_names(&self.hooks)?;
             let pool = crate::pool(self.threads, Isa::best())?;
             let model = Model::load(&self.model, &self.overrides)?;
+            xdl_worker::refuse_inside_data(&model, &self.output)?;
             xdl_worker::check_cpu(&model, pool.isa())?;
             xdl_worker::wait_for_files(&model);
             let job = Job::for_run(model, &pool, Folder::open(&self.output).ok())?;

@@ -99,6 +99,48 @@ fn a_hook_stops_a_run_and_finds_its_state_after_a_resume() {
     assert!(twice.unwrap_err().to_string().contains("already a hook named \"counter\""));
 }
 
+/// Asks for one thing at each of three steps, and tells what it is shown.
+struct Asker(std::sync::mpsc::Sender<String>);
+
+impl Hook for Asker {
+    fn name(&self) -> &str {
+        "asker"
+    }
+
+    fn before_step(&mut self, step: u64) {
+        (step == 0).then(|| self.0.send("first".into()));
+    }
+
+    fn after_step(&mut self, step: &StepRecord) -> std::io::Result<Requests> {
+        Ok([(3, Requests::SAVE), (7, Requests::EVALUATE)]
+            .iter()
+            .find(|(at, _)| *at == step.step)
+            .map_or(Requests::default(), |(_, asked)| *asked))
+    }
+
+    fn after_evaluation(&mut self, step: u64, _: &xdl::Metrics) -> std::io::Result<Requests> {
+        self.0.send(format!("evaluated {step}")).unwrap();
+        Ok(if step == 7 { Requests::KEEP_AS_BEST } else { Requests::default() })
+    }
+
+    fn end(&mut self, ending: &xdl::Ending) {
+        self.0.send(format!("{ending:?}")).unwrap();
+    }
+}
+
+#[test]
+fn a_hooks_requests_are_met_at_their_steps() {
+    let (project, (told, all)) = (Project::new(), channel());
+    let summary = Trainer::new(project.path("model.toml"), project.path("run"))
+        .hook(Asker(told))
+        .train()
+        .unwrap();
+    assert_eq!(Vec::from_iter(all), ["first", "evaluated 7", "evaluated 21", "Finished"]);
+    assert_eq!((summary.best_step, project.step_folders("run").len()), (Some(7), 3));
+    assert!(project.step_folders("run")[0].ends_with("step-000000000003"));
+    assert!((summary.samples_per_second * summary.train_seconds - 2001.0).abs() < 1e-6);
+}
+
 fn leaves(value: &Value, pointer: String, all: &mut Vec<String>) {
     match value {
         Value::Object(map) => {

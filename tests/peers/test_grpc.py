@@ -120,7 +120,7 @@ def test_tls_and_the_token_guard_every_call(tmp_path):
         trusting = grpc.ssl_channel_credentials((tmp_path / "ca.pem").read_bytes())
         channel = grpc.secure_channel(address, trusting)
         assert is_serving(channel)
-        assert refused_calls(channel, "ModelServer", "Coordinator") == 11
+        assert refused_calls(channel, "ModelServer", "Coordinator") == 13
 
         worker = ["xdl-train", *MODEL, *f"{role} --job-name worker".split()]
         impatient = ["--set", "train.peer_timeout_seconds=0.5", "--tls-ca", "other.pem"]

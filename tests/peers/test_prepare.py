@@ -138,7 +138,7 @@ def test_init_prints_a_model_that_trains_and_says_what_it_leaves_out(tricky, tmp
     assert model["dense"]["price"]["transform"] == "log1p" and "vector" in model["dense"]
     (tmp_path / "model.toml").write_text(text)
     succeed(tmp_path, "xdl-train", "--model=model.toml", "--output=run")
-    # The true probabilities give 0.83.
+    # On the held-out rows the true probabilities give 0.82, and the item alone 0.73.
     assert (
         0.77
         < json.loads((tmp_path / "run/summary.json").read_text())["eval"]["click"]["auc"]
@@ -200,3 +200,11 @@ def test_the_tutorials_commands_give_a_served_model(tmp_path):
     assert summary["eval"]["click"]["auc"] == pytest.approx(promised, abs=0.01)
     answer = json.loads(done.stdout.splitlines()[-1])
     assert len({row["click"] for row in answer["predictions"]}) == 2
+
+
+def test_the_flags_of_convert_settle_what_the_text_leaves_open(tmp_path):
+    (tmp_path / "dump").write_text('2024\tnote,s\n1\t"a\n2\tb"\n')
+    flags = ["--format=tsv", "--header", "--no-quotes", "--output=rows.parquet"]
+    succeed(tmp_path, "xdl", "convert", "dump", *flags)
+    want = {"2024": [1, 2], "note,s": ['"a', 'b"']}
+    assert pq.read_table(tmp_path / "rows.parquet").to_pydict() == want

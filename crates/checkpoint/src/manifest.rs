@@ -73,10 +73,12 @@ pub struct Parent {
 
 /// The checkpoint of another run that this one began with.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Origin {
     pub checkpoint: String,
     pub step: u64,
     /// The number that this run's first batch would have had there.
+    #[doc(hidden)]
     pub next_batch: u64,
     /// Tables and dense parameters by name, with a note where only a part is meant.
     pub kept: Vec<String>,
@@ -117,14 +119,23 @@ pub struct Cursor {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct TableSize {
     pub rows: u64,
     /// In memory while training.
     pub bytes: u64,
 }
 
+impl TableSize {
+    #[doc(hidden)]
+    pub fn new(rows: u64, bytes: u64) -> TableSize {
+        TableSize { rows, bytes }
+    }
+}
+
 /// Of one server tower, over all servers. Batches that were computed twice count twice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct TowerCounts {
     pub content_rows: u64,
     /// Ids that went through it, in training and evaluation.

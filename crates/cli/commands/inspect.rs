@@ -27,7 +27,7 @@ pub fn inspect(flags: Inspect) -> Result<(), Error> {
     let (manifest, model) = (&chosen.manifest, Network::stored_model(&chosen)?);
     let network = Network::compile(model)?;
     let model = &network.model;
-    let status = Summary::read(&run)?.map_or_else(
+    let status = xdl_worker::stored_summary(&run)?.map_or_else(
         || if manifest.finished { "finished" } else { "unfinished" }.into(),
         |summary| summary.status,
     );

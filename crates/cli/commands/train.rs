@@ -9,7 +9,9 @@ use xdl_checkpoint::{Folder, RunFolder};
 use xdl_cluster::{Cluster, Exit, Listener, Security, Sources, Wish, Wishes};
 use xdl_kernels::Pool;
 use xdl_spec::{Float, Model};
-use xdl_worker::{Ending, Error, Job, LocalRun, Opened, Summary, begin_job, new_run_folder};
+use xdl_worker::{
+    Ending, Error, Job, LocalRun, Opened, Summary, begin_job, new_run_folder, refuse_inside_data,
+};
 
 use crate::children::{self, Family};
 use crate::flags::Train;
@@ -25,29 +27,6 @@ struct Launch {
     signals: Arc<Signals>,
     security: Security,
     pool: Arc<Pool>,
-}
-
-/// The run's files would be read as data, unless a name between the two hides them.
-fn refuse_inside_data(model: &Model, output: &Path) -> Result<(), Error> {
-    let whole = if xdl_storage::is_url(output) {
-        output.into()
-    } else {
-        std::path::absolute(output).unwrap_or_default()
-    };
-    let is_seen =
-        |rest: &Path| rest.iter().all(|name| !name.to_string_lossy().starts_with(['_', '.']));
-    match model
-        .data
-        .train
-        .iter()
-        .chain(&model.data.eval)
-        .find(|data| whole.strip_prefix(data).is_ok_and(is_seen))
-    {
-        Some(data) => Err(Error::Usage(format!(
-            "--output would be read as data of {data}\n  help: choose a folder outside it"
-        ))),
-        None => Ok(()),
-    }
 }
 
 pub fn train(flags: Train) -> Result<ExitCode, Error> {
@@ -221,7 +200,7 @@ impl Launch {
         let code = code.map_err(|error| {
             Error::Other(format!("cannot run the cluster's processes: {error}"))
         })?;
-        Ok(Summary::read(&run)?
+        Ok(xdl_worker::stored_summary(&run)?
             .filter(|summary| summary.error.is_none())
             .ok_or(ExitCode::from(code.max(1) as u8)))
     }
@@ -282,7 +261,7 @@ impl Launch {
             None => cluster.worker(index, flags.listen.clone(), vec![Box::new(progress)]),
         };
 
-        let summary = || Summary::read(&run).ok().flatten();
+        let summary = || xdl_worker::stored_summary(&run).ok().flatten();
         match exit {
             // Server 0 tells the terminal that all children share.
             Err(error)

@@ -65,7 +65,8 @@ impl Server {
                 &self.network.graph,
                 partitions_of(owner, self.servers),
             );
-            tensors::floats(self.isa, &inside!(Share, answer).values, span.len()).map_err(invalid)
+            tensors::floats(self.isa, &inside!(Share, answer).values, span.len(), 0)
+                .map_err(invalid)
         };
         let mut parts = others.zip(answers).map(read).collect::<Result<Vec<_>, _>>()?;
         parts.insert(self.index, own);

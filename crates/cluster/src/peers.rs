@@ -37,7 +37,7 @@ impl Mailbox {
             "its changes lie beyond the weights",
         )
         .map_err(invalid)?;
-        let values = tensors::floats(Isa::best(), &values, len).map_err(invalid)?;
+        let values = tensors::floats(Isa::best(), &values, len, 0).map_err(invalid)?;
         self.inbox.receive(&Changes { base: (generation, round), sender, number, start, values });
         Ok(Answer::Give(proto::Empty {}))
     }

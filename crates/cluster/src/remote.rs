@@ -223,7 +223,9 @@ impl Store for Remote {
                 wants_dense: dense.is_some(),
             })
         })?;
-        let form = tensors::form(&self.network, absent == Absent::Initial);
+        let rounded = |dense: Option<&Range<usize>>| {
+            tensors::rounded(&self.network, absent == Absent::Initial, dense)
+        };
         rows.resize_with(ids.len(), Vec::new);
         for (partitions, answer) in answers {
             let answer = inside!(Pull, answer);
@@ -235,15 +237,16 @@ impl Store for Remote {
                 let span = distinct.span(partitions.clone());
                 rows.resize(distinct.ids.len() * table.dim, 0.0);
                 tensors::receive(
-                    form,
                     &mut rows[span.start * table.dim..span.end * table.dim],
                     bytes,
+                    rounded(None),
                 )
                 .map_err(unreadable)?;
             }
             if let Some(dense) = &mut dense {
                 dense.resize(graph.floats(), 0.0);
-                tensors::receive(form, &mut dense[dense_span(graph, partitions)], &answer.dense)
+                let span = dense_span(graph, partitions);
+                tensors::receive(&mut dense[span.clone()], &answer.dense, rounded(Some(&span)))
                     .map_err(unreadable)?;
             }
         }
@@ -360,7 +363,7 @@ impl Store for Remote {
                 sum.ids_without_content += counts.ids_without_content;
             }
             for (sum, size) in all.tables.iter_mut().zip(saved.tables) {
-                *sum = TableSize { rows: sum.rows + size.rows, bytes: sum.bytes + size.bytes };
+                *sum = TableSize::new(sum.rows + size.rows, sum.bytes + size.bytes);
             }
         }
         Ok(Some(all))

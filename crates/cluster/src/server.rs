@@ -122,12 +122,16 @@ impl Server {
                         },
                     )
                     .map_err(refuse)?;
-                let sent = |floats| {
-                    tensors::sent(tensors::form(network, request.training), tensors::owned(floats))
+                let sent = |floats, dense| {
+                    tensors::sent(
+                        tensors::owned(floats),
+                        tensors::rounded(network, request.training, dense),
+                    )
                 };
+                let span = xdl_shard::dense_span(&network.graph, self.partitions.clone());
                 Answer::Pull(proto::PullResponse {
-                    rows: rows.into_iter().map(sent).collect(),
-                    dense: sent(dense),
+                    rows: rows.into_iter().map(|rows| sent(rows, None)).collect(),
+                    dense: sent(dense, Some(&span)),
                 })
             }
             Call::Push(request) => {
@@ -197,7 +201,7 @@ impl Server {
                     self.partitions.clone(),
                     with_state,
                 );
-                let values = tensors::floats(self.isa, &values, span.len()).map_err(invalid)?;
+                let values = tensors::floats(self.isa, &values, span.len(), 0).map_err(invalid)?;
                 let contribution =
                     Contribution { round, worker: worker as usize, with_state, values };
                 shard

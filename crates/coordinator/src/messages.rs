@@ -189,6 +189,7 @@ pub struct Readings {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Ending {
     Finished,
     StoppedEarly,

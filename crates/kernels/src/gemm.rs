@@ -153,7 +153,7 @@ pub(crate) struct Product {
 }
 
 impl Isa {
-    /// `a` may be a transposed view.
+    /// `a` may be a transposed view, unless `b` has been rounded to `bf16`.
     pub fn gemm(self, a: View, b: Rhs, mut c: ViewMut, epilogue: Epilogue) {
         #[cfg(target_arch = "x86_64")]
         if let Rhs::Packed(b @ Packed { is_paired: true, .. }) = b {

@@ -33,19 +33,6 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             return unsafe { crate::bf16::sum_outer_products(parts, c) };
         }
-        static X: std::sync::LazyLock<bool> =
-            std::sync::LazyLock::new(|| std::env::var_os("XDL_X").is_some());
-        if *X {
-            c.fill(0.0);
-            return parts.for_each(|(a, b)| {
-                self.gemm(
-                    a.t(),
-                    crate::Rhs::View(b),
-                    c.view_mut(),
-                    crate::Epilogue::accumulate(true),
-                )
-            });
-        }
         let (rows, cols) = c.dim();
         scratch.strips.fit(rows.next_multiple_of(STRIP_ROWS) * DEPTH);
         scratch.panels.resize(self, DEPTH, cols);

@@ -114,12 +114,15 @@ fn bf16_products_are_those_of_the_rounded_operands_where_the_cpu_has_them() {
         packed.pack(isa, b.view());
         packed.round_to_bf16(isa);
         let (mut c, activation) = (random(rng, m, n), ACTIVATIONS[rng.usize(0..4)]);
-        let epilogue = Epilogue { accumulate: false, bias: bias.as_slice(), activation };
+        let accumulate = rng.bool();
+        let start = if accumulate { wide(&c) } else { wide(&bias) };
+        let epilogue =
+            Epilogue { accumulate, bias: bias.as_slice().filter(|_| !accumulate), activation };
         isa.gemm(a.view(), Rhs::Packed(&packed), c.view_mut(), epilogue);
         assert_close(
             isa,
             c.view(),
-            &(rounded(&a).dot(&rounded(&b)) + wide(&bias)).mapv(|x| plain(activation, x)),
+            &(rounded(&a).dot(&rounded(&b)) + start).mapv(|x| plain(activation, x)),
             2e-5,
         );
 

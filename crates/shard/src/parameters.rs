@@ -77,9 +77,8 @@ impl Parameters {
     }
 
     pub fn table_sizes(&self) -> Vec<TableSize> {
-        let size = |table: &Table| TableSize {
-            rows: table.rows_in(self.partitions.clone()) as u64,
-            bytes: table.bytes() as u64,
+        let size = |table: &Table| {
+            TableSize::new(table.rows_in(self.partitions.clone()) as u64, table.bytes() as u64)
         };
         self.tables.iter().map(size).collect()
     }

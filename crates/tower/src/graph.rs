@@ -84,6 +84,13 @@ pub struct LayerShape {
 }
 
 impl Graph {
+    /// Whether training's products with this weight are in `bf16`. A thin one would gain nothing.
+    pub(crate) fn rounds(&self, weight: usize) -> bool {
+        const LEAST_SIDE: usize = 16;
+        let Parameter { shape, range, .. } = &self.parameters[weight];
+        self.is_bf16 && shape[0].min(range.len() / shape[0]) >= LEAST_SIDE
+    }
+
     pub fn parameters(&self) -> &[Parameter] {
         &self.parameters
     }

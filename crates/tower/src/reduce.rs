@@ -25,6 +25,7 @@ enum Job<'a> {
     Tile {
         node: usize,
         input: usize,
+        is_bf16: bool,
         first: [usize; 2],
         gradient: ViewMut<'a>,
     },
@@ -65,6 +66,7 @@ pub(crate) fn reduce(pool: &Pool, pass: Pass, frames: &[Frame], gradients: &mut 
                     jobs.push(Job::Tile {
                         node,
                         input: op.input,
+                        is_bf16: graph.rounds(op.weight),
                         first: [first_output, first_input],
                         gradient,
                     });
@@ -90,7 +92,7 @@ pub(crate) fn reduce(pool: &Pool, pass: Pass, frames: &[Frame], gradients: &mut 
 
     let isa = pass.isa;
     let finite = pool.map(jobs, |job| match job {
-        Job::Tile { node, input, first, mut gradient } => {
+        Job::Tile { node, input, is_bf16, first, mut gradient } => {
             let [outputs, inputs]: [Range<usize>; 2] =
                 [0, 1].map(|axis| first[axis]..first[axis] + gradient.shape()[axis]);
             let parts = frames.iter().map(|frame| {
@@ -101,7 +103,7 @@ pub(crate) fn reduce(pool: &Pool, pass: Pass, frames: &[Frame], gradients: &mut 
                 )
             });
             SCRATCH.with_borrow_mut(|scratch| {
-                isa.sum_outer_products(parts, gradient.view_mut(), graph.is_bf16, scratch)
+                isa.sum_outer_products(parts, gradient.view_mut(), is_bf16, scratch)
             });
             gradient
                 .rows()

@@ -282,7 +282,10 @@ fn the_number_of_threads_changes_no_bit() {
 fn a_score_does_not_depend_on_the_neighbours() {
     let pool = Pool::new(2, Isa::best()).unwrap();
     for layers in layers() {
-        let mut case = Case::new(&layers, &[1, 1_500, 0, 3]);
+        let mut case = Case::new(
+            &layers,
+            &[1, if layers.contains("transformer") { 1_500 } else { 10_000 }, 0, 3],
+        );
         case.weights.prepare_for_scoring(&pool, &case.graph);
         let mut tower = Tower::new(case.graph.clone());
         let mut score = |batch: &Batch, unique: &Unique| {

@@ -5,9 +5,6 @@ use xdl_kernels::{Packed, Pool, View};
 use crate::Graph;
 use crate::ops::{Conv, Folded, Linear, Moments, Op, matrix};
 
-/// A thinner product, such as a logit's or one on raw numbers, would gain nothing from `bf16`.
-const LEAST_ROUNDED_SIDE: usize = 16;
-
 #[derive(Default)]
 pub struct Weights {
     /// Laid out as [`Graph::parameters`] says. After a change, prepare them again.
@@ -73,16 +70,15 @@ impl Weights {
         let weight = |parameter: usize| {
             matrix(values(parameter), graph.parameters[parameter].shape[1..].iter().product())
         };
-        let pack = |packed: &mut Packed, weight: View| {
+        let pack = |packed: &mut Packed, parameter: usize, weight: View| {
             packed.pack(pool.isa(), weight);
-            if training && graph.is_bf16 && weight.nrows().min(weight.ncols()) >= LEAST_ROUNDED_SIDE
-            {
+            if training && graph.rounds(parameter) {
                 packed.round_to_bf16(pool.isa());
             }
         };
         pool.for_each(&mut jobs, |_, job| match job {
-            Job::Forward(packed, parameter) => pack(packed, weight(*parameter).t()),
-            Job::Backward(packed, parameter) => pack(packed, weight(*parameter)),
+            Job::Forward(packed, parameter) => pack(packed, *parameter, weight(*parameter).t()),
+            Job::Backward(packed, parameter) => pack(packed, *parameter, weight(*parameter)),
             Job::Fold(folded, parameter) => folded.prepare(pool.isa(), weight(*parameter)),
         });
     }

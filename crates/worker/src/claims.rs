@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 use xdl_checkpoint::RunFolder;
 
-use crate::{Error, Opened, Summary};
+use crate::{Error, Opened};
 
 /// With no new checkpoint between them, these fail the run.
 pub(crate) const MOST_ROLLBACKS: u64 = 3;
@@ -24,7 +24,7 @@ pub(crate) fn claim(run: &RunFolder, step: u64, counts: bool) -> Result<(u64, u6
     let before = run.claim_note(last)?.and_then(|note| serde_json::from_slice::<Note>(&note).ok());
     let rollbacks = match before {
         // A summary means that the last generation was ended, not lost.
-        Some(before) if counts && Summary::read(run)?.is_none() => {
+        Some(before) if counts && crate::stored_summary(run)?.is_none() => {
             let earlier = if before.step == step { before.rollbacks } else { 0 };
             earlier + u64::from(run.was_joined(last)?)
         }

@@ -31,7 +31,7 @@ impl Job {
             (&checkpoint.manifest, Checkpoint::open(Folder::open(path.as_ref())?)?.is_none());
         let newest = xdl_checkpoint::RunFolder::new(Folder::open(path.as_ref())?);
         let has_finished = manifest.finished
-            || crate::Summary::read(&newest)?.is_some_and(|summary| summary.status == "finished");
+            || crate::stored_summary(&newest)?.is_some_and(|summary| summary.status == "finished");
         if is_run && !has_finished && manifest.followed.is_none() {
             let error =
                 model.error("train.init_from", format!("the run in {path} has not finished"));
@@ -59,15 +59,10 @@ impl Job {
                 );
             }
         }
-        let (step, next_batch) = (manifest.step, next_batch(manifest));
-        let origin = Origin {
-            checkpoint: checkpoint.folder.to_string(),
-            step,
-            next_batch,
-            kept,
-            added,
-            dropped,
-        };
+        let mut origin = Origin::default();
+        (origin.checkpoint, origin.step, origin.next_batch) =
+            (checkpoint.folder.to_string(), manifest.step, next_batch(manifest));
+        (origin.kept, origin.added, origin.dropped) = (kept, added, dropped);
         Ok(Job { origin: Some(origin), ..self })
     }
 }

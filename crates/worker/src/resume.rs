@@ -1,25 +1,20 @@
 //! Opens a run's folder: to start, to resume, or to find the run finished.
 
-use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-use xdl_checkpoint::{Checked, Checkpoint, FeatureStats, Folder, Lock, Origin, RunFolder};
+use xdl_checkpoint::{Checked, Checkpoint, Lock, RunFolder};
 use xdl_coordinator::Ending;
-use xdl_data::Plan;
-use xdl_kernels::Pool;
 use xdl_predictor::Network;
 use xdl_spec::{Change, Model};
 
-use crate::follow::{has_news, sample_files};
+use crate::follow::has_news;
 use crate::hooks::METRICS;
+use crate::stored_job::{PLAN, Plans, take_widths, with_stored_plan};
 use crate::summary::{REPORT, SUMMARY};
 use crate::{Error, Job, Summary};
 
 const MODEL: &str = "model.toml";
-const PLAN: &str = "data.json";
 
 /// Keys that say how long a run goes on.
 const LENGTH_KEYS: [&str; 4] = [
@@ -95,6 +90,29 @@ pub fn new_run_folder(name: &str) -> Result<PathBuf, Error> {
     }
 }
 
+/// The run's files would be read as data, unless a name between the two hides them.
+pub fn refuse_inside_data(model: &Model, output: &Path) -> Result<(), Error> {
+    let whole = if xdl_storage::is_url(output) {
+        output.into()
+    } else {
+        std::path::absolute(output).unwrap_or_default()
+    };
+    let is_seen =
+        |rest: &Path| rest.iter().all(|name| !name.to_string_lossy().starts_with(['_', '.']));
+    match model
+        .data
+        .train
+        .iter()
+        .chain(&model.data.eval)
+        .find(|data| whole.strip_prefix(data).is_ok_and(is_seen))
+    {
+        Some(data) => Err(Error::Usage(format!(
+            "--output would be read as data of {data}\n  help: choose a folder outside it"
+        ))),
+        None => Ok(()),
+    }
+}
+
 impl Opened {
     pub fn new(job: Job, run: RunFolder) -> Result<Opened, Error> {
         Opened::with(job, run, None, Duration::ZERO)
@@ -124,7 +142,7 @@ impl Opened {
         let lock = Some(lock(&run, address, patience)?);
         let Some(newest) = newest_checkpoint(&run)? else {
             // After a crash, workers that outlived it still hold the list of files that was stored.
-            let is_restart = Summary::read(&run)?.is_none()
+            let is_restart = crate::stored_summary(&run)?.is_none()
                 && run.root.read(MODEL)?.is_some_and(|stored| stored == job.model().to_toml());
             let job =
                 is_restart.then(|| with_stored_plan(&job, &run).ok()).flatten().unwrap_or(job);
@@ -146,7 +164,7 @@ impl Opened {
         } else {
             let summary =
                 Summary::new(&run, Some(manifest), &Ending::Finished, manifest.generation)?;
-            if Summary::read(&run)?.as_ref() != Some(&summary) {
+            if crate::stored_summary(&run)?.as_ref() != Some(&summary) {
                 run.prune(stored.checkpoint.keep, manifest)?;
                 run.sweep(run.generation()?)?;
                 summary.write(&run)?;
@@ -186,7 +204,7 @@ fn lock(run: &RunFolder, address: Option<&str>, patience: Duration) -> Result<Lo
 }
 
 /// The model file that the run's coordinator has stored.
-fn described_model(run: &RunFolder) -> Result<Model, Error> {
+pub(crate) fn described_model(run: &RunFolder) -> Result<Model, Error> {
     let bytes =
         run.root.read(MODEL)?.ok_or_else(|| run.root.damaged(MODEL, "the file is missing"))?;
     Ok(Model::parse(&String::from_utf8_lossy(&bytes), &run.root.path(MODEL), &[])?)
@@ -263,64 +281,6 @@ fn check_changes(
     Err(error.help(format!("{mend}, or choose a new --output")).into())
 }
 
-/// `data.json`.
-#[derive(Serialize, Deserialize)]
-struct Plans {
-    /// As the run began with it.
-    train: Plan,
-    eval: Option<Plan>,
-    #[serde(default)]
-    origin: Option<Origin>,
-    #[serde(default)]
-    features: BTreeMap<String, FeatureStats>,
-}
-
-fn stored_plans(run: &RunFolder) -> Result<Plans, Error> {
-    let plans =
-        run.root.read_json(PLAN)?.ok_or_else(|| run.root.damaged(PLAN, "the file is missing"))?;
-    let is_sound = |plans: &Plans| {
-        (plans.train.rows() > 0 || plans.train.files.is_empty())
-            && plans.eval.iter().chain([&plans.train]).all(Plan::is_consistent)
-    };
-    Ok(Some(plans)
-        .filter(is_sound)
-        .ok_or_else(|| run.root.damaged(PLAN, "its rows lie outside its files"))?)
-}
-
-impl Job {
-    /// The job for a run's folder, if there is one yet. All the files that it has followed may be gone.
-    pub fn for_run(model: Model, pool: &Pool, folder: Option<Folder>) -> Result<Job, Error> {
-        match folder.filter(|_| model.data.follow && sample_files(&model).is_err()) {
-            Some(folder) if folder.read(PLAN)?.is_some() => {
-                Job::stored(model, &RunFolder::new(folder))
-            }
-            _ => Job::new(model, pool),
-        }
-    }
-
-    /// The job that the coordinator has stored in `run`, so that no other process lists the data.
-    pub fn stored(mut model: Model, run: &RunFolder) -> Result<Job, Error> {
-        take_widths(&mut model, &described_model(run)?);
-        let Plans { train, eval, origin, features } = stored_plans(run)?;
-        Ok(Job {
-            network: Network::compile(model)?,
-            train: Arc::new(train),
-            eval: eval.map(Arc::new),
-            origin,
-            features,
-        })
-    }
-}
-
-/// Gives the dense features the widths that the data has shown to whoever made `stored`.
-fn take_widths(model: &mut Model, stored: &Model) {
-    for dense in stored.vectors() {
-        if model.vectors().any(|own| own.key == dense.key && own.width.is_none()) {
-            model.set_dense_width(&dense.key, dense.width.unwrap_or(1));
-        }
-    }
-}
-
 fn changes_before_data(model: &Model, stored: &Model) -> Vec<Change> {
     let mut model = model.clone();
     take_widths(&mut model, stored);
@@ -340,7 +300,7 @@ pub fn stored_ending(
     model: &Model,
     generation: u64,
 ) -> Result<Option<Ending>, Error> {
-    let Some(summary) = Summary::read(run)? else { return Ok(None) };
+    let Some(summary) = crate::stored_summary(run)? else { return Ok(None) };
     if generation > 0 && summary.generation >= generation {
         return Ok(Some(summary.ending()));
     } else if summary.status != "finished" {
@@ -352,77 +312,4 @@ pub fn stored_ending(
         || has_news(model, &last.manifest);
     check_changes(model, &changes, goes_on, run)?;
     Ok((!goes_on).then(|| summary.ending()))
-}
-
-/// The job with the stored plan, and its files where they are now. Each must be as it was, unless
-/// bad data failed the run: then only their numbers of rows must be.
-fn with_stored_plan(job: &Job, run: &RunFolder) -> Result<Job, Error> {
-    let (Plans { train: mut plan, eval, origin, .. }, now) = (stored_plans(run)?, &job.train.files);
-    if plan.files.is_empty() != job.model().data.command.is_some() {
-        let error = job.model().error(
-            "data.train",
-            format!("the run in {} cannot change between files and a command", run.root),
-        );
-        return Err(error
-            .help("put it back, or choose a new --output and pass --init-from")
-            .into());
-    } else if job.model().data.follow || plan.files.is_empty() {
-        return Ok(Job { origin, ..job.clone() });
-    }
-    let may_be_mended = Summary::read(run)?.is_some_and(|summary| summary.failed_on_data);
-    let by_path: HashMap<_, _> = now.iter().map(|file| (&file.path, file)).collect();
-    let has_moved = now.len() == plan.files.len()
-        && plan.files.iter().all(|file| !by_path.contains_key(&file.path));
-    for (at, then) in plan.files.iter_mut().enumerate() {
-        let found = if has_moved { Some(&now[at]) } else { by_path.get(&then.path).copied() };
-        let problem = match found {
-            None => "is no longer among its files".to_owned(),
-            Some(file) if file.rows != then.rows => {
-                format!("had {} rows, and {} has {}", then.rows, file.path.display(), file.rows)
-            }
-            Some(file)
-                if (file.bytes, &file.fingerprint) != (then.bytes, &then.fingerprint)
-                    && !may_be_mended =>
-            {
-                if has_moved {
-                    format!("differs from {}", file.path.display())
-                } else {
-                    "has changed since".to_owned()
-                }
-            }
-            Some(file) => {
-                if file.fingerprint != then.fingerprint {
-                    tracing::warn!(
-                        "{} has changed since the run failed, and is read as it is now",
-                        file.path.display()
-                    );
-                }
-                *then = file.clone();
-                continue;
-            }
-        };
-        let error = job.model().error(
-            "data.train",
-            format!("the run in {} began with {}, which {problem}", run.root, then.path.display()),
-        );
-        return Err(error.help("put the data back as it was, or choose a new --output").into());
-    }
-    if now.len() > plan.files.len() {
-        tracing::warn!(
-            "data.train has {} files that the run did not begin with; they are left out",
-            now.len() - plan.files.len()
-        );
-    }
-    // A holdout is cut from the training files, and must stay the rows that were never trained on.
-    let held_out = eval.filter(|_| job.model().data.holdout.is_some()).map(|mut eval| {
-        eval.files.clone_from(&plan.files);
-        Arc::new(eval)
-    });
-    Ok(Job {
-        network: job.network.clone(),
-        train: Arc::new(plan),
-        eval: held_out.or(job.eval.clone()),
-        features: job.features.clone(),
-        origin,
-    })
 }

@@ -53,8 +53,8 @@ impl Summary {
     ) -> Result<Summary, Error> {
         let (status, error) = match ending {
             Ending::Finished | Ending::StoppedEarly => ("finished", None),
-            Ending::Interrupted => ("interrupted", None),
             Ending::Failed(message) => ("failed", Some(message.clone())),
+            _ => ("interrupted", None),
         };
         let summary = Summary { status: status.into(), error, generation, ..Summary::default() };
         let Some(last) = last else { return Ok(summary) };
@@ -87,11 +87,6 @@ impl Summary {
         }
     }
 
-    /// `None` while the run is going, and after a crash.
-    pub fn read(run: &RunFolder) -> Result<Option<Summary>, Error> {
-        Ok(run.root.read(SUMMARY)?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
-    }
-
     fn write_report(&self, run: &RunFolder) -> Result<(), Error> {
         if self.checkpoint.is_none() {
             return Ok(run.root.remove(REPORT)?);
@@ -114,4 +109,9 @@ impl Summary {
             .root
             .write(SUMMARY, serde_json::to_string_pretty(self).expect("plain data") + "\n")?)
     }
+}
+
+/// `None` while the run is going, and after a crash.
+pub fn stored_summary(run: &RunFolder) -> Result<Option<Summary>, Error> {
+    Ok(run.root.read(SUMMARY)?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
 }

@@ -23,7 +23,7 @@ use xdl_checkpoint::{Folder, RunFolder};
 use xdl_coordinator::Ending;
 use xdl_kernels::{Isa, Pool};
 use xdl_spec::Model;
-use xdl_worker::{Job, LocalRun, Opened, Summary};
+use xdl_worker::{Job, LocalRun, Opened};
 
 use self::world::{Process, Without, World};
 use crate::layout::partitions_of;
@@ -243,7 +243,7 @@ fn simulate(seed: u64, without: Option<Without>) -> Result<u64, String> {
         world.endings.iter().all(|ending| *ending == Ok(Ending::Finished)),
         &format!("{:?}", world.endings),
     )?;
-    let summary = Summary::read(&run)
+    let summary = xdl_worker::stored_summary(&run)
         .unwrap()
         .filter(|summary| summary.status == "finished")
         .ok_or(format!("seed {seed}: no summary"))?;
@@ -263,7 +263,7 @@ fn simulate(seed: u64, without: Option<Without>) -> Result<u64, String> {
         assert!(
             World::new(0, job.clone(), calm.clone(), trial.pool.clone(), servers, workers).run()
         );
-        Summary::read(&calm).unwrap().unwrap()
+        xdl_worker::stored_summary(&calm).unwrap().unwrap()
     };
     let alone = |job: &Job, workers| {
         let opened = Opened::new(job.clone(), calm.clone()).unwrap();

@@ -78,6 +78,7 @@ pub(crate) fn write_ending(ending: &Ending) -> proto::Ending {
         Ending::StoppedEarly => (Kind::StoppedEarly, ""),
         Ending::Interrupted => (Kind::Interrupted, ""),
         Ending::Failed(cause) => (Kind::Failed, cause.as_str()),
+        _ => unreachable!("the crates are released together"),
     };
     proto::Ending { kind: kind.into(), cause: cause.to_owned() }
 }
@@ -122,10 +123,13 @@ pub(crate) fn write_saved(model: &Model, saved: &Saved) -> proto::Saved {
         .tables
         .iter()
         .map(|table| proto::saved::Table { rows: table.rows, bytes: table.bytes });
-    let towers =
-        saved.towers.iter().map(|&TowerCounts { content_rows, runs, ids_without_content }| {
-            proto::saved::Tower { content_rows, runs, ids_without_content }
-        });
+    let towers = saved.towers.iter().map(
+        |&TowerCounts { content_rows, runs, ids_without_content, .. }| proto::saved::Tower {
+            content_rows,
+            runs,
+            ids_without_content,
+        },
+    );
     proto::Saved {
         files: saved.files.iter().map(file).collect(),
         tables: tables.collect(),
@@ -158,18 +162,15 @@ pub(crate) fn read_saved(model: &Model, saved: proto::Saved) -> Result<Saved, In
             xxh3: format!("{xxh3:016x}"),
         })
     };
-    let tables = saved
-        .tables
-        .iter()
-        .map(|table| TableSize { rows: table.rows, bytes: table.bytes })
-        .collect();
+    let tables = saved.tables.iter().map(|table| TableSize::new(table.rows, table.bytes)).collect();
     let towers = saved
         .towers
         .iter()
-        .map(|&proto::saved::Tower { content_rows, runs, ids_without_content }| TowerCounts {
-            content_rows,
-            runs,
-            ids_without_content,
+        .map(|&proto::saved::Tower { content_rows, runs, ids_without_content }| {
+            let mut counts = TowerCounts::default();
+            (counts.content_rows, counts.runs, counts.ids_without_content) =
+                (content_rows, runs, ids_without_content);
+            counts
         })
         .collect();
     Ok(Saved {

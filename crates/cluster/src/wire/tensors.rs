@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use bytes::Bytes;
+use half::bf16;
 use xdl_batch::{Deduplicator, Distinct, Unique, id};
 use xdl_kernels::Isa;
 use xdl_predictor::Network;
@@ -29,37 +30,41 @@ pub(crate) fn owned(values: Vec<f32>) -> Bytes {
     Bytes::from_owner(Floats(values))
 }
 
-/// How a training step's weights and gradients travel. Evaluation reads the weights as they are.
-pub(crate) fn form(network: &Network, is_training: bool) -> Float {
-    if is_training { network.model.train.wire_precision } else { Float::F32 }
+/// How many of a tensor's first floats travel as `bf16`: of a table's, or of the `dense` weights in a
+/// span. Evaluation's never do, and neither do running statistics, whose error would not average out.
+pub(crate) fn rounded(network: &Network, is_training: bool, dense: Option<&Range<usize>>) -> usize {
+    match dense {
+        _ if !is_training || network.model.train.wire_precision == Float::F32 => 0,
+        Some(span) => network.graph.trained_floats().saturating_sub(span.start),
+        None => usize::MAX,
+    }
 }
 
-/// With no copy, unless it is rounded.
-pub(crate) fn sent(form: Float, floats: Bytes) -> Bytes {
-    if form == Float::F32 {
+/// With no copy, unless some are rounded.
+pub(crate) fn sent(floats: Bytes, rounded: usize) -> Bytes {
+    if rounded == 0 {
         return floats;
     }
-    // To the nearest even. What is not finite is found out before it is sent or saved.
-    let round = |bytes: &[u8; 4]| {
-        let bits = u32::from_le_bytes(*bytes);
-        ((bits.saturating_add(0x7fff + (bits >> 16 & 1)) >> 16) as u16).to_le_bytes()
-    };
-    floats.as_chunks().0.iter().map(round).collect::<Vec<_>>().into_flattened().into()
-}
-
-/// Fills `out` with what [`sent`] has made.
-pub(crate) fn receive(form: Float, out: &mut [f32], bytes: &[u8]) -> Result<(), Invalid> {
-    if form == Float::F32 {
-        return fill(out, bytes);
-    }
-    require(bytes.len() == 2 * out.len(), "a tensor has the wrong length")?;
-    let widened = bytes
+    let (head, tail) = floats.split_at(floats.len().min(rounded.saturating_mul(4)));
+    let halves = head
         .as_chunks()
         .0
         .iter()
-        .map(|half| f32::from_bits(u32::from(u16::from_le_bytes(*half)) << 16));
-    out.iter_mut().zip(widened).for_each(|(out, value)| *out = value);
-    Ok(())
+        .map(|bytes| bf16::from_f32(f32::from_le_bytes(*bytes)).to_le_bytes());
+    let mut bytes = halves.collect::<Vec<_>>().into_flattened();
+    bytes.extend_from_slice(tail);
+    bytes.into()
+}
+
+/// Fills `out` with what [`sent`] has made.
+pub(crate) fn receive(out: &mut [f32], bytes: &[u8], rounded: usize) -> Result<(), Invalid> {
+    let (head, tail) = out.split_at_mut(rounded.min(out.len()));
+    let (halves, rest) =
+        bytes.split_at_checked(2 * head.len()).ok_or("a tensor has the wrong length")?;
+    head.iter_mut()
+        .zip(halves.as_chunks().0)
+        .for_each(|(out, half)| *out = bf16::from_le_bytes(*half).to_f32());
+    fill(tail, rest)
 }
 
 pub(crate) fn values<T: Pod>(bytes: &[u8]) -> Result<Vec<T>, Invalid> {
@@ -74,9 +79,14 @@ pub(crate) fn fill(out: &mut [f32], bytes: &[u8]) -> Result<(), Invalid> {
 }
 
 /// Exactly `len` floats, all finite.
-pub(crate) fn floats(isa: Isa, bytes: &[u8], len: usize) -> Result<Vec<f32>, Invalid> {
-    require(bytes.len() == len * size_of::<f32>(), "a gradient has the wrong length")?;
-    let floats = values(bytes)?;
+pub(crate) fn floats(
+    isa: Isa,
+    bytes: &[u8],
+    len: usize,
+    rounded: usize,
+) -> Result<Vec<f32>, Invalid> {
+    let mut floats = vec![0.0; len];
+    receive(&mut floats, bytes, rounded)?;
     require(isa.all_finite(&floats), "a gradient is not finite").map(|()| floats)
 }
 
@@ -117,13 +127,17 @@ pub(crate) fn share_of_push(
                 push.counts.get(index).and_then(|all| all.get(span.clone())).unwrap_or(&[]);
             (
                 copied(&distinct.ids[span]),
-                sent(form(network, true), Bytes::from_owner(gradients)),
+                sent(Bytes::from_owner(gradients), rounded(network, true, None)),
                 copied(counts),
             )
         },
     );
     let (ids, gradients, counts) = tables.collect();
-    let dense = Bytes::from_owner(Piece(push.clone(), None, pushed_span(network, partitions)));
+    let span = pushed_span(network, partitions);
+    let dense = sent(
+        Bytes::from_owner(Piece(push.clone(), None, span.clone())),
+        rounded(network, true, Some(&span)),
+    );
     proto::PushRequest {
         version: None,
         batch: push.batch,
@@ -131,7 +145,7 @@ pub(crate) fn share_of_push(
         ids,
         gradients,
         counts,
-        dense: sent(form(network, true), dense),
+        dense,
         apply_now: push.apply_now,
     }
 }
@@ -181,14 +195,6 @@ pub(crate) fn push(
         request.gradients.len() == request.ids.len(),
         "it has gradients for another number of tables",
     )?;
-    let floats = |bytes: &Bytes, len: usize| match form(network, true) {
-        Float::F32 => floats(isa, bytes, len),
-        form => {
-            let mut wide = vec![0.0; len];
-            receive(form, &mut wide, bytes)?;
-            require(isa.all_finite(&wide), "a gradient is not finite").map(|()| wide)
-        }
-    };
     let tables = ids(network, partitions, &request.ids)?;
     let (mut deduplicator, mut distinct, mut slots) = <(Deduplicator, Distinct, Vec<_>)>::default();
     for table in &tables {
@@ -201,7 +207,9 @@ pub(crate) fn push(
         apply_now: request.apply_now,
         ..Push::default()
     };
-    push.gradients.dense = floats(&request.dense, pushed_span(network, partitions.clone()).len())?;
+    let span = pushed_span(network, partitions.clone());
+    push.gradients.dense =
+        floats(isa, &request.dense, span.len(), rounded(network, true, Some(&span)))?;
     for ((bytes, distinct), table) in request.gradients.iter().zip(&tables).zip(&model.tables) {
         let counts: Vec<u32> =
             request.counts.get(push.counts.len()).map_or(Ok(Vec::new()), |bytes| values(bytes))?;
@@ -210,7 +218,12 @@ pub(crate) fn push(
             "its counts do not fit its ids",
         )?;
         push.counts.push(counts);
-        push.gradients.tables.push(floats(bytes, distinct.ids.len() * table.gradient_dim())?);
+        push.gradients.tables.push(floats(
+            isa,
+            bytes,
+            distinct.ids.len() * table.gradient_dim(),
+            rounded(network, true, None),
+        )?);
     }
     Ok(Push { unique: Arc::new(Unique { tables, slots: Vec::new() }), ..push })
 }

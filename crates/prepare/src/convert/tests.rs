@@ -193,7 +193,7 @@ fn no_mutation_of_a_sample_panics_or_makes_the_two_passes_disagree() {
         "\"", ",", ";", "\t", "|", "\n", "\r", ":", "@", "[", "]", "{", "}", "'", "-", ".", "e",
         "0", "\u{e9}", " ", "NULL", "nan", "1e999", "/",
     ];
-    let rounds = std::env::var("XDL_FUZZ_ROUNDS").map_or(3000, |rounds| rounds.parse().unwrap());
+    let rounds = std::env::var("XDL_FUZZ").map_or(3000, |rounds| rounds.parse().unwrap());
     let (criteo, mut converted) = (criteo(), 0);
     for seed in 0..rounds {
         let mut random = fastrand::Rng::with_seed(seed);

@@ -11,8 +11,9 @@ use crate::Error;
 const HOLDOUT: f64 = 0.1;
 /// Small data gets epochs for about this many steps, and early stopping.
 const ENOUGH_STEPS: u64 = 8000;
-/// Ids that come this often on average bear higher learning rates.
+/// Ids that come this often on average, in so many rows, bear higher learning rates.
 const OFTEN: usize = 20;
+const MANY_ROWS: u64 = 100_000;
 
 pub(super) struct Data<'a> {
     pub train: Vec<String>,
@@ -189,7 +190,8 @@ pub(super) fn model_file(
     let ids = profiles.iter().zip(roles).filter(|(_, role)| **role == Role::Id);
     let has_rare_ids =
         ids.map(|(own, _)| own.distinct).any(|distinct| distinct * OFTEN > data.sampled);
-    let (dense, sparse) = if has_rare_ids { (0.001, 0.05) } else { (0.003, 0.2) };
+    let (dense, sparse) =
+        if has_rare_ids || data.rows < MANY_ROWS { (0.001, 0.05) } else { (0.003, 0.2) };
     let optimizers = vec![
         format!("dense = {{ type = \"adam\", lr = {dense} }}"),
         format!("sparse = {{ type = \"adagrad\", lr = {sparse} }}"),
