@@ -195,7 +195,7 @@ def large(run: Run, rows: int, row_bytes: int) -> None:
 
 def stream(run: Run, period: int) -> None:
     """Every id is new, and expires."""
-    run.settings.append(f"tables.expire_after_steps={period}")
+    run.settings += [f"tables.expire_after_steps={period}", "checkpoint.full_every=1"]
     run.grow(0, 10 * period * IDS_A_STEP)
     run.release()
     with run.running():

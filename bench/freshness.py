@@ -37,6 +37,7 @@ def main() -> None:
         command = ["xdl-train", f"--model={Path(__file__).parent}/din.toml", f"--output={run}"]
         command += [f"--set={setting}" for setting in settings]
         subprocess.run([*command, "--set=train.max_idle_seconds=0"], check=True)
+        pq.write_table(rows.slice(len(rows) - ROWS), inbox / "w.parquet")
         trainer = subprocess.Popen(command)
         try:
             with serve(run, "--watch", str(WATCH_SECONDS)) as server:

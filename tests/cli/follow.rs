@@ -124,6 +124,11 @@ fn files_that_vanish_and_folders_that_cannot_be_listed_neither_wedge_a_run_nor_g
     fs::remove_file(project.path("inbox/a.parquet")).unwrap();
     project.run(&line).exits(0, "already finished");
 
+    project.write("inbox/a.parquet", clicks(500, 1));
+    let waiting = project.start(FOLLOW);
+    assert!(comes_true(|| waiting.stderr().contains("resuming")), "{}", waiting.stderr());
+    drop(waiting);
+
     project.write("inbox/c.parquet", clicks(100, 3));
     let running = project.start(&format!(
         "{FOLLOW} --set train.max_idle_seconds=3 --set checkpoint.every_seconds=0.1"

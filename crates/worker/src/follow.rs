@@ -85,7 +85,7 @@ pub fn wait_for_files(model: &Model) {
     }
 }
 
-/// Whether a run that had finished for lack of files has more now.
+/// Whether a run that had finished for lack of files has more now, or is to wait for them.
 pub(crate) fn has_news(model: &Model, manifest: &Manifest) -> bool {
     let first_step = manifest.origin.as_ref().map_or(0, |origin| origin.step);
     let has_steps_left =
@@ -96,10 +96,10 @@ pub(crate) fn has_news(model: &Model, manifest: &Manifest) -> bool {
         return false;
     };
     let taken = Follower::new(Some(followed), Duration::ZERO).taken;
-    listing(model)
-        .0
-        .iter()
-        .any(|path| !taken.contains(&key(path)) && finished_rows(path).is_ok_and(|rows| rows > 0))
+    model.train.max_idle.is_none()
+        || listing(model).0.iter().any(|path| {
+            !taken.contains(&key(path)) && finished_rows(path).is_ok_and(|rows| rows > 0)
+        })
 }
 
 /// The plan that the coordinator has stored for a round, unless the run has moved on.
