@@ -19,7 +19,8 @@ fn bf16_products_are_repeatable_and_close_or_refused_with_the_reason() {
         return;
     }
     project.train("whole", STEADY).succeeds();
-    project.train("rounded", &format!("{flags} --threads 1")).succeeds();
+    project.train("refused", &format!("{flags} --isa avx2")).exits(2, "which avx2, from --isa");
+    project.train("rounded", &format!("{flags} --threads 1")).exits(0, "avx512, bf16)");
     project.train("spread", &format!("{flags} --threads 3 --servers 2")).succeeds();
     assert!(project.weights("rounded") == project.weights("spread"));
     assert!((1e-6..1e-2).contains(&distance(&project, ["whole", "rounded"])));

@@ -103,7 +103,8 @@ fn announce(opened: &Opened, how: String) {
     } else {
         format!("{} rows", count(job.train.rows()))
     };
-    tracing::info!("training {} on {data} into {} ({how})", job.model().name, run.root);
+    let rounding = if job.model().train.precision == Float::F32 { "" } else { ", bf16" };
+    tracing::info!("training {} on {data} into {} ({how}{rounding})", job.model().name, run.root);
 }
 
 impl Launch {

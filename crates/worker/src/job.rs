@@ -51,9 +51,12 @@ pub fn check_cpu(model: &Model, isa: Isa) -> Result<(), Error> {
     if model.train.precision == Float::F32 || isa.has_bf16() {
         return Ok(());
     }
-    let message = format!(
-        "\"bf16\" needs the AVX-512 BF16 instructions, which this CPU lacks or `--isa {isa}` leaves out"
-    );
+    let cause = if Isa::best().has_bf16() {
+        format!("{isa}, from --isa or XDL_ISA, leaves out")
+    } else {
+        "this CPU lacks".into()
+    };
+    let message = format!("\"bf16\" needs the AVX-512 BF16 instructions, which {cause}");
     Err(model
         .error("train.precision", message)
         .help("set it to \"f32\"; a run may change between the two as it resumes")
