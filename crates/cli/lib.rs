@@ -4,12 +4,12 @@
 //! As a library it scores Arrow rows with a [`Predictor`], and trains with a [`Trainer`], to which
 //! you can add a [`Hook`] of your own.
 //!
-//! ```no_run
-//! # fn candidates() -> xdl::arrow_array::RecordBatch { unimplemented!() }
-//! let predictor = xdl::Predictor::load("runs/din")?;
-//! let scores = predictor.predict(&candidates())?;
-//! println!("{:?}", scores["click"]);
-//! # Ok::<(), xdl::Error>(())
+//! ```
+//! fn print_scores(candidates: &xdl::arrow_array::RecordBatch) -> Result<(), xdl::Error> {
+//!     let predictor = xdl::Predictor::load("runs/din")?;
+//!     println!("{:?}", predictor.predict(candidates)?["click"]);
+//!     Ok(())
+//! }
 //! ```
 //!
 //! The library prints nothing and catches no signal. It logs through `tracing`.
