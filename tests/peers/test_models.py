@@ -128,6 +128,22 @@ def test_negatives_kept_is_a_weight_on_the_negative_rows(tmp_path):
     assert evaluation("a", undone, holdout) == evaluation("b", weight, holdout)
 
 
+def test_negatives_kept_restores_calibration_within_five_percent(tmp_path):
+    """On a mean, since one draw varies by as much. docs/models.md has the models that miss this."""
+    table = pq.read_table(MOVIES / "train.parquet")
+    undone = "data.train=few.parquet", "data.negatives_kept={label='liked', train=0.1}"
+    full, restored = [], []
+    for draw in range(10):
+        is_drawn = np.random.default_rng(draw).random(len(table)) < 0.1
+        kept = table.filter(pa.array(is_drawn | (table["liked"].to_numpy() == 1)))
+        pq.write_table(kept, tmp_path / "few.parquet")
+        for name, found, settings in (("full", full, ()), ("restored", restored, undone)):
+            seed = f"seed={draw + 1}"
+            summary = train(tmp_path, "dcn-v2-low-rank", f"{name}-{draw}", seed, *settings)
+            found.append(summary["eval"]["click"]["calibration"])
+    assert abs(np.mean(restored) / np.mean(full) - 1) < 0.05
+
+
 def test_a_low_temperature_is_no_divergence(tmp_path):
     assert (
         train(tmp_path, "two-tower", "run", "tasks.watched.temperature=0.001", "train.max_steps=5")[
