@@ -10,6 +10,7 @@ mod layers;
 pub mod limits;
 mod model;
 mod names;
+mod near_miss;
 mod optimizer;
 mod prune;
 mod run;
@@ -28,6 +29,7 @@ pub use layers::{
     Activation, Attention, Conv2d, Experts, Input, Layer, LayerKind, Mlp, Transformer,
 };
 pub use model::Model;
+pub use near_miss::near_miss;
 pub use optimizer::{Decay, Optimizer, Optimizers, Rule, Schedule};
 pub use run::{
     Checkpoint, Command, Data, EarlyStopping, Float, Mode, NegativesKept, Replicas, Train,
