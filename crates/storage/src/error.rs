@@ -2,12 +2,21 @@
 
 use std::path::Path;
 
+use object_store::client::HttpError;
+use rustix::io::Errno;
+
 use crate::is_url;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot {action} {path}: {reason}\n  help: {help}")]
-    Failed { action: &'static str, path: String, reason: String, help: &'static str },
+    Failed {
+        action: &'static str,
+        path: String,
+        reason: String,
+        help: &'static str,
+        is_transient: bool,
+    },
     #[error("{path} does not exist\n  help: name a run's folder, such as runs/NAME-1")]
     NoFolder { path: String },
     /// A URL, or a variable that configures its store.
@@ -44,6 +53,67 @@ const MENDS: [(&[&str], &str); 6] = [
     (&["NotImplemented"], "the store must support conditional writes (If-None-Match)"),
 ];
 
+/// What a disk, or the network that it is on, may recover from.
+const PASSING: [Errno; 17] = [
+    Errno::NOSPC,
+    Errno::DQUOT,
+    Errno::IO,
+    Errno::STALE,
+    Errno::TIMEDOUT,
+    Errno::INTR,
+    Errno::AGAIN,
+    Errno::BUSY,
+    Errno::NOMEM,
+    Errno::MFILE,
+    Errno::NFILE,
+    Errno::NOTCONN,
+    Errno::CONNRESET,
+    Errno::CONNABORTED,
+    Errno::HOSTDOWN,
+    Errno::HOSTUNREACH,
+    Errno::NETUNREACH,
+];
+
+/// The codes of a store that is busy, full, or tired of waiting, whatever status they come with.
+pub(crate) const PASSING_CODES: [&str; 9] = [
+    "RequestTimeout",
+    "RequestTimeoutException",
+    "IncompleteBody",
+    "PriorRequestNotComplete",
+    "Throttling",
+    "ThrottlingException",
+    "RequestLimitExceeded",
+    "SlowDown",
+    "InternalError",
+];
+
+/// The system's number for the innermost cause. A borrowed error shows it only in its text.
+pub(crate) fn errno(error: &dyn std::error::Error) -> Option<Errno> {
+    let text = cause(error);
+    let number = text.strip_suffix(')')?.rsplit_once("(os error ")?.1;
+    number.parse().ok().map(Errno::from_raw_os_error)
+}
+
+pub(crate) fn broke_in_transit(error: &dyn std::error::Error) -> bool {
+    error.source().is_some_and(|inner| inner.is::<HttpError>() || broke_in_transit(inner))
+}
+
+/// Whether the same request to a store may succeed later.
+fn may_pass(error: &dyn std::error::Error) -> bool {
+    let text = cause(error);
+    let status = text.split_once("status code: ").and_then(|(_, rest)| rest.get(..3)?.parse().ok());
+    let code = tag(&text, "Code").unwrap_or_default();
+    matches!(status, Some(408 | 429 | 500 | 502..600))
+        || PASSING_CODES.contains(&code)
+        || code.contains("QuotaExceeded")
+        || (broke_in_transit(error) && !text.contains("certificate"))
+}
+
+/// The text of an XML element.
+pub(crate) fn tag<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
+    Some(xml.split_once(&format!("<{name}>"))?.1.split_once('<')?.0.trim())
+}
+
 /// The innermost cause is the one that users can act on, such as "No space left on device".
 fn cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), cause)
@@ -51,8 +121,7 @@ fn cause(error: &dyn std::error::Error) -> String {
 
 /// A refusal's code and message. The rest of its XML may quote the request, token and all.
 fn refusal(text: &str) -> Option<String> {
-    let tag = |name: &str| Some(text.split_once(&format!("<{name}>"))?.1.split_once('<')?.0.trim());
-    Some(format!("{}: {}", tag("Code")?, tag("Message").unwrap_or_default()))
+    Some(format!("{}: {}", tag(text, "Code")?, tag(text, "Message").unwrap_or_default()))
 }
 
 fn without_secrets(text: String, variables: impl Iterator<Item = (String, String)>) -> String {
@@ -71,6 +140,7 @@ fn without_secrets(text: String, variables: impl Iterator<Item = (String, String
 impl Error {
     pub fn new(action: &'static str, path: &Path, error: &dyn std::error::Error) -> Error {
         let (shown, reason) = (path.display().to_string(), cause(error));
+        let is_transient = errno(error).is_some_and(|errno| PASSING.contains(&errno));
         if !is_url(path) {
             let help = match action {
                 "read" | "open" | "list" => "check that it is there and may be read",
@@ -78,7 +148,7 @@ impl Error {
                     "check the disk's free space and the permissions; the checkpoints that were saved before are whole"
                 }
             };
-            return Error::Failed { action, path: shown, reason, help };
+            return Error::Failed { action, path: shown, reason, help, is_transient };
         }
         let reason = without_secrets(
             refusal(&reason).unwrap_or(reason),
@@ -94,13 +164,47 @@ impl Error {
                 "check that the store is up, and its endpoint and credentials; for S3, AWS_ENDPOINT_URL, AWS_REGION and AWS_ACCESS_KEY_ID"
             }
         };
-        Error::Failed { action, path: shown, reason, help }
+        let is_transient = is_transient || may_pass(error);
+        Error::Failed { action, path: shown, reason, help, is_transient }
+    }
+
+    /// Whether the cause may pass, so that it is worth trying again: a disk that is full or over its
+    /// quota, an I/O error, a timeout, a lost connection, or a store that is busy or failing.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Error::Failed { is_transient: true, .. })
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_cause_that_may_pass_is_transient() {
+        let on_disk = |errno: Errno| {
+            Error::new("write", "run/file".as_ref(), &std::io::Error::from(errno)).is_transient()
+        };
+        assert!([Errno::NOSPC, Errno::DQUOT, Errno::IO, Errno::STALE].into_iter().all(on_disk));
+        assert!(![Errno::ACCESS, Errno::NOENT, Errno::ROFS].into_iter().any(on_disk));
+
+        let in_store = |source: Box<dyn std::error::Error + Send + Sync>| {
+            let error = object_store::Error::Generic { store: "S3", source };
+            Error::new("write", "s3://b/k".as_ref(), &error).is_transient()
+        };
+        let answered = |answer: &str| {
+            in_store(format!("Server returned non-2xx status code: {answer}").into())
+        };
+        assert!(answered("503 Service Unavailable: ") && answered("429 Too Many Requests: "));
+        assert!(answered("400 Bad Request: <Code>RequestTimeout</Code>"));
+        assert!(!answered("403 Forbidden: <Code>AccessDenied</Code>"));
+        assert!(!answered("404 Not Found: <Code>NoSuchBucket</Code>"));
+        let broke = |why: &str| {
+            let kind = object_store::client::HttpErrorKind::Connect;
+            in_store(HttpError::new_boxed(kind, why.into()).into())
+        };
+        assert!(broke("timed out") && !broke("invalid peer certificate: UnknownIssuer"));
+        assert!(!crate::Folder::open("hdfs://b/k".as_ref()).unwrap_err().is_transient());
+    }
 
     #[test]
     fn a_refusal_keeps_its_code_and_loses_its_secrets() {

@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use memmap2::MmapMut;
-use object_store::client::HttpError;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
 use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt, PutMode};
 
 use crate::connect::{PATIENCE, connect};
+use crate::error::broke_in_transit;
 use crate::{Error, RUNTIME, is_url};
 
 /// A larger file goes to an object store in parts of this size, a few at a time.
@@ -34,10 +34,6 @@ impl fmt::Display for Folder {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.path.display().fmt(f)
     }
-}
-
-fn broke_in_transit(error: &(dyn std::error::Error + 'static)) -> bool {
-    error.is::<HttpError>() || error.source().is_some_and(broke_in_transit)
 }
 
 /// The client repeats neither a removal that timed out nor a listing that broke off, although both are safe.
