@@ -1,0 +1,105 @@
+//! Which files a version of a table has, and which ones each commit added.
+
+use std::path::Path;
+
+use delta_kernel::scan::{ScanMetadata, StatsOptions};
+use delta_kernel::{KernelError, KernelResult, Snapshot};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::engine::{Engine, Rows, read_actions};
+use crate::entry::Add;
+use crate::location::root_url;
+use crate::{Entry, Error, Table};
+
+pub(crate) const LOG_FOLDER: &str = "_delta_log";
+
+pub(crate) fn commit_name(version: u64) -> String {
+    format!("{version:020}.json")
+}
+
+/// The table at a version, or at its newest, and its files in any order. `root` holds `_delta_log`.
+pub fn read_log(root: &Path, version: Option<u64>) -> Result<(Table, Vec<Entry>), Error> {
+    let log = root.join(LOG_FOLDER);
+    replay(root, version).map_err(|error| match (error, version) {
+        (KernelError::MissingVersion(_) | KernelError::EmptyLog, Some(version)) => Error::new(
+            &log,
+            format!("the log does not hold all of version {version} of the Delta table"),
+            "restore the log as it was, or start a new run on the table as it is now",
+        ),
+        (error, _) => Error::from_kernel(&log, error),
+    })
+}
+
+fn replay(root: &Path, version: Option<u64>) -> KernelResult<(Table, Vec<Entry>)> {
+    let engine = Engine::new(root);
+    let mut builder = Snapshot::builder_for(root_url());
+    if let Some(version) = version {
+        builder = builder.at_version(version);
+    }
+    let snapshot = builder.build(&engine)?;
+    // The kernel lets a log begin anywhere, and would lose the files from before.
+    let segment = snapshot.log_segment();
+    let first = segment.listed.ascending_commit_files.first().map_or(0, |commit| commit.version);
+    if segment.checkpoint_version.is_none() && first > 0 {
+        return Err(KernelError::MissingVersion(first - 1));
+    }
+    let table = Table::new(root, &snapshot);
+    let scan = snapshot.scan_builder().with_stats(StatsOptions::none());
+    let scan = scan.without_row_transforms().build()?;
+    let mut entries = Vec::new();
+    for batch in scan.scan_metadata(&engine)? {
+        for add in live_files(batch?)? {
+            entries.push(table.entry(add)?);
+        }
+    }
+    Ok((table, entries))
+}
+
+/// The kernel's own visitor keeps a deletion vector's descriptor to itself, and a run stores that.
+fn live_files(batch: ScanMetadata) -> KernelResult<Vec<Add>> {
+    let rows = Rows::take(batch.scan_files.apply_selection_vector()?)?;
+    let mut files = Vec::new();
+    for mut row in rows.values {
+        row["partitionValues"] = row["fileConstantValues"]["partitionValues"].take();
+        files.push(Add::deserialize(row).map_err(|error| Error::damaged(&rows.path, error))?);
+    }
+    Ok(files)
+}
+
+/// A file of rows that a commit brought.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Added {
+    pub version: u64,
+    /// Whether the commit also removed rows, as an update, a delete, a merge or an overwrite does.
+    pub rewrites: bool,
+    pub entry: Entry,
+}
+
+/// What the commits after version `after`, up to the table's own, added, oldest first. Files that
+/// only hold old rows anew, as after `OPTIMIZE`, are left out.
+pub fn added_since(table: &Table, after: u64) -> Result<Vec<Added>, Error> {
+    let mut added = Vec::new();
+    for version in after.saturating_add(1)..=table.version {
+        let path = table.root.join(LOG_FOLDER).join(commit_name(version));
+        let Some(actions) = read_actions(&path)? else {
+            return Err(Error::new(
+                &path,
+                "this commit is no longer in the Delta table's log, so the rows that it added are not known",
+                "restore it, or start a new run; `delta.logRetentionDuration` says how long commits are kept",
+            ));
+        };
+        let removes_rows = |action: &Value| {
+            action["remove"].is_object() && action["remove"]["dataChange"] != false
+        };
+        let rewrites = actions.iter().any(removes_rows);
+        for action in actions.iter().filter(|action| !action["add"].is_null()) {
+            let add =
+                Add::deserialize(&action["add"]).map_err(|error| Error::damaged(&path, error))?;
+            if add.data_change != Some(false) {
+                added.push(Added { version, rewrites, entry: table.entry(add)? });
+            }
+        }
+    }
+    Ok(added)
+}
