@@ -96,9 +96,17 @@ pub struct Eval {
     /// Also measure the rows with each value of this column
     #[arg(long, value_name = "COLUMN")]
     pub by: Option<String>,
+    /// The data holds only this share of the negative rows, so weigh them up [default: it is whole]
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    pub negatives_kept: Option<f64>,
     /// Print the metrics as JSON
     #[arg(long)]
     pub json: bool,
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    let share = text.parse().ok().filter(|share| (1e-9..=1.0).contains(share));
+    share.ok_or("give a number above 0 and up to 1, such as 0.1")
 }
 
 #[derive(Args)]

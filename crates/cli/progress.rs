@@ -177,6 +177,14 @@ pub fn warn_of_likely_mistakes(model: &Model) {
     }
 }
 
+pub fn warn_of_empty_tables(tables: &BTreeMap<String, xdl_checkpoint::TableSize>) {
+    for (name, _) in tables.iter().filter(|(_, size)| size.rows == 0) {
+        tracing::warn!(
+            "the table `{name}` has no rows, so all of its ids read as zeros; lower its `admit_after`, raise its `expire_after_steps`, or check its column"
+        );
+    }
+}
+
 pub fn warn_of_idle_features(features: &BTreeMap<String, FeatureStats>) {
     for (name, stats) in features {
         stats.warning().inspect(|warning| tracing::warn!("`{name}` {warning}"));

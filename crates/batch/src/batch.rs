@@ -128,6 +128,11 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// How many ids these rows have, in all features.
+    pub fn ids(&self, rows: Range<usize>) -> usize {
+        self.sparse.iter().map(|sparse| sparse.span(rows.clone()).len()).sum()
+    }
+
     /// For each task, the rows that have no label at all.
     pub fn null_labels(&self) -> Vec<u64> {
         let count = |labels: &Dense| {

@@ -1,9 +1,28 @@
 //! The id rule, and the partition that an id belongs to.
 
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// The units in which tables are placed on servers, owned by threads and restored.
 pub const PARTITIONS: usize = 256;
+
+/// How a column spelt its ids in training. It decides the values that could be read two ways, and
+/// stays with the table for as long as its rows do. Where files differ, the later of two holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Spelling {
+    /// The folder `hour=07` gives 7, and a UUID is the same id as its text.
+    #[default]
+    Plain,
+    /// Text, so the folder `zip=07` gives the text `07`.
+    Text,
+    /// Folders such as `hour=07`, so the text `07` is 7 too.
+    Padded,
+    /// UUIDs, so text in any usual form, or 16 bytes, is that UUID.
+    Uuid,
+    /// Bytes in checkpoint format 1, where a UUID is hashed as its 16 bytes.
+    Bytes,
+}
 
 /// An integer's plain decimal form is that integer. All other bytes are hashed.
 #[inline]
@@ -28,6 +47,13 @@ pub fn plain_integer(bytes: &[u8]) -> Option<u64> {
         }
         _ => None,
     }
+}
+
+/// An integer written with leading zeros, such as `07`.
+pub fn padded_integer(text: &str) -> Option<i64> {
+    let digits = text.strip_prefix('-').unwrap_or(text);
+    let is_padded = digits.len() > 1 && digits.starts_with('0');
+    text.parse().ok().filter(|_| is_padded)
 }
 
 /// The id of an ordered pair. Longer crosses fold from the left.

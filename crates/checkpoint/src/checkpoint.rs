@@ -8,6 +8,10 @@ use crate::manifest::{MANIFEST, checksum};
 use crate::run::folder_name;
 use crate::{Checked, Error, Folder, Manifest, Part, RunFolder};
 
+/// How often a load begins again at the newest checkpoint, because its run has pruned the one that
+/// was being read.
+const MOST_RESTARTS: usize = 20;
+
 #[derive(Clone, Debug)]
 pub struct Checkpoint {
     pub folder: Folder,
@@ -28,9 +32,21 @@ impl Checkpoint {
     ) -> Result<impl Iterator<Item = Result<Checkpoint, Error>> + use<>, Error> {
         let folder = Folder::open(path)?;
         let (itself, run) = (Checkpoint::open(folder.clone())?, RunFolder::new(folder));
-        let mut steps = if itself.is_some() { Vec::new() } else { run.steps()? };
+        let mut steps = Vec::new();
+        let mut newest = None;
+        if itself.is_none() {
+            run.check_last()?;
+            steps = run.steps()?;
+            newest = steps.last().copied();
+        }
         let of_run = std::iter::from_fn(move || {
             loop {
+                // A fast run may have pruned all that were listed before one was opened.
+                if steps.is_empty() && newest.is_some() {
+                    steps = run.steps().ok()?;
+                    steps.retain(|&step| Some(step) > newest);
+                    newest = steps.last().copied();
+                }
                 match run.checkpoint(steps.pop()?).transpose() {
                     None => {}
                     Some(Ok(Checkpoint {
@@ -38,6 +54,7 @@ impl Checkpoint {
                         ..
                     })) => {
                         steps.clear();
+                        newest = None;
                         return Some(run.required(best));
                     }
                     found => return found,
@@ -56,12 +73,25 @@ impl Checkpoint {
         is_damage: impl Fn(&E) -> bool,
     ) -> Result<T, E> {
         let mut damage = Vec::new();
-        for candidate in Checkpoint::candidates(path)? {
-            let loaded = candidate.map_err(E::from);
-            match loaded.and_then(|found| Ok((found.manifest.step, load(found)?))) {
-                Err(error) if is_damage(&error) => damage.push(error),
+        let mut candidates = Checkpoint::candidates(path)?;
+        let mut restarts = 0;
+        while let Some(candidate) = candidates.next() {
+            let place =
+                candidate.as_ref().ok().map(|found| (found.folder.clone(), found.manifest.step));
+            match candidate.map_err(E::from).and_then(&load) {
+                Err(error) if is_damage(&error) => {
+                    let is_pruned =
+                        |(folder, _): &(Folder, u64)| matches!(folder.read(MANIFEST), Ok(None));
+                    if place.as_ref().is_some_and(is_pruned) && restarts < MOST_RESTARTS {
+                        restarts += 1;
+                        candidates = Checkpoint::candidates(path)?;
+                    } else {
+                        damage.push(error);
+                    }
+                }
                 Err(error) => return Err(error),
-                Ok((step, loaded)) => {
+                Ok(loaded) => {
+                    let step = place.map_or(0, |(_, step)| step);
                     for error in damage {
                         tracing::warn!(
                             "using the earlier checkpoint of step {step}, because {error}"
@@ -112,6 +142,11 @@ impl Checkpoint {
         let folder = Folder::open(path)?;
         let itself = Checkpoint::open(folder.clone())?.filter(|found| found.manifest.step == step);
         itself.map_or_else(|| RunFolder::new(folder).required(step), Ok)
+    }
+
+    /// Its list of the followed files that have been learnt, if it has one.
+    pub fn followed_part(&self) -> Option<&Part> {
+        self.manifest.files.iter().find(|part| part.kind == crate::Kind::Followed)
     }
 
     /// A file's bytes, once its size and checksum have been found right.

@@ -21,4 +21,12 @@ pub enum Error {
         "{path} is in use by another job\n  help: wait for that job or stop it, or choose another --output"
     )]
     InUse { path: String },
+    #[error(
+        "{path} was removed or replaced while this job was writing to it\n  help: start the job again with an --output of its own"
+    )]
+    Replaced { path: String },
+    #[error(
+        "{path} is missing, and it is that of the run's last checkpoint\n  help: copy the run's folder again, or name an earlier checkpoint's own folder; training again goes on from an earlier one"
+    )]
+    LastMissing { path: String },
 }

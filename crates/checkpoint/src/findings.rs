@@ -19,8 +19,13 @@ pub struct FeatureStats {
     /// Of a sample of the training rows: those with no value, and the values in a row.
     pub null_share: f64,
     pub mean_length: f64,
-    /// Of the ids in the evaluated rows, those that read as zeros.
+    /// Of the ids in the evaluated rows, those that have no row.
     pub unseen_share: Option<f64>,
+}
+
+/// Whether so many unseen ids make a feature all but useless.
+pub fn is_nearly_all(share: f64) -> bool {
+    share >= NEARLY_ALL
 }
 
 impl FeatureStats {

@@ -8,17 +8,20 @@ mod dense;
 mod error;
 mod findings;
 mod manifest;
+mod migrate;
+mod retention;
 mod run;
 mod table;
 
 pub use checkpoint::Checkpoint;
 pub use dense::Tensor;
 pub use error::Error;
-pub use findings::{Curves, FeatureStats};
+pub use findings::{Curves, FeatureStats, is_nearly_all};
 pub use manifest::{
     Checked, Cursor, FORMAT_VERSION, Followed, Kind, Manifest, Metrics, Origin, Parent, Part,
     TableSize, TowerCounts,
 };
-pub use run::RunFolder;
+pub use retention::{Reading, Retention};
+pub use run::{RunFolder, SUMMARY};
 pub use table::{Column, Number, RowFile, encode_rows};
 pub use xdl_storage::{Folder, Lock};

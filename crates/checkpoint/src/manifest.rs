@@ -9,10 +9,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use xdl_batch::Precision;
+use xdl_batch::id::Spelling;
 
 use crate::{Curves, Error, FeatureStats, Folder};
 
-pub const FORMAT_VERSION: u64 = 1;
+pub const FORMAT_VERSION: u64 = 2;
 pub(crate) const MANIFEST: &str = "manifest.json";
 
 /// Each task's metrics. An undefined one is `None`.
@@ -49,6 +50,8 @@ pub struct Manifest {
     /// The type of each column that the features read, as the training files had it.
     #[serde(default)]
     pub inputs: BTreeMap<String, String>,
+    /// Of the columns whose ids are not spelt plainly.
+    pub spellings: BTreeMap<String, Spelling>,
     /// In an export, which holds no optimiser state: how its tables are rounded.
     #[serde(default)]
     pub export: Option<Precision>,
@@ -86,16 +89,20 @@ pub struct Origin {
     pub dropped: Vec<String>,
 }
 
-/// How far a run has followed its data.
+/// How far a run has followed its data. The files that it has learnt are in a [`Kind::Followed`] file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Followed {
-    /// For each file that has been begun, 16 hexadecimal digits of its path's XXH3-64.
+    /// In format 1, for each of those files: 16 hexadecimal digits of its path's XXH3-64.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub taken: String,
-    /// The plan of those that the cursor is in the middle of.
+    /// How far each Delta table has been learnt, by its id.
+    #[serde(default)]
+    pub tables: Map<String, Value>,
+    /// The files that are half learnt: their `plan`, its `order`, and its `remaining` batches.
     pub round: Option<Value>,
 }
 
-/// What a table's file holds.
+/// What a file holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
@@ -106,6 +113,8 @@ pub enum Kind {
     Pending,
     /// In an increment, the ids to take out before the rest is put in.
     Removed,
+    /// The followed files that have been learnt.
+    Followed,
 }
 
 /// What is left to learn from.
@@ -167,17 +176,18 @@ impl Part {
     pub fn path(&self) -> String {
         const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
         let stem = format!("{:03}-g{}-a{}", self.partitions.start, self.generation, self.attempt);
+        let folder = match self.kind {
+            Kind::Rows => "tables",
+            Kind::Pending => "pending",
+            Kind::Removed => "removed",
+            Kind::Followed => return format!("followed-{stem}.bin"),
+        };
         let Some(table) = &self.table else { return format!("dense-{stem}.safetensors") };
         let name = utf8_percent_encode(table, UNSAFE).to_string();
         let name = if name.bytes().all(|byte| byte == b'.') {
             format!("%{}", name.replace('.', "2E"))
         } else {
             name
-        };
-        let folder = match self.kind {
-            Kind::Rows => "tables",
-            Kind::Pending => "pending",
-            Kind::Removed => "removed",
         };
         format!("{folder}/{name}/part-{stem}.parquet")
     }
@@ -223,7 +233,7 @@ impl Manifest {
     }
 
     pub(crate) fn read(folder: &Folder) -> Result<Option<Manifest>, Error> {
-        let Some(json) = folder.read_json::<Value>(MANIFEST)? else { return Ok(None) };
+        let Some(mut json) = folder.read_json::<Value>(MANIFEST)? else { return Ok(None) };
         if let Some(version) =
             json["format_version"].as_u64().filter(|version| *version > FORMAT_VERSION)
         {
@@ -231,6 +241,9 @@ impl Manifest {
                 path: folder.path(MANIFEST).display().to_string(),
                 version,
             });
+        }
+        if json["format_version"] == 1 {
+            crate::migrate::from_format_1(&mut json);
         }
         serde_json::from_value(json).map_err(|error| folder.damaged(MANIFEST, error))
     }

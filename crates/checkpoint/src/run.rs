@@ -8,6 +8,9 @@ use std::path::PathBuf;
 use crate::manifest::MANIFEST;
 use crate::{Checked, Checkpoint, Error, Folder, Lock, Manifest, Part};
 
+/// Written when a run ends, and removed when it goes on.
+pub const SUMMARY: &str = "summary.json";
+
 #[derive(Clone, Debug)]
 pub struct RunFolder {
     pub root: Folder,
@@ -135,45 +138,44 @@ impl RunFolder {
         Ok(folder.sweep(is_kept)?)
     }
 
-    /// Keeps the newest `keep` checkpoints, the best, and all that those build on. The others lose
-    /// their manifests now and their files at the next call, so that whoever is reading one can finish.
-    pub fn prune(&self, keep: usize, last: &Manifest) -> Result<(), Error> {
-        let (published, mut kept) = (self.sweep(last.generation)?, HashSet::<u64>::new());
-        for step in published.iter().rev().take(keep).chain(&last.best_step) {
-            // An increment's line is all that was published since its full checkpoint.
-            let (Ok(at), false) = (published.binary_search(step), kept.contains(step)) else {
-                continue;
-            };
-            let increments = match self.checkpoint(*step) {
-                Err(Error::Damaged { .. } | Error::TooNew { .. }) => None,
-                found => found?.and_then(|found| found.manifest.parent),
-            };
-            let first =
-                at.saturating_sub(increments.map_or(0, |parent| parent.increments as usize));
-            kept.extend(&published[first..=at]);
-        }
-        // One damaged file of a lone chain must not cost all that `keep` has asked for.
-        let is_full = |step: &&u64| matches!(self.checkpoint(**step), Ok(Some(found)) if found.manifest.parent.is_none());
-        if last.parent.is_some() {
-            kept.extend(published.iter().rev().filter(is_full).take(keep.min(2)));
-        }
-        let mut surplus = published.iter().rev().filter(|step| !kept.contains(*step));
-        Ok(surplus.try_for_each(|&step| self.step_folder(step).remove(MANIFEST))?)
-    }
-
     /// Removes the folders that have no manifest, and returns the steps of the others.
-    /// What a generation after `generation` has written stays, since that may be a save under way.
     pub fn sweep(&self, generation: u64) -> Result<Vec<u64>, Error> {
         let mut published = Vec::new();
         for step in self.steps()? {
-            let folder = self.step_folder(step);
-            if folder.list()?.0.iter().any(|name| name == MANIFEST) {
+            if !self.sweep_step(step, generation)? {
                 published.push(step);
-            } else {
-                folder.sweep(|name| name == MANIFEST || is_after(name, generation))?;
             }
         }
         Ok(published)
+    }
+
+    /// Removes a step's folder if it has no manifest, and returns whether that was so. What a
+    /// generation after `generation` has written stays, since that may be a save under way.
+    pub(crate) fn sweep_step(&self, step: u64, generation: u64) -> Result<bool, Error> {
+        let folder = self.step_folder(step);
+        if folder.list()?.0.iter().any(|name| name == MANIFEST) {
+            return Ok(false);
+        }
+        folder.sweep(|name| name == MANIFEST || is_after(name, generation))?;
+        Ok(true)
+    }
+
+    /// Fails if the run's summary tells of a last checkpoint that has no manifest. Unlike a crash,
+    /// which leaves no summary, that has lost steps.
+    pub fn check_last(&self) -> Result<(), Error> {
+        let summary = self.root.read(SUMMARY)?.unwrap_or_default();
+        let summary: serde_json::Value = serde_json::from_slice(&summary).unwrap_or_default();
+        let Some(last) = summary["steps"].as_u64().filter(|_| !summary["checkpoint"].is_null())
+        else {
+            return Ok(());
+        };
+        let has_later = || Ok::<_, Error>(self.steps()?.last().is_some_and(|&step| step > last));
+        if self.step_folder(last).read(MANIFEST)?.is_some() || has_later()? {
+            return Ok(());
+        }
+        Err(Error::LastMissing {
+            path: self.step_folder(last).path(MANIFEST).display().to_string(),
+        })
     }
 
     /// Moves a damaged checkpoint out of the way, and returns where to. Nothing of it is deleted.
@@ -192,6 +194,7 @@ mod tests {
     fn a_long_chain_leaves_an_earlier_full_checkpoint_to_go_back_to() {
         let folder = tempfile::tempdir().unwrap();
         let run = RunFolder::new(Folder::create(folder.path()).unwrap());
+        let mut retention = crate::Retention::default();
         for step in 0..8 {
             let parent = (step % 4 > 0).then(|| crate::Parent {
                 step: step - 1,
@@ -200,7 +203,7 @@ mod tests {
             });
             let manifest =
                 Manifest { format_version: 1, step, generation: 1, parent, ..Manifest::default() };
-            run.publish(&manifest).and_then(|()| run.prune(2, &manifest)).unwrap();
+            run.publish(&manifest).and_then(|()| retention.prune(&run, 2, &manifest)).unwrap();
         }
         assert_eq!(run.sweep(1).unwrap(), [0, 4, 5, 6, 7]);
     }
@@ -220,7 +223,7 @@ mod tests {
                 && checkpoint.read(&checkpoint.manifest.files[0]).is_ok()
         };
         let (old, new, next) = (save(5, 1), save(5, 2), save(6, 2));
-        run.publish(&old).and_then(|()| run.prune(3, &old)).unwrap();
+        run.publish(&old).and_then(|()| crate::Retention::default().prune(&run, 3, &old)).unwrap();
         run.publish(&new).and_then(|()| run.publish(&next)).unwrap();
         assert!(matches!(run.publish(&save(6, 1)), Err(Error::InUse { .. })));
         assert!(is_whole(5) && is_whole(6));

@@ -12,7 +12,11 @@ use crate::text::{self, count};
 pub fn inspect(flags: Inspect) -> Result<(), Error> {
     let folder = Folder::open(&flags.run)?;
     let run = RunFolder::new(folder.clone());
-    let (mut all, mut damage) = (Vec::from_iter(Checkpoint::open(folder)?), Vec::new());
+    let mut all = Vec::from_iter(Checkpoint::open(folder)?);
+    let mut damage = Vec::new();
+    if all.is_empty() && flags.verify && run.generation()? > 0 {
+        damage.extend(xdl_worker::verify_plans(&run).err());
+    }
     for step in run.steps()? {
         run.checkpoint(step).map_or_else(|error| damage.push(error), |found| all.extend(found));
     }
@@ -90,6 +94,7 @@ pub fn inspect(flags: Inspect) -> Result<(), Error> {
             ]
         });
         crate::progress::warn_of_idle_features(&manifest.features);
+        crate::progress::warn_of_empty_tables(&manifest.tables);
         let percent = |share: f64| format!("{:.1}%", 100.0 * share);
         let features = manifest.features.iter().map(|(name, stats)| {
             [

@@ -2,7 +2,6 @@
 
 use serde_json::json;
 use xdl_predictor::{Error, Predictor, Tally};
-use xdl_spec::NegativesKept;
 
 use crate::flags::{Eval, Predict, Scoring};
 use crate::meter;
@@ -17,7 +16,10 @@ fn load(flags: &Scoring, layer: Option<&str>) -> Result<Predictor, Error> {
 }
 
 pub fn eval(flags: Eval) -> Result<(), Error> {
-    let predictor = load(&flags.scoring, None)?;
+    let mut predictor = load(&flags.scoring, None)?;
+    if let Some(share) = flags.negatives_kept {
+        predictor.set_negatives_kept(share)?;
+    }
     let (files, tasks) =
         (xdl_data::list_files(&flags.scoring.data)?, &predictor.network.model.tasks);
     let (tally, slices) = meter::watch("scoring", |progress| match &flags.by {
@@ -30,13 +32,6 @@ pub fn eval(flags: Eval) -> Result<(), Error> {
             task.name,
             count(rows),
             count(tally.rows.rows)
-        );
-    }
-    if let Some(NegativesKept { label, eval: Some(share), .. }) =
-        &predictor.network.model.data.negatives_kept
-    {
-        tracing::warn!(
-            "the model's `negatives_kept.eval` takes this data to hold {share} of the rows whose {label} is 0, and weighs them up"
         );
     }
     let metrics = tally.metrics(tasks);

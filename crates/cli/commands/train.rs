@@ -65,12 +65,6 @@ pub fn train(flags: Train) -> Result<ExitCode, Error> {
         launch.flags.lock_timeout.unwrap_or_default(),
     )?;
     if let Some(summary) = &opened.finished {
-        let advice = if opened.job.model().data.follow {
-            "there is no new file"
-        } else {
-            "raise `train.epochs` to go on"
-        };
-        tracing::info!("the run in {} is already finished; {advice}", output.display());
         return print_result(&output, summary);
     }
     let summary = match servers {
@@ -298,6 +292,7 @@ impl Launch {
 
 fn print_result(output: &Path, summary: &Summary) -> Result<ExitCode, Error> {
     crate::progress::warn_of_idle_features(&summary.features);
+    crate::progress::warn_of_empty_tables(&summary.tables);
     let mut lines = vec![format!(
         "{} after {} steps: {} samples in {:.1} s, {} samples/s",
         if summary.stopped_early { "stopped early" } else { "finished" },

@@ -110,7 +110,7 @@ impl Server {
                 let ids = tensors::ids(network, &self.partitions, &request.ids).map_err(invalid)?;
                 let version = control::read_version(request.version).map_err(invalid)?;
                 let (mut rows, mut dense) = (Vec::new(), Vec::new());
-                let absent = if request.training { Absent::Initial } else { Absent::Zeros };
+                let absent = if request.training { Absent::Initial } else { Absent::Marked };
                 shard
                     .pull(
                         &version,

@@ -22,3 +22,4 @@ mod tests;
 pub use batches::Batches;
 pub use coordinator::Coordinator;
 pub use messages::*;
+pub use steps::step_weight;

@@ -27,6 +27,8 @@ pub struct Config {
     pub max_steps: Option<u64>,
     /// The run is held at each multiple of these steps, at each epoch's end, and at its own.
     pub hold_every: Vec<u64>,
+    /// A step with fewer rows counts for less, as [`step_weight`] says.
+    pub least_samples: u64,
     /// Whether a step's gradient must be measured before it is committed.
     pub clips: bool,
     /// The parts that an evaluation is cut into.

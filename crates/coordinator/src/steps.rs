@@ -28,6 +28,12 @@ fn end_of_stream(batch: u64) -> u64 {
     (batch + 1).next_multiple_of(STREAM_BATCHES)
 }
 
+/// What a step's mean gradient is multiplied by. The mean of an epoch's last few rows is mostly
+/// noise, so a step with fewer than `least_samples` rows counts only for its share of them.
+pub fn step_weight(samples: u64, least_samples: u64) -> f32 {
+    if samples < least_samples { samples as f32 / least_samples as f32 } else { 1.0 }
+}
+
 impl Config {
     pub(crate) fn is_async(&self) -> bool {
         matches!(self.rule, CommitRule::Async { .. })
@@ -263,7 +269,10 @@ impl Steps {
 
     /// Commits the synchronous step if it is complete. Batches that came too late stay to be done.
     pub fn commit(&mut self, scale: f32) -> Option<StepRecord> {
-        self.commit = Some(Commit { batches: self.complete()?, scale });
+        let batches = self.complete()?;
+        let samples = self.arrived[..batches.len()].iter().map(|trained| trained.samples).sum();
+        let scale = scale * step_weight(samples, self.config.least_samples);
+        self.commit = Some(Commit { batches, scale });
         self.leases.clear();
         Some(self.advance())
     }

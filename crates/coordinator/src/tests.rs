@@ -31,6 +31,7 @@ fn configured(
         lease: Duration::from_secs(10),
         replicas: None,
         exchanges: false,
+        least_samples: 0,
     };
     change(&mut config);
     let progress = Progress {

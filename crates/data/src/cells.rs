@@ -3,47 +3,116 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use ahash::AHashMap;
 use arrow_array::builder::LargeStringBuilder;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, NullArray, RecordBatch};
-use arrow_schema::{DataType, Field, Fields};
+use arrow_schema::{DataType, Field, FieldRef, Fields};
 
 use crate::error::Fault;
+use crate::schema::is_unknown;
 use crate::sparse::Budget;
 use crate::values::cast;
+
+/// Rows whose columns are found by name.
+pub(crate) trait Rows {
+    fn batch(&self) -> &RecordBatch;
+
+    /// The column that is `name` or that it lies within, and the path within that.
+    fn locate<'a>(&self, name: &'a str) -> Option<(usize, Option<&'a str>)> {
+        field(self.batch().schema_ref().fields(), name)
+    }
+
+    fn num_rows(&self) -> usize {
+        self.batch().num_rows()
+    }
+}
+
+impl Rows for RecordBatch {
+    fn batch(&self) -> &RecordBatch {
+        self
+    }
+}
+
+/// For finding every column of a wide batch, each without a search through the others.
+pub(crate) struct Indexed<'a> {
+    batch: &'a RecordBatch,
+    places: AHashMap<&'a str, usize>,
+}
+
+impl Indexed<'_> {
+    pub fn new(batch: &RecordBatch) -> Indexed<'_> {
+        // Of two columns with one name, the first counts.
+        let fields = batch.schema_ref().fields().iter().enumerate().rev();
+        Indexed { batch, places: fields.map(|(at, field)| (field.name().as_str(), at)).collect() }
+    }
+}
+
+impl Rows for Indexed<'_> {
+    fn batch(&self) -> &RecordBatch {
+        self.batch
+    }
+
+    fn locate<'a>(&self, name: &'a str) -> Option<(usize, Option<&'a str>)> {
+        if let Some(&at) = self.places.get(name) {
+            return Some((at, None));
+        }
+        name.match_indices('.').find_map(|(dot, _)| {
+            let at = *self.places.get(&name[..dot])?;
+            self.batch.column(at).data_type().is_nested().then_some((at, Some(&name[dot + 1..])))
+        })
+    }
+}
 
 pub(crate) struct Cells {
     pub rows: usize,
     /// Each row's values, for a list. Otherwise row `r` has value `r`.
     spans: Option<Vec<Range<usize>>>,
     pub values: ArrayRef,
+    /// That of the values, which may say more than their type does.
+    pub field: Option<FieldRef>,
     /// A map's values; its keys are in `values`.
     pub weights: Option<ArrayRef>,
 }
 
 impl Cells {
     fn null(rows: usize) -> Cells {
-        Cells { rows, spans: None, values: Arc::new(NullArray::new(rows)), weights: None }
+        let values = Arc::new(NullArray::new(rows));
+        Cells { rows, spans: None, values, field: None, weights: None }
     }
 
     /// A column, or a struct's field as `a.b`. One that is not there is all null.
-    pub fn of(batch: &RecordBatch, name: &str) -> Result<Cells, Fault> {
-        Ok(Cells::find(batch, name)?.unwrap_or_else(|| Cells::null(batch.num_rows())))
+    pub fn of(rows: &dyn Rows, name: &str) -> Result<Cells, Fault> {
+        let cells = Cells::find(rows, name)?.unwrap_or_else(|| Cells::null(rows.num_rows()));
+        if cells.field.as_deref().is_some_and(is_unknown) {
+            let message = "holds 16 bytes of a type that Parquet does not have, such as Int128";
+            return Err(Fault::new(message, "write it as 64-bit integers, or as text"));
+        }
+        Ok(cells)
     }
 
-    pub fn has(batch: &RecordBatch, name: &str) -> bool {
-        !matches!(Cells::find(batch, name), Ok(None))
+    pub fn has(rows: &dyn Rows, name: &str) -> bool {
+        !matches!(Cells::find(rows, name), Ok(None))
     }
 
-    fn find(batch: &RecordBatch, name: &str) -> Result<Option<Cells>, Fault> {
-        let Some((index, mut rest)) = field(batch.schema_ref().fields(), name) else {
-            return Ok(None);
+    fn find(rows: &dyn Rows, name: &str) -> Result<Option<Cells>, Fault> {
+        let Some((index, mut rest)) = rows.locate(name) else { return Ok(None) };
+        let mut cells = Cells {
+            rows: rows.num_rows(),
+            spans: None,
+            values: rows.batch().column(index).clone(),
+            field: Some(rows.batch().schema_ref().fields()[index].clone()),
+            weights: None,
         };
-        let values = batch.column(index).clone();
-        let mut cells = Cells { rows: batch.num_rows(), spans: None, values, weights: None };
 
         loop {
             let values = cells.values.clone();
+            if let DataType::List(item)
+            | DataType::LargeList(item)
+            | DataType::FixedSizeList(item, _) = values.data_type()
+            {
+                cells.field = Some(item.clone());
+            }
             match values.data_type() {
                 DataType::Struct(fields) => {
                     let Some((index, inner)) = rest.and_then(|rest| field(fields, rest)) else {
@@ -57,6 +126,7 @@ impl Cells {
                         ));
                     };
                     cells.values = with_nulls_of(&values, values.as_struct().column(index))?;
+                    cells.field = Some(fields[index].clone());
                     rest = inner;
                 }
                 DataType::Dictionary(_, kind) if kind.is_nested() => {
@@ -75,14 +145,16 @@ impl Cells {
                     })?,
                 DataType::FixedSizeList(_, size) => cells
                     .unnest(values.as_fixed_size_list().values(), |row| row * *size as usize)?,
+                DataType::Map(..) if rest.is_some() => return Ok(None),
                 DataType::Map(..) => {
                     let map = values.as_map();
+                    cells.field = map.entries().fields().first().cloned();
                     cells.unnest(map.keys(), |row| map.value_offsets()[row] as usize)?;
                     cells.weights = Some(
                         map.values().slice(map.value_offsets()[0] as usize, cells.values.len()),
                     );
                 }
-                _ => return Ok(Some(cells)),
+                _ => return Ok(rest.is_none().then_some(cells)),
             }
         }
     }
@@ -162,8 +234,8 @@ impl Cells {
 }
 
 /// The column that is `name`, or that it lies within.
-pub(crate) fn top_column(batch: &RecordBatch, name: &str) -> Option<usize> {
-    field(batch.schema_ref().fields(), name).map(|(index, _)| index)
+pub(crate) fn top_column(rows: &dyn Rows, name: &str) -> Option<usize> {
+    rows.locate(name).map(|(index, _)| index)
 }
 
 /// The field that `path` starts with, and the path within it.

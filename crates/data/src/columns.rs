@@ -1,17 +1,20 @@
 //! Columns as they are, in one type whichever file they come from.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
-use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
 use xdl_spec::nearest;
 
-use crate::Error;
-use crate::cells::with_nulls_of;
-use crate::reader::{Footer, Reader};
+use crate::cells::{Indexed, Rows, with_nulls_of};
+use crate::footer::Footer;
+use crate::reader::Reader;
+use crate::schema::is_uuid;
+use crate::spelling::uuids_as_text;
 use crate::values::cast;
+use crate::{Error, Listed};
 
 const BLOCK_ROWS: usize = 8192;
 
@@ -23,20 +26,26 @@ pub struct Columns {
     /// The columns that not every file has.
     pub in_some_files: Vec<String>,
     /// Each with its number of rows.
-    files: Vec<(PathBuf, u64)>,
+    files: Vec<(Listed, u64)>,
     /// The file of the next row, and its place there.
     next: (usize, u64),
     reader: Option<Reader>,
 }
 
 impl Columns {
-    /// Every column of any file. One that a file lacks is null there.
-    pub fn all(files: &[PathBuf]) -> Result<Columns, Error> {
-        Columns::open(files, |footer| Ok(footer.top_names()))
+    /// Every column of any file, with UUIDs as text. One that a file lacks is null there.
+    pub fn all(files: &[Listed]) -> Result<Columns, Error> {
+        let mut all = Columns::open(files, |footer| Ok(footer.top_names()))?;
+        let fields = all.schema.fields().iter().map(|field| match is_uuid(field) {
+            true => Field::new(field.name(), DataType::Utf8, true),
+            false => Field::clone(field),
+        });
+        all.schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        Ok(all)
     }
 
     /// Those that the command line's `flag` names, which every file must have.
-    pub fn named(files: &[PathBuf], names: &[String], flag: &str) -> Result<Columns, Error> {
+    pub fn named(files: &[Listed], names: &[String], flag: &str) -> Result<Columns, Error> {
         Columns::open(files, |footer| {
             let Some(missing) = names.iter().find(|name| !footer.has(name)) else {
                 return Ok(names.to_vec());
@@ -55,13 +64,14 @@ impl Columns {
     }
 
     fn open(
-        paths: &[PathBuf],
+        paths: &[Listed],
         names: impl Fn(&Footer) -> Result<Vec<String>, Error>,
     ) -> Result<Columns, Error> {
         let (mut fields, mut files, mut row_values) = (Vec::<Field>::new(), Vec::new(), 1);
         let mut counts = ahash::AHashMap::<String, usize>::new();
-        for path in paths {
-            let footer = Footer::open(path)?;
+        let mut places = ahash::AHashMap::<String, usize>::new();
+        for file in paths {
+            let (footer, path) = (Footer::open(file)?, &*file.path);
             if footer.rows() == 0 {
                 continue;
             }
@@ -71,14 +81,19 @@ impl Columns {
                 .flat_map(|(_, group)| group.columns())
                 .map(|column| column.num_values().max(0) as u64);
             row_values = row_values.max(values.fold(0, u64::saturating_add) / footer.rows());
-            files.push((path.clone(), footer.rows()));
+            files.push((file.clone(), footer.rows()));
             let empty = footer.read(&names, 0..0, 1)?.next(0)?;
+            let empty = Indexed::new(&empty);
             for name in names {
-                let own = find(&empty, &name)
+                let (stored, _) = find(&empty, &name)
                     .ok_or_else(|| unusable(path, &name, "it lies inside a list"))?;
-                let own = own.data_type();
+                let own = stored.data_type();
                 *counts.entry(name.clone()).or_default() += 1;
-                match fields.iter_mut().find(|field| *field.name() == name) {
+                let place = *places.entry(name.clone()).or_insert(fields.len());
+                match fields.get_mut(place) {
+                    None if is_uuid(&stored) => {
+                        fields.push(Field::clone(&stored).with_name(name).with_nullable(true))
+                    }
                     None => fields.push(Field::new(name, own.clone(), true)),
                     Some(field) => {
                         let why = || {
@@ -89,7 +104,9 @@ impl Columns {
                         };
                         let both = common_type(field.data_type(), own)
                             .ok_or_else(|| unusable(path, &name, &why()))?;
-                        field.set_data_type(both);
+                        if both != *field.data_type() {
+                            *field = Field::new(name, both, true);
+                        }
                     }
                 }
             }
@@ -125,21 +142,27 @@ impl Columns {
         {
             (self.next, self.reader) = ((self.next.0 + 1, self.next.1 - rows), None);
         }
-        let Some((path, all)) = self.files.get(self.next.0) else { return Ok(None) };
+        let Some((file, all)) = self.files.get(self.next.0) else { return Ok(None) };
+        let path = &*file.path;
         let reader = match &mut self.reader {
             Some(reader) => reader,
             none => {
                 let names: Vec<_> =
                     self.schema.fields().iter().map(|field| field.name().clone()).collect();
-                none.insert(Footer::open(path)?.read(&names, self.next.1..*all, BLOCK_ROWS)?)
+                none.insert(Footer::open(file)?.read(&names, self.next.1..*all, BLOCK_ROWS)?)
             }
         };
         let rows = reader.next(most as u64)?;
         self.next.1 += rows.num_rows() as u64;
+        let indexed = Indexed::new(&rows);
         let column = |field: &Arc<Field>| {
-            let Some(values) = find(&rows, field.name()) else {
+            let Some((stored, mut values)) = find(&indexed, field.name()) else {
                 return Ok(new_null_array(field.data_type(), rows.num_rows()));
             };
+            if is_uuid(&stored) && field.data_type().is_string() {
+                values = uuids_as_text(&values)
+                    .map_err(|fault| unusable(path, field.name(), &fault.message))?;
+            }
             let common = cast(&values, field.data_type())
                 .map_err(|fault| unusable(path, field.name(), &fault.message))?;
             let is_rounded = values.data_type().is_integer()
@@ -185,12 +208,15 @@ fn unusable(path: &Path, column: &str, why: &str) -> Error {
 }
 
 /// A column, or a struct's field as `a.b`.
-fn find(rows: &RecordBatch, name: &str) -> Option<ArrayRef> {
-    rows.column_by_name(name).cloned().or_else(|| {
-        let (parent, field) = name.rsplit_once('.')?;
-        let parent = find(rows, parent)?;
-        with_nulls_of(&parent, parent.as_struct_opt()?.column_by_name(field)?).ok()
-    })
+fn find(rows: &Indexed, name: &str) -> Option<(FieldRef, ArrayRef)> {
+    if let Some((at, None)) = rows.locate(name) {
+        let batch = rows.batch();
+        return Some((batch.schema_ref().fields()[at].clone(), batch.column(at).clone()));
+    }
+    let (parent, name) = name.rsplit_once('.')?;
+    let (_, parent) = find(rows, parent)?;
+    let (at, field) = parent.as_struct_opt()?.fields().find(name)?;
+    Some((field.clone(), with_nulls_of(&parent, parent.as_struct().column(at)).ok()?))
 }
 
 /// A type that holds the values of both.
@@ -206,6 +232,11 @@ fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
             List(a) | LargeList(a) | FixedSizeList(a, _),
             List(b) | LargeList(b) | FixedSizeList(b, _),
         ) => DataType::new_list(common_type(a.data_type(), b.data_type())?, true),
+        // Nanoseconds cannot hold every year. A time without a zone is in UTC, as in training.
+        (Timestamp(a, a_zone), Timestamp(b, b_zone)) => {
+            let unit = *a.max(b).min(&TimeUnit::Microsecond);
+            Timestamp(unit, (a_zone.is_some() || b_zone.is_some()).then(|| "+00:00".into()))
+        }
         _ if a.is_unsigned_integer() && b.is_unsigned_integer() => UInt64,
         (UInt64, other) | (other, UInt64) if other.is_integer() => Decimal128(20, 0),
         _ if a.is_integer() && b.is_integer() => Int64,

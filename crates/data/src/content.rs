@@ -1,20 +1,18 @@
 //! Files with a vector for each id: a server tower's content, or a table's first values.
 
-use std::path::{Path, PathBuf};
-
 use arrow_array::UInt32Array;
 use xdl_spec::{IdColumn, Model, Vectors, nearest};
 
 use crate::cells::Cells;
 use crate::encode::dense_feature;
 use crate::error::Fault;
-use crate::reader::Footer;
+use crate::footer::Footer;
 use crate::sparse::{Budget, encode_column};
-use crate::{Error, infer_dense_widths, list_files};
+use crate::{Error, Listed, infer_dense_widths, list_files};
 
 const BLOCK_FLOATS: usize = 1 << 20;
 
-pub fn content_files(model: &Model, vectors: &Vectors) -> Result<Vec<PathBuf>, Error> {
+pub fn content_files(model: &Model, vectors: &Vectors) -> Result<Vec<Listed>, Error> {
     let key = format!("{}.{}", vectors.vector.key, vectors.files_key);
     list_files(&vectors.files).map_err(|error| {
         Error::Data(format!("{key}: {error}\n  --> {}", model.error(&key, "").place))
@@ -22,8 +20,8 @@ pub fn content_files(model: &Model, vectors: &Vectors) -> Result<Vec<PathBuf>, E
 }
 
 /// The first of the two columns that the file lacks, as an error.
-pub fn check_content(model: &Model, vectors: &Vectors, path: &Path) -> Result<(), Error> {
-    let footer = Footer::open(path)?;
+pub fn check_content(model: &Model, vectors: &Vectors, file: &Listed) -> Result<(), Error> {
+    let (footer, path) = (Footer::open(file)?, &file.path);
     let columns = [("id", &vectors.id), ("vector", &vectors.vector.column)];
     let Some((key, column)) =
         columns.into_iter().find(|(_, column)| footer.rows() > 0 && !footer.has(column))
@@ -63,16 +61,18 @@ pub fn infer_content_widths(model: &mut Model) -> Result<(), Error> {
 pub fn read_content<E: From<Error>>(
     model: &Model,
     vectors: &Vectors,
-    path: &Path,
+    file: &Listed,
     wanted: impl Fn(u64) -> bool,
     mut visit: impl FnMut(&[u64], Vec<f32>) -> Result<Option<usize>, E>,
 ) -> Result<(), E> {
-    check_content(model, vectors, path)?;
-    let (footer, key, vector) = (Footer::open(path)?, &vectors.vector.key, &vectors.vector);
+    check_content(model, vectors, file)?;
+    let path = &file.path;
+    let (footer, key, vector) = (Footer::open(file)?, &vectors.vector.key, &vectors.vector);
     let (all, block_rows) = (0..footer.rows(), BLOCK_FLOATS.div_ceil(vector.width.unwrap_or(1)));
     let mut reader =
         footer.read(&[vectors.id.clone(), vector.column.clone()], all, block_rows.min(4096))?;
-    let id_column = IdColumn { name: vectors.id.clone(), ..IdColumn::default() };
+    let id_column =
+        IdColumn { name: vectors.id.clone(), spelling: vectors.id_spelling, ..IdColumn::default() };
     while !reader.rows.is_empty() {
         let (first, rows) = (reader.rows.start, reader.next(u64::MAX)?);
         let blame = |column: &str, fault: Fault| fault.of(key, column).in_file(model, path, first);

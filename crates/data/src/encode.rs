@@ -1,17 +1,22 @@
 //! Arrow rows as a [`Batch`].
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
+use xdl_batch::id::Spelling;
 use xdl_batch::{Batch, Dense, Sparse};
-use xdl_spec::{IdColumn, Model, Transform};
+use xdl_spec::{IdColumn, Model, Spellings, Transform, limits};
 
-use crate::cells::Cells;
+use crate::cells::{Cells, Indexed, Rows};
 use crate::error::Fault;
 use crate::sparse::Budget;
 use crate::targets::{Frequencies, label_key};
 use crate::{ColumnType, sparse, values};
+
+/// The ids that are made at a time, unless one row has more.
+const BLOCK_IDS: usize = 1 << 23;
 
 /// Which columns are read besides the features.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +79,15 @@ impl Encoder {
         self.purpose == Purpose::Evaluate || self.model.data.follow
     }
 
+    /// Whether a feature or a task reads the column, if only for another purpose than this.
+    pub(crate) fn model_reads(&self, column: &str) -> bool {
+        let of_tasks = self.model.tasks.iter().flat_map(|task| {
+            [&task.label].into_iter().chain(&task.weight_column).chain(&task.group_by)
+        });
+        self.columns.binary_search_by(|own| own.as_str().cmp(column)).is_ok()
+            || of_tasks.into_iter().any(|own| own == column)
+    }
+
     pub(crate) fn needs(&self) -> Vec<Need<'_>> {
         let mut needs = Vec::new();
         for feature in &self.model.sparse {
@@ -108,9 +122,20 @@ impl Encoder {
         needs
     }
 
-    pub(crate) fn note_types(&self, rows: &RecordBatch, types: &mut BTreeMap<String, String>) {
+    pub(crate) fn note_types(
+        &self,
+        rows: &RecordBatch,
+        types: &mut BTreeMap<String, String>,
+        spellings: &mut Spellings,
+    ) {
+        let rows = Indexed::new(rows);
         for need in self.needs().iter().filter(|need| !need.key.starts_with("tasks.")) {
-            ColumnType::note(types, rows, need.column);
+            let Ok(cells) = Cells::of(&rows, need.column) else { continue };
+            ColumnType::note(types, need.column, &cells);
+            if cells.spelling() != Spelling::Plain {
+                let known = spellings.entry(need.column.to_owned()).or_default();
+                *known = cells.spelling().max(*known);
+            }
         }
     }
 
@@ -118,8 +143,8 @@ impl Encoder {
     pub(crate) fn features<'a>(
         &self,
         rows: usize,
-        sparse_from: impl Fn(usize) -> &'a RecordBatch,
-        dense_from: impl Fn(usize) -> &'a RecordBatch,
+        sparse_from: impl Fn(usize) -> &'a dyn Rows,
+        dense_from: impl Fn(usize) -> &'a dyn Rows,
         budget: &Budget,
     ) -> Result<Batch, Fault> {
         let model = &*self.model;
@@ -156,19 +181,65 @@ impl Encoder {
         Ok(batch)
     }
 
-    /// A column that `rows` lacks reads as null.
-    pub(crate) fn encode(&self, rows: &RecordBatch) -> Result<Batch, Fault> {
-        let mut batch =
-            self.features(rows.num_rows(), |_| rows, |_| rows, &Budget::new(usize::MAX))?;
+    /// Hands `rows` to `visit` in order, in as many parts as keep each part's ids few: cutting and
+    /// crossing can make many of a few bytes. A column that `rows` lacks reads as null.
+    pub(crate) fn encode_parts(
+        &self,
+        rows: &RecordBatch,
+        visit: &mut dyn FnMut(Batch) -> ControlFlow<()>,
+    ) -> Result<ControlFlow<()>, Fault> {
+        let count = rows.num_rows();
+        let budget = Budget::new(if count > 1 { BLOCK_IDS } else { limits::BATCH_IDS });
+        let indexed = Indexed::new(rows);
+        let mut batch = match self.features(count, |_| &indexed, |_| &indexed, &budget) {
+            Err(fault) if fault.is_over_budget && count > 1 => {
+                let half = count / 2;
+                if self.encode_parts(&rows.slice(0, half), visit)?.is_break() {
+                    return Ok(ControlFlow::Break(()));
+                }
+                let second = self.encode_parts(&rows.slice(half, count - half), visit);
+                return second
+                    .map_err(|fault| Fault { row: fault.row.map(|row| half + row), ..fault });
+            }
+            encoded => encoded?,
+        };
         if self.purpose != Purpose::Score {
-            self.targets(rows, &mut batch)?;
+            self.targets(&indexed, &mut batch)?;
         }
-        Ok(batch)
+        Ok(visit(batch))
+    }
+
+    /// All of `rows` as one batch. If they have many ids, those are counted before they are kept.
+    pub(crate) fn encode(&self, rows: &RecordBatch) -> Result<Batch, Fault> {
+        let mut whole = None;
+        let mut ids = 0;
+        let counted = self.encode_parts(rows, &mut |part| {
+            ids += part.ids(0..part.rows);
+            whole = Some(part).filter(|part| part.rows == rows.num_rows());
+            if ids > limits::BATCH_IDS { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })?;
+        if counted.is_break() {
+            return Err(Fault::new(too_many_ids(), FEWER_IDS));
+        } else if let Some(whole) = whole {
+            return Ok(whole);
+        }
+        let mut whole = Batch::default();
+        let _ = self.encode_parts(rows, &mut |part| {
+            whole.append(&part, 0..part.rows);
+            ControlFlow::Continue(())
+        })?;
+        Ok(whole)
     }
 }
 
+pub(crate) const FEWER_IDS: &str = "lower `data.batch_size`, or give long lists a `max_length`";
+
+pub(crate) fn too_many_ids() -> String {
+    format!("a batch has more than the limit of {} ids", limits::BATCH_IDS)
+}
+
 fn sparse_feature(
-    rows: &RecordBatch,
+    rows: &dyn Rows,
     feature: &xdl_spec::Sparse,
     is_paired: bool,
     budget: &Budget,
@@ -186,7 +257,7 @@ fn sparse_feature(
 
 /// `width` numbers for each row, each passed through `convert`, which gets `None` for a null.
 pub(crate) fn fixed_width(
-    rows: &RecordBatch,
+    rows: &dyn Rows,
     column: &str,
     width: usize,
     width_help: &str,
@@ -224,7 +295,7 @@ pub(crate) fn fixed_width(
     Ok(Dense { width, values })
 }
 
-pub(crate) fn dense_feature(rows: &RecordBatch, feature: &xdl_spec::Dense) -> Result<Dense, Fault> {
+pub(crate) fn dense_feature(rows: &dyn Rows, feature: &xdl_spec::Dense) -> Result<Dense, Fault> {
     let help = "every row, and every column of a group, has the length of `shape`, or else that of the first; give a column of another length an entry of its own";
     fixed_width(
         rows,

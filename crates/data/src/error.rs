@@ -17,9 +17,23 @@ pub enum Error {
     /// A path has no files, or none yet.
     #[error("{0}")]
     NoFiles(String),
+    /// A file is not what it was when it was planned.
+    #[error("{0}")]
+    Changed(String),
+}
+
+impl From<xdl_delta::Error> for Error {
+    fn from(error: xdl_delta::Error) -> Error {
+        Error::Data(error.to_string())
+    }
 }
 
 impl Error {
+    /// Whether mending the files is the way on.
+    pub fn is_in_rows(&self) -> bool {
+        !matches!(self, Error::Storage(_) | Error::Changed(_))
+    }
+
     pub(crate) fn no_files(path: &Path, message: &str, help: &str) -> Error {
         Error::NoFiles(Error::in_file(path, message, help).to_string())
     }
@@ -46,6 +60,8 @@ pub(crate) struct Fault {
     pub row: Option<usize>,
     pub message: String,
     pub help: String,
+    /// Whether fewer rows at a time may do.
+    pub is_over_budget: bool,
 }
 
 impl Fault {
@@ -68,6 +84,9 @@ impl Fault {
 
     /// `first_row` is where in the file the rows at fault began.
     pub fn in_file(self, model: &Model, file: &Path, first_row: u64) -> Error {
+        if self.column.is_empty() {
+            return Error::in_file(file, self.message, self.help);
+        }
         let row = self.row.map(|row| format!(", row {} (counting from 0)", first_row + row as u64));
         let message = format!(
             "column \"{}\" of {}{}: {}",

@@ -1,8 +1,7 @@
 //! Batches on demand, decoded and deduplicated ahead on the pool's idle threads.
 //!
-//! It holds the window that is being read and the next one. A decoded block is sorted by the batch
-//! that each row goes to while it is still in cache, so a batch is made of a few straight copies.
-//! From an object store, the bytes of the window after those are already on their way.
+//! It holds the window that is being read and the next one, and each lane's reader. From an object
+//! store, the bytes of the window after those are already on their way.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -13,12 +12,11 @@ use xdl_kernels::{Pool, Task};
 use xdl_spec::limits;
 use xdl_storage::{Pending, is_url};
 
+use crate::encode::{FEWER_IDS, too_many_ids};
 use crate::epoch::{Epoch, Piece};
-use crate::reader::{Footer, Reader};
+use crate::reader::Reader;
+use crate::window::{Block, Dealing, Decoder, UNCOUNTED_IDS};
 use crate::{Encoder, Error, Order, Plan};
-
-const BLOCK_BYTES: u64 = 4 << 20;
-const MOST_BLOCK_ROWS: u64 = 16_384;
 
 /// A batch with its distinct ids.
 #[derive(Default)]
@@ -32,15 +30,8 @@ pub struct Prepared {
 
 impl Prepared {
     pub(crate) fn append(&mut self, more: &Batch, rows: Range<usize>) -> Result<(), Error> {
-        let ids = |batch: &Batch, rows: Range<usize>| {
-            batch.sparse.iter().map(|sparse| sparse.span(rows.clone()).len()).sum::<usize>()
-        };
-        if ids(&self.batch, 0..self.batch.rows) + ids(more, rows.clone()) > limits::BATCH_IDS {
-            let message = format!("a batch has more than the limit of {} ids", limits::BATCH_IDS);
-            return Err(Error::new(
-                message,
-                "lower `data.batch_size`, or give long lists a `max_length`",
-            ));
+        if self.batch.ids(0..self.batch.rows) + more.ids(rows.clone()) > limits::BATCH_IDS {
+            return Err(Error::new(too_many_ids(), FEWER_IDS));
         }
         self.batch.append(more, rows);
         Ok(())
@@ -68,8 +59,7 @@ impl Prepared {
 /// Batches are numbered through the epochs: batch `k` of epoch `e` is `e * batches_per_epoch + k`.
 pub struct Feed {
     pool: Arc<Pool>,
-    plan: Arc<Plan>,
-    encoder: Arc<Encoder>,
+    decoder: Decoder,
     order: Order,
     batches_per_epoch: u64,
     /// Nothing is read ahead from this batch on.
@@ -78,17 +68,10 @@ pub struct Feed {
     window: Option<Window>,
     loading: Option<Loading>,
     fetching: Option<Fetching>,
-    /// A row group that a window ended in the middle of, to be read on without a search.
-    unfinished: Option<Reader>,
+    /// For each lane whose window ended in the middle of a span: its reader, to go on without a search.
+    unfinished: Vec<(usize, Reader)>,
     ahead: VecDeque<(u64, Task<Result<Prepared, Error>>)>,
     spare: Vec<Prepared>,
-}
-
-/// Rows that were decoded together, in the order of their batches.
-struct Block {
-    rows: Batch,
-    /// For each row, its batch within the window.
-    batches: Vec<u32>,
 }
 
 /// Its batches, and their rows. An error waits here until one of them is asked for.
@@ -97,7 +80,9 @@ type Decoded = Result<(Vec<Block>, Option<Reader>), Error>;
 
 struct Loading {
     batches: Range<u64>,
-    pieces: Vec<Task<Decoded>>,
+    /// Each with its lane.
+    pieces: Vec<(usize, Task<Decoded>)>,
+    dealing: Arc<Dealing>,
 }
 
 /// A window's first batch, and for each of its pieces that is in an object store, its reader.
@@ -113,18 +98,18 @@ impl Feed {
         epochs: u64,
     ) -> Feed {
         let batches_per_epoch = order.batches_per_epoch(&plan);
+        let epoch = Epoch::new(&plan, order, 0);
         Feed {
-            epoch: Epoch::new(&plan, order, 0),
+            decoder: Decoder { plan, encoder, lanes: epoch.lanes() as u64 },
+            epoch,
             end: batches_per_epoch.saturating_mul(epochs),
             pool,
-            plan,
-            encoder,
             order,
             batches_per_epoch,
             window: None,
             loading: None,
             fetching: None,
-            unfinished: None,
+            unfinished: Vec::new(),
             ahead: VecDeque::new(),
             spare: Vec::new(),
         }
@@ -164,14 +149,17 @@ impl Feed {
 
     fn prepare(&mut self, number: u64) -> Task<Result<Prepared, Error>> {
         let (batches, blocks) = self.window_of(number);
-        let (encoder, mut prepared) = (self.encoder.clone(), self.spare.pop().unwrap_or_default());
+        let encoder = self.decoder.encoder.clone();
+        let mut prepared = self.spare.pop().unwrap_or_default();
         self.pool.spawn(move || {
             let within = (number - batches.start) as u32;
             prepared.batch.clear();
             for block in blocks?.iter() {
                 let [start, end] = [within, within + 1]
                     .map(|batch| block.batches.partition_point(|&other| other < batch));
-                prepared.append(&block.rows, start..end)?;
+                if start < end {
+                    prepared.batch.append(&block.rows, start..end);
+                }
             }
             prepared.deduplicate(&encoder)?;
             Ok(prepared)
@@ -185,102 +173,92 @@ impl Feed {
         }
         self.window = None;
         let loading = self.loading.take().filter(|loading| loading.batches.contains(&number));
-        let Loading { batches, pieces } = loading.unwrap_or_else(|| self.load(number));
+        let loading = loading.unwrap_or_else(|| self.load(number, UNCOUNTED_IDS));
+        let batches = loading.batches.clone();
+        let blocks = self.finish(loading);
+        // Data that fits in one window is decoded again each epoch, since it is dealt anew.
+        self.loading = (blocks.is_ok() && batches.end < self.end)
+            .then(|| self.load(batches.end, UNCOUNTED_IDS));
+        self.window.insert((batches, blocks.map(Arc::new))).clone()
+    }
+
+    fn finish(
+        &mut self,
+        Loading { batches, pieces, dealing }: Loading,
+    ) -> Result<Vec<Block>, Error> {
         let mut blocks = Vec::new();
-        let decoded = pieces.into_iter().try_for_each(|piece| {
+        for (lane, piece) in pieces {
             let (more, unfinished) = piece.wait()?;
             blocks.extend(more);
-            self.unfinished = unfinished;
-            Ok(())
-        });
-        // Data that fits in one window is decoded again each epoch, since it is dealt anew.
-        self.loading = (decoded.is_ok() && batches.end < self.end).then(|| self.load(batches.end));
-        self.window.insert((batches, decoded.map(|()| Arc::new(blocks)))).clone()
+            self.unfinished.extend(unfinished.map(|reader| (lane, reader)));
+        }
+        if !dealing.has_stopped() {
+            return Ok(blocks);
+        }
+        drop(blocks);
+        self.unfinished.clear();
+        let window = self.locate(batches.start);
+        self.decoder.check_batches(&self.pieces(&window), &dealing.batches)?;
+        let again = self.load(batches.start, usize::MAX);
+        self.finish(again)
     }
 
     /// Moves to the epoch of batch `number`, and returns its window's batches within that epoch.
     fn locate(&mut self, number: u64) -> Range<u64> {
         let epoch = number / self.batches_per_epoch;
         if self.epoch.number != epoch {
-            self.epoch = Epoch::new(&self.plan, self.order, epoch);
+            self.epoch = Epoch::new(&self.decoder.plan, self.order, epoch);
         }
         self.epoch.window_of(number % self.batches_per_epoch)
     }
 
+    fn pieces(&self, window: &Range<u64>) -> Vec<Piece> {
+        let mut pieces = self.epoch.pieces(window);
+        pieces.retain(|piece| !self.decoder.plan.files[piece.stretch.span.file].is_gone);
+        pieces
+    }
+
     /// Begins to fetch the window that holds batch `number`. With `follows`, it is read after the
-    /// one before it, whose last reader goes on into it.
+    /// one before it, whose last readers go on into it.
     fn fetch(&mut self, number: u64, follows: bool) -> Fetching {
         let window = self.locate(number);
-        let readers = self.epoch.pieces(&window).into_iter().map(|piece| {
-            let (plan, encoder) = (self.plan.clone(), self.encoder.clone());
-            let goes_on = follows && piece.rows.start > piece.span.rows.start;
-            (is_url(&plan.files[piece.span.file].path) && !goes_on)
-                .then(|| Pending::spawn(move || open(&plan, &encoder, &piece)))
+        let readers = self.pieces(&window).into_iter().map(|piece| {
+            let decoder = self.decoder.clone();
+            let goes_on = follows && piece.picks.start > 0;
+            (is_url(&decoder.plan.files[piece.stretch.span.file].path) && !goes_on)
+                .then(|| Pending::spawn(move || decoder.open(&piece)))
         });
         (self.epoch.number * self.batches_per_epoch + window.start, readers.collect())
     }
 
     /// Begins to decode the window that holds batch `number`.
-    fn load(&mut self, number: u64) -> Loading {
+    fn load(&mut self, number: u64, most_ids: usize) -> Loading {
         let window = self.locate(number);
         let first = self.epoch.number * self.batches_per_epoch;
         let batches = first + window.start..first + window.end;
         let fetched = self.fetching.take().filter(|(start, _)| *start == batches.start);
-        let (_, fetched) = fetched.unwrap_or_else(|| self.fetch(number, self.unfinished.is_some()));
-        let dealt = Arc::new(self.epoch.deal(&window));
-        let pieces = self.epoch.pieces(&window).into_iter().zip(fetched).map(|(piece, fetched)| {
-            let (plan, encoder, dealt) = (self.plan.clone(), self.encoder.clone(), dealt.clone());
-            let continues = |reader: &mut Reader| {
-                reader.path == plan.files[piece.span.file].path
-                    && reader.rows == (piece.rows.start..piece.span.rows.end)
+        let mut unfinished = std::mem::take(&mut self.unfinished);
+        let (_, fetched) = fetched.unwrap_or_else(|| self.fetch(number, !unfinished.is_empty()));
+        let dealing =
+            Arc::new(Dealing { batches: self.epoch.deal(&window), ids: 0.into(), most_ids });
+        let pieces = self.pieces(&window).into_iter().zip(fetched).map(|(piece, fetched)| {
+            let (decoder, dealing, lane) = (self.decoder.clone(), dealing.clone(), piece.lane);
+            let span = &piece.stretch.span;
+            let continues = |(own, reader): &(usize, Reader)| {
+                *own == lane
+                    && reader.footer.path == decoder.plan.files[span.file].path
+                    && reader.rows == (piece.rows().start..span.rows.end)
             };
-            let unfinished = self.unfinished.take_if(continues);
-            self.pool.spawn(move || {
-                let begun = unfinished.map(Ok).or_else(|| fetched.map(Pending::wait));
-                let reader = begun.unwrap_or_else(|| open(&plan, &encoder, &piece))?;
-                decode(&encoder, piece, reader, &dealt)
-            })
+            let begun =
+                unfinished.iter().position(continues).map(|at| unfinished.swap_remove(at).1);
+            let task = self.pool.spawn(move || {
+                let begun = begun.map(Ok).or_else(|| fetched.map(Pending::wait));
+                decoder.decode(&piece, begun.unwrap_or_else(|| decoder.open(&piece))?, &dealing)
+            });
+            (lane, task)
         });
         let pieces = pieces.collect();
         self.fetching = (batches.end < self.end).then(|| self.fetch(batches.end, true));
-        Loading { pieces, batches }
+        Loading { pieces, batches, dealing }
     }
-}
-
-/// A reader from the piece's first row to its span's end.
-fn open(plan: &Plan, encoder: &Encoder, piece: &Piece) -> Result<Reader, Error> {
-    let file = &plan.files[piece.span.file];
-    let footer = Footer::open(&file.path)?;
-    if footer.rows() != file.rows {
-        let message =
-            format!("had {} rows when the run began, and has {} now", file.rows, footer.rows());
-        return Err(Error::in_file(
-            &file.path,
-            message,
-            "put the file back as it was, or start a new run",
-        ));
-    }
-    let block_rows = (BLOCK_BYTES / piece.span.row_bytes).clamp(1, MOST_BLOCK_ROWS);
-    footer.read(&encoder.columns, piece.rows.start..piece.span.rows.end, block_rows as usize)
-}
-
-fn decode(encoder: &Encoder, piece: Piece, mut reader: Reader, dealt: &[u32]) -> Decoded {
-    let mut blocks = Vec::new();
-    while reader.rows.start < piece.rows.end {
-        let first = reader.rows.start;
-        let rows = reader.next(piece.rows.end - first)?;
-        let mut rows = encoder
-            .encode(&rows)
-            .map_err(|fault| fault.in_file(&encoder.model, &reader.path, first))?;
-        let mut batches =
-            dealt[piece.offset + (first - piece.rows.start) as usize..][..rows.rows].to_vec();
-        if !batches.is_sorted() {
-            let mut order: Vec<u32> = (0..rows.rows as u32).collect();
-            order.sort_by_key(|&row| batches[row as usize]);
-            rows.reorder(&order);
-            batches = order.iter().map(|&row| batches[row as usize]).collect();
-        }
-        blocks.push(Block { rows, batches });
-    }
-    Ok((blocks, (!reader.rows.is_empty()).then_some(reader)))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use arrow_array::RecordBatch;
+use ahash::AHashMap;
 use arrow_schema::DataType;
 use xdl_spec::Model;
 
@@ -76,6 +76,7 @@ impl ColumnType {
         };
         let value = match kind {
             DataType::Null => return None,
+            _ if cells.is_uuid() => ValueType::String,
             DataType::Boolean => ValueType::Bool,
             DataType::UInt64 => ValueType::Uint64,
             DataType::Float32 => ValueType::Float32,
@@ -94,10 +95,9 @@ impl ColumnType {
         Some(ColumnType { value, form })
     }
 
-    /// Notes the type that `rows` give a column in `types`, unless they give it none.
-    pub(crate) fn note(types: &mut BTreeMap<String, String>, rows: &RecordBatch, column: &str) {
-        let found = Cells::of(rows, column).ok().and_then(|cells| ColumnType::of(&cells));
-        let Some(ColumnType { value, form }) = found else { return };
+    /// Notes the type that `cells` give a column in `types`, unless they give it none.
+    pub(crate) fn note(types: &mut BTreeMap<String, String>, column: &str, cells: &Cells) {
+        let Some(ColumnType { value, form }) = ColumnType::of(cells) else { return };
         let both = match types.get(column).and_then(|text| ColumnType::parse(text)) {
             Some(other) => ColumnType { value: value.max(other.value), form: form.max(other.form) },
             None => ColumnType { value, form },
@@ -124,6 +124,7 @@ impl Input {
     /// In the order in which the layers read them. `types` are those of [`crate::Plan::columns`].
     pub fn of(model: &Model, types: &BTreeMap<String, String>) -> Vec<Input> {
         let mut inputs: Vec<Input> = Vec::new();
+        let mut places = AHashMap::new();
         let mut add = |name: &str, optional, is_id, is_cut: bool, width, is_list: bool| {
             let seen = types.get(name).and_then(|text| ColumnType::parse(text));
             let kind = seen.unwrap_or(ColumnType {
@@ -131,7 +132,8 @@ impl Input {
                 form: if is_list { Form::List } else { Form::Single },
             });
             let takes_any_form = is_cut || seen.is_none();
-            match inputs.iter_mut().find(|input| input.name == name) {
+            let place = *places.entry(name.to_owned()).or_insert(inputs.len());
+            match inputs.get_mut(place) {
                 None => inputs.push(Input {
                     name: name.into(),
                     kind,

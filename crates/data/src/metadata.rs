@@ -13,7 +13,7 @@ use crate::source::Source;
 const TAIL_BYTES: u64 = 64 << 10;
 
 pub(crate) fn read(file: &Source) -> Result<ParquetMetaData> {
-    file.0.expect(Some(file.0.bytes.saturating_sub(TAIL_BYTES)..file.0.bytes), 1);
+    file.0.expect(Some(file.0.bytes.saturating_sub(TAIL_BYTES)..file.0.bytes), 1, 1);
     let too_short = || ParquetError::EOF("the file is shorter than its footer".into());
     let end = file.0.bytes.checked_sub(8).ok_or_else(too_short)?;
     let length = FooterTail::try_from(&file.get_bytes(end, 8)?[..])?.metadata_length();

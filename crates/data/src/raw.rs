@@ -6,6 +6,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{LargeStringArray, RecordBatch};
 use arrow_buffer::ArrowNativeType;
 use arrow_schema::DataType;
+use xdl_batch::id::Spelling;
 
 use crate::cells::Cells;
 use crate::values::{self, Meanings, State};
@@ -33,7 +34,7 @@ impl RawColumn {
 
     /// `None` unless every value is an id or absent.
     pub fn ids(&self) -> Option<Vec<Option<u64>>> {
-        all(values::ids(&self.cells.values).ok()?)
+        all(values::ids(&self.cells.spelt(Spelling::Plain).ok()?).ok()?)
     }
 
     /// `None` unless every value is a number or absent.
@@ -42,7 +43,13 @@ impl RawColumn {
     }
 
     pub fn texts(&self) -> Option<LargeStringArray> {
-        Some(values::cast(&self.cells.values, &DataType::LargeUtf8).ok()?.as_string().clone())
+        let mut values = self.cells.spelt(Spelling::Plain).ok()?;
+        // Showing a time in a named zone takes a database of zones. The instant is the same in UTC.
+        if let DataType::Timestamp(unit, Some(_)) = values.data_type() {
+            let in_utc = DataType::Timestamp(*unit, Some("+00:00".into()));
+            values = values::cast(&values, &in_utc).ok()?;
+        }
+        Some(values::cast(&values, &DataType::LargeUtf8).ok()?.as_string().clone())
     }
 }
 

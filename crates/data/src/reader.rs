@@ -1,165 +1,43 @@
 //! One Parquet file as Arrow batches.
 
-use std::cell::Cell;
-
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use arrow_array::{
-    ArrayRef, BooleanArray, Int64Array, NullArray, RecordBatch, RecordBatchOptions, StringArray,
-};
-use arrow_schema::{DataType, Field, Schema};
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
-    ParquetRecordBatchReaderBuilder,
-};
-use parquet::file::metadata::RowGroupMetaData;
+use arrow_array::{RecordBatch, RecordBatchOptions, RecordBatchReader};
+use arrow_schema::Schema;
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelection, RowSelector};
+use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
+use parquet::file::metadata::ColumnChunkMetaData;
+use xdl_spec::limits::STORED_LIST_LENGTH;
 
-use xdl_storage::File;
-
-use crate::Error;
-use crate::files::partition_values;
+use crate::footer::{Footer, decode};
+use crate::pages::Groups;
 use crate::source::Source;
+use crate::{Error, stamp};
 
-/// A file is opened for each of its row groups, so a footer that lists many is parsed only once.
-static LARGE_FOOTERS: Mutex<Vec<(FileState, ArrowReaderMetadata)>> = Mutex::new(Vec::new());
-const LARGE_FOOTERS_BYTES: usize = 128 << 20;
-const MANY_ROW_GROUPS: usize = 64;
-
-/// Its path, size and version.
-type FileState = (PathBuf, u64, String);
-
-thread_local! {
-    static DECODING: Cell<bool> = const { Cell::new(false) };
+pub(crate) struct Reader {
+    pub footer: Footer,
+    /// The rows that are still to come.
+    pub rows: Range<u64>,
+    leaves: Vec<usize>,
+    /// The columns that the file has and does not store.
+    constants: Vec<String>,
+    block_rows: usize,
+    /// How many readers share the memory for fetching ahead.
+    company: u64,
+    decoder: Option<ParquetRecordBatchReader>,
+    is_too_long: Arc<AtomicBool>,
+    leftover: Option<RecordBatch>,
 }
 
-/// Whether a panic on this thread will come back as an error about a damaged file, so that a panic
-/// hook can keep quiet about it.
-pub fn is_decoding() -> bool {
-    DECODING.get()
-}
-
-/// The decoder panics on some damaged input.
-fn decode<T>(
-    file: &File,
-    work: impl FnOnce() -> Result<T, Box<dyn std::error::Error>>,
-) -> Result<T, Error> {
-    DECODING.set(true);
-    let result = catch_unwind(AssertUnwindSafe(work))
-        .unwrap_or_else(|_| Err("its pages do not decode".into()));
-    DECODING.set(false);
-    result.map_err(|error| {
-        let help = format!(
-            "if it is CSV or other text, run `xdl convert {} --output data.parquet`; if it is damaged or cut short, write or copy it again; if it is not data, name the data by a glob such as \"folder/*.parquet\"",
-            shell_words::quote(&file.path.to_string_lossy())
-        );
-        let own = || Error::in_file(&file.path, format!("cannot be read as Parquet: {error}"), help);
-        file.failure().map_or_else(own, |failure| failure.clone().into())
-    })
-}
-
-/// A file whose footer has been read.
-pub(crate) struct Footer {
-    pub path: PathBuf,
-    pub file: Arc<File>,
-    metadata: ArrowReaderMetadata,
+fn byte_range(chunk: &ColumnChunkMetaData) -> Option<Range<u64>> {
+    let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
+    let start = u64::try_from(start).ok()?;
+    Some(start..start.checked_add(chunk.compressed_size().try_into().ok()?)?)
 }
 
 impl Footer {
-    pub fn open(path: &Path) -> Result<Footer, Error> {
-        let file = Arc::new(File::open(path)?);
-        let metadata = decode(&file, || {
-            let key = (path.to_owned(), file.bytes, file.version.clone());
-            if let Some((_, known)) = LARGE_FOOTERS.lock()?.iter().find(|(other, _)| *other == key)
-            {
-                return Ok(known.clone());
-            }
-            let parquet = crate::metadata::read(&Source(file.clone()))?;
-            let metadata =
-                ArrowReaderMetadata::try_new(Arc::new(parquet), ArrowReaderOptions::new())?;
-            if metadata.metadata().num_row_groups() >= MANY_ROW_GROUPS {
-                let mut known = LARGE_FOOTERS.lock()?;
-                known.insert(0, (key, metadata.clone()));
-                let mut bytes = 0;
-                known.retain(|(_, footer)| {
-                    let fits = bytes < LARGE_FOOTERS_BYTES;
-                    bytes += footer.metadata().memory_size();
-                    fits
-                });
-            }
-            Ok(metadata)
-        })?;
-        Ok(Footer { path: path.to_owned(), file, metadata })
-    }
-
-    pub fn rows(&self) -> u64 {
-        self.metadata.metadata().file_metadata().num_rows() as u64
-    }
-
-    /// Each row group with its rows in the file.
-    pub fn groups(&self) -> impl Iterator<Item = (Range<u64>, &RowGroupMetaData)> {
-        self.metadata.metadata().row_groups().iter().scan(0, |next, group| {
-            let first = std::mem::replace(next, *next + group.num_rows() as u64);
-            Some((first..*next, group))
-        })
-    }
-
-    /// The leaves that hold a column, or the field `a.b` of a struct.
-    pub fn leaves(&self, column: &str) -> Vec<usize> {
-        let holds = |parts: &[String]| {
-            let mut rest = column;
-            // The levels that lists and maps add lie between the names.
-            for (depth, part) in parts.iter().enumerate() {
-                match rest.strip_prefix(part.as_str()) {
-                    Some("") => return true,
-                    Some(inner) if inner.starts_with('.') => rest = &inner[1..],
-                    _ if depth == 0 => return false,
-                    _ => {}
-                }
-            }
-            false
-        };
-        let leaves = self.metadata.parquet_schema().columns().iter().enumerate();
-        leaves.filter(|(_, leaf)| holds(leaf.path().parts())).map(|(index, _)| index).collect()
-    }
-
-    /// The file's columns, the fields of its structs, and the keys of its folders.
-    pub fn column_names(&self) -> Vec<String> {
-        fn add(names: &mut Vec<String>, name: String, kind: &DataType) {
-            match kind {
-                DataType::Struct(fields) => fields.iter().for_each(|field| {
-                    add(names, format!("{name}.{}", field.name()), field.data_type())
-                }),
-                DataType::List(item) | DataType::LargeList(item) => {
-                    add(names, name, item.data_type())
-                }
-                _ => names.push(name),
-            }
-        }
-        let mut names = Vec::new();
-        self.metadata
-            .schema()
-            .fields()
-            .iter()
-            .for_each(|field| add(&mut names, field.name().clone(), field.data_type()));
-        names.extend(partition_values(&self.path).map(|(key, _)| key));
-        names
-    }
-
-    /// The file's columns and the keys of its folders.
-    pub fn top_names(&self) -> Vec<String> {
-        let own = self.metadata.schema().fields().iter().map(|field| field.name().clone());
-        own.chain(partition_values(&self.path).map(|(key, _)| key)).collect()
-    }
-
-    pub fn has(&self, column: &str) -> bool {
-        !self.leaves(column).is_empty()
-            || partition_values(&self.path).any(|(key, _)| key == column)
-    }
-
     /// Reads those of `columns` that the file has, decoding `block_rows` rows at a time.
     pub fn read(
         self,
@@ -167,93 +45,151 @@ impl Footer {
         rows: Range<u64>,
         block_rows: usize,
     ) -> Result<Reader, Error> {
-        let overlaps = |group: &Range<u64>| group.start < rows.end && rows.start < group.end;
-        let groups: Vec<_> =
-            self.groups().enumerate().filter(|(_, (group, _))| overlaps(group)).collect();
-        let skipped = groups.first().map_or(0, |(_, (group, _))| rows.start - group.start);
-        let groups: Vec<_> = groups.into_iter().map(|(index, (_, group))| (index, group)).collect();
-        let leaves: Vec<_> = columns.iter().flat_map(|column| self.leaves(column)).collect();
-        let chunks = groups
-            .iter()
-            .flat_map(|(_, group)| leaves.iter().filter_map(|&leaf| group.columns().get(leaf)));
-        let chunks = chunks.filter_map(|chunk| {
-            let start =
-                u64::try_from(chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()))
-                    .ok()?;
-            Some(start..start.checked_add(chunk.compressed_size().try_into().ok()?)?)
-        });
-        self.file.expect(chunks, leaves.len());
-        let groups = groups.into_iter().map(|(index, _)| index).collect();
-        let mask = ProjectionMask::leaves(self.metadata.parquet_schema(), leaves);
-        let from_folders = columns.iter().filter(|column| self.leaves(column).is_empty());
-        let constants = from_folders
-            .filter_map(|column| partition_values(&self.path).find(|(key, _)| key == column))
-            .collect();
+        self.read_among(1, columns, rows, block_rows)
+    }
 
-        let Footer { path, file, metadata } = self;
-        let batches = decode(&file, || {
-            let builder =
-                ParquetRecordBatchReaderBuilder::new_with_metadata(Source(file.clone()), metadata);
-            let builder =
-                builder.with_projection(mask).with_row_groups(groups).with_batch_size(block_rows);
-            Ok(if skipped > 0 { builder.with_offset(skipped as usize) } else { builder }.build()?)
-        })?;
-        Ok(Reader { path, file, batches, constants, leftover: None, rows })
+    /// The same, as one of so many readers that are open together.
+    pub fn read_among(
+        self,
+        company: u64,
+        columns: &[String],
+        rows: Range<u64>,
+        block_rows: usize,
+    ) -> Result<Reader, Error> {
+        let is_constant = |column: &&String| self.leaves(column).is_empty() && self.has(column);
+        let mut reader = Reader {
+            leaves: columns.iter().flat_map(|column| self.leaves(column)).collect(),
+            constants: columns.iter().filter(is_constant).cloned().collect(),
+            footer: self,
+            rows,
+            block_rows,
+            company,
+            decoder: None,
+            is_too_long: Arc::default(),
+            leftover: None,
+        };
+        reader.start()?;
+        Ok(reader)
+    }
+
+    /// Within the stored rows `stored`: passes over `skipped` rows, and over each deleted one.
+    fn selection(&self, stored: Range<u64>, mut skipped: u64) -> Option<RowSelection> {
+        let [first, end] = [stored.start, stored.end]
+            .map(|bound| self.deleted.partition_point(|&row| row < bound));
+        if first == end && skipped == 0 {
+            return None;
+        }
+        let mut selectors = Vec::new();
+        let mut next = stored.start;
+        for &gap in self.deleted[first..end].iter().chain([&stored.end]) {
+            let passed = skipped.min(gap - next);
+            skipped -= passed;
+            selectors.push(RowSelector::skip(passed as usize));
+            selectors.push(RowSelector::select((gap - next - passed) as usize));
+            selectors.push(RowSelector::skip(usize::from(gap < stored.end)));
+            next = gap + 1;
+        }
+        Some(selectors.into())
     }
 }
 
-pub(crate) struct Reader {
-    pub path: PathBuf,
-    /// The rows that are still to come.
-    pub rows: Range<u64>,
-    file: Arc<File>,
-    batches: ParquetRecordBatchReader,
-    constants: Vec<(String, Option<String>)>,
-    leftover: Option<RecordBatch>,
-}
-
 impl Reader {
+    /// Sets the decoder to the next row.
+    fn start(&mut self) -> Result<(), Error> {
+        let Reader { footer, rows, leaves, .. } = &*self;
+        let mut groups = Vec::new();
+        let (mut stored, mut skipped) = (0..0, 0);
+        for (index, ((live, _), (own, _))) in
+            footer.groups().zip(footer.stored_groups()).enumerate()
+        {
+            if rows.is_empty() || live.end <= rows.start || rows.end <= live.start {
+                continue;
+            }
+            if groups.is_empty() {
+                (stored.start, skipped) = (own.start, rows.start - live.start);
+            }
+            stored.end = own.end;
+            groups.push(index);
+        }
+        let chunks = groups.iter().flat_map(|&group| {
+            let chunks = footer.metadata.row_group(group).columns();
+            leaves.iter().filter_map(|&leaf| byte_range(chunks.get(leaf)?))
+        });
+        footer.file.expect(chunks, leaves.len(), self.company);
+
+        let pages = Groups {
+            source: Arc::new(Source(footer.file.clone())),
+            metadata: footer.metadata.clone(),
+            groups: groups.into(),
+            block_rows: self.block_rows,
+            is_too_long: self.is_too_long.clone(),
+        };
+        let decoder = decode(&footer.file, || {
+            let schema = footer.described.schema_descr();
+            let mask = ProjectionMask::leaves(schema, leaves.iter().copied());
+            let levels = parquet_to_arrow_field_levels(schema, mask, Some(&footer.schema.fields))?;
+            let selection = footer.selection(stored, skipped);
+            let block_rows = self.block_rows.min((rows.end - rows.start).max(1) as usize);
+            Ok(ParquetRecordBatchReader::try_new_with_row_groups(
+                &levels, &pages, block_rows, selection,
+            )?)
+        })?;
+        self.decoder = Some(decoder);
+        Ok(())
+    }
+
+    /// Takes fewer rows at a time once their lists have turned out to be long.
+    fn next_block(&mut self) -> Result<RecordBatch, Error> {
+        loop {
+            let decoder = self.decoder.as_mut().expect("it has been started");
+            if self.rows.is_empty() {
+                return Ok(RecordBatch::new_empty(decoder.schema()));
+            }
+            let block = decode(&self.footer.file, || {
+                Ok(decoder.next().ok_or("it has fewer rows than its footer says")??)
+            });
+            if self.footer.file.was_written() {
+                return Err(stamp::changed(&self.footer.path));
+            } else if !self.is_too_long.swap(false, Ordering::Relaxed) {
+                return block;
+            } else if self.block_rows == 1 {
+                let message = format!(
+                    "has a list of more than the limit of {STORED_LIST_LENGTH} values, from row {} on",
+                    self.rows.start
+                );
+                return Err(Error::in_file(&self.footer.path, message, "write its last ones only"));
+            }
+            self.block_rows = self.block_rows.div_ceil(8);
+            self.start()?;
+        }
+    }
+
     /// The next rows: at least one and at most `most`, if any are left.
     pub fn next(&mut self, most: u64) -> Result<RecordBatch, Error> {
-        let batch = match self.leftover.take() {
-            Some(batch) => batch,
-            None if self.rows.is_empty() => {
-                RecordBatch::new_empty(arrow_array::RecordBatchReader::schema(&self.batches))
-            }
-            None => decode(&self.file, || {
-                Ok(self.batches.next().ok_or("it has fewer rows than its footer says")??)
-            })?,
+        let block = match self.leftover.take() {
+            Some(block) => block,
+            None => self.next_block()?,
         };
-        let rows = most.min(self.rows.end - self.rows.start).min(batch.num_rows() as u64) as usize;
+        let rows = most.min(self.rows.end - self.rows.start).min(block.num_rows() as u64) as usize;
         self.leftover =
-            (rows < batch.num_rows()).then(|| batch.slice(rows, batch.num_rows() - rows));
+            (rows < block.num_rows()).then(|| block.slice(rows, block.num_rows() - rows));
         self.rows.start += rows as u64;
-        let batch = batch.slice(0, rows);
-        if self.constants.is_empty() {
-            return Ok(batch);
+        let mut block = block.slice(0, rows);
+        if let Some(delta) = &self.footer.delta {
+            block = delta.table.widen(block)?;
         }
-        let (mut fields, mut columns) =
-            (batch.schema().fields().to_vec(), batch.columns().to_vec());
-        for (key, value) in &self.constants {
-            let column = constant(value.as_deref(), rows);
-            fields.push(Field::new(key, column.data_type().clone(), true).into());
-            columns.push(column);
+        if self.constants.is_empty() {
+            return Ok(block);
+        }
+        let mut fields = block.schema().fields().to_vec();
+        let mut columns = block.columns().to_vec();
+        for name in &self.constants {
+            let (field, values) = self.footer.constant(name, rows)?;
+            fields.push(field.into());
+            columns.push(values);
         }
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         Ok(RecordBatch::try_new_with_options(Schema::new(fields).into(), columns, &options)
             .expect("columns of one length"))
-    }
-}
-
-/// A folder's value, in the type that it had before it became part of a name.
-fn constant(value: Option<&str>, rows: usize) -> ArrayRef {
-    let Some(value) = value else { return Arc::new(NullArray::new(rows)) };
-    match (
-        value.parse::<i64>().ok().filter(|number| number.to_string() == value),
-        value.parse::<bool>(),
-    ) {
-        (Some(number), _) => Arc::new(Int64Array::from_value(number, rows)),
-        (_, Ok(flag)) => Arc::new(BooleanArray::from(vec![flag; rows])),
-        _ => Arc::new(StringArray::from_iter_values(std::iter::repeat_n(value, rows))),
     }
 }

@@ -4,7 +4,7 @@ use arrow_array::{Array, RecordBatch, UInt32Array};
 use xdl_batch::{Request, Shared};
 
 use crate::Encoder;
-use crate::cells::{Cells, top_column};
+use crate::cells::{Cells, Indexed, Rows, top_column};
 use crate::error::Fault;
 use crate::sparse::Budget;
 
@@ -85,6 +85,7 @@ impl Encoder {
         };
         let (count, budget) = (rows.num_rows(), &Budget::new(most_ids));
         let Some(shared) = shared else {
+            let rows = &Indexed::new(rows);
             return Ok(Request {
                 batch: self.features(count, |_| rows, |_| rows, budget).map_err(refuse)?,
                 shared: None,
@@ -106,8 +107,9 @@ impl Encoder {
         let dense: Vec<bool> = model.dense.iter().map(|dense| is_shared(&dense.column)).collect();
 
         let own = (0..sparse.len()).filter(|&feature| !sparse[feature]).flat_map(columns);
-        let rows = &with_copies(rows, shared, own)?;
-        let from = |is_shared: bool| if is_shared { shared } else { rows };
+        let rows = with_copies(rows, shared, own)?;
+        let parts = [Indexed::new(&rows), Indexed::new(shared)];
+        let from = |is_shared: bool| &parts[usize::from(is_shared)] as &dyn Rows;
         let batch = self
             .features(count, |at| from(sparse[at]), |at| from(dense[at]), budget)
             .map_err(refuse)?;

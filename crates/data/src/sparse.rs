@@ -2,12 +2,12 @@
 
 use std::cell::Cell;
 
-use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_array::{Array, ArrayRef};
 use arrow_schema::DataType;
 use xdl_batch::{Sparse, id};
 use xdl_spec::{IdColumn, limits};
 
-use crate::cells::Cells;
+use crate::cells::{Cells, Rows};
 use crate::error::Fault;
 use crate::values::{self, Meanings, State};
 
@@ -25,10 +25,9 @@ impl Budget {
     #[inline]
     pub fn spend(&self, ids: usize) -> Result<(), Fault> {
         let over = || {
-            Fault::new(
-                format!("makes more than the limit of {} values; send fewer at a time", self.whole),
-                "",
-            )
+            let message =
+                format!("makes more than the limit of {} values; send fewer at a time", self.whole);
+            Fault { is_over_budget: true, ..Fault::new(message, "set `max_length`") }
         };
         self.left.get().checked_sub(ids).map(|left| self.left.set(left)).ok_or_else(over)
     }
@@ -36,7 +35,7 @@ impl Budget {
 
 /// With `keep_gaps`, a null inside a list keeps its position, with the value 0.
 pub(crate) fn encode_column(
-    batch: &RecordBatch,
+    batch: &dyn Rows,
     key: &str,
     column: &IdColumn,
     keep_gaps: bool,
@@ -54,7 +53,7 @@ pub(crate) fn encode_column(
     budget.spend(cells.values.len())?;
     let map_weights = cells.weights.as_ref().map(Weights::of).transpose()?;
     let ids = match &column.boundaries {
-        None => Ids::Plain(values::ids(&cells.values)?),
+        None => Ids::Plain(values::ids(&cells.spelt(column.spelling)?)?),
         Some(boundaries) => Ids::buckets(&cells.values, boundaries)?,
     };
 
@@ -80,7 +79,7 @@ pub(crate) fn encode_column(
         let kept =
             whole.start.max(whole.end.saturating_sub(column.max_length.unwrap_or(usize::MAX)))
                 ..whole.end;
-        check_size(kept.len(), &sparse).map_err(|fault| fault.at(row))?;
+        check_size(kept.len(), sparse.ids.len()).map_err(|fault| fault.at(row))?;
         if let Some(ids) = plain {
             sparse.ids.extend_from_slice(&ids[kept]);
             sparse.end_sample();
@@ -122,8 +121,8 @@ pub(crate) fn encode_column(
     Ok(sparse)
 }
 
-fn check_size(added: usize, sparse: &Sparse) -> Result<(), Fault> {
-    if added > limits::LIST_LENGTH || sparse.ids.len() + added > limits::BATCH_IDS {
+fn check_size(added: usize, before: usize) -> Result<(), Fault> {
+    if added > limits::LIST_LENGTH || before + added > limits::BATCH_IDS {
         let message = format!(
             "has {added} ids; the limits are {} in a row and {} in a batch",
             limits::LIST_LENGTH,
@@ -194,14 +193,15 @@ pub(crate) fn cross(
 ) -> Result<Sparse, Fault> {
     for row in 0..a.segments.len() - 1 {
         let pairs = a.span(row..row + 1).len() * b.span(row..row + 1).len();
-        budget.spend(pairs.min(max_length.unwrap_or(pairs)))?;
+        let kept = pairs.min(max_length.unwrap_or(pairs));
+        check_size(kept, 0).map_err(|fault| fault.at(row))?;
+        budget.spend(kept)?;
     }
     let mut crossed = Sparse::default();
     for row in 0..a.segments.len() - 1 {
         let (left, right) = (a.span(row..row + 1), b.span(row..row + 1));
         let pairs = left.len() * right.len();
         let kept = pairs.saturating_sub(max_length.unwrap_or(pairs))..pairs;
-        check_size(kept.len(), &crossed).map_err(|fault| fault.at(row))?;
         for pair in kept {
             let (i, j) = (left.start + pair / right.len(), right.start + pair % right.len());
             crossed.push(id::of_pair(a.ids[i], b.ids[j]), a.value(i) * b.value(j));

@@ -6,8 +6,8 @@ use std::sync::mpsc::{Receiver, sync_channel};
 
 use arrow_array::RecordBatch;
 
-use crate::cells::Cells;
-use crate::plan::missing_column;
+use crate::cells::{Cells, Indexed};
+use crate::outline::{check_absent, missing_column};
 use crate::program::{Group, IPC_HELP, Program};
 use crate::{Encoder, Error, Place, Prepared};
 
@@ -20,12 +20,16 @@ impl Encoder {
         first_row: u64,
     ) -> Result<xdl_batch::Batch, Error> {
         let name = PathBuf::from(format!("the command's output for rank {rank}"));
-        if let Some(need) =
-            self.needs().iter().find(|need| !need.optional && !Cells::has(rows, need.column))
-        {
-            let names: Vec<_> =
-                rows.schema_ref().fields().iter().map(|field| field.name().clone()).collect();
-            return Err(missing_column(&self.model, need, &name, &names, true));
+        let indexed = Indexed::new(rows);
+        let names = || rows.schema_ref().fields().iter().map(|field| field.name().clone());
+        for need in self.needs().iter().filter(|need| !Cells::has(&indexed, need.column)) {
+            if !need.optional {
+                let names: Vec<_> = names().collect();
+                return Err(missing_column(&self.model, need, &name, &names, true));
+            } else if first_row == 0 {
+                let unread: Vec<_> = names().filter(|own| !self.model_reads(own)).collect();
+                check_absent(&self.model, need, &name, &unread)?;
+            }
         }
         self.encode(rows).map_err(|fault| fault.in_file(&self.model, &name, first_row))
     }

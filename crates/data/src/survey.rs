@@ -1,10 +1,13 @@
 //! How often each feature has a value, in a sample of the rows.
 
+use std::ops::ControlFlow;
+
 use arrow_array::RecordBatch;
 use xdl_batch::Batch;
 
-use crate::cells::Cells;
-use crate::reader::Footer;
+use crate::cells::{Cells, Indexed};
+use crate::footer::Footer;
+use crate::plan::slice;
 use crate::values::{State, numbers};
 use crate::{Encoder, Error, Plan};
 
@@ -31,13 +34,13 @@ impl Survey {
         let stretches = if plan.rows() <= each * STRETCHES { 1 } else { STRETCHES };
         for stretch in 0..stretches {
             let first = plan.rows() / stretches * stretch;
-            let spans = plan.spans_of(first..first + each * STRETCHES / stretches);
+            let spans = slice(&plan.spans, first..first + each * STRETCHES / stretches);
             for spans in spans
                 .chunk_by(|a, b| (a.file, a.rows.end) == (b.file, b.rows.start))
                 .take((MOST_READS / stretches) as usize)
             {
                 let rows = spans[0].rows.start..spans[spans.len() - 1].rows.end;
-                let footer = Footer::open(&plan.files[spans[0].file].path);
+                let footer = Footer::open(&plan.listed(spans[0].file));
                 let Ok(mut reader) =
                     footer.and_then(|footer| footer.read(&encoder.columns, rows, BLOCK_ROWS))
                 else {
@@ -46,10 +49,12 @@ impl Survey {
                 while !reader.rows.is_empty()
                     && let Ok(rows) = reader.next(u64::MAX)
                 {
-                    encoder
-                        .encode(&rows)
-                        .iter()
-                        .for_each(|batch| survey.add(encoder, &rows, batch));
+                    let mut first = 0;
+                    let _ = encoder.encode_parts(&rows, &mut |batch| {
+                        survey.add(encoder, &rows.slice(first, batch.rows), &batch);
+                        first += batch.rows;
+                        ControlFlow::Continue(())
+                    });
                 }
             }
         }
@@ -76,6 +81,7 @@ impl Survey {
                 sparse.span(row..row + 1).filter(|&at| sparse.value(at) != 0.0).count()
             });
         }
+        let rows = &Indexed::new(rows);
         for (feature, dense) in (batch.sparse.len()..).zip(&encoder.model.dense) {
             let Ok(cells) = Cells::of(rows, &dense.column) else { continue };
             let Ok(numbers) = numbers(&cells.values) else { continue };

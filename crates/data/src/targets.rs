@@ -1,11 +1,10 @@
 //! What the tasks read: labels, sample weights, and ids to group by.
 
 use ahash::AHashMap;
-use arrow_array::RecordBatch;
 use xdl_batch::{Batch, Dense, Sparse};
 use xdl_spec::{IdColumn, Loss, Task};
 
-use crate::cells::Cells;
+use crate::cells::{Cells, Rows};
 use crate::encode::fixed_width;
 use crate::error::Fault;
 use crate::sparse::{self, Budget};
@@ -37,7 +36,7 @@ pub(crate) fn label_key(task: &Task) -> &'static str {
 
 impl Encoder {
     /// A retrieval task's group is its candidate, and its label that one's log frequency.
-    pub(crate) fn targets(&self, rows: &RecordBatch, batch: &mut Batch) -> Result<(), Fault> {
+    pub(crate) fn targets(&self, rows: &dyn Rows, batch: &mut Batch) -> Result<(), Fault> {
         let tasks = &self.model.tasks;
         let has_groups = self.has_metrics() || tasks.iter().any(|task| task.candidate.is_some());
         for (index, (task, &width)) in tasks.iter().zip(&self.label_widths).enumerate() {
@@ -116,7 +115,7 @@ impl Encoder {
 }
 
 /// A softmax's labels become each class's probability.
-fn labels(rows: &RecordBatch, task: &Task, width: usize) -> Result<Dense, Fault> {
+fn labels(rows: &dyn Rows, task: &Task, width: usize) -> Result<Dense, Fault> {
     let help = "a task has one label for each output of its `input`; for one label, end that layer with `output_units = 1`";
     if task.loss == Loss::Softmax && !Cells::of(rows, &task.label)?.is_list() {
         let classes = fixed_width(rows, &task.label, 1, help, |class| match class {
@@ -166,7 +165,7 @@ fn labels(rows: &RecordBatch, task: &Task, width: usize) -> Result<Dense, Fault>
 
 const ONE_CLASS: &str = "give a softmax the class's number, or a list of each class's probability";
 
-fn sample_weights(rows: &RecordBatch, column: &str) -> Result<Dense, Fault> {
+fn sample_weights(rows: &dyn Rows, column: &str) -> Result<Dense, Fault> {
     fixed_width(rows, column, 1, "give each row one weight", |weight| {
         match weight.unwrap_or(1.0) as f32 {
             weight @ 0.0..=f32::MAX => Ok(weight),
@@ -178,7 +177,7 @@ fn sample_weights(rows: &RecordBatch, column: &str) -> Result<Dense, Fault> {
     })
 }
 
-fn groups(rows: &RecordBatch, column: &str) -> Result<Sparse, Fault> {
+fn groups(rows: &dyn Rows, column: &str) -> Result<Sparse, Fault> {
     let groups = sparse::encode_column(
         rows,
         "",

@@ -107,7 +107,7 @@ impl<T: arrow_buffer::ArrowNativeType> Meanings<T> {
     }
 }
 
-fn is_bytes(kind: &DataType) -> bool {
+pub(crate) fn is_bytes(kind: &DataType) -> bool {
     kind.is_string()
         || matches!(
             kind,

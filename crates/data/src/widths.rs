@@ -1,15 +1,15 @@
 //! The lengths of the dense features that have no `shape`.
 
-use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
 
 use arrow_array::RecordBatch;
 use xdl_spec::{Dense, Model, limits};
 
-use crate::Error;
-use crate::cells::Cells;
+use crate::cells::{Cells, Indexed};
 use crate::error::Fault;
-use crate::reader::Footer;
+use crate::footer::Footer;
+use crate::{Error, Listed};
 
 const SEARCHED_ROWS: u64 = 4096;
 const BLOCK_ROWS: usize = 256;
@@ -19,18 +19,18 @@ fn unknown(model: &Model) -> Vec<Dense> {
 }
 
 /// Gives each the length of its first value in `files`.
-pub fn infer_dense_widths(model: &mut Model, files: &[PathBuf]) -> Result<(), Error> {
+pub fn infer_dense_widths(model: &mut Model, files: &[Listed]) -> Result<(), Error> {
     let mut lists = HashSet::new();
-    for path in files {
+    for file in files {
         let columns: Vec<_> = unknown(model).into_iter().map(|dense| dense.column).collect();
         if columns.is_empty() {
             break;
         }
-        let footer = Footer::open(path)?;
+        let footer = Footer::open(file)?;
         let searched = 0..footer.rows().min(SEARCHED_ROWS);
         let mut reader = footer.read(&columns, searched, BLOCK_ROWS)?;
         while !reader.rows.is_empty() && !unknown(model).is_empty() {
-            look(model, &reader.next(u64::MAX)?, path, &mut lists)?;
+            look(model, &reader.next(u64::MAX)?, &file.path, &mut lists)?;
         }
     }
     settle(model, &lists)
@@ -50,6 +50,8 @@ fn look(
     path: &Path,
     lists: &mut HashSet<String>,
 ) -> Result<(), Error> {
+    let rows = &Indexed::new(rows);
+    let mut widths = BTreeMap::new();
     // Backwards, so that a group's first column has the last word.
     for dense in unknown(model).iter().rev() {
         let blame = |fault: Fault| fault.of(&dense.key, &dense.column).in_file(model, path, 0);
@@ -62,9 +64,14 @@ fn look(
                     "shorten it",
                 )));
             }
-            Some(width) => model.set_dense_width(&dense.key, width),
+            Some(width) => {
+                widths.insert(dense.key.clone(), width);
+            }
             None => {}
         }
+    }
+    for (key, width) in widths {
+        model.set_dense_width(&key, width);
     }
     Ok(())
 }

@@ -16,6 +16,8 @@ use crate::{Entry, Error, partition, rename, widen};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Table {
     pub root: PathBuf,
+    /// The same wherever the table is moved to.
+    pub id: String,
     pub version: u64,
     columns: Vec<Field>,
     partition_columns: Vec<String>,
@@ -26,6 +28,7 @@ impl Table {
         let configuration = snapshot.table_configuration();
         Table {
             root: root.to_owned(),
+            id: configuration.metadata().id().to_owned(),
             version: snapshot.version(),
             columns: schema::fields(&snapshot.schema(), configuration.column_mapping_mode()),
             partition_columns: configuration.metadata().partition_columns().to_vec(),

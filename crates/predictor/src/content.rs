@@ -3,12 +3,11 @@
 
 use std::collections::HashSet;
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use xdl_batch::id;
 use xdl_checkpoint::Checkpoint;
-use xdl_data::{check_content, content_files, list_files, read_content};
+use xdl_data::{Listed, check_content, content_files, list_files, read_content};
 use xdl_kernels::Pool;
 use xdl_shard::{Content, Held, Outputs, Supplies, TakeVectors};
 use xdl_spec::Vectors;
@@ -80,7 +79,7 @@ impl Network {
 
     /// The files that `--content` names, each with a tower that takes it. A bare name is for the
     /// towers that have its columns, which must have read the same content in training.
-    pub(crate) fn added_content(&self, flags: &[String]) -> Result<Vec<(String, PathBuf)>, Error> {
+    pub(crate) fn added_content(&self, flags: &[String]) -> Result<Vec<(String, Listed)>, Error> {
         let (model, mut all) = (&*self.model, Vec::new());
         for flag in flags {
             let named = model.server_towers.iter().find_map(|tower| {
@@ -105,7 +104,7 @@ impl Network {
                 } else if let Some(other) =
                     fitting.iter().find(|tower| !tower.has_content_of(fitting[0]))
                 {
-                    let (file, [a, b]) = (path.display(), [&fitting[0].name, &other.name]);
+                    let (file, [a, b]) = (path.path.display(), [&fitting[0].name, &other.name]);
                     return Err(Error::Usage(format!(
                         "{file} has the columns of both `{a}` and `{b}`\n  help: name its tower, as in --content {a}={files}"
                     )));
@@ -122,7 +121,7 @@ impl Network {
         &self,
         pool: &Pool,
         checkpoint: &Checkpoint,
-        more: &[(String, PathBuf)],
+        more: &[(String, Listed)],
     ) -> Result<Vec<(usize, Outputs)>, Error> {
         let (model, mut all) = (&*self.model, Vec::new());
         for (table, tower) in model

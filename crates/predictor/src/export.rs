@@ -18,6 +18,7 @@ pub fn export(
     pool: &Pool,
 ) -> Result<[Checkpoint; 2], Error> {
     let copy = |from: Checkpoint| {
+        let _reading = from.mark_as_read();
         let network = Network::stored(&from)?;
         if let Some(rounded) = from.manifest.export.filter(|&rounded| rounded != Precision::F32) {
             return Err(Error::Usage(format!(

@@ -1,11 +1,10 @@
 //! A model with its compiled graph.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use xdl_batch::Dense;
 use xdl_checkpoint::{Checked, Checkpoint};
-use xdl_data::{Encoder, Feed, Frequencies, Order, Plan, Purpose};
+use xdl_data::{Encoder, Feed, Frequencies, Listed, Order, Plan, Purpose};
 use xdl_kernels::Pool;
 use xdl_spec::Model;
 use xdl_tower::{Graph, to_scores};
@@ -26,9 +25,11 @@ impl Network {
     /// The model that a checkpoint was trained with. Its lines are those of the run's `model.toml`.
     pub fn stored_model(checkpoint: &Checkpoint) -> Result<Model, Error> {
         let model = Model::parse(&checkpoint.manifest.model, "model.toml".as_ref(), &[]);
-        Ok(model.map_err(|error| {
+        let mut model = model.map_err(|error| {
             checkpoint.folder.damaged("manifest.json", format!("its model does not read: {error}"))
-        })?)
+        })?;
+        model.set_spellings(&checkpoint.manifest.spellings);
+        Ok(model)
     }
 
     pub fn stored(checkpoint: &Checkpoint) -> Result<Network, Error> {
@@ -43,7 +44,11 @@ impl Network {
     /// The same for scoring data of any origin, and with a `layer` only as far as that.
     pub fn for_scoring(checkpoint: &Checkpoint, layer: Option<&str>) -> Result<Network, Error> {
         let Network { mut model, graph } = Network::stored(checkpoint)?;
-        Arc::make_mut(&mut model).data.holdout = None;
+        let data = &mut Arc::make_mut(&mut model).data;
+        data.holdout = None;
+        if let Some(kept) = &mut data.negatives_kept {
+            kept.eval = None;
+        }
         let Some(layer) = layer else { return Ok(Network { model, graph }) };
         let wrong = |error: xdl_spec::Error| {
             Error::Usage(format!(
@@ -81,7 +86,7 @@ impl Network {
     pub fn plan(
         &self,
         pool: &Pool,
-        files: &[PathBuf],
+        files: &[Listed],
         purpose: Purpose,
     ) -> Result<Plan, xdl_data::Error> {
         Plan::new(pool, files, &self.encoder(purpose))

@@ -11,6 +11,7 @@ use xdl_spec::limits;
 use xdl_tower::{Inputs, Tower, Weights};
 
 use crate::output::column;
+use crate::scorer::count_ids;
 use crate::{Error, Network, Predictor};
 
 pub(crate) struct Online {
@@ -97,14 +98,8 @@ impl Predictor {
         let inputs = Inputs { batch, unique, rows: &found.rows };
         let logits = tower.logits(&self.pool, &self.online.weights, inputs, shared.as_ref())?;
 
-        let ids = model.sparse.iter().zip(&batch.sparse).zip(&unique.slots).map(
-            |((feature, sparse), slots)| {
-                let given = || (0..slots.len()).filter(|&at| sparse.value(at) != 0.0);
-                let is_unseen = |&at: &usize| found.unseen[feature.table][slots[at] as usize];
-                [given().count() as u64, given().filter(is_unseen).count() as u64]
-            },
-        );
-        Ok(Scored { scores: self.network.scores(logits), ids: ids.collect() })
+        let ids = count_ids(model, inputs, &found.unseen);
+        Ok(Scored { scores: self.network.scores(logits), ids })
     }
 
     /// A column of scores for each task. `shared` has one row, which holds for all `rows`.

@@ -1,12 +1,12 @@
 //! The file of scores, beside the columns that are kept.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, FixedSizeListArray, Float32Array, RecordBatch};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use xdl_batch::Dense;
-use xdl_data::{Columns, ParquetFile};
+use xdl_data::{Columns, Listed, ParquetFile};
 
 use crate::{Error, Network};
 
@@ -34,7 +34,7 @@ impl Output {
     pub fn create(
         path: &Path,
         network: &Network,
-        inputs: &[PathBuf],
+        inputs: &[Listed],
         keep: &[String],
     ) -> Result<Output, Error> {
         let kept =

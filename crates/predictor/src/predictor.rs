@@ -1,14 +1,15 @@
 //! A checkpoint, loaded for scoring.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use xdl_batch::Distinct;
 use xdl_batch::id::PARTITIONS;
 use xdl_checkpoint::Checkpoint;
-use xdl_data::{Input, Plan, Progress, Purpose, list_files};
+use xdl_data::{Input, Listed, Plan, Progress, Purpose, list_files};
 use xdl_kernels::Pool;
 use xdl_shard::{DenseWeights, Found, Library, Lookup, Outputs, Pull, Tables};
+use xdl_spec::{Loss, NegativesKept};
 use xdl_storage::is_url;
 
 use crate::online::Online;
@@ -84,22 +85,64 @@ impl Predictor {
     }
 
     fn with_scorer<T>(&self, progress: Progress, work: impl FnOnce(Scorer) -> T) -> T {
-        let read = |Pull { ids, rows, dense, .. }: Pull| {
+        let read = |Pull { ids, absent, rows, dense }: Pull| {
             let mut found = Found { rows: std::mem::take(rows), ..Found::default() };
             dense.into_iter().for_each(|dense| dense.clone_from(&self.online.weights.flat));
-            self.read(ids, &mut found).map(|()| *rows = found.rows)
+            self.read(ids, &mut found)?;
+            let tables = self.network.model.tables.iter().zip(&mut found.rows).zip(&found.unseen);
+            for ((table, rows), unseen) in tables {
+                let rows = rows.chunks_mut(table.dim).zip(unseen);
+                for (row, _) in rows.filter(|(_, is_unseen)| **is_unseen) {
+                    absent.fill(row);
+                }
+            }
+            *rows = found.rows;
+            Ok(())
         };
         work(Scorer { network: &self.network, pool: &self.pool, read: &read, progress })
     }
 
     /// The model is known to be right, so whatever does not fit it is the data's fault.
-    fn plan(&self, files: &[PathBuf], purpose: Purpose) -> Result<Arc<Plan>, Error> {
+    fn plan(&self, files: &[Listed], purpose: Purpose) -> Result<Arc<Plan>, Error> {
         Ok(Arc::new(self.network.plan(&self.pool, files, purpose).map_err(Error::Data)?))
     }
 
-    pub fn evaluate(&self, files: &[PathBuf], progress: Progress) -> Result<Tally, Error> {
+    pub fn evaluate(&self, files: &[Listed], progress: Progress) -> Result<Tally, Error> {
         let plan = self.plan(files, Purpose::Evaluate)?;
-        self.with_scorer(progress, |scorer| scorer.tally(plan))
+        let tally = self.with_scorer(progress, |scorer| scorer.tally(plan))?;
+        self.warn_of_unseen(&tally.ids);
+        Ok(tally)
+    }
+
+    /// Has [`Predictor::evaluate`] take its data to hold only this share of the negatives.
+    pub fn set_negatives_kept(&mut self, share: f64) -> Result<(), Error> {
+        let model = Arc::make_mut(&mut self.network.model);
+        let mut logistic = model.tasks.iter().filter(|task| task.loss == Loss::Logistic);
+        let label = match (&model.data.negatives_kept, logistic.next(), logistic.next()) {
+            (Some(kept), ..) => kept.label.clone(),
+            (None, Some(task), None) => task.label.clone(),
+            _ => {
+                return Err(Error::Usage(
+                    "--negatives-kept needs a model with one logistic task, or with `data.negatives_kept`\n  help: leave it out, and evaluate on whole data".into(),
+                ));
+            }
+        };
+        model.data.negatives_kept = Some(NegativesKept { label, train: 1.0, eval: Some(share) });
+        Ok(())
+    }
+
+    /// `ids` has each sparse feature's ids, and those that are unseen.
+    fn warn_of_unseen(&self, ids: &[[u64; 2]]) {
+        for (feature, &[all, unseen]) in self.network.model.sparse.iter().zip(ids) {
+            let share = unseen as f64 / all.max(1) as f64;
+            if xdl_checkpoint::is_nearly_all(share) {
+                tracing::warn!(
+                    "{:.1}% of the ids of `{}` are unseen, and read as zeros; check that this data spells them as the training data did",
+                    100.0 * share,
+                    feature.name
+                );
+            }
+        }
     }
 
     /// Writes the `keep` columns and each task's scores for every row, and returns how many.
@@ -122,13 +165,14 @@ impl Predictor {
         }
         let files = list_files(data)?;
         let plan = self.plan(&files, Purpose::Score)?;
-        let mut output = Output::create(output, &self.network, &files, keep)?;
-        self.with_scorer(progress, |scorer| {
+        let mut output = Output::create(output, &self.network, &plan.all_listed(), keep)?;
+        let ids = self.with_scorer(progress, |scorer| {
             scorer.score(plan.clone(), Purpose::Score, |_, logits| {
                 output.write(self.network.scores(logits))
             })
         })?;
         output.file.finish()?;
+        self.warn_of_unseen(&ids);
         Ok(plan.rows())
     }
 }

@@ -6,6 +6,7 @@ use xdl_batch::Dense;
 use xdl_data::{Plan, Progress, Purpose};
 use xdl_kernels::Pool;
 use xdl_shard::{Absent, Pull};
+use xdl_spec::Model;
 use xdl_tower::{Inputs, Tower, Weights};
 
 use crate::{Error, Network, Tally};
@@ -22,63 +23,73 @@ pub struct Scorer<'a> {
 
 impl Scorer<'_> {
     /// Calls `visit` with each batch of the plan, in order, and each task's logits for it.
+    /// Returns each sparse feature's ids, and those of them that are unseen.
     pub fn score(
         &self,
         plan: Arc<Plan>,
         purpose: Purpose,
         mut visit: impl FnMut(Inputs, Vec<Dense>) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+    ) -> Result<Vec<[u64; 2]>, Error> {
         let (Scorer { network, pool, read, progress }, all) = (*self, plan.rows());
         let mut feed = network.feed_in_order(pool, plan, purpose);
         let (mut tower, mut weights, mut rows) =
             (Tower::new(network.graph.clone()), Weights::default(), Vec::new());
         let batches = feed.batches_per_epoch();
+        let mut ids = vec![[0; 2]; network.model.sparse.len()];
         for number in 0..batches {
             let prepared = feed.get(number, &(number + 1..batches).take(2).collect::<Vec<_>>())?;
             let dense = (number == 0).then_some(&mut weights.flat);
             read(Pull {
                 ids: &prepared.unique.tables,
-                absent: Absent::Zeros,
+                absent: Absent::Marked,
                 rows: &mut rows,
                 dense,
             })?;
             if number == 0 {
                 weights.prepare_for_scoring(pool, &network.graph);
             }
+            let unseen = take_marks(&network.model, &mut rows);
             let inputs = Inputs { batch: &prepared.batch, unique: &prepared.unique, rows: &rows };
+            for (sum, own) in ids.iter_mut().zip(count_ids(&network.model, inputs, &unseen)) {
+                *sum = [sum[0] + own[0], sum[1] + own[1]];
+            }
             visit(inputs, tower.logits(pool, &weights, inputs, None)?)?;
             progress(all.min((number + 1) * network.model.data.batch_size as u64), all);
             feed.recycle(prepared);
         }
-        Ok(())
-    }
-
-    /// For each sparse feature: its ids, and those that read as zeros.
-    fn count_ids(&self, Inputs { batch, unique, rows }: Inputs) -> Vec<[u64; 2]> {
-        let model = &self.network.model;
-        let zeros = |(rows, table): (&Vec<f32>, &xdl_spec::Table)| -> Vec<bool> {
-            rows.chunks(table.dim).map(|row| row.iter().all(|weight| *weight == 0.0)).collect()
-        };
-        let zeros: Vec<_> = rows.iter().zip(&model.tables).map(zeros).collect();
-        let count = |feature: usize| {
-            let slots = unique.slots[feature]
-                .iter()
-                .enumerate()
-                .filter(|(at, _)| batch.sparse[feature].value(*at) != 0.0);
-            let zeros = &zeros[model.sparse[feature].table];
-            slots.fold([0; 2], |[all, unseen], (_, &slot)| {
-                [all + 1, unseen + u64::from(zeros[slot as usize])]
-            })
-        };
-        (0..model.sparse.len()).map(count).collect()
+        Ok(ids)
     }
 
     pub fn tally(&self, plan: Arc<Plan>) -> Result<Tally, Error> {
         let mut tally = Tally::default();
-        self.score(plan, Purpose::Evaluate, |inputs, logits| {
-            tally.add(&Tally { ids: self.count_ids(inputs), ..Tally::of(inputs.batch, logits) });
+        let ids = self.score(plan, Purpose::Evaluate, |inputs, logits| {
+            tally.add(&Tally::of(inputs.batch, logits));
             Ok(())
         })?;
-        Ok(tally)
+        Ok(Tally { ids, ..tally })
     }
+}
+
+/// Makes the rows that are [`Absent::Marked`] zeros, and returns for each table which they were.
+fn take_marks(model: &Model, rows: &mut [Vec<f32>]) -> Vec<Vec<bool>> {
+    let take = |row: &mut [f32]| {
+        let is_marked = row[0].is_nan();
+        if is_marked {
+            row[0] = 0.0;
+        }
+        is_marked
+    };
+    let tables = rows.iter_mut().zip(&model.tables);
+    tables.map(|(rows, table)| rows.chunks_mut(table.dim).map(take).collect()).collect()
+}
+
+/// For each sparse feature: its ids, and those that are unseen, which is to say have no row.
+pub(crate) fn count_ids(model: &Model, inputs: Inputs, unseen: &[Vec<bool>]) -> Vec<[u64; 2]> {
+    let features = model.sparse.iter().zip(&inputs.batch.sparse).zip(&inputs.unique.slots);
+    let counts = features.map(|((feature, sparse), slots)| {
+        let given = || (0..slots.len()).filter(|&at| sparse.value(at) != 0.0);
+        let is_unseen = |&at: &usize| unseen[feature.table][slots[at] as usize];
+        [given().count() as u64, given().filter(is_unseen).count() as u64]
+    });
+    counts.collect()
 }

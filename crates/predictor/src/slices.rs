@@ -1,10 +1,9 @@
 //! `xdl eval --by`: scored rows, parted by the value of one column.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 
 use arrow_array::Array;
-use xdl_data::{Columns, Form, Progress, RawColumn, ValueType};
+use xdl_data::{Columns, Form, Listed, Progress, RawColumn, ValueType};
 
 use crate::{Error, Predictor, Tally};
 
@@ -17,7 +16,7 @@ impl Predictor {
     /// All rows, and the slices by falling size. A row with a list is in the slice of each of its values.
     pub fn evaluate_by(
         &self,
-        files: &[PathBuf],
+        files: &[Listed],
         column: &str,
         progress: Progress,
     ) -> Result<(Tally, Vec<Slice>), Error> {

@@ -35,7 +35,7 @@ pub fn export(
         hooks: Default::default(),
         files: Vec::new(),
         parent: None,
-        followed: None,
+        format_version: xdl_checkpoint::FORMAT_VERSION,
         ..from.manifest.clone()
     };
     let mut dense = DenseWeights::new(graph, 0..PARTITIONS, Vec::new());
@@ -70,6 +70,11 @@ pub fn export(
         }
     }
     manifest.files.push(whole.clone().write(to, Tensor::encode(&tensors))?);
+
+    // With it, a run that starts from the export knows which files have been learnt.
+    if let Some(part) = from.followed_part() {
+        manifest.files.push(part.clone().write(to, from.read(part)?.into())?);
+    }
 
     let chain = from.chain(None)?;
     for (spec, form) in model.tables.iter().zip(&forms).filter(|(spec, _)| spec.tower.is_none()) {

@@ -8,7 +8,7 @@ use xdl_checkpoint::TableSize;
 use xdl_kernels::Pool;
 use xdl_optim::{Update, states};
 use xdl_spec::Model;
-use xdl_table::{Share, Table};
+use xdl_table::{Absent, Share, Table};
 use xdl_tower::Graph;
 
 use crate::dense::{Block, dense_span, update_blocks};
@@ -65,12 +65,13 @@ impl Parameters {
         &self,
         pool: &Pool,
         ids: &[Distinct],
+        absent: Absent,
         rows: &mut [Vec<f32>],
     ) -> Result<(), Error> {
         for ((table, distinct), rows) in self.model.tables.iter().zip(ids).zip(rows) {
             table
                 .tower
-                .map(|tower| self.towers().read(pool, tower, &distinct.ids, rows))
+                .map(|tower| self.towers().read(pool, tower, &distinct.ids, absent, rows))
                 .transpose()?;
         }
         Ok(())

@@ -97,6 +97,15 @@ impl Parameters {
     }
 }
 
+fn as_unsaved(error: Error) -> Error {
+    match error {
+        Error::Checkpoint(xdl_checkpoint::Error::Storage(error)) if error.is_transient() => {
+            Error::Unsaved(error.to_string())
+        }
+        other => other,
+    }
+}
+
 impl Saving {
     fn progress(&self) -> MutexGuard<'_, Progress> {
         self.progress.lock().expect("no panic under the lock")
@@ -107,36 +116,54 @@ impl Saving {
         let (mut contents, next) = (Contents::default(), || self.progress().jobs.pop());
         while let Some(job) = next() {
             contents.clear();
+            let has_failed = self.progress().saved.is_err();
             let written = catch_unwind(AssertUnwindSafe(|| match &job {
+                Job::Dense(_) if has_failed => Ok(Vec::new()),
                 Job::Dense(tensors) => {
                     Ok(vec![self.like.clone().write(&self.folder, Tensor::encode(tensors))?])
                 }
                 Job::Rows(table, partitions) => {
+                    // A table can be cut again only once all of this cut has been read.
                     for partition in partitions.clone() {
                         while !read(*table, partition, &mut contents)? {}
+                    }
+                    if has_failed {
+                        return Ok(Vec::new());
                     }
                     let like = Part { partitions: partitions.clone(), ..self.like.clone() };
                     self.forms[*table].write(&self.folder, &like, &contents)
                 }
             }));
-            let Progress { jobs, unfinished, saved } = &mut *self.progress();
-            match (written.unwrap_or(Err(Error::Failed("saving has panicked".into()))), &mut *saved)
-            {
+            let written = written.unwrap_or(Err(Error::Failed("saving has panicked".into())));
+            let mut progress = self.progress();
+            let mut surplus = Vec::new();
+            match (written.map_err(as_unsaved), &mut progress.saved) {
                 (Ok(files), Ok(saved)) => {
                     saved.files.extend(files);
                     if let Job::Rows(table, _) = job {
                         saved.tables[table].rows += contents.live_rows as u64;
                     }
                 }
-                (Err(error), Ok(_)) => {
-                    *saved = Err(error);
-                    *unfinished -= jobs.drain(..).count();
+                (Err(error), Ok(saved)) => {
+                    surplus = std::mem::take(&mut saved.files);
+                    progress.saved = Err(error);
                 }
-                (_, Err(_)) => {}
+                (files, Err(_)) => surplus = files.unwrap_or_default(),
             }
-            *unfinished -= 1;
+            drop(progress);
+            // On a full disk, the next attempt needs their room. What stays is swept later.
+            for part in surplus.iter().filter(|_| self.folder.is_local()) {
+                let _ = self.folder.remove(&part.path());
+            }
+            self.progress().unfinished -= 1;
             self.has_ended.notify_all();
         }
+    }
+
+    /// Whether it has ended with a failure that may pass.
+    pub fn is_to_repeat(&self) -> bool {
+        let progress = self.progress();
+        progress.unfinished == 0 && matches!(progress.saved, Err(Error::Unsaved(_)))
     }
 
     pub fn is_under_way(&self) -> bool {

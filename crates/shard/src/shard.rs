@@ -356,7 +356,7 @@ impl Store for Shard {
             received
         };
         self.forward.add(received, resolved);
-        state.parameters().run_towers(&self.pool, wanted, rows)
+        state.parameters().run_towers(&self.pool, wanted, absent, rows)
     }
 
     fn exchange(&self, version: &Version, round: &Round) -> Result<(), Error> {
@@ -421,10 +421,15 @@ impl Store for Shard {
         loop {
             let earlier = self.at(version, false)?.saving.clone();
             match &earlier {
+                Some(earlier) if earlier.is_to_repeat() => {}
                 Some(earlier) if earlier.save == save => return Ok(true),
-                // One that its chief did not live to report.
-                Some(earlier) if earlier.outcome(SAVE_PATIENCE)?.is_none() => continue,
-                _ => {}
+                // One that its chief did not live to report, or that has failed on another server.
+                Some(earlier) => match earlier.outcome(SAVE_PATIENCE) {
+                    Ok(None) => continue,
+                    Ok(Some(_)) | Err(Error::Unsaved(_)) => {}
+                    Err(error) => return Err(error),
+                },
+                None => {}
             }
             let mut guard = self.state.write().expect(POISONED);
             let state = &mut *guard;

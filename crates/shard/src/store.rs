@@ -118,6 +118,9 @@ pub enum Error {
     /// Any other failure of a server, in its own words.
     #[error("{0}")]
     Failed(String),
+    /// A save has failed for a cause that may pass, and the weights are as they were.
+    #[error("{0}")]
+    Unsaved(String),
     /// The tables are about to outgrow the memory, and should be saved.
     #[error("{0}")]
     Shortage(String),

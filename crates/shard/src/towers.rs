@@ -246,12 +246,15 @@ impl Towers {
         pool: &Pool,
         tower: usize,
         ids: &[u64],
+        absent: Absent,
         out: &mut [f32],
     ) -> Result<(), Error> {
         let tower = &mut self.list[tower];
         let (places, outputs) =
             (tower.resolve(pool, ids)?, tower.values.last().expect("it has a layer"));
-        out.fill(0.0);
+        for row in out.chunks_mut(outputs.width) {
+            absent.fill(row);
+        }
         for &(at, place) in &places {
             out[at * outputs.width..][..outputs.width]
                 .copy_from_slice(outputs.samples(place..place + 1));

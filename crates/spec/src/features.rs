@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use xdl_batch::id::Spelling;
+
 use crate::error::suggest;
 use crate::section::*;
 use crate::source::Source;
@@ -42,6 +44,8 @@ pub struct IdColumn {
     pub weight_column: Option<String>,
     pub max_length: Option<usize>,
     pub optional: bool,
+    /// From the data, not from the model file.
+    pub spelling: Spelling,
 }
 
 #[derive(Clone, Debug, PartialEq)]

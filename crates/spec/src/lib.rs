@@ -16,6 +16,7 @@ mod prune;
 mod run;
 mod section;
 mod source;
+mod spellings;
 mod tables;
 mod tasks;
 #[cfg(test)]
@@ -34,6 +35,7 @@ pub use optimizer::{Decay, Optimizer, Optimizers, Rule, Schedule};
 pub use run::{
     Checkpoint, Command, Data, EarlyStopping, Float, Mode, NegativesKept, Replicas, Train,
 };
+pub use spellings::Spellings;
 pub use tables::{Bounds, Init, Table};
 pub use tasks::{Candidate, Loss, Metric, Task};
 pub use towers::{ServerTower, Vectors};

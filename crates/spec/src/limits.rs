@@ -14,6 +14,8 @@ pub const DENSE_PARAMETERS: usize = 1 << 28;
 pub const BATCH_SIZE: usize = 1 << 20;
 /// The ids of one feature in one row, after `max_length`.
 pub const LIST_LENGTH: usize = 100_000;
+/// The values of one column in one row, before `max_length`.
+pub const STORED_LIST_LENGTH: usize = 1 << 24;
 /// The ids of all features in one batch.
 pub const BATCH_IDS: usize = 1 << 28;
 /// The floats that all layers put out for one batch.

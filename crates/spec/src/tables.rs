@@ -130,7 +130,7 @@ fn read_pretrained(section: &mut Section, dim: usize) -> Result<Vectors> {
         width: Some(dim),
         optional: false,
     };
-    Ok(Vectors { files_key: "path", files, id, vector })
+    Ok(Vectors { files_key: "path", files, id, id_spelling: Default::default(), vector })
 }
 
 impl Settings {

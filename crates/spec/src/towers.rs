@@ -1,5 +1,7 @@
 //! `[server_towers]`: networks that run on the model servers, over content that they hold.
 
+use xdl_batch::id::Spelling;
+
 use crate::layers::{read_stateless_activation, read_units};
 use crate::run::read_paths;
 use crate::section::*;
@@ -22,6 +24,7 @@ pub struct Vectors {
     /// Absolute files, folders or globs.
     pub files: Vec<String>,
     pub id: String,
+    pub id_spelling: Spelling,
     pub vector: Dense,
 }
 
@@ -74,7 +77,13 @@ pub(crate) fn read_server_tower(name: &str, section: &mut Section) -> Result<Ser
     };
     let tower = ServerTower {
         name: name.to_owned(),
-        content: Vectors { files_key: "content", files: content, id, vector },
+        content: Vectors {
+            files_key: "content",
+            files: content,
+            id,
+            id_spelling: Spelling::Plain,
+            vector,
+        },
         mlp,
         frozen: section.or("frozen", Flag, false)?,
     };

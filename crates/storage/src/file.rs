@@ -1,13 +1,14 @@
 //! A data file that is read in ranges.
 
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use object_store::path::Path as Key;
-use object_store::{GetOptions, ObjectStore, ObjectStoreExt};
+use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
 use tokio::sync::Semaphore;
 
 use crate::connect::connect;
@@ -22,6 +23,7 @@ pub struct File {
     pub bytes: u64,
     /// Differs once the file has been replaced.
     pub version: String,
+    pub modified: SystemTime,
     source: Source,
     failure: OnceLock<Error>,
 }
@@ -53,24 +55,53 @@ impl Object {
     }
 }
 
+/// A local file's [`File::version`].
+pub fn local_version(about: &std::fs::Metadata) -> String {
+    let modified = format!("{}.{}", about.mtime(), about.mtime_nsec());
+    format!("{} {modified} {}.{}", about.ino(), about.ctime(), about.ctime_nsec())
+}
+
+pub(crate) fn object_version(about: &ObjectMeta) -> String {
+    match &about.e_tag {
+        // Azure quotes it in an object's headers, and not in a listing.
+        Some(tag) => tag.trim_matches('"').to_owned(),
+        None => about.last_modified.timestamp().to_string(),
+    }
+}
+
 impl File {
     pub fn open(path: &Path) -> Result<File, Error> {
         let failed = |error: &dyn std::error::Error| Error::new("open", path, error);
-        let (bytes, version, source) = if is_url(path) {
+        if is_url(path) {
             let (store, key) = connect(path)?;
             let about = RUNTIME.block_on(store.head(&key)).map_err(|error| failed(&error))?;
-            let version = format!("{:?} {}", about.e_tag, about.last_modified);
-            (
-                about.size,
-                version,
-                Source::Object(Object { store, key, e_tag: about.e_tag }, Mutex::default()),
-            )
-        } else {
-            let file = std::fs::File::open(path).map_err(|error| failed(&error))?;
-            let about = file.metadata().map_err(|error| failed(&error))?;
-            (about.len(), format!("{:?}", about.modified()), Source::Local(file))
-        };
-        Ok(File { path: path.to_owned(), bytes, version, source, failure: OnceLock::new() })
+            return Ok(File {
+                path: path.to_owned(),
+                bytes: about.size,
+                version: object_version(&about),
+                modified: about.last_modified.into(),
+                source: Source::Object(Object { store, key, e_tag: about.e_tag }, Mutex::default()),
+                failure: OnceLock::new(),
+            });
+        }
+        let file = std::fs::File::open(path).map_err(|error| failed(&error))?;
+        let about = file.metadata().map_err(|error| failed(&error))?;
+        Ok(File {
+            path: path.to_owned(),
+            bytes: about.len(),
+            version: local_version(&about),
+            modified: about.modified().map_err(|error| failed(&error))?,
+            source: Source::Local(file),
+            failure: OnceLock::new(),
+        })
+    }
+
+    /// Whether it has been written to since it was opened. An object's reads fail once it has.
+    pub fn was_written(&self) -> bool {
+        let Source::Local(file) = &self.source else { return false };
+        file.metadata().is_ok_and(|about| {
+            about.len() != self.bytes || about.modified().is_ok_and(|now| now != self.modified)
+        })
     }
 
     /// Whether an object of this very name exists.
@@ -84,14 +115,19 @@ impl File {
     }
 
     /// Says which ranges will be read, each from its start on, and `abreast` of them in turn. From
-    /// an object store they are then fetched ahead, in bounded memory.
-    pub fn expect(&self, ranges: impl IntoIterator<Item = Range<u64>>, abreast: usize) {
+    /// an object store they are then fetched ahead, in memory that so many `readers` share.
+    pub fn expect(
+        &self,
+        ranges: impl IntoIterator<Item = Range<u64>>,
+        abreast: usize,
+        readers: u64,
+    ) {
         if let Source::Object(object, blocks) = &self.source {
             let within = ranges
                 .into_iter()
                 .filter(|range| range.start < range.end && range.end <= self.bytes);
             *blocks.lock().unwrap_or_else(PoisonError::into_inner) =
-                Blocks::new(object, within.collect(), abreast);
+                Blocks::new(object, within.collect(), abreast, readers);
         }
     }
 

@@ -233,6 +233,11 @@ impl Folder {
 
     /// Every file inside and below, with its size, in no order.
     pub fn walk(&self) -> Result<Vec<(String, u64)>, Error> {
+        Ok(self.walk_versions()?.into_iter().map(|(name, bytes, _)| (name, bytes)).collect())
+    }
+
+    /// The same, with each object's [`crate::File::version`].
+    pub fn walk_versions(&self) -> Result<Vec<(String, u64, String)>, Error> {
         let listed = persistently(async || {
             self.store.list(Some(&self.prefix)).try_collect::<Vec<_>>().await
         });
@@ -242,7 +247,8 @@ impl Folder {
             .filter_map(|file| {
                 let parts: Vec<_> = file.location.prefix_match(&self.prefix)?.collect();
                 let parts: Vec<&str> = parts.iter().map(AsRef::as_ref).collect();
-                (!parts.is_empty()).then(|| (parts.join("/"), file.size))
+                let version = crate::file::object_version(&file);
+                (!parts.is_empty()).then(|| (parts.join("/"), file.size, version))
             });
         Ok(files.collect())
     }

@@ -15,7 +15,7 @@ use std::sync::LazyLock;
 
 pub use connect::{is_url, refuse_signed, wait_for_stores};
 pub use error::Error;
-pub use file::File;
+pub use file::{File, local_version};
 pub use folder::Folder;
 pub use lock::Lock;
 pub use log::Log;

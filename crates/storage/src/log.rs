@@ -1,4 +1,6 @@
 //! A file that grows at its end. An object store cannot append, so there it is rewritten at times.
+//!
+//! What cannot be written for a cause that may pass waits in memory for the next write.
 
 use std::fs::File;
 use std::io::Write;
@@ -15,7 +17,7 @@ pub struct Log {
 }
 
 enum Target {
-    File(File),
+    File { file: File, unwritten: Vec<u8> },
     Object { bytes: Vec<u8>, stored: usize, stored_at: Instant },
 }
 
@@ -26,7 +28,8 @@ impl Log {
         folder.write(name, bytes.clone())?;
         let target = if folder.is_local() {
             let file = File::options().append(true).open(folder.path(name));
-            Target::File(file.map_err(|error| folder.failed("write", name, &error))?)
+            let file = file.map_err(|error| folder.failed("write", name, &error))?;
+            Target::File { file, unwritten: Vec::new() }
         } else {
             Target::Object { stored: bytes.len(), bytes, stored_at: Instant::now() }
         };
@@ -35,9 +38,10 @@ impl Log {
 
     pub fn append(&mut self, more: &[u8]) -> Result<(), Error> {
         match &mut self.target {
-            Target::File(file) => file
-                .write_all(more)
-                .map_err(|error| self.folder.failed("write", &self.name, &error)),
+            Target::File { unwritten, .. } => {
+                unwritten.extend_from_slice(more);
+                self.flush()
+            }
             Target::Object { bytes, stored_at, .. } => {
                 bytes.extend_from_slice(more);
                 if stored_at.elapsed() < REWRITE_EVERY { Ok(()) } else { self.flush() }
@@ -46,11 +50,29 @@ impl Log {
     }
 
     pub fn flush(&mut self) -> Result<(), Error> {
-        if let Target::Object { bytes, stored, stored_at } = &mut self.target
-            && *stored < bytes.len()
-        {
-            self.folder.write(&self.name, bytes.clone())?;
-            (*stored, *stored_at) = (bytes.len(), Instant::now());
+        match self.write() {
+            Err(error) if error.is_transient() => Ok(()),
+            written => written,
+        }
+    }
+
+    fn write(&mut self) -> Result<(), Error> {
+        match &mut self.target {
+            Target::File { file, unwritten } => {
+                while !unwritten.is_empty() {
+                    let written = file.write(unwritten);
+                    let count =
+                        written.map_err(|error| self.folder.failed("write", &self.name, &error))?;
+                    unwritten.drain(..count);
+                }
+            }
+            Target::Object { bytes, stored, stored_at } if *stored < bytes.len() => {
+                let written = self.folder.write(&self.name, bytes.clone());
+                *stored_at = Instant::now();
+                written?;
+                *stored = bytes.len();
+            }
+            Target::Object { .. } => {}
         }
         Ok(())
     }

@@ -47,16 +47,17 @@ fn cut(mut wanted: Vec<Range<u64>>, block_bytes: u64) -> Vec<Range<u64>> {
 }
 
 impl Blocks {
-    pub fn new(object: &Object, wanted: Vec<Range<u64>>, abreast: usize) -> Blocks {
+    pub fn new(object: &Object, wanted: Vec<Range<u64>>, abreast: usize, readers: u64) -> Blocks {
+        let budget = (BUDGET_BYTES / readers).max(BLOCK_BYTES.end);
         let fits = wanted.iter().map(|range| range.end - range.start).fold(0, u64::saturating_add)
-            <= BUDGET_BYTES;
+            <= budget;
         let starts: Vec<u64> = wanted.iter().take(abreast).map(|range| range.start).collect();
         // Each range that is being read has its block, the next one, and one that is not yet dropped.
         let most_held = 3 * abreast.max(1);
         let block_bytes = if fits {
             BLOCK_BYTES.end
         } else {
-            (BUDGET_BYTES / most_held as u64).clamp(BLOCK_BYTES.start, BLOCK_BYTES.end)
+            (budget / most_held as u64).clamp(BLOCK_BYTES.start, BLOCK_BYTES.end)
         };
         let ranges = cut(wanted, block_bytes);
         let mut blocks = Blocks {

@@ -26,6 +26,19 @@ pub enum Absent {
     /// Its initial value, if its next update would give it a row in any case, and otherwise zeros.
     Initial,
     Zeros,
+    /// Zeros, but for a NaN in front, which no row holds. It tells the reader that the id is unseen.
+    Marked,
+}
+
+impl Absent {
+    /// Where there is no initial value.
+    #[inline(always)]
+    pub fn fill(self, row: &mut [f32]) {
+        row.fill(0.0);
+        if self == Absent::Marked {
+            row[0] = f32::NAN;
+        }
+    }
 }
 
 /// The system has no memory for more rows, or the table has 2^32 of them.
@@ -227,7 +240,7 @@ impl Table {
             out,
             #[inline(always)]
             |at, _, out| {
-                if is_initial { rows.initial_weights(ids[at], out) } else { out.fill(0.0) }
+                if is_initial { rows.initial_weights(ids[at], out) } else { absent.fill(out) }
             },
         )
     }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use xdl_checkpoint::RunFolder;
 use xdl_coordinator::STREAM_BATCHES;
-use xdl_data::{Encoder, Feed, Place, Plan, Prepared, Stream};
+use xdl_data::{Encoder, Feed, Order, Place, Plan, Prepared, Stream};
 use xdl_kernels::Pool;
 
-use crate::follow::{ROUND_BATCHES, stored_round};
+use crate::follow::{ROUND_BATCHES, Round};
 use crate::{Error, Job};
 
 /// Each holds up to two windows of rows.
@@ -30,6 +30,7 @@ struct Source {
     /// In a run that follows its data, with the generation that has planned it.
     round: Option<[u64; 2]>,
     plan: Arc<Plan>,
+    order: Order,
     encoder: Arc<Encoder>,
 }
 
@@ -64,24 +65,27 @@ impl<'a> Reader<'a> {
         let round = self.job.model().data.follow.then_some([generation, number / ROUND_BATCHES]);
         if self.source.as_ref().is_none_or(|source| source.round != round) {
             self.feeds.clear();
-            let plan = match round {
-                None => self.job.train.clone(),
-                Some([generation, round]) => {
-                    stored_round(self.run, generation, round)?.ok_or(xdl_shard::Error::Late)?.into()
+            let (plan, order) = match round {
+                None => (self.job.train.clone(), self.job.order()),
+                Some([generation, number]) => {
+                    let round = Round::read(self.run, generation, number)?;
+                    let Round { plan, order } = round.ok_or(xdl_shard::Error::Late)?;
+                    (plan.into(), order)
                 }
             };
             self.source = Some(Source {
                 round,
                 encoder: self.job.network.training_encoder(self.pool, &plan)?,
                 plan,
+                order,
             });
         }
-        let Source { plan, encoder, .. } = self.source.as_ref().expect("set above");
+        let Source { plan, encoder, order, .. } = self.source.as_ref().expect("set above");
         let within = |number: &u64| if round.is_some() { number % ROUND_BATCHES } else { *number };
         let (number, upcoming) = (within(&number), Vec::from_iter(upcoming.iter().map(within)));
         let feed = match self.feeds.iter().position(|(feed, _)| feed.is_near(number)) {
             Some(at) => self.feeds.remove(at).0,
-            None => self.job.feed(self.pool, plan.clone(), encoder.clone()),
+            None => self.job.feed(self.pool, plan.clone(), encoder.clone(), *order),
         };
         self.feeds.retain_mut(|(_, idle)| {
             *idle += 1;

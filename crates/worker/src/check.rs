@@ -74,7 +74,7 @@ pub fn check(job: &Job, pool: &Arc<Pool>) -> Result<Check, Error> {
         Parameters::new(model.clone(), graph.clone(), 0..PARTITIONS, &supplies.towers);
     parameters.pretrain(&supplies, &vec![job.origin.is_some(); model.tables.len()])?;
     parameters.read(pool, pull);
-    parameters.run_towers(pool, &unique.tables, &mut rows)?;
+    parameters.run_towers(pool, &unique.tables, Absent::Initial, &mut rows)?;
     weights.prepare_for_training(pool, graph);
     let losses = Tower::new(graph.clone()).gradients(
         pool,

@@ -8,6 +8,8 @@ use xdl_predictor::Tally;
 
 use crate::follow::Look;
 use crate::generation::Generation;
+use crate::outage::Outage;
+use crate::publish::Saving;
 use crate::records::Findings;
 use crate::resume::set_aside;
 use crate::watch::Watch;
@@ -15,6 +17,14 @@ use crate::{Briefing, Error, Failure, Opened, Poll, Reply, Report, Review, Summa
 
 /// A restore, an evaluation or a save may take this many times the deadline for a peer's answer.
 const STANDSTILL_PATIENCE: u32 = 12;
+
+/// Between two looks at whether the folder is still this job's. There is also one before each review.
+const CLAIM_CHECKS: Duration = Duration::from_secs(5);
+
+pub(crate) fn is_lost_claim(error: &Error) -> bool {
+    use xdl_checkpoint::Error::{InUse, Replaced};
+    matches!(error, Error::Checkpoint(InUse { .. } | Replaced { .. }))
+}
 
 /// It never blocks, except on storage. `now` is the time since any fixed moment.
 pub struct Conductor {
@@ -25,8 +35,13 @@ pub struct Conductor {
     left: BTreeMap<usize, u64>,
     interrupted: bool,
     pub(crate) failed_on_data: bool,
-    /// Whether a later generation than its own has been claimed by another process.
+    /// Whether another process has claimed a later generation, or the folder is no longer this run's.
     pub is_replaced: bool,
+    /// When that was last looked at, and the step that the run was held at then.
+    claim_checked: (Duration, Option<u64>),
+    /// Whether that look failed. The next would hold training up again, so it waits for a review.
+    is_unreachable: bool,
+    pub(crate) ledgers_written: u64,
     pub(crate) summary: Option<Summary>,
 }
 
@@ -43,6 +58,9 @@ impl Conductor {
             interrupted: false,
             failed_on_data: false,
             is_replaced: false,
+            claim_checked: (now, None),
+            is_unreachable: false,
+            ledgers_written: 0,
             summary: None,
         })
     }
@@ -141,9 +159,10 @@ impl Conductor {
             .take()
             .filter(|_| is_current(&self.state) && self.state.coordinator.ended().is_none());
         if let Some(Err(error)) = report.map(|report| self.take(&poll, report, now)) {
-            self.is_replaced |=
-                matches!(error, Error::Checkpoint(xdl_checkpoint::Error::InUse { .. }));
-            self.abort(error.to_string());
+            self.fail(&error);
+        }
+        if self.state.outage.as_mut().is_some_and(|outage| outage.take_retry(now)) {
+            self.save_soon();
         }
         self.follow(now);
         let mut directive = self.state.coordinator.next(poll.worker, now);
@@ -151,6 +170,14 @@ impl Conductor {
             let lost = Report::Lost("every worker that had the dense weights was lost".into());
             self.take(&poll, lost, now).unwrap_or_else(|error| self.abort(error.to_string()));
             directive = self.state.coordinator.next(poll.worker, now);
+        }
+        if let Err(error) = self.watch_claim(&directive, now) {
+            self.fail(&error);
+            directive = self.state.coordinator.next(poll.worker, now);
+        }
+        let is_pausing = self.state.outage.as_ref().is_some_and(Outage::is_pausing);
+        if is_pausing && matches!(directive, Directive::Review { .. }) {
+            directive = Directive::Wait;
         }
         if let Directive::End(ending) = &mut directive {
             self.conclude(ending);
@@ -172,7 +199,7 @@ impl Conductor {
                 is_holding: state.coordinator.is_holding(),
                 saved_step: state.manifest.as_ref().map_or(0, |manifest| manifest.step),
                 parent: state.parent.as_ref().map(|parent| parent.step),
-                saving: state.saving.as_ref().map(|(save, ..)| {
+                saving: state.saving.as_ref().map(|Saving { save, .. }| {
                     let coordinator = &state.coordinator;
                     (*save, coordinator.is_starved() || coordinator.is_reviewing(term, save.step))
                 }),
@@ -183,6 +210,11 @@ impl Conductor {
             standing: self.state.coordinator.standing(poll.worker),
             ..self.reply(directive, briefing)
         }
+    }
+
+    fn fail(&mut self, error: &Error) {
+        self.is_replaced |= is_lost_claim(error);
+        self.abort(error.to_string());
     }
 
     fn reply(&self, directive: Directive, briefing: Option<Briefing>) -> Reply {
@@ -238,7 +270,8 @@ impl Conductor {
             Report::Reviewed(review) if coordinator.is_reviewing(poll.term, poll.step) => {
                 self.conclude_review(review, now)
             }
-            Report::Saved(save, saved) => self.publish(save, saved)?,
+            Report::Saved(save, saved) => self.publish(save, saved, now)?,
+            Report::Unsaved(save, cause) => self.note_unsaved(save, &cause, now)?,
             Report::Failed(Failure { message, weights_are_sound: true, in_data, unread }) => {
                 self.failed_on_data |= in_data;
                 coordinator.save_and_end(Ending::Failed(message), unread);
@@ -279,23 +312,21 @@ impl Conductor {
         else {
             return;
         };
-        let followed = follower.look(&job.network, now).and_then(|look| {
+        let followed = follower.look(job, now).and_then(|look| {
             match look {
-                Look::Found(plan) => {
-                    let batches = job.order().batches_per_epoch(&plan);
-                    follower.begin(
-                        run,
-                        coordinator.revision().generation,
-                        coordinator.progress().epoch,
-                        plan,
-                    )?;
-                    coordinator.feed(batches);
+                Look::Found(round) => {
+                    let (generation, number) =
+                        (coordinator.revision().generation, coordinator.progress().epoch);
+                    // Once it has its batches, a checkpoint knows the round as untouched.
+                    coordinator.feed(round.batches());
+                    round.write(run, generation, number)?;
                 }
                 Look::Idle => coordinator.finish(),
                 Look::Nothing => {
                     let waited = now.saturating_sub(state.saved_at).as_secs_f64();
                     if is_unsaved
                         && state.saving.is_none()
+                        && state.outage.is_none()
                         && job.model().checkpoint.every_seconds.is_none_or(|every| waited >= every)
                     {
                         coordinator.hold(true);
@@ -309,13 +340,37 @@ impl Conductor {
         });
     }
 
-    /// Fails if another job has taken the folder over.
+    /// Fails if another job has taken the folder over, or it has been removed or replaced.
     pub(crate) fn check_claim(&self) -> Result<(), Error> {
         let run = &self.opened.run;
-        if run.generation()? > self.state.coordinator.version().generation {
-            return Err(xdl_checkpoint::Error::InUse { path: run.root.to_string() }.into());
+        let own = self.state.coordinator.version().generation;
+        let path = run.root.to_string();
+        if crate::claim_hash(run, own)? != self.state.claim_hash {
+            return Err(xdl_checkpoint::Error::Replaced { path }.into());
+        } else if run.generation()? > own {
+            return Err(xdl_checkpoint::Error::InUse { path }.into());
         }
         Ok(())
+    }
+
+    /// Checks the claim every so often, and before the chief may write. Storage that does not answer
+    /// is left for a save to find.
+    fn watch_claim(&mut self, directive: &Directive, now: Duration) -> Result<(), Error> {
+        let (checked_at, held_at) = self.claim_checked;
+        let step = self.state.coordinator.progress().step;
+        let is_new_review = matches!(directive, Directive::Review { .. }) && held_at != Some(step);
+        let is_due = now.saturating_sub(checked_at) >= CLAIM_CHECKS && !self.is_unreachable;
+        if self.state.coordinator.ended().is_some() || !(is_new_review || is_due) {
+            return Ok(());
+        }
+        self.claim_checked = (now, Some(step).filter(|_| is_new_review));
+        match self.check_claim() {
+            Err(error) if is_lost_claim(&error) => Err(error),
+            checked => {
+                self.is_unreachable = checked.is_err();
+                Ok(())
+            }
+        }
     }
 
     fn roll_back(&mut self, now: Duration) -> Result<(), Error> {

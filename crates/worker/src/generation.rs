@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Map, Value};
-use xdl_checkpoint::{Manifest, Parent};
+use xdl_checkpoint::{Manifest, Parent, Retention};
 use xdl_coordinator::{Config, Coordinator, Ending};
 use xdl_predictor::Tally;
-use xdl_shard::Save;
 
 use crate::chief::EVALUATION_DUE;
 use crate::claims::{self, MOST_ROLLBACKS};
 use crate::follow::Follower;
+use crate::outage::Outage;
+use crate::publish::Saving;
 use crate::records::{self, Findings};
 use crate::resume::newest_checkpoint;
 use crate::running::Running;
@@ -30,8 +31,11 @@ pub(crate) struct Generation {
     pub findings: Option<Findings>,
     /// What the next checkpoint would name, if it may be an increment.
     pub parent: Option<Parent>,
-    /// The save under way, all of its manifest that the servers do not give, and the ending that it is for.
-    pub saving: Option<(Save, Manifest, Option<Ending>)>,
+    pub saving: Option<Saving>,
+    pub outage: Option<Outage>,
+    /// The step of a best checkpoint whose save has failed.
+    pub best_due: Option<u64>,
+    pub retention: Retention,
     /// When the last save was begun.
     pub saved_at: Duration,
     pub follower: Option<Follower>,
@@ -80,6 +84,9 @@ impl Generation {
             hooks: manifest.as_ref().map(|manifest| manifest.hooks.clone()).unwrap_or_default(),
             parent: manifest.as_ref().and_then(|manifest| as_parent(manifest, opened.job.model())),
             saving: None,
+            outage: None,
+            best_due: None,
+            retention: Retention::default(),
             saved_at: now,
             follower,
             running: Running::default(),

@@ -4,18 +4,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use xdl_checkpoint::{FeatureStats, Origin};
+use xdl_checkpoint::{FeatureStats, Manifest, Origin};
 use xdl_coordinator::{CommitRule, Config, ReplicaRule, STREAM_BATCHES};
 use xdl_data::{
-    Encoder, Feed, Order, Plan, Purpose, Survey, first_rows, infer_content_widths,
-    infer_dense_widths, list_files, take_dense_widths,
+    DeltaTable, Encoder, Feed, Order, Plan, Purpose, Survey, first_rows, infer_content_widths,
+    infer_dense_widths, take_dense_widths,
 };
 use xdl_kernels::{Isa, Pool};
 use xdl_predictor::Network;
 use xdl_spec::{Float, Mode, Model, Replicas};
 
 use crate::Error;
-use crate::follow::{ROUND_BATCHES, sample_files};
+use crate::follow::ROUND_BATCHES;
+use crate::split::{Split, hold_out, remove_copies};
 
 /// The most rows that one worker scores before it reports.
 const SCORE_PART_ROWS: u64 = 1 << 20;
@@ -46,6 +47,11 @@ fn feature_stats(model: &Model, survey: &Survey) -> BTreeMap<String, FeatureStat
     names.cloned().zip(survey.counts.iter().map(stats)).collect()
 }
 
+pub(crate) fn order_of(model: &Model) -> Order {
+    let shuffle_seed = model.data.shuffle.then_some(model.seed);
+    Order { batch_size: model.data.batch_size, shuffle_seed }
+}
+
 /// For a process that will train the model.
 pub fn check_cpu(model: &Model, isa: Isa) -> Result<(), Error> {
     if model.train.precision == Float::F32 || isa.has_bf16() {
@@ -64,21 +70,21 @@ pub fn check_cpu(model: &Model, isa: Isa) -> Result<(), Error> {
 }
 
 impl Job {
-    pub fn new(mut model: Model, pool: &Pool) -> Result<Job, Error> {
-        let placed = |model: &Model, key: &str, error| {
-            Error::Other(format!("{key}: {error}\n  --> {}", model.error(key, "").place))
-        };
-        let list = |model: &Model, key: &str, paths: &[String]| {
-            list_files(paths).map_err(|error| placed(model, key, error))
-        };
-        let files = match model.data.follow {
-            true => sample_files(&model).map_err(|error| placed(&model, "data.train", error))?,
-            false => list(&model, "data.train", &model.data.train)?,
-        };
+    pub fn new(model: Model, pool: &Pool) -> Result<Job, Error> {
+        Job::of_versions(model, pool, &[])
+    }
+
+    /// With each Delta table at the version that it has among `pinned`.
+    pub(crate) fn of_versions(
+        mut model: Model,
+        pool: &Pool,
+        pinned: &[Arc<DeltaTable>],
+    ) -> Result<Job, Error> {
+        let files = Split::list(&model, pinned)?;
         let first = model.data.command.is_some().then(|| first_rows(&model)).transpose()?;
         match &first {
             Some(rows) => take_dense_widths(&mut model, rows)?,
-            None => infer_dense_widths(&mut model, &files)?,
+            None => infer_dense_widths(&mut model, &files.train)?,
         }
         infer_content_widths(&mut model)?;
         let network = Network::compile(model)?;
@@ -88,59 +94,75 @@ impl Job {
         } else {
             Purpose::Train
         });
-        let all = match &first {
+        let mut train = match &first {
             Some(rows) => Plan::of_command(&encoder, rows),
-            None => Plan::new(pool, &files, &encoder)?,
+            None => Plan::new(pool, &files.train, &encoder)?,
         };
-        let (train, eval) = match model.data.holdout {
-            Some(share) => {
-                let [kept, held] = all.hold_out(share, model.data.holdout_parts);
-                if all.rows() > 0 && [0, all.rows()].contains(&kept.rows()) {
-                    let message = format!(
-                        "{share} of {} rows leaves none to train on or none to evaluate on",
-                        all.rows()
-                    );
-                    return Err(model
-                        .error("data.holdout", message)
-                        .help("change it, or bring more rows")
-                        .into());
-                }
-                (kept, Some(held))
-            }
-            None if model.data.eval.is_empty() => (all, None),
-            None => (
-                all,
-                Some(network.plan(
-                    pool,
-                    &list(model, "data.eval", &model.data.eval)?,
-                    Purpose::Evaluate,
-                )?),
-            ),
-        };
+        let mut eval = None;
+        if !files.eval.is_empty() {
+            let plan = network.plan(pool, &files.eval, Purpose::Evaluate)?;
+            remove_copies(model, &mut train, &plan)?;
+            eval = Some(plan);
+        }
+        if !model.data.follow {
+            train.study_order(pool, &encoder);
+        }
+        if let Some(share) = model.data.holdout {
+            let [kept, held] = hold_out(model, &train, share)?;
+            (train, eval) = (kept, Some(held));
+        }
         let plans =
             [("data.train", first.is_none().then_some(&train)), ("data.eval", eval.as_ref())];
         if let Some((key, _)) =
             plans.into_iter().find(|(_, plan)| plan.is_some_and(|plan| plan.rows() == 0))
         {
-            return Err(Error::Other(
-                model
-                    .error(key, "the files hold no rows")
-                    .help("check the job that wrote them")
-                    .to_string(),
-            ));
+            let error = model.error(key, "the files hold no rows");
+            return Err(Error::Other(error.help("check the job that wrote them").to_string()));
         }
         let survey = match &first {
             Some(rows) => Survey::of_command(rows, &encoder)?,
             None => Survey::of_files(&train, &encoder),
         };
         let features = feature_stats(model, &survey);
-        Ok(Job {
+        let job = Job {
             network,
             train: Arc::new(train),
             eval: eval.map(Arc::new),
             origin: None,
             features,
-        })
+        };
+        Ok(job.with_plan_spellings())
+    }
+
+    /// Has the network read ids as the training plan spells them.
+    pub(crate) fn with_plan_spellings(mut self) -> Job {
+        Arc::make_mut(&mut self.network.model).set_spellings(&self.train.spellings);
+        self
+    }
+
+    /// Has each column that `is_kept` give its ids as it did to the checkpoint's tables.
+    pub(crate) fn with_spellings_of(
+        mut self,
+        manifest: &Manifest,
+        is_kept: impl Fn(&str) -> bool,
+    ) -> Job {
+        let plan = Arc::make_mut(&mut self.train);
+        for (column, &spelling) in manifest.spellings.iter().filter(|(column, _)| is_kept(column)) {
+            let before = plan.spellings.insert(column.clone(), spelling);
+            if let Some(kind) = manifest.inputs.get(column).filter(|_| before != Some(spelling)) {
+                plan.columns.insert(column.clone(), kind.clone());
+            }
+        }
+        self.with_plan_spellings()
+    }
+
+    /// A step of so many batches has its full weight from half of their rows on, or half of an
+    /// epoch's where those are fewer.
+    pub(crate) fn least_samples(&self, batches: u64) -> u64 {
+        let data = &self.model().data;
+        let has_epochs = !data.follow && data.command.is_none();
+        let epoch = if has_epochs { self.train.rows() } else { u64::MAX };
+        epoch.min(batches * data.batch_size as u64) / 2
     }
 
     pub fn model(&self) -> &Model {
@@ -153,17 +175,19 @@ impl Job {
     }
 
     pub(crate) fn order(&self) -> Order {
-        let model = self.model();
-        Order {
-            batch_size: model.data.batch_size,
-            shuffle_seed: model.data.shuffle.then_some(model.seed),
-        }
+        order_of(self.model())
     }
 
-    pub(crate) fn feed(&self, pool: &Arc<Pool>, plan: Arc<Plan>, encoder: Arc<Encoder>) -> Feed {
+    pub(crate) fn feed(
+        &self,
+        pool: &Arc<Pool>,
+        plan: Arc<Plan>,
+        encoder: Arc<Encoder>,
+        order: Order,
+    ) -> Feed {
         let Model { data, train, .. } = self.model();
         let epochs = if data.follow { 1 } else { train.epochs.unwrap_or(u64::MAX) };
-        Feed::new(pool.clone(), plan, encoder, self.order(), epochs)
+        Feed::new(pool.clone(), plan, encoder, order, epochs)
     }
 
     /// The rows of one of the `parts` that an evaluation is cut into.
@@ -192,7 +216,12 @@ impl Job {
                 max_staleness: max_staleness.unwrap_or(LEAST_DEFAULT_STALENESS.max(workers as u64)),
             },
         };
+        let batches_per_step = match rule {
+            CommitRule::Sync { batches_per_step } => batches_per_step as u64,
+            CommitRule::Async { .. } => 1,
+        };
         Ok(Config {
+            least_samples: self.least_samples(batches_per_step),
             workers,
             rule,
             batches_per_epoch: if data.follow {

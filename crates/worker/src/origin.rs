@@ -63,7 +63,19 @@ impl Job {
         (origin.checkpoint, origin.step, origin.next_batch) =
             (checkpoint.folder.to_string(), manifest.step, next_batch(manifest));
         (origin.kept, origin.added, origin.dropped) = (kept, added, dropped);
-        Ok(Job { origin: Some(origin), ..self })
+        let job = self.with_inherited_spellings(manifest, &origin);
+        Ok(Job { origin: Some(origin), ..job })
+    }
+
+    /// A table that keeps its rows goes on with the ids that they have.
+    fn with_inherited_spellings(self, manifest: &Manifest, origin: &Origin) -> Job {
+        let model = self.network.model.clone();
+        let kept = model.sparse.iter().filter(|feature| {
+            !origin.added.contains(&format!("table {}", model.tables[feature.table].name))
+        });
+        let columns = kept.flat_map(|feature| &feature.columns);
+        let names: std::collections::HashSet<&str> = columns.map(|own| own.name.as_str()).collect();
+        self.with_spellings_of(manifest, |column| names.contains(column))
     }
 }
 

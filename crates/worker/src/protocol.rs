@@ -67,6 +67,8 @@ pub enum Report {
     Reviewed(Review),
     /// Every server has written its files.
     Saved(Save, Saved),
+    /// The save has failed for a cause that may pass, as the text says.
+    Unsaved(Save, String),
     Failed(Failure),
 }
 

@@ -106,6 +106,7 @@ pub(crate) fn manifest(job: &Job, coordinator: &Coordinator, ending: Option<&End
         origin: job.origin.clone(),
         model: model.to_toml(),
         inputs: job.train.columns.clone(),
+        spellings: model.spellings(),
         features: job.features.clone(),
         ..Manifest::default()
     }

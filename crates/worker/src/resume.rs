@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use xdl_checkpoint::{Checked, Checkpoint, Lock, RunFolder};
+use xdl_checkpoint::{Checked, Checkpoint, Lock, Retention, RunFolder, SUMMARY};
 use xdl_coordinator::Ending;
 use xdl_predictor::Network;
 use xdl_spec::{Change, Model};
 
-use crate::follow::has_news;
+use crate::follow::why_no_news;
 use crate::hooks::METRICS;
 use crate::stored_job::{PLAN, Plans, take_widths, with_stored_plan};
-use crate::summary::{REPORT, SUMMARY};
+use crate::summary::REPORT;
 use crate::{Error, Job, Summary};
 
 const MODEL: &str = "model.toml";
@@ -140,21 +140,31 @@ impl Opened {
             )));
         }
         let lock = Some(lock(&run, address, patience)?);
+        match run.check_last() {
+            Err(xdl_checkpoint::Error::LastMissing { path }) => {
+                tracing::warn!("{path} is missing, so the run goes back to before it")
+            }
+            checked => checked?,
+        }
         let Some(newest) = newest_checkpoint(&run)? else {
             // After a crash, workers that outlived it still hold the list of files that was stored.
             let is_restart = crate::stored_summary(&run)?.is_none()
                 && run.root.read(MODEL)?.is_some_and(|stored| stored == job.model().to_toml());
-            let job =
-                is_restart.then(|| with_stored_plan(&job, &run).ok()).flatten().unwrap_or(job);
+            let job = is_restart
+                .then(|| with_stored_plan(&job, &run, job.model()).ok())
+                .flatten()
+                .unwrap_or(job);
             return Ok(Opened { run, job: job.with_origin()?, finished: None, lock });
         };
         let (stored, manifest) = (Network::stored_model(&newest)?, &newest.manifest);
         let changes = job.model().changes_since(&stored);
-        let goes_on = !manifest.finished
-            || changes.iter().any(|change| is_any(change, &LENGTH_KEYS))
-            || has_news(job.model(), manifest);
+        let rest = why_at_rest(job.model(), &changes, &newest)?;
+        let goes_on = rest.is_none();
         check_changes(job.model(), &changes, goes_on, &run)?;
-        job = Job { origin: manifest.origin.clone(), ..with_stored_plan(&job, &run)? };
+        // The last start may have stored other files, and have ended before its first checkpoint.
+        let described = described_model(&run).unwrap_or_else(|_| stored.clone());
+        job = with_stored_plan(&job, &run, &described)?.with_spellings_of(manifest, |_| true);
+        job.origin.clone_from(&manifest.origin);
         if goes_on {
             changes.iter().for_each(|change| tracing::info!("{} {change}", change.key));
         } else if let Some(damage) = best_damage(&run, &newest)? {
@@ -165,10 +175,15 @@ impl Opened {
             let summary =
                 Summary::new(&run, Some(manifest), &Ending::Finished, manifest.generation)?;
             if crate::stored_summary(&run)?.as_ref() != Some(&summary) {
-                run.prune(stored.checkpoint.keep, manifest)?;
+                Retention::default().prune(&run, stored.checkpoint.keep, manifest)?;
                 run.sweep(run.generation()?)?;
                 summary.write(&run)?;
             }
+            tracing::info!(
+                "the run in {} is already finished; {}",
+                run.root,
+                rest.unwrap_or_default()
+            );
             return Ok(Opened { run, job, finished: Some(summary), lock });
         }
         Ok(Opened { run, job, finished: None, lock })
@@ -242,6 +257,21 @@ fn best_damage(
     }))
 }
 
+/// Why a run has nothing left to do, if it has not.
+fn why_at_rest(
+    model: &Model,
+    changes: &[Change],
+    last: &Checkpoint,
+) -> Result<Option<String>, Error> {
+    if !last.manifest.finished || changes.iter().any(|change| is_any(change, &LENGTH_KEYS)) {
+        Ok(None)
+    } else if model.data.follow {
+        why_no_news(model, last)
+    } else {
+        Ok(Some("raise `train.epochs` to go on".into()))
+    }
+}
+
 fn is_any(change: &Change, keys: &[&str]) -> bool {
     keys.iter().any(|key| change.is_within(key))
 }
@@ -263,9 +293,9 @@ fn check_changes(
             })
             || (change.is_within("data.eval") && model.train.early_stopping.is_none())
     };
-    // Followed files are known by their paths. Where a run began matters no more once it has a checkpoint.
+    // Where a run began matters no more once it has a checkpoint.
     let is_harmless = |change: &Change| {
-        (is_any(change, &HARMLESS_KEYS) && !(model.data.follow && change.is_within("data.train")))
+        is_any(change, &HARMLESS_KEYS)
             || (is_any(change, &["train.init_from", "train.reset"]) && change.is_removal())
     };
     let is_refused = |change: &&Change| {
@@ -308,8 +338,7 @@ pub fn stored_ending(
     }
     let last = run.required(summary.steps)?;
     let changes = changes_before_data(model, &Network::stored_model(&last)?);
-    let goes_on = changes.iter().any(|change| is_any(change, &LENGTH_KEYS))
-        || has_news(model, &last.manifest);
+    let goes_on = why_at_rest(model, &changes, &last)?.is_none();
     check_changes(model, &changes, goes_on, run)?;
     Ok((!goes_on).then(|| summary.ending()))
 }

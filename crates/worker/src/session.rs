@@ -8,7 +8,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use xdl_batch::id::PARTITIONS;
 use xdl_checkpoint::RunFolder;
-use xdl_coordinator::{Directive, Ending, Readings, Seat, StepRecord, Trained, Version};
+use xdl_coordinator::{
+    Directive, Ending, Readings, Seat, StepRecord, Trained, Version, step_weight,
+};
 use xdl_data::Prepared;
 use xdl_kernels::Pool;
 use xdl_predictor::{Scorer, Tally};
@@ -269,11 +271,20 @@ impl<'a> Session<'a> {
                 unique.count(batch, at, &self.features_by_table[at], &mut push.counts[at]);
             }
         }
+        let weight = step_weight(batch.rows as u64, self.job.least_samples(1));
+        if weight < 1.0 {
+            // Running statistics are averaged, not descended on, so no step's scale reaches them.
+            let trained = network.graph.trained_floats();
+            let observed = push.gradients.dense.iter_mut().zip(&self.weights.flat).skip(trained);
+            for (observed, running) in observed {
+                *observed = running + weight * (*observed - running);
+            }
+        }
         if network.model.train.mode.is_async() {
             let clip = |max_norm| {
                 clip_scale(max_norm, &squared_norms(self.pool, &network.graph, 0..PARTITIONS, push))
             };
-            push.apply_now = Some(network.model.optimizer.clip_norm.map_or(1.0, clip));
+            push.apply_now = Some(weight * network.model.optimizer.clip_norm.map_or(1.0, clip));
         }
         if let Some(replica) = &mut self.replica {
             replica.gradient = std::mem::take(&mut push.gradients.dense);
@@ -297,6 +308,10 @@ impl<'a> Session<'a> {
         let weights_are_sound = match &error {
             Error::Store(xdl_shard::Error::Late | xdl_shard::Error::Unreachable) => return None,
             Error::Store(xdl_shard::Error::Lost(_)) => return Some(Report::Lost(message)),
+            Error::Store(xdl_shard::Error::Unsaved(_)) => {
+                let (save, _) = reply.briefing.as_ref()?.saving?;
+                return Some(Report::Unsaved(save, message));
+            }
             _ if error.is_damage() => return Some(Report::Damaged(message)),
             Error::Tower(xdl_tower::Error::Diverged)
             | Error::Store(xdl_shard::Error::Diverged(_)) => {
@@ -311,8 +326,7 @@ impl<'a> Session<'a> {
             Error::Store(_) | Error::Checkpoint(_) => false,
             _ => true,
         };
-        let in_data =
-            matches!(&error, Error::Data(error) if !matches!(error, xdl_data::Error::Storage(_)));
+        let in_data = matches!(&error, Error::Data(error) if error.is_in_rows());
         let unread = match (&reply.directive, &error) {
             (
                 Directive::Train { batch, .. },

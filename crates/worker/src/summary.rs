@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use xdl_checkpoint::{FeatureStats, Manifest, Metrics, Origin, RunFolder, TableSize, TowerCounts};
+use xdl_checkpoint::{
+    FeatureStats, Manifest, Metrics, Origin, RunFolder, SUMMARY, TableSize, TowerCounts,
+};
 use xdl_coordinator::Ending;
 
 use crate::Error;
 use crate::hooks::stored_points;
 
-pub(crate) const SUMMARY: &str = "summary.json";
 pub(crate) const REPORT: &str = "report.html";
 
 /// How a run ended. All of it but the status and the error is from the last checkpoint.

@@ -259,6 +259,9 @@ pub(crate) fn write_poll(model: &Model, poll: Poll) -> proto::PollRequest {
             save: Some(write_save(save)),
             saved: Some(write_saved(model, &saved)),
         }),
+        Report::Unsaved(save, cause) => {
+            Wire::Unsaved(asked::Unsaved { save: Some(write_save(save)), cause })
+        }
         Report::Measured { scale } => Wire::MeasuredScale(scale),
         Report::Scored { part, tally } => Wire::Scored(write_tally(part, &tally)),
         Report::Drained(batch) => Wire::DrainedBatch(batch),
@@ -358,6 +361,9 @@ pub(crate) fn read_poll(network: &Network, poll: proto::PollRequest) -> Result<P
                 let saved = read_saved(model, saved)?;
                 require(saved.is_complete(model), "its files are not a whole checkpoint")?;
                 Report::Saved(read_save(save), saved)
+            }
+            Wire::Unsaved(asked::Unsaved { save, cause }) => {
+                Report::Unsaved(read_save(save.ok_or("it names no save")?), text(cause)?)
             }
             Wire::Failed(asked::Failed { cause, weights_are_sound, in_data, unread_batch }) => {
                 Report::Failed(Failure {

@@ -90,6 +90,7 @@ pub(crate) fn refuse(error: Error) -> Status {
         Error::Lost(text) => (Kind::Lost, text),
         Error::Diverged(name) => (Kind::Diverged, name),
         Error::Shortage(text) => (Kind::Shortage, text),
+        Error::Unsaved(text) => (Kind::Unsaved, text),
         Error::Checkpoint(xdl_checkpoint::Error::Damaged { .. }) => {
             (Kind::Damaged, error.to_string())
         }
@@ -111,6 +112,7 @@ pub(crate) fn understand(status: &Status, peer: &str) -> Error {
             Kind::Diverged => Error::Diverged(refusal.text),
             Kind::Damaged => Error::Damaged(refusal.text),
             Kind::Shortage => Error::Shortage(format!("{peer}: {}", refusal.text)),
+            Kind::Unsaved => Error::Unsaved(format!("{peer}: {}", refusal.text)),
             Kind::Failed => Error::Failed(format!("{peer}: {}", refusal.text)),
         },
         (

@@ -45,7 +45,7 @@ fn fetch(file: &File, ranges: &[Range<u64>]) -> Decoded<Vec<Bytes>> {
     if ranges.iter().any(|range| range.start > range.end || range.end > file.bytes) {
         return Err("it is cut short".into());
     }
-    file.expect(ranges.iter().cloned(), 1);
+    file.expect(ranges.iter().cloned(), 1, 1);
     ranges.iter().map(|range| Ok(file.read(range.clone())?)).collect()
 }
 

@@ -26,7 +26,7 @@ pub(super) fn open(path: &Path) -> Result<Option<File>, Error> {
 /// `None` if there is no such file.
 pub(super) fn read(path: &Path) -> Result<Option<Bytes>, Error> {
     let Some(file) = open(path)? else { return Ok(None) };
-    file.expect(Some(0..file.bytes), 1);
+    file.expect(Some(0..file.bytes), 1, 1);
     Ok(Some(file.read(0..file.bytes)?))
 }
 

@@ -168,8 +168,9 @@ impl Convert {
                 "copy them here first; --output may be a URL",
             ));
         }
-        let paths = list_files(&self.inputs)?;
-        ParquetFile::check(&self.output, &paths)?;
+        let inputs = list_files(&self.inputs)?;
+        ParquetFile::check(&self.output, &inputs)?;
+        let paths: Vec<_> = inputs.into_iter().map(|input| input.path).collect();
         let format =
             |path: &PathBuf| Ok((path.clone(), self.format.map_or_else(|| Format::of(path), Ok)?));
         let files = paths.iter().map(format).collect::<Result<Vec<_>, Error>>()?;

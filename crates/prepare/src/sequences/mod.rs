@@ -29,7 +29,7 @@ use arrow_select::filter::filter_record_batch;
 use arrow_select::interleave::{interleave, interleave_record_batch};
 use arrow_select::take::{take, take_record_batch};
 use xdl_batch::id;
-use xdl_data::{Columns, ParquetFile, Progress, RawColumn, list_files};
+use xdl_data::{Columns, Listed, ParquetFile, Progress, RawColumn, list_files};
 
 use self::bucket::Bucket;
 use self::clock::Clock;
@@ -338,7 +338,7 @@ impl Sequences {
     }
 
     /// The files to write, and a local folder for the buckets.
-    fn outputs(&self, inputs: &[PathBuf]) -> Result<(Vec<PathBuf>, PathBuf), Error> {
+    fn outputs(&self, inputs: &[Listed]) -> Result<(Vec<PathBuf>, PathBuf), Error> {
         let folder = xdl_storage::Folder::create(&self.output).map_err(xdl_data::Error::from)?;
         let (files, folders) = folder.list().map_err(xdl_data::Error::from)?;
         if let Some(name) = files.iter().chain(&folders).find(|name| !name.starts_with('.')) {

@@ -1,0 +1,186 @@
+//! Table formats, whose folders hold files that are no longer part of the table.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use ahash::{AHashMap, AHashSet};
+use xdl_delta::{Entry, Table};
+use xdl_storage::{Folder, is_url};
+
+use super::{DeltaFile, Found, Listed, local, natural_order, objects};
+use crate::Error;
+
+/// Gives the files to read of the Delta table with this root.
+pub type ReadLog<'a> = &'a mut dyn FnMut(&Path) -> Result<(Table, Vec<Entry>), Error>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Format {
+    Delta,
+    Iceberg,
+    Hudi,
+}
+
+/// The folder in a table's root that shows its format.
+const MARKERS: [(&str, Format); 3] =
+    [("_delta_log", Format::Delta), (".hoodie", Format::Hudi), ("metadata", Format::Iceberg)];
+
+/// Folders above a URL that are known to be no table. A followed bucket is listed every second.
+static PLAIN_FOLDERS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+fn is_iceberg_metadata(name: &str) -> bool {
+    name.ends_with(".metadata.json") || name.ends_with(".metadata.json.gz")
+}
+
+/// The root and the format of the table whose log `object` is part of, if it is.
+pub(super) fn marker(object: &Path) -> Option<(PathBuf, Format)> {
+    let folder = object.parent()?;
+    let (_, format) = MARKERS.into_iter().find(|(name, _)| folder.ends_with(name))?;
+    let is_log = format != Format::Iceberg || is_iceberg_metadata(object.to_str()?);
+    is_log.then_some((folder.parent()?.to_owned(), format))
+}
+
+/// Asks storage. A folder that may not be listed is taken to be no table.
+fn look_at(folder: &Path) -> Option<Format> {
+    let has = |(name, format): &(&str, Format)| {
+        let log = folder.join(name);
+        if !is_url(&log) && !log.is_dir() {
+            return false;
+        }
+        let names = Folder::open(&log).and_then(|log| log.list()).unwrap_or_default().0;
+        names.iter().any(|name| *format != Format::Iceberg || is_iceberg_metadata(name))
+    };
+    MARKERS.into_iter().find(has).map(|(_, format)| format)
+}
+
+/// Finds the table that a folder lies in, and asks about each folder once.
+struct Survey<'a> {
+    found: &'a Found,
+    known: AHashMap<PathBuf, Option<(PathBuf, Format)>>,
+}
+
+impl Survey<'_> {
+    fn format_of(&self, folder: &Path) -> Option<Format> {
+        let Some(listed) = &self.found.listed_folder else { return look_at(folder) };
+        if folder.starts_with(listed) {
+            return self.found.markers.get(folder).copied();
+        }
+        let mut plain = PLAIN_FOLDERS.lock().expect("no panic under the lock");
+        // The scheme alone is no folder.
+        if folder.iter().count() < 2 || plain.iter().any(|known| known == folder) {
+            return None;
+        }
+        let format = look_at(folder);
+        if format.is_none() {
+            plain.push(folder.to_owned());
+        }
+        format
+    }
+
+    fn table_of(&mut self, folder: &Path) -> Option<(PathBuf, Format)> {
+        if let Some(known) = self.known.get(folder) {
+            return known.clone();
+        }
+        let table = match self.format_of(folder) {
+            Some(format) => Some((folder.to_owned(), format)),
+            None => folder.parent().and_then(|outer| self.table_of(outer)),
+        };
+        self.known.insert(folder.to_owned(), table.clone());
+        table
+    }
+}
+
+/// The same place with no link and no `..`, since a link may lead into a table.
+fn real(path: &Path) -> PathBuf {
+    if is_url(path) { path.to_owned() } else { path.canonicalize().unwrap_or(path.to_owned()) }
+}
+
+/// Puts the files that a table's log names in the place of those that lie in its folder.
+pub(super) fn through_logs(found: Found, read_log: ReadLog) -> Result<Vec<Listed>, Error> {
+    let mut survey = Survey { found: &found, known: AHashMap::new() };
+    let mut real_folders = AHashMap::<&Path, PathBuf>::new();
+    // For each file, the table that it lies in; and for each table, its files that were found.
+    let mut owners = Vec::new();
+    let mut stored = AHashMap::<PathBuf, AHashSet<PathBuf>>::new();
+    for file in &found.files {
+        let folder = file.path.parent().unwrap_or(Path::new(""));
+        let or_here = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
+        let folder = real_folders.entry(folder).or_insert_with(|| real(or_here));
+        let owner = survey.table_of(folder).map(delta_root).transpose()?;
+        if let Some(root) = &owner {
+            let name = file.path.file_name().unwrap_or_default();
+            stored.entry(root.clone()).or_default().insert(folder.join(name));
+        }
+        owners.push(owner);
+    }
+    let named: Vec<PathBuf> = found.roots.iter().map(|root| real(root)).collect();
+    // A table may have no file in its own folder.
+    let lone = match &named[..] {
+        [root] if found.files.is_empty() => survey.table_of(root).map(delta_root).transpose()?,
+        _ => None,
+    };
+
+    let mut live_files = |root: &Path, stored: AHashSet<PathBuf>| {
+        let (table, mut entries) = read_log(root)?;
+        let is_whole = named.iter().any(|named| root.starts_with(named));
+        let is_named = |entry: &Entry| {
+            stored.contains(&entry.path)
+                || matches!(&named[..], [folder] if entry.path.starts_with(folder))
+        };
+        entries.retain(|entry| is_whole || is_named(entry));
+        Ok::<_, Error>(files_of(table, entries))
+    };
+    if let Some(root) = lone {
+        return live_files(&root, AHashSet::new());
+    }
+    let mut files = Vec::new();
+    for (file, owner) in found.files.into_iter().zip(owners) {
+        let Some(root) = owner else {
+            files.push(file);
+            continue;
+        };
+        if let Some(stored) = stored.remove(&root) {
+            files.extend(live_files(&root, stored)?);
+        }
+    }
+    Ok(files)
+}
+
+fn delta_root((root, format): (PathBuf, Format)) -> Result<PathBuf, Error> {
+    let (name, library) = match format {
+        Format::Delta => return Ok(root),
+        Format::Iceberg => ("an Iceberg", "pyiceberg"),
+        Format::Hudi => ("a Hudi", "the `hudi` package"),
+    };
+    Err(Error::in_file(
+        &root,
+        format!("is {name} table, whose folder also holds deleted and replaced rows"),
+        format!(
+            "train on a reader command that scans it with {library}, or write its current rows to a Parquet folder; docs/readers.md has both"
+        ),
+    ))
+}
+
+/// By partition in natural order, and within one in the order of their writing.
+fn files_of(table: Table, mut entries: Vec<Entry>) -> Vec<Listed> {
+    entries.sort_by(|a, b| {
+        let values = a.partition.iter().zip(&b.partition);
+        let mut orders = values.map(|((_, a), (_, b))| match (a, b) {
+            (Some(a), Some(b)) => natural_order(a.as_ref(), b.as_ref()),
+            _ => a.cmp(b),
+        });
+        let by_partition = orders.find(|order| order.is_ne());
+        by_partition
+            .unwrap_or(a.added_ms.cmp(&b.added_ms))
+            .then_with(|| natural_order(&a.path, &b.path))
+    });
+    let table = Arc::new(table);
+    let listed = |entry: Entry| {
+        let file = match std::fs::metadata(&entry.path) {
+            Ok(about) => local::listed(entry.path.clone(), &about),
+            // An object, or a missing file that is reported when it is opened.
+            Err(_) => objects::listed(entry.path.clone(), entry.bytes, String::new()),
+        };
+        Listed { delta: Some(DeltaFile { table: table.clone(), entry }), ..file }
+    };
+    entries.into_iter().map(listed).collect()
+}

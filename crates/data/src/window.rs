@@ -1,0 +1,176 @@
+//! Decodes the pieces of a window into blocks.
+//!
+//! A block is sorted by the batch that each row goes to while it is still in cache, so a batch is
+//! made of a few straight copies.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use arrow_array::UInt32Array;
+use xdl_batch::Batch;
+use xdl_spec::limits;
+
+use crate::encode::{FEWER_IDS, too_many_ids};
+use crate::epoch::Piece;
+use crate::footer::Footer;
+use crate::reader::Reader;
+use crate::{Encoder, Error, Plan};
+
+const BLOCK_BYTES: u64 = 4 << 20;
+const MOST_BLOCK_ROWS: u64 = 16_384;
+/// What the rows that all lanes have decoded, and not yet given to a window, may take.
+const LEFTOVER_BYTES: u64 = 32 << 20;
+/// A window with more ids than this is kept only once its batches are known to be within the limit.
+pub(crate) const UNCOUNTED_IDS: usize = 1 << 25;
+
+/// Rows that were decoded together, in the order of their batches.
+pub(crate) struct Block {
+    pub rows: Batch,
+    /// For each row, its batch within the window.
+    pub batches: Vec<u32>,
+}
+
+impl Block {
+    fn new(mut rows: Batch, batches: &[u32]) -> Block {
+        if batches.is_sorted() {
+            return Block { rows, batches: batches.to_vec() };
+        }
+        let mut order: Vec<u32> = (0..rows.rows as u32).collect();
+        order.sort_by_key(|&row| batches[row as usize]);
+        rows.reorder(&order);
+        Block { rows, batches: order.iter().map(|&row| batches[row as usize]).collect() }
+    }
+}
+
+/// Where a feed's rows come from.
+#[derive(Clone)]
+pub(crate) struct Decoder {
+    pub plan: Arc<Plan>,
+    pub encoder: Arc<Encoder>,
+    pub lanes: u64,
+}
+
+/// What the pieces of one window share.
+pub(crate) struct Dealing {
+    /// For each row of the window, its batch.
+    pub batches: Vec<u32>,
+    pub ids: AtomicUsize,
+    /// Decoding stops once the window has more.
+    pub most_ids: usize,
+}
+
+impl Dealing {
+    pub fn has_stopped(&self) -> bool {
+        self.ids.load(Ordering::Relaxed) > self.most_ids
+    }
+}
+
+impl Decoder {
+    fn block_rows(&self, piece: &Piece) -> u64 {
+        let bytes = BLOCK_BYTES.min(LEFTOVER_BYTES / self.lanes);
+        (bytes / piece.stretch.span.row_bytes).clamp(1, MOST_BLOCK_ROWS)
+    }
+
+    /// A reader from the piece's first row to its span's end.
+    pub fn open(&self, piece: &Piece) -> Result<Reader, Error> {
+        let span = &piece.stretch.span;
+        let footer = Footer::open(&self.plan.listed(span.file))?;
+        let rows = piece.rows().start..span.rows.end;
+        footer.read_among(self.lanes, &self.encoder.columns, rows, self.block_rows(piece) as usize)
+    }
+
+    /// Hands the piece's rows to `visit` in order, until that has had enough.
+    fn visit(
+        &self,
+        piece: &Piece,
+        reader: &mut Reader,
+        visit: &mut dyn FnMut(Batch) -> ControlFlow<()>,
+    ) -> Result<(), Error> {
+        let (stretch, end) = (&piece.stretch, piece.rows().end);
+        let mut picks = piece.picks.clone().map(|pick| stretch.row(pick)).peekable();
+        while reader.rows.start < end {
+            let first = reader.rows.start;
+            let mut rows = reader.next(end - first)?;
+            let mut taken = Vec::new();
+            if stretch.passes > 1 {
+                while let Some(row) = picks.next_if(|&row| row < reader.rows.start) {
+                    taken.push((row - first) as u32);
+                }
+                rows = take(&rows, &taken);
+            }
+            let flow = self.encoder.encode_parts(&rows, visit).map_err(|mut fault| {
+                fault.row = fault.row.map(|row| taken.get(row).map_or(row, |&own| own as usize));
+                fault.in_file(&self.encoder.model, &reader.footer.path, first)
+            })?;
+            if flow.is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// The piece's blocks, and its reader if the next window goes on with it.
+    pub fn decode(
+        &self,
+        piece: &Piece,
+        mut reader: Reader,
+        dealing: &Dealing,
+    ) -> Result<(Vec<Block>, Option<Reader>), Error> {
+        let mut batches = &dealing.batches[piece.offset..][..piece.len()];
+        let mut blocks = Vec::new();
+        let mut keep = |rows: Batch| {
+            let own = batches.split_off(..rows.rows).expect("no more rows than were dealt");
+            blocks.push(Block::new(rows, own));
+        };
+        // A pass takes few of the rows that are decoded together, and every block costs each batch a copy.
+        let least_rows = if piece.stretch.passes > 1 { self.block_rows(piece) as usize } else { 0 };
+        let mut gathered = Batch::default();
+        self.visit(piece, &mut reader, &mut |rows| {
+            dealing.ids.fetch_add(rows.ids(0..rows.rows), Ordering::Relaxed);
+            if dealing.has_stopped() {
+                return ControlFlow::Break(());
+            } else if gathered.rows == 0 {
+                gathered = rows;
+            } else {
+                gathered.append(&rows, 0..rows.rows);
+            }
+            if gathered.rows >= least_rows {
+                keep(std::mem::take(&mut gathered));
+            }
+            ControlFlow::Continue(())
+        })?;
+        if gathered.rows > 0 {
+            keep(gathered);
+        }
+        Ok((blocks, (piece.picks.end < piece.stretch.len()).then_some(reader)))
+    }
+
+    /// Fails if a batch of the window has too many ids. It keeps none of them.
+    pub fn check_batches(&self, pieces: &[Piece], batches: &[u32]) -> Result<(), Error> {
+        let mut ids = vec![0; batches.iter().max().map_or(0, |&last| last as usize + 1)];
+        for piece in pieces {
+            let mut batches = batches[piece.offset..].iter();
+            let mut is_too_large = false;
+            self.visit(piece, &mut self.open(piece)?, &mut |rows| {
+                for (row, &batch) in (0..rows.rows).zip(&mut batches) {
+                    ids[batch as usize] += rows.ids(row..row + 1);
+                    is_too_large |= ids[batch as usize] > limits::BATCH_IDS;
+                }
+                if is_too_large { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            })?;
+            if is_too_large {
+                return Err(Error::new(too_many_ids(), FEWER_IDS));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn take(rows: &arrow_array::RecordBatch, taken: &[u32]) -> arrow_array::RecordBatch {
+    if rows.num_columns() == 0 {
+        return rows.slice(0, taken.len());
+    }
+    arrow_select::take::take_record_batch(rows, &UInt32Array::from(taken.to_vec()))
+        .expect("rows that it has")
+}
