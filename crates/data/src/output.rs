@@ -75,14 +75,17 @@ impl ParquetFile {
         let open = |path: &Path| std::fs::File::create_new(path);
         let file = std::fs::create_dir_all(&folder)
             .and_then(|()| tempfile::Builder::new().make_in(&folder, open));
+        let file = file.map_err(|error| match object {
+            Some(_) => failed(
+                &folder,
+                format!("{error}\n  help: the file for the store is written here first; set TMPDIR to a folder that may be written"),
+            ),
+            None => failed(path, error),
+        })?;
         let properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
             .set_max_row_group_row_count(Some(ROW_GROUP_ROWS));
-        let writer = ArrowWriter::try_new(
-            file.map_err(|error| failed(path, error))?,
-            schema,
-            Some(properties.build()),
-        );
+        let writer = ArrowWriter::try_new(file, schema, Some(properties.build()));
         Ok(ParquetFile {
             path: path.to_owned(),
             object,

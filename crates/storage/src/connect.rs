@@ -11,9 +11,10 @@ use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::path::Path as Key;
-use object_store::{BackoffConfig, ObjectStore, RetryConfig};
+use object_store::{BackoffConfig, Certificate, ObjectStore, RetryConfig};
 
-use crate::{Error, RUNTIME};
+use crate::transport::Connector;
+use crate::{Error, RUNTIME, federation};
 
 /// How long a request to a store that has answered before is tried again.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
@@ -110,8 +111,9 @@ pub(crate) fn connect(url: &Path) -> Result<(Arc<dyn ObjectStore>, Key), Error> 
         return Ok((client.clone(), key));
     }
     let options = options(prefix, variables())?;
+    let connector = Connector { authorities: authorities(&options)? };
     let build = |retries, patience| {
-        build(prefix, bucket, &options, retries, patience)
+        build(prefix, bucket, &options, &connector, retries, patience)
             .map_err(|error| Error::new("use", url, &error))
     };
     let first = if WAITS.load(Ordering::Relaxed) {
@@ -190,10 +192,27 @@ fn options(
     Ok(options)
 }
 
+/// Those of `AWS_CA_BUNDLE`, which AWS's own tools read.
+fn authorities(options: &[(String, String)]) -> Result<Vec<Certificate>, Error> {
+    let Some((_, path)) = options.iter().find(|(key, _)| key == "aws_ca_bundle") else {
+        return Ok(Vec::new());
+    };
+    let wrong = |why: &dyn std::fmt::Display| {
+        setting(format!("AWS_CA_BUNDLE is {path}: {why}"), "name a file of certificates in PEM")
+    };
+    let bundle = std::fs::read(path).map_err(|error| wrong(&error))?;
+    let authorities = Certificate::from_pem_bundle(&bundle).map_err(|error| wrong(&error))?;
+    if authorities.is_empty() {
+        return Err(wrong(&"it holds no certificate"));
+    }
+    Ok(authorities)
+}
+
 fn build(
     prefix: &str,
     bucket: &str,
     options: &[(String, String)],
+    connector: &Connector,
     max_retries: usize,
     retry_timeout: Duration,
 ) -> object_store::Result<Arc<dyn ObjectStore>> {
@@ -201,19 +220,24 @@ fn build(
     #[allow(deprecated, reason = "the other provider takes minutes longer to build")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let backoff = BackoffConfig { max_backoff: Duration::from_secs(4), ..BackoffConfig::default() };
+    let retry = RetryConfig { backoff, max_retries, retry_timeout };
     macro_rules! configured {
         ($builder:expr) => {{
             let known = options.iter().filter_map(|(key, value)| Some((key.parse().ok()?, value)));
             let builder =
                 known.fold($builder, |builder, (key, value)| builder.with_config(key, value));
-            builder.with_retry(RetryConfig { backoff, max_retries, retry_timeout })
+            builder.with_retry(retry.clone()).with_http_connector(connector.clone())
         }};
     }
     Ok(match prefix {
         "AWS_" => Arc::new(configured!(AmazonS3Builder::new()).with_bucket_name(bucket).build()?),
-        "GOOGLE_" => Arc::new(
-            configured!(GoogleCloudStorageBuilder::from_env()).with_bucket_name(bucket).build()?,
-        ),
+        "GOOGLE_" => {
+            let mut builder = configured!(GoogleCloudStorageBuilder::from_env());
+            if let Some(credentials) = federation::credentials(options, connector, &retry)? {
+                builder = builder.with_credentials(credentials);
+            }
+            Arc::new(builder.with_bucket_name(bucket).build()?)
+        }
         _ => Arc::new(
             configured!(MicrosoftAzureBuilder::from_env()).with_container_name(bucket).build()?,
         ),

@@ -25,7 +25,11 @@ pub enum Error {
 }
 
 /// The codes with which S3, GCS and Azure refuse a request, and what to do about each.
-const MENDS: [(&[&str], &str); 6] = [
+const MENDS: [(&[&str], &str); 7] = [
+    (
+        &[crate::federation::FAILED],
+        "check the file that GOOGLE_APPLICATION_CREDENTIALS names, and that its provider's token is there and fresh",
+    ),
     (
         &["NoSuchBucket", "ContainerNotFound", "InvalidBucketName"],
         "check the bucket's name and the endpoint; xdl does not create buckets",
@@ -50,7 +54,10 @@ const MENDS: [(&[&str], &str); 6] = [
         &["PreconditionFailed", "ConditionNotMet"],
         "the file was replaced while it was being read; put it back as it was",
     ),
-    (&["NotImplemented"], "the store must support conditional writes (If-None-Match)"),
+    (
+        &["UnknownIssuer"],
+        "name the store's certificate authority in AWS_CA_BUNDLE, or for any store in SSL_CERT_FILE",
+    ),
 ];
 
 /// What a disk, or the network that it is on, may recover from.
@@ -115,7 +122,7 @@ pub(crate) fn tag<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
 }
 
 /// The innermost cause is the one that users can act on, such as "No space left on device".
-fn cause(error: &dyn std::error::Error) -> String {
+pub(crate) fn cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), cause)
 }
 
@@ -142,8 +149,14 @@ impl Error {
         let (shown, reason) = (path.display().to_string(), cause(error));
         let is_transient = errno(error).is_some_and(|errno| PASSING.contains(&errno));
         if !is_url(path) {
-            let help = match action {
-                "read" | "open" | "list" => "check that it is there and may be read",
+            let help = match (action, errno(error)) {
+                ("read" | "open" | "list", _) => "check that it is there and may be read",
+                (_, Some(Errno::ACCESS | Errno::PERM | Errno::ROFS)) => {
+                    "check the permissions, and that the volume is not mounted read-only"
+                }
+                (_, Some(Errno::NOTSUP | Errno::NOSYS)) => {
+                    "this volume lacks that operation; use another, or an object store's URL"
+                }
                 _ => {
                     "check the disk's free space and the permissions; the checkpoints that were saved before are whole"
                 }

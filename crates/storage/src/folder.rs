@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -11,7 +11,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use memmap2::MmapMut;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
-use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt};
 
 use crate::connect::{PATIENCE, connect};
 use crate::error::broke_in_transit;
@@ -24,10 +24,12 @@ const UPLOADS_AT_A_TIME: usize = 4;
 /// Names within it are relative, with `/` between their parts.
 #[derive(Clone, Debug)]
 pub struct Folder {
-    store: Arc<dyn ObjectStore>,
+    pub(crate) store: Arc<dyn ObjectStore>,
     prefix: Key,
     /// As the user gave it.
     path: PathBuf,
+    /// Whether the storage itself can write a file only if there is none, once that is known.
+    pub(crate) creates_exclusively: Arc<OnceLock<bool>>,
 }
 
 impl fmt::Display for Folder {
@@ -54,7 +56,12 @@ impl Folder {
     pub fn open(path: &Path) -> Result<Folder, Error> {
         if is_url(path) {
             let (store, prefix) = connect(path)?;
-            return Ok(Folder { store, prefix, path: path.to_owned() });
+            return Ok(Folder {
+                store,
+                prefix,
+                path: path.to_owned(),
+                creates_exclusively: Arc::default(),
+            });
         } else if path.is_file() {
             return Err(Error::Setting(format!(
                 "{} is not a folder\n  help: name a folder, not a file",
@@ -69,6 +76,7 @@ impl Folder {
             store: Arc::new(store.with_fsync(true)),
             prefix: Key::default(),
             path: path.to_owned(),
+            creates_exclusively: Arc::default(),
         })
     }
 
@@ -84,22 +92,20 @@ impl Folder {
     }
 
     pub fn inner(&self, name: &str) -> Folder {
-        Folder { store: self.store.clone(), prefix: self.key(name), path: self.path(name) }
+        Folder { prefix: self.key(name), path: self.path(name), ..self.clone() }
     }
 
     /// The folder of this name in the one that holds this one.
     pub fn beside(&self, name: &str) -> Result<Folder, Error> {
         let outer = |path: &Path| path.parent().unwrap_or(path).to_owned();
         if let Some(prefix) = self.prefix.parent() {
-            return Ok(
-                Folder { store: self.store.clone(), prefix, path: outer(&self.path) }.inner(name)
-            );
+            return Ok(Folder { prefix, path: outer(&self.path), ..self.clone() }.inner(name));
         }
         let real = self.path.canonicalize().map_err(|error| self.failed("open", "", &error))?;
         Ok(Folder::open(&outer(&real))?.inner(name))
     }
 
-    fn key(&self, name: &str) -> Key {
+    pub(crate) fn key(&self, name: &str) -> Key {
         Key::parse(format!("{}/{name}", self.prefix)).expect("names are made here, and are plain")
     }
 
@@ -173,35 +179,6 @@ impl Folder {
             Ok::<_, Box<dyn std::error::Error>>(upload.complete().await?)
         });
         uploaded.map(drop).map_err(|error| self.failed("write", name, &*error))
-    }
-
-    /// Returns false, and changes nothing, if the file exists with other bytes.
-    ///
-    /// An object store may have taken an attempt whose answer was lost, so there the bytes tell
-    /// whose file it is. Callers that race must write different ones.
-    pub fn write_new(&self, name: &str, bytes: impl Into<Bytes>) -> Result<bool, Error> {
-        let (bytes, began): (Bytes, _) = (bytes.into(), Instant::now());
-        loop {
-            match RUNTIME.block_on(self.store.put_opts(
-                &self.key(name),
-                bytes.clone().into(),
-                PutMode::Create.into(),
-            )) {
-                Ok(_) => return Ok(true),
-                Err(object_store::Error::AlreadyExists { .. }) if self.is_local() => {
-                    return Ok(false);
-                }
-                // With no file there, it met another write that is still under way.
-                Err(error @ object_store::Error::AlreadyExists { .. }) => match self.read(name)? {
-                    Some(stored) => return Ok(stored == bytes),
-                    None if began.elapsed() < PATIENCE => {}
-                    None => return Err(self.failed("write", name, &error)),
-                },
-                Err(error) if broke_in_transit(&error) && began.elapsed() < PATIENCE => {}
-                Err(error) => return Err(self.failed("write", name, &error)),
-            }
-            std::thread::sleep(Duration::from_millis(500));
-        }
     }
 
     /// Removes a file, if it is there.

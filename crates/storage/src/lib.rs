@@ -5,11 +5,14 @@
 
 mod connect;
 mod error;
+mod exclusive;
+mod federation;
 mod file;
 mod folder;
 mod lock;
 mod log;
 mod prefetch;
+mod transport;
 
 use std::sync::LazyLock;
 

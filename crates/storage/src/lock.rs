@@ -1,13 +1,16 @@
 //! The right to write to a folder, which ends with the process that holds it.
 //!
-//! On a disk it is a file lock. In an object store the holder rewrites a small object every so
-//! often, and a newcomer watches whether that has stopped. That only spares users a mistake: it is
-//! generations that keep a job which has lost the folder from doing harm.
+//! On a disk it is a file lock. In an object store, or on a volume without locks, the holder
+//! rewrites a small file every so often, and a newcomer watches whether that has stopped. That only
+//! spares users a mistake: it is generations that keep a job which has lost the folder from doing harm.
 
 use std::fs::{File, TryLockError};
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use rustix::io::Errno;
 
 use crate::{Error, Folder, nonce};
 
@@ -39,6 +42,11 @@ impl Drop for Lock {
     }
 }
 
+fn has_no_locks(error: &std::io::Error) -> bool {
+    let lacks = [Errno::NOLCK, Errno::NOSYS, Errno::NOTSUP, Errno::OPNOTSUPP];
+    Errno::from_io_error(error).is_some_and(|errno| lacks.contains(&errno))
+}
+
 impl Folder {
     /// `None` while another process holds it. One that gives the same `address` as this one cannot
     /// be alive, so its lock is taken over at once.
@@ -46,19 +54,20 @@ impl Folder {
         if self.is_local() {
             let file = File::options().create(true).append(true).open(self.path(NAME));
             let file = file.map_err(|error| self.failed("write", NAME, &error))?;
-            return match file.try_lock() {
-                Ok(()) => Ok(Some(Lock(Held::File(file)))),
-                Err(TryLockError::WouldBlock) => Ok(None),
-                Err(TryLockError::Error(error)) => Err(self.failed("lock", NAME, &error)),
-            };
+            match file.try_lock() {
+                Ok(()) => return Ok(Some(Lock(Held::File(file)))),
+                Err(TryLockError::WouldBlock) => return Ok(None),
+                Err(TryLockError::Error(error)) if has_no_locks(&error) => {}
+                Err(TryLockError::Error(error)) => return Err(self.failed("lock", NAME, &error)),
+            }
         }
 
         let holder = format!("{}\n", address.map_or_else(nonce, String::from));
         let own = holder.clone() + &nonce();
         if !self.write_new(NAME, own.clone())? {
-            if let Some(first) =
-                self.read(NAME)?.filter(|found| !found.starts_with(holder.as_bytes()))
-            {
+            let is_rival =
+                |found: &Bytes| !found.is_empty() && !found.starts_with(holder.as_bytes());
+            if let Some(first) = self.read(NAME)?.filter(is_rival) {
                 tracing::info!(
                     "{self} is locked; watching for {SILENCE:?} whether its job is alive"
                 );
