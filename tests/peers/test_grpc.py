@@ -3,7 +3,9 @@
 import json
 import os
 import re
+import resource
 import socket
+import ssl
 import subprocess
 import urllib.request
 from contextlib import contextmanager
@@ -121,6 +123,12 @@ def test_tls_and_the_token_guard_every_call(tmp_path):
         channel = grpc.secure_channel(address, trusting)
         assert is_serving(channel)
         assert refused_calls(channel, "ModelServer", "Coordinator") == 13
+        # Python offers only HTTP/1.1 in the handshake.
+        trust = ssl.create_default_context(cafile=tmp_path / "ca.pem")
+        opener = urllib.request.build_opener(
+            urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=trust)
+        )
+        assert b"xdl_step" in opener.open(f"https://{address}/metrics").read()
 
         worker = ["xdl-train", *MODEL, *f"{role} --job-name worker".split()]
         impatient = ["--set", "train.peer_timeout_seconds=0.5", "--tls-ca", "other.pem"]
@@ -128,3 +136,26 @@ def test_tls_and_the_token_guard_every_call(tmp_path):
         done = run(tmp_path, *worker, "--tls-ca", "ca.pem", XDL_TOKEN=TOKEN)
         assert (done.returncode, server.wait(60)) == (0, 0), done.stderr
     assert json.loads((tmp_path / "run/summary.json").read_text())["samples"] == 80_251
+
+
+def test_a_server_raises_its_limit_on_files(tmp_path):
+    address = free_address()
+    role = f"--workers 1 --task-index 0 --ps-hosts {address} --job-name server".split()
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, hard))
+    try:
+        with started(tmp_path, "server", *role) as server:
+            assert is_serving(grpc.insecure_channel(address))
+            assert resource.prlimit(server.pid, resource.RLIMIT_NOFILE) == (hard, hard)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+def test_a_label_is_escaped_once(tmp_path):
+    address, name = free_address(), 'a "b" \\c'
+    flags = [f"--set=sparse={{'{name}'={{column='user_id'}}}}", f"--metrics={address}"]
+    flags += [f"--set=layers.logit.inputs=['{name}', 'year']", "--set=train.epochs=100000"]
+    with started(tmp_path, "all", *flags):
+        assert is_serving(grpc.insecure_channel(address))
+        rows = eventually(lambda: [key for key in scrape(address) if key[0] == "xdl_table_rows"])
+        assert rows == [("xdl_table_rows", name)]

@@ -12,6 +12,7 @@
 
 mod client;
 mod exchange;
+mod incoming;
 mod layout;
 mod listener;
 mod metrics;

@@ -10,8 +10,8 @@ use tokio::sync::watch;
 use tonic::metadata::MetadataMap;
 use tonic::service::interceptor::InterceptedService;
 use tonic::service::{Interceptor, Routes};
-use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
+use xdl_net::{Port, Tls};
 use xdl_spec::Train;
 use xdl_worker::Error;
 
@@ -25,7 +25,7 @@ use crate::proto::table_server_server::TableServerServer;
 use crate::remote::inside;
 use crate::table_server::{SERVING_JOB, Shelves};
 use crate::wire::{MESSAGE_BYTES, refuse};
-use crate::{Answer, Call, Security, Server, Sources, proto};
+use crate::{Answer, Call, Security, Server, Sources, incoming, proto};
 
 /// The longest that an answer with no news is held back.
 const LONG_POLL: Duration = Duration::from_secs(2);
@@ -89,7 +89,8 @@ impl Listener {
 
     /// Serves health and metrics in the background, for as long as the process lives.
     pub fn serve_metrics(self, sources: Sources) -> Result<(), Error> {
-        tracing::info!("metrics on http://{}/metrics", self.address());
+        let scheme = if self.security.tls.identity.is_some() { "https" } else { "http" };
+        tracing::info!("metrics on {scheme}://{}/metrics", self.address());
         self.serve(Routes::default(), sources)
     }
 
@@ -187,9 +188,8 @@ impl Listener {
             .initial_stream_window_size(WINDOW_BYTES)
             .initial_connection_window_size(WINDOW_BYTES)
             .http2_keepalive_interval(Some(Duration::from_secs(60)));
-        if let Some(tls) = security.server_tls() {
-            builder = builder.tls_config(tls).map_err(|error| failed(&error))?;
-        }
+        let tls = security.tls.identity.as_ref().map(|(chain, key)| Tls::new(chain, key));
+        let tls = tls.transpose().map_err(|error| failed(&error))?;
         let metrics = move |headers: HeaderMap| async move {
             if !address.ip().is_loopback()
                 && !security.insecure
@@ -212,15 +212,14 @@ impl Listener {
         let routes = routes.add_service(tonic_health::server::health_reporter().1);
         let routes =
             Routes::from(routes.into_axum_router().route("/metrics", axum::routing::get(metrics)));
-        let socket = socket
-            .set_nonblocking(true)
-            .and_then(|()| tokio::net::TcpListener::from_std(socket))
-            .map_err(|error| failed(&error))?;
-        let serving = builder
-            .add_routes(routes)
-            .serve_with_incoming(TcpIncoming::from(socket).with_nodelay(Some(true)));
+        let port = Port::new(socket).map_err(|error| failed(&error))?;
+        let router = builder.add_routes(routes);
         RUNTIME.spawn(async move {
-            serving.await.inspect_err(|error| {
+            let served = match tls {
+                Some(tls) => router.serve_with_incoming(incoming::secure(port, tls)).await,
+                None => router.serve_with_incoming(incoming::plain(port)).await,
+            };
+            served.inspect_err(|error| {
                 tracing::error!("the listener on {address} has stopped: {error}")
             })
         });

@@ -53,9 +53,7 @@ impl Readings {
         label: Option<(&'static str, &str)>,
         value: f64,
     ) {
-        // The encoder writes a label's value as it is.
-        let escaped = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"");
-        let labels = label.into_iter().map(|(key, value)| (key, escaped(value))).collect();
+        let labels = label.into_iter().map(|(key, value)| (key, value.to_owned())).collect();
         self.0.entry(name).or_insert((help, Vec::new())).1.push((labels, value));
     }
 

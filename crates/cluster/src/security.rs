@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use subtle::ConstantTimeEq;
 use tonic::Status;
 use tonic::metadata::{AsciiMetadataValue, MetadataMap};
-use tonic::transport::{Certificate, ClientTlsConfig, Identity, ServerTlsConfig};
+use tonic::transport::{Certificate, ClientTlsConfig};
 
 const AUTHORIZATION: &str = "authorization";
 const JOB: &str = "xdl-job";
@@ -67,12 +67,6 @@ impl Security {
             )));
         }
         Ok(())
-    }
-
-    pub(crate) fn server_tls(&self) -> Option<ServerTlsConfig> {
-        self.tls.identity.as_ref().map(|(certificate, key)| {
-            ServerTlsConfig::new().identity(Identity::from_pem(certificate, key))
-        })
     }
 
     pub(crate) fn client_tls(&self) -> Option<ClientTlsConfig> {
