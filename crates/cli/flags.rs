@@ -148,6 +148,9 @@ pub struct Serve {
     /// Close a connection that is this slow with its headers, body or answer, or idle for this long
     #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "15")]
     pub client_timeout: Duration,
+    /// Listen beyond loopback although there is no token
+    #[arg(long)]
+    pub insecure: bool,
     /// Use TLS on both ports, with this certificate chain
     #[arg(long, value_name = "PEM", requires = "tls_key")]
     pub tls_cert: Option<PathBuf>,

@@ -1,6 +1,6 @@
 //! `xdl serve`, `xdl serve-tables` and `xdl export`.
 
-use std::net::TcpListener;
+use std::net::{TcpListener, ToSocketAddrs};
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -19,15 +19,22 @@ use crate::text;
 const DEFAULT_HTTP: &str = "127.0.0.1:8080";
 const DEFAULT_GRPC: &str = "127.0.0.1:8081";
 
-fn bind(flag: &str, address: &str) -> Result<TcpListener, Error> {
-    TcpListener::bind(address).map_err(|error| match error.kind() {
-        std::io::ErrorKind::InvalidInput => {
-            Error::Usage(format!("{flag}: \"{address}\" is not HOST:PORT\n  help: for example, {flag} {DEFAULT_HTTP}"))
-        }
+fn bind(flag: &str, address: &str, security: &Security) -> Result<TcpListener, Error> {
+    let failed = |error: std::io::Error| match error.kind() {
+        std::io::ErrorKind::InvalidInput => Error::Usage(format!(
+            "{flag}: \"{address}\" is not HOST:PORT\n  help: for example, {flag} {DEFAULT_HTTP}"
+        )),
         _ => Error::Other(format!(
             "cannot listen on {address}: {error}\n  help: give {flag} a free port, on an address of this machine"
         )),
-    })
+    };
+    let addresses: Vec<_> = address.to_socket_addrs().map_err(failed)?.collect();
+    if let Some(open) = addresses.iter().find(|&&address| !security.may_listen_on(address)) {
+        return Err(Error::Usage(format!(
+            "{flag} {open} can be reached from other machines, and there is no token\n  help: set XDL_TOKEN to a secret that the clients send, or pass --insecure on a network that you trust"
+        )));
+    }
+    TcpListener::bind(&addresses[..]).map_err(failed)
 }
 
 fn tls(chain: &Path, key: &Path) -> Result<Tls, Error> {
@@ -74,9 +81,11 @@ pub fn serve(flags: Serve) -> Result<ExitCode, Error> {
     let signals = Signals::catch()?;
     let tls =
         flags.tls_cert.as_deref().zip(flags.tls_key.as_deref()).map(|(chain, key)| tls(chain, key));
-    let (tls, http) =
-        (tls.transpose()?, bind("--http", flags.http.as_deref().unwrap_or(DEFAULT_HTTP))?);
-    let grpc = match bind("--grpc", flags.grpc.as_deref().unwrap_or(DEFAULT_GRPC)) {
+    let tls = tls.transpose()?;
+    let token = flags::token()?;
+    let security = Security::new(token.as_deref(), xdl_cluster::Tls::default(), flags.insecure);
+    let http = bind("--http", flags.http.as_deref().unwrap_or(DEFAULT_HTTP), &security)?;
+    let grpc = match bind("--grpc", flags.grpc.as_deref().unwrap_or(DEFAULT_GRPC), &security) {
         // Whoever starts a second server with --http alone has no use for gRPC.
         Err(error) if flags.http.is_some() && flags.grpc.is_none() => {
             tracing::warn!("gRPC is off: {error}");
@@ -91,7 +100,7 @@ pub fn serve(flags: Serve) -> Result<ExitCode, Error> {
         watch: flags.watch,
         http,
         grpc,
-        token: flags::token()?,
+        token,
         tls,
         threads: flags.compute.threads(),
         isa: flags.compute.isa(),

@@ -133,6 +133,9 @@ impl Encoder {
             )?);
         }
         for group in &self.paired {
+            let first = &model.sparse[group[0]];
+            let spent = budget.spend(sparse::gaps(&batch.sparse, group));
+            spent.map_err(|fault| fault.of(&first.key, &first.columns[0].name))?;
             sparse::align(&mut batch.sparse, group).map_err(
                 |(row, [(short, few), (long, many)])| {
                     let message = format!(

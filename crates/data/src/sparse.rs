@@ -211,6 +211,12 @@ pub(crate) fn cross(
     Ok(crossed)
 }
 
+/// About how many gaps [`align`] would add.
+pub(crate) fn gaps(features: &[Sparse], group: &[usize]) -> usize {
+    let lengths = || group.iter().map(|&feature| features[feature].ids.len());
+    lengths().max().unwrap_or(0) * group.len() - lengths().sum::<usize>()
+}
+
 /// Makes sequences that pair up equally long. One that is empty in a row is filled with gaps, and
 /// a position that is a gap in all of them is dropped.
 ///

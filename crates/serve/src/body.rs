@@ -20,6 +20,16 @@ impl Held {
     pub fn bytes(&self) -> usize {
         self.1
     }
+
+    /// Counts more, and refuses if that is too much for all.
+    pub fn grow(&mut self, bytes: usize) -> Result<(), Refusal> {
+        self.1 += bytes;
+        let others = self.0.body_bytes.fetch_add(bytes, Ordering::Relaxed);
+        if others + bytes > limits::ALL_BODIES_BYTES {
+            return Err(Refusal::overloaded("too many bytes are waiting"));
+        }
+        Ok(())
+    }
 }
 
 impl Drop for Held {
@@ -50,6 +60,11 @@ impl Drop for Unread {
 }
 
 impl State {
+    pub fn hold(self: &Arc<State>, bytes: usize) -> Result<Held, Refusal> {
+        let mut held = Held(self.clone(), 0);
+        held.grow(bytes).map(|()| held)
+    }
+
     pub fn check_token(&self, headers: &HeaderMap) -> Result<(), Refusal> {
         let Some(token) = &self.token else { return Ok(()) };
         let value = headers.get(header::AUTHORIZATION).map_or(&[][..], |value| value.as_bytes());
@@ -65,10 +80,7 @@ impl State {
     }
 
     /// Bytes count as they arrive, so a client cannot hold room that it does not fill.
-    pub async fn receive(
-        self: &Arc<State>,
-        mut unread: Unread,
-    ) -> Result<(Bytes, Arc<Held>), Refusal> {
+    pub async fn receive(self: &Arc<State>, mut unread: Unread) -> Result<(Bytes, Held), Refusal> {
         let too_large = || {
             let message = format!(
                 "the body is larger than the limit of {} MiB; send fewer rows at a time",
@@ -80,6 +92,7 @@ impl State {
         if body.size_hint().lower() > limits::BODY_BYTES as u64 {
             return Err(too_large());
         }
+        let most = body.size_hint().upper().map_or(limits::BODY_BYTES, |bytes| bytes as usize);
         // Copied, since a small frame would keep the connection's whole buffer alive.
         let (mut bytes, mut held) = (Vec::new(), Held(self.clone(), 0));
         let all = async {
@@ -88,12 +101,14 @@ impl State {
                     Refusal::bad(format!("the body did not arrive whole: {error}"))
                 })?;
                 let Ok(data) = frame.into_data() else { continue };
-                held.1 += data.len();
-                let others = self.body_bytes.fetch_add(data.len(), Ordering::Relaxed);
-                if held.1 > limits::BODY_BYTES {
+                if bytes.len() + data.len() > limits::BODY_BYTES {
                     return Err(too_large());
-                } else if others + data.len() > limits::ALL_BODIES_BYTES {
-                    return Err(Refusal::overloaded("too many bytes are waiting"));
+                }
+                held.grow(data.len())?;
+                if bytes.capacity() < held.1 {
+                    let room = (held.1 + held.1 / 2).min(most).max(held.1);
+                    let reserved = bytes.try_reserve_exact(room - bytes.len());
+                    reserved.map_err(|_| Refusal::overloaded("it has no memory for the body"))?;
                 }
                 bytes.extend_from_slice(&data);
             }
@@ -106,6 +121,6 @@ impl State {
         };
         received?;
         unread.0 = None;
-        Ok((bytes.into(), held.into()))
+        Ok((bytes.into(), held))
     }
 }

@@ -10,15 +10,15 @@ use tonic::codegen::Service;
 use tonic::{Request, Response, Status};
 
 use crate::body::{Held, Unread};
+use crate::call::{Call, Reply};
 use crate::proto::grpc_inference_service_server::{
     GrpcInferenceService, GrpcInferenceServiceServer,
 };
 use crate::proto::model_metadata_response::TensorMetadata;
 use crate::proto::*;
-use crate::queue::{Call, Reply};
 use crate::refusal::Refusal;
 use crate::server::State;
-use crate::{limits, tensors};
+use crate::{health, limits, tensors};
 
 const ROUTE: &str = "grpc";
 /// Before a message: whether it is compressed, and its length.
@@ -40,20 +40,21 @@ pub(crate) async fn handle(
     let ((mut head, body), began) = (request.into_parts(), Instant::now());
     let (body, method) =
         (Unread::from(body), head.uri.path().rsplit('/').next().unwrap_or_default());
-    if !METHODS.contains(&method) {
+    let is_health = head.uri.path().starts_with(health::PATH);
+    if !is_health && !METHODS.contains(&method) {
         return Status::unimplemented(format!("the methods here are {}", METHODS.join(", ")))
             .into_http();
     }
     let received = async {
-        if !METHODS[..2].contains(&method) {
+        if !is_health && !METHODS[..2].contains(&method) {
             state.check_token(&head.headers)?;
         }
-        let (bytes, held) = state.receive(body).await?;
+        let (bytes, mut held) = state.receive(body).await?;
         if let Some((&[0, a, b, c, d], message)) = bytes.split_first_chunk::<FRAME_HEADER_BYTES>() {
             if u32::from_be_bytes([a, b, c, d]) as usize != message.len() {
                 return Err(Refusal::bad("the request must be one whole gRPC message"));
             }
-            tensors::grpc::check_size(message)?;
+            held.grow(tensors::grpc::check_size(message)?)?;
         }
         Ok::<_, Refusal>((bytes, held))
     };
@@ -66,7 +67,12 @@ pub(crate) async fn handle(
             return Status::from(refusal).into_http();
         }
     };
-    head.extensions.insert(Received(began, held));
+    if is_health {
+        let request = hyper::Request::from_parts(head, Full::new(bytes));
+        let Ok(response) = health::service(state).call(request).await;
+        return response;
+    }
+    head.extensions.insert(Received(began, held.into()));
     let mut service = GrpcInferenceServiceServer::new(state.clone())
         .max_decoding_message_size(limits::BODY_BYTES);
     let Ok(response) = service.call(hyper::Request::from_parts(head, Full::new(bytes))).await;
@@ -132,8 +138,11 @@ impl GrpcInferenceService for Arc<State> {
         .into())
     }
 
-    async fn model_infer(&self, request: Request<ModelInferRequest>) -> Answer<ModelInferResponse> {
-        let Received(began, held) = request.extensions().get().cloned().expect("set by `handle`");
+    async fn model_infer(
+        &self,
+        mut request: Request<ModelInferRequest>,
+    ) -> Answer<ModelInferResponse> {
+        let Received(began, held) = request.extensions_mut().remove().expect("set by `handle`");
         let mut request = request.into_inner();
         let wanted = std::mem::take(&mut request.model_version);
         let reply = match self.find(&request.model_name, version(&wanted)).map(drop) {

@@ -12,7 +12,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
 use crate::body::Unread;
-use crate::queue::{Call, Reply};
+use crate::call::{Call, Reply};
 use crate::refusal::Refusal;
 use crate::server::State;
 use crate::tensors::http::JSON_LENGTH;
@@ -190,7 +190,8 @@ async fn answer(
             } else {
                 Call::Infer(bytes, json_length)
             };
-            let Reply::Http(body, json_length) = state.ask(call, model.1, held).await? else {
+            let Reply::Http(body, json_length) = state.ask(call, model.1, held.into()).await?
+            else {
                 unreachable!("a call is answered in its own protocol")
             };
             let mut response = respond(

@@ -10,13 +10,11 @@ use hyper::header::{CONNECTION, HeaderValue};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
+use tokio::time::sleep;
+use xdl_net::{Port, Tls};
 
 use crate::server::State;
 use crate::{grpc, http, limits};
@@ -31,39 +29,22 @@ pub(crate) enum Face {
     Grpc,
 }
 
-#[derive(Clone)]
-pub struct Tls(TlsAcceptor);
-
-impl Tls {
-    /// From a certificate chain and its private key, both in PEM.
-    pub fn new(chain: &[u8], key: &[u8]) -> Result<Tls, Box<dyn std::error::Error>> {
-        let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<_, _>>()?;
-        #[allow(deprecated, reason = "the other provider takes minutes longer to build")]
-        let provider = rustls::crypto::ring::default_provider();
-        let mut config = rustls::ServerConfig::builder_with_provider(provider.into())
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(chain, PrivateKeyDer::from_pem_slice(key)?)?;
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Ok(Tls(Arc::new(config).into()))
-    }
-}
-
 /// Accepts connections until the drain begins, and returns when the last has closed.
-pub(crate) async fn listen(state: Arc<State>, socket: TcpListener, face: Face, tls: Option<Tls>) {
+pub(crate) async fn listen(state: Arc<State>, mut port: Port, face: Face, tls: Option<Tls>) {
     let (room, mut draining) =
         (Arc::new(Semaphore::new(limits::CONNECTIONS)), state.draining.subscribe());
     loop {
-        let next = async { (room.clone().acquire_owned().await, socket.accept().await) };
-        let (place, accepted) = tokio::select! {
+        if room.available_permits() == 0 {
+            port.warn(&format!(
+                "it has the limit of {} connections\n  help: lower --client-timeout, or add servers",
+                limits::CONNECTIONS
+            ));
+        }
+        let next = async { (room.clone().acquire_owned().await, port.accept().await) };
+        let (place, stream) = tokio::select! {
             biased;
             _ = draining.wait_for(|&is_draining| is_draining) => break,
             next = next => next,
-        };
-        let Ok((stream, _)) = accepted else {
-            // Most likely no file descriptor is free, until some connection closes.
-            sleep(Duration::from_millis(20)).await;
-            continue;
         };
         let (state, tls) = (state.clone(), tls.clone());
         tokio::spawn(async move {
@@ -71,27 +52,17 @@ pub(crate) async fn listen(state: Arc<State>, socket: TcpListener, face: Face, t
             drop(place);
         });
     }
-    // Those that the system has already accepted would be reset when the socket closes.
-    let backlog = socket
-        .into_std()
-        .into_iter()
-        .flat_map(|socket| std::iter::from_fn(move || socket.accept().ok()));
     let mut last = tokio::task::JoinSet::new();
-    for (stream, _) in backlog.take(limits::WAITING_REQUESTS) {
-        if let Ok(stream) = stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream))
-        {
-            last.spawn(greet(state.clone(), stream, face, tls.clone()));
-        }
+    for stream in port.into_backlog().take(limits::WAITING_REQUESTS) {
+        last.spawn(greet(state.clone(), stream, face, tls.clone()));
     }
     last.join_all().await;
     drop(room.acquire_many(limits::CONNECTIONS as u32).await);
 }
 
 async fn greet(state: Arc<State>, stream: TcpStream, face: Face, tls: Option<Tls>) {
-    // A connection that has already failed will say so when it is read.
-    let _ = stream.set_nodelay(true);
-    let Some(Tls(tls)) = tls else { return converse(state, stream, face).await };
-    if let Ok(Ok(stream)) = timeout(state.client_timeout, tls.accept(stream)).await {
+    let Some(tls) = tls else { return converse(state, stream, face).await };
+    if let Some(stream) = tls.handshake(stream, state.client_timeout).await {
         converse(state, stream, face).await;
     }
 }
@@ -99,7 +70,8 @@ async fn greet(state: Arc<State>, stream: TcpStream, face: Face, tls: Option<Tls
 /// A connection's requests in progress, and when the last one ended.
 struct Activity(Mutex<(usize, Instant)>);
 
-struct Busy(Arc<Activity>);
+/// One request in progress. A gRPC request carries it, for an answer that goes on as a stream.
+pub(crate) struct Busy(Arc<Activity>);
 
 impl Activity {
     fn with<T>(&self, work: impl FnOnce(&mut (usize, Instant)) -> T) -> T {
@@ -130,9 +102,12 @@ async fn converse(
     face: Face,
 ) {
     let activity = Arc::new(Activity(Mutex::new((0, Instant::now()))));
-    let service = service_fn(|request: hyper::Request<hyper::body::Incoming>| {
+    let service = service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
         activity.with(|(busy, _)| *busy += 1);
-        let (state, busy) = (state.clone(), Busy(activity.clone()));
+        let (state, busy) = (state.clone(), Arc::new(Busy(activity.clone())));
+        if face == Face::Grpc {
+            request.extensions_mut().insert(busy.clone());
+        }
         async move {
             let (is_http1, _busy) = (request.version() < hyper::Version::HTTP_2, busy);
             let mut response = match face {

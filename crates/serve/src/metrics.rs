@@ -84,9 +84,7 @@ impl Metrics {
     }
 
     pub fn feature(&self, name: &str) -> FeatureIds {
-        // The encoder writes a label's value as it is.
-        let label =
-            [("feature", name.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))];
+        let label = [("feature", name.to_owned())];
         let totals = self.ids.each_ref().map(|family| family.get_or_create_owned(&label));
         FeatureIds { label, before: totals.each_ref().map(Counter::get), totals }
     }

@@ -2,16 +2,16 @@
 
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use tokio::sync::watch;
 use xdl_checkpoint::Checkpoint;
 use xdl_kernels::{Isa, Pool};
+use xdl_net::{Port, Tls};
 use xdl_predictor::{Error, Predictor, Tables};
 
-use crate::Tls;
 use crate::listener::{Face, listen};
 use crate::metrics::{FeatureIds, Metrics};
 use crate::queue::Queue;
@@ -47,6 +47,8 @@ pub(crate) struct Served {
     pub predictor: Predictor,
     pub signature: Signature,
     pub features: Vec<FeatureIds>,
+    /// The width of each sparse feature's rows.
+    pub feature_dims: Vec<usize>,
 }
 
 impl Served {
@@ -69,6 +71,8 @@ pub(crate) struct State {
     pub pool: Arc<Pool>,
     pub threads: usize,
     pub queue: Queue,
+    /// How many have asked for scores.
+    pub requests: AtomicU64,
     pub body_bytes: AtomicUsize,
     pub metrics: Metrics,
     pub draining: watch::Sender<bool>,
@@ -118,7 +122,10 @@ impl State {
             .iter()
             .map(|feature| self.metrics.feature(&feature.name))
             .collect();
-        let served = Arc::new(Served { predictor, signature, features });
+        let model = &network.model;
+        let feature_dims =
+            model.sparse.iter().map(|feature| model.tables[feature.table].dim).collect();
+        let served = Arc::new(Served { predictor, signature, features, feature_dims });
         let old =
             self.served.write().unwrap_or_else(PoisonError::into_inner).replace(served.clone());
         self.metrics.loads.inc();
@@ -168,7 +175,8 @@ impl Server {
             tables,
             pool: Arc::new(pool),
             threads,
-            queue: Queue::default(),
+            queue: Queue::new(threads),
+            requests: AtomicU64::new(0),
             body_bytes: AtomicUsize::new(0),
             metrics: Metrics::new(),
             draining: watch::Sender::new(false),
@@ -195,21 +203,13 @@ impl Server {
         let runtime = builder.build().map_err(no_threads)?;
         let (_entered, mut listeners) = (runtime.enter(), tokio::task::JoinSet::new());
         for (face, socket) in sockets {
-            let open = |socket: TcpListener| {
-                socket.set_nonblocking(true)?;
-                Ok((socket.local_addr()?, tokio::net::TcpListener::from_std(socket)?))
-            };
+            let open = |socket: TcpListener| Ok((socket.local_addr()?, Port::new(socket)?));
             let (address, socket): (SocketAddr, _) = open(socket)
                 .map_err(|error: std::io::Error| Error::Other(format!("cannot listen: {error}")))?;
             match (face, &tls) {
                 (Face::Http, None) => tracing::info!("HTTP on http://{address}"),
                 (Face::Http, Some(_)) => tracing::info!("HTTP on https://{address}"),
                 (Face::Grpc, _) => tracing::info!("gRPC on {address}"),
-            }
-            if !address.ip().is_loopback() && state.token.is_none() {
-                tracing::warn!(
-                    "whoever can reach {address} may ask for scores; set XDL_TOKEN to require a token"
-                );
             }
             listeners.spawn(listen(state.clone(), socket, face, tls.clone()));
         }

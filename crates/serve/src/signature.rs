@@ -6,6 +6,8 @@ use arrow_schema::{Field, Schema};
 use xdl_data::{Input, ValueType};
 use xdl_predictor::Network;
 
+use crate::misspelt::Misspellings;
+
 pub(crate) struct Signature {
     pub name: String,
     /// The checkpoint's step.
@@ -13,6 +15,7 @@ pub(crate) struct Signature {
     pub inputs: Vec<Input>,
     /// Each task's name, and its scores for one row.
     pub outputs: Vec<(String, usize)>,
+    pub misspellings: Misspellings,
     keys: AHashMap<String, Key>,
 }
 
@@ -41,9 +44,15 @@ impl Signature {
             name: network.model.name.clone(),
             version: step.to_string(),
             outputs: tasks.zip(network.graph.score_widths()).collect(),
+            misspellings: Misspellings::new(&network.model, &inputs),
             inputs,
             keys,
         }
+    }
+
+    /// The scores of all tasks for one row.
+    pub fn score_width(&self) -> usize {
+        self.outputs.iter().map(|(_, width)| width).sum()
     }
 
     pub fn key(&self, name: &str) -> Option<&Key> {

@@ -8,9 +8,9 @@ use xdl_batch::{Request, id};
 use xdl_data::{Encoder, Input, Purpose};
 use xdl_predictor::Network;
 
+use crate::call::Call;
 use crate::proto::model_infer_request::InferInputTensor;
 use crate::proto::{InferTensorContents, ModelInferRequest};
-use crate::queue::Call;
 use crate::signature::Signature;
 use crate::{limits, tensors};
 
@@ -398,7 +398,7 @@ fn no_mutation_of_a_request_panics_or_gives_a_malformed_batch() {
                 Call::Infer(bytes.into(), Some(json_length))
             }
             _ => match (tensors::grpc::check_size(&bytes), ModelInferRequest::decode(&bytes[..])) {
-                (Ok(()), Ok(request)) => Call::Grpc(request),
+                (Ok(_), Ok(request)) => Call::Grpc(request),
                 _ => continue,
             },
         };
@@ -432,4 +432,66 @@ fn no_mutation_of_a_request_panics_or_gives_a_malformed_batch() {
         accepted.iter().all(|&count| count > rounds / 2000),
         "too few get past the parser: {accepted:?}"
     );
+}
+
+#[test]
+fn a_near_miss_of_an_absent_optional_input_is_refused_in_every_encoding() {
+    let decoder = Decoder::new();
+    let predict = |shared: Value, rows: Value| {
+        let mut body = json!({ "shared": shared, "instances": rows });
+        for (key, value) in
+            [("user", json!(1)), ("seen", json!([])), ("item", json!(1)), ("price", json!(1))]
+        {
+            body["shared"][key] = value;
+        }
+        decoder.predict(body)
+    };
+    for (shared, rows, says) in [
+        (
+            json!({}),
+            json!([{ "Tags": "x" }]),
+            "row 0: \"Tags\" is no input, and the optional input \"tags\"",
+        ),
+        (json!({}), json!([{ "tags": "x" }, { "tgas": "x" }]), "row 1: \"tgas\" is no input"),
+        (json!({ "vectors": [1, 2] }), json!([{}, {}]), "\"vectors\" is no input"),
+        (json!({}), json!([{ "place_town": "Ulm" }]), "\"place_town\" is no input"),
+        (json!({}), json!([{ "Place": { "town": "Ulm" } }]), "\"Place\" is no input"),
+        (json!({}), json!([{ "place": { "Town": "Ulm" } }]), "\"place.Town\" is no input"),
+    ] {
+        let message = predict(shared, rows).unwrap_err();
+        assert!(message.contains(says), "{message}");
+    }
+    for (shared, rows) in [
+        (json!({}), json!([{ "Tags": "x", "tags": null }, { "tags2": 1, "label": 1 }])),
+        (json!({ "tags": "x" }), json!([{ "Tags": "x" }, {}])),
+        (json!({ "Tags": "x" }), json!([{ "tags": "x" }, { "tags": null }])),
+    ] {
+        predict(shared, rows).unwrap();
+    }
+
+    for name in ["TAGS", "item.lenghts"] {
+        let mut inputs = plain_tensors();
+        inputs.push(tensor(name, "BYTES", json!(["x"])));
+        let mut typed = typed_tensors();
+        typed.inputs.push(InferInputTensor { name: name.into(), ..typed.inputs[1].clone() });
+        for refused in [decoder.infer(&inputs), decoder.decode(Call::Grpc(typed))] {
+            assert!(refused.unwrap_err().contains(&format!("\"{name}\" is no input")));
+        }
+    }
+}
+
+#[test]
+fn lists_of_tensors_and_of_sides_are_refused_as_they_are_read() {
+    let decoder = Decoder::new();
+    // What follows the limit is never parsed.
+    for start in [
+        format!("{{\"inputs\": [{{\"shape\": [{}", "1,".repeat(100)),
+        format!("{{\"outputs\": [{}", "{\"name\": \"\"},".repeat(limits::TENSORS + 1)),
+    ] {
+        let message = decoder.decode(Call::Infer(start.into(), None)).unwrap_err();
+        assert!(message.contains("more than the limit"), "{message}");
+    }
+    let mut request = typed_tensors();
+    request.inputs[0].shape = vec![1; 1000];
+    assert!(tensors::grpc::check_size(&request.encode_to_vec()).is_err());
 }

@@ -9,6 +9,7 @@
 mod builder;
 mod chunk;
 mod compile;
+mod cost;
 mod frame;
 mod graph;
 mod labels;
@@ -24,6 +25,7 @@ mod tower;
 mod weights;
 
 pub use compile::compile;
+pub use cost::Cost;
 pub use graph::{Graph, LayerShape, Parameter};
 pub use labels::Label;
 pub use loss::{log_sum_exp, logistic_loss, sigmoid, to_scores};

@@ -5,6 +5,7 @@
 mod cell;
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Deserialize;
@@ -15,20 +16,27 @@ use xdl_data::BadRequest;
 
 use self::cell::Cell;
 use crate::column::Column;
-use crate::limits;
 use crate::refusal::Refusal;
 use crate::signature::{Key, Signature, Table};
+use crate::{limits, misspelt};
 
 /// Of the keys that are no input, this many are kept to explain a missing one.
 const REMEMBERED_KEYS: usize = 64;
 
 pub(crate) fn decode<'a>(signature: &'a Signature, body: &[u8]) -> Result<Table<'a>, Refusal> {
     let columns = || signature.inputs.iter().map(|_| Column::default()).collect();
-    let part = |is_shared| Part { is_shared, columns: columns(), rows: 0, gaps: Vec::new() };
+    let part = |is_shared| Part {
+        is_shared,
+        columns: columns(),
+        rows: 0,
+        gaps: Vec::new(),
+        suspects: Vec::new(),
+        misspelt: BTreeMap::new(),
+    };
     let mut body_parts = Body {
         own: part(false),
         shared: part(true),
-        common: Common { signature, values: 0, others: Vec::new() },
+        common: Common { signature, values: 0, others: Vec::new(), new_keys: 0 },
     };
     let mut parser = serde_json::Deserializer::from_slice(body);
     parser.deserialize_map(&mut body_parts).and_then(|()| parser.end()).map_err(not_json)?;
@@ -49,6 +57,15 @@ pub(crate) fn decode<'a>(signature: &'a Signature, body: &[u8]) -> Result<Table<
             (true, false, _) => (&mut table.shared, in_shared),
             (_, _, Some(row)) if !input.optional => {
                 return Err(Refusal::bad(format!("row {row}: {}", missing())));
+            }
+            _ if let Some((row, key)) = own.misspelt.get(&at) => {
+                return Err(Refusal::bad(format!(
+                    "row {row}: {}",
+                    misspelt::message(key, &input.name)
+                )));
+            }
+            (_, _, Some(_)) if let Some((_, key)) = shared.misspelt.get(&at) => {
+                return Err(Refusal::bad(misspelt::message(key, &input.name)));
             }
             (true, true, _) => continue,
             (false, true, _) => {
@@ -125,6 +142,8 @@ struct Common<'a> {
     signature: &'a Signature,
     values: usize,
     others: Vec<String>,
+    /// How many of the keys that are no input had not been seen before.
+    new_keys: usize,
 }
 
 /// The instances, or the one object that they share.
@@ -135,6 +154,10 @@ struct Part {
     rows: usize,
     /// By input, the first row that lacks it although a later one has it.
     gaps: Vec<Option<usize>>,
+    /// The optional inputs that a key of the open row may have been meant as, each with that key.
+    suspects: Vec<(usize, String)>,
+    /// By input, the first row that has such a key and lacks the input, and the key.
+    misspelt: BTreeMap<usize, (usize, String)>,
 }
 
 impl<'de> Visitor<'de> for &mut Body<'_> {
@@ -203,7 +226,7 @@ struct Row<'a, 'b>(&'a mut Part, &'a mut Common<'b>);
 
 impl Row<'_, '_> {
     fn cell<E: Error>(&mut self, at: usize) -> Result<Cell<'_>, E> {
-        let Part { is_shared, columns, rows, gaps } = self.0;
+        let Part { is_shared, columns, rows, gaps, .. } = self.0;
         let (input, inputs) = (&self.1.signature.inputs[at], columns.len());
         let column = &mut columns[at];
         if column.ends.len() > *rows {
@@ -217,6 +240,49 @@ impl Row<'_, '_> {
             (column.ends.len()..*rows).for_each(|_| column.end_row());
         }
         Ok(Cell { input, row: (!*is_shared).then_some(*rows), column, values: &mut self.1.values })
+    }
+
+    /// Notes a key that is no input.
+    fn pass_over<E: Error>(&mut self, key: &str) -> Result<(), E> {
+        let Common { signature, others, new_keys, .. } = self.1;
+        let meant = signature.misspellings.meant_by(key, new_keys).map_err(E::custom)?;
+        for &at in meant.iter().flat_map(|inputs| inputs.iter()) {
+            if self.0.suspects.iter().all(|(other, _)| *other != at) {
+                self.0.suspects.push((at, key.to_owned()));
+            }
+        }
+        if others.len() < REMEMBERED_KEYS && key.len() <= limits::KEY_BYTES {
+            others.push(key.to_owned());
+        }
+        Ok(())
+    }
+
+    /// Notes the fields within a struct, or a list of them, that are no input.
+    fn pass_over_fields<E: Error>(&mut self, path: &str, value: &Value) -> Result<(), E> {
+        match value {
+            Value::Array(items) => {
+                items.iter().try_for_each(|item| self.pass_over_fields(path, item))
+            }
+            Value::Object(fields) => fields.iter().try_for_each(|(field, inner)| {
+                let path = format!("{path}.{field}");
+                if self.1.signature.key(&path).is_some() || path.len() > limits::KEY_BYTES {
+                    return Ok(());
+                }
+                self.pass_over::<E>(&path)?;
+                self.pass_over_fields(&path, inner)
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    fn end(self) {
+        let Part { columns, rows, suspects, misspelt, .. } = self.0;
+        for (at, key) in suspects.drain(..) {
+            if columns[at].ends.len() <= *rows {
+                misspelt.entry(at).or_insert((*rows, key));
+            }
+        }
+        *rows += 1;
     }
 
     /// Gives each of the `fields` its part of a struct, or of each of a list of structs.
@@ -249,6 +315,7 @@ impl Row<'_, '_> {
         }
         let value = serde_json::from_str(text.get())
             .map_err(|error| E::custom(format!("\"{name}\": {error}")))?;
+        let mut lacks_a_field = false;
         for &at in fields {
             let path = &self.1.signature.inputs[at].name[name.len() + 1..];
             let mistyped = |()| {
@@ -256,9 +323,11 @@ impl Row<'_, '_> {
             };
             if let Some(field) = pick(&value, path).map_err(mistyped)? {
                 self.cell::<E>(at)?.deserialize(field).map_err(E::custom)?;
+            } else {
+                lacks_a_field = true;
             }
         }
-        Ok(())
+        if lacks_a_field { self.pass_over_fields(name, &value) } else { Ok(()) }
     }
 }
 
@@ -296,13 +365,11 @@ impl<'de> Visitor<'de> for Row<'_, '_> {
                 }
                 None => {
                     map.next_value::<IgnoredAny>()?;
-                    if self.1.others.len() < REMEMBERED_KEYS && name.len() <= 256 {
-                        self.1.others.push(name.into_owned());
-                    }
+                    self.pass_over::<A::Error>(&name)?;
                 }
             }
         }
-        self.0.rows += 1;
+        self.end();
         Ok(())
     }
 }

@@ -17,21 +17,29 @@ pub(crate) struct Wish {
 }
 
 /// Counts a message's parts before it is decoded, when two bytes could become two hundred.
-pub(crate) fn check_size(message: &[u8]) -> Result<(), Refusal> {
+/// Returns about how many bytes its values will take.
+pub(crate) fn check_size(message: &[u8]) -> Result<usize, Refusal> {
+    const SHAPE: u32 = 3;
     const INPUTS: u32 = 5;
     const OUTPUTS: u32 = 6;
     const CONTENTS: u32 = 5;
     const BYTES_CONTENTS: u32 = 8;
-    let (mut parts, mut values) = (0, 0);
+    let (mut parts, mut values, mut strings) = (0, 0, 0);
     for (field, part) in fields(message) {
         parts += 1;
         for (inner, bytes) in fields(if [INPUTS, OUTPUTS].contains(&field) { part } else { &[] }) {
-            if (field, inner) != (INPUTS, CONTENTS) {
+            if (field, inner) == (INPUTS, SHAPE) && bytes.len() > 10 * limits::RANK {
+                return Err(Refusal::bad(format!(
+                    "a shape has more than the limit of {} dimensions",
+                    limits::RANK
+                )));
+            } else if (field, inner) != (INPUTS, CONTENTS) {
                 // A shape, a name or a parameter.
                 parts += 1 + bytes.len() / 64;
                 continue;
             }
             for (kind, packed) in fields(bytes) {
+                strings += usize::from(kind == BYTES_CONTENTS);
                 values += match kind {
                     1..=5 => packed.iter().filter(|&&byte| byte < 0x80).count().max(1),
                     BYTES_CONTENTS => 1,
@@ -46,7 +54,7 @@ pub(crate) fn check_size(message: &[u8]) -> Result<(), Refusal> {
             )));
         }
     }
-    Ok(())
+    Ok((values - strings) * size_of::<u64>() + strings * size_of::<bytes::Bytes>())
 }
 
 /// Each field's number, and its bytes if it has a length. Where it ends early, so will decoding.

@@ -1,17 +1,50 @@
 //! An inference request and its answer over HTTP: JSON, and after it any tensors that are binary.
 
 use std::borrow::Cow;
+use std::fmt;
 
+use serde::de::{Deserializer, Error, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Contents, Tensor, UNSUPPORTED, output_shape, raw, unsupported, wanted};
 use crate::instances::not_json;
+use crate::limits;
 use crate::refusal::Refusal;
 use crate::signature::{Signature, Table};
 
 /// The length of the JSON, when binary tensors follow it.
 pub(crate) const JSON_LENGTH: &str = "inference-header-content-length";
+
+/// More than a shape may have, so that most wrong ones are refused later, with their input's name.
+const MOST_SIDES: usize = 8 * limits::RANK;
+
+/// A list that is refused as soon as it is longer than `N`.
+struct AtMost<T, const N: usize>(Vec<T>);
+
+impl<'de, T: Deserialize<'de>, const N: usize> Deserialize<'de> for AtMost<T, N> {
+    fn deserialize<D: Deserializer<'de>>(parser: D) -> Result<Self, D::Error> {
+        parser.deserialize_seq(AtMost(Vec::new()))
+    }
+}
+
+impl<'de, T: Deserialize<'de>, const N: usize> Visitor<'de> for AtMost<T, N> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
+        while let Some(item) = list.next_element()? {
+            if self.0.len() == N {
+                return Err(Error::custom(format!("a list has more than the limit of {N} items")));
+            }
+            self.0.push(item);
+        }
+        Ok(self)
+    }
+}
 
 #[derive(Deserialize)]
 #[serde(expecting = "an object with a list of tensors as \"inputs\"")]
@@ -19,8 +52,8 @@ struct Request<'a> {
     id: Option<String>,
     parameters: Option<Parameters>,
     #[serde(borrow)]
-    inputs: Vec<Input<'a>>,
-    outputs: Option<Vec<Output>>,
+    inputs: AtMost<Input<'a>, { limits::TENSORS }>,
+    outputs: Option<AtMost<Output, { limits::TENSORS }>>,
 }
 
 #[derive(Deserialize)]
@@ -28,7 +61,7 @@ struct Request<'a> {
 struct Input<'a> {
     #[serde(borrow)]
     name: Cow<'a, str>,
-    shape: Vec<i64>,
+    shape: AtMost<i64, MOST_SIDES>,
     #[serde(borrow)]
     datatype: Cow<'a, str>,
     parameters: Option<Parameters>,
@@ -72,10 +105,10 @@ pub(crate) fn decode<'a>(
                 body.len()
             ))
         })?;
-    let Request { id, parameters, inputs, outputs } =
+    let Request { id, parameters, inputs: AtMost(inputs), outputs } =
         serde_json::from_slice(json).map_err(not_json)?;
     let mut tensors = Vec::with_capacity(inputs.len());
-    for Input { name, shape, datatype, parameters, data } in &inputs {
+    for Input { name, shape: AtMost(shape), datatype, parameters, data } in &inputs {
         let contents = match (parameters.unwrap_or_default().binary_data_size, data) {
             (Some(_), Some(_)) => {
                 return Err(Refusal::bad(format!(
@@ -97,8 +130,10 @@ pub(crate) fn decode<'a>(
         )));
     }
 
-    let (outputs, all_binary) =
-        (outputs.unwrap_or_default(), parameters.unwrap_or_default().binary_data_output);
+    let (outputs, all_binary) = (
+        outputs.map_or(Vec::new(), |outputs| outputs.0),
+        parameters.unwrap_or_default().binary_data_output,
+    );
     let tasks = wanted(signature, outputs.iter().map(|output| &*output.name))?;
     let mut wish = Wish { id, outputs: Vec::new() };
     for (at, task) in tasks.into_iter().enumerate() {

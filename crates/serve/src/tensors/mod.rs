@@ -13,9 +13,9 @@ use xdl_data::{BadRequest, Form, Input, ValueType};
 
 use self::contents::Contents;
 use crate::column::{Column, Value, Values};
-use crate::limits;
 use crate::refusal::Refusal;
-use crate::signature::{Signature, Table};
+use crate::signature::{Key, Signature, Table};
+use crate::{limits, misspelt};
 
 pub(crate) const PLATFORM: &str = "xdl";
 pub(crate) const EXTENSIONS: [&str; 1] = ["binary_tensor_data"];
@@ -112,12 +112,15 @@ fn decode<'a>(signature: &'a Signature, tensors: &[Tensor]) -> Result<Table<'a>,
             None if input.optional => {}
             None => {
                 let others = tensors.iter().map(|tensor| tensor.name);
-                let others =
-                    others.filter(|name| name.len() <= 256 && signature.key(name).is_none());
+                let others = others.filter(|name| {
+                    name.len() <= limits::KEY_BYTES && signature.key(name).is_none()
+                });
                 return Err(BadRequest::missing(&input.name, others.take(64)).into());
             }
         }
     }
+
+    request.check_spelling(signature, tensors).map_err(Refusal::bad)?;
 
     let mut counts = columns
         .iter()
@@ -163,14 +166,46 @@ impl<'a> Tensors<'a> {
             .try_fold(1usize, |count, &side| Some(count.saturating_mul(side.try_into().ok()?)));
         let count =
             count.ok_or_else(|| named(format!("its shape {shape:?} has a negative length")))?;
-        self.values = self.values.saturating_add(count);
-        if self.values > limits::VALUES {
-            return Err(named(format!(
-                "the request has more than the limit of {} values",
-                limits::VALUES
-            )));
-        }
+        self.count(name, count)?;
         Ok(Some((shape, contents.read(datatype, count).map_err(named)?)))
+    }
+
+    fn count(&mut self, name: &str, values: usize) -> Result<(), String> {
+        self.values = self.values.saturating_add(values);
+        if self.values > limits::VALUES {
+            let limit = limits::VALUES;
+            return Err(format!(
+                "input \"{name}\": the request has more than the limit of {limit} values"
+            ));
+        }
+        Ok(())
+    }
+
+    /// Refuses a tensor that is nothing here, but nearly an optional input or some lengths that are absent.
+    fn check_spelling(&self, signature: &Signature, tensors: &[Tensor]) -> Result<(), String> {
+        let is_input = |name: &str| matches!(signature.key(name), Some(Key::Input(_)));
+        let is_absent = |name: &str| !self.by_name.contains_key(name);
+        let mut new_keys = 0;
+        for &Tensor { name, .. } in tensors {
+            let stem = name.strip_suffix(".lengths").or(name.strip_suffix(".weights"));
+            if is_input(name) || stem.is_some_and(is_input) {
+                continue;
+            }
+            let meant = signature.misspellings.meant_by(name, &mut new_keys)?;
+            let mut meant = meant.iter().flat_map(|inputs| inputs.iter());
+            if let Some(&at) = meant.find(|&&at| is_absent(&signature.inputs[at].name)) {
+                return Err(misspelt::message(name, &signature.inputs[at].name));
+            }
+            if let Some((stem, _)) =
+                name.rsplit_once(['.', '_', '-']).filter(|(stem, _)| is_input(stem))
+            {
+                let lengths = format!("{stem}.lengths");
+                if is_absent(&lengths) && xdl_spec::near_miss(&lengths, [name]).is_some() {
+                    return Err(misspelt::message(name, &lengths));
+                }
+            }
+        }
+        Ok(())
     }
 
     fn column(&mut self, input: &Input) -> Result<Option<Column>, String> {
@@ -208,7 +243,11 @@ impl<'a> Tensors<'a> {
             }
             (None, []) => vec![1],
             (None, &[rows, ..]) if rows as usize > limits::ROWS => return Err(too_many_rows()),
-            (None, &[rows, ..]) => vec![count / (rows as usize).max(1); rows as usize],
+            (None, &[rows, ..]) => {
+                // A row takes room even if it holds no value.
+                self.count(name, (rows as usize).saturating_sub(count))?;
+                vec![count / (rows as usize).max(1); rows as usize]
+            }
         };
 
         let (total, longest) = lengths
