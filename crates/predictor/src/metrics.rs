@@ -54,8 +54,11 @@ impl Tally {
     pub fn metrics(&self, tasks: &[Task]) -> Metrics {
         let task_metrics = |(index, task): (usize, &Task)| {
             let outputs = self.rows.dense.get(index).map_or(0, |logits| logits.width);
-            let is_ranked = task.candidate.is_some() && !task.metrics.is_empty();
-            let ranks = if is_ranked { ranks(&self.rows, index) } else { Vec::new() };
+            let depths = task.metrics.iter().filter_map(|metric| match metric {
+                Metric::Recall(k) => Some(*k),
+                _ => None,
+            });
+            let ranks = depths.max().map_or(Vec::new(), |k| ranks(&self.rows, index, k));
             let mean = |&metric: &Metric| {
                 let value = match (task.loss, metric) {
                     (_, Metric::Recall(k)) => recall(&ranks, k),
