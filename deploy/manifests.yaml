@@ -1,5 +1,6 @@
-# Generated from the chart by deploy/render-manifests. First make the pods' secret:
+# Generated from the chart by deploy/render-manifests. First make the pods' secret, and the clients':
 #   kubectl create secret generic xdl-token --from-literal=token="$(openssl rand -hex 20)"
+#   kubectl create secret generic xdl-serving-token --from-literal=token="$(openssl rand -hex 20)"
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -16,7 +17,6 @@ spec:
       xdl/stage: training
   policyTypes: [Ingress]
   ingress:
-    # On any port, since under Ako each worker takes a free one.
     - from:
         - podSelector:
             matchLabels:
@@ -64,7 +64,7 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: xdl-model-742041
+  name: xdl-model-3070ac
   labels:
     app.kubernetes.io/name: xdl
     app.kubernetes.io/instance: "xdl"
@@ -153,6 +153,8 @@ spec:
     xdl/stage: training
   ports:
     - {name: metrics, port: 9090}
+    # A mesh passes on only the ports that a Service declares.
+    - {name: grpc, port: 7000, appProtocol: tcp}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -214,6 +216,9 @@ spec:
             - name: NAMESPACE
               valueFrom:
                 fieldRef: {fieldPath: metadata.namespace}
+            - name: XDL_TOKEN
+              valueFrom:
+                secretKeyRef: {name: "xdl-serving-token", key: token}
           command: [xdl, serve]
           args:
             - "--checkpoint=/data/run"
@@ -221,6 +226,8 @@ spec:
             - --http=0.0.0.0:8080
             - --grpc=0.0.0.0:8081
             - --threads=$(CPUS)
+            - --client-timeout=75
+            - --max-wait=2
           ports:
             - {name: http, containerPort: 8080}
             - {name: grpc, containerPort: 8081}
@@ -237,15 +244,17 @@ spec:
             preStop:
               sleep: {seconds: 5}
           volumeMounts:
+            - {name: tmp, mountPath: /tmp}
             - {name: data, mountPath: /data, readOnly: true}
       volumes:
+        - {name: tmp, emptyDir: {}}
         - name: data
           persistentVolumeClaim: {claimName: "xdl"}
 ---
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: xdl-server-742041
+  name: xdl-server-3070ac
   labels:
     app.kubernetes.io/name: xdl
     app.kubernetes.io/instance: "xdl"
@@ -322,7 +331,7 @@ spec:
             - --threads=$(CPUS)
             - --metrics=0.0.0.0:9090
             - --job-name=server
-            - --ps-hosts=xdl-server-742041-0.xdl-training.$(NAMESPACE).svc:7000
+            - --ps-hosts=xdl-server-3070ac-0.xdl-training.$(NAMESPACE).svc:7000
             - --set=train.peer_timeout_seconds=7200
             - --listen=0.0.0.0:7000
             # The last Job's pods may still be saving.
@@ -342,17 +351,19 @@ spec:
             failureThreshold: 6
           volumeMounts:
             - {name: model, mountPath: /etc/xdl, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
             - {name: data, mountPath: /data}
       volumes:
+        - {name: tmp, emptyDir: {}}
         - name: model
-          configMap: {name: xdl-model-742041}
+          configMap: {name: xdl-model-3070ac}
         - name: data
           persistentVolumeClaim: {claimName: "xdl"}
 ---
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: xdl-worker-742041
+  name: xdl-worker-3070ac
   labels:
     app.kubernetes.io/name: xdl
     app.kubernetes.io/instance: "xdl"
@@ -429,7 +440,7 @@ spec:
             - --threads=$(CPUS)
             - --metrics=0.0.0.0:9090
             - --job-name=worker
-            - --ps-hosts=xdl-server-742041-0.xdl-training.$(NAMESPACE).svc:7000
+            - --ps-hosts=xdl-server-3070ac-0.xdl-training.$(NAMESPACE).svc:7000
             - --set=train.peer_timeout_seconds=7200
           ports:
             - {name: metrics, containerPort: 9090}
@@ -445,9 +456,11 @@ spec:
             failureThreshold: 6
           volumeMounts:
             - {name: model, mountPath: /etc/xdl, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
             - {name: data, mountPath: /data}
       volumes:
+        - {name: tmp, emptyDir: {}}
         - name: model
-          configMap: {name: xdl-model-742041}
+          configMap: {name: xdl-model-3070ac}
         - name: data
           persistentVolumeClaim: {claimName: "xdl"}

@@ -1,5 +1,6 @@
 """`kubectl` and `helm` in a namespace that enforces the "restricted" Pod Security level."""
 
+import base64
 import json
 import subprocess
 import time
@@ -74,6 +75,9 @@ class Namespace:
         # The node's rules follow a moment after the pod's readiness.
         time.sleep(3)
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        name = f"{service['metadata']['name']}-token"
+        token = base64.b64decode(self.kubectl("get", "secret", name, "-o=jsonpath={.data.token}"))
+        opener.addheaders.append(("Authorization", f"Bearer {token.decode()}"))
 
         def predict(rows):
             answer = json.load(opener.open(url, json.dumps({"instances": rows}).encode(), 60))

@@ -98,7 +98,7 @@ def test_lost_pods_and_a_paused_store_change_no_bit(space, minio, tmp_path):
     space.secret("s3", minio.variables)
     space.install(*settings(EPOCHS))
     token, predict = (
-        space.get("secrets", "app.kubernetes.io/name=xdl")[0]["data"],
+        [secret["data"] for secret in space.get("secrets", "app.kubernetes.io/name=xdl")],
         space.predictor(),
     )
     done, versions = threading.Event(), set()
@@ -142,7 +142,9 @@ def test_lost_pods_and_a_paused_store_change_no_bit(space, minio, tmp_path):
             done.set()
         client.result()
     assert len(versions) > 5 and until(space.endings) == {"Complete"}
-    assert space.get("secrets", "app.kubernetes.io/name=xdl")[0]["data"] == token
+    assert [
+        secret["data"] for secret in space.get("secrets", "app.kubernetes.io/name=xdl")
+    ] == token
 
 
 def test_the_defaults_train_on_a_volume_and_an_upgrade_in_mid_run_takes_over(space):
@@ -250,6 +252,7 @@ def test_the_plain_manifests_are_the_charts_and_work(space):
     manifests = ROOT / "deploy/manifests.yaml"
     assert call(ROOT / "deploy/render-manifests") == manifests.read_text()
     space.secret("xdl-token", {"token": "a token for this test"})
+    space.secret("xdl-serving-token", {"token": "another token for this test"})
     space.kubectl("apply", "-f", manifests)
     assert until(space.endings) == {"Complete"}
     assert space.predictor()(ROWS[:3])[0] == STEPS_AN_EPOCH

@@ -64,6 +64,8 @@ env: {}
 envSecret: ""
 # One that exists, for a cloud's workload identity.
 serviceAccountName: ""
+# For every pod, such as azure.workload.identity/use: "true". Each role's podLabels add to them.
+podLabels: {}
 
 training:
   enabled: true
@@ -81,6 +83,7 @@ servers:
   replicas: 1
   resources:
     requests: {cpu: 250m, memory: 256Mi}
+  podLabels: {}
   podAnnotations: {}
   nodeSelector: {}
   tolerations: []
@@ -89,6 +92,7 @@ workers:
   replicas: 2
   resources:
     requests: {cpu: 250m, memory: 512Mi}
+  podLabels: {}
   podAnnotations: {}
   nodeSelector: {}
   tolerations: []
@@ -101,6 +105,7 @@ daily:
   timeZone: Etc/UTC
   resources:
     requests: {cpu: 250m, memory: 512Mi}
+  podLabels: {}
   podAnnotations: {}
   nodeSelector: {}
   tolerations: []
@@ -109,8 +114,14 @@ serving:
   enabled: true
   replicas: 1
   watchSeconds: 10
-  # A Secret with the key `token`, which clients must then send. By default they need none.
+  # A Secret with the key `token`, which clients must then send. By default NAME-serving-token is generated.
   tokenSecret: ""
+  # Asks clients for no token, on a network that you trust.
+  insecure: false
+  # When an idle or slow connection is closed. Keep it above the idle timeout of a load balancer in front.
+  clientTimeoutSeconds: 75
+  # How long a request may wait for a thread.
+  maxWaitSeconds: 2
   serviceType: ClusterIP
   # Replaces `replicas`, and needs the cluster's metrics server.
   autoscaling:
@@ -120,6 +131,7 @@ serving:
     cpuPercent: 60
   resources:
     requests: {cpu: 250m, memory: 256Mi}
+  podLabels: {}
   podAnnotations: {}
   nodeSelector: {}
   tolerations: []
@@ -129,6 +141,7 @@ serving:
     replicas: 0
     resources:
       requests: {cpu: 250m, memory: 256Mi}
+    podLabels: {}
     podAnnotations: {}
     nodeSelector: {}
     tolerations: []

@@ -20,6 +20,27 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{ .Values.training.tokenSecret | default (print (include "xdl.name" .) "-token") }}
 {{- end }}
 
+{{/* The Secret of the token that clients send, or nothing if they need none. */}}
+{{- define "xdl.servingToken" -}}
+{{- with .Values.serving }}
+{{- if and .insecure .tokenSecret }}
+{{- fail "serving.insecure asks for no token, and serving.tokenSecret for one: give one or the other" }}
+{{- else if not .insecure }}{{ .tokenSecret | default (print (include "xdl.name" $) "-serving-token") }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* The user's labels for a pod of .role. */}}
+{{- define "xdl.podLabels" -}}
+{{- $labels := mergeOverwrite (dict) (.root.Values.podLabels | default dict) (.role.podLabels | default dict) }}
+{{- range $key, $value := $labels }}
+{{- if has $key (list "app.kubernetes.io/name" "app.kubernetes.io/instance" "app.kubernetes.io/component" "xdl/stage") }}
+{{- fail (print "podLabels holds " $key ", by which the chart finds its pods: choose another label") }}
+{{- end }}
+{{ $key | quote }}: {{ include "xdl.text" $value | quote }}
+{{- end }}
+{{- end }}
+
 {{/* The name of the claim, or nothing if there is no volume. */}}
 {{- define "xdl.claim" -}}
 {{- if .Values.volume.existingClaim }}{{ .Values.volume.existingClaim }}

@@ -27,6 +27,9 @@ template:
       {{- include "xdl.selector" .root | nindent 6 }}
       app.kubernetes.io/component: {{ .component }}
       xdl/stage: training
+      {{- with include "xdl.podLabels" . }}
+      {{- trim . | nindent 6 }}
+      {{- end }}
     {{- with .role.podAnnotations }}
     annotations: {{ toJson . }}
     {{- end }}
@@ -61,7 +64,7 @@ template:
           {{- end }}
         ports:
           - {name: metrics, containerPort: 9090}
-          {{- if eq .component "server" }}
+          {{- if has "--listen=0.0.0.0:7000" .args }}
           - {name: grpc, containerPort: 7000}
           {{- end }}
         # Listing the data may take long, and xdl has its own deadlines for its peers.
@@ -76,10 +79,12 @@ template:
           failureThreshold: 6
         volumeMounts:
           - {name: model, mountPath: /etc/xdl, readOnly: true}
+          - {name: tmp, mountPath: /tmp}
           {{- if $claim }}
           - {name: data, mountPath: /data}
           {{- end }}
     volumes:
+      - {name: tmp, emptyDir: {}}
       - name: model
         configMap: {name: {{ include "xdl.model" .root }}}
       {{- if $claim }}

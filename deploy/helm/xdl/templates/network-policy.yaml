@@ -12,7 +12,6 @@ spec:
       xdl/stage: training
   policyTypes: [Ingress]
   ingress:
-    # On any port, since under Ako each worker takes a free one.
     - from:
         - podSelector:
             matchLabels:

@@ -5,7 +5,7 @@ app.kubernetes.io/component: serving
 {{- if .Values.serving.enabled }}
 {{- $name := print (include "xdl.name" .) "-serving" }}
 {{- $role := .Values.serving }}
-{{- $tokens := dict "XDL_TOKEN" $role.tokenSecret }}
+{{- $tokens := dict "XDL_TOKEN" (include "xdl.servingToken" .) }}
 {{- if $role.tables.replicas }}
 {{- $_ := set $tokens "XDL_TABLES_TOKEN" (include "xdl.token" .) }}
 {{- end }}
@@ -31,6 +31,9 @@ spec:
     metadata:
       labels:
         {{- include "xdl.serving" . | nindent 8 }}
+        {{- with include "xdl.podLabels" (dict "root" . "role" $role) }}
+        {{- trim . | nindent 8 }}
+        {{- end }}
       {{- with $role.podAnnotations }}
       annotations: {{ toJson . }}
       {{- end }}
@@ -45,6 +48,11 @@ spec:
             - --http=0.0.0.0:8080
             - --grpc=0.0.0.0:8081
             - --threads=$(CPUS)
+            - --client-timeout={{ $role.clientTimeoutSeconds | default 75 }}
+            - --max-wait={{ $role.maxWaitSeconds | default 2 }}
+            {{- if $role.insecure }}
+            - --insecure
+            {{- end }}
             {{- if $role.tables.replicas }}
             - --ps-hosts={{ include "xdl.tableHosts" . }}
             {{- end }}
@@ -63,13 +71,17 @@ spec:
             # Requests keep coming until every node has heard that the pod is leaving.
             preStop:
               sleep: {seconds: 5}
-          {{- if $claim }}
           volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+            {{- if $claim }}
             - {name: data, mountPath: /data, readOnly: true}
+            {{- end }}
       volumes:
+        - {name: tmp, emptyDir: {}}
+        {{- if $claim }}
         - name: data
           persistentVolumeClaim: {claimName: {{ $claim | quote }}}
-          {{- end }}
+        {{- end }}
 ---
 apiVersion: v1
 kind: Service

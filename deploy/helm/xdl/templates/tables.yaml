@@ -30,6 +30,9 @@ spec:
     metadata:
       labels:
         {{- include "xdl.tables" . | nindent 8 }}
+        {{- with include "xdl.podLabels" (dict "root" . "role" $role) }}
+        {{- trim . | nindent 8 }}
+        {{- end }}
       {{- with $role.podAnnotations }}
       annotations: {{ toJson . }}
       {{- end }}
@@ -58,13 +61,17 @@ spec:
             grpc: {port: 7000}
             timeoutSeconds: 10
             failureThreshold: 6
-          {{- if $claim }}
           volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+            {{- if $claim }}
             - {name: data, mountPath: /data, readOnly: true}
+            {{- end }}
       volumes:
+        - {name: tmp, emptyDir: {}}
+        {{- if $claim }}
         - name: data
           persistentVolumeClaim: {claimName: {{ $claim | quote }}}
-          {{- end }}
+        {{- end }}
 ---
 apiVersion: v1
 kind: Service

@@ -28,6 +28,8 @@ spec:
     xdl/stage: training
   ports:
     - {name: metrics, port: 9090}
+    # A mesh passes on only the ports that a Service declares.
+    - {name: grpc, port: 7000, appProtocol: tcp}
 {{- if .Values.daily.schedule }}
 {{- $args := list "--set=data.follow=true" "--set=train.max_idle_seconds=0" }}
 ---
@@ -51,6 +53,8 @@ spec:
       {{- include "xdl.job" (dict "root" . "component" "daily" "role" .Values.daily "args" $args) | nindent 6 }}
 {{- else }}
 {{- $hash := include "xdl.hash" . }}
+{{- $mode := dig "train" "mode" "" (.Values.set | default dict) | toString }}
+{{- $isAko := ternary (regexMatch `(?m)^[^#\n]*\bmode\s*=\s*["']ako["']` .Values.model) (eq (trimAll `"'` $mode) "ako") (empty $mode) }}
 {{- $servers := list }}
 {{- range until (int .Values.servers.replicas) }}
 {{- $servers = append $servers (printf "%s-server-%s-%d.%s-training.$(NAMESPACE).svc:7000" $name $hash . $name) }}
@@ -58,7 +62,7 @@ spec:
 {{- range $job, $role := dict "server" .Values.servers "worker" .Values.workers }}
 {{- $args := list (print "--job-name=" $job) (print "--ps-hosts=" (join "," $servers)) }}
 {{- $args = append $args (print "--set=train.peer_timeout_seconds=" (int $.Values.training.peerTimeoutSeconds)) }}
-{{- if eq $job "server" }}
+{{- if or (eq $job "server") $isAko }}
 {{- $args = append $args "--listen=0.0.0.0:7000" }}
 {{- end }}
 ---
