@@ -1,5 +1,7 @@
 //! `train.precision` and `train.wire_precision`.
 
+use std::io::Write;
+
 use crate::harness::*;
 
 /// The greatest difference between two runs' scores.
@@ -11,13 +13,23 @@ fn distance(project: &Project, runs: [&str; 2]) -> f32 {
 const STEADY: &str = "--set sparse.user.dim=128 --set optimizer.dense={type='\"sgd\"',lr=0.3} --set optimizer.sparse.type=sgd";
 
 #[test]
-fn bf16_products_are_repeatable_and_close_or_refused_with_the_reason() {
+fn bf16_is_refused_with_the_reason_where_the_instructions_lack_it() {
     let (project, flags) = (Project::new(), format!("{STEADY} --set train.precision=bf16"));
     project.train("refused", &format!("{flags} --isa portable")).exits(2, "needs the AVX-512 BF16");
     if !xdl_kernels::Isa::best().has_bf16() {
         project.train("refused", &flags).exits(2, "which this CPU lacks");
+    }
+}
+
+#[test]
+fn bf16_products_are_repeatable_and_close_or_the_test_says_that_it_is_skipped() {
+    if !xdl_kernels::Isa::best().has_bf16() {
+        // The harness hides `eprintln!` when a test passes, and cannot skip one as it runs.
+        let note = "SKIPPED: this CPU lacks AVX-512 BF16, so no test has trained in bf16\n";
+        std::io::stderr().write_all(note.as_bytes()).unwrap();
         return;
     }
+    let (project, flags) = (Project::new(), format!("{STEADY} --set train.precision=bf16"));
     project.train("whole", STEADY).succeeds();
     project.train("refused", &format!("{flags} --isa avx2")).exits(2, "which avx2, from --isa");
     project.train("rounded", &format!("{flags} --threads 1")).exits(0, "avx512, bf16)");
