@@ -22,14 +22,17 @@ const SILENCE: Duration = Duration::from_secs(5);
 pub struct Lock(Held);
 
 enum Held {
-    File(#[expect(dead_code)] File),
+    File(File),
     /// The thread that beats, which stops when the sender is dropped.
     Object(Option<(Sender<()>, JoinHandle<()>)>),
 }
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        if let Held::Object(beating) = &mut self.0
+        if let Held::File(file) = &self.0 {
+            // Closing is not enough while a child that is being started holds a copy.
+            let _ = file.unlock();
+        } else if let Held::Object(beating) = &mut self.0
             && let Some((stop, thread)) = beating.take()
         {
             drop(stop);
