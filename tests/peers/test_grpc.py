@@ -123,8 +123,8 @@ def test_tls_and_the_token_guard_every_call(tmp_path):
         channel = grpc.secure_channel(address, trusting)
         assert is_serving(channel)
         assert refused_calls(channel, "ModelServer", "Coordinator") == 13
-        # Python offers only HTTP/1.1 in the handshake.
         trust = ssl.create_default_context(cafile=tmp_path / "ca.pem")
+        trust.set_alpn_protocols(["http/1.1"])
         opener = urllib.request.build_opener(
             urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=trust)
         )

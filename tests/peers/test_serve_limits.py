@@ -108,6 +108,25 @@ def test_limits_hold_within_two_gibibytes(model: Path) -> None:
         assert status == 400 and "the answer for 100000 rows would pass" in answer["error"]
 
 
+def test_many_requests_at_the_limits_fit_two_gibibytes(tmp_path: Path) -> None:
+    pq.write_table(pa.table({"seen": [[1, 2]] * 10, "label": [0, 1] * 5}), tmp_path / "a.parquet")
+    (tmp_path / "m.toml").write_text("""
+        data.train = "a.parquet"
+        sparse.seen = {}
+        layers.logit = { type = "mlp", inputs = ["seen"], output_units = 1 }
+        tasks.click = {}
+    """)
+    succeed(tmp_path, "xdl-train", "--model=m.toml", "--output=run")
+    body = json.dumps({"instances": [{"seen": [1] * 100_000}] * 83}, separators=(",", ":"))
+    with (
+        serving(tmp_path / "run", "--threads=2", "--max-wait=100") as server,
+        ThreadPoolExecutor(24) as threads,
+    ):
+        resource.prlimit(server.process.pid, resource.RLIMIT_AS, (2 << 30, 2 << 30))
+        statuses = {status for status, _ in threads.map(server.ask, [PREDICT] * 24, [body] * 24)}
+        assert {200} <= statuses <= {200, 429}
+
+
 def test_the_soft_limit_on_files_is_raised_and_the_hard_one_is_logged(model: Path) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with ExitStack() as stack:

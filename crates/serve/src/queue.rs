@@ -5,7 +5,7 @@
 //! apart, so that the large ones cannot hold the small ones up.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
@@ -26,6 +26,9 @@ const BATCH_REQUESTS: usize = 32;
 const BATCH_BYTES: usize = 128 << 10;
 /// The large requests that take turns, for each thread.
 const SLOTS: usize = 2;
+/// Decoding takes up to 30 times a body's size, so the large bodies that are being decoded have at most
+/// this many bytes together, however many threads there are. A larger one is decoded alone.
+const DECODING_BYTES: usize = 8 << 20;
 
 pub(crate) type Asker = oneshot::Sender<Result<Reply, Refusal>>;
 
@@ -57,14 +60,40 @@ impl Job {
             Content::Decoded(..) => None,
         }
     }
+
+    /// Its share of [`DECODING_BYTES`].
+    fn decoding_bytes(&self) -> usize {
+        match &self.content {
+            Content::Call { held, .. } => held.bytes().min(DECODING_BYTES),
+            Content::Decoded(..) => 0,
+        }
+    }
 }
 
 /// A place among the large requests that have begun. It is free again when it is dropped.
 pub(crate) type Slot = Arc<()>;
 
+/// The right to decode a large body, until it is dropped.
+pub(crate) struct Decoding(Arc<AtomicUsize>, usize);
+
+impl Drop for Decoding {
+    fn drop(&mut self) {
+        self.0.fetch_sub(self.1, Ordering::Relaxed);
+    }
+}
+
+/// Takes a job out of the queue if its client goes.
+struct Asking<'a>(&'a Queue, u64);
+
+impl Drop for Asking<'_> {
+    fn drop(&mut self) {
+        self.0.withdraw(self.1);
+    }
+}
+
 pub(crate) enum Turn {
     Small(Vec<Job>),
-    Large(Job, Slot),
+    Large(Job, Slot, Decoding),
     Slice(Begun),
 }
 
@@ -72,6 +101,7 @@ pub(crate) struct Queue {
     waiting: Mutex<Waiting>,
     threads: usize,
     slots: Slot,
+    decoding_bytes: Arc<AtomicUsize>,
 }
 
 #[derive(Default)]
@@ -86,7 +116,12 @@ struct Waiting {
 
 impl Queue {
     pub fn new(threads: usize) -> Queue {
-        Queue { waiting: Mutex::default(), threads, slots: Slot::default() }
+        Queue {
+            waiting: Mutex::default(),
+            threads,
+            slots: Slot::default(),
+            decoding_bytes: Arc::default(),
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, Waiting> {
@@ -113,8 +148,13 @@ impl Queue {
     fn oldest(&self, Waiting { small, large, .. }: &mut Waiting) -> Option<Turn> {
         let has_slot = Arc::strong_count(&self.slots) <= SLOTS * self.threads;
         let is_oldest = |job: &Job| small.front().is_none_or(|other| job.number < other.number);
-        if has_slot && large.front().is_some_and(is_oldest) {
-            return Some(Turn::Large(large.pop_front()?, self.slots.clone()));
+        let decoding = self.decoding_bytes.load(Ordering::Relaxed);
+        let fits = |job: &Job| decoding + job.decoding_bytes() <= DECODING_BYTES;
+        if let Some(job) = large.pop_front_if(|job| has_slot && is_oldest(job) && fits(job)) {
+            let bytes = job.decoding_bytes();
+            self.decoding_bytes.fetch_add(bytes, Ordering::Relaxed);
+            let decoding = Decoding(self.decoding_bytes.clone(), bytes);
+            return Some(Turn::Large(job, self.slots.clone(), decoding));
         }
         let mut bytes = 0;
         let batch = small.iter().take(BATCH_REQUESTS).take_while(|job| {
@@ -154,6 +194,7 @@ impl State {
         let number = self.requests.fetch_add(1, Ordering::Relaxed);
         let content = Content::Call { call: call.into(), version: version.map(String::from), held };
         self.enqueue(Job { content, number, since: Instant::now(), asker }, true);
+        let _asking = Asking(&self.queue, number);
 
         let answered = match tokio::time::timeout(self.max_wait, &mut answer).await {
             Ok(answered) => answered,
@@ -199,7 +240,21 @@ impl State {
             return drop(job.asker.send(Err(refusal)));
         }
         jobs.insert(jobs.partition_point(|other| other.number < job.number), job);
-        if wake && waiting.takers < self.queue.threads {
+        if wake {
+            self.add_taker(waiting);
+        }
+    }
+
+    /// A thread that has found no job that could begin has stopped looking. Now there may be one.
+    pub fn wake_for_large(self: &Arc<State>) {
+        let waiting = self.queue.lock();
+        if !waiting.large.is_empty() {
+            self.add_taker(waiting);
+        }
+    }
+
+    fn add_taker(self: &Arc<State>, mut waiting: MutexGuard<Waiting>) {
+        if waiting.takers < self.queue.threads {
             waiting.takers += 1;
             drop(waiting);
             let state = self.clone();

@@ -17,7 +17,7 @@ use xdl_batch::Request;
 use crate::body::Held;
 use crate::call::{Call, Wish};
 use crate::limits;
-use crate::queue::{Asker, Content, Job, Slot, Turn};
+use crate::queue::{Asker, Content, Decoding, Job, Slot, Turn};
 use crate::refusal::Refusal;
 use crate::server::{Served, State};
 
@@ -117,7 +117,7 @@ impl State {
             // After a panic, the askers hear of it as their channels close.
             drop(catch_unwind(AssertUnwindSafe(|| match turn {
                 Turn::Small(jobs) => self.score_small(jobs),
-                Turn::Large(job, slot) => self.begin(job, slot),
+                Turn::Large(job, slot, decoding) => self.begin(job, slot, decoding),
                 Turn::Slice(begun) => self.score_slice(begun),
             })));
             if is_slice {
@@ -196,11 +196,17 @@ impl State {
         }
     }
 
-    fn begin(self: &Arc<State>, Job { content, since, asker, .. }: Job, slot: Slot) {
+    fn begin(
+        self: &Arc<State>,
+        Job { content, since, asker, .. }: Job,
+        slot: Slot,
+        decoding: Decoding,
+    ) {
         self.metrics.queue_seconds.observe(since.elapsed().as_secs_f64());
         let served = self.served().expect("requests are let in only once a model is loaded");
         let decoded = self.decode(&served, content);
-        drop(served);
+        drop((served, decoding));
+        self.wake_for_large();
         match decoded.and_then(|decoded| Ok((self.hold(decoded.bytes())?, decoded))) {
             Ok((held, decoded)) => self.score_slice(Begun { decoded, asker, held, _slot: slot }),
             Err(refusal) => drop(asker.send(Err(refusal))),
