@@ -5,10 +5,12 @@
 
 mod between;
 mod messages;
+mod sources;
 mod world;
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::io::Write;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -35,6 +37,8 @@ use crate::{Answer, Call};
 
 const ROWS: i64 = 24;
 const RATE: f32 = 1e-3;
+/// A run gives up at its third rollback with no checkpoint between, which must stay this rare.
+const AKO_SEEDS_FOR_EACH_GIVING_UP: usize = 40;
 
 /// Each row has an id of its own. Adagrad moves its weight by the rate at its first visit and by
 /// about the rate over the root of 2 at its second, so the weight tells how often it was learnt.
@@ -178,31 +182,8 @@ fn tower_outputs(world: &World) -> Vec<Vec<u8>> {
     outputs.collect()
 }
 
-/// Runs one seed, and returns its trace or what went wrong.
-fn simulate(seed: u64, without: Option<Without>) -> Result<u64, String> {
-    let (trial, mut rng) = (Trial::new(), fastrand::Rng::with_seed(seed));
-    let (servers, workers) = (rng.usize(1..=3), rng.usize(1..=4));
-    let mode = match seed % 5 {
-        1 if workers > 1 => format!("train.replicas_to_aggregate={}", rng.usize(1..workers)),
-        2 => "train.mode=async".into(),
-        3 => "train.mode=local_sgd".into(),
-        4 => "train.mode=ako".into(),
-        _ => "train.mode=sync".into(),
-    };
-    let mut flags = vec![mode, format!("data.shuffle={}", rng.u8(..4) > 0), format!("seed={seed}")];
-    flags.push(format!("checkpoint.full_every={}", 1 + seed % 4));
-    flags.extend(rng.bool().then(|| "optimizer.clip_norm=10".into()));
-    flags.extend((seed % 5 >= 2 && rng.bool()).then(|| "train.max_staleness=1".into()));
-    flags.extend((seed % 5 == 3).then(|| format!("train.merge_every={}", rng.usize(1..4))));
-    let (is_ako, has_tower) = (seed % 5 == 4, seed % 5 < 4 && rng.u8(..3) == 0);
-    flags.extend(TOWER.into_iter().filter(|_| has_tower).map(String::from));
-    flags.extend(OWN_WEIGHTS.into_iter().filter(|_| is_ako).map(String::from));
-    let (job, run) = (trial.job(&flags), trial.run_folder("run"));
-
-    let mut world =
-        World::new(rng.u64(..), job.clone(), run.clone(), trial.pool.clone(), servers, workers);
-    (world.trouble, world.without) = ([0.0, 0.01, 0.04][rng.usize(0..3)], without);
-    world.is_patient = is_ako && rng.bool();
+/// Kills and freezes some of the processes.
+fn plan_trouble(world: &mut World, rng: &mut fastrand::Rng, [servers, workers]: [usize; 2]) {
     let span = 2_000 + (world.trouble * 1e6) as u64;
     // A third loss of a server with no checkpoint between would rightly fail the run.
     for _ in 0..rng.usize(0..=2) {
@@ -227,6 +208,42 @@ fn simulate(seed: u64, without: Option<Without>) -> Result<u64, String> {
         let (at, length) = (world.millis(0..span), world.millis(1..8_000));
         world.plan_freeze(process, at, length);
     }
+}
+
+#[derive(Debug, PartialEq)]
+struct Outcome {
+    trace: u64,
+    is_ako: bool,
+    /// Whether the run failed for its rollbacks, and had to be started again.
+    gave_up: bool,
+}
+
+/// Runs one seed, and returns how it went or what went wrong.
+fn simulate(seed: u64, without: Option<Without>) -> Result<Outcome, String> {
+    let (trial, mut rng) = (Trial::new(), fastrand::Rng::with_seed(seed));
+    let (servers, workers) = (rng.usize(1..=3), rng.usize(1..=4));
+    let mode = match seed % 5 {
+        1 if workers > 1 => format!("train.replicas_to_aggregate={}", rng.usize(1..workers)),
+        2 => "train.mode=async".into(),
+        3 => "train.mode=local_sgd".into(),
+        4 => "train.mode=ako".into(),
+        _ => "train.mode=sync".into(),
+    };
+    let mut flags = vec![mode, format!("data.shuffle={}", rng.u8(..4) > 0), format!("seed={seed}")];
+    flags.push(format!("checkpoint.full_every={}", 1 + seed % 4));
+    flags.extend(rng.bool().then(|| "optimizer.clip_norm=10".into()));
+    flags.extend((seed % 5 >= 2 && rng.bool()).then(|| "train.max_staleness=1".into()));
+    flags.extend((seed % 5 == 3).then(|| format!("train.merge_every={}", rng.usize(1..4))));
+    let (is_ako, has_tower) = (seed % 5 == 4, seed % 5 < 4 && rng.u8(..3) == 0);
+    flags.extend(TOWER.into_iter().filter(|_| has_tower).map(String::from));
+    flags.extend(OWN_WEIGHTS.into_iter().filter(|_| is_ako).map(String::from));
+    let (job, run) = (trial.job(&flags), trial.run_folder("run"));
+
+    let mut world =
+        World::new(rng.u64(..), job.clone(), run.clone(), trial.pool.clone(), servers, workers);
+    (world.trouble, world.without) = ([0.0, 0.01, 0.04][rng.usize(0..3)], without);
+    world.is_patient = is_ako && rng.bool();
+    plan_trouble(&mut world, &mut rng, [servers, workers]);
 
     let check = |holds: bool, what: &str| {
         holds.then_some(()).ok_or_else(|| {
@@ -235,9 +252,13 @@ fn simulate(seed: u64, without: Option<Without>) -> Result<u64, String> {
     };
     check(world.run(), "the run does not end")?;
     // Under Ako the weights may be lost with their workers, which counts as a server's loss does.
-    let gave_up = |ending: &_| matches!(ending, Ok(Ending::Failed(cause)) if cause.contains("no new checkpoint"));
-    if is_ako && !world.is_patient && world.endings.iter().any(gave_up) {
-        return Ok(world.trace);
+    let gives_up = |ending: &_| matches!(ending, Ok(Ending::Failed(cause)) if cause.contains("no new checkpoint"));
+    let gave_up = is_ako && !world.is_patient && world.endings.iter().any(gives_up);
+    let trace = world.trace;
+    if gave_up {
+        drop(world);
+        world = World::new(seed, job.clone(), run.clone(), trial.pool.clone(), servers, workers);
+        check(world.run(), "the run that gave up does not end when it is started again")?;
     }
     check(
         world.endings.iter().all(|ending| *ending == Ok(Ending::Finished)),
@@ -291,20 +312,37 @@ fn simulate(seed: u64, without: Option<Without>) -> Result<u64, String> {
             "the metrics are not an undisturbed run's",
         )?;
     }
-    Ok(world.trace)
+    Ok(Outcome { trace, is_ako, gave_up })
 }
 
-fn seeds() -> Range<u64> {
+fn seeds(usual: Range<u64>) -> Range<u64> {
     let parse = |text: String| {
         text.split_once("..").map(|(first, end)| first.parse().unwrap()..end.parse().unwrap())
     };
-    std::env::var("XDL_SEEDS").ok().and_then(parse).unwrap_or(0..400)
+    std::env::var("XDL_SEEDS").ok().and_then(parse).unwrap_or(usual)
 }
 
 #[test]
 fn every_seed_ends_with_each_row_learnt_once() {
-    let failures: Vec<_> = seeds().filter_map(|seed| simulate(seed, None).err()).take(5).collect();
+    let (mut failures, mut ako, mut gave_up) = (Vec::new(), 0, Vec::new());
+    for seed in seeds(0..400) {
+        match simulate(seed, None) {
+            Ok(outcome) => {
+                ako += usize::from(outcome.is_ako);
+                gave_up.extend(outcome.gave_up.then_some(seed));
+            }
+            Err(failure) => failures.push(failure),
+        }
+        if failures.len() == 5 {
+            break;
+        }
+    }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+    writeln!(std::io::stderr(), "{} of Ako's {ako} seeds gave up once", gave_up.len()).unwrap();
+    assert!(
+        gave_up.len() <= ako.div_ceil(AKO_SEEDS_FOR_EACH_GIVING_UP),
+        "of Ako's {ako} seeds, these gave up: {gave_up:?}"
+    );
 }
 
 #[test]

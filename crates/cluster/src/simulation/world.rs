@@ -4,6 +4,7 @@
 //! back at each call or sleep, and goes on when its answers are due.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -106,6 +107,8 @@ enum Event {
     Kill(Process),
     Freeze(Process, Duration),
     Pulse(usize),
+    /// A file arrives.
+    Move(PathBuf, PathBuf),
     /// The asker is a worker, its ticket, and which of its calls this is.
     Deliver {
         to: Process,
@@ -200,6 +203,10 @@ impl World {
         self.after(at, Event::Freeze(process, length));
     }
 
+    pub fn plan_move(&mut self, from: PathBuf, to: PathBuf, at: Duration) {
+        self.after(at, Event::Move(from, to));
+    }
+
     /// Returns whether every worker that is alive came to the run's end in time.
     pub fn run(&mut self) -> bool {
         self.between.luck.lock().unwrap().1 = self.trouble;
@@ -238,6 +245,7 @@ impl World {
                 self.start_worker(index)
             }
             Event::Start(_) => {}
+            Event::Move(from, to) => std::fs::rename(from, to).unwrap(),
             Event::Kill(Process::Server(index)) => self.servers[index] = None,
             Event::Kill(Process::Worker(index)) => self.stop_worker(index),
             Event::Freeze(process, length) => _ = self.frozen.insert(process, self.now + length),
@@ -320,6 +328,7 @@ impl World {
         );
         let mailbox = Arc::new(Mailbox::new(index.to_string(), job.network.graph.trained_floats()));
         let own = Some(mailbox.clone());
+        let workers = self.workers.len();
         let thread = std::thread::spawn(move || {
             let chief = Mutex::new(Chief::new(job.model(), &run, Vec::new()));
             let remote = Remote {
@@ -328,7 +337,7 @@ impl World {
                 mailbox: own,
             };
             let ending = Session::new(
-                [index, 0],
+                [index, workers],
                 (&job, &remote.link.run),
                 &pool,
                 &remote,

@@ -1,0 +1,140 @@
+//! The same trouble for a run that follows a folder, and for one that reads from a command.
+
+use std::fs::File;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, Int64Array, RecordBatch};
+use arrow_ipc::writer::StreamWriter;
+use parquet::arrow::ArrowWriter;
+use xdl_coordinator::Ending;
+
+use super::world::World;
+use super::{RATE, ROWS, Trial, plan_trouble, row_weights, seeds};
+
+const FILES: i64 = 4;
+/// All files have come by then, and the run waits for longer than that.
+const ARRIVALS_MILLIS: Range<u64> = 0..5_000;
+const FOLLOW: [&str; 4] =
+    ["data.train=inbox", "data.follow=true", "train.max_idle_seconds=6", "train.epochs=1"];
+const COMMAND: &str =
+    "data.train={command=['sh', '-c', 'cat $XDL_WORKERS-$XDL_RANK-$XDL_SKIP_ROWS']}";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Source {
+    Followed,
+    Command,
+}
+
+fn rows(ids: &[i64]) -> RecordBatch {
+    let column = |value: fn(&i64) -> i64| {
+        Arc::new(Int64Array::from_iter_values(ids.iter().map(value))) as ArrayRef
+    };
+    let columns = [("row", column(|id| *id)), ("label", column(|id| id % 2))];
+    RecordBatch::try_from_iter(columns).unwrap()
+}
+
+impl Trial {
+    /// Only the first is in the inbox.
+    fn write_files(&self) {
+        std::fs::create_dir(self.folder.path().join("inbox")).unwrap();
+        for part in 0..FILES {
+            let rows = rows(&Vec::from_iter((0..ROWS).filter(|row| row % FILES == part)));
+            let name = if part == 0 { "inbox/0.parquet".into() } else { format!("{part}.parquet") };
+            let file = File::create(self.folder.path().join(name)).unwrap();
+            let mut writer = ArrowWriter::try_new(file, rows.schema(), None).unwrap();
+            writer.write(&rows).and_then(|()| writer.close()).unwrap();
+        }
+    }
+
+    /// Every stream that the command may be asked for. The shares differ in size.
+    fn write_streams(&self, workers: usize) {
+        for rank in 0..workers {
+            let share =
+                Vec::from_iter((0..ROWS).filter(|row| (row % 7) as usize % workers == rank));
+            for skipped in 0..=share.len() {
+                let rows = rows(&share[skipped..]);
+                let path = self.folder.path().join(format!("{workers}-{rank}-{skipped}"));
+                let mut writer =
+                    StreamWriter::try_new(File::create(path).unwrap(), &rows.schema()).unwrap();
+                writer.write(&rows).and_then(|()| writer.finish()).unwrap();
+            }
+        }
+    }
+}
+
+fn simulate(seed: u64, source: Source) -> Result<(), String> {
+    let (trial, mut rng) = (Trial::new(), fastrand::Rng::with_seed(seed));
+    let (servers, workers) = (rng.usize(1..=3), rng.usize(1..=4));
+    let mode = match seed % 4 {
+        1 if workers > 1 => format!("train.replicas_to_aggregate={}", rng.usize(1..workers)),
+        2 => "train.mode=async".into(),
+        3 => "train.mode=local_sgd".into(),
+        _ => "train.mode=sync".into(),
+    };
+    let mut flags = vec![mode, format!("checkpoint.full_every={}", rng.usize(1..=4))];
+    let (visits, moved) = match source {
+        Source::Followed => {
+            trial.write_files();
+            let inbox = trial.folder.path().join("inbox");
+            flags.extend(FOLLOW.map(|flag| flag.replace("inbox", inbox.to_str().unwrap())));
+            (1, 1.0)
+        }
+        Source::Command => {
+            trial.write_streams(1);
+            trial.write_streams(workers);
+            let folder = format!(", folder='{}'}}", trial.folder.path().display());
+            flags.push(COMMAND.replace('}', &folder));
+            // With backup workers a step's size varies, and so does what a second visit adds.
+            if seed % 4 == 1 {
+                flags.push("train.epochs=1".into());
+                (1, 1.0)
+            } else {
+                (2, 1.707)
+            }
+        }
+    };
+    let run = trial.run_folder("run");
+    let job = trial.job(&flags);
+    let mut world = World::new(rng.u64(..), job, run.clone(), trial.pool.clone(), servers, workers);
+    world.trouble = [0.0, 0.01, 0.04][rng.usize(0..3)];
+    plan_trouble(&mut world, &mut rng, [servers, workers]);
+    for part in (1..FILES).filter(|_| source == Source::Followed) {
+        let (name, at) = (format!("{part}.parquet"), world.millis(ARRIVALS_MILLIS));
+        let folder = trial.folder.path();
+        world.plan_move(folder.join(&name), folder.join("inbox").join(&name), at);
+    }
+
+    let failed = |what: String| {
+        format!("seed {seed} ({servers} servers, {workers} workers, {flags:?}): {what}")
+    };
+    if !world.run() || world.endings.iter().any(|ending| *ending != Ok(Ending::Finished)) {
+        return Err(failed(format!("it ends with {:?}", world.endings)));
+    }
+    let summary = xdl_worker::stored_summary(&run).unwrap().ok_or(failed("no summary".into()))?;
+    let weights = row_weights(&run, summary.steps);
+    let is_right = |weight: &f32| (weight.abs() / RATE - moved).abs() < 0.05;
+    if summary.samples != visits * ROWS as u64
+        || weights.len() != ROWS as usize
+        || !weights.values().all(is_right)
+    {
+        return Err(failed(format!("a row was not learnt {visits} time(s): {weights:?}")));
+    }
+    Ok(())
+}
+
+fn check_seeds(source: Source) {
+    let failures = seeds(0..100).filter_map(|seed| simulate(seed, source).err());
+    let failures: Vec<_> = failures.take(5).collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+fn every_seed_learns_each_row_of_a_followed_folder_once() {
+    check_seeds(Source::Followed);
+}
+
+#[test]
+fn every_seed_learns_each_row_of_a_command_once_an_epoch() {
+    check_seeds(Source::Command);
+}
