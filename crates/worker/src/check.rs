@@ -36,7 +36,7 @@ pub fn check(job: &Job, pool: &Arc<Pool>) -> Result<Check, Error> {
     crate::check_cpu(model, pool.isa())?;
     let encoder = job.network.training_encoder(pool, &job.train)?;
     let prepared = match model.data.command {
-        None => job.feed(pool, job.train.clone(), encoder).get(0, &[])?,
+        None => job.feed(pool, job.train.clone(), encoder, job.order()).get(0, &[])?,
         Some(_) => {
             let mut stream =
                 Stream::start(encoder, Place { rank: 0, workers: 1, epoch: 0, skip_rows: 0 })?;
