@@ -123,3 +123,57 @@ fn stored_weights_are_dropped_only_by_name() {
     project.train("d", "--init-from half").exits(2, "has not finished");
     project.train("d", "--init-from half/checkpoints/step-000000000020").succeeds();
 }
+
+#[test]
+fn a_setting_that_changes_what_weights_mean_is_refused_until_they_are_reset() {
+    let project = Project::new();
+    let model = r#"
+        data = { train = "train", batch_size = 100 }
+        dense = { price = { scale = 0.1 }, cost = { column = "price" } }
+        tasks.click = {}
+        [sparse]
+        user = { dim = 2 }
+        item = { dim = 2 }
+        seen = { share = "item" }
+        both = { dim = 2, cross = ["user", "item"] }
+        [layers]
+        bend = { type = "mlp", inputs = ["cost"], units = [2] }
+        mix = { type = "add", fields = ["user", "bend"] }
+        logit = { type = "mlp", inputs = ["price", "item", "seen", "both", "mix"], units = [3], output_units = 1 }
+        "#;
+    fs::write(project.path("model.toml"), model).unwrap();
+    project.train("old", "").succeeds();
+    let cases = [
+        ("dense.price.scale=1", "price"),
+        ("dense.price.offset=1", "price"),
+        ("dense.price.transform=log1p", "price"),
+        ("dense.price.default=-1", "price"),
+        ("dense.cost.scale=2", "cost"),
+        ("sparse.seen.pool=mean", "seen"),
+        ("sparse.seen.share=user", "seen"),
+        ("sparse.seen.boundaries=[0]", "seen"),
+        ("sparse.item.weight_column=price", "item"),
+        ("sparse.both.cross=['item','user']", "both"),
+        ("layers.bend.activation=tanh", "bend"),
+        ("layers.mix.type=multiply", "mix"),
+        ("tasks.click.loss=mse", "logit.output"),
+    ];
+    let still = "--init-from old --set optimizer.dense.lr=0 --set optimizer.sparse.lr=0 --set train.max_steps=1";
+    for (run, (setting, reset)) in cases.into_iter().enumerate() {
+        let flags = format!("{still} --set \"{setting}\"");
+        let key = setting.split('=').next().unwrap();
+        project.train(&run.to_string(), &flags).exits(2, key).exits(2, &format!("--reset {reset}"));
+        let more = if reset == "item" { "--reset both" } else { "" };
+        project.train(&run.to_string(), &format!("{flags} --reset {reset} {more}")).succeeds();
+    }
+    let mut want = project.weights("old").remove("logit.0.weight").unwrap();
+    want.iter_mut().step_by(9).for_each(|of_price| *of_price = 0.0);
+    assert_eq!(project.weights("0")["logit.0.weight"], want);
+
+    // A column that has only been renamed is the same feature.
+    let mut rows = clicks(100, 1);
+    rows[0].0 = "customer";
+    project.write("renamed.parquet", rows);
+    let renamed = "--set data.train=renamed.parquet --set sparse.user.column=customer";
+    project.train("renamed", &format!("{still} {renamed}")).exits(0, "dropped: nothing");
+}

@@ -21,3 +21,4 @@ mod resume;
 mod server_towers;
 mod tables;
 mod training;
+mod warm_starts;

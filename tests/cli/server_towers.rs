@@ -192,7 +192,10 @@ fn bad_content_is_named_by_every_process() {
         Some(vec![Some(1.0); 3]),
         Some(vec![Some(1.0)]),
     ]);
+    let holed = [[Some(1.0); 3], [Some(1.0), Some(f32::NAN), Some(1.0)]].map(Some);
+    let holed = ListArray::from_iter_primitive::<Float32Type, _, _>(holed);
     for (rows, says) in [
+        (with(content(0..2), "pixels", holed), "row 1 (counting from 0): its vector holds a NaN"),
         (content([1, 2, 1]), "row 2 (counting"),
         (with(content(0..2), "pixels", short), "row 1 (counting"),
     ] {
@@ -221,4 +224,55 @@ fn crossmedia_beats_its_frozen_towers_on_images_that_it_never_saw() {
         project.summary(run)["eval"]["click"]["auc"].as_f64().unwrap()
     });
     assert!(trained > frozen + 0.05, "{trained}, {frozen}");
+}
+
+#[test]
+fn content_that_changes_under_a_checkpoint_is_refused_unless_it_is_named() {
+    let project = project();
+    project.train("run", "--servers 2 --set train.max_steps=5").succeeds();
+    let known = project.scores("run", "test.parquet");
+    project.write("content.parquet", content((0..20).rev()));
+    assert_eq!(project.scores("run", "test.parquet"), known);
+    project.train("run", "--servers 3 --set train.max_steps=6").exits(0, "resuming");
+
+    let commands = [
+        "xdl-train --model model.toml --output run --set train.max_steps=7",
+        "xdl-train --model model.toml --output run --set train.max_steps=7 --servers 2",
+        "xdl predict --checkpoint run --data test.parquet --output out.parquet",
+        "xdl eval --checkpoint run --data test.parquet",
+        "xdl export --checkpoint run --output copy",
+        "xdl serve --checkpoint run --http 127.0.0.1:0 --grpc 127.0.0.1:0",
+    ];
+    let swapped = with(content(0..20), "pixels", pixels([1, 0].into_iter().chain(2..20)));
+    for rows in [swapped, content(-20..20)] {
+        project.write("content.parquet", rows);
+        for command in commands {
+            project.run(command).exits(1, "content.parquet has changed since");
+        }
+    }
+    project.run("xdl export --checkpoint run --output copy --content content.parquet").succeeds();
+    project.train("next", "--init-from run").succeeds();
+    assert_eq!(project.summary("next")["server_towers"]["photo"]["content_rows"], 40);
+    project
+        .train("scaled", "--init-from run --set server_towers.photo.scale=2")
+        .exits(2, "--reset server_towers.photo");
+    project.write("content.parquet", content(0..20));
+    project.train("run", "--set train.max_steps=7").exits(0, "resuming at step 6");
+}
+
+/// Adam's first step moves each weight by the learning rate.
+#[test]
+fn a_tower_that_was_frozen_begins_with_adams_first_step() {
+    let project = project();
+    project.train("frozen", "--set server_towers.photo.frozen=true").succeeds();
+    let before = project.weights("frozen").remove("server_towers.photo.0.weight").unwrap();
+    let flags = "--init-from frozen --set train.max_steps=1 --set optimizer.dense.eps=1e-14";
+    for (run, way) in [("one", ""), ("many", "--workers 2 --servers 2 --set train.mode=async")] {
+        project.train(run, &format!("{flags} {way}")).succeeds();
+        let after = &project.weights(run)["server_towers.photo.0.weight"];
+        assert!(
+            before.iter().zip(after).all(|(a, b)| ((a - b).abs() - 0.01).abs() < 1e-5),
+            "{run}"
+        );
+    }
 }

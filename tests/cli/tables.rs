@@ -162,3 +162,43 @@ fn near_the_memorys_limit_a_run_saves_and_stops_and_goes_on_with_smaller_tables(
         assert_eq!(project.summary(run)["samples"], 20_801);
     }
 }
+
+#[test]
+fn pretrained_rows_neither_expire_nor_give_way_to_others() {
+    let project = changing_users(4000);
+    // Some are trained on early and never again, and the others never.
+    let ids: Vec<i64> = (100..120).chain(50_000..50_080).collect();
+    write_vectors(&project, &ids, 4);
+    let model = "--set sparse.user.pretrained=items.parquet --set data.shuffle=false --set sparse.user.dim=4";
+    let bounds = "--set sparse.user.expire_after_steps=5";
+    project.train("bounded", &format!("{model} {bounds} --set train.max_steps=9")).succeeds();
+    project.train("bounded", &format!("{model} {bounds} --servers 2")).succeeds();
+    project.train("late", &format!("{model} --set train.max_steps=9")).succeeds();
+    project.train("late", &format!("{model} {bounds}")).succeeds();
+    project.run("xdl export --checkpoint late --output copy").succeeds();
+    project.train("next", &format!("{model} {bounds} --init-from copy")).succeeds();
+    let want: BTreeSet<_> = users(4000)[3500..].iter().chain(&ids).copied().collect();
+    for run in ["bounded", "late", "next"] {
+        assert!(stored(&project, run, "tables/user").keys().eq(&want), "{run}");
+    }
+    project.train("capped", &format!("{model} --set sparse.user.max_rows=1024")).succeeds();
+    let rows = stored(&project, "capped", "tables/user");
+    assert!(rows.len() <= 1024 && ids.iter().all(|id| rows.contains_key(id)));
+    project.train("full", &format!("{model} --set sparse.user.max_rows=50")).exits(1, "no room");
+}
+
+#[test]
+fn a_pretrained_vector_that_lacks_a_number_is_named() {
+    let (project, pretrained) = (Project::new(), "--set sparse.item.pretrained=items.parquet");
+    let cases = [(Some(f32::NAN), "NaN"), (None, "null"), (Some(f32::NEG_INFINITY), "-inf")];
+    for (bad, says) in cases {
+        let vectors = [None, Some([Some(1.0); 4]), Some([Some(1.0), Some(1.0), bad, Some(1.0)])];
+        let vectors = ListArray::from_iter_primitive::<Float32Type, _, _>(vectors);
+        let ids = with(Vec::new(), "id", Int64Array::from(vec![1, 2, 777]));
+        project.write("items.parquet", with(ids, "embedding", vectors));
+        for command in ["xdl check", "xdl-train", "xdl-train --servers 2"] {
+            let outcome = project.run(&format!("{command} --model model.toml {pretrained}"));
+            outcome.exits(1, "items.parquet, row 2 (counting").exits(1, says);
+        }
+    }
+}

@@ -9,6 +9,7 @@ mod error;
 mod findings;
 mod manifest;
 mod run;
+mod starts;
 mod table;
 
 pub use checkpoint::Checkpoint;
@@ -20,5 +21,6 @@ pub use manifest::{
     TableSize, TowerCounts,
 };
 pub use run::RunFolder;
+pub use starts::{Start, Starts, Stretch};
 pub use table::{Column, Number, RowFile, encode_rows};
 pub use xdl_storage::{Folder, Lock};

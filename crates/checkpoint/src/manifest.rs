@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use xdl_batch::Precision;
 
-use crate::{Curves, Error, FeatureStats, Folder};
+use crate::{Curves, Error, FeatureStats, Folder, Starts};
 
 pub const FORMAT_VERSION: u64 = 1;
 pub(crate) const MANIFEST: &str = "manifest.json";
@@ -84,6 +84,9 @@ pub struct Origin {
     pub kept: Vec<String>,
     pub added: Vec<String>,
     pub dropped: Vec<String>,
+    #[doc(hidden)]
+    #[serde(default)]
+    pub starts: Starts,
 }
 
 /// How far a run has followed its data.
@@ -142,6 +145,9 @@ pub struct TowerCounts {
     pub runs: u64,
     /// Those that read as zeros, counted once in each batch.
     pub ids_without_content: u64,
+    /// Of all ids with their vectors, in whatever order and files.
+    #[serde(default)]
+    pub content_checksum: Option<u64>,
 }
 
 /// One file. Its name follows from its fields, so that no manifest or message can name a path.

@@ -447,7 +447,7 @@ impl Cluster {
             }
             let (remote, chief) = (
                 Remote { link: own, network: job.network.clone(), mailbox },
-                Mutex::new(Chief::new(job.model(), &run, hooks)),
+                Mutex::new(Chief::new(&job, &run, hooks)),
             );
             Session::new([index, workers], (&job, &run), &pool, &remote, &chief, &stats)
                 .run(&remote)

@@ -239,7 +239,7 @@ impl Store for Remote {
                 tensors::receive(
                     &mut rows[span.start * table.dim..span.end * table.dim],
                     bytes,
-                    rounded(None),
+                    tensors::rounded_rows(&self.network, absent == Absent::Initial, table),
                 )
                 .map_err(unreadable)?;
             }
@@ -357,7 +357,15 @@ impl Store for Remote {
             let Some(saved) = inside!(FinishSave, answer).saved else { return Ok(None) };
             let saved = control::read_saved(model, saved).map_err(unreadable)?;
             all.files.extend(saved.files);
-            for (sum, counts) in all.towers.iter_mut().zip(saved.towers) {
+            let towers = all.towers.iter_mut().zip(saved.towers).zip(&model.server_towers);
+            for ((sum, counts), tower) in towers {
+                if sum.content_checksum.is_some_and(|own| Some(own) != counts.content_checksum) {
+                    return Err(Error::Failed(format!(
+                        "server_towers.{}.content: the servers have read different content\n  help: give all the same files, and leave them unchanged while the run lasts",
+                        tower.name
+                    )));
+                }
+                sum.content_checksum = counts.content_checksum;
                 sum.content_rows += counts.content_rows;
                 sum.runs += counts.runs;
                 sum.ids_without_content += counts.ids_without_content;

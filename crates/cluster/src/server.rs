@@ -128,9 +128,13 @@ impl Server {
                         tensors::rounded(network, request.training, dense),
                     )
                 };
+                let sent_rows = |(rows, table)| {
+                    let rounded = tensors::rounded_rows(network, request.training, table);
+                    tensors::sent(tensors::owned(rows), rounded)
+                };
                 let span = xdl_shard::dense_span(&network.graph, self.partitions.clone());
                 Answer::Pull(proto::PullResponse {
-                    rows: rows.into_iter().map(|rows| sent(rows, None)).collect(),
+                    rows: rows.into_iter().zip(&network.model.tables).map(sent_rows).collect(),
                     dense: sent(dense, Some(&span)),
                 })
             }

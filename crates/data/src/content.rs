@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use arrow_array::UInt32Array;
-use xdl_spec::{IdColumn, Model, Vectors, nearest};
+use arrow_array::{RecordBatch, UInt32Array};
+use xdl_spec::{Dense, IdColumn, Model, Vectors, nearest};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::cells::Cells;
-use crate::encode::dense_feature;
+use crate::encode::fixed_width;
 use crate::error::Fault;
 use crate::reader::Footer;
 use crate::sparse::{Budget, encode_column};
@@ -58,6 +59,60 @@ pub fn infer_content_widths(model: &mut Model) -> Result<(), Error> {
     Ok(())
 }
 
+/// What reading has found out about all vectors of some files, wanted or not.
+#[derive(Default)]
+pub struct Reading {
+    /// It depends on the ids and their vectors, and neither on their order nor on their files.
+    pub checksum: u64,
+    /// The first vector with a NaN or a null, which has been read as 0. Only a model that has
+    /// already been trained on it may go on.
+    pub gap: Option<Error>,
+}
+
+impl Reading {
+    pub fn add(&mut self, other: Reading) {
+        self.checksum = self.checksum.wrapping_add(other.checksum);
+        self.gap = self.gap.take().or(other.gap);
+    }
+
+    /// Fails if there is a gap.
+    pub fn whole(self) -> Result<(), Error> {
+        self.gap.map_or(Ok(()), Err)
+    }
+}
+
+fn checksum(ids: &[u64], numbers: &[f32], width: usize) -> u64 {
+    let mut bytes = Vec::new();
+    let mut sum = 0u64;
+    for (&id, vector) in ids.iter().zip(numbers.chunks(width)) {
+        bytes.clear();
+        bytes.extend(vector.iter().flat_map(|number| number.to_le_bytes()));
+        sum = sum.wrapping_add(xxh3_64_with_seed(&bytes, id));
+    }
+    sum
+}
+
+/// The rows' vectors, one after another, and the first gap in them.
+fn vector_numbers(rows: &RecordBatch, vector: &Dense) -> Result<(Vec<f32>, Option<Fault>), Fault> {
+    const MEND: &str = "give the id finite numbers, or leave its row out";
+    let width = vector.width.expect("the network has been compiled");
+    let scaled = |x: f64| (x * vector.scale + vector.offset) as f32;
+    let convert = |number: Option<f64>| match number {
+        None => Ok(f32::NAN),
+        Some(x) if scaled(x).is_finite() => Ok(scaled(x)),
+        Some(x) => Err(Fault::new(format!("holds {x:e}, which is no finite 32-bit float"), MEND)),
+    };
+    let width_help = "every vector has the table's `dim`, or the tower's `shape`, which is by default that of its first";
+    let mut numbers = fixed_width(rows, &vector.column, width, width_help, convert)?.values;
+    let Some(first) = numbers.iter().position(|number| number.is_nan()) else {
+        return Ok((numbers, None));
+    };
+    for number in numbers.iter_mut().filter(|number| number.is_nan()) {
+        *number = scaled(0.0);
+    }
+    Ok((numbers, Some(Fault::new("its vector holds a NaN or a null", MEND).at(first / width))))
+}
+
 /// Hands the ids that are `wanted` to `visit` with their vectors, a block at a time. A row with no
 /// id or no vector is left out. `visit` returns the place of an id that it has been given before.
 pub fn read_content<E: From<Error>>(
@@ -66,13 +121,15 @@ pub fn read_content<E: From<Error>>(
     path: &Path,
     wanted: impl Fn(u64) -> bool,
     mut visit: impl FnMut(&[u64], Vec<f32>) -> Result<Option<usize>, E>,
-) -> Result<(), E> {
+) -> Result<Reading, E> {
     check_content(model, vectors, path)?;
     let (footer, key, vector) = (Footer::open(path)?, &vectors.vector.key, &vectors.vector);
     let (all, block_rows) = (0..footer.rows(), BLOCK_FLOATS.div_ceil(vector.width.unwrap_or(1)));
     let mut reader =
         footer.read(&[vectors.id.clone(), vector.column.clone()], all, block_rows.min(4096))?;
     let id_column = IdColumn { name: vectors.id.clone(), ..IdColumn::default() };
+    let width = vector.width.expect("the network has been compiled");
+    let mut reading = Reading::default();
     while !reader.rows.is_empty() {
         let (first, rows) = (reader.rows.start, reader.next(u64::MAX)?);
         let blame = |column: &str, fault: Fault| fault.of(key, column).in_file(model, path, first);
@@ -89,18 +146,26 @@ pub fn read_content<E: From<Error>>(
             Cells::of(&rows, &vector.column).map_err(|fault| blame(&vector.column, fault))?;
         let id = |row: usize| Some((row as u32, ids.ids[ids.span(row..row + 1).next()?]));
         let present = (0..rows.num_rows()).filter(|&row| !cells.is_blank(row)).filter_map(id);
-        let (kept, ids): (Vec<u32>, Vec<u64>) = present.filter(|(_, id)| wanted(*id)).unzip();
+        let (kept, ids): (Vec<u32>, Vec<u64>) = present.unzip();
         let own = arrow_select::take::take_record_batch(&rows, &UInt32Array::from(kept.clone()))
             .expect("rows that it has");
-        let in_file =
-            |fault: Fault| Fault { row: fault.row.map(|row| kept[row] as usize), ..fault };
-        let numbers =
-            dense_feature(&own, vector).map_err(|fault| blame(&vector.column, in_file(fault)))?;
-        if let Some(twice) = visit(&ids, numbers.values)? {
+        let blame_kept = |column: &str, fault: Fault| {
+            blame(column, Fault { row: fault.row.map(|row| kept[row] as usize), ..fault })
+        };
+        let (numbers, gap) =
+            vector_numbers(&own, vector).map_err(|fault| blame_kept(&vector.column, fault))?;
+        let gap = gap.map(|fault| blame_kept(&vector.column, fault));
+        reading.add(Reading { checksum: checksum(&ids, &numbers, width), gap });
+
+        let places: Vec<usize> = (0..ids.len()).filter(|&at| wanted(ids[at])).collect();
+        let wanted_ids: Vec<u64> = places.iter().map(|&at| ids[at]).collect();
+        let vectors_wanted: Vec<_> =
+            places.iter().map(|at| &numbers[at * width..][..width]).collect();
+        if let Some(twice) = visit(&wanted_ids, vectors_wanted.concat())? {
             let fault =
                 Fault::new("its id has had a vector in an earlier row", "keep one row for each id");
-            return Err(blame(&vectors.id, in_file(fault.at(twice))).into());
+            return Err(blame_kept(&vectors.id, fault.at(places[twice])).into());
         }
     }
-    Ok(())
+    Ok(reading)
 }

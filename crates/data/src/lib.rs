@@ -34,7 +34,7 @@ mod values;
 mod widths;
 
 pub use columns::Columns;
-pub use content::{check_content, content_files, infer_content_widths, read_content};
+pub use content::{Reading, check_content, content_files, infer_content_widths, read_content};
 pub use encode::{Encoder, Purpose};
 pub use epoch::Order;
 pub use error::Error;

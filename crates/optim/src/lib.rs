@@ -10,5 +10,5 @@
 mod rule;
 mod schedule;
 
-pub use rule::{State, Update, states};
-pub use schedule::learning_rate;
+pub use rule::{State, Update, adopt, derives_weights, states};
+pub use schedule::{can_go_on, learning_rate};

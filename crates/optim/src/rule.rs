@@ -1,4 +1,9 @@
 //! The update rules, in PyTorch's formulas.
+//!
+//! Adam is `torch.optim.Adam`, for tables too: `eps` is added to the root of the corrected second
+//! moment. `SparseAdam` adds it before the correction.
+
+use std::ops::Range;
 
 use xdl_spec::{Optimizer, Rule};
 
@@ -38,8 +43,25 @@ pub fn states(rule: &Rule) -> Vec<State> {
     }
 }
 
+/// Whether a rule computes its weights from its state, so that first state must [`adopt`] them.
+pub fn derives_weights(rule: &Rule) -> bool {
+    matches!(rule, Rule::Ftrl { .. })
+}
+
+/// Makes first `state` stand for `weights` that were learnt elsewhere. FTRL's first update would
+/// otherwise all but forget them.
+pub fn adopt(optimizer: &Optimizer, weights: &[f32], state: &mut [f32]) {
+    let Rule::Ftrl { l1, beta, initial_accumulator } = optimizer.rule else { return };
+    let lr = learning_rate(optimizer, 0, u64::MAX);
+    let divisor = (beta + initial_accumulator.sqrt() + lr * optimizer.l2) as f32;
+    let threshold = (lr * l1) as f32;
+    for (linear, &w) in state[weights.len()..].iter_mut().zip(weights) {
+        *linear = if w == 0.0 { 0.0 } else { -w * divisor - threshold.copysign(w) };
+    }
+}
+
 /// An optimiser at one step, with all that depends only on the step worked out.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Update {
     formula: Formula,
     lr: f32,
@@ -47,7 +69,7 @@ pub struct Update {
     scale: f32,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Formula {
     Sgd,
     Momentum { momentum: f32, nesterov: bool },
@@ -67,7 +89,7 @@ impl Update {
         Update::after(step, optimizer, step, total_steps, scale)
     }
 
-    /// The same, for weights that have not been updated in every step, but `updates` times.
+    /// The same, for state that has not been updated in every step, but `updates` times.
     pub fn after(
         updates: u64,
         optimizer: &Optimizer,
@@ -108,16 +130,24 @@ impl Update {
     /// It is inlined so that it takes on its caller's instruction set.
     #[inline(always)]
     pub fn apply(&self, block: &mut [f32], gradient: &[f32]) {
+        self.apply_to(0..gradient.len(), block, gradient)
+    }
+
+    /// The same, for a `part` of the weights. A rule with state for a whole row takes no part.
+    #[inline(always)]
+    pub fn apply_to(&self, part: Range<usize>, block: &mut [f32], gradient: &[f32]) {
         let Update { lr, l2, scale, .. } = *self;
         let decayed = |g: f32, w: f32| g * scale + l2 * w;
         match self.formula {
-            Formula::Sgd => each(block, gradient, |[w], g| [w - lr * decayed(g, w)]),
-            Formula::Momentum { momentum, nesterov } => each(block, gradient, |[w, buffer], g| {
-                let g = decayed(g, w);
-                let buffer = momentum * buffer + g;
-                [w - lr * if nesterov { g + momentum * buffer } else { buffer }, buffer]
-            }),
-            Formula::Adagrad { eps } => each(block, gradient, |[w, sum], g| {
+            Formula::Sgd => each(part, block, gradient, |[w], g| [w - lr * decayed(g, w)]),
+            Formula::Momentum { momentum, nesterov } => {
+                each(part, block, gradient, |[w, buffer], g| {
+                    let g = decayed(g, w);
+                    let buffer = momentum * buffer + g;
+                    [w - lr * if nesterov { g + momentum * buffer } else { buffer }, buffer]
+                })
+            }
+            Formula::Adagrad { eps } => each(part, block, gradient, |[w, sum], g| {
                 let g = decayed(g, w);
                 let sum = sum + g * g;
                 [w - lr * g / (sum.sqrt() + eps), sum]
@@ -127,15 +157,17 @@ impl Update {
                 let squares = gradient.iter().zip(&*weights).map(|(&g, &w)| decayed(g, w).powi(2));
                 sum[0] += squares.sum::<f32>() / gradient.len() as f32;
                 let rate = lr / (sum[0].sqrt() + eps);
-                each(weights, gradient, |[w], g| [w - rate * decayed(g, w)]);
+                each(part, weights, gradient, |[w], g| [w - rate * decayed(g, w)]);
             }
-            Formula::Rmsprop { alpha, rest, eps } => each(block, gradient, |[w, average], g| {
-                let g = decayed(g, w);
-                let average = alpha * average + rest * g * g;
-                [w - lr * g / (average.sqrt() + eps), average]
-            }),
+            Formula::Rmsprop { alpha, rest, eps } => {
+                each(part, block, gradient, |[w, average], g| {
+                    let g = decayed(g, w);
+                    let average = alpha * average + rest * g * g;
+                    [w - lr * g / (average.sqrt() + eps), average]
+                })
+            }
             Formula::Adam { beta2, rest, step_size, correction, eps } => {
-                each(block, gradient, |[w, m, v], g| {
+                each(part, block, gradient, |[w, m, v], g| {
                     let g = decayed(g, w);
                     let (m, v) = (m + rest[0] * (g - m), beta2 * v + rest[1] * g * g);
                     [w - step_size * m / (v.sqrt() * correction + eps), m, v]
@@ -143,7 +175,7 @@ impl Update {
             }
             // McMahan et al., "Ad Click Prediction", algorithm 1. `linear` is its z times the rate,
             // so that a schedule changes the size of a step and not of the weights.
-            Formula::Ftrl { l1, beta } => each(block, gradient, |[w, n, linear], g| {
+            Formula::Ftrl { l1, beta } => each(part, block, gradient, |[w, n, linear], g| {
                 let g = g * scale;
                 let grown = n + g * g;
                 let linear = linear + lr * g - (grown.sqrt() - n.sqrt()) * w;
@@ -155,20 +187,21 @@ impl Update {
     }
 }
 
-/// Applies `rule` to each weight with its `N - 1` values of state.
+/// Applies `rule` to each weight of `part` with its `N - 1` values of state.
 #[inline(always)]
 fn each<const N: usize>(
+    part: Range<usize>,
     block: &mut [f32],
     gradient: &[f32],
     rule: impl Fn([f32; N], f32) -> [f32; N],
 ) {
     let len = gradient.len();
     assert_eq!(block.len(), N * len, "a block holds its weights and their state");
-    let whole = len - len % BLOCK;
-    for block_number in 0..len / BLOCK {
-        lanes::<N, BLOCK>(block, gradient, block_number * BLOCK, &rule);
+    let whole = part.end - part.len() % BLOCK;
+    for block_number in 0..part.len() / BLOCK {
+        lanes::<N, BLOCK>(block, gradient, part.start + block_number * BLOCK, &rule);
     }
-    for at in whole..len {
+    for at in whole..part.end {
         lanes::<N, 1>(block, gradient, at, &rule);
     }
 }

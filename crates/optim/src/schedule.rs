@@ -2,7 +2,22 @@
 
 use std::f64::consts::PI;
 
-use xdl_spec::{Decay, Optimizer};
+use xdl_spec::{Decay, Optimizer, Schedule};
+
+/// The share of its rate below which a schedule is spent.
+const LEAST_SHARE: f64 = 0.1;
+
+/// Whether a new run can take a schedule up after `step` steps of it. A cosine ends with its run.
+pub fn can_go_on(schedule: &Schedule, step: u64) -> bool {
+    match schedule.decay {
+        Decay::Constant => true,
+        Decay::Exponential { rate, steps, .. } => {
+            let since = step.saturating_sub(schedule.warmup_steps);
+            rate.powf(since as f64 / steps as f64) >= LEAST_SHARE
+        }
+        Decay::Cosine { .. } => false,
+    }
+}
 
 /// The rate of the update that follows `step` earlier ones, in a run of `total_steps`.
 ///
@@ -30,7 +45,7 @@ pub fn learning_rate(optimizer: &Optimizer, step: u64, total_steps: u64) -> f64 
 
 #[cfg(test)]
 mod tests {
-    use xdl_spec::{Rule, Schedule};
+    use xdl_spec::Rule;
 
     use super::*;
 

@@ -8,12 +8,19 @@ use std::sync::Arc;
 
 use xdl_batch::id;
 use xdl_checkpoint::Checkpoint;
-use xdl_data::{check_content, content_files, list_files, read_content};
+use xdl_data::{Reading, check_content, content_files, list_files, read_content};
 use xdl_kernels::Pool;
-use xdl_shard::{Content, Held, Outputs, Supplies, TakeVectors};
+use xdl_shard::{Content, Held, Outputs, Supplies, TakeVectors, check_content_checksum};
 use xdl_spec::Vectors;
 
 use crate::{Error, Network};
+
+/// However they are spelt.
+fn are_among(files: &[PathBuf], others: &[PathBuf]) -> bool {
+    let real = |path: &PathBuf| path.canonicalize().unwrap_or_else(|_| path.clone());
+    let others: HashSet<PathBuf> = others.iter().map(real).collect();
+    files.iter().all(|path| others.contains(&real(path)))
+}
 
 impl Network {
     /// Each tower's content in these partitions, and the means to read first values. Towers that read the same share one copy.
@@ -33,7 +40,11 @@ impl Network {
             if let Some((_, held)) =
                 model.server_towers.iter().zip(&all).find(|(other, _)| other.has_content_of(tower))
             {
-                all.push(Arc::new(Held::new(held.content.clone())));
+                all.push(Arc::new(Held::new(
+                    held.content.clone(),
+                    held.checksum,
+                    held.gap.clone(),
+                )));
                 continue;
             }
             let content = std::sync::Mutex::new(Content::new(
@@ -55,22 +66,21 @@ impl Network {
                     },
                 )
             });
-            loaded.into_iter().collect::<Result<(), _>>()?;
-            all.push(Arc::new(Held::new(Arc::new(
-                content.into_inner().expect("no panic under the lock"),
-            ))));
+            let mut reading = Reading::default();
+            for file in loaded {
+                reading.add(file?);
+            }
+            let content = Arc::new(content.into_inner().expect("no panic under the lock"));
+            let gap = reading.gap.map(|error| error.to_string());
+            all.push(Arc::new(Held::new(content, reading.checksum, gap)));
         }
         let model = self.model.clone();
         let read = move |vectors: &Vectors, take: &mut TakeVectors| {
-            content_files(&model, vectors)?.iter().try_for_each(|path| {
-                read_content(
-                    &model,
-                    vectors,
-                    path,
-                    |id| wants(None, id),
-                    |ids, numbers| Ok::<_, Error>(take(ids, numbers)?),
-                )
-            })
+            for path in content_files(&model, vectors)? {
+                let visit = |ids: &[u64], numbers| Ok::<_, Error>(take(ids, numbers)?);
+                read_content(&model, vectors, &path, |id| wants(None, id), visit)?.whole()?;
+            }
+            Ok::<_, Error>(())
         };
         let read_vectors = Box::new(move |vectors: &Vectors, take: &mut TakeVectors| {
             read(vectors, take).map_err(|error| xdl_shard::Error::Failed(error.to_string()))
@@ -117,7 +127,7 @@ impl Network {
     }
 
     /// Each tower's table, and its outputs: those that an export has stored or else those for the
-    /// model's own content, and then those for its files among `more`.
+    /// model's own content, which must be what it was trained on, and then those for its files among `more`.
     pub(crate) fn tower_outputs(
         &self,
         pool: &Pool,
@@ -132,31 +142,31 @@ impl Network {
             .filter_map(|(at, table)| Some((at, &model.server_towers[table.tower?])))
         {
             let mut outputs = Outputs::new(pool, model, &self.graph, table, checkpoint)?;
-            let own = if checkpoint.manifest.export.is_some() {
-                Vec::new()
-            } else {
-                content_files(model, &tower.content)?
-            };
             let added: Vec<_> = more
                 .iter()
                 .filter(|(name, _)| *name == tower.name)
                 .map(|(_, path)| path.clone())
                 .collect();
-            for files in [own, added] {
+            let mut read = |files: &[PathBuf]| {
                 let mut seen = HashSet::new();
+                let mut reading = Reading::default();
                 for path in files {
-                    read_content(
-                        model,
-                        &tower.content,
-                        &path,
-                        |_| true,
-                        |ids, vectors| {
-                            outputs.add(pool, ids, vectors)?;
-                            Ok::<_, Error>(ids.iter().position(|&id| !seen.insert(id)))
-                        },
-                    )?;
+                    let visit = |ids: &[u64], vectors| {
+                        outputs.add(pool, ids, vectors)?;
+                        Ok::<_, Error>(ids.iter().position(|&id| !seen.insert(id)))
+                    };
+                    reading.add(read_content(model, &tower.content, path, |_| true, visit)?);
+                }
+                Ok::<_, Error>(reading)
+            };
+            if checkpoint.manifest.export.is_none() {
+                let own = content_files(model, &tower.content)?;
+                // Whoever names the model's own files means them as they are now.
+                if !are_among(&own, &added) {
+                    check_content_checksum(checkpoint, tower, read(&own)?.checksum)?;
                 }
             }
+            read(&added)?.whole()?;
             all.push((table, outputs));
         }
         Ok(all)

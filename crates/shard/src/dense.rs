@@ -4,13 +4,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use xdl_batch::id::PARTITIONS;
-use xdl_checkpoint::{Checkpoint, Tensor};
+use xdl_checkpoint::{Checkpoint, Start, Starts, Tensor};
 use xdl_kernels::Pool;
-use xdl_optim::{State, Update, states};
-use xdl_spec::Model;
+use xdl_optim::{State, Update, adopt, states};
+use xdl_spec::{Model, Optimizer};
 use xdl_tower::{Graph, Parameter};
 
 use crate::Error;
+use crate::ages::{self, Moment};
 use crate::files::check;
 use crate::load::load_dense;
 
@@ -45,6 +46,9 @@ pub struct DenseWeights {
     graph: Arc<Graph>,
     states: Vec<State>,
     pub(crate) blocks: Vec<Block>,
+    start: Start,
+    /// Each step at which some of its state was fresh, in rising order.
+    state_starts: Vec<u64>,
 }
 
 impl DenseWeights {
@@ -53,7 +57,52 @@ impl DenseWeights {
         let flat = graph.initial_weights();
         let blocks =
             partitions.map(|partition| Block::new(&graph, partition, &flat, &states)).collect();
-        DenseWeights { graph, states, blocks }
+        DenseWeights { graph, states, blocks, start: Start::default(), state_starts: vec![0] }
+    }
+
+    /// Tells it from which steps its schedule and its state count.
+    pub fn set_starts(&mut self, starts: &Starts) {
+        let cohorts = ages::cohorts(&self.graph, starts);
+        self.start = starts.dense;
+        self.state_starts = cohorts.iter().map(|(_, state)| *state).collect();
+        self.state_starts.push(starts.dense.state);
+        self.state_starts.sort_unstable();
+        self.state_starts.dedup();
+        for block in &mut self.blocks {
+            let Range { start, end } = block.span;
+            let first = cohorts.partition_point(|(range, _)| range.end <= start);
+            block.cohorts.clear();
+            for (range, state) in cohorts[first..].iter().take_while(|(range, _)| range.start < end)
+            {
+                let within = range.start.max(start) - start..range.end.min(end) - start;
+                block.cohorts.push((within, self.state_starts.partition_point(|own| own < state)));
+            }
+        }
+    }
+
+    /// An update for each age of its state, or one where they agree. `updates_since` gives the
+    /// number that there have been since a step.
+    pub fn updates(
+        &self,
+        optimizer: &Optimizer,
+        moment: Moment,
+        updates_since: impl Fn(u64) -> u64,
+    ) -> Vec<Update> {
+        let update = |&state: &u64| moment.update(optimizer, self.start, updates_since(state));
+        let mut updates: Vec<Update> = self.state_starts.iter().map(update).collect();
+        if updates.iter().all(|update| *update == updates[0]) {
+            updates.truncate(1);
+        }
+        updates
+    }
+
+    /// Makes first state stand for weights that were learnt elsewhere.
+    pub(crate) fn adopt(&mut self, optimizer: &Optimizer) {
+        for block in &mut self.blocks {
+            let statistics = block.statistics();
+            let (weights, state) = block.values[..statistics].split_at_mut(block.trained);
+            adopt(optimizer, weights, state);
+        }
     }
 
     pub(crate) fn blocks_at_a_time(&self) -> usize {
@@ -83,11 +132,11 @@ impl DenseWeights {
         }
     }
 
-    /// `gradient` covers its part of the flat vector.
-    pub fn update(&mut self, pool: &Pool, gradient: &[f32], update: &Update) {
+    /// `gradient` covers its part of the flat vector. `updates` are from [`DenseWeights::updates`].
+    pub fn update(&mut self, pool: &Pool, gradient: &[f32], updates: &[Update]) {
         let (first, each) = (self.blocks[0].span.start, self.blocks_at_a_time());
         pool.map(self.blocks.chunks_mut(each), |blocks| {
-            update_blocks(pool, blocks, (gradient, first), update)
+            update_blocks(pool, blocks, (gradient, first), updates)
         });
     }
 
@@ -166,13 +215,13 @@ pub(crate) fn update_blocks(
     pool: &Pool,
     blocks: &mut [Block],
     (gradient, first): (&[f32], usize),
-    update: &Update,
+    updates: &[Update],
 ) {
     pool.isa().vectorize(
         #[inline(always)]
         || {
             for block in blocks {
-                block.update(&gradient[block.span.start - first..block.span.end - first], update);
+                block.update(&gradient[block.span.start - first..block.span.end - first], updates);
             }
         },
     )
@@ -184,6 +233,8 @@ pub(crate) struct Block {
     pub span: Range<usize>,
     trained: usize,
     values: Vec<f32>,
+    /// Its trained weights by the age of their state, each with the place of that among all ages.
+    cohorts: Vec<(Range<usize>, usize)>,
 }
 
 impl Block {
@@ -195,6 +246,7 @@ impl Block {
         Block {
             span,
             trained,
+            cohorts: Vec::new(),
             values: weights
                 .iter()
                 .copied()
@@ -240,10 +292,14 @@ impl Block {
     }
 
     #[inline(always)]
-    pub fn update(&mut self, gradient: &[f32], update: &Update) {
+    pub fn update(&mut self, gradient: &[f32], updates: &[Update]) {
         let statistics = self.statistics();
         let (trained, running) = self.values.split_at_mut(statistics);
-        update.apply(trained, &gradient[..self.trained]);
+        let whole = [(0..self.trained, 0)];
+        let cohorts = if updates.len() == 1 { &whole[..] } else { &self.cohorts };
+        for (part, age) in cohorts {
+            updates[*age].apply_to(part.clone(), trained, &gradient[..self.trained]);
+        }
         for (running, observed) in running.iter_mut().zip(&gradient[self.trained..]) {
             *running += STATISTICS_MOMENTUM * (observed - *running);
         }

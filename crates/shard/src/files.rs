@@ -7,7 +7,8 @@ use xdl_batch::id::{self, PARTITIONS};
 use xdl_checkpoint::{
     Checked, Checkpoint, Column, Folder, Kind, Manifest, Number, Part, RowFile, encode_rows,
 };
-use xdl_optim::State;
+use xdl_optim::{State, adopt, derives_weights};
+use xdl_spec::Optimizer;
 use xdl_table::{Contents, Records, Table};
 
 use crate::Error;
@@ -53,6 +54,8 @@ pub(crate) struct Form {
     pub dim: usize,
     pub precision: Precision,
     states: Vec<State>,
+    /// An optimiser whose first state depends on the weights.
+    adopter: Option<Optimizer>,
     note_words: usize,
     /// What follows the weights, where a file lacks it.
     pub blank_rest: Vec<f32>,
@@ -64,6 +67,7 @@ impl Form {
         Form {
             name: name.to_owned(),
             states: table.states().to_vec(),
+            adopter: table.optimizer().filter(|optimizer| derives_weights(&optimizer.rule)),
             note_words: table.note_words(),
             blank_rest: table.blank_record().split_off(precision.words(dim)),
             dim,
@@ -156,6 +160,17 @@ impl Form {
             after[..rest].copy_from_slice(&record[words..]);
         }
     }
+
+    /// Makes the first state of these records stand for their weights, which were learnt elsewhere.
+    pub fn adopt(&self, records: &mut [f32]) {
+        let Some(optimizer) = &self.adopter else { return };
+        let mut wide = vec![0.0; self.dim];
+        for record in records.chunks_exact_mut(self.words()) {
+            let (weights, state) = record.split_at_mut(self.precision.words(self.dim));
+            self.precision.unpack(weights, &mut wide);
+            adopt(optimizer, &wide, state);
+        }
+    }
 }
 
 /// The positions of the ids by partition and then by value, each id once.
@@ -228,11 +243,15 @@ impl<'a> Opened<'a> {
         columns.extend(notes.into_iter().filter(|column| self.file.has(column)));
         let (blank, mut converted) =
             ([&vec![0.0; stored.words(form.dim)], &form.blank_rest[..]].concat(), Vec::new());
+        let adopts = !with_state && form.adopter.is_some();
         self.read(&columns, &blank, |ids, records| {
-            if stored == form.precision {
+            if stored == form.precision && !adopts {
                 return visit(ids, records);
             }
             form.convert(stored, records, form.blank_rest.len(), &mut converted);
+            if adopts {
+                form.adopt(&mut converted);
+            }
             visit(ids, &converted)
         })
     }

@@ -2,23 +2,27 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use glob::Pattern;
 use xdl_batch::Precision;
-use xdl_checkpoint::Checkpoint;
-use xdl_optim::{State, states};
-use xdl_spec::{Model, Optimizer, nearest};
+use xdl_checkpoint::{Checkpoint, Start, Starts, Stretch};
+use xdl_optim::states;
+use xdl_spec::{Input, Model, Optimizer, Schedule};
 use xdl_tower::{Graph, Label, Parameter};
 
 use crate::files::stored_precision;
 use crate::load::{Tensors, incomplete};
-use crate::{DenseWeights, Error};
+use crate::meanings::{self, Shift, Subject, is_within};
+use crate::resets::Resets;
+use crate::{DenseWeights, Error, ages};
+
+const DENSE: &str = "the dense weights";
 
 #[derive(Default)]
 pub struct Inheritance {
     /// For each table that is kept: its stored precision, and whether its optimiser state is kept too.
     pub(crate) tables: Vec<Option<(Precision, bool)>>,
     dense: HashMap<String, Places>,
-    keeps_dense_state: bool,
+    pub(crate) keeps_dense_state: bool,
+    pub starts: Starts,
     pub kept: Vec<String>,
     pub added: Vec<String>,
     pub dropped: Vec<String>,
@@ -27,7 +31,7 @@ pub struct Inheritance {
 /// For each row and each column of a parameter, the stored one that it takes; and the stored shape.
 struct Places([Vec<Option<usize>>; 2], [usize; 2]);
 
-type Labelled = (Parameter, [Vec<Label>; 2]);
+pub(crate) type Labelled = (Parameter, [Vec<Label>; 2]);
 
 /// The network's, and then the server towers'.
 fn parameters(model: &Model, graph: &Graph) -> Vec<Labelled> {
@@ -43,7 +47,11 @@ fn parameters(model: &Model, graph: &Graph) -> Vec<Labelled> {
 }
 
 /// Along one axis: the stored place of each new one, the labels that are new, and those left over.
-fn align<'a>(new: &'a [Label], old: &'a [Label]) -> (Vec<Option<usize>>, [Vec<&'a Label>; 2]) {
+fn align<'a>(
+    new: &'a [Label],
+    old: &'a [Label],
+    is_stale: impl Fn(&Label) -> bool,
+) -> (Vec<Option<usize>>, [Vec<&'a Label>; 2]) {
     let (mut starts, mut next) = (HashMap::<_, VecDeque<usize>>::new(), 0);
     for label in old {
         starts.entry(label).or_default().push_back(next);
@@ -51,14 +59,15 @@ fn align<'a>(new: &'a [Label], old: &'a [Label]) -> (Vec<Option<usize>>, [Vec<&'
     }
     let (mut places, mut added) = (Vec::new(), Vec::new());
     for label in new {
-        let start = starts.get_mut(label).and_then(VecDeque::pop_front);
+        let start =
+            starts.get_mut(label).filter(|_| !is_stale(label)).and_then(VecDeque::pop_front);
         places.extend((0..label.width).map(|at| Some(start? + at)));
         added.extend(start.is_none().then_some(label));
     }
     (places, [added, old.iter().filter(|label| !starts[label].is_empty()).collect()])
 }
 
-fn listed<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
+pub(crate) fn listed<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
     let mut seen = HashSet::new();
     names
         .into_iter()
@@ -76,35 +85,6 @@ fn telling<'a>(labels: &[&'a Label], other: &[Vec<Label>; 2]) -> Vec<&'a String>
     if own.is_empty() { all().collect() } else { own }
 }
 
-/// How the feature that owns a table makes its ids: the boundaries of each column that it crosses.
-fn id_rule<'a>(model: &'a Model, table: &str) -> Option<Vec<&'a Option<Vec<f64>>>> {
-    let owner = model.sparse.iter().find(|feature| feature.name == table)?;
-    Some(owner.columns.iter().map(|column| &column.boundaries).collect())
-}
-
-/// The globs of `train.reset`.
-struct Resets {
-    globs: Vec<Pattern>,
-    /// What is dropped although none names it, by the name that would do.
-    lacking: Vec<String>,
-}
-
-/// A name stands for all that lie within it: `fields` for `fields.C1`, and `logit` for `logit.0.bias`.
-fn matches(glob: &Pattern, name: &str) -> bool {
-    std::iter::successors(Some(name), |name| Some(name.rsplit_once('.')?.0))
-        .any(|name| glob.matches(name) || glob.as_str() == name)
-}
-
-impl Resets {
-    fn has(&self, name: &str) -> bool {
-        self.globs.iter().any(|glob| matches(glob, name))
-    }
-
-    fn require(&mut self, name: &str) {
-        self.lacking.extend((!self.has(name)).then(|| name.to_owned()));
-    }
-}
-
 impl Inheritance {
     pub fn new(
         model: &Model,
@@ -120,152 +100,154 @@ impl Inheritance {
         let old =
             Model::parse(&origin.manifest.model, "model.toml".as_ref(), &[]).map_err(unreadable)?;
         let stored = parameters(&old, &xdl_tower::compile(&old).map_err(unreadable)?);
-        let glob = |text: &String| {
-            Pattern::new(text).map_err(|error| {
-                model.error("train.reset", format!("\"{text}\" is not a glob: {}", error.msg))
-            })
-        };
-        let mut resets = Resets {
-            globs: model.train.reset.iter().map(glob).collect::<Result<_, _>>()?,
-            lacking: Vec::new(),
-        };
-        let names = old
-            .tables
-            .iter()
-            .map(|table| &table.name)
-            .chain(stored.iter().map(|(parameter, _)| &parameter.name));
-        let names: Vec<_> = names
-            .chain(
-                stored.iter().flat_map(|(_, axes)| axes).flatten().flat_map(|label| &label.names),
-            )
-            .collect();
-        if let Some(idle) =
-            resets.globs.iter().find(|glob| !names.iter().any(|name| matches(glob, name)))
-        {
-            let near = nearest(
-                idle.as_str(),
-                names
-                    .iter()
-                    .flat_map(|name| [name.as_str()].into_iter().chain(name.split('.').next())),
-            );
-            let error = model.error(
-                "train.reset",
-                format!("\"{idle}\" names no table, layer or feature of {}", origin.folder),
-            );
-            return Err(error.help(
-                near.map_or("remove it".into(), |near| format!("did you mean \"{near}\"?")),
-            ));
-        }
-
-        let has_weights = |glob: &&Pattern| {
-            let tables = old.tables.iter().map(|table| &table.name);
-            tables
-                .chain(stored.iter().map(|(parameter, _)| &parameter.name))
-                .any(|name| matches(glob, name))
-        };
-        let features = model.dense.iter().map(|own| (&own.name, own.width, None));
-        let features = features.chain(
-            model.sparse.iter().map(|own| (&own.name, None, Some(&model.tables[own.table]))),
-        );
-        for (name, width, table) in features {
-            let stays = old.dense.iter().any(|own| (&own.name, own.width) == (name, width))
-                || old
-                    .sparse
-                    .iter()
-                    .any(|own| own.name == *name && Some(&old.tables[own.table]) == table);
-            let is_rewired = || {
-                parameters(model, graph)
-                    .iter()
-                    .map(|(_, axes)| axes)
-                    .ne(stored.iter().map(|(_, axes)| axes))
-            };
-            if resets.globs.iter().filter(|glob| !has_weights(glob)).any(|glob| matches(glob, name))
-                && stays
-                && !is_rewired()
-            {
-                let error = model.error(
-                    "train.reset",
-                    format!("`{name}` has no weights of its own, and no layer has dropped it"),
-                );
-                return Err(error.help("name the layers that read it"));
-            }
-        }
+        let shifts = meanings::shifts(&old, model, &stored);
+        let new = parameters(model, graph);
+        let mut resets = Resets::new(model, &old, &stored, origin)?;
+        resets.refuse_idle_features(model, &old, [&new, &stored], &shifts)?;
 
         let is_export = origin.manifest.export.is_some();
-        let layout = |optimizer: Option<Optimizer>, dim| -> Vec<_> {
-            let all = optimizer.into_iter().flat_map(|optimizer| states(&optimizer.rule));
-            all.map(|state: State| (state.name, state.width(dim))).collect()
-        };
+        let step = origin.manifest.step;
+        let before = origin.manifest.origin.as_ref().map(|origin| origin.starts.clone());
+        let before = before.unwrap_or_default();
         let mut all = Inheritance::default();
         for table in &model.tables {
+            let has_other_ids =
+                shifts.iter().any(|shift| shift.subject == Subject::Table(table.name.clone()));
             let is_same = |other: &&xdl_spec::Table| {
                 (&other.name, other.dim, other.tower, table.tower)
                     == (&table.name, table.dim, None, None)
-                    && id_rule(&old, &table.name)
-                        .zip(id_rule(model, &table.name))
-                        .is_none_or(|(then, now)| then == now)
             };
-            let before = old.tables.iter().find(is_same).filter(|_| !resets.has(&table.name));
-            let stored = before.map(|before| {
-                let [then, now] = [before, table].map(|table| layout(table.optimizer, table.dim));
-                all.note_state(&format!("table {}", table.name), &then, &now, is_export);
-                (stored_precision(&origin.manifest, before), then == now && !is_export)
-            });
-            all.tables.push(stored);
-            if table.tower.is_none() {
-                if before.is_some() { &mut all.kept } else { &mut all.added }
-                    .push(format!("table {}", table.name));
+            let stored = old.tables.iter().find(is_same);
+            let stored = stored.filter(|_| !has_other_ids && !resets.has(&table.name));
+            let of = format!("table {}", table.name);
+            let mut kept = None;
+            if let Some(stored) = stored {
+                let optimizers = [stored.optimizer, table.optimizer];
+                let keeps_state = all.keeps_state(&of, optimizers, table.dim, is_export);
+                kept = stored.optimizer.filter(|_| keeps_state);
+                all.tables.push(Some((stored_precision(&origin.manifest, stored), keeps_state)));
+            } else {
+                all.tables.push(None);
+            }
+            if table.tower.is_some() {
+                continue;
+            }
+            if stored.is_some() { &mut all.kept } else { &mut all.added }.push(of.clone());
+            if let Some(optimizer) = &table.optimizer {
+                let kept = kept.map(|kept| (kept, before.table(&table.name)));
+                let start = all.start(&of, optimizer, kept, step);
+                if start != Start::default() {
+                    all.starts.tables.insert(table.name.clone(), start);
+                }
             }
         }
-        for table in old.tables.iter().filter(|table| table.tower.is_none()) {
-            if !model
-                .tables
-                .iter()
-                .zip(&all.tables)
-                .any(|(own, kept)| own.name == table.name && kept.is_some())
-            {
-                resets.require(&table.name);
-                all.dropped.push(format!("table {}", table.name));
+        let is_kept = |name: &String| {
+            let mut tables = model.tables.iter().zip(&all.tables);
+            tables.any(|(own, kept)| own.name == *name && kept.is_some())
+        };
+        let mut gone: Vec<_> = old.tables.iter().filter(|table| table.tower.is_none()).collect();
+        gone.retain(|table| !is_kept(&table.name));
+        // Nothing has been learnt about the rows of a table that starts afresh.
+        let is_moot = |shift: &Shift| match shift.subject {
+            Subject::Input(Input::Sparse(feature)) => {
+                let name = &old.sparse[feature].name;
+                let own = model.sparse.iter().find(|own| own.name == *name);
+                let table = own.map(|own| &model.tables[own.table]);
+                table.is_some_and(|table| table.tower.is_none() && !is_kept(&table.name))
             }
+            _ => false,
+        };
+        let shifts: Vec<Shift> = shifts.into_iter().filter(|shift| !is_moot(shift)).collect();
+        for table in gone {
+            resets.require(&table.name);
+            all.dropped.push(format!("table {}", table.name));
         }
-        let [then, now] = [&old, model].map(|model| layout(Some(model.optimizer.dense), 1));
-        all.note_state("the dense weights", &then, &now, is_export);
-        all.keeps_dense_state = then == now && !is_export;
-        all.place_dense(parameters(model, graph), &stored, &old, &mut resets);
-        if resets.lacking.is_empty() {
-            return Ok(all);
+
+        let optimizers = [old.optimizer.dense, model.optimizer.dense];
+        all.keeps_dense_state = all.keeps_state(DENSE, optimizers.map(Some), 1, is_export);
+        let kept = all.keeps_dense_state.then_some((old.optimizer.dense, before.dense));
+        all.starts.dense = all.start(DENSE, &model.optimizer.dense, kept, step);
+        let stale: HashSet<&str> = shifts.iter().filter_map(|shift| shift.input(&old)).collect();
+        all.place_dense(&new, &stored, &old, &stale, &mut resets);
+        all.date_dense(&new, &old, &before, step);
+
+        let is_kept = |parameter: &str| all.dense.contains_key(parameter);
+        let mut cause = None;
+        for shift in &shifts {
+            let mut names = shift.resets(&old, &stored, is_kept, |name| resets.has(name));
+            names.retain(|name| !resets.has(name));
+            cause = cause.or(Some(shift).filter(|_| !names.is_empty()));
+            resets.lacking.extend(names);
         }
-        let lacking = listed(&resets.lacking);
-        let error = model.error(
-            "train.init_from",
-            format!("the model has no place for what {} has learnt for {lacking}", origin.folder),
-        );
-        Err(error.help(format!(
-            "put the model back, or drop that with --reset {}",
-            lacking.replace(", ", " --reset ")
-        )))
+        resets.refuse_lacking(model, origin, cause)?;
+        Ok(all)
     }
 
-    fn note_state(
+    /// Whether state can go from the first optimiser to the second. It is noted if not.
+    fn keeps_state(
         &mut self,
         of: &str,
-        then: &[(&str, usize)],
-        now: &[(&str, usize)],
+        optimizers: [Option<Optimizer>; 2],
+        dim: usize,
         is_export: bool,
-    ) {
-        if then != now || is_export {
-            self.dropped.extend(
-                (!then.is_empty() && !is_export).then(|| format!("optimiser state of {of}")),
-            );
-            self.added.extend((!now.is_empty()).then(|| format!("optimiser state of {of}")));
+    ) -> bool {
+        let [then, now] = optimizers.map(|optimizer| -> Vec<_> {
+            let all = optimizer.into_iter().flat_map(|optimizer| states(&optimizer.rule));
+            all.map(|state| (state.name, state.width(dim))).collect()
+        });
+        if then == now && !is_export {
+            return true;
+        }
+        if !then.is_empty() && !is_export {
+            self.dropped.push(format!("optimiser state of {of}"));
+        }
+        if !now.is_empty() {
+            self.added.push(format!("optimiser state of {of}"));
+        }
+        false
+    }
+
+    /// As [`ages::start`], with a note of a schedule that starts anew.
+    fn start(
+        &mut self,
+        of: &str,
+        optimizer: &Optimizer,
+        kept: Option<(Optimizer, Start)>,
+        step: u64,
+    ) -> Start {
+        let start = ages::start(optimizer, kept, step);
+        if start.schedule == step && optimizer.schedule != Schedule::default() {
+            self.added.push(format!("schedule of {of}"));
+        }
+        start
+    }
+
+    /// Notes which weights have younger state than the dense optimiser itself.
+    fn date_dense(&mut self, new: &[Labelled], old: &Model, before: &Starts, step: u64) {
+        let frozen = old.server_towers.iter().filter(|tower| tower.frozen);
+        let frozen: Vec<_> = frozen.map(|tower| &tower.content.vector.key).collect();
+        for (Parameter { name, shape, .. }, _) in new {
+            let was_frozen = frozen.iter().any(|tower| is_within(name, tower));
+            let axes = match self.dense.get(name).filter(|_| !was_frozen) {
+                Some(Places(places, stored_shape)) => {
+                    let stored = before.parameters.get(name).cloned().unwrap_or_default();
+                    [0, 1].map(|at| ages::moved(&stored[at], stored_shape[at], &places[at], step))
+                }
+                None => [vec![Stretch { width: shape[0], state: step }], Vec::new()],
+            };
+            if axes.iter().flatten().any(|stretch| stretch.state > self.starts.dense.state) {
+                self.starts.parameters.insert(name.clone(), axes);
+            }
         }
     }
 
+    /// `stale` names the inputs that mean something else now.
     fn place_dense(
         &mut self,
-        new: Vec<Labelled>,
+        new: &[Labelled],
         stored: &[Labelled],
         old: &Model,
+        stale: &HashSet<&str>,
         resets: &mut Resets,
     ) {
         let by_name: HashMap<_, _> =
@@ -275,16 +257,18 @@ impl Inheritance {
             let feature = old.sparse.iter().find(|feature| feature.name == *name);
             feature.map_or(name.clone(), |feature| old.tables[feature.table].name.clone())
         };
+        let is_stale = |label: &Label| label.names.iter().any(|name| stale.contains(&**name));
         for (Parameter { name, .. }, axes) in new {
-            let before = by_name.get(&name).filter(|_| !resets.has(&name));
-            let aligned = before
-                .map(|before| (*before, [0, 1].map(|axis| align(&axes[axis], &before[axis]))));
+            let before = by_name.get(name).filter(|_| !resets.has(name));
+            let aligned = before.map(|before| {
+                (*before, [0, 1].map(|axis| align(&axes[axis], &before[axis], is_stale)))
+            });
             let overlaps =
                 |(places, _): &(Vec<Option<usize>>, _)| places.iter().any(Option::is_some);
             let Some((before, [rows, columns])) =
                 aligned.filter(|(_, both)| both.iter().all(overlaps))
             else {
-                self.added.push(name);
+                self.added.push(name.clone());
                 continue;
             };
             let [added, dropped] =
@@ -292,26 +276,27 @@ impl Inheritance {
             let unnamed: Vec<_> = dropped
                 .iter()
                 .copied()
+                .filter(|label| !is_stale(label))
                 .filter(|label| {
                     !label.names.iter().any(|name| resets.has(name) || resets.has(&table_of(name)))
                 })
                 .collect();
-            resets.lacking.extend(telling(&unnamed, &axes).into_iter().cloned());
+            resets.lacking.extend(telling(&unnamed, axes).into_iter().cloned());
             if !added.is_empty() {
                 self.added
                     .push(format!("{name} for {}, as zeros", listed(telling(&added, before))));
             }
             if !dropped.is_empty() {
-                self.dropped.push(format!("{name} for {}", listed(telling(&dropped, &axes))));
+                self.dropped.push(format!("{name} for {}", listed(telling(&dropped, axes))));
             }
             let shape = [0, 1].map(|axis| before[axis].iter().map(|label| label.width).sum());
             self.dense.insert(name.clone(), Places([rows.0, columns.0], shape));
-            self.kept.push(name);
+            self.kept.push(name.clone());
         }
-        for (Parameter { name, .. }, _) in
+        for (Parameter { name, .. }, axes) in
             stored.iter().filter(|(stored, _)| !self.dense.contains_key(&stored.name))
         {
-            if !resets.has(name) {
+            if !resets.has(name) && !axes.iter().flatten().any(is_stale) {
                 resets.require(name.rsplit_once('.').map_or(name, |(owner, _)| owner));
             }
             self.dropped.push(name.clone());

@@ -4,24 +4,30 @@
 //! A pull changes nothing. Pushes are held until a commit names them, and are then applied in batch
 //! order, so the weights depend neither on the order of arrival nor on the number of shards.
 
+mod ages;
 mod cache;
+mod content;
 mod dense;
 mod export;
 mod files;
 mod inherit;
 mod library;
 mod load;
+mod meanings;
 mod memory;
 mod merge;
 mod outputs;
 mod parameters;
+mod resets;
 mod restore;
 mod save;
 mod shard;
 mod store;
 mod towers;
 
+pub use ages::Moment;
 pub use cache::Counts;
+pub use content::{Content, Held, check_content_checksum};
 pub use dense::{DenseWeights, dense_span, exported_span};
 pub use export::export;
 pub use inherit::Inheritance;
@@ -32,5 +38,5 @@ pub use parameters::Parameters;
 pub use restore::{Supplies, TakeVectors};
 pub use shard::Shard;
 pub use store::{Contribution, Error, Pull, Push, Save, Saved, Store};
-pub use towers::{Content, Held, tower_span};
+pub use towers::tower_span;
 pub use xdl_table::Absent;

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use xdl_batch::Distinct;
-use xdl_checkpoint::TableSize;
+use xdl_checkpoint::{Starts, TableSize};
 use xdl_kernels::Pool;
 use xdl_optim::{Update, states};
 use xdl_spec::Model;
@@ -13,7 +13,7 @@ use xdl_tower::Graph;
 
 use crate::dense::{Block, dense_span, update_blocks};
 use crate::towers::Towers;
-use crate::{DenseWeights, Error, Held, Pull, Push};
+use crate::{DenseWeights, Error, Held, Moment, Pull, Push};
 
 /// Work for one thread at a time: enough to outweigh the handing over.
 pub(crate) const IDS_AT_A_TIME: usize = 1024;
@@ -26,7 +26,7 @@ pub struct Parameters {
     /// That of a server tower is empty.
     pub(crate) tables: Vec<Table>,
     pub(crate) dense: DenseWeights,
-
+    pub(crate) starts: Starts,
     pub(crate) towers: Mutex<Towers>,
 }
 
@@ -49,6 +49,7 @@ impl Parameters {
                 partitions.clone(),
                 states(&model.optimizer.dense.rule),
             ),
+            starts: Starts::default(),
             towers: Mutex::new(Towers::new(model.clone(), &graph, held)),
             model,
             graph,
@@ -137,8 +138,9 @@ impl Parameters {
             Rows(usize, Update, Share<'a>),
             Dense(&'a mut [Block]),
         }
-        let update = |optimizer| Update::new(optimizer, step, total_steps, scale);
-        let dense = update(&self.model.optimizer.dense);
+        let moment = Moment { step, total_steps, scale };
+        let updates_since = |start: u64| step.saturating_sub(start);
+        let dense = self.dense.updates(&self.model.optimizer.dense, moment, updates_since);
         let (first, blocks_at_a_time, isa) =
             (self.dense.blocks[0].span.start, self.dense.blocks_at_a_time(), pool.isa());
         for ((table, distinct), gradients) in
@@ -154,10 +156,11 @@ impl Parameters {
             self.tables.iter_mut().zip(&push.unique.tables).enumerate()
         {
             let spec = &self.model.tables[index];
-            let Some(sparse) = spec.optimizer.as_ref().filter(|_| spec.tower.is_none()).map(update)
-            else {
+            let Some(optimizer) = spec.optimizer.as_ref().filter(|_| spec.tower.is_none()) else {
                 continue;
             };
+            let start = self.starts.table(&spec.name);
+            let sparse = moment.update(optimizer, start, updates_since(start.state));
             let shares =
                 table.shares(self.partitions.clone(), distinct.ids.len().div_ceil(IDS_AT_A_TIME));
             jobs.extend(shares.map(|share| Job::Rows(index, sparse, share)));

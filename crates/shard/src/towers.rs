@@ -11,63 +11,25 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use ahash::AHashMap;
 use xdl_batch::id::PARTITIONS;
-use xdl_batch::{Batch, Dense, Precision, Unique};
+use xdl_batch::{Batch, Dense, Unique};
 use xdl_checkpoint::TowerCounts;
 use xdl_coordinator::Round;
 use xdl_kernels::Pool;
-use xdl_optim::{Update, states};
+use xdl_optim::states;
 use xdl_spec::Model;
-use xdl_table::{Absent, Table};
+use xdl_table::Absent;
 use xdl_tower::{Gradients, Graph, Inputs, Tower, Weights};
 
-use crate::{DenseWeights, Error};
+use crate::{DenseWeights, Error, Held, Moment};
 
 /// The content that goes through a tower at a time.
 const BLOCK_FLOATS: usize = 4 << 20;
 /// Past this a forward cache starts afresh. Only a long evaluation fills one.
 const CACHE_FLOATS: usize = 1 << 27;
-
-/// A vector for each id of some partitions. It never changes once it is loaded.
-pub struct Content(Table);
-
-impl Content {
-    pub fn new(width: usize) -> Content {
-        Content(Table::for_scoring(&xdl_spec::Table::plain("", width), Precision::F32))
-    }
-
-    /// Returns the place of an id that already had a vector, if there is one.
-    pub fn insert(&mut self, ids: &[u64], vectors: &[f32]) -> Result<Option<usize>, Error> {
-        self.0
-            .share(0..PARTITIONS)
-            .set_rows(ids, vectors)
-            .map_err(|_| Error::Full("content".into()))
-    }
-
-    pub fn rows(&self) -> usize {
-        self.0.rows_in(0..PARTITIONS)
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.0.bytes()
-    }
-}
-
-/// One tower's content and counts, which outlast any restore.
-pub struct Held {
-    pub content: Arc<Content>,
-    /// Ids that were pulled; those that went through the tower; and those that had no content.
-    pub counts: [AtomicU64; 3],
-}
-
-impl Held {
-    pub fn new(content: Arc<Content>) -> Held {
-        Held { content, counts: Default::default() }
-    }
-}
 
 /// A tower's weights, ready to run.
 pub(crate) struct Network {
@@ -91,16 +53,16 @@ impl Network {
 
     /// Each node's values for these vectors. The last are the outputs.
     pub fn forward(&mut self, pool: &Pool, vectors: Dense) -> Result<Vec<Dense>, Error> {
-        if !std::mem::replace(&mut self.is_prepared, true) {
-            self.dense.export(false, &mut self.weights.flat);
-            self.weights.prepare_for_training(pool, &self.graph);
-        }
         let batch = Batch {
             rows: vectors.values.len() / vectors.width,
             dense: vec![vectors],
             ..Batch::default()
         };
         let inputs = Inputs { batch: &batch, unique: &Unique::default(), rows: &[] };
+        if !std::mem::replace(&mut self.is_prepared, true) {
+            self.dense.export(false, &mut self.weights.flat);
+            self.weights.prepare_for_training(pool, &self.graph, inputs);
+        }
         self.tower
             .logits(pool, &self.weights, inputs, None)
             .map_err(|error| Error::Failed(error.to_string()))
@@ -236,6 +198,7 @@ impl Towers {
     pub fn parts(&mut self) -> impl Iterator<Item = (&str, &mut DenseWeights, &mut TowerCounts)> {
         self.list.iter_mut().map(|tower| {
             tower.counts.content_rows = tower.held.content.rows() as u64;
+            tower.counts.content_checksum = Some(tower.held.checksum);
             (&*tower.name, &mut tower.network.dense, &mut tower.counts)
         })
     }
@@ -339,19 +302,16 @@ impl Towers {
             return Ok(());
         }
         let mean = 1.0 / (round.steps.end - round.steps.start) as f32;
-        let update = Update::after(
-            round.updates,
-            &self.model.optimizer.dense,
-            round.steps.start,
-            total_steps,
-            mean,
-        );
+        let moment = Moment { step: round.steps.start, total_steps, scale: mean };
+        // A round may take several steps, so state has had its share of the rounds.
+        let updates_since = |start: u64| {
+            let share = moment.step.saturating_sub(start) as f64 / moment.step.max(1) as f64;
+            (round.updates as f64 * share).round() as u64
+        };
         for tower in self.list.iter_mut().filter(|tower| !tower.span.is_empty()) {
-            tower.network.dense.update(
-                pool,
-                &sum.unwrap_or(&self.sealed)[tower.span.clone()],
-                &update,
-            );
+            let dense = &mut tower.network.dense;
+            let updates = dense.updates(&self.model.optimizer.dense, moment, updates_since);
+            dense.update(pool, &sum.unwrap_or(&self.sealed)[tower.span.clone()], &updates);
             tower.network.is_prepared = false;
             tower.forget();
         }

@@ -107,6 +107,10 @@ pub enum LayerKind {
 }
 
 impl LayerKind {
+    pub fn inputs(&self) -> Vec<Input> {
+        self.clone().inputs_mut().into_iter().map(|input| *input).collect()
+    }
+
     pub(crate) fn inputs_mut(&mut self) -> Vec<&mut Input> {
         use LayerKind as Kind;
         match self {

@@ -29,7 +29,7 @@ impl Rows {
     /// Once `step` steps have been taken.
     #[inline(always)]
     pub fn has_expired(&self, note: Note, step: u64) -> bool {
-        let steps = self.bounds.expire_after_steps;
+        let steps = self.bounds.expire_after_steps.filter(|_| !note.is_lasting());
         steps.is_some_and(|steps| (step as u32).wrapping_sub(note.seen) >= steps)
     }
 }
@@ -83,10 +83,10 @@ impl Partition {
             let idle = f64::from((step as u32).wrapping_sub(entry.note.seen)) + 1.0;
             let usefulness =
                 f64::from(entry.note.count.clamp(1, MOST_USEFUL_COUNT)) / (idle * idle);
-            (usefulness.to_bits(), entry.id)
+            (entry.note.is_lasting(), usefulness.to_bits(), entry.id)
         });
         let mut ranked: Vec<_> = ranked.collect();
         ranked.select_nth_unstable(count - 1);
-        ranked[..count].iter().for_each(|&(_, id)| self.remove(rows, id));
+        ranked[..count].iter().for_each(|&(.., id)| self.remove(rows, id));
     }
 }

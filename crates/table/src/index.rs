@@ -28,10 +28,25 @@ unsafe impl Zeroable for Bucket {}
 /// What a bounded table knows of an id.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Note {
-    /// The last step that trained on it, modulo 2^32.
+    /// The last step that trained on it, modulo 2^32, or [`Note::LASTING`].
     pub seen: u32,
     /// Its occurrences in training.
     pub count: u32,
+}
+
+impl Note {
+    /// In place of a step: the row never expires, and is the last to be evicted.
+    pub const LASTING: u32 = u32::MAX;
+
+    pub fn is_lasting(self) -> bool {
+        self.seen == Note::LASTING
+    }
+
+    /// What `seen` is for an id that is trained on at this step.
+    #[inline(always)]
+    pub fn seen_at(step: u64) -> u32 {
+        (step as u32).min(Note::LASTING - 1)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -66,11 +66,11 @@ impl<'a> Share<'a> {
                                 partition.free_row(entry);
                                 entry.note.count = 0;
                             }
-                            let count = entry
-                                .note
-                                .count
-                                .saturating_add(counts.get(at).copied().unwrap_or(1));
-                            entry.note = Note { seen: (step + 1) as u32, count };
+                            let occurrences = counts.get(at).copied().unwrap_or(1);
+                            entry.note.count = entry.note.count.saturating_add(occurrences);
+                            if !entry.note.is_lasting() {
+                                entry.note.seen = Note::seen_at(step + 1);
+                            }
                         }
                         entry.slot.is_some() || entry.note.count >= least
                     },
@@ -147,6 +147,17 @@ impl<'a> Share<'a> {
         let decide = |partition: &mut Partition, at: usize, entry: &mut Entry| {
             partition.free_row(entry);
             entry.note = note(&notes[at * words..][..words]);
+            false
+        };
+        self.each_row(ids, decide, |_, _, _| ())
+    }
+
+    /// From now on the rows of these ids never expire. Each id must have an entry.
+    pub fn make_lasting(&mut self, ids: &[u64]) -> Result<(), Full> {
+        let decide = |_: &mut Partition, _: usize, entry: &mut Entry| {
+            if entry.slot.is_some() {
+                entry.note.seen = Note::LASTING;
+            }
             false
         };
         self.each_row(ids, decide, |_, _, _| ())

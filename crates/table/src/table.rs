@@ -8,10 +8,10 @@ use xdl_batch::id::{self, PARTITIONS};
 use xdl_batch::{Precision, Random};
 use xdl_kernels::{Isa, prefetch};
 use xdl_optim::{State, states};
-use xdl_spec::{Bounds, Init};
+use xdl_spec::{Bounds, Init, Optimizer};
 
 use crate::Share;
-use crate::index::Index;
+use crate::index::{Index, Note};
 use crate::partition::Partition;
 use crate::slab::Slab;
 
@@ -58,7 +58,8 @@ pub(crate) struct Rows {
     pub initial_state: Vec<f32>,
     pub bounds: Bounds,
     pub note_words: usize,
-    is_frozen: bool,
+    /// `None` for one that is frozen.
+    optimizer: Option<Optimizer>,
     pub saves_increments: bool,
     pub set_aside_bytes: AtomicUsize,
 }
@@ -155,7 +156,7 @@ impl Table {
             dim: spec.dim,
             init: spec.init,
             random: Random::new(seed, &format!("table {}", spec.name)),
-            is_frozen: spec.optimizer.is_none(),
+            optimizer: spec.optimizer,
             saves_increments: false,
             set_aside_bytes: AtomicUsize::new(0),
             precision,
@@ -181,7 +182,12 @@ impl Table {
         &self.rows.states
     }
 
-    /// What follows those in a record: nothing, the last step that saw the id, or that and its count.
+    /// The one whose state it holds.
+    pub fn optimizer(&self) -> Option<Optimizer> {
+        self.rows.optimizer.filter(|_| !self.rows.states.is_empty())
+    }
+
+    /// What follows the state in a record: nothing, the last step that saw the id, or that and its count.
     pub fn note_words(&self) -> usize {
         self.rows.note_words
     }
@@ -193,7 +199,7 @@ impl Table {
     /// That of an id which has been seen once, just now, with zeros for its weights.
     pub fn blank_record(&self) -> Vec<f32> {
         let weights = vec![0.0; self.rows.precision.words(self.rows.dim)];
-        let note = [self.step as u32, 1].map(f32::from_bits);
+        let note = [Note::seen_at(self.step), 1].map(f32::from_bits);
         [&weights[..], &self.rows.initial_state[..], &note[..self.rows.note_words]].concat()
     }
 
@@ -219,8 +225,9 @@ impl Table {
     /// Copies each id's weights into `out`, which is `[ids, dim]`.
     pub fn read(&self, isa: Isa, ids: &[u64], absent: Absent, out: &mut [f32]) {
         let rows = &self.rows;
-        let is_initial =
-            absent == Absent::Initial && !rows.is_frozen && rows.bounds.admit_after.is_none();
+        let is_initial = absent == Absent::Initial
+            && rows.optimizer.is_some()
+            && rows.bounds.admit_after.is_none();
         self.look_up(
             isa,
             ids,

@@ -40,6 +40,9 @@ pub fn compile(model: &Model) -> Result<Graph, Error> {
         auxiliary: auxiliary.collect(),
         paired: paired.filter(|group| group.len() > 1).collect(),
         table_dims: model.tables.iter().map(|table| table.dim).collect(),
+        tower_tables: (0..model.tables.len())
+            .filter(|&at| model.tables[at].tower.is_some())
+            .collect(),
         seed: model.seed,
         is_bf16: model.train.precision == Float::Bf16,
         server_towers: model

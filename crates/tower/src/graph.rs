@@ -24,8 +24,10 @@ pub struct Graph {
     pub(crate) layers: Vec<LayerShape>,
     pub(crate) paired: Vec<Vec<usize>>,
     pub(crate) table_dims: Vec<usize>,
+    /// The tables that are server towers' outputs.
+    pub(crate) tower_tables: Vec<usize>,
     pub(crate) seed: u64,
-    /// Whether training rounds the operands of the linear layers' products.
+    /// Whether training may round the operands of the linear layers' products.
     pub(crate) is_bf16: bool,
     /// Each has a head for every node but its input, the last of which is its output.
     pub server_towers: Vec<Arc<Graph>>,
@@ -84,13 +86,6 @@ pub struct LayerShape {
 }
 
 impl Graph {
-    /// Whether training's products with this weight are in `bf16`. A thin one would gain nothing.
-    pub(crate) fn rounds(&self, weight: usize) -> bool {
-        const LEAST_SIDE: usize = 16;
-        let Parameter { shape, range, .. } = &self.parameters[weight];
-        self.is_bf16 && shape[0].min(range.len() / shape[0]) >= LEAST_SIDE
-    }
-
     pub fn parameters(&self) -> &[Parameter] {
         &self.parameters
     }

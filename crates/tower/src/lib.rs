@@ -17,6 +17,7 @@ mod loss;
 mod ops;
 mod reduce;
 mod retrieval;
+mod rounding;
 mod sharing;
 #[cfg(test)]
 mod tests;

@@ -14,6 +14,7 @@ use crate::Gradients;
 use crate::frame::Frame;
 use crate::graph::Role;
 use crate::ops::{Op, Pass, Source, matrix, matrix_mut};
+use crate::weights::gains_from_bf16;
 
 /// A tile's sides are multiples of this, which is a whole number of strips and of vectors.
 const TILE_STEP: usize = 48;
@@ -66,7 +67,8 @@ pub(crate) fn reduce(pool: &Pool, pass: Pass, frames: &[Frame], gradients: &mut 
                     jobs.push(Job::Tile {
                         node,
                         input: op.input,
-                        is_bf16: graph.rounds(op.weight),
+                        is_bf16: pass.weights.is_bf16
+                            && gains_from_bf16(&graph.parameters[op.weight]),
                         first: [first_output, first_input],
                         gradient,
                     });

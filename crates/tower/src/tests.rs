@@ -101,11 +101,11 @@ impl Case {
     }
 
     fn gradients(&mut self, pool: &Pool) -> (f64, Gradients) {
-        self.weights.prepare_for_training(pool, &self.graph);
         let (inputs, mut gradients) = (
             Inputs { batch: &self.batch, unique: &self.unique, rows: &self.rows },
             Gradients::default(),
         );
+        self.weights.prepare_for_training(pool, &self.graph, inputs);
         let losses = Tower::new(self.graph.clone())
             .gradients(pool, &self.weights, inputs, 7, &mut gradients)
             .unwrap();
@@ -408,6 +408,28 @@ fn sharing_any_features_changes_no_bit() {
                 score(&groups, None),
                 "{layers}, {mask:b}"
             );
+        }
+    }
+}
+
+#[test]
+fn a_batch_whose_dense_inputs_bf16_would_flatten_is_not_rounded() {
+    let mut case =
+        Case::new(r#"x = { type = "mlp", inputs = ["photo"], units = [16] }"#, &[2; 200]);
+    Arc::get_mut(&mut case.graph).unwrap().is_bf16 = true;
+    let (pool, mut random) = (Pool::new(1, Isa::best()).unwrap(), Random::new(1, "prices"));
+    // A centre, the most distance from it, and whether every other row is null.
+    let kept = [(0.0, 1.0, false), (9.0, 8.0, true), (1.0, 0.0, true)];
+    let lost = [(1e3, 1.0, false), (1e3, 1.0, true), (6.9, 1e-3, true), (-0.01, 1e-5, false)];
+    for (cases, is_rounded) in [(&kept[..], true), (&lost[..], false)] {
+        for &(centre, distance, has_nulls) in cases {
+            let prices = &mut case.batch.dense[0];
+            for (row, values) in prices.values.chunks_mut(prices.width).enumerate() {
+                let is_null = has_nulls && row % 2 == 0;
+                values[1] = if is_null { 0.0 } else { centre + random.uniform(distance) };
+            }
+            case.gradients(&pool);
+            assert_eq!(case.weights.is_bf16, is_rounded, "{centre} ± {distance}");
         }
     }
 }

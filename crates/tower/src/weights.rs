@@ -2,8 +2,10 @@
 
 use xdl_kernels::{Packed, Pool, View};
 
-use crate::Graph;
+use crate::graph::Parameter;
 use crate::ops::{Conv, Folded, Linear, Moments, Op, matrix};
+use crate::rounding::may_round;
+use crate::{Graph, Inputs};
 
 #[derive(Default)]
 pub struct Weights {
@@ -11,6 +13,14 @@ pub struct Weights {
     pub flat: Vec<f32>,
     /// By node.
     pub(crate) prepared: Vec<Prepared>,
+    /// Whether they are prepared for products in `bf16`.
+    pub(crate) is_bf16: bool,
+}
+
+/// A thin product would gain nothing from `bf16`.
+pub(crate) fn gains_from_bf16(Parameter { shape, range, .. }: &Parameter) -> bool {
+    const LEAST_SIDE: usize = 16;
+    shape[0].min(range.len() / shape[0]) >= LEAST_SIDE
 }
 
 #[derive(Default)]
@@ -29,10 +39,13 @@ enum Job<'a> {
 
 impl Weights {
     pub fn prepare_for_scoring(&mut self, pool: &Pool, graph: &Graph) {
+        self.is_bf16 = false;
         self.prepare(pool, graph, false);
     }
 
-    pub fn prepare_for_training(&mut self, pool: &Pool, graph: &Graph) {
+    /// The `inputs` decide whether a graph in `bf16` rounds this time.
+    pub fn prepare_for_training(&mut self, pool: &Pool, graph: &Graph, inputs: Inputs) {
+        self.is_bf16 = may_round(graph, inputs);
         self.prepare(pool, graph, true);
     }
 
@@ -72,7 +85,7 @@ impl Weights {
         };
         let pack = |packed: &mut Packed, parameter: usize, weight: View| {
             packed.pack(pool.isa(), weight);
-            if training && graph.rounds(parameter) {
+            if self.is_bf16 && gains_from_bf16(&graph.parameters[parameter]) {
                 packed.round_to_bf16(pool.isa());
             }
         };

@@ -75,7 +75,7 @@ pub fn check(job: &Job, pool: &Arc<Pool>) -> Result<Check, Error> {
     parameters.pretrain(&supplies, &vec![job.origin.is_some(); model.tables.len()])?;
     parameters.read(pool, pull);
     parameters.run_towers(pool, &unique.tables, &mut rows)?;
-    weights.prepare_for_training(pool, graph);
+    weights.prepare_for_training(pool, graph, Inputs { batch, unique, rows: &rows });
     let losses = Tower::new(graph.clone()).gradients(
         pool,
         &weights,

@@ -6,9 +6,8 @@ use serde_json::Map;
 use xdl_checkpoint::RunFolder;
 use xdl_coordinator::{Directive, Ending, Readings, StepRecord};
 use xdl_shard::{Save, Store};
-use xdl_spec::Model;
 
-use crate::{Briefing, Error, Hook, Reply, Report, Requests, Review, Start, hooks};
+use crate::{Briefing, Error, Hook, Job, Reply, Report, Requests, Review, Start, hooks};
 
 /// Among the hooks' states: a step whose evaluation a failure has put off until the resume.
 pub(crate) const EVALUATION_DUE: &str = "evaluation_due";
@@ -30,11 +29,11 @@ fn failed(error: io::Error) -> Error {
 
 impl Chief {
     /// `extra` hooks run after those that the model file asks for.
-    pub fn new(model: &Model, run: &RunFolder, extra: Vec<Box<dyn Hook>>) -> Chief {
-        let hooks = hooks::standard(model, run).into_iter().chain(extra).collect();
+    pub fn new(job: &Job, run: &RunFolder, extra: Vec<Box<dyn Hook>>) -> Chief {
+        let hooks = hooks::standard(job, run).into_iter().chain(extra).collect();
         Chief {
             hooks,
-            evaluates: model.data.evaluates(),
+            evaluates: job.model().data.evaluates(),
             office: (0, 0),
             seen: 0,
             evaluated: None,

@@ -82,7 +82,7 @@ impl LocalRun {
             }
         }
 
-        let chief = Mutex::new(Chief::new(self.job.model(), &self.run, hooks));
+        let chief = Mutex::new(Chief::new(&self.job, &self.run, hooks));
         let work = |worker| {
             let _unwinding = Unwinding(self);
             Session::new(

@@ -2,7 +2,6 @@
 
 use xdl_checkpoint::{Checkpoint, Folder, Manifest, Origin};
 use xdl_shard::Inheritance;
-use xdl_spec::Decay;
 
 use crate::{Error, Job};
 
@@ -39,17 +38,7 @@ impl Job {
                 .help(format!("resume it first, or name its checkpoint {}", checkpoint.folder))
                 .into());
         }
-        let optimizers = model.tables.iter().flat_map(|table| &table.optimizer);
-        if optimizers
-            .chain([&model.optimizer.dense])
-            .any(|own| matches!(own.schedule.decay, Decay::Cosine { .. }))
-        {
-            tracing::warn!(
-                "a cosine schedule goes on from step {}, so its rate falls from run to run; a constant one suits daily training",
-                manifest.step
-            );
-        }
-        let Inheritance { kept, added, dropped, .. } =
+        let Inheritance { kept, added, dropped, starts, .. } =
             Inheritance::new(model, &self.network.graph, &checkpoint)?;
         for table in model.tables.iter().filter(|table| table.pretrained.is_some()) {
             if kept.contains(&format!("table {}", table.name)) {
@@ -63,6 +52,7 @@ impl Job {
         (origin.checkpoint, origin.step, origin.next_batch) =
             (checkpoint.folder.to_string(), manifest.step, next_batch(manifest));
         (origin.kept, origin.added, origin.dropped) = (kept, added, dropped);
+        origin.starts = starts;
         Ok(Job { origin: Some(origin), ..self })
     }
 }

@@ -6,12 +6,12 @@
 use xdl_batch::id::PARTITIONS;
 use xdl_coordinator::{Standing, Version};
 use xdl_kernels::Pool;
-use xdl_optim::{Update, states};
+use xdl_optim::states;
 use xdl_predictor::Network;
-use xdl_shard::{Contribution, DenseWeights, Store};
+use xdl_shard::{Contribution, DenseWeights, Moment, Store};
 
 use crate::ako::Ako;
-use crate::{Coordination, Error};
+use crate::{Coordination, Error, Job};
 
 pub(crate) struct Replica {
     network: Network,
@@ -19,6 +19,8 @@ pub(crate) struct Replica {
     /// The generation and round whose weights it began from.
     base: (u64, u64),
     updates: u64,
+    /// For each of its updates, a run takes about this many steps.
+    workers: u64,
     /// The last batch's dense gradient; and that batch and its scale, until it has been judged.
     pub gradient: Vec<f32>,
     pub pending: Option<(u64, f32)>,
@@ -26,14 +28,19 @@ pub(crate) struct Replica {
 }
 
 impl Replica {
-    pub fn new(network: Network, ako: Option<Ako>) -> Replica {
-        let dense = DenseWeights::new(
+    pub fn new(job: &Job, workers: usize, ako: Option<Ako>) -> Replica {
+        let network = job.network.clone();
+        let mut dense = DenseWeights::new(
             network.graph.clone(),
             0..PARTITIONS,
             states(&network.model.optimizer.dense.rule),
         );
+        if let Some(origin) = &job.origin {
+            dense.set_starts(&origin.starts);
+        }
         Replica {
             network,
+            workers: workers as u64,
             dense,
             base: (0, 0),
             updates: 0,
@@ -69,14 +76,10 @@ impl Replica {
             self.pending.take().filter(|(batch, _)| standing.credited == Some(*batch))
         {
             let optimizer = &self.network.model.optimizer.dense;
-            let update = Update::after(
-                self.updates,
-                optimizer,
-                version.step.saturating_sub(1),
-                total_steps,
-                scale,
-            );
-            self.dense.update(pool, &self.gradient, &update);
+            let moment = Moment { step: version.step.saturating_sub(1), total_steps, scale };
+            let updates_since = |start: u64| self.updates.saturating_sub(start / self.workers);
+            let updates = self.dense.updates(optimizer, moment, updates_since);
+            self.dense.update(pool, &self.gradient, &updates);
             self.updates += 1;
             self.dense.export(false, &mut self.gradient);
             std::mem::swap(flat, &mut self.gradient);

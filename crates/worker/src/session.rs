@@ -26,6 +26,7 @@ use crate::{
 
 pub struct Session<'a> {
     worker: usize,
+    workers: usize,
     job: &'a Job,
     pool: &'a Arc<Pool>,
     store: &'a dyn Store,
@@ -57,6 +58,7 @@ impl<'a> Session<'a> {
     ) -> Session<'a> {
         Session {
             worker,
+            workers,
             job,
             pool,
             store,
@@ -112,7 +114,7 @@ impl<'a> Session<'a> {
             (seat.address, inbox) = coordination.inbox(self.worker)?;
             ako = Some(Ako::new(self.worker, seat.life, inbox, partitions));
         }
-        self.replica = Some(Replica::new(self.job.network.clone(), ako));
+        self.replica = Some(Replica::new(self.job, self.workers, ako));
         Ok(Some(seat))
     }
 
@@ -245,7 +247,7 @@ impl<'a> Session<'a> {
                 self.weights.prepare_for_scoring(self.pool, graph);
                 logits = Some(self.tower.logits(self.pool, &self.weights, inputs, None)?);
             }
-            self.weights.prepare_for_training(self.pool, graph);
+            self.weights.prepare_for_training(self.pool, graph, inputs);
             // Dropout goes on as if the run that this one began with had come to this batch.
             let draw =
                 self.job.origin.as_ref().map_or(0, |origin| origin.next_batch).wrapping_add(number);

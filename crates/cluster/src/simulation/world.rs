@@ -321,7 +321,7 @@ impl World {
         let mailbox = Arc::new(Mailbox::new(index.to_string(), job.network.graph.trained_floats()));
         let own = Some(mailbox.clone());
         let thread = std::thread::spawn(move || {
-            let chief = Mutex::new(Chief::new(job.model(), &run, Vec::new()));
+            let chief = Mutex::new(Chief::new(&job, &run, Vec::new()));
             let remote = Remote {
                 link: Arc::new(Link::new(wire, job.network.model.clone(), run, &addresses)),
                 network: job.network.clone(),

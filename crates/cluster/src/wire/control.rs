@@ -124,10 +124,8 @@ pub(crate) fn write_saved(model: &Model, saved: &Saved) -> proto::Saved {
         .iter()
         .map(|table| proto::saved::Table { rows: table.rows, bytes: table.bytes });
     let towers = saved.towers.iter().map(
-        |&TowerCounts { content_rows, runs, ids_without_content, .. }| proto::saved::Tower {
-            content_rows,
-            runs,
-            ids_without_content,
+        |&TowerCounts { content_rows, runs, ids_without_content, content_checksum, .. }| {
+            proto::saved::Tower { content_checksum, content_rows, runs, ids_without_content }
         },
     );
     proto::Saved {
@@ -166,12 +164,15 @@ pub(crate) fn read_saved(model: &Model, saved: proto::Saved) -> Result<Saved, In
     let towers = saved
         .towers
         .iter()
-        .map(|&proto::saved::Tower { content_rows, runs, ids_without_content }| {
-            let mut counts = TowerCounts::default();
-            (counts.content_rows, counts.runs, counts.ids_without_content) =
-                (content_rows, runs, ids_without_content);
-            counts
-        })
+        .map(
+            |&proto::saved::Tower { content_rows, runs, ids_without_content, content_checksum }| {
+                let mut counts = TowerCounts::default();
+                counts.content_checksum = content_checksum;
+                (counts.content_rows, counts.runs, counts.ids_without_content) =
+                    (content_rows, runs, ids_without_content);
+                counts
+            },
+        )
         .collect();
     Ok(Saved {
         files: saved.files.into_iter().map(part).collect::<Result<_, Invalid>>()?,

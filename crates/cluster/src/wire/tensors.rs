@@ -40,6 +40,11 @@ pub(crate) fn rounded(network: &Network, is_training: bool, dense: Option<&Range
     }
 }
 
+/// The same for a table's pulled rows. A server tower's outputs may vary as little as its content does.
+pub(crate) fn rounded_rows(network: &Network, is_training: bool, table: &xdl_spec::Table) -> usize {
+    rounded(network, is_training && table.tower.is_none(), None)
+}
+
 /// With no copy, unless some are rounded.
 pub(crate) fn sent(floats: Bytes, rounded: usize) -> Bytes {
     if rounded == 0 {

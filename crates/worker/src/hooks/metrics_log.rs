@@ -8,10 +8,10 @@ use xdl_checkpoint::{Folder, Metrics};
 use xdl_coordinator::StepRecord;
 use xdl_optim::learning_rate;
 use xdl_report::events;
-use xdl_spec::{Model, Optimizers};
+use xdl_spec::{Optimizer, Optimizers};
 use xdl_storage::{Error, Log};
 
-use crate::{Hook, Requests, Start};
+use crate::{Hook, Job, Requests, Start};
 
 pub(crate) const METRICS: &str = "metrics.jsonl";
 const EVENTS: &str = "tensorboard";
@@ -20,7 +20,8 @@ pub(super) struct MetricsLog {
     folder: Folder,
     /// Each loss's name and weight.
     terms: Vec<(String, f32)>,
-    optimizers: Optimizers,
+    /// The dense and the sparse one, each with the step at which its schedule began.
+    optimizers: [(Optimizer, u64); 2],
     total_steps: u64,
     /// The lines, and the events.
     files: Option<[Log; 2]>,
@@ -43,11 +44,16 @@ fn now() -> f64 {
 }
 
 impl MetricsLog {
-    pub fn new(model: &Model, folder: Folder) -> MetricsLog {
+    pub fn new(job: &Job, folder: Folder) -> MetricsLog {
+        let model = job.model();
+        let Optimizers { dense, sparse, .. } = model.optimizer;
+        let starts = job.origin.as_ref().map(|origin| origin.starts.clone()).unwrap_or_default();
+        let table = model.tables.iter().find(|table| table.optimizer == Some(sparse));
+        let sparse_start = table.map_or(0, |table| starts.table(&table.name).schedule);
         MetricsLog {
             folder,
             terms: model.losses(),
-            optimizers: model.optimizer.clone(),
+            optimizers: [(dense, starts.dense.schedule), (sparse, sparse_start)],
             total_steps: 0,
             files: None,
             samples: 0,
@@ -122,7 +128,10 @@ impl Hook for MetricsLog {
             .collect();
         let (before, began) =
             std::mem::replace(&mut self.last, (step.total_samples, step.train_time));
-        let rate = |optimizer| learning_rate(optimizer, step.step - 1, self.total_steps);
+        let [dense_rate, sparse_rate] = self.optimizers.map(|(optimizer, start)| {
+            let taken = (step.step - 1).saturating_sub(start);
+            learning_rate(&optimizer, taken, self.total_steps.saturating_sub(start))
+        });
         let mut point = json!({
             "step": step.step,
             "epoch": step.epoch + 1,
@@ -130,7 +139,7 @@ impl Hook for MetricsLog {
             "train_seconds": step.train_time.as_secs_f64(),
             "loss": means.iter().map(|((_, weight), mean)| f64::from(*weight) * mean).sum::<f64>(),
             "losses": means.iter().map(|((name, _), mean)| (name.clone(), json!(mean))).collect::<Map<_, _>>(),
-            "learning_rate": { "dense": rate(&self.optimizers.dense), "sparse": rate(&self.optimizers.sparse) },
+            "learning_rate": { "dense": dense_rate, "sparse": sparse_rate },
             "gradient_norm": readings.gradient_norm,
             "samples_per_second": step.total_samples.saturating_sub(before) as f64 / step.train_time.saturating_sub(began).as_secs_f64(),
             "table_rows": readings.table_rows,

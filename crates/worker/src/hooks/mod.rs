@@ -6,10 +6,9 @@ mod schedules;
 
 pub(crate) use metrics_log::{METRICS, stored_points};
 use xdl_checkpoint::RunFolder;
-use xdl_spec::Model;
 
 use crate::chief::EVALUATION_DUE;
-use crate::{Error, Hook};
+use crate::{Error, Hook, Job};
 
 /// A hook's state is stored under its name, so no two may have the same.
 pub fn check_hook_names(extra: &[Box<dyn Hook>]) -> Result<(), Error> {
@@ -26,9 +25,10 @@ pub fn check_hook_names(extra: &[Box<dyn Hook>]) -> Result<(), Error> {
     Ok(())
 }
 
-pub(crate) fn standard(model: &Model, run: &RunFolder) -> Vec<Box<dyn Hook>> {
+pub(crate) fn standard(job: &Job, run: &RunFolder) -> Vec<Box<dyn Hook>> {
+    let model = job.model();
     let mut hooks: Vec<Box<dyn Hook>> = vec![
-        Box::new(metrics_log::MetricsLog::new(model, run.root.clone())),
+        Box::new(metrics_log::MetricsLog::new(job, run.root.clone())),
         Box::new(schedules::CheckpointHook::new(&model.checkpoint)),
     ];
     if model.data.evaluates() {
