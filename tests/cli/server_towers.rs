@@ -276,3 +276,22 @@ fn a_tower_that_was_frozen_begins_with_adams_first_step() {
         );
     }
 }
+
+#[test]
+fn a_16_bit_wire_leaves_a_towers_outputs_whole() {
+    let project = project();
+    let model = r#"
+        data = { train = "train", batch_size = 100 }
+        sparse.item.server_tower = "photo"
+        server_towers.photo = { content = "content.parquet", id = "id", vector = "pixels", offset = 1000, output_units = 1 }
+        layers.logit = { type = "sum", inputs = ["item"] }
+        tasks.click.loss = "mse"
+        train.max_steps = 1
+        "#;
+    fs::write(project.path("model.toml"), model).unwrap();
+    let [whole, halved] = ["f32", "bf16"].map(|wire| {
+        project.train(wire, &format!("--servers 2 --set train.wire_precision={wire}")).succeeds();
+        project.metrics(wire)[0]["loss"].as_f64().unwrap()
+    });
+    assert_eq!(whole, halved);
+}

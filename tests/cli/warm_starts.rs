@@ -148,3 +148,15 @@ fn fresh_ftrl_state_keeps_the_weights() {
         assert!(before[name].iter().zip(&after[name]).all(|(old, new)| (old - new).abs() < 1e-3));
     }
 }
+
+/// Adam's first step moves each weight by the learning rate.
+#[test]
+fn several_workers_with_weights_of_their_own_begin_with_adams_first_step() {
+    let project = project();
+    project.train("sgd", "--set 'optimizer={dense=\"sgd\"}'").succeeds();
+    let before = project.weights("sgd").remove("logit.0.weight").unwrap();
+    let flags = "--init-from sgd --workers 3 --servers 2 --set train.max_steps=1";
+    project.train("run", &format!("{flags} --set train.mode=local_sgd")).succeeds();
+    let after = &project.weights("run")["logit.0.weight"];
+    assert!(before.iter().zip(after).all(|(a, b)| (f64::from(a - b).abs() - LR).abs() < 1e-5));
+}

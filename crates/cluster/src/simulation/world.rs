@@ -320,6 +320,7 @@ impl World {
         );
         let mailbox = Arc::new(Mailbox::new(index.to_string(), job.network.graph.trained_floats()));
         let own = Some(mailbox.clone());
+        let workers = self.workers.len();
         let thread = std::thread::spawn(move || {
             let chief = Mutex::new(Chief::new(&job, &run, Vec::new()));
             let remote = Remote {
@@ -328,7 +329,7 @@ impl World {
                 mailbox: own,
             };
             let ending = Session::new(
-                [index, 0],
+                [index, workers],
                 (&job, &remote.link.run),
                 &pool,
                 &remote,
