@@ -11,6 +11,7 @@ mod manifest;
 mod migrate;
 mod retention;
 mod run;
+mod starts;
 mod table;
 
 pub use checkpoint::Checkpoint;
@@ -23,5 +24,6 @@ pub use manifest::{
 };
 pub use retention::{Reading, Retention};
 pub use run::{RunFolder, SUMMARY};
+pub use starts::{Start, Starts, Stretch};
 pub use table::{Column, Number, RowFile, encode_rows};
 pub use xdl_storage::{Folder, Lock};

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use xdl_batch::Precision;
 use xdl_batch::id::Spelling;
 
-use crate::{Curves, Error, FeatureStats, Folder};
+use crate::{Curves, Error, FeatureStats, Folder, Starts};
 
 pub const FORMAT_VERSION: u64 = 2;
 pub(crate) const MANIFEST: &str = "manifest.json";
@@ -87,6 +87,9 @@ pub struct Origin {
     pub kept: Vec<String>,
     pub added: Vec<String>,
     pub dropped: Vec<String>,
+    #[doc(hidden)]
+    #[serde(default)]
+    pub starts: Starts,
 }
 
 /// How far a run has followed its data. The files that it has learnt are in a [`Kind::Followed`] file.
@@ -151,6 +154,9 @@ pub struct TowerCounts {
     pub runs: u64,
     /// Those that read as zeros, counted once in each batch.
     pub ids_without_content: u64,
+    /// Of all ids with their vectors, in whatever order and files.
+    #[serde(default)]
+    pub content_checksum: Option<u64>,
 }
 
 /// One file. Its name follows from its fields, so that no manifest or message can name a path.

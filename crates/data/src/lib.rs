@@ -43,7 +43,7 @@ mod widths;
 mod window;
 
 pub use columns::Columns;
-pub use content::{check_content, content_files, infer_content_widths, read_content};
+pub use content::{Reading, check_content, content_files, infer_content_widths, read_content};
 pub use encode::{Encoder, Purpose};
 pub use epoch::Order;
 pub use error::Error;

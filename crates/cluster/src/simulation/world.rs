@@ -330,7 +330,7 @@ impl World {
         let own = Some(mailbox.clone());
         let workers = self.workers.len();
         let thread = std::thread::spawn(move || {
-            let chief = Mutex::new(Chief::new(job.model(), &run, Vec::new()));
+            let chief = Mutex::new(Chief::new(&job, &run, Vec::new()));
             let remote = Remote {
                 link: Arc::new(Link::new(wire, job.network.model.clone(), run, &addresses)),
                 network: job.network.clone(),
