@@ -1,7 +1,9 @@
 //! `data.follow`.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 
+use arrow_array::Float32Array;
 use serde_json::Value;
 
 use crate::harness::*;
@@ -102,7 +104,7 @@ fn a_bad_file_stops_the_run_with_nothing_lost_and_a_new_model_goes_on_with_the_n
     let line = format!("{line} --set train.max_idle_seconds=0");
     project.run(&line).succeeds();
     assert_eq!(project.summary("run")["samples"], 801);
-    project.run(&format!("{line} --set data.train=train")).exits(2, "data.train");
+    project.run(&format!("{line} --set data.train=train/../inbox")).exits(0, "no new file");
     project.run(&format!("{line} --set train.epochs=2")).exits(2, "each file once");
 
     project.write("inbox/c.parquet", clicks(77, 3));
@@ -112,28 +114,98 @@ fn a_bad_file_stops_the_run_with_nothing_lost_and_a_new_model_goes_on_with_the_n
     assert_eq!(project.summary("next")["samples"], 77);
 }
 
+const CATCH_UP: &str = "--set data.follow=true --set train.max_idle_seconds=0";
+
 #[test]
-fn files_that_vanish_and_folders_that_cannot_be_listed_neither_wedge_a_run_nor_go_unsaid() {
-    let (project, line) = (Project::new(), format!("{FOLLOW} --set train.max_idle_seconds=0"));
-    project.write("inbox/a.parquet", clicks(500, 1));
-    project.write("inbox/b.parquet", clicks(300, 2));
-    project.run(&format!("{line} --set train.max_steps=2")).succeeds();
-    fs::remove_file(project.path("inbox/b.parquet")).unwrap();
-    project.run(&line).exits(0, "b.parquet has gone");
-    assert_eq!(project.summary("run")["samples"], 200 + 500);
-    fs::remove_file(project.path("inbox/a.parquet")).unwrap();
-    project.run(&line).exits(0, "already finished");
+fn the_files_around_one_that_goes_or_is_mended_are_learnt_once() {
+    let bad = || {
+        let labels = (2000..2100).map(|row| if row == 2099 { 7.0 } else { 0.0 });
+        with(numbered(2000..2100), "label", Float32Array::from_iter_values(labels))
+    };
+    let project = Project::counting();
+    project.write("data/a.parquet", numbered(0..100));
+    project.write("data/b.parquet", numbered(100..200));
+    project.write("data/c.parquet", numbered(200..300));
+    project.train("run", &format!("{CATCH_UP} --set train.max_steps=7")).succeeds();
+    let begun = project.times_learnt("run").into_keys().filter(|row| (100..200).contains(row));
+    let wanted = once((0..100).chain(begun).chain(200..300).chain(1000..1100));
+    project.write("data/b.parquet", numbered(1000..1100));
+    fs::rename(project.path("data/c.parquet"), project.path("data/d.parquet")).unwrap();
+    project.train("run", CATCH_UP).exits(0, "b.parquet has gone or changed");
+    assert_eq!(project.times_learnt("run"), wanted);
 
-    project.write("inbox/a.parquet", clicks(500, 1));
-    let waiting = project.start(FOLLOW);
-    assert!(comes_true(|| waiting.stderr().contains("resuming")), "{}", waiting.stderr());
-    drop(waiting);
+    project.write("data/e.parquet", numbered(300..400));
+    project.write("data/f.parquet", bad());
+    project.train("run", CATCH_UP).exits(1, "f.parquet, row 99");
+    fs::remove_file(project.path("data/f.parquet")).unwrap();
+    project.train("run", CATCH_UP).succeeds();
+    assert_eq!(project.times_learnt("run"), once(wanted.into_keys().chain(300..400)));
+}
 
-    project.write("inbox/c.parquet", clicks(100, 3));
-    let running = project.start(&format!(
-        "{FOLLOW} --set train.max_idle_seconds=3 --set checkpoint.every_seconds=0.1"
-    ));
-    has_saved(&project, &running, 800);
-    std::os::unix::fs::symlink("nowhere", project.path("inbox/d.parquet")).unwrap();
-    running.wait().exits(1, "d.parquet");
+#[test]
+fn a_file_is_known_by_its_bytes_under_any_spelling_and_from_an_export() {
+    let project = Project::counting();
+    project.write("data/a.parquet", numbered(0..100));
+    project.write("data/b.parquet", numbered(100..200));
+    project.train("run", &format!("{CATCH_UP} --set train.max_steps=5")).succeeds();
+    project.run("xdl export --checkpoint run --output export").succeeds();
+    symlink("data", project.path("link")).unwrap();
+    symlink("nowhere", project.path("data/latest")).unwrap();
+    for name in ["a.parquet", "b.parquet"] {
+        fs::create_dir_all(project.path("moved")).unwrap();
+        fs::copy(project.path("data").join(name), project.path("moved").join(name)).unwrap();
+    }
+    for (at, train) in ["data", "link", "moved", "data/*.parquet"].into_iter().enumerate() {
+        let flags = format!("{CATCH_UP} --set data.train={train} --set data.batch_size=7");
+        project.train(&format!("next-{at}"), &format!("{flags} --init-from run")).succeeds();
+        assert_eq!(project.times_learnt(&format!("next-{at}")), once(0..200), "{train}");
+        project.train(&format!("served-{at}"), &format!("{flags} --init-from export")).succeeds();
+        assert_eq!(project.summary(&format!("served-{at}"))["samples"], 120, "{train}");
+    }
+
+    project.train("run", CATCH_UP).succeeds();
+    project.write("data/a.parquet", numbered(0..100));
+    fs::rename(project.path("data/b.parquet"), project.path("data/c.parquet")).unwrap();
+    project.train("run", CATCH_UP).exits(0, "there is no new file");
+    project.write("data/a.parquet", numbered(200..300));
+    project.train("run", CATCH_UP).succeeds();
+    project.train("run", &format!("{CATCH_UP} --set data.train=link")).exits(0, "no new file");
+    assert_eq!(project.times_learnt("run"), once(0..300));
+}
+
+#[test]
+fn files_that_wait_are_never_said_to_be_none() {
+    let project = Project::counting();
+    project.write("data/a.parquet", numbered(0..32));
+    let limited = format!("{CATCH_UP} --set train.max_steps=2");
+    project.train("run", &limited).succeeds();
+    project.train("run", &limited).exits(0, "there is no new file");
+    fs::write(project.path("data/b.parquet"), "PAR1").unwrap();
+    project.train("run", &limited).exits(0, "1 new file(s) cannot be read yet");
+    project.write("data/b.parquet", numbered(32..64));
+    project.train("run", &limited).exits(2, "b.parquet waits to be learnt");
+    project.train("run", CATCH_UP).succeeds();
+    assert_eq!(project.times_learnt("run"), once(0..64));
+}
+
+#[test]
+fn files_that_have_left_the_folder_leave_the_checkpoint_too() {
+    let project = Project::counting();
+    project.write("one.parquet", numbered(0..1));
+    let mut sizes = Vec::new();
+    for day in 0..4 {
+        // The first day has no folder to remove.
+        let _ = fs::remove_dir_all(project.path("data"));
+        fs::create_dir(project.path("data")).unwrap();
+        for file in 0..200 {
+            fs::copy(project.path("one.parquet"), project.path(format!("data/{day}-{file}")))
+                .unwrap();
+        }
+        project.train("run", CATCH_UP).succeeds();
+        let files = entries(&project.step_folders("run").pop().unwrap());
+        let ledger = files.iter().find(|file| file.extension().is_some_and(|kind| kind == "bin"));
+        sizes.push(fs::metadata(ledger.unwrap()).unwrap().len());
+    }
+    assert_eq!(project.times_learnt("run")[&0], 800);
+    assert_eq!(sizes[3], sizes[1]);
 }

@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use arrow_array::Int64Array;
 use serde_json::Value;
 
 use crate::harness::*;
@@ -32,4 +33,81 @@ fn a_checkpoint_an_increment_and_an_export_of_format_1_give_their_scores_and_tra
     project.train("run", "").exits(0, "resuming at step 4");
     check("run");
     project.train("next", "--init-from export").succeeds();
+}
+
+/// `tests/fixtures/make_runs.py` has stored them.
+#[cfg(target_os = "linux")]
+fn stored_runs_score_as_they_did_and_go_on_with_each_row_once(fixture: &str) {
+    let project = Project::empty();
+    let stored = format!("{}/tests/fixtures/{fixture}/.", env!("CARGO_MANIFEST_DIR"));
+    assert!(
+        Command::new("cp").arg("-r").arg(stored).arg(project.path("")).status().unwrap().success()
+    );
+    let wanted: Value =
+        serde_json::from_slice(&std::fs::read(project.path("scores.json")).unwrap()).unwrap();
+    let check = |name: &str, checkpoint: &str, data: &str| {
+        let (got, want) = (project.scores(checkpoint, data), wanted[name].as_array().unwrap());
+        let mut gaps =
+            got.iter().zip(want).map(|(got, want)| f64::from(*got) - want.as_f64().unwrap());
+        assert!(
+            got.len() >= want.len() && gaps.all(|gap| gap.abs() < 1e-5),
+            "{checkpoint}: {got:?}"
+        );
+    };
+    let train = |name: &str, flags: &str| {
+        project.run(&format!("xdl-train --model {name}.toml {flags}")).succeeds()
+    };
+    let days = "days/day=2";
+    for (name, data) in [
+        ("finished", days),
+        ("increments", days),
+        ("followed", days),
+        ("stopped", "long.parquet"),
+        ("uuids", "uuids.parquet"),
+        ("padded", "hours"),
+    ] {
+        project.run(&format!("xdl inspect {name} --verify")).succeeds();
+        check(name, name, data);
+        project.run(&format!("xdl export --checkpoint {name} --output {name}-export")).succeeds();
+        check(name, &format!("{name}-export"), data);
+    }
+
+    train("finished", "--output finished").exits(0, "already finished");
+    train("finished", "--output finished --set train.epochs=2");
+    assert!(project.times_learnt("finished").into_iter().eq((0..96).map(|row| (row, 2))));
+    train("increments", "--output increments").exits(0, "resuming at step 3");
+    assert_eq!(project.times_learnt("increments"), once(0..96));
+    train("stopped", "--output stopped").exits(0, "resuming at step 6");
+    assert_eq!(project.times_learnt("stopped"), once(0..200));
+
+    project.write("inbox/4.parquet", with(numbered(192..200), "x", Int64Array::from_value(1, 8)));
+    let catch_up = "--set train.max_idle_seconds=0";
+    train(
+        "followed",
+        &format!("--output next --init-from followed-export --set data.train=inbox {catch_up}"),
+    );
+    assert_eq!(project.summary("next")["samples"], 200 - 8 * 16);
+    train("followed", &format!("--output followed {catch_up}"));
+    assert_eq!(project.times_learnt("followed"), once(0..200));
+
+    // Their tables have no row for a new spelling, so none may be added.
+    for (name, ids) in [("uuids", 5), ("padded", 2)] {
+        train(name, &format!("--output {name}-next --init-from {name}"));
+        train(name, &format!("--output {name} --set train.epochs=2"));
+        for run in [name, &format!("{name}-next")] {
+            assert_eq!(project.summary(run)["tables"]["x"]["rows"], ids, "{run}");
+        }
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn runs_of_format_1_score_as_they_did_and_go_on_with_each_row_once() {
+    stored_runs_score_as_they_did_and_go_on_with_each_row_once("format-1-runs");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn runs_of_format_2_score_as_they_did_and_go_on_with_each_row_once() {
+    stored_runs_score_as_they_did_and_go_on_with_each_row_once("format-2-runs");
 }

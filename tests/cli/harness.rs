@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Float32Type, Int64Type};
+use arrow_array::types::{Float32Type, Int64Type, UInt32Type};
 use arrow_array::{ArrayRef, Float32Array, Int64Array, ListArray, RecordBatch};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
@@ -76,6 +76,32 @@ pub fn with(
     columns.retain(|(other, _)| *other != name);
     columns.push((name, Arc::new(values)));
     columns
+}
+
+/// Counts how often it has learnt each `row`. [`Project::times_learnt`] reads the counts.
+pub const COUNTING: &str = r#"
+[data]
+train = "data"
+batch_size = 16
+
+[sparse]
+row = { dim = 1, max_rows = 1000000 }
+
+[layers]
+logit = { type = "mlp", inputs = ["row"], units = [2], output_units = 1 }
+
+[tasks.click]
+"#;
+
+/// For [`COUNTING`].
+pub fn numbered(rows: std::ops::Range<i64>) -> Columns {
+    let labels = Float32Array::from_iter_values(rows.clone().map(|row| f32::from(row % 3 == 0)));
+    vec![("row", Arc::new(Int64Array::from_iter_values(rows))), ("label", Arc::new(labels))]
+}
+
+/// What [`Project::times_learnt`] gives if these rows were learnt once each.
+pub fn once(rows: impl IntoIterator<Item = i64>) -> BTreeMap<i64, u32> {
+    rows.into_iter().map(|row| (row, 1)).collect()
 }
 
 pub struct Project(tempfile::TempDir);
@@ -184,6 +210,24 @@ impl Project {
             project.write(name, clicks(rows, seed));
         }
         project
+    }
+
+    /// With [`COUNTING`] as `model.toml`, and no data.
+    pub fn counting() -> Project {
+        let project = Project::empty();
+        fs::write(project.path("model.toml"), COUNTING).unwrap();
+        project
+    }
+
+    /// Of each id of the table `row`, in a run's last checkpoint.
+    pub fn times_learnt(&self, run: &str) -> BTreeMap<i64, u32> {
+        let table = self.step_folders(run).pop().unwrap().join("tables/row");
+        let mut counts = BTreeMap::new();
+        for block in entries(&table).iter().flat_map(|file| read(file)) {
+            let ids = block["id"].as_primitive::<Int64Type>().values().iter().copied();
+            counts.extend(ids.zip(block["count"].as_primitive::<UInt32Type>().values().to_vec()));
+        }
+        counts
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {

@@ -1,14 +1,18 @@
 """A cluster whose disk fails, or fills up, at each storage operation in turn."""
 
 import json
+import os
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from programs import ROOT, run, succeed
+from programs import BIN, ROOT, eventually, run, succeed
 
 FLAGS = "--workers 2 --servers 2 --set checkpoint.every_steps=6 --set checkpoint.keep=1"
+# So a run that can only wait for its save gives up after two seconds.
+FLAGS += " --set train.peer_timeout_seconds=40"
 TRAIN = ["xdl-train", "--model", ROOT / "tests/fixtures/steps.toml", *FLAGS.split()]
 
 
@@ -18,11 +22,53 @@ def last_checkpoint(folder):
     return summary["samples"], [file["xxh3"] for file in manifest["files"]]
 
 
-@pytest.mark.parametrize("how", [{}, {"FAIL_STAYS": "1"}], ids=["fails once", "fills up"])
-def test_no_failure_costs_more_than_a_restart(how, tmp_path):
-    library, source = tmp_path / "failing.so", Path(__file__).with_name("failing_storage.c")
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
+@pytest.fixture
+def library(tmp_path):
+    built, source = tmp_path / "failing.so", Path(__file__).with_name("failing_storage.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", built, source, "-ldl"], check=True)
+    return built
 
+
+@pytest.mark.parametrize("way", [[], ["--servers=2"]], ids=["one process", "a cluster"])
+def test_training_goes_on_while_the_disk_is_full_and_is_saved_once_it_is_not(way, library, tmp_path):
+    folder, counter, log = tmp_path / "stored", tmp_path / "counter", tmp_path / "log"
+    counter.write_bytes(bytes(8))
+    settings = {"LD_PRELOAD": library, "FAIL_FOLDER": folder, "FAIL_COUNTER": counter}
+    settings |= {"FAIL_AT": 2**40, "FAIL_STAYS": 1}
+    flags = ["--set=train.epochs=100000", "--set=checkpoint={every_steps=10,full_every=5}", *way]
+
+    def set_count(count):
+        with counter.open("r+b") as file:
+            file.write(count.to_bytes(8, "little"))
+
+    def saved():
+        return [int(step) for step in re.findall(r"saved .*step-(\d+)", log.read_text())]
+
+    def logged_step():
+        return int(re.findall(r"step (\d+)  ", log.read_text().replace(",", ""))[-1])
+
+    variables = os.environ | {key: str(value) for key, value in settings.items()}
+    line = [BIN / "xdl-train", *TRAIN[1:3], *flags, "--output", folder]
+    with log.open("w") as stderr, subprocess.Popen(line, env=variables, stderr=stderr) as job:
+        try:
+            eventually(lambda: len(saved()) > 2)
+            set_count(2**41)
+            eventually(lambda: "will be tried again" in log.read_text())
+            before = saved()[-1]
+            eventually(lambda: logged_step() > before + 200)
+            assert saved()[-1] == before
+            set_count(0)
+            eventually(lambda: saved()[-1] > before + 200)
+        finally:
+            job.terminate()
+    assert job.returncode == 143, log.read_text()[-2000:]
+    succeed(tmp_path, "xdl", "inspect", folder, "--verify")
+    steps = [json.loads(line)["step"] for line in (folder / "metrics.jsonl").open()]
+    assert set(range(1, before + 200)) <= set(steps)
+
+
+@pytest.mark.parametrize("how", [{}, {"FAIL_STAYS": "1"}], ids=["fails once", "fills up"])
+def test_no_failure_costs_more_than_a_restart(how, library, tmp_path):
     def train_failing_at(number):
         """Returns whether that failed the run, the operations counted, and the final weights."""
         folder, counter = tmp_path / f"stored-{number}", tmp_path / f"counter-{number}"
@@ -51,4 +97,6 @@ def test_no_failure_costs_more_than_a_restart(how, tmp_path):
     # The runs spend most of their time waiting.
     with ThreadPoolExecutor(6) as pool:
         failures, _, weights = zip(*pool.map(train_failing_at, range(1, operations + 1)))
-    assert all(each == want for each in weights) and sum(failures) > operations / 2 > 40
+    assert all(each == want for each in weights) and operations > 80
+    # One failure ends a run only as it starts or writes its summary. A save is tried again.
+    assert sum(failures) > operations / 2 if how else 0 < sum(failures) < operations / 3

@@ -20,6 +20,8 @@ mod inputs;
 mod ledger;
 mod metadata;
 mod mixing;
+#[cfg(test)]
+mod mixing_tests;
 mod outline;
 mod output;
 mod pages;

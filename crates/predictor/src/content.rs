@@ -7,19 +7,14 @@ use std::sync::Arc;
 
 use xdl_batch::id;
 use xdl_checkpoint::Checkpoint;
-use xdl_data::{Listed, Reading, check_content, content_files, list_files, read_content};
+use xdl_data::{
+    Listed, Reading, check_content, content_files, list_files, read_content, without_files,
+};
 use xdl_kernels::Pool;
 use xdl_shard::{Content, Held, Outputs, Supplies, TakeVectors, check_content_checksum};
 use xdl_spec::Vectors;
 
 use crate::{Error, Network};
-
-/// However they are spelt.
-fn are_among(files: &[PathBuf], others: &[PathBuf]) -> bool {
-    let real = |path: &PathBuf| path.canonicalize().unwrap_or_else(|_| path.clone());
-    let others: HashSet<PathBuf> = others.iter().map(real).collect();
-    files.iter().all(|path| others.contains(&real(path)))
-}
 
 impl Network {
     /// Each tower's content in these partitions, and the means to read first values. Towers that read the same share one copy.
@@ -146,7 +141,7 @@ impl Network {
                 .filter(|(name, _)| *name == tower.name)
                 .map(|(_, path)| path.clone())
                 .collect();
-            let mut read = |files: &[PathBuf]| {
+            let mut read = |files: &[Listed]| {
                 let mut seen = HashSet::new();
                 let mut reading = Reading::default();
                 for path in files {
@@ -161,7 +156,7 @@ impl Network {
             if checkpoint.manifest.export.is_none() {
                 let own = content_files(model, &tower.content)?;
                 // Whoever names the model's own files means them as they are now.
-                if !are_among(&own, &added) {
+                if !without_files(&own, &added).is_empty() {
                     check_content_checksum(checkpoint, tower, read(&own)?.checksum)?;
                 }
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 /// A run that can do nothing but wait gives up this many times sooner.
-const IMPATIENCE: u32 = 10;
+const IMPATIENCE: u32 = 20;
 
 /// The time from a failed save to the next that succeeds. `now` is the time since any fixed moment.
 pub(crate) struct Outage {

@@ -263,6 +263,11 @@ fn why_at_rest(
     changes: &[Change],
     last: &Checkpoint,
 ) -> Result<Option<String>, Error> {
+    let has_only_paths = last.manifest.followed.as_ref().is_some_and(|own| !own.taken.is_empty());
+    if has_only_paths && changes.iter().any(|change| change.is_within("data.train")) {
+        let error = model.error("data.train", "the run knows its files only by their paths");
+        return Err(error.help("put it back until the run has saved a checkpoint again").into());
+    }
     if !last.manifest.finished || changes.iter().any(|change| is_any(change, &LENGTH_KEYS)) {
         Ok(None)
     } else if model.data.follow {

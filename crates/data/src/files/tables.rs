@@ -146,16 +146,16 @@ pub(super) fn through_logs(found: Found, read_log: ReadLog) -> Result<Vec<Listed
 }
 
 fn delta_root((root, format): (PathBuf, Format)) -> Result<PathBuf, Error> {
-    let (name, library) = match format {
+    let (name, other_way) = match format {
         Format::Delta => return Ok(root),
-        Format::Iceberg => ("an Iceberg", "pyiceberg"),
-        Format::Hudi => ("a Hudi", "the `hudi` package"),
+        Format::Iceberg => ("an Iceberg", ", or train on a pyiceberg reader command such as examples/iceberg_reader.py"),
+        Format::Hudi => ("a Hudi", ""),
     };
     Err(Error::in_file(
         &root,
         format!("is {name} table, whose folder also holds deleted and replaced rows"),
         format!(
-            "train on a reader command that scans it with {library}, or write its current rows to a Parquet folder; docs/readers.md has both"
+            "write its current rows to Parquet with examples/table_to_parquet.py{other_way}; see docs/readers.md"
         ),
     ))
 }
