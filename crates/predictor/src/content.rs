@@ -3,24 +3,18 @@
 
 use std::collections::HashSet;
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use xdl_batch::id;
 use xdl_checkpoint::Checkpoint;
-use xdl_data::{Reading, check_content, content_files, list_files, read_content};
+use xdl_data::{
+    Listed, Reading, check_content, content_files, list_files, read_content, without_files,
+};
 use xdl_kernels::Pool;
 use xdl_shard::{Content, Held, Outputs, Supplies, TakeVectors, check_content_checksum};
 use xdl_spec::Vectors;
 
 use crate::{Error, Network};
-
-/// However they are spelt.
-fn are_among(files: &[PathBuf], others: &[PathBuf]) -> bool {
-    let real = |path: &PathBuf| path.canonicalize().unwrap_or_else(|_| path.clone());
-    let others: HashSet<PathBuf> = others.iter().map(real).collect();
-    files.iter().all(|path| others.contains(&real(path)))
-}
 
 impl Network {
     /// Each tower's content in these partitions, and the means to read first values. Towers that read the same share one copy.
@@ -90,7 +84,7 @@ impl Network {
 
     /// The files that `--content` names, each with a tower that takes it. A bare name is for the
     /// towers that have its columns, which must have read the same content in training.
-    pub(crate) fn added_content(&self, flags: &[String]) -> Result<Vec<(String, PathBuf)>, Error> {
+    pub(crate) fn added_content(&self, flags: &[String]) -> Result<Vec<(String, Listed)>, Error> {
         let (model, mut all) = (&*self.model, Vec::new());
         for flag in flags {
             let named = model.server_towers.iter().find_map(|tower| {
@@ -115,7 +109,7 @@ impl Network {
                 } else if let Some(other) =
                     fitting.iter().find(|tower| !tower.has_content_of(fitting[0]))
                 {
-                    let (file, [a, b]) = (path.display(), [&fitting[0].name, &other.name]);
+                    let (file, [a, b]) = (path.path.display(), [&fitting[0].name, &other.name]);
                     return Err(Error::Usage(format!(
                         "{file} has the columns of both `{a}` and `{b}`\n  help: name its tower, as in --content {a}={files}"
                     )));
@@ -132,7 +126,7 @@ impl Network {
         &self,
         pool: &Pool,
         checkpoint: &Checkpoint,
-        more: &[(String, PathBuf)],
+        more: &[(String, Listed)],
     ) -> Result<Vec<(usize, Outputs)>, Error> {
         let (model, mut all) = (&*self.model, Vec::new());
         for (table, tower) in model
@@ -147,7 +141,7 @@ impl Network {
                 .filter(|(name, _)| *name == tower.name)
                 .map(|(_, path)| path.clone())
                 .collect();
-            let mut read = |files: &[PathBuf]| {
+            let mut read = |files: &[Listed]| {
                 let mut seen = HashSet::new();
                 let mut reading = Reading::default();
                 for path in files {
@@ -162,7 +156,7 @@ impl Network {
             if checkpoint.manifest.export.is_none() {
                 let own = content_files(model, &tower.content)?;
                 // Whoever names the model's own files means them as they are now.
-                if !are_among(&own, &added) {
+                if !without_files(&own, &added).is_empty() {
                     check_content_checksum(checkpoint, tower, read(&own)?.checksum)?;
                 }
             }

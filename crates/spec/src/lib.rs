@@ -10,11 +10,13 @@ mod layers;
 pub mod limits;
 mod model;
 mod names;
+mod near_miss;
 mod optimizer;
 mod prune;
 mod run;
 mod section;
 mod source;
+mod spellings;
 mod tables;
 mod tasks;
 #[cfg(test)]
@@ -28,10 +30,12 @@ pub use layers::{
     Activation, Attention, Conv2d, Experts, Input, Layer, LayerKind, Mlp, Transformer,
 };
 pub use model::Model;
+pub use near_miss::near_miss;
 pub use optimizer::{Decay, Optimizer, Optimizers, Rule, Schedule};
 pub use run::{
     Checkpoint, Command, Data, EarlyStopping, Float, Mode, NegativesKept, Replicas, Train,
 };
+pub use spellings::Spellings;
 pub use tables::{Bounds, Init, Table};
 pub use tasks::{Candidate, Loss, Metric, Task};
 pub use towers::{ServerTower, Vectors};

@@ -3,18 +3,18 @@
 use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use memmap2::MmapMut;
-use object_store::client::HttpError;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
-use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt};
 
 use crate::connect::{PATIENCE, connect};
+use crate::error::broke_in_transit;
 use crate::{Error, RUNTIME, is_url};
 
 /// A larger file goes to an object store in parts of this size, a few at a time.
@@ -24,20 +24,18 @@ const UPLOADS_AT_A_TIME: usize = 4;
 /// Names within it are relative, with `/` between their parts.
 #[derive(Clone, Debug)]
 pub struct Folder {
-    store: Arc<dyn ObjectStore>,
+    pub(crate) store: Arc<dyn ObjectStore>,
     prefix: Key,
     /// As the user gave it.
     path: PathBuf,
+    /// Whether the storage itself can write a file only if there is none, once that is known.
+    pub(crate) creates_exclusively: Arc<OnceLock<bool>>,
 }
 
 impl fmt::Display for Folder {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.path.display().fmt(f)
     }
-}
-
-fn broke_in_transit(error: &(dyn std::error::Error + 'static)) -> bool {
-    error.is::<HttpError>() || error.source().is_some_and(broke_in_transit)
 }
 
 /// The client repeats neither a removal that timed out nor a listing that broke off, although both are safe.
@@ -58,7 +56,12 @@ impl Folder {
     pub fn open(path: &Path) -> Result<Folder, Error> {
         if is_url(path) {
             let (store, prefix) = connect(path)?;
-            return Ok(Folder { store, prefix, path: path.to_owned() });
+            return Ok(Folder {
+                store,
+                prefix,
+                path: path.to_owned(),
+                creates_exclusively: Arc::default(),
+            });
         } else if path.is_file() {
             return Err(Error::Setting(format!(
                 "{} is not a folder\n  help: name a folder, not a file",
@@ -73,6 +76,7 @@ impl Folder {
             store: Arc::new(store.with_fsync(true)),
             prefix: Key::default(),
             path: path.to_owned(),
+            creates_exclusively: Arc::default(),
         })
     }
 
@@ -88,22 +92,20 @@ impl Folder {
     }
 
     pub fn inner(&self, name: &str) -> Folder {
-        Folder { store: self.store.clone(), prefix: self.key(name), path: self.path(name) }
+        Folder { prefix: self.key(name), path: self.path(name), ..self.clone() }
     }
 
     /// The folder of this name in the one that holds this one.
     pub fn beside(&self, name: &str) -> Result<Folder, Error> {
         let outer = |path: &Path| path.parent().unwrap_or(path).to_owned();
         if let Some(prefix) = self.prefix.parent() {
-            return Ok(
-                Folder { store: self.store.clone(), prefix, path: outer(&self.path) }.inner(name)
-            );
+            return Ok(Folder { prefix, path: outer(&self.path), ..self.clone() }.inner(name));
         }
         let real = self.path.canonicalize().map_err(|error| self.failed("open", "", &error))?;
         Ok(Folder::open(&outer(&real))?.inner(name))
     }
 
-    fn key(&self, name: &str) -> Key {
+    pub(crate) fn key(&self, name: &str) -> Key {
         Key::parse(format!("{}/{name}", self.prefix)).expect("names are made here, and are plain")
     }
 
@@ -179,35 +181,6 @@ impl Folder {
         uploaded.map(drop).map_err(|error| self.failed("write", name, &*error))
     }
 
-    /// Returns false, and changes nothing, if the file exists with other bytes.
-    ///
-    /// An object store may have taken an attempt whose answer was lost, so there the bytes tell
-    /// whose file it is. Callers that race must write different ones.
-    pub fn write_new(&self, name: &str, bytes: impl Into<Bytes>) -> Result<bool, Error> {
-        let (bytes, began): (Bytes, _) = (bytes.into(), Instant::now());
-        loop {
-            match RUNTIME.block_on(self.store.put_opts(
-                &self.key(name),
-                bytes.clone().into(),
-                PutMode::Create.into(),
-            )) {
-                Ok(_) => return Ok(true),
-                Err(object_store::Error::AlreadyExists { .. }) if self.is_local() => {
-                    return Ok(false);
-                }
-                // With no file there, it met another write that is still under way.
-                Err(error @ object_store::Error::AlreadyExists { .. }) => match self.read(name)? {
-                    Some(stored) => return Ok(stored == bytes),
-                    None if began.elapsed() < PATIENCE => {}
-                    None => return Err(self.failed("write", name, &error)),
-                },
-                Err(error) if broke_in_transit(&error) && began.elapsed() < PATIENCE => {}
-                Err(error) => return Err(self.failed("write", name, &error)),
-            }
-            std::thread::sleep(Duration::from_millis(500));
-        }
-    }
-
     /// Removes a file, if it is there.
     pub fn remove(&self, name: &str) -> Result<(), Error> {
         self.remove_all(vec![self.key(name)]).map_err(|error| self.failed("remove", name, &error))
@@ -237,6 +210,11 @@ impl Folder {
 
     /// Every file inside and below, with its size, in no order.
     pub fn walk(&self) -> Result<Vec<(String, u64)>, Error> {
+        Ok(self.walk_versions()?.into_iter().map(|(name, bytes, _)| (name, bytes)).collect())
+    }
+
+    /// The same, with each object's [`crate::File::version`].
+    pub fn walk_versions(&self) -> Result<Vec<(String, u64, String)>, Error> {
         let listed = persistently(async || {
             self.store.list(Some(&self.prefix)).try_collect::<Vec<_>>().await
         });
@@ -246,7 +224,8 @@ impl Folder {
             .filter_map(|file| {
                 let parts: Vec<_> = file.location.prefix_match(&self.prefix)?.collect();
                 let parts: Vec<&str> = parts.iter().map(AsRef::as_ref).collect();
-                (!parts.is_empty()).then(|| (parts.join("/"), file.size))
+                let version = crate::file::object_version(&file);
+                (!parts.is_empty()).then(|| (parts.join("/"), file.size, version))
             });
         Ok(files.collect())
     }

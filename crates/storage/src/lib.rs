@@ -5,17 +5,20 @@
 
 mod connect;
 mod error;
+mod exclusive;
+mod federation;
 mod file;
 mod folder;
 mod lock;
 mod log;
 mod prefetch;
+mod transport;
 
 use std::sync::LazyLock;
 
 pub use connect::{is_url, refuse_signed, wait_for_stores};
 pub use error::Error;
-pub use file::File;
+pub use file::{File, local_version};
 pub use folder::Folder;
 pub use lock::Lock;
 pub use log::Log;
