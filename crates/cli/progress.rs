@@ -155,14 +155,6 @@ impl Hook for Progress {
 }
 
 pub fn warn_of_likely_mistakes(model: &Model) {
-    let is_empty =
-        |table: &&xdl_spec::Table| table.optimizer.is_none() && table.pretrained.is_none();
-    for table in model.tables.iter().filter(is_empty).filter(|_| model.train.init_from.is_none()) {
-        tracing::warn!(
-            "`{}` is frozen with no rows, so it reads as zeros; give it `pretrained` values, or pass --init-from",
-            table.name
-        );
-    }
     // Keras users end `units` in the outputs, which here go through the activation.
     for task in model.tasks.iter().filter(|task| task.candidate.is_none()) {
         let layer = &model.layers[task.input];

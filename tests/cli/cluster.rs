@@ -74,6 +74,7 @@ fn every_mode_learns_each_row_once_with_more_workers_than_batches_and_servers_th
     let project = Project::new();
     project.write("few/a.parquet", clicks(1000, 1));
     project.write("few/b.parquet", clicks(1, 2));
+    project.write("one.parquet", clicks(1, 3));
     for (run, mode) in
         ["mode=sync", "replicas_to_aggregate=2", "mode=async", "mode=local_sgd", "mode=ako"]
             .into_iter()
@@ -81,7 +82,7 @@ fn every_mode_learns_each_row_once_with_more_workers_than_batches_and_servers_th
     {
         for (data, rows) in [("few", 1001), ("few/b.parquet", 1)] {
             let run = format!("run-{run}-{rows}");
-            project.train(&run, &format!("--workers 3 --servers 4 --set train.{mode} --set train.epochs=2 --set data.train={data} --set data.eval=few/b.parquet")).succeeds();
+            project.train(&run, &format!("--workers 3 --servers 4 --set train.{mode} --set train.epochs=2 --set data.train={data} --set data.eval=one.parquet")).succeeds();
             assert_eq!(project.summary(&run)["samples"], 2 * rows);
             assert!(project.summary(&run)["eval"]["click"]["logloss"].is_f64());
         }

@@ -42,7 +42,7 @@ fn the_cnn_takes_colour_images_and_names_a_label_that_is_no_class() {
         ListArray::from_iter_primitive::<Float32Type, _, _>((0..30).map(image)),
     );
     let train = |run: &str| {
-        let flags = "--set 'dense.pixels.shape=[32, 32, 3]' --set data.train=rows.parquet --set data.eval=rows.parquet";
+        let flags = "--set 'dense.pixels.shape=[32, 32, 3]' --set data.train=rows.parquet --set data.eval=test.parquet";
         project.run(&format!(
             "xdl-train --model {} --output {run} {flags} --set train.epochs=20",
             shipped("models/mnist-cnn.toml")
@@ -52,6 +52,9 @@ fn the_cnn_takes_colour_images_and_names_a_label_that_is_no_class() {
         "rows.parquet",
         with(images.clone(), "label", Int64Array::from_iter_values((0..30).map(|row| row % 3))),
     );
+    let unseen = ListArray::from_iter_primitive::<Float32Type, _, _>((1..13).map(image));
+    let labels = Int64Array::from_iter_values((1..13).map(|row| row % 3));
+    project.write("test.parquet", with(with(Vec::new(), "pixels", unseen), "label", labels));
     train("run").succeeds();
     assert_eq!(project.summary("run")["eval"]["digit"]["accuracy"], 1.0);
     for label in [10.0, -1.0, 0.5] {

@@ -50,6 +50,19 @@ fn arrow_rows_get_the_scores_of_xdl_predict_with_any_columns_shared() {
     );
 }
 
+#[test]
+fn a_misspelt_optional_column_is_refused_and_an_absent_one_is_null() {
+    let project = Project::new();
+    project.train("run", "--set dense.price.optional=true").succeeds();
+    let predictor = Predictor::load(project.path("run")).unwrap();
+    let mut columns = clicks(5, 9);
+    columns[3].0 = "Price";
+    let rows = RecordBatch::try_from_iter(columns).unwrap();
+    let error = predictor.predict(&rows).unwrap_err().to_string();
+    assert!(error.contains("\"Price\" is no input"), "{error}");
+    assert_eq!(predictor.predict(&rows.project(&[0, 1, 2]).unwrap()).unwrap().num_rows(), 5);
+}
+
 /// Counts samples across resumes, and stops at a step.
 struct Counter {
     samples: u64,

@@ -105,15 +105,13 @@ fn null_labels_zero_weights_and_one_class_give_no_nan() {
     let project = Project::new();
     let tasks = "[tasks.unlabelled]\nlabel = 'never'\n[tasks.weightless]\nweight_column = 'zero'\n[tasks.one_class]\nlabel = 'zero'\nloss_weight = 0\n";
     fs::write(project.path("model.toml"), format!("{MODEL}{tasks}")).unwrap();
-    project.write(
-        "odd.parquet",
-        with(
-            with(clicks(300, 1), "never", Float32Array::new_null(300)),
-            "zero",
-            Float32Array::from_value(0.0, 300),
-        ),
-    );
-    project.train("all", "--set data.train=odd.parquet --set data.eval=odd.parquet").succeeds();
+    for (name, seed) in [("odd.parquet", 1), ("odd-test.parquet", 2)] {
+        let rows = with(clicks(300, seed), "never", Float32Array::new_null(300));
+        project.write(name, with(rows, "zero", Float32Array::from_value(0.0, 300)));
+    }
+    project
+        .train("all", "--set data.train=odd.parquet --set data.eval=odd-test.parquet")
+        .succeeds();
     let summary = project.summary("all");
     assert_eq!(
         summary["null_labels"],

@@ -46,10 +46,12 @@ fn an_id_is_unseen_if_it_has_no_row_whatever_its_weights() {
 }
 
 #[test]
-fn a_table_that_admission_has_left_empty_is_named() {
+fn a_table_that_admission_has_left_empty_is_named_and_one_that_must_stay_so_is_refused() {
     let project = Project::counting();
     project.write("data/a.parquet", numbered(0..50));
     project.train("run", "--set sparse.row.admit_after=2").exits(0, "the table `row` has no rows");
+    let frozen = "--set 'sparse.row={frozen=true}'";
+    project.train("frozen", frozen).exits(2, "is frozen, and has no rows");
 }
 
 #[test]

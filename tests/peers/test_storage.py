@@ -30,7 +30,9 @@ def library(tmp_path):
 
 
 @pytest.mark.parametrize("way", [[], ["--servers=2"]], ids=["one process", "a cluster"])
-def test_training_goes_on_while_the_disk_is_full_and_is_saved_once_it_is_not(way, library, tmp_path):
+def test_training_goes_on_while_the_disk_is_full_and_is_saved_once_it_is_not(
+    way, library, tmp_path
+):
     folder, counter, log = tmp_path / "stored", tmp_path / "counter", tmp_path / "log"
     counter.write_bytes(bytes(8))
     settings = {"LD_PRELOAD": library, "FAIL_FOLDER": folder, "FAIL_COUNTER": counter}

@@ -30,6 +30,8 @@ struct Launch {
 }
 
 pub fn train(flags: Train) -> Result<ExitCode, Error> {
+    // Each worker keeps a few dozen data files open.
+    xdl_net::raise_open_file_limit();
     let (signals, model) = (Signals::catch()?, flags.model.load()?);
     flags.output.as_deref().map(|output| refuse_inside_data(&model, output)).transpose()?;
     let start = flags.cluster.start(model.train.mode, |name| std::env::var(name).ok())?;

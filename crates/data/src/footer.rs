@@ -37,15 +37,21 @@ pub fn is_decoding() -> bool {
     DECODING.get()
 }
 
+/// For work that catches the decoder's panics.
+pub(crate) fn quietly<T>(work: impl FnOnce() -> T) -> T {
+    let before = DECODING.replace(true);
+    let result = work();
+    DECODING.set(before);
+    result
+}
+
 /// The decoder panics on some damaged input.
 pub(crate) fn decode<T>(
     file: &File,
     work: impl FnOnce() -> Result<T, Failure>,
 ) -> Result<T, Error> {
-    DECODING.set(true);
-    let result = catch_unwind(AssertUnwindSafe(work))
+    let result = quietly(|| catch_unwind(AssertUnwindSafe(work)))
         .unwrap_or_else(|_| Err("its pages do not decode".into()));
-    DECODING.set(false);
     result.map_err(|error| {
         let help = format!(
             "if it is CSV or other text, run `xdl convert {} --output data.parquet`; if it is damaged or cut short, write or copy it again; if it is not data, name the data by a glob such as \"folder/*.parquet\"",

@@ -26,6 +26,12 @@ impl BadRequest {
         ))
     }
 
+    pub fn misspelt(key: &str, input: &str) -> BadRequest {
+        BadRequest(format!(
+            "\"{key}\" is no input, and the optional input \"{input}\" is absent; correct the name or, if it is another column, leave it out or give \"{input}\" too, even if it holds no value"
+        ))
+    }
+
     pub fn twice(name: &str) -> BadRequest {
         BadRequest(format!("input \"{name}\" is both shared and in the rows; give it in one place"))
     }
@@ -50,13 +56,18 @@ impl Encoder {
                 shared.num_rows()
             )));
         }
+        let parts: Vec<_> = both().map(Indexed::new).collect();
+        let others: Vec<_> = fields().filter(|name| !self.model_reads(name)).collect();
         for need in self.needs() {
-            if shared.is_some() && both().all(|part| top_column(part, need.column).is_some()) {
+            if shared.is_some() && parts.iter().all(|part| top_column(part, need.column).is_some())
+            {
                 return Err(BadRequest::twice(need.column));
-            } else if !need.optional && !both().any(|part| Cells::has(part, need.column)) {
-                let others =
-                    fields().filter(|name| !self.columns.iter().any(|column| column == name));
+            } else if parts.iter().any(|part| Cells::has(part, need.column)) {
+                continue;
+            } else if !need.optional {
                 return Err(BadRequest::missing(need.column, others));
+            } else if let Some(near) = xdl_spec::near_miss(need.column, others.iter().copied()) {
+                return Err(BadRequest::misspelt(near, need.column));
             }
         }
         Ok(())

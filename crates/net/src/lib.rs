@@ -17,7 +17,7 @@ const WARN_EVERY: Duration = Duration::from_secs(60);
 
 /// Lets the process open as many files as it may. Each connection is one, and the usual soft limit
 /// is 1,024.
-fn raise_open_file_limit() {
+pub fn raise_open_file_limit() {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let raise = |current| setrlimit(Resource::Nofile, Rlimit { current, maximum });
     if raise(maximum).is_err() && current.is_some_and(|files| files < MACOS_OPEN_FILES) {

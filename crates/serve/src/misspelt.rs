@@ -68,7 +68,5 @@ impl Misspellings {
 }
 
 pub(crate) fn message(key: &str, input: &str) -> String {
-    format!(
-        "\"{key}\" is no input, and the optional input \"{input}\" is absent; correct the name or, if it is another column, leave it out or give \"{input}\" too, even if it holds no value"
-    )
+    xdl_data::BadRequest::misspelt(key, input).0
 }

@@ -140,17 +140,19 @@ impl Job {
         self
     }
 
-    /// Has each column that `is_kept` give its ids as it did to the checkpoint's tables.
-    pub(crate) fn with_spellings_of(
+    /// Has columns give their ids as they did to the checkpoint's tables. Each of `columns` is a name
+    /// here, and that column's name there.
+    pub(crate) fn with_spellings_of<'a>(
         mut self,
         manifest: &Manifest,
-        is_kept: impl Fn(&str) -> bool,
+        columns: impl Iterator<Item = (&'a String, &'a String)>,
     ) -> Job {
         let plan = Arc::make_mut(&mut self.train);
-        for (column, &spelling) in manifest.spellings.iter().filter(|(column, _)| is_kept(column)) {
-            let before = plan.spellings.insert(column.clone(), spelling);
-            if let Some(kind) = manifest.inputs.get(column).filter(|_| before != Some(spelling)) {
-                plan.columns.insert(column.clone(), kind.clone());
+        for (ours, theirs) in columns {
+            let Some(&spelling) = manifest.spellings.get(theirs) else { continue };
+            let before = plan.spellings.insert(ours.clone(), spelling);
+            if let Some(kind) = manifest.inputs.get(theirs).filter(|_| before != Some(spelling)) {
+                plan.columns.insert(ours.clone(), kind.clone());
             }
         }
         self.with_plan_spellings()

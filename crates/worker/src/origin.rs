@@ -1,7 +1,11 @@
 //! `--init-from`: the checkpoint that a new run begins with.
 
+use std::collections::HashMap;
+
 use xdl_checkpoint::{Checkpoint, Folder, Manifest, Origin};
+use xdl_predictor::Network;
 use xdl_shard::Inheritance;
+use xdl_spec::Model;
 
 use crate::{Error, Job};
 
@@ -17,10 +21,27 @@ fn next_batch(Manifest { cursor, origin, followed, .. }: &Manifest) -> u64 {
     before.wrapping_add(whole).wrapping_sub(if followed.is_some() { 0 } else { left })
 }
 
+/// A frozen table that `is_new` and has no first values would read as zeros for ever.
+fn refuse_frozen_and_empty(model: &Model, is_new: impl Fn(&str) -> bool) -> Result<(), Error> {
+    for feature in &model.sparse {
+        let table = &model.tables[feature.table];
+        let is_empty = table.optimizer.is_none() && table.pretrained.is_none();
+        if is_empty && table.tower.is_none() && is_new(&table.name) {
+            let message = format!("the table `{}` is frozen, and has no rows", table.name);
+            let help = "give it `pretrained` values, or pass --init-from a run that has it";
+            return Err(model.error(&feature.key, message).help(help).into());
+        }
+    }
+    Ok(())
+}
+
 impl Job {
     /// Finds the checkpoint that `train.init_from` names, and what becomes of its weights.
     pub fn with_origin(self) -> Result<Job, Error> {
         let model = self.model();
+        if model.train.init_from.is_none() {
+            refuse_frozen_and_empty(model, |_| true)?;
+        }
         let Some(path) = model.train.init_from.as_ref().filter(|_| self.origin.is_none()) else {
             return Ok(self);
         };
@@ -48,24 +69,31 @@ impl Job {
                 );
             }
         }
+        refuse_frozen_and_empty(model, |table| added.contains(&format!("table {table}")))?;
         let mut origin = Origin::default();
         (origin.checkpoint, origin.step, origin.next_batch) =
             (checkpoint.folder.to_string(), manifest.step, next_batch(manifest));
         (origin.kept, origin.added, origin.dropped) = (kept, added, dropped);
         origin.starts = starts;
-        let job = self.with_inherited_spellings(manifest, &origin);
+        let job = self.with_inherited_spellings(&checkpoint, &origin)?;
         Ok(Job { origin: Some(origin), ..job })
     }
 
     /// A table that keeps its rows goes on with the ids that they have.
-    fn with_inherited_spellings(self, manifest: &Manifest, origin: &Origin) -> Job {
-        let model = self.network.model.clone();
-        let kept = model.sparse.iter().filter(|feature| {
-            !origin.added.contains(&format!("table {}", model.tables[feature.table].name))
-        });
-        let columns = kept.flat_map(|feature| &feature.columns);
-        let names: std::collections::HashSet<&str> = columns.map(|own| own.name.as_str()).collect();
-        self.with_spellings_of(manifest, |column| names.contains(column))
+    fn with_inherited_spellings(self, from: &Checkpoint, origin: &Origin) -> Result<Job, Error> {
+        let (model, stored) = (self.network.model.clone(), Network::stored_model(from)?);
+        let before: HashMap<_, _> = stored.sparse.iter().map(|own| (&own.name, own)).collect();
+        let mut columns = Vec::new();
+        for feature in &model.sparse {
+            if origin.added.contains(&format!("table {}", model.tables[feature.table].name)) {
+                continue;
+            }
+            // Its column may have been renamed.
+            let theirs = before.get(&feature.name).copied().unwrap_or(feature);
+            let pairs = feature.columns.iter().zip(&theirs.columns);
+            columns.extend(pairs.map(|(ours, theirs)| (&ours.name, &theirs.name)));
+        }
+        Ok(self.with_spellings_of(&from.manifest, columns.into_iter()))
     }
 }
 

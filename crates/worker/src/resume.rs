@@ -163,7 +163,8 @@ impl Opened {
         check_changes(job.model(), &changes, goes_on, &run)?;
         // The last start may have stored other files, and have ended before its first checkpoint.
         let described = described_model(&run).unwrap_or_else(|_| stored.clone());
-        job = with_stored_plan(&job, &run, &described)?.with_spellings_of(manifest, |_| true);
+        let columns = manifest.spellings.keys().map(|column| (column, column));
+        job = with_stored_plan(&job, &run, &described)?.with_spellings_of(manifest, columns);
         job.origin.clone_from(&manifest.origin);
         if goes_on {
             changes.iter().for_each(|change| tracing::info!("{} {change}", change.key));

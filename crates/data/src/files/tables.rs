@@ -9,6 +9,7 @@ use xdl_storage::{Folder, is_url};
 
 use super::{DeltaFile, Found, Listed, local, natural_order, objects};
 use crate::Error;
+use crate::footer::quietly;
 
 /// Gives the files to read of the Delta table with this root.
 pub type ReadLog<'a> = &'a mut dyn FnMut(&Path) -> Result<(Table, Vec<Entry>), Error>;
@@ -120,7 +121,7 @@ pub(super) fn through_logs(found: Found, read_log: ReadLog) -> Result<Vec<Listed
     };
 
     let mut live_files = |root: &Path, stored: AHashSet<PathBuf>| {
-        let (table, mut entries) = read_log(root)?;
+        let (table, mut entries) = quietly(|| read_log(root))?;
         let is_whole = named.iter().any(|named| root.starts_with(named));
         let is_named = |entry: &Entry| {
             stored.contains(&entry.path)
@@ -148,7 +149,10 @@ pub(super) fn through_logs(found: Found, read_log: ReadLog) -> Result<Vec<Listed
 fn delta_root((root, format): (PathBuf, Format)) -> Result<PathBuf, Error> {
     let (name, other_way) = match format {
         Format::Delta => return Ok(root),
-        Format::Iceberg => ("an Iceberg", ", or train on a pyiceberg reader command such as examples/iceberg_reader.py"),
+        Format::Iceberg => (
+            "an Iceberg",
+            ", or train on a pyiceberg reader command such as examples/iceberg_reader.py",
+        ),
         Format::Hudi => ("a Hudi", ""),
     };
     Err(Error::in_file(
