@@ -26,6 +26,12 @@ fn evaluation_rows_are_never_trained_on_however_they_are_named() {
         }
     }
 
+    project.write("split=test/a.parquet", numbered(40..60));
+    project.write("split=train/a.parquet", numbered(40..60));
+    project.write("split=train/b.parquet", numbered(0..40));
+    project.train("split", "--set data.train=split=train --set data.eval=split=test").succeeds();
+    assert_eq!(project.times_learnt("split"), once(0..40));
+
     let inside = "--set data.train=data/a.parquet --set data.eval=data";
     project.train("inside", inside).succeeds();
     let alone = project.run("xdl eval --checkpoint inside --data link.parquet --json").json();

@@ -209,3 +209,59 @@ fn files_that_have_left_the_folder_leave_the_checkpoint_too() {
     assert_eq!(project.times_learnt("run")[&0], 800);
     assert_eq!(sizes[3], sizes[1]);
 }
+
+#[test]
+fn a_folder_that_is_away_or_half_copied_back_is_not_learnt_again() {
+    let project = Project::counting();
+    for file in 0..200 {
+        project.write(&format!("data/{file}.parquet"), numbered(file..file + 1));
+    }
+    project.train("run", &format!("{CATCH_UP} --set train.max_steps=5")).succeeds();
+    fs::rename(project.path("data"), project.path("away")).unwrap();
+    project.train("run", CATCH_UP).exits(1, "no such file or folder");
+    fs::rename(project.path("away"), project.path("data")).unwrap();
+    project.train("run", CATCH_UP).succeeds();
+
+    fs::rename(project.path("data"), project.path("away")).unwrap();
+    fs::create_dir(project.path("data")).unwrap();
+    for (file, path) in entries(&project.path("away")).iter().enumerate() {
+        fs::copy(path, project.path("data").join(path.file_name().unwrap())).unwrap();
+        if file == 0 {
+            let waiting = format!("{CATCH_UP} --set train.max_steps=1000");
+            project.train("run", &waiting).succeeds();
+        }
+    }
+    project.train("run", CATCH_UP).succeeds();
+    assert_eq!(project.times_learnt("run"), once(0..200));
+}
+
+#[test]
+fn following_goes_on_from_a_run_of_epochs_and_evaluates_on_no_file_that_it_has_learnt() {
+    let project = Project::counting();
+    project.write("data/a.parquet", numbered(0..50));
+    project.train("epochs", "").succeeds();
+    project.write("data/b.parquet", numbered(50..70));
+    project.train("run", &format!("{CATCH_UP} --init-from epochs")).succeeds();
+    assert_eq!(project.times_learnt("run"), once(0..70));
+    project.train("afresh", &format!("{CATCH_UP} --init-from run --reset '*'")).succeeds();
+    assert_eq!(project.times_learnt("afresh"), once(0..70));
+
+    project.write("data/c.parquet", numbered(70..90));
+    let learnt = format!("{CATCH_UP} --set data.eval=data/b.parquet");
+    project.train("run", &learnt).exits(2, "b.parquet has been learnt");
+    project.train("all", &format!("{CATCH_UP} --set data.eval=.")).exits(1, "all that is followed");
+}
+
+#[test]
+fn a_padded_folder_that_comes_late_is_remembered() {
+    let project = Project::counting();
+    let flags = format!("{CATCH_UP} --set sparse.row.column=hour");
+    for hour in ["23", "07"] {
+        project.write(&format!("data/hour={hour}/a.parquet"), numbered(0..20));
+        project.train("run", &flags).succeeds();
+    }
+    let hours = arrow_array::StringArray::from(vec!["7", "07", "99"]);
+    project.write("asked.parquet", with(Vec::new(), "hour", hours));
+    let scores = project.scores("run", "asked.parquet");
+    assert!(scores[0] == scores[1] && scores[0] != scores[2], "{scores:?}");
+}

@@ -89,6 +89,9 @@ fn stored_runs_score_as_they_did_and_go_on_with_each_row_once(fixture: &str) {
     assert_eq!(project.summary("next")["samples"], 200 - 8 * 16);
     train("followed", &format!("--output followed {catch_up}"));
     assert_eq!(project.times_learnt("followed"), once(0..200));
+    project.write("inbox/0.parquet", with(numbered(200..208), "x", Int64Array::from_value(1, 8)));
+    train("followed", &format!("--output followed {catch_up}"));
+    assert_eq!(project.times_learnt("followed"), once(0..208));
 
     // Their tables have no row for a new spelling, so none may be added.
     for (name, ids) in [("uuids", 5), ("padded", 2)] {

@@ -17,6 +17,17 @@ fn a_holdout_of_data_that_is_sorted_by_label_has_its_share_of_each() {
     assert_eq!(project.times_learnt("run"), once((0..810).chain(900..990)));
 }
 
+#[test]
+fn a_holdout_has_its_share_of_each_of_many_labels() {
+    let project = Project::counting();
+    for label in 0..40 {
+        let ids = Arc::new(Int64Array::from_iter_values(label * 50..label * 50 + 50));
+        project.write(&format!("data/label={label}/a.parquet"), vec![("row", ids)]);
+    }
+    project.train("run", "--set data.holdout=0.1 --set tasks.click.loss=mse").succeeds();
+    assert_eq!(project.times_learnt("run"), once((0..2000).filter(|row| row % 50 < 45)));
+}
+
 /// With plain SGD, a row's first update is its gradient times the step's weight over the step's rows.
 #[test]
 fn no_row_of_a_short_last_step_weighs_over_twice_what_the_others_do() {

@@ -70,6 +70,15 @@ def test_a_uuid_is_the_same_id_as_its_text(folder, trained_as):
         assert scores(folder, [own.bytes for own in ids]) == wanted
 
 
+def test_features_that_share_a_table_spell_a_uuid_one_way(folder):
+    ids = [uuid.uuid5(uuid.NAMESPACE_OID, name).bytes for name in "abc"]
+    history = pa.array([ids] * 3, pa.list_(pa.binary(16)))
+    write(folder / "data/a", {"x": pa.array(ids, pa.uuid()), "seen": history, "label": [0, 1, 1]})
+    shared = ['--set=sparse.seen={share="x"}', '--set=layers.logit.inputs=["x","seen"]']
+    succeed(folder, *TRAIN, *shared)
+    assert len(trained_ids(folder)) == 3
+
+
 def test_a_padded_folder_gives_the_number_that_pyarrow_reads(folder):
     for hour in ["00", "07", "12"]:
         write(folder / f"data/x={hour}/a.parquet", {"label": [0, 1]})

@@ -98,9 +98,9 @@ pub struct Followed {
     /// In format 1, for each of those files: 16 hexadecimal digits of its path's XXH3-64.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub taken: String,
-    /// How far each Delta table has been learnt, by its id.
+    /// By each Delta table's id: the version that was caught up with, or else first seen.
     #[serde(default)]
-    pub tables: Map<String, Value>,
+    pub tables: BTreeMap<String, u64>,
     /// The files that are half learnt: their `plan`, its `order`, and its `remaining` batches.
     pub round: Option<Value>,
 }

@@ -5,9 +5,15 @@ use serde_json::{Map, Value, json};
 /// Format 1 hashed a UUID as its bytes and a folder's `07` as text, and only its columns' types show
 /// where that may have happened. Its half-learnt files went by the manifest's own model and cursor.
 pub(crate) fn from_format_1(manifest: &mut Value) {
+    // The types are those of its first files. Later ones, or an earlier run's, may have had a `07`.
+    let is_partial =
+        manifest["model"].as_str().is_some_and(|model| model.contains("\nfollow = true"))
+            || !manifest["origin"].is_null();
     let spelling = |(column, kind): (&String, &Value)| {
         let kind = kind.as_str()?;
-        let mut spellings = [("binary", "bytes"), ("string", "text")].into_iter();
+        let mut spellings = [("binary", "bytes"), ("string", "text")]
+            .into_iter()
+            .chain(is_partial.then_some(("int64", "text")));
         let (_, spelling) = spellings.find(|(value, _)| kind.contains(value))?;
         Some((column.clone(), spelling.into()))
     };

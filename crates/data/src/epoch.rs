@@ -48,7 +48,7 @@ impl Order {
             let dealt = epoch.deal(&window);
             let mut has_rows = vec![false; (window.end - window.start) as usize];
             for piece in epoch.pieces(&window) {
-                if !plan.files[piece.stretch.span.file].is_gone {
+                if !plan.files[piece.sweep.span.file].is_gone {
                     for &batch in &dealt[piece.offset..][..piece.len()] {
                         has_rows[batch as usize] = true;
                     }
@@ -62,7 +62,7 @@ impl Order {
 
 /// The rows that one pass takes of a span: one out of each `passes` in a row.
 #[derive(Clone)]
-pub(crate) struct Stretch {
+pub(crate) struct Sweep {
     pub span: Span,
     pub passes: u64,
     pass: u64,
@@ -71,7 +71,7 @@ pub(crate) struct Stretch {
     random: Random,
 }
 
-impl Stretch {
+impl Sweep {
     /// Where in the file its row number `pick` is.
     pub fn row(&self, pick: u64) -> u64 {
         let first = self.span.rows.start + pick * self.passes;
@@ -87,12 +87,12 @@ impl Stretch {
     }
 }
 
-/// The part of a stretch that lies in one window.
+/// The part of a sweep that lies in one window.
 #[derive(Clone)]
 pub(crate) struct Piece {
     pub lane: usize,
-    pub stretch: Stretch,
-    /// Of the stretch's rows.
+    pub sweep: Sweep,
+    /// Of the sweep's rows.
     pub picks: Range<u64>,
     /// Its first row's place in the window.
     pub offset: usize,
@@ -105,23 +105,23 @@ impl Piece {
 
     /// The rows of the file that hold it.
     pub fn rows(&self) -> Range<u64> {
-        let Stretch { span, passes, .. } = &self.stretch;
+        let Sweep { span, passes, .. } = &self.sweep;
         let [start, end] = [self.picks.start, self.picks.end]
             .map(|pick| span.rows.end.min(span.rows.start + pick * passes));
         start..end
     }
 }
 
-/// Stretches that are read one after another.
+/// Sweepes that are read one after another.
 struct Lane {
-    stretches: Vec<Stretch>,
+    sweeps: Vec<Sweep>,
     /// Each one's first row in the lane, and then the number of rows.
     starts: Vec<u64>,
 }
 
 impl Lane {
     fn new(mut spans: Vec<Span>, passes: u64, shuffles: Option<Random>, picks: Random) -> Lane {
-        let mut lane = Lane { stretches: Vec::new(), starts: vec![0] };
+        let mut lane = Lane { sweeps: Vec::new(), starts: vec![0] };
         let mut shuffles = shuffles;
         for pass in 0..passes {
             if let Some(random) = &mut shuffles {
@@ -129,10 +129,10 @@ impl Lane {
             }
             for span in &spans {
                 let random = picks.fork(span.file as u64);
-                let stretch = Stretch { span: span.clone(), passes, pass, random };
-                if stretch.len() > 0 {
-                    lane.starts.push(lane.rows() + stretch.len());
-                    lane.stretches.push(stretch);
+                let sweep = Sweep { span: span.clone(), passes, pass, random };
+                if sweep.len() > 0 {
+                    lane.starts.push(lane.rows() + sweep.len());
+                    lane.sweeps.push(sweep);
                 }
             }
         }
@@ -140,7 +140,7 @@ impl Lane {
     }
 
     fn rows(&self) -> u64 {
-        self.starts[self.stretches.len()]
+        self.starts[self.sweeps.len()]
     }
 }
 
@@ -176,9 +176,14 @@ fn lanes(plan: &Plan, random: Option<Random>) -> Vec<Lane> {
         let shuffles = random.map(|random| random.fork(u64::MAX));
         return vec![Lane::new(plan.spans.clone(), 1, shuffles, Random::new(0, ""))];
     };
-    let strata = plan.strata();
+    let mut strata = plan.strata();
+    let most_lanes = 2 * lanes;
+    if strata.len() as u64 > most_lanes {
+        strata = vec![plan.spans.clone()];
+    }
     // A rare label needs as many lanes as a common one, or it would come from fewer times.
-    let each = (lanes / strata.len() as u64).max(LEAST_LANES.min(lanes));
+    let count = strata.len() as u64;
+    let each = (lanes / count).max(LEAST_LANES).min(most_lanes / count);
     let mut cuts = random.fork(u64::MAX - 1);
     let runs = strata.iter().flat_map(|spans| cut_into_lanes(spans, each, &mut cuts));
     let lane = |(spans, number): (Vec<Span>, u64)| {
@@ -227,11 +232,11 @@ impl Epoch {
         let lanes = lanes(plan, random);
         let rows = plan.rows();
         let sizes: Vec<_> = match &lanes[..] {
-            [lane] => lane.stretches.iter().map(|own| (own.len(), own.span.row_bytes)).collect(),
+            [lane] => lane.sweeps.iter().map(|own| (own.len(), own.span.row_bytes)).collect(),
             // Each lane may come to its widest rows in the same window.
             _ => {
                 let bytes = lanes.iter().map(|lane| {
-                    let widest = lane.stretches.iter().map(|own| own.span.row_bytes).max();
+                    let widest = lane.sweeps.iter().map(|own| own.span.row_bytes).max();
                     u128::from(lane.rows()) * u128::from(widest.unwrap_or(1))
                 });
                 vec![(rows, bytes.sum::<u128>().div_ceil(rows.into()) as u64)]
@@ -274,12 +279,12 @@ impl Epoch {
         let mut offset = 0;
         for (number, (lane, (from, to))) in self.lanes.iter().zip(shares).enumerate() {
             let first = lane.starts.partition_point(|&start| start <= from) - 1;
-            for (stretch, &start) in lane.stretches.iter().zip(&lane.starts).skip(first) {
+            for (sweep, &start) in lane.sweeps.iter().zip(&lane.starts).skip(first) {
                 if start >= to || from == to {
                     break;
                 }
-                let picks = from.saturating_sub(start)..(to - start).min(stretch.len());
-                let piece = Piece { lane: number, stretch: stretch.clone(), picks, offset };
+                let picks = from.saturating_sub(start)..(to - start).min(sweep.len());
+                let piece = Piece { lane: number, sweep: sweep.clone(), picks, offset };
                 offset += piece.len();
                 pieces.push(piece);
             }

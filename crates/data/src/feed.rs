@@ -214,7 +214,7 @@ impl Feed {
 
     fn pieces(&self, window: &Range<u64>) -> Vec<Piece> {
         let mut pieces = self.epoch.pieces(window);
-        pieces.retain(|piece| !self.decoder.plan.files[piece.stretch.span.file].is_gone);
+        pieces.retain(|piece| !self.decoder.plan.files[piece.sweep.span.file].is_gone);
         pieces
     }
 
@@ -225,7 +225,7 @@ impl Feed {
         let readers = self.pieces(&window).into_iter().map(|piece| {
             let decoder = self.decoder.clone();
             let goes_on = follows && piece.picks.start > 0;
-            (is_url(&decoder.plan.files[piece.stretch.span.file].path) && !goes_on)
+            (is_url(&decoder.plan.files[piece.sweep.span.file].path) && !goes_on)
                 .then(|| Pending::spawn(move || decoder.open(&piece)))
         });
         (self.epoch.number * self.batches_per_epoch + window.start, readers.collect())
@@ -243,7 +243,7 @@ impl Feed {
             Arc::new(Dealing { batches: self.epoch.deal(&window), ids: 0.into(), most_ids });
         let pieces = self.pieces(&window).into_iter().zip(fetched).map(|(piece, fetched)| {
             let (decoder, dealing, lane) = (self.decoder.clone(), dealing.clone(), piece.lane);
-            let span = &piece.stretch.span;
+            let span = &piece.sweep.span;
             let continues = |(own, reader): &(usize, Reader)| {
                 *own == lane
                     && reader.footer.path == decoder.plan.files[span.file].path

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use ahash::AHashMap;
 use serde::{Deserialize, Serialize};
-use xdl_batch::{Batch, id};
+use xdl_batch::Batch;
 use xdl_kernels::Pool;
 use xdl_spec::Model;
 use xdl_storage::is_url;
@@ -20,6 +20,7 @@ use crate::epoch::SHUFFLED_WINDOW_BYTES;
 use crate::footer::Footer;
 use crate::outline::for_files;
 use crate::plan::{Span, slice};
+use crate::strata::labels;
 use crate::{Encoder, Plan, Purpose};
 
 /// Lanes are as many as fit the first amount of memory, within these bounds. Only to stay within
@@ -31,9 +32,6 @@ const MOST_PASSES: u64 = 16;
 const PROBES: u64 = 32;
 const PROBE_ROWS: u64 = 2048;
 const SCAN_ROWS: usize = 16_384;
-const MOST_STRATA: usize = 16;
-/// A run of one label counts as sorting if chance would give it less often than e to minus this.
-const SURPRISE: f64 = 40.0;
 /// An id is spread well enough if its rows lie in this many places.
 const ENOUGH_PLACES: f64 = 8.0;
 
@@ -54,55 +52,6 @@ impl Mixing {
     pub fn is_consistent(&self) -> bool {
         (1..=LANES.end).contains(&self.lanes) && (1..=MOST_PASSES).contains(&self.passes)
     }
-}
-
-/// Rows of the plan that all have one label.
-struct Run {
-    rows: Range<u64>,
-    label: u64,
-}
-
-/// What one task's labels are like in some rows.
-#[derive(Default)]
-struct Labels {
-    runs: Vec<Run>,
-    /// Each label's rows, while there are few labels.
-    counts: Vec<(u64, u64)>,
-}
-
-impl Labels {
-    /// Adds the next rows. A run that ends shorter than `least` is dropped.
-    fn add(&mut self, run: Run, least: u64) {
-        let is_first = self.runs.len() < 2;
-        match self.runs.last_mut() {
-            Some(last) if last.label == run.label && last.rows.end == run.rows.start => {
-                last.rows.end = run.rows.end
-            }
-            // The first may go on from the rows before these.
-            _ if is_first => self.runs.push(run),
-            _ => {
-                self.runs.pop_if(|last| last.rows.end - last.rows.start < least);
-                self.runs.push(run);
-            }
-        }
-    }
-
-    fn count(&mut self, label: u64, rows: u64) {
-        if let Some((_, count)) = self.counts.iter_mut().find(|(own, _)| *own == label) {
-            *count += rows;
-        } else if self.counts.len() < MOST_STRATA {
-            self.counts.push((label, rows));
-        }
-    }
-}
-
-/// Each row's label for a task, as one number.
-fn labels(batch: &Batch, task: usize) -> impl Iterator<Item = u64> {
-    let labels = &batch.labels[task];
-    labels.values.chunks(labels.width).map(|row| {
-        let bits = row.iter().map(|label| u64::from(label.to_bits()));
-        bits.reduce(id::of_pair).unwrap_or(0)
-    })
 }
 
 impl Encoder {
@@ -126,7 +75,7 @@ impl Plan {
         bytes.fold(0, u64::saturating_add).div_ceil(SHUFFLED_WINDOW_BYTES)
     }
 
-    fn is_remote(&self) -> bool {
+    pub(crate) fn is_remote(&self) -> bool {
         self.files.iter().any(|file| is_url(&file.path))
     }
 
@@ -169,7 +118,7 @@ impl Plan {
         }
     }
 
-    fn visit_rows(
+    pub(crate) fn visit_rows(
         &self,
         span: &Span,
         encoder: &Encoder,
@@ -224,71 +173,4 @@ impl Plan {
         let places = 1.0 + 2.0 * recurrences as f64 / distinct / probed_share.min(1.0);
         distinct >= PROBES as f64 && repeats * 10 >= ids && places < ENOUGH_PLACES
     }
-
-    /// Reads all labels, and makes strata of the long runs of the first of `tasks` that has any.
-    fn stratify(&mut self, pool: &Pool, encoder: &Encoder, tasks: &[usize], least: u64) {
-        let firsts = self
-            .spans
-            .iter()
-            .scan(0, |next, span| Some((span, std::mem::replace(next, *next + span.len()))));
-        let scanned = for_files(pool, self.is_remote(), firsts.collect(), |(span, mut first)| {
-            let mut found: Vec<_> = tasks.iter().map(|_| Labels::default()).collect();
-            self.visit_rows(span, encoder, |batch| {
-                for (own, &task) in found.iter_mut().zip(tasks) {
-                    for (row, label) in (first..).zip(labels(&batch, task)) {
-                        own.add(Run { rows: row..row + 1, label }, least);
-                        own.count(label, 1);
-                    }
-                }
-                first += batch.rows as u64;
-            });
-            found
-        });
-        let mut all: Vec<_> = tasks.iter().map(|_| Labels::default()).collect();
-        for of_span in scanned {
-            for (all, own) in all.iter_mut().zip(of_span) {
-                for run in own.runs {
-                    all.add(run, least);
-                }
-                for (label, rows) in own.counts {
-                    all.count(label, rows);
-                }
-            }
-        }
-        for Labels { runs, counts } in all {
-            let stratum = |run: Run| {
-                let place = counts.iter().position(|(label, _)| *label == run.label)?;
-                let share = counts[place].1 as f64 / self.rows() as f64;
-                let rows = run.rows.end - run.rows.start;
-                let is_sorted = rows >= least && rows as f64 * -share.ln() > SURPRISE;
-                is_sorted.then_some((run.rows, place as u8 + 1))
-            };
-            let strata: Vec<_> = runs.into_iter().filter_map(stratum).collect();
-            if !strata.is_empty() {
-                self.spans = cut(&self.spans, &strata);
-                return;
-            }
-        }
-    }
-}
-
-/// Cuts the spans where these rising ranges of their rows begin and end.
-fn cut(spans: &[Span], strata: &[(Range<u64>, u8)]) -> Vec<Span> {
-    let mut pieces = Vec::new();
-    let mut row = 0;
-    for span in spans {
-        let (first, end) = (row, row + span.len());
-        while row < end {
-            let next = strata.get(strata.partition_point(|(rows, _)| rows.end <= row));
-            let (until, stratum) = match next {
-                Some((rows, stratum)) if rows.start <= row => (rows.end.min(end), *stratum),
-                Some((rows, _)) => (rows.start.min(end), 0),
-                None => (end, 0),
-            };
-            let rows = span.rows.start + row - first..span.rows.start + until - first;
-            pieces.push(Span { rows, stratum, ..span.clone() });
-            row = until;
-        }
-    }
-    pieces
 }

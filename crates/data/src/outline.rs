@@ -53,8 +53,10 @@ impl Plan {
     /// Reads each file's footer, and the first rows of each file whose columns are of a new kind.
     pub fn new(pool: &Pool, files: &[Listed], encoder: &Encoder) -> Result<Plan, Error> {
         let needs = encoder.needs();
+        // A followed run's workers wait while a round is planned.
+        let most_hashed = if encoder.model.data.follow { HASHED_BYTES / 4 } else { HASHED_BYTES };
         let is_thorough = encoder.purpose != Purpose::Score
-            && files.iter().map(|file| file.bytes).sum::<u64>() <= HASHED_BYTES;
+            && files.iter().map(|file| file.bytes).sum::<u64>() <= most_hashed;
         let is_remote = files.iter().any(|file| is_url(&file.path));
         let outlines = for_files(pool, is_remote, files.iter().collect(), |file| {
             Outline::new(Footer::open(file)?, encoder, &needs, is_thorough)

@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ahash::AHashMap;
+use ahash::{AHashMap, AHashSet};
 use arrow_array::RecordBatch;
 use serde::{Deserialize, Serialize};
-use xdl_spec::Spellings;
+use xdl_spec::{Model, Spellings};
 
 use crate::files::DeltaFile;
 use crate::mixing::Mixing;
@@ -148,15 +148,20 @@ impl Plan {
     }
 
     /// Its files that are copies of some of `other`'s, each with that one.
-    pub fn copies_of(&self, other: &Plan) -> Vec<(usize, usize)> {
+    pub fn copies_of(&self, other: &Plan, model: &Model) -> Vec<(usize, usize)> {
+        let of_features = model.sparse.iter().flat_map(|feature| &feature.columns);
+        let mut read: AHashSet<_> = of_features.map(|column| &column.name).collect();
+        read.extend(model.dense.iter().map(|feature| &feature.column));
+        read.extend(model.tasks.iter().map(|task| &task.label));
         let mut by_fingerprint = AHashMap::<&str, Vec<usize>>::new();
         for (at, file) in other.files.iter().enumerate().filter(|(_, file)| file.rows > 0) {
             by_fingerprint.entry(&file.stamp.fingerprint).or_default().push(at);
         }
-        // A folder's value is part of the rows only if the model reads it. A label may be one.
         let original = |(at, file): (usize, &DataFile)| {
             let mut alike = by_fingerprint.get(&*file.stamp.fingerprint)?.iter().copied();
-            let ours = self.listed(at).partition();
+            // A folder's value is part of the rows only if the model reads it.
+            let mut ours = self.listed(at).partition();
+            ours.retain(|(key, _)| read.contains(key));
             let is_copy = |&theirs: &usize| {
                 let values = other.listed(theirs).partition();
                 let differs = |(key, value): &(String, Option<String>)| {
@@ -178,8 +183,9 @@ impl Plan {
                 true
             }
         });
-        let mut all = 0..;
-        self.files.retain(|_| places.binary_search(&all.next().expect("endless")).is_err());
+        let files = std::mem::take(&mut self.files).into_iter().enumerate();
+        let kept = files.filter(|(at, _)| places.binary_search(at).is_err());
+        self.files = kept.map(|(_, file)| file).collect();
     }
 
     pub fn rows(&self) -> u64 {
@@ -204,7 +210,8 @@ impl Plan {
     /// end. Data that is sorted by label gives that share of each label.
     pub fn hold_out(&self, share: f64, parts: u64) -> [Plan; 2] {
         let sorted = self.spans.iter().filter(|span| span.stratum > 0).map(Span::len);
-        let is_sorted = sorted.sum::<u64>() > self.rows() / 2;
+        let ends_sorted = self.spans.last().is_some_and(|span| span.stratum > 0);
+        let is_sorted = ends_sorted || sorted.sum::<u64>() > self.rows() / 2;
         let strata = if is_sorted { self.strata() } else { vec![self.spans.clone()] };
         let mut sides = [Vec::new(), Vec::new()];
         let held = |before: u64| (before as f64 * share).round() as u64;

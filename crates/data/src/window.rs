@@ -69,12 +69,12 @@ impl Dealing {
 impl Decoder {
     fn block_rows(&self, piece: &Piece) -> u64 {
         let bytes = BLOCK_BYTES.min(LEFTOVER_BYTES / self.lanes);
-        (bytes / piece.stretch.span.row_bytes).clamp(1, MOST_BLOCK_ROWS)
+        (bytes / piece.sweep.span.row_bytes).clamp(1, MOST_BLOCK_ROWS)
     }
 
     /// A reader from the piece's first row to its span's end.
     pub fn open(&self, piece: &Piece) -> Result<Reader, Error> {
-        let span = &piece.stretch.span;
+        let span = &piece.sweep.span;
         let footer = Footer::open(&self.plan.listed(span.file))?;
         let rows = piece.rows().start..span.rows.end;
         footer.read_among(self.lanes, &self.encoder.columns, rows, self.block_rows(piece) as usize)
@@ -87,13 +87,13 @@ impl Decoder {
         reader: &mut Reader,
         visit: &mut dyn FnMut(Batch) -> ControlFlow<()>,
     ) -> Result<(), Error> {
-        let (stretch, end) = (&piece.stretch, piece.rows().end);
-        let mut picks = piece.picks.clone().map(|pick| stretch.row(pick)).peekable();
+        let (sweep, end) = (&piece.sweep, piece.rows().end);
+        let mut picks = piece.picks.clone().map(|pick| sweep.row(pick)).peekable();
         while reader.rows.start < end {
             let first = reader.rows.start;
             let mut rows = reader.next(end - first)?;
             let mut taken = Vec::new();
-            if stretch.passes > 1 {
+            if sweep.passes > 1 {
                 while let Some(row) = picks.next_if(|&row| row < reader.rows.start) {
                     taken.push((row - first) as u32);
                 }
@@ -124,7 +124,7 @@ impl Decoder {
             blocks.push(Block::new(rows, own));
         };
         // A pass takes few of the rows that are decoded together, and every block costs each batch a copy.
-        let least_rows = if piece.stretch.passes > 1 { self.block_rows(piece) as usize } else { 0 };
+        let least_rows = if piece.sweep.passes > 1 { self.block_rows(piece) as usize } else { 0 };
         let mut gathered = Batch::default();
         self.visit(piece, &mut reader, &mut |rows| {
             dealing.ids.fetch_add(rows.ids(0..rows.rows), Ordering::Relaxed);
@@ -143,7 +143,7 @@ impl Decoder {
         if gathered.rows > 0 {
             keep(gathered);
         }
-        Ok((blocks, (piece.picks.end < piece.stretch.len()).then_some(reader)))
+        Ok((blocks, (piece.picks.end < piece.sweep.len()).then_some(reader)))
     }
 
     /// Fails if a batch of the window has too many ids. It keeps none of them.

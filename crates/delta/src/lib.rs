@@ -18,5 +18,5 @@ mod widen;
 
 pub use entry::Entry;
 pub use error::Error;
-pub use log::{Added, added_since, read_log};
+pub use log::{Added, Changes, changes_since, read_log};
 pub use table::Table;

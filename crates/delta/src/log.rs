@@ -1,6 +1,7 @@
 //! Which files a version of a table has, and which ones each commit added.
 
-use std::path::Path;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 
 use delta_kernel::scan::{ScanMetadata, StatsOptions};
 use delta_kernel::{KernelError, KernelResult, Snapshot};
@@ -76,30 +77,43 @@ pub struct Added {
     pub entry: Entry,
 }
 
-/// What the commits after version `after`, up to the table's own, added, oldest first. Files that
-/// only hold old rows anew, as after `OPTIMIZE`, are left out.
-pub fn added_since(table: &Table, after: u64) -> Result<Vec<Added>, Error> {
-    let mut added = Vec::new();
+/// What some commits did to a table's rows. Files that only hold old rows anew, as after `OPTIMIZE`,
+/// are left out.
+#[derive(Debug, Default)]
+pub struct Changes {
+    /// Oldest first.
+    pub added: Vec<Added>,
+    /// For each file whose rows were removed, the last version that did so.
+    pub removed: HashMap<PathBuf, u64>,
+}
+
+/// Those of the commits after version `after`, up to the table's own.
+pub fn changes_since(table: &Table, after: u64) -> Result<Changes, Error> {
+    let mut changes = Changes::default();
     for version in after.saturating_add(1)..=table.version {
         let path = table.root.join(LOG_FOLDER).join(commit_name(version));
         let Some(actions) = read_actions(&path)? else {
             return Err(Error::new(
                 &path,
                 "this commit is no longer in the Delta table's log, so the rows that it added are not known",
-                "restore it, or start a new run; `delta.logRetentionDuration` says how long commits are kept",
+                "`delta.logRetentionDuration` says how long commits are kept",
             ));
         };
         let removes_rows = |action: &Value| {
             action["remove"].is_object() && action["remove"]["dataChange"] != false
         };
         let rewrites = actions.iter().any(removes_rows);
+        for action in actions.iter().filter(|action| removes_rows(action)) {
+            let name = action["remove"]["path"].as_str().unwrap_or_default();
+            changes.removed.insert(crate::location::resolve(&table.root, name)?, version);
+        }
         for action in actions.iter().filter(|action| !action["add"].is_null()) {
             let add =
                 Add::deserialize(&action["add"]).map_err(|error| Error::damaged(&path, error))?;
             if add.data_change != Some(false) {
-                added.push(Added { version, rewrites, entry: table.entry(add)? });
+                changes.added.push(Added { version, rewrites, entry: table.entry(add)? });
             }
         }
     }
-    Ok(added)
+    Ok(changes)
 }

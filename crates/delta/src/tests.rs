@@ -16,7 +16,7 @@ use parquet::schema::types::SchemaDescriptor;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Entry, Table, added_since, read_log};
+use crate::{Entry, Table, changes_since, read_log};
 
 /// The protocol's portable encoding of rows 3, 4, 7, 11, 18 and 29, in Z85.
 const INLINE: &str = "^Bg9^0rr910000000000iXQKl0rr91000f55c8Xg0@@D72lkbi5=-{L";
@@ -330,11 +330,12 @@ fn a_follower_is_given_new_rows_and_told_of_rewrites() {
         &[add("c"), remove("ab")],
     ]);
     let (table, _) = log.read();
-    let added = added_since(&table, 0).unwrap();
+    let crate::Changes { added, removed } = changes_since(&table, 0).unwrap();
+    assert_eq!(Vec::from_iter(removed.into_values()), [3]);
     let added: Vec<_> =
         added.into_iter().map(|file| (file.version, file.rewrites, file.entry.path)).collect();
     assert_eq!(added, [(1, false, log.root().join("b")), (3, true, log.root().join("c"))]);
-    assert!(added_since(&table, 3).unwrap().is_empty());
+    assert!(changes_since(&table, 3).unwrap().added.is_empty());
     fs::remove_file(log.file("00000000000000000001.json")).unwrap();
-    assert!(added_since(&table, 0).unwrap_err().to_string().contains("01.json: this commit"));
+    assert!(changes_since(&table, 0).unwrap_err().to_string().contains("01.json: this commit"));
 }

@@ -29,9 +29,9 @@ impl Model {
             }
         }
         for feature in &mut self.sparse {
-            let has_bytes = of_tables[feature.table] == Spelling::Bytes;
+            let shared = Some(of_tables[feature.table]).filter(|shared| *shared >= Spelling::Uuid);
             for column in &mut feature.columns {
-                column.spelling = if has_bytes { Spelling::Bytes } else { own(&column.name) };
+                column.spelling = shared.unwrap_or(own(&column.name));
             }
         }
         for (table, spelling) in self.tables.iter_mut().zip(of_tables) {

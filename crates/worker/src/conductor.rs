@@ -303,7 +303,7 @@ impl Conductor {
     fn follow(&mut self, now: Duration) {
         let is_unsaved = self.state.coordinator.progress().step
             > self.saved_step().max(self.opened.job.first_step());
-        let (state, Opened { job, run, .. }) = (&mut self.state, &self.opened);
+        let (state, job) = (&mut self.state, &self.opened.job);
         let coordinator = &mut state.coordinator;
         let Some(follower) = state
             .follower
@@ -314,12 +314,11 @@ impl Conductor {
         };
         let followed = follower.look(job, now).and_then(|look| {
             match look {
-                Look::Found(round) => {
-                    let (generation, number) =
-                        (coordinator.revision().generation, coordinator.progress().epoch);
-                    // Once it has its batches, a checkpoint knows the round as untouched.
-                    coordinator.feed(round.batches());
-                    round.write(run, generation, number)?;
+                Look::Found => {
+                    let name = [coordinator.revision().generation, coordinator.progress().epoch];
+                    if let Some(batches) = follower.publish_round(&self.opened, name, now)? {
+                        coordinator.feed(batches);
+                    }
                 }
                 Look::Idle => coordinator.finish(),
                 Look::Nothing => {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use xdl_batch::id::Spelling;
 use xdl_checkpoint::{FeatureStats, Manifest, Origin};
 use xdl_coordinator::{CommitRule, Config, ReplicaRule, STREAM_BATCHES};
 use xdl_data::{
@@ -149,7 +150,15 @@ impl Job {
     ) -> Job {
         let plan = Arc::make_mut(&mut self.train);
         for (ours, theirs) in columns {
-            let Some(&spelling) = manifest.spellings.get(theirs) else { continue };
+            let Some(&spelling) = manifest.spellings.get(theirs) else {
+                // Its folders have given numbers, whatever the new files hold.
+                if manifest.inputs.contains_key(theirs)
+                    && plan.spellings.get(ours) == Some(&Spelling::Text)
+                {
+                    plan.spellings.remove(ours);
+                }
+                continue;
+            };
             let before = plan.spellings.insert(ours.clone(), spelling);
             if let Some(kind) = manifest.inputs.get(theirs).filter(|_| before != Some(spelling)) {
                 plan.columns.insert(ours.clone(), kind.clone());

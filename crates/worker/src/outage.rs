@@ -2,10 +2,16 @@
 
 use std::time::Duration;
 
+use crate::Error;
+
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 /// A run that can do nothing but wait gives up this many times sooner.
 const IMPATIENCE: u32 = 20;
+
+pub(crate) fn is_transient(error: &Error) -> bool {
+    matches!(error, Error::Checkpoint(xdl_checkpoint::Error::Storage(error)) if error.is_transient())
+}
 
 /// The time from a failed save to the next that succeeds. `now` is the time since any fixed moment.
 pub(crate) struct Outage {

@@ -9,7 +9,7 @@ use xdl_shard::{Save, Saved};
 use crate::conductor::is_lost_claim;
 use crate::follow::Stored;
 use crate::generation::as_parent;
-use crate::outage::Outage;
+use crate::outage::{Outage, is_transient};
 use crate::{Conductor, Error, Opened, Review, Summary, records};
 
 /// A save under way.
@@ -28,10 +28,6 @@ impl Saving {
     fn is_awaited(&self) -> bool {
         self.ending.is_some() || self.is_best
     }
-}
-
-fn is_transient(error: &Error) -> bool {
-    matches!(error, Error::Checkpoint(xdl_checkpoint::Error::Storage(error)) if error.is_transient())
 }
 
 impl Conductor {
@@ -75,6 +71,9 @@ impl Conductor {
                 follower.stored(&state.coordinator.progress().remaining, self.failed_on_data);
             if followed.round.is_none() {
                 saving.manifest.cursor.remaining.clear();
+            }
+            for (column, &spelling) in &follower.spellings {
+                saving.manifest.spellings.entry(column.clone()).or_insert(spelling);
             }
             saving.manifest.followed = Some(followed);
             saving.ledger = Some(ledger);

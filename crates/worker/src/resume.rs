@@ -135,7 +135,7 @@ impl Opened {
             && run.generation()? == 0
         {
             return Err(Error::Other(format!(
-                "{} is not a run's folder, and its {name} would be overwritten\n  help: choose a new or empty --output",
+                "{} is not a run's folder, and its {name} would be overwritten\n  help: choose a new or empty --output; if it is a run's copy, copy `generations` too",
                 run.root
             )));
         }
@@ -267,7 +267,9 @@ fn why_at_rest(
     let has_only_paths = last.manifest.followed.as_ref().is_some_and(|own| !own.taken.is_empty());
     if has_only_paths && changes.iter().any(|change| change.is_within("data.train")) {
         let error = model.error("data.train", "the run knows its files only by their paths");
-        return Err(error.help("put it back until the run has saved a checkpoint again").into());
+        return Err(error
+            .help("start the run once with its old `data.train`, and then change it")
+            .into());
     }
     if !last.manifest.finished || changes.iter().any(|change| is_any(change, &LENGTH_KEYS)) {
         Ok(None)
@@ -342,7 +344,8 @@ pub fn stored_ending(
     } else if summary.status != "finished" {
         return Ok(None);
     }
-    let last = run.required(summary.steps)?;
+    // Server 0 goes back to an earlier checkpoint if this one has gone.
+    let Some(last) = run.checkpoint(summary.steps)? else { return Ok(None) };
     let changes = changes_before_data(model, &Network::stored_model(&last)?);
     let goes_on = why_at_rest(model, &changes, &last)?.is_none();
     check_changes(model, &changes, goes_on, run)?;

@@ -16,7 +16,7 @@ use xdl_kernels::Pool;
 use xdl_predictor::{Scorer, Tally};
 use xdl_shard::{Absent, Pull, Push, Store, clip_scale, squared_norms};
 use xdl_spec::Replicas;
-use xdl_tower::{Inputs, Tower, Weights};
+use xdl_tower::{Graph, Inputs, Tower, Weights};
 
 use crate::ako::Ako;
 use crate::batches::Reader;
@@ -274,14 +274,7 @@ impl<'a> Session<'a> {
             }
         }
         let weight = step_weight(batch.rows as u64, self.job.least_samples(1));
-        if weight < 1.0 {
-            // Running statistics are averaged, not descended on, so no step's scale reaches them.
-            let trained = network.graph.trained_floats();
-            let observed = push.gradients.dense.iter_mut().zip(&self.weights.flat).skip(trained);
-            for (observed, running) in observed {
-                *observed = running + weight * (*observed - running);
-            }
-        }
+        damp_statistics(&network.graph, &self.weights.flat, weight, &mut push.gradients.dense);
         if network.model.train.mode.is_async() {
             let clip = |max_norm| {
                 clip_scale(max_norm, &squared_norms(self.pool, &network.graph, 0..PARTITIONS, push))
@@ -337,6 +330,16 @@ impl<'a> Session<'a> {
             _ => None,
         };
         Some(Report::Failed(Failure { message, weights_are_sound, in_data, unread }))
+    }
+}
+
+/// Running statistics are averaged, not descended on, so a short step's `weight` must be put into
+/// what it has observed of them. That lies in its gradient, after the trained weights'.
+fn damp_statistics(graph: &Graph, weights: &[f32], weight: f32, gradient: &mut [f32]) {
+    if weight < 1.0 {
+        for (observed, running) in gradient.iter_mut().zip(weights).skip(graph.trained_floats()) {
+            *observed = running + weight * (*observed - running);
+        }
     }
 }
 

@@ -65,7 +65,7 @@ impl Split {
 
 /// Takes the copies of evaluation files out of the training plan.
 pub(crate) fn remove_copies(model: &Model, train: &mut Plan, eval: &Plan) -> Result<(), Error> {
-    let copies: Vec<_> = train.copies_of(eval).into_iter().map(|(copy, _)| copy).collect();
+    let copies: Vec<_> = train.copies_of(eval, model).into_iter().map(|(copy, _)| copy).collect();
     let Some(&first) = copies.first() else { return Ok(()) };
     let path = train.files[first].path.clone();
     train.remove_files(&copies);

@@ -28,7 +28,7 @@ pub(crate) struct Plans {
     pub features: BTreeMap<String, FeatureStats>,
 }
 
-fn stored_plans(run: &RunFolder) -> Result<Plans, xdl_checkpoint::Error> {
+pub(crate) fn stored_plans(run: &RunFolder) -> Result<Plans, xdl_checkpoint::Error> {
     let plans =
         run.root.read_json(PLAN)?.ok_or_else(|| run.root.damaged(PLAN, "the file is missing"))?;
     let is_sound = |plans: &Plans| {
@@ -158,7 +158,7 @@ impl Search<'_> {
     }
 
     fn refuse_trained(&self, train: &Plan, eval: &Plan) -> Result<(), Error> {
-        let Some(&(_, file)) = train.copies_of(eval).first() else { return Ok(()) };
+        let Some(&(_, file)) = train.copies_of(eval, self.model).first() else { return Ok(()) };
         let (root, path) = (&self.run.root, eval.files[file].path.display());
         let error = self.model.error("data.eval", format!("the run in {root} trains on {path}"));
         Err(error.help("evaluate on other files, or choose a new --output").into())

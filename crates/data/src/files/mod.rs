@@ -62,6 +62,11 @@ impl Listed {
         Listed { path, bytes: 0, version: String::new(), identity, delta: None, planned: None }
     }
 
+    /// Whether a local file has been written to between its listing and this stamp.
+    pub fn has_changed_by(&self, stamp: &Stamp) -> bool {
+        self.delta.is_none() && !is_url(&self.path) && self.version != stamp.version
+    }
+
     pub fn table(&self) -> Option<&Arc<xdl_delta::Table>> {
         self.delta.as_ref().map(|delta| &delta.table)
     }
@@ -133,13 +138,22 @@ pub(crate) fn why_passed_over(path: &Path) -> String {
     format!("{} {why}", path.display())
 }
 
+fn find(text: &str) -> Result<Found, Error> {
+    if is_url(text.as_ref()) { objects::find(text) } else { local::find(text.as_ref()) }
+}
+
+/// One path's files, whatever a table's log says of them.
+pub(crate) fn stored_files(text: &str) -> Result<Vec<Listed>, Error> {
+    Ok(find(text)?.files)
+}
+
 /// One path's files in natural order, and its leftovers and links that lead nowhere.
 pub(crate) fn list_path(
     text: &str,
     read_log: ReadLog,
 ) -> Result<(Vec<Listed>, Vec<PathBuf>), Error> {
     let path = Path::new(text);
-    let mut found = if is_url(path) { objects::find(text)? } else { local::find(path)? };
+    let mut found = find(text)?;
     found.files.sort_by(|a, b| natural_order(&a.path, &b.path));
     let passed_over = std::mem::take(&mut found.passed_over);
     let files = tables::through_logs(found, read_log)?;

@@ -44,8 +44,8 @@ pub(super) fn marker(object: &Path) -> Option<(PathBuf, Format)> {
 fn look_at(folder: &Path) -> Option<Format> {
     let has = |(name, format): &(&str, Format)| {
         let log = folder.join(name);
-        if !is_url(&log) && !log.is_dir() {
-            return false;
+        if !is_url(&log) && (*format != Format::Iceberg || !log.is_dir()) {
+            return log.is_dir();
         }
         let names = Folder::open(&log).and_then(|log| log.list()).unwrap_or_default().0;
         names.iter().any(|name| *format != Format::Iceberg || is_iceberg_metadata(name))
@@ -113,21 +113,17 @@ pub(super) fn through_logs(found: Found, read_log: ReadLog) -> Result<Vec<Listed
         }
         owners.push(owner);
     }
-    let named: Vec<PathBuf> = found.roots.iter().map(|root| real(root)).collect();
+    let named: AHashSet<PathBuf> = found.roots.iter().map(|root| real(root)).collect();
     // A table may have no file in its own folder.
-    let lone = match &named[..] {
-        [root] if found.files.is_empty() => survey.table_of(root).map(delta_root).transpose()?,
-        _ => None,
-    };
+    let lone = named.iter().next().filter(|_| named.len() == 1 && found.files.is_empty());
+    let lone = lone.and_then(|root| survey.table_of(root)).map(delta_root).transpose()?;
 
     let mut live_files = |root: &Path, stored: AHashSet<PathBuf>| {
         let (table, mut entries) = quietly(|| read_log(root))?;
-        let is_whole = named.iter().any(|named| root.starts_with(named));
-        let is_named = |entry: &Entry| {
-            stored.contains(&entry.path)
-                || matches!(&named[..], [folder] if entry.path.starts_with(folder))
-        };
-        entries.retain(|entry| is_whole || is_named(entry));
+        let is_named = |path: &Path| path.ancestors().any(|folder| named.contains(folder));
+        if !is_named(root) {
+            entries.retain(|entry| stored.contains(&entry.path) || is_named(&entry.path));
+        }
         Ok::<_, Error>(files_of(table, entries))
     };
     if let Some(root) = lone {

@@ -1,16 +1,21 @@
 //! The coordinator's side of following. `now` is the time since any fixed moment.
 
 use std::collections::{HashMap, VecDeque};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
+use xdl_batch::id::Spelling;
 use xdl_checkpoint::Checkpoint;
 use xdl_coordinator::{Batches, Progress};
-use xdl_data::{DataFile, Ledger, Listed, Plan, Purpose, finished_rows, without_files};
+use xdl_data::{DataFile, Ledger, Listed, Listing, Plan, Purpose, finished_rows};
 use xdl_kernels::{Isa, Pool};
 use xdl_predictor::Network;
+use xdl_spec::Spellings;
 
+use super::past::inherited_ledger;
 use super::stored::{self, Rest, Stored};
 use super::{ROUND_FILES, Round, is_serious, new_files, pause};
+use crate::outage::{Outage, is_transient};
 use crate::{Error, Job, Opened};
 
 /// The pause after a look is at least this many times as long as the look took.
@@ -31,6 +36,10 @@ pub(crate) struct Follower {
     idle_since: Option<Duration>,
     /// What is wrong with a file or a folder: since when, or `None` once it has been reported.
     problems: HashMap<String, Option<Duration>>,
+    /// While a round cannot be stored for the workers.
+    outage: Option<Outage>,
+    /// What files have shown of their columns that the first ones may not have.
+    pub spellings: Spellings,
 }
 
 struct Begun {
@@ -50,7 +59,7 @@ impl Begun {
 }
 
 pub(crate) enum Look {
-    Found(Round),
+    Found,
     Nothing,
     /// There has been nothing for `max_idle_seconds`.
     Idle,
@@ -62,23 +71,6 @@ fn one_thread() -> Pool {
 
 fn plan(network: &Network, files: &[Listed]) -> Result<Plan, Error> {
     network.plan(&one_thread(), files, Purpose::Train).map_err(Error::Data)
-}
-
-/// An export of format 1 does not say which files its run had learnt.
-fn refuse_unknown_past(job: &Job, origin: &Checkpoint) -> Result<(), Error> {
-    let theirs = Network::stored_model(origin)?;
-    if !theirs.data.follow || origin.manifest.followed.is_some() {
-        return Ok(());
-    }
-    let [ours, theirs] =
-        [job.model(), &theirs].map(|model| new_files(model, &mut Ledger::default()).new);
-    if without_files(&ours, &theirs).len() == ours.len() {
-        return Ok(());
-    }
-    let message =
-        format!("{} does not say which of the followed files it has learnt", origin.folder);
-    let help = "start from its run, or export that again; or follow a folder of new files only";
-    Err(job.model().error("train.init_from", message).help(help).into())
 }
 
 impl Follower {
@@ -98,16 +90,27 @@ impl Follower {
             next_look: now,
             idle_since: None,
             problems: HashMap::new(),
+            outage: None,
+            spellings: Spellings::new(),
         };
         progress.remaining = Batches::default();
-        let path = job.model().train.init_from.as_ref().filter(|_| own.is_none());
+        // Weights that all start afresh have learnt nothing.
+        let inherits = own.is_none() && job.origin.as_ref().is_some_and(|own| !own.kept.is_empty());
+        let path = job.model().train.init_from.as_ref().filter(|_| inherits);
         let origin =
             path.map(|path| Checkpoint::at(path.as_ref(), job.first_step())).transpose()?;
         let Some(checkpoint) = own.or(origin.as_ref()) else { return Ok(follower) };
-        follower.ledger = stored::ledger(checkpoint)?;
-        if origin.is_some() {
-            refuse_unknown_past(job, checkpoint)?;
-            follower.ledger.forgives_rewrites = true;
+        follower.ledger = match own {
+            Some(own) => stored::ledger(own)?,
+            None => inherited_ledger(job.model(), checkpoint)?,
+        };
+        if let Some(own) = own {
+            follower.spellings.clone_from(&own.manifest.spellings);
+        }
+        if let Some(path) = job.eval.as_ref().and_then(|eval| follower.ledger.first_learnt(eval)) {
+            let error =
+                job.model().error("data.eval", format!("{} has been learnt", path.display()));
+            return Err(error.help("evaluate on other files").into());
         }
         let Some(Rest { round, mut remaining, has_bad_row }) = stored::half_learnt(checkpoint)?
         else {
@@ -137,15 +140,20 @@ impl Follower {
         mut round: Round,
         may_be_mended: bool,
     ) -> Result<Begun, Error> {
-        let xdl_data::Look { mut new, problems, .. } = new_files(job.model(), &mut self.ledger);
-        if let Some(problem) = problems.into_iter().find(is_serious) {
+        let Listing { mut new, problems, .. } = new_files(job.model(), &mut self.ledger);
+        // With a folder that is not mounted, every file would seem to have gone.
+        let is_away =
+            |path: &String| !xdl_storage::is_url(path.as_ref()) && !Path::new(path).exists();
+        let are_all_away = new.is_empty() && job.model().data.train.iter().all(is_away);
+        if let Some(problem) = problems.into_iter().find(|own| are_all_away || is_serious(own)) {
             return Err(problem.into());
         }
         let mut files = Vec::new();
         for at in 0..round.plan.files.len() {
             let then = round.plan.files[at].clone();
             let mut found = None;
-            for candidate in candidates(&then, &new) {
+            let candidates = if then.is_gone { Vec::new() } else { candidates(&then, &new) };
+            for candidate in candidates {
                 let listed = &new[candidate..=candidate];
                 match finished_rows(&listed[0]) {
                     Err(error @ xdl_data::Error::Storage(_)) => return Err(error.into()),
@@ -223,14 +231,15 @@ impl Follower {
         self.next_look = now + pause(model).max(began.elapsed() * REST);
         let idle = now.saturating_sub(*self.idle_since.get_or_insert(now));
         let gives_up = begun.is_none() && model.train.max_idle.is_some_and(|most| idle >= most);
-        // Only a store's failure may pass by itself.
-        let is_storage = |error: &&xdl_data::Error| matches!(error, xdl_data::Error::Storage(_));
-        let lasting =
-            unlisted.as_ref().filter(|error| matches!(error, xdl_data::Error::Changed(_)));
-        let at_the_end =
-            unlisted.as_ref().or(problems.iter().find(is_storage)).filter(|_| gives_up);
-        if let Some(error) = lasting.or(at_the_end) {
-            return Err(error.clone().into());
+        if let Some(error @ xdl_data::Error::Changed(_)) = unlisted {
+            return Err(error.into());
+        } else if gives_up {
+            // A run must not end as if it had seen what it could not list or open.
+            let is_storage =
+                |error: &&xdl_data::Error| matches!(error, xdl_data::Error::Storage(_));
+            if let Some(error) = unlisted.as_ref().or(problems.iter().find(is_storage)) {
+                return Err(error.clone().into());
+            }
         }
         passed_over.extend(problems.iter().map(ToString::to_string));
         self.report(passed_over, now, gives_up);
@@ -241,7 +250,29 @@ impl Follower {
             return Ok(if gives_up { Look::Idle } else { Look::Nothing });
         };
         self.idle_since = None;
-        Ok(Look::Found(self.round.insert(begun).round.clone()))
+        self.round = Some(begun);
+        Ok(Look::Found)
+    }
+
+    /// Stores the round that was found for the workers, and returns its number of batches. If that
+    /// fails, its files stay new.
+    pub fn publish_round(
+        &mut self,
+        Opened { job, run, .. }: &Opened,
+        [generation, number]: [u64; 2],
+        now: Duration,
+    ) -> Result<Option<u64>, Error> {
+        let begun = self.round.take().expect("the look has found one");
+        let Err(error) = begun.round.write(run, generation, number) else {
+            self.outage = None;
+            return Ok(Some(self.round.insert(begun).round.batches()));
+        };
+        self.backlog.clear();
+        self.is_listing_sound = false;
+        let outage = self.outage.get_or_insert(Outage::new(now));
+        let goes_on =
+            is_transient(&error) && outage.fail(true, job.model().train.peer_timeout, now);
+        if goes_on { Ok(None) } else { Err(error) }
     }
 
     /// Of the backlog's first finished files. Those that have no rows to learn go into the ledger.
@@ -265,13 +296,25 @@ impl Follower {
             }
             let planned = plan(&job.network, &files);
             let mut plan = planned.inspect_err(|_| self.is_listing_sound = false)?;
-            let copies = job.eval.iter().flat_map(|eval| plan.copies_of(eval));
-            let mut idle: Vec<_> = copies.map(|(copy, _)| copy).collect();
-            idle.extend((0..files.len()).filter(|&at| plan.files[at].rows == 0));
-            idle.sort_unstable();
-            for &at in idle.iter().rev() {
-                self.ledger.take(&files.remove(at), &plan.files[at].stamp);
+            let copies = job.eval.iter().flat_map(|eval| plan.copies_of(eval, job.model()));
+            let copies: Vec<_> = copies.map(|(copy, _)| copy).collect();
+            let mut idle = Vec::new();
+            for (at, (listed, file)) in files.iter().zip(&plan.files).enumerate() {
+                if listed.has_changed_by(&file.stamp) {
+                    // It may have turned out to be one that was learnt, which the next listing shows.
+                    self.is_listing_sound = false;
+                } else if file.rows == 0 || copies.contains(&at) {
+                    self.ledger.pass_over(listed);
+                } else {
+                    continue;
+                }
+                idle.push(at);
             }
+            for &at in idle.iter().rev() {
+                files.remove(at);
+            }
+            let telling = plan.spellings.iter().filter(|(_, own)| **own > Spelling::Text);
+            self.spellings.extend(telling.map(|(column, own)| (column.clone(), *own)));
             plan.remove_files(&idle);
             let Some(last) = files.last() else { continue };
             tracing::info!(
@@ -309,5 +352,5 @@ fn candidates(then: &DataFile, files: &[Listed]) -> Vec<usize> {
     let mut ranked: Vec<_> =
         files.iter().enumerate().filter_map(|(at, file)| Some((rank(file)?, at))).collect();
     ranked.sort_unstable();
-    ranked.into_iter().map(|(_, at)| at).filter(|_| !then.is_gone).collect()
+    ranked.into_iter().map(|(_, at)| at).collect()
 }

@@ -4,16 +4,18 @@
 //! what is left of the one under way, so each row is learnt once through any restart.
 
 mod follower;
+mod past;
 mod round;
 mod stored;
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 pub(crate) use follower::{Follower, Look};
 pub(crate) use round::Round;
 pub(crate) use stored::Stored;
 use xdl_checkpoint::Checkpoint;
-use xdl_data::{Ledger, Listed, finished_rows, list_files, without_files};
+use xdl_data::{Ledger, Listed, Listing, finished_rows, list_files, without_files};
 use xdl_spec::Model;
 
 use crate::Error;
@@ -30,9 +32,12 @@ fn pause(model: &Model) -> Duration {
 }
 
 /// The files that the ledger lacks, without the evaluation files.
-fn new_files(model: &Model, ledger: &mut Ledger) -> xdl_data::Look {
+fn new_files(model: &Model, ledger: &mut Ledger) -> Listing {
     let mut look = ledger.look(&model.data.train);
-    for path in model.data.eval.chunks(1).filter(|_| !look.new.is_empty()).collect::<Vec<_>>() {
+    if look.new.is_empty() {
+        return look;
+    }
+    for path in model.data.eval.chunks(1) {
         match list_files(path) {
             Ok(eval) => look.new = without_files(&look.new, &eval),
             Err(xdl_data::Error::NoFiles(_)) => {}
@@ -50,9 +55,22 @@ fn is_serious(problem: &xdl_data::Error) -> bool {
     !matches!(problem, xdl_data::Error::NoFiles(_))
 }
 
+/// Every file that came would be an evaluation file.
+fn refuse_inside_eval(model: &Model) -> Result<(), xdl_spec::Error> {
+    let real = |path: &String| Path::new(path).canonicalize().unwrap_or(path.into());
+    let is_inside = |train| model.data.eval.iter().any(|eval| real(train).starts_with(real(eval)));
+    if !model.data.train.iter().all(is_inside) {
+        return Ok(());
+    }
+    let error =
+        model.error("data.eval", "holds all that is followed, so no row is left to train on");
+    Err(error.help("name the evaluation files alone"))
+}
+
 /// The last few finished files, which show the columns' types and widths.
 pub(crate) fn sample_files(model: &Model) -> Result<Vec<Listed>, xdl_data::Error> {
-    let xdl_data::Look { new, mut problems, .. } = new_files(model, &mut Ledger::default());
+    refuse_inside_eval(model)?;
+    let Listing { new, mut problems, .. } = new_files(model, &mut Ledger::default());
     problems.sort_by_key(is_serious);
     let mut has_rows = |file: &Listed| {
         finished_rows(file).map_err(|error| problems.push(error)).is_ok_and(|rows| rows > 0)
@@ -101,11 +119,12 @@ pub(crate) fn why_no_news(model: &Model, last: &Checkpoint) -> Result<Option<Str
     } else {
         None
     };
-    if limit.is_none() && model.train.max_idle.is_none() {
+    // One of checkpoint format 1 goes on so as to store what its files hold now.
+    let has_only_paths = manifest.followed.as_ref().is_some_and(|own| !own.taken.is_empty());
+    if limit.is_none() && (model.train.max_idle.is_none() || has_only_paths) {
         return Ok(None);
     }
-    let xdl_data::Look { new, problems, passed_over } =
-        new_files(model, &mut stored::ledger(last)?);
+    let Listing { new, problems, passed_over } = new_files(model, &mut stored::ledger(last)?);
     if let Some(problem) = problems.iter().find(|problem| is_serious(problem)) {
         return Err(problem.clone().into());
     }

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use xdl_checkpoint::{Checked, Checkpoint, Followed};
 use xdl_coordinator::Batches;
 use xdl_data::{Ledger, Order, Plan};
@@ -46,10 +45,9 @@ impl Stored {
             remaining: remaining.runs().to_vec(),
             has_bad_row,
         });
-        let tables = ledger.tables.iter().map(|(id, mark)| (id.clone(), serde_json::json!(mark)));
         let followed = Followed {
             taken: String::new(),
-            tables: tables.collect(),
+            tables: ledger.versions.clone(),
             round: round
                 .map(|round| serde_json::to_value(round).expect("it has been stored before")),
         };
@@ -61,14 +59,11 @@ impl Stored {
 pub(super) fn ledger(checkpoint: &Checkpoint) -> Result<Ledger, Error> {
     let Some(followed) = &checkpoint.manifest.followed else { return Ok(Ledger::default()) };
     let Some(part) = checkpoint.followed_part() else {
-        // Format 1 has only their paths, which mean something under the spelling of that run.
-        let mut ledger = Ledger::of_paths(&followed.taken);
-        ledger.look(&Network::stored_model(checkpoint)?.data.train);
-        return Ok(ledger);
+        let paths = Network::stored_model(checkpoint)?.data.train;
+        return Ok(Ledger::of_paths(&followed.taken, &paths)?);
     };
     let mut ledger = Ledger::of_bytes(&checkpoint.read(part)?);
-    ledger.tables = serde_json::from_value(Value::Object(followed.tables.clone()))
-        .map_err(|error| checkpoint.folder.damaged(MANIFEST, error))?;
+    ledger.versions.clone_from(&followed.tables);
     Ok(ledger)
 }
 

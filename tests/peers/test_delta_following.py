@@ -1,0 +1,125 @@
+"""A followed Delta table gives each appended row once, whatever else `deltalake` does to it."""
+
+import shutil
+
+import pyarrow.parquet as pq
+import pytest
+from delta_tables import clicks
+from deltalake import DeltaTable, write_deltalake
+from programs import run
+
+MODEL = """
+data = { train = "table", batch_size = 8, follow = true }
+sparse.row = { dim = 1, max_rows = 100000 }
+layers.logit = { type = "mlp", inputs = ["row"], output_units = 1 }
+tasks.click = {}
+train.max_idle_seconds = 0
+"""
+
+
+class Lake:
+    def __init__(self, folder):
+        self.folder, self.path = folder, folder / "table"
+        (folder / "model.toml").write_text(MODEL)
+
+    def append(self, first, day=1):
+        rows = clicks(first, 20, day=[day] * 20)
+        write_deltalake(self.path, rows, mode="append", partition_by=["day"])
+
+    @property
+    def table(self):
+        return DeltaTable(self.path)
+
+    def start(self, *flags, output="run"):
+        return run(self.folder, "xdl-train", "--model=model.toml", f"--output={output}", *flags)
+
+    def learnt(self, *flags, output="run"):
+        """Catches up, and returns the rows that have been learnt, each as often as it was."""
+        done = self.start(*flags, output=output)
+        assert done.returncode == 0, done.stderr
+        last = max((self.folder / output / "checkpoints").iterdir())
+        rows = pq.read_table(last / "tables/row").to_pylist()
+        return sorted(row["id"] for row in rows for _ in range(row["count"]))
+
+
+@pytest.fixture
+def lake(tmp_path):
+    return Lake(tmp_path)
+
+
+def test_compaction_and_a_move_bring_no_rows_and_lose_none(lake):
+    lake.append(0)
+    lake.append(20)
+    lake.start("--set=train.max_steps=2")
+    lake.append(40)
+    lake.table.optimize.compact()
+    assert lake.learnt() == list(range(60))
+    lake.append(60)
+    lake.table.optimize.compact()
+    assert lake.learnt() == list(range(80))
+    lake.path = lake.path.rename(lake.folder / "moved")
+    lake.append(80)
+    assert lake.learnt("--set=data.train=moved") == list(range(100))
+
+
+def test_a_partition_that_is_followed_later_is_learnt_whole(lake):
+    lake.append(0, day=1)
+    lake.append(20, day=2)
+    first_day = "--set=data.train=table/day=1"
+    assert lake.learnt(first_day) == list(range(20))
+    lake.append(40, day=2)
+    lake.table.delete("row = 59")
+    lake.append(60, day=1)
+    assert lake.learnt(first_day) == [*range(20), *range(60, 80)]
+    assert lake.learnt() == [row for row in range(80) if row != 59]
+
+
+def test_rows_that_are_deleted_before_they_are_learnt_never_are(lake):
+    lake.append(0)
+    lake.learnt()
+    lake.append(20, day=2)
+    lake.append(40, day=3)
+    lake.table.delete("day = 2")
+    assert lake.learnt() == [*range(20), *range(40, 60)]
+
+
+def rewrite(lake):
+    lake.table.update(updates={"item": "item + 1"}, predicate="row = 3")
+
+
+def vacuum(lake):
+    lake.append(100)
+    lake.table.optimize.compact()
+    lake.table.vacuum(retention_hours=0, enforce_retention_duration=False, dry_run=False)
+
+
+def roll_back(lake):
+    shutil.rmtree(lake.path)
+    shutil.copytree(lake.folder / "backup", lake.path)
+
+
+@pytest.mark.parametrize(
+    ("harm", "cause"), [(rewrite, "rewritten"), (vacuum, "vacuumed"), (roll_back, "at version 0")]
+)
+def test_what_cannot_be_followed_is_named_and_a_new_run_goes_on_past_it(lake, harm, cause):
+    lake.append(0)
+    shutil.copytree(lake.path, lake.folder / "backup")
+    lake.append(20)
+    lake.learnt()
+    harm(lake)
+    done = lake.start()
+    assert done.returncode == 1 and cause in done.stderr and "--init-from" in done.stderr
+    assert lake.learnt("--init-from=run", output="next") == list(range(40))
+    lake.append(40)
+    assert lake.learnt(output="next") == list(range(60))
+
+
+@pytest.mark.parametrize("train", ["table", "table/day=*"])
+@pytest.mark.parametrize("lost", ["_delta_log/*", "day=2/*"])
+def test_a_half_copied_table_is_refused(lake, train, lost):
+    lake.append(0, day=1)
+    lake.append(20, day=2)
+    (lake.folder / "model.toml").write_text(MODEL.replace("true", "false").split("train.max")[0])
+    for path in lake.path.glob(lost):
+        path.unlink()
+    assert lake.start(f"--set=data.train={train}").returncode == 1
