@@ -15,7 +15,7 @@ if table.endswith(".metadata.json"):
 else:
     from hudi import HudiTableBuilder
 
-    blocks = iter(HudiTableBuilder.from_base_uri(table).build().read_snapshot())
+    blocks = iter(HudiTableBuilder.from_base_uri(table).build().read_stream())
 first = next(blocks)
 with pq.ParquetWriter(output, first.schema) as writer:
     writer.write_batch(first)

@@ -249,7 +249,9 @@ fn following_goes_on_from_a_run_of_epochs_and_evaluates_on_no_file_that_it_has_l
     project.write("data/c.parquet", numbered(70..90));
     let learnt = format!("{CATCH_UP} --set data.eval=data/b.parquet");
     project.train("run", &learnt).exits(2, "b.parquet has been learnt");
-    project.train("all", &format!("{CATCH_UP} --set data.eval=.")).exits(1, "all that is followed");
+    project
+        .train("all", &format!("{CATCH_UP} --set data.eval=data"))
+        .exits(1, "all that is followed");
 }
 
 #[test]

@@ -47,7 +47,7 @@ def test_training_goes_on_while_the_disk_is_full_and_is_saved_once_it_is_not(
         return [int(step) for step in re.findall(r"saved .*step-(\d+)", log.read_text())]
 
     def logged_step():
-        return int(re.findall(r"step (\d+)  ", log.read_text().replace(",", ""))[-1])
+        return max(map(int, re.findall(r"step (\d+)/", log.read_text())), default=0)
 
     variables = os.environ | {key: str(value) for key, value in settings.items()}
     line = [BIN / "xdl-train", *TRAIN[1:3], *flags, "--output", folder]

@@ -112,9 +112,10 @@ def test_int96_times_reach_the_year_9999_and_mix_with_other_times(folder):
         by = ["--checkpoint", "run", "--data", data, "--by", "time", "--json"]
         slices = json.loads(succeed(folder, "xdl", "eval", *by))["slices"]
         assert [own["value"][:10] for own in slices] == ["2020-12-31", "9999-12-31"]
-    columns = ["--user", "user", "--item", "x", "--time", "time"]
+    write(folder / "asked.parquet", rows | {"x": [3, 4], "time": zoned})
+    columns = ["--by", "user", "--columns", "x", "--time", "time"]
     succeed(folder, "xdl", "sequences", "data", *columns, "--output", "sequences")
-    assert "[tasks" in succeed(folder, "xdl", "init", "data", "--label", "label")
+    assert "[tasks" in succeed(folder, "xdl", "init", "data", "--label", "label", "--keep", "x", "--eval", "asked.parquet")
 
 
 def test_row_groups_may_have_more_categories_together_than_their_keys_can_count(folder):
@@ -185,7 +186,9 @@ def test_a_hudi_table_is_refused_and_the_way_on_gives_its_current_rows(folder):
     # The second commit writes the one file group again, without its first row.
     for time, x in [("20260101000000000", [1, 2, 3]), ("20260102000000000", [2, 3])]:
         name = f"{uuid.UUID(int=1)}-0_0-0-0_{time}.parquet"
-        write(folder / "data" / name, {"x": x, "label": [1] * len(x)})
+        own = ["commit_time", "commit_seqno", "record_key", "partition_path", "file_name"]
+        meta = {f"_hoodie_{column}": [time] * len(x) for column in own}
+        write(folder / "data" / name, meta | {"x": x, "label": [1] * len(x)})
         stats = {"partitionToWriteStats": {"": [{"path": name}]}}
         (folder / f"data/.hoodie/{time}.commit").write_text(json.dumps(stats))
     assert "Hudi" in run(folder, *TRAIN).stderr

@@ -54,6 +54,13 @@ impl Mixing {
     }
 }
 
+/// The first and the last probe that have an id, and its rows in all of them.
+struct Sighting {
+    first: usize,
+    last: usize,
+    rows: usize,
+}
+
 impl Encoder {
     /// One that reads less: the labels, and with `ids` the features that have one id in a row.
     fn narrowed(&self, plan: &Plan, with_ids: bool) -> Encoder {
@@ -83,13 +90,14 @@ impl Plan {
     /// left for training to report, when it comes to them.
     pub fn study_order(&mut self, pool: &Pool, encoder: &Encoder) {
         let model = &encoder.model;
-        let windows = if model.data.shuffle { self.windows() } else { 1 };
-        if self.rows() == 0 || (windows <= 1 && model.data.holdout.is_none()) {
+        let windows = self.windows();
+        let must_mix = model.data.shuffle && windows > 1;
+        if self.rows() == 0 || !(must_mix || model.data.holdout.is_some()) {
             return;
         }
-        let probing = encoder.narrowed(self, windows > 1);
-        let probes = self.probes(pool, &probing);
-        if windows > 1 {
+        let probing = encoder.narrowed(self, must_mix);
+        let probes = if windows > 1 { self.probes(pool, &probing) } else { Vec::new() };
+        if must_mix {
             let fitting = LANES_BYTES.map(|bytes| bytes / self.reader_bytes.max(1));
             self.mixing.lanes = fitting[0].clamp(LANES.start, LANES.end).min(fitting[1].max(2));
             let mut features = probing.model.sparse.iter().enumerate();
@@ -102,13 +110,14 @@ impl Plan {
                 );
             }
         }
-        let is_constant = |probe: &Batch, task: usize| {
-            let first = labels(probe, task).next();
-            labels(probe, task).all(|label| Some(label) == first)
+        let has_long_run = |probe: &Batch, task: usize| {
+            let labels: Vec<_> = labels(probe, task).collect();
+            (1..=2).contains(&labels.chunk_by(PartialEq::eq).count())
         };
+        // The labels of one window are quickly read.
         let suspect = |&task: &usize| {
             model.tasks[task].candidate.is_none()
-                && probes.iter().any(|probe| probe.rows > 0 && is_constant(probe, task))
+                && (windows <= 1 || probes.iter().any(|probe| has_long_run(probe, task)))
         };
         let tasks: Vec<_> = (0..model.tasks.len()).filter(suspect).collect();
         if !tasks.is_empty() {
@@ -153,24 +162,23 @@ impl Plan {
 
     /// Whether the feature has many ids, each with several rows that lie together in few places.
     fn is_grouped_by(&self, probes: &[Batch], feature: usize) -> bool {
-        // For each id, the last probe that had it.
-        let mut last_probes = AHashMap::<u64, usize>::new();
-        let (mut ids, mut repeats, mut recurrences) = (0, 0, 0);
+        let mut sightings = AHashMap::<u64, Sighting>::new();
+        let mut rows = 0;
         for (at, probe) in probes.iter().enumerate().filter(|(_, probe)| probe.rows > 0) {
+            rows += probe.rows;
             for &id in &probe.sparse[feature].ids {
-                ids += 1;
-                match last_probes.insert(id, at) {
-                    Some(last) if last == at => repeats += 1,
-                    Some(last) if last + 1 < at => recurrences += 1,
-                    _ => {}
-                }
+                let seen = sightings.entry(id).or_insert(Sighting { first: at, last: at, rows: 0 });
+                seen.last = at;
+                seen.rows += 1;
             }
         }
-        let distinct = last_probes.len() as f64;
+        // A popular id repeats within a probe too, but is then in others as well.
+        let local = || sightings.values().filter(|seen| seen.last <= seen.first + 1);
+        let repeats: usize = local().map(|seen| seen.rows - 1).sum();
+        // The few that recur by chance show in how many places the others lie.
+        let recurring_share = 1.0 - local().count() as f64 / sightings.len() as f64;
         let probed_share = (PROBES * PROBE_ROWS) as f64 / self.rows() as f64;
-        // One id, such as that of users who are not signed in, may be everywhere.
-        let recurrences = (recurrences as u64).saturating_sub(u64::from(distinct > 1e3) * PROBES);
-        let places = 1.0 + 2.0 * recurrences as f64 / distinct / probed_share.min(1.0);
-        distinct >= PROBES as f64 && repeats * 10 >= ids && places < ENOUGH_PLACES
+        let places = 1.0 + 2.0 * recurring_share / probed_share.min(1.0);
+        sightings.len() >= PROBES as usize && repeats * 10 >= rows && places < ENOUGH_PLACES
     }
 }

@@ -90,3 +90,9 @@ fn each_window_has_most_users_and_no_pattern_falls_into_step_with_the_passes() {
         assert!(rows.iter().map(|&row| user(row)).collect::<HashSet<_>>().len() > 2950);
     }
 }
+
+#[test]
+fn a_few_popular_ids_among_many_rare_ones_are_no_grouping() {
+    let user = |row| if scattered(row) < 1500 { scattered(row) % 20 } else { row };
+    assert_eq!(windows(user, |row| scattered(row + ROWS) < 900).0.mixing.passes, 1);
+}
