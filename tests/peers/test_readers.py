@@ -12,7 +12,7 @@ import pytest
 from programs import BIN, ROOT, eventually, run, succeed
 
 MODEL = """
-data = { train = "rows.parquet", eval = "rows.parquet", batch_size = 50, shuffle = false }
+data = { train = "rows.parquet", eval = "test.parquet", batch_size = 50, shuffle = false }
 sparse.row = { dim = 2, max_rows = 1_000_000 }
 dense.pair = {}
 layers.logit = { type = "mlp", inputs = ["row", "pair"], units = [4], output_units = 1 }
@@ -49,6 +49,7 @@ def project(tmp_path):
     pairs = np.random.default_rng(0).random((1001, 2)).tolist()
     table = pa.table({"row": rows, "pair": pairs, "label": rows % 2})
     pq.write_table(table, tmp_path / "rows.parquet")
+    pq.write_table(table.set_column(0, "row", pa.array(1000 - rows)), tmp_path / "test.parquet")
     (tmp_path / "model.toml").write_text(MODEL)
     (tmp_path / "reader.py").write_text(READER)
     return tmp_path

@@ -19,13 +19,13 @@ optimizer.sparse.lr = 0
 """
 
 
-def write(folder, parts):
-    (folder / "data").mkdir()
+def write(folder, parts, name="data"):
+    (folder / name).mkdir()
     (folder / "model.toml").write_text(MODEL)
     for at, ids in enumerate(parts):
         ones = pa.array(np.ones(len(ids), np.float32))
         table = pa.table({"id": ids} | {f"x{column}": ones for column in range(1, 41)})
-        pq.write_table(table, folder / f"data/{at}.parquet", row_group_size=len(ids))
+        pq.write_table(table, folder / f"{name}/{at}.parquet", row_group_size=len(ids))
 
 
 def test_one_row_group_of_millions_of_rows_is_never_held_whole(tmp_path):
@@ -40,13 +40,14 @@ def test_one_row_group_of_millions_of_rows_is_never_held_whole(tmp_path):
 
 def test_thousands_of_tiny_files_give_each_row_once_with_its_first_values_and_errors(tmp_path):
     write(tmp_path, np.arange(6000).reshape(2000, 3))
-    succeed(tmp_path, "xdl-train", "--model=model.toml", "--output=run", "--set=data.eval=data")
+    write(tmp_path, np.arange(3000, 9000).reshape(1500, 4), "test")
+    succeed(tmp_path, "xdl-train", "--model=model.toml", "--output=run", "--set=data.eval=test")
     summary = json.loads((tmp_path / "run/summary.json").read_text())
     assert summary["samples"] == summary["tables"]["id"]["rows"] == 6000
     rows = pq.read_table(tmp_path / "run" / summary["checkpoint"] / "tables/id")["embedding"]
     # Cut at two deviations, a normal keeps 0.88 of its spread.
     assert np.std(rows.to_pylist()) == pytest.approx(0.5 * 0.8796, rel=0.02)
-    flags = ["--checkpoint=run", "--data=data", "--output=y.parquet", "--keep=id"]
+    flags = ["--checkpoint=run", "--data=test", "--output=y.parquet", "--keep=id"]
     succeed(tmp_path, "xdl", "predict", *flags)
     scored = pq.read_table(tmp_path / "y.parquet")
     errors = scored["y"].to_numpy() - scored["id"].to_numpy()

@@ -275,13 +275,18 @@ fn a_wrong_instance_is_refused_by_name() {
 
 #[test]
 fn a_cross_is_refused_before_its_ids_are_made() {
-    let shared = json!({ "user": vec![1; 90_000], "seen": null, "price": 1 });
     let mut decoder = Decoder::new();
     decoder.0.inputs.iter_mut().for_each(|input| input.takes_any_form = true);
-    let crossed = decoder.predict(
-        json!({ "shared": shared, "instances": vec![json!({ "item": vec![1; 3000] }); 2] }),
-    );
-    assert!(crossed.unwrap_err().contains("makes more than the limit"));
+    for (users, items, rows, says) in [
+        (90_000, 3000, 2, "has 270000000 ids; the limits are 100000 in a row"),
+        (900, 100, 3000, "makes more than the limit"),
+    ] {
+        let shared = json!({ "user": vec![1; users], "seen": null, "price": 1 });
+        let instances = vec![json!({ "item": vec![1; items] }); rows];
+        let crossed = decoder.predict(json!({ "shared": shared, "instances": instances }));
+        let message = crossed.unwrap_err();
+        assert!(message.contains(says), "{message}");
+    }
 }
 
 #[test]

@@ -43,7 +43,7 @@ const AKO_SEEDS_FOR_EACH_GIVING_UP: usize = 40;
 /// Each row has an id of its own. Adagrad moves its weight by the rate at its first visit and by
 /// about the rate over the root of 2 at its second, so the weight tells how often it was learnt.
 const MODEL: &str = r#"
-data = { train = "rows.parquet", eval = "rows.parquet", batch_size = 2 }
+data = { train = "rows.parquet", eval = "test.parquet", batch_size = 2 }
 sparse = { row = { dim = 1 }, label = { dim = 1 } }
 tables.init = "zeros"
 layers.logit = { type = "mlp", inputs = ["row", "label"], output_units = 1 }
@@ -81,11 +81,10 @@ impl Trial {
         };
         let hot = (0..ROWS).map(|row| Some((0..ROWS).map(move |at| Some(f32::from(at == row)))));
         let hot = Arc::new(ListArray::from_iter_primitive::<Float32Type, _, _>(hot)) as ArrayRef;
+        let rows = |ids| vec![("row", ids), ("label", column(|row| row % 2)), ("hot", hot.clone())];
         for (name, columns) in [
-            (
-                "rows.parquet",
-                vec![("row", column(|row| row)), ("label", column(|row| row % 2)), ("hot", hot)],
-            ),
+            ("rows.parquet", rows(column(|row| row))),
+            ("test.parquet", rows(column(|row| (row + 2) % ROWS))),
             ("content.parquet", vec![("id", column(|row| row)), ("vector", column(|_| 1))]),
         ] {
             let (rows, file) = (
@@ -220,8 +219,10 @@ struct Outcome {
 
 /// Runs one seed, and returns how it went or what went wrong.
 fn simulate(seed: u64, without: Option<Without>) -> Result<Outcome, String> {
-    let (trial, mut rng) = (Trial::new(), fastrand::Rng::with_seed(seed));
-    let (servers, workers) = (rng.usize(1..=3), rng.usize(1..=4));
+    let trial = Trial::new();
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let servers = rng.usize(1..=3);
+    let workers = rng.usize(1..=4);
     let mode = match seed % 5 {
         1 if workers > 1 => format!("train.replicas_to_aggregate={}", rng.usize(1..workers)),
         2 => "train.mode=async".into(),
@@ -234,10 +235,12 @@ fn simulate(seed: u64, without: Option<Without>) -> Result<Outcome, String> {
     flags.extend(rng.bool().then(|| "optimizer.clip_norm=10".into()));
     flags.extend((seed % 5 >= 2 && rng.bool()).then(|| "train.max_staleness=1".into()));
     flags.extend((seed % 5 == 3).then(|| format!("train.merge_every={}", rng.usize(1..4))));
-    let (is_ako, has_tower) = (seed % 5 == 4, seed % 5 < 4 && rng.u8(..3) == 0);
+    let is_ako = seed % 5 == 4;
+    let has_tower = seed % 5 < 4 && rng.u8(..3) == 0;
     flags.extend(TOWER.into_iter().filter(|_| has_tower).map(String::from));
     flags.extend(OWN_WEIGHTS.into_iter().filter(|_| is_ako).map(String::from));
-    let (job, run) = (trial.job(&flags), trial.run_folder("run"));
+    let job = trial.job(&flags);
+    let run = trial.run_folder("run");
 
     let mut world =
         World::new(rng.u64(..), job.clone(), run.clone(), trial.pool.clone(), servers, workers);
@@ -324,7 +327,9 @@ fn seeds(usual: Range<u64>) -> Range<u64> {
 
 #[test]
 fn every_seed_ends_with_each_row_learnt_once() {
-    let (mut failures, mut ako, mut gave_up) = (Vec::new(), 0, Vec::new());
+    let mut failures = Vec::new();
+    let mut ako = 0;
+    let mut gave_up = Vec::new();
     for seed in seeds(0..400) {
         match simulate(seed, None) {
             Ok(outcome) => {
