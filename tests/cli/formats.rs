@@ -46,7 +46,8 @@ fn stored_runs_score_as_they_did_and_go_on_with_each_row_once(fixture: &str) {
     let wanted: Value =
         serde_json::from_slice(&std::fs::read(project.path("scores.json")).unwrap()).unwrap();
     let check = |name: &str, checkpoint: &str, data: &str| {
-        let (got, want) = (project.scores(checkpoint, data), wanted[name].as_array().unwrap());
+        let got = project.scores(checkpoint, data);
+        let want = wanted[name].as_array().unwrap();
         let mut gaps =
             got.iter().zip(want).map(|(got, want)| f64::from(*got) - want.as_f64().unwrap());
         assert!(

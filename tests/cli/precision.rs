@@ -14,7 +14,8 @@ const STEADY: &str = "--set sparse.user.dim=128 --set optimizer.dense={type='\"s
 
 #[test]
 fn bf16_is_refused_with_the_reason_where_the_instructions_lack_it() {
-    let (project, flags) = (Project::new(), format!("{STEADY} --set train.precision=bf16"));
+    let project = Project::new();
+    let flags = format!("{STEADY} --set train.precision=bf16");
     project.train("refused", &format!("{flags} --isa portable")).exits(2, "needs the AVX-512 BF16");
     if !xdl_kernels::Isa::best().has_bf16() {
         project.train("refused", &flags).exits(2, "which this CPU lacks");
@@ -29,7 +30,8 @@ fn bf16_products_are_repeatable_and_close_or_the_test_says_that_it_is_skipped() 
         std::io::stderr().write_all(note.as_bytes()).unwrap();
         return;
     }
-    let (project, flags) = (Project::new(), format!("{STEADY} --set train.precision=bf16"));
+    let project = Project::new();
+    let flags = format!("{STEADY} --set train.precision=bf16");
     project.train("whole", STEADY).succeeds();
     project.train("refused", &format!("{flags} --isa avx2")).exits(2, "which avx2, from --isa");
     project.train("rounded", &format!("{flags} --threads 1")).exits(0, "avx512, bf16)");

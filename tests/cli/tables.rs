@@ -115,7 +115,8 @@ fn write_vectors(project: &Project, ids: &[i64], dim: usize) {
 
 #[test]
 fn pretrained_rows_stay_as_they_are_when_frozen_and_train_otherwise() {
-    let (project, pretrained) = (Project::new(), "--set sparse.item.pretrained=items.parquet");
+    let project = Project::new();
+    let pretrained = "--set sparse.item.pretrained=items.parquet";
     write_vectors(&project, &[-1, 2, 77], 4);
     let want = [-1.0, -0.875, -0.75, -0.625, 2.0, 2.125, 2.25, 2.375, 77.0, 77.125, 77.25, 77.375];
     project
@@ -189,7 +190,8 @@ fn pretrained_rows_neither_expire_nor_give_way_to_others() {
 
 #[test]
 fn a_pretrained_vector_that_lacks_a_number_is_named() {
-    let (project, pretrained) = (Project::new(), "--set sparse.item.pretrained=items.parquet");
+    let project = Project::new();
+    let pretrained = "--set sparse.item.pretrained=items.parquet";
     let cases = [(Some(f32::NAN), "NaN"), (None, "null"), (Some(f32::NEG_INFINITY), "-inf")];
     for (bad, says) in cases {
         let vectors = [None, Some([Some(1.0); 4]), Some([Some(1.0), Some(1.0), bad, Some(1.0)])];

@@ -33,13 +33,15 @@ fn assert_adam_step(
     lr: f64,
     age: impl Fn(usize) -> i32,
 ) {
-    let (before, after) = (project.weights(before), project.weights(after));
+    let before = project.weights(before);
+    let after = project.weights(after);
     let mut moved = 0;
     for (at, (&old, &new)) in before[name].iter().zip(&after[name]).enumerate() {
         let state = |kind: &str| f64::from(after[&format!("{name}:{kind}")][at]);
         let first = state("exp_avg") / (1.0 - 0.9f64.powi(age(at)));
         let second = state("exp_avg_sq") / (1.0 - 0.999f64.powi(age(at)));
-        let (got, want) = (f64::from(old - new), lr * first / (second.sqrt() + 1e-12));
+        let got = f64::from(old - new);
+        let want = lr * first / (second.sqrt() + 1e-12);
         // A row that the step has not touched stays as it is.
         if got != 0.0 {
             assert!((got - want).abs() < 1e-6, "{name}[{at}] moved by {got}, and not {want}");
@@ -142,7 +144,8 @@ fn fresh_ftrl_state_keeps_the_weights() {
     let flags =
         format!("--set \"optimizer={{dense={ftrl}, sparse={ftrl}}}\" --set train.max_steps=1");
     project.train("ftrl", &format!("--init-from adam {flags}")).succeeds();
-    let (before, after) = (project.weights("adam"), project.weights("ftrl"));
+    let before = project.weights("adam");
+    let after = project.weights("ftrl");
     for name in ["logit.0.weight", "item"] {
         assert!(before[name] != after[name]);
         assert!(before[name].iter().zip(&after[name]).all(|(old, new)| (old - new).abs() < 1e-3));

@@ -71,7 +71,8 @@ impl Columns {
         let mut counts = ahash::AHashMap::<String, usize>::new();
         let mut places = ahash::AHashMap::<String, usize>::new();
         for file in paths {
-            let (footer, path) = (Footer::open(file)?, &*file.path);
+            let footer = Footer::open(file)?;
+            let path = &*file.path;
             if footer.rows() == 0 {
                 continue;
             }

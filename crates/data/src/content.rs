@@ -22,7 +22,8 @@ pub fn content_files(model: &Model, vectors: &Vectors) -> Result<Vec<Listed>, Er
 
 /// The first of the two columns that the file lacks, as an error.
 pub fn check_content(model: &Model, vectors: &Vectors, file: &Listed) -> Result<(), Error> {
-    let (footer, path) = (Footer::open(file)?, &file.path);
+    let footer = Footer::open(file)?;
+    let path = &file.path;
     let columns = [("id", &vectors.id), ("vector", &vectors.vector.column)];
     let Some((key, column)) =
         columns.into_iter().find(|(_, column)| footer.rows() > 0 && !footer.has(column))
@@ -122,7 +123,9 @@ pub fn read_content<E: From<Error>>(
 ) -> Result<Reading, E> {
     check_content(model, vectors, file)?;
     let path = &file.path;
-    let (footer, key, vector) = (Footer::open(file)?, &vectors.vector.key, &vectors.vector);
+    let footer = Footer::open(file)?;
+    let key = &vectors.vector.key;
+    let vector = &vectors.vector;
     let (all, block_rows) = (0..footer.rows(), BLOCK_FLOATS.div_ceil(vector.width.unwrap_or(1)));
     let mut reader =
         footer.read(&[vectors.id.clone(), vector.column.clone()], all, block_rows.min(4096))?;

@@ -201,7 +201,9 @@ fn windows(sizes: &[(u64, u64)], batch_size: u64, cap: u64) -> Vec<u64> {
     // Equal windows, since a small last one would be poorly mixed.
     let each = total.div_ceil(total.div_ceil(cap.into()).max(1));
     let mut windows = vec![0];
-    let (mut first, mut before, mut cut) = (0, 0, each);
+    let mut first = 0;
+    let mut before = 0;
+    let mut cut = each;
     for size @ (rows, row_bytes) in sizes {
         while cut <= before + bytes(size) {
             let row = first + ((cut - before) / u128::from(*row_bytes)) as u64;

@@ -242,7 +242,9 @@ impl Feed {
         let dealing =
             Arc::new(Dealing { batches: self.epoch.deal(&window), ids: 0.into(), most_ids });
         let pieces = self.pieces(&window).into_iter().zip(fetched).map(|(piece, fetched)| {
-            let (decoder, dealing, lane) = (self.decoder.clone(), dealing.clone(), piece.lane);
+            let decoder = self.decoder.clone();
+            let dealing = dealing.clone();
+            let lane = piece.lane;
             let span = &piece.sweep.span;
             let continues = |(own, reader): &(usize, Reader)| {
                 *own == lane

@@ -83,7 +83,8 @@ fn each_window_has_its_share_of_a_rare_label_that_comes_last() {
 
 #[test]
 fn each_window_has_most_users_and_no_pattern_falls_into_step_with_the_passes() {
-    let (user, label) = (|row| row / 80, |row| row % 4 == 0);
+    let user = |row| row / 80;
+    let label = |row| row % 4 == 0;
     let (_, windows) = windows(user, label);
     assert_share(&windows, label, 0.05);
     for rows in &windows {

@@ -117,9 +117,11 @@ impl Outline {
             .filter(|column| column.separator.is_some())
             .flat_map(|column| footer.leaves(&column.name))
             .collect();
-        let (mut groups, mut reader_bytes) = (Vec::new(), 0);
+        let mut groups = Vec::new();
+        let mut reader_bytes = 0;
         for (rows, group) in footer.groups().filter(|(rows, _)| !rows.is_empty()) {
-            let (mut values, mut held) = (0u64, 0);
+            let mut values = 0u64;
+            let mut held = 0;
             for &leaf in &leaves {
                 let Some(chunk) = group.columns().get(leaf) else { continue };
                 // Text that is cut at a separator gives about an id for every four bytes.

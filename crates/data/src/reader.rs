@@ -98,7 +98,8 @@ impl Reader {
     fn start(&mut self) -> Result<(), Error> {
         let Reader { footer, rows, leaves, .. } = &*self;
         let mut groups = Vec::new();
-        let (mut stored, mut skipped) = (0..0, 0);
+        let mut stored = 0..0;
+        let mut skipped = 0;
         for (index, ((live, _), (own, _))) in
             footer.groups().zip(footer.stored_groups()).enumerate()
         {

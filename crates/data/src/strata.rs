@@ -114,7 +114,8 @@ fn cut(spans: &[Span], strata: &[(Range<u64>, u8)]) -> Vec<Span> {
     let mut pieces = Vec::new();
     let mut row = 0;
     for span in spans {
-        let (first, end) = (row, row + span.len());
+        let first = row;
+        let end = row + span.len();
         while row < end {
             let next = strata.get(strata.partition_point(|(rows, _)| rows.end <= row));
             let (until, stratum) = match next {

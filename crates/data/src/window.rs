@@ -87,7 +87,8 @@ impl Decoder {
         reader: &mut Reader,
         visit: &mut dyn FnMut(Batch) -> ControlFlow<()>,
     ) -> Result<(), Error> {
-        let (sweep, end) = (&piece.sweep, piece.rows().end);
+        let sweep = &piece.sweep;
+        let end = piece.rows().end;
         let mut picks = piece.picks.clone().map(|pick| sweep.row(pick)).peekable();
         while reader.rows.start < end {
             let first = reader.rows.start;

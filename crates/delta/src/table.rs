@@ -73,7 +73,8 @@ impl Table {
         let rows = descriptor.read(storage, &root_url());
         let rows = rows.map_err(|error| Error::from_kernel(&path, error))?;
         if rows.len() != vector.cardinality {
-            let (found, stated) = (rows.len(), vector.cardinality);
+            let found = rows.len();
+            let stated = vector.cardinality;
             let what = format!("a deletion vector has {found} rows, and the log says {stated}");
             return Err(Error::damaged(&path, what));
         }

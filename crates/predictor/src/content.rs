@@ -109,7 +109,8 @@ impl Network {
                 } else if let Some(other) =
                     fitting.iter().find(|tower| !tower.has_content_of(fitting[0]))
                 {
-                    let (file, [a, b]) = (path.path.display(), [&fitting[0].name, &other.name]);
+                    let file = path.path.display();
+                    let [a, b] = [&fitting[0].name, &other.name];
                     return Err(Error::Usage(format!(
                         "{file} has the columns of both `{a}` and `{b}`\n  help: name its tower, as in --content {a}={files}"
                     )));

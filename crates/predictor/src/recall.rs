@@ -74,7 +74,9 @@ fn length(vector: &[f32]) -> f64 {
 pub(crate) fn ranks(batch: &Batch, task: usize, deepest: usize) -> Vec<Rank> {
     let Batch { rows, dense, weights, groups, .. } = batch;
     let Some(dim) = dense.get(task).map(|pairs| pairs.width / 2) else { return Vec::new() };
-    let (mut by_id, mut candidates, mut asked) = (HashMap::new(), Vec::new(), Vec::new());
+    let mut by_id = HashMap::new();
+    let mut candidates = Vec::new();
+    let mut asked = Vec::new();
     for row in 0..*rows {
         let Some(at) = groups[task].span(row..row + 1).next() else { continue };
         let (query, vector) = dense[task].samples(row..row + 1).split_at(dim);
@@ -165,7 +167,8 @@ impl Ranker {
         for (row, query) in queries.enumerate() {
             self.queries.row_mut(row).copy_from_slice(query);
         }
-        let (queries, scores) = (self.queries.view(), self.scores.view_mut());
+        let queries = self.queries.view();
+        let scores = self.scores.view_mut();
         self.isa.gemm(queries, Rhs::Packed(vectors), scores, Epilogue::default());
     }
 
@@ -191,7 +194,8 @@ impl Ranker {
             #[inline(always)]
             || {
                 for (row, search) in block.iter_mut().enumerate() {
-                    let (mut better, mut tied) = (0u32, 0u32);
+                    let mut better = 0u32;
+                    let mut tied = 0u32;
                     for &score in self.scores.row(row) {
                         better = better.wrapping_add(u32::from(score > search.own_score));
                         tied = tied.wrapping_add(u32::from(score == search.own_score));

@@ -104,7 +104,8 @@ async fn converse(
     let activity = Arc::new(Activity(Mutex::new((0, Instant::now()))));
     let service = service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
         activity.with(|(busy, _)| *busy += 1);
-        let (state, busy) = (state.clone(), Arc::new(Busy(activity.clone())));
+        let state = state.clone();
+        let busy = Arc::new(Busy(activity.clone()));
         if face == Face::Grpc {
             request.extensions_mut().insert(busy.clone());
         }

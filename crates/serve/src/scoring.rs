@@ -93,7 +93,9 @@ impl Decoded {
 /// Consecutive rows whose work stays within `most`, unless one row alone has more. With no rows there
 /// is one empty slice.
 fn cut(rows: impl Iterator<Item = usize>, most: usize) -> Vec<Range<usize>> {
-    let (mut slices, mut slice, mut work) = (Vec::new(), 0..0, 0);
+    let mut slices = Vec::new();
+    let mut slice = 0..0;
+    let mut work = 0;
     for row in rows {
         if !slice.is_empty() && work + row > most {
             slices.push(slice.clone());

@@ -62,7 +62,8 @@ fn is_one_typo(one: &[Word], other: &[Word]) -> bool {
     if length(longer) > length(shorter) + 1 || length(longer) < 3 {
         return false;
     }
-    let (short, long) = (shorter.concat(), longer.concat());
+    let short = shorter.concat();
+    let long = longer.concat();
     let at = short.iter().zip(&long).take_while(|(a, b)| a == b).count();
     let mut places =
         longer.iter().flat_map(|word| (0..word.len()).map(move |place| (word.len(), place)));

@@ -417,7 +417,8 @@ fn a_batch_whose_dense_inputs_bf16_would_flatten_is_not_rounded() {
     let mut case =
         Case::new(r#"x = { type = "mlp", inputs = ["photo"], units = [16] }"#, &[2; 200]);
     Arc::get_mut(&mut case.graph).unwrap().is_bf16 = true;
-    let (pool, mut random) = (Pool::new(1, Isa::best()).unwrap(), Random::new(1, "prices"));
+    let pool = Pool::new(1, Isa::best()).unwrap();
+    let mut random = Random::new(1, "prices");
     // A centre, the most distance from it, and whether every other row is null.
     let kept = [(0.0, 1.0, false), (9.0, 8.0, true), (1.0, 0.0, true)];
     let lost = [(1e3, 1.0, false), (1e3, 1.0, true), (6.9, 1e-3, true), (-0.01, 1e-5, false)];

@@ -303,7 +303,8 @@ impl Conductor {
     fn follow(&mut self, now: Duration) {
         let is_unsaved = self.state.coordinator.progress().step
             > self.saved_step().max(self.opened.job.first_step());
-        let (state, job) = (&mut self.state, &self.opened.job);
+        let state = &mut self.state;
+        let job = &self.opened.job;
         let coordinator = &mut state.coordinator;
         let Some(follower) = state
             .follower

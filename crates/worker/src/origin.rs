@@ -81,7 +81,8 @@ impl Job {
 
     /// A table that keeps its rows goes on with the ids that they have.
     fn with_inherited_spellings(self, from: &Checkpoint, origin: &Origin) -> Result<Job, Error> {
-        let (model, stored) = (self.network.model.clone(), Network::stored_model(from)?);
+        let model = self.network.model.clone();
+        let stored = Network::stored_model(from)?;
         let before: HashMap<_, _> = stored.sparse.iter().map(|own| (&own.name, own)).collect();
         let mut columns = Vec::new();
         for feature in &model.sparse {

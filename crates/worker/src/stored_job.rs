@@ -126,7 +126,8 @@ impl Search<'_> {
             };
             let file = &now.files[place];
             if file.rows != then.rows {
-                let (had, has) = (then.rows, file.rows);
+                let had = then.rows;
+                let has = file.rows;
                 let problem = format!("had {had} rows, and {} has {has}", file.path.display());
                 return Err(self.refusal(key, then, &problem));
             } else if !file.has_rows_of(then) && self.may_be_mended {
@@ -149,7 +150,8 @@ impl Search<'_> {
     }
 
     fn refusal(&self, key: &str, file: &DataFile, problem: &str) -> Error {
-        let (root, path) = (&self.run.root, file.path.display());
+        let root = &self.run.root;
+        let path = file.path.display();
         let error =
             self.model.error(key, format!("the run in {root} began with {path}, which {problem}"));
         let may_change = key == "data.eval" && self.model.train.early_stopping.is_none();
@@ -159,7 +161,8 @@ impl Search<'_> {
 
     fn refuse_trained(&self, train: &Plan, eval: &Plan) -> Result<(), Error> {
         let Some(&(_, file)) = train.copies_of(eval, self.model).first() else { return Ok(()) };
-        let (root, path) = (&self.run.root, eval.files[file].path.display());
+        let root = &self.run.root;
+        let path = eval.files[file].path.display();
         let error = self.model.error("data.eval", format!("the run in {root} trains on {path}"));
         Err(error.help("evaluate on other files, or choose a new --output").into())
     }

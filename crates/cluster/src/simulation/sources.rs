@@ -64,8 +64,10 @@ impl Trial {
 }
 
 fn simulate(seed: u64, source: Source) -> Result<(), String> {
-    let (trial, mut rng) = (Trial::new(), fastrand::Rng::with_seed(seed));
-    let (servers, workers) = (rng.usize(1..=3), rng.usize(1..=4));
+    let trial = Trial::new();
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let servers = rng.usize(1..=3);
+    let workers = rng.usize(1..=4);
     let mode = match seed % 4 {
         1 if workers > 1 => format!("train.replicas_to_aggregate={}", rng.usize(1..workers)),
         2 => "train.mode=async".into(),
@@ -100,7 +102,8 @@ fn simulate(seed: u64, source: Source) -> Result<(), String> {
     world.trouble = [0.0, 0.01, 0.04][rng.usize(0..3)];
     plan_trouble(&mut world, &mut rng, [servers, workers]);
     for part in (1..FILES).filter(|_| source == Source::Followed) {
-        let (name, at) = (format!("{part}.parquet"), world.millis(ARRIVALS_MILLIS));
+        let name = format!("{part}.parquet");
+        let at = world.millis(ARRIVALS_MILLIS);
         let folder = trial.folder.path();
         world.plan_move(folder.join(&name), folder.join("inbox").join(&name), at);
     }

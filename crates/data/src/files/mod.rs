@@ -123,7 +123,8 @@ pub fn list_versions(
     for path in paths {
         let (more, passed_over) = list_path(path, &mut read_log)?;
         if let Some(first) = passed_over.first() {
-            let (count, first) = (passed_over.len(), why_passed_over(first));
+            let count = passed_over.len();
+            let first = why_passed_over(first);
             tracing::info!("passing over {count} name(s) that hold no data: {first}");
         }
         files.extend(more);

@@ -33,7 +33,8 @@ pub(super) fn is_leftover(name: &OsStr) -> bool {
 
 /// Folder by folder, with each run of digits as a number: `day=2` comes before `day=10`.
 pub fn natural_order(a: &Path, b: &Path) -> Ordering {
-    let (mut left, mut right) = (a.iter(), b.iter());
+    let mut left = a.iter();
+    let mut right = b.iter();
     loop {
         let order = match (left.next(), right.next()) {
             (Some(a), Some(b)) if a == b => continue,

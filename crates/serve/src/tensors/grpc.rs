@@ -24,7 +24,9 @@ pub(crate) fn check_size(message: &[u8]) -> Result<usize, Refusal> {
     const OUTPUTS: u32 = 6;
     const CONTENTS: u32 = 5;
     const BYTES_CONTENTS: u32 = 8;
-    let (mut parts, mut values, mut strings) = (0, 0, 0);
+    let mut parts = 0;
+    let mut values = 0;
+    let mut strings = 0;
     for (field, part) in fields(message) {
         parts += 1;
         for (inner, bytes) in fields(if [INPUTS, OUTPUTS].contains(&field) { part } else { &[] }) {

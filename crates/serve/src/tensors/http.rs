@@ -130,10 +130,8 @@ pub(crate) fn decode<'a>(
         )));
     }
 
-    let (outputs, all_binary) = (
-        outputs.map_or(Vec::new(), |outputs| outputs.0),
-        parameters.unwrap_or_default().binary_data_output,
-    );
+    let outputs = outputs.map_or(Vec::new(), |outputs| outputs.0);
+    let all_binary = parameters.unwrap_or_default().binary_data_output;
     let tasks = wanted(signature, outputs.iter().map(|output| &*output.name))?;
     let mut wish = Wish { id, outputs: Vec::new() };
     for (at, task) in tasks.into_iter().enumerate() {

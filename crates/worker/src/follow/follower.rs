@@ -214,7 +214,8 @@ impl Follower {
         } else if now < self.next_look {
             return Ok(Look::Nothing);
         }
-        let (model, began) = (job.model(), Instant::now());
+        let model = job.model();
+        let began = Instant::now();
         let mut problems = Vec::new();
         let mut begun = self.next_round(job, &mut problems)?;
         let mut unlisted = None;

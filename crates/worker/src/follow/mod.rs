@@ -84,7 +84,8 @@ pub(crate) fn sample_files(model: &Model) -> Result<Vec<Listed>, xdl_data::Error
 
 /// Returns once a model that follows its data has a first file, or has waited as long as it may.
 pub fn wait_for_files(model: &Model) {
-    let (began, mut said) = (Instant::now(), String::new());
+    let began = Instant::now();
+    let mut said = String::new();
     while model.data.follow && model.train.max_idle.is_none_or(|most| began.elapsed() < most) {
         let Err(xdl_data::Error::Data(why) | xdl_data::Error::NoFiles(why)) = sample_files(model)
         else {
