@@ -115,7 +115,9 @@ def test_int96_times_reach_the_year_9999_and_mix_with_other_times(folder):
     write(folder / "asked.parquet", rows | {"x": [3, 4], "time": zoned})
     columns = ["--by", "user", "--columns", "x", "--time", "time"]
     succeed(folder, "xdl", "sequences", "data", *columns, "--output", "sequences")
-    assert "[tasks" in succeed(folder, "xdl", "init", "data", "--label", "label", "--keep", "x", "--eval", "asked.parquet")
+    assert "[tasks" in succeed(
+        folder, "xdl", "init", "data", "--label", "label", "--keep", "x", "--eval", "asked.parquet"
+    )
 
 
 def test_row_groups_may_have_more_categories_together_than_their_keys_can_count(folder):
