@@ -161,7 +161,8 @@ def test_every_type_however_it_is_written(options, tmp_path):
 
 
 def test_folders_named_key_equals_value(tmp_path):
-    rows = pa.table({"city": ["New York", "a/b", "a/b"], "hour": [7, 7, 23], "id": [1, 2, 3]})
+    cities = ["New York", "a/b", "a/b", "New"]
+    rows = pa.table({"city": cities, "hour": [7, 7, 23, 7], "id": [1, 2, 3, 4]})
     pq.write_to_dataset(rows, tmp_path / "data", partition_cols=["city", "hour"])
     assert_read_as_pyarrow_reads(tmp_path / "data", tmp_path)
 

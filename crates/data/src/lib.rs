@@ -51,7 +51,9 @@ pub use encode::{Encoder, Purpose};
 pub use epoch::Order;
 pub use error::Error;
 pub use feed::{Feed, Prepared};
-pub use files::{Listed, list_files, list_versions, natural_order, without_files};
+pub use files::{
+    Listed, list_files, list_files_by_name, list_versions, natural_order, without_files,
+};
 pub use footer::is_decoding;
 pub use inputs::{ColumnType, Form, Input, ValueType};
 pub use ledger::{Ledger, Listing, finished_rows};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use xdl_batch::Distinct;
 use xdl_batch::id::PARTITIONS;
 use xdl_checkpoint::Checkpoint;
-use xdl_data::{Input, Listed, Plan, Progress, Purpose, list_files};
+use xdl_data::{Input, Listed, Plan, Progress, Purpose, list_files_by_name};
 use xdl_kernels::Pool;
 use xdl_shard::{DenseWeights, Found, Library, Lookup, Outputs, Pull, Tables};
 use xdl_spec::{Loss, NegativesKept};
@@ -163,7 +163,8 @@ impl Predictor {
                 output.display()
             )));
         }
-        let files = list_files(data)?;
+        // Users lay the scores beside a data frame of the same folder, row by row.
+        let files = list_files_by_name(data)?;
         let plan = self.plan(&files, Purpose::Score)?;
         let mut output = Output::create(output, &self.network, &plan.all_listed(), keep)?;
         let ids = self.with_scorer(progress, |scorer| {

@@ -132,6 +132,17 @@ pub fn list_versions(
     Ok(each_once(files))
 }
 
+/// Each path's files by the bytes of their names, which is the order in which pyarrow reads them.
+pub fn list_files_by_name(paths: &[String]) -> Result<Vec<Listed>, Error> {
+    let mut files = Vec::new();
+    for path in paths {
+        let mut own = list_files(std::slice::from_ref(path))?;
+        own.sort_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
+        files.extend(own);
+    }
+    Ok(each_once(files))
+}
+
 pub(crate) fn why_passed_over(path: &Path) -> String {
     let is_link = !is_url(path) && !path.exists();
     let why =
