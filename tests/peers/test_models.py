@@ -109,6 +109,7 @@ def test_negatives_kept_is_a_weight_on_the_negative_rows(tmp_path):
     table = table.append_column("weight", pa.array(np.where(is_positive, 1.0, 10.0)))
     kept = is_positive | (np.random.default_rng(0).random(len(table)) < 0.1)
     pq.write_table(table.filter(pa.array(kept)), tmp_path / "few.parquet")
+    pq.write_table(table.filter(pa.array(kept))[::2], tmp_path / "fewer.parquet")
 
     def evaluation(name, *settings):
         return train(tmp_path, "deepctr", name, "data.train=few.parquet", *settings)["eval"][
@@ -121,7 +122,7 @@ def test_negatives_kept_is_a_weight_on_the_negative_rows(tmp_path):
     # One seed on 45,000 rows. docs/models.md has the measured means, and the exact checks follow.
     assert plain["calibration"] > 1.5
     assert abs(restored["calibration"] / full["calibration"] - 1) < 0.1
-    weight, few = "tasks.click.weight_column=weight", "data.eval=few.parquet"
+    weight, few = "tasks.click.weight_column=weight", "data.eval=fewer.parquet"
     want = evaluation("weighted", weight, few)
     assert evaluation("both", undone, few, "data.negatives_kept.eval=0.1", "--servers=1") == want
     holdout = "data.holdout=0.2"

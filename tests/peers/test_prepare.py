@@ -1,5 +1,6 @@
 """`xdl sequences` against plain references, `xdl init` on tricky columns, and the tutorial."""
 
+import itertools
 import json
 import os
 import re
@@ -162,7 +163,14 @@ def test_data_that_is_sorted_by_its_label_is_held_out_from_all_over(tricky, tmp_
     (tmp_path / "model.toml").write_text(text)
     succeed(tmp_path, "xdl-train", "--model=model.toml", "--output=run", "--set=train.epochs=1")
     summary = json.loads((tmp_path / "run/summary.json").read_text())
-    pq.write_table(rows.filter(np.arange(6000) % 60 >= 54), tmp_path / "held.parquet")
+    # The last tenth of each hundredth of each label's rows.
+    sizes = np.unique(rows["Label"], return_counts=True)[1]
+    is_held = []
+    for size in sizes:
+        for start, end in itertools.pairwise(size * np.arange(101) // 100):
+            held = int(end * 0.1 + 0.5) - int(start * 0.1 + 0.5)
+            is_held += [False] * (end - start - held) + [True] * held
+    pq.write_table(rows.filter(is_held), tmp_path / "held.parquet")
     held = succeed(tmp_path, "xdl", "eval", "--checkpoint=run", "--data=held.parquet", "--json")
     assert summary["samples"] == 5400 and summary["eval"] == json.loads(held)
 
