@@ -112,7 +112,7 @@ impl Piece {
     }
 }
 
-/// Sweepes that are read one after another.
+/// Sweeps that are read one after another.
 struct Lane {
     sweeps: Vec<Sweep>,
     /// Each one's first row in the lane, and then the number of rows.

@@ -67,17 +67,13 @@ impl Dealing {
 }
 
 impl Decoder {
-    fn block_rows(&self, piece: &Piece) -> u64 {
-        let bytes = BLOCK_BYTES.min(LEFTOVER_BYTES / self.lanes);
-        (bytes / piece.sweep.span.row_bytes).clamp(1, MOST_BLOCK_ROWS)
-    }
-
     /// A reader from the piece's first row to its span's end.
     pub fn open(&self, piece: &Piece) -> Result<Reader, Error> {
         let span = &piece.sweep.span;
         let footer = Footer::open(&self.plan.listed(span.file))?;
         let rows = piece.rows().start..span.rows.end;
-        footer.read_among(self.lanes, &self.encoder.columns, rows, self.block_rows(piece) as usize)
+        let at_once = rows_in(BLOCK_BYTES.min(LEFTOVER_BYTES / self.lanes), piece);
+        footer.read_among(self.lanes, &self.encoder.columns, rows, at_once)
     }
 
     /// Hands the piece's rows to `visit` in order, until that has had enough.
@@ -124,8 +120,8 @@ impl Decoder {
             let own = batches.split_off(..rows.rows).expect("no more rows than were dealt");
             blocks.push(Block::new(rows, own));
         };
-        // A pass takes few of the rows that are decoded together, and every block costs each batch a copy.
-        let least_rows = if piece.sweep.passes > 1 { self.block_rows(piece) as usize } else { 0 };
+        // Each of many lanes decodes few rows at once, and every block costs each batch a copy.
+        let least_rows = if self.lanes > 1 { rows_in(BLOCK_BYTES, piece) } else { 0 };
         let mut gathered = Batch::default();
         self.visit(piece, &mut reader, &mut |rows| {
             dealing.ids.fetch_add(rows.ids(0..rows.rows), Ordering::Relaxed);
@@ -166,6 +162,10 @@ impl Decoder {
         }
         Ok(())
     }
+}
+
+fn rows_in(bytes: u64, piece: &Piece) -> usize {
+    (bytes / piece.sweep.span.row_bytes).clamp(1, MOST_BLOCK_ROWS) as usize
 }
 
 fn take(rows: &arrow_array::RecordBatch, taken: &[u32]) -> arrow_array::RecordBatch {
