@@ -12,6 +12,7 @@
 
 mod client;
 mod exchange;
+mod failure;
 mod incoming;
 mod layout;
 mod listener;

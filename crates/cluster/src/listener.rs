@@ -16,6 +16,7 @@ use xdl_spec::Train;
 use xdl_worker::Error;
 
 use crate::client::{FRAME_BYTES, RUNTIME, WINDOW_BYTES};
+use crate::failure::Failure;
 use crate::metrics::Traffic;
 use crate::peers::Mailbox;
 use crate::proto::coordinator_server::{Coordinator, CoordinatorServer};
@@ -94,21 +95,11 @@ impl Listener {
         self.serve(Routes::default(), sources)
     }
 
-    /// Answers every call with the reason why this server could not start, and counts those told.
-    pub(crate) fn serve_failure(self, cause: String) -> Result<Arc<AtomicUsize>, Error> {
-        let (security, told) = (self.security.clone(), Arc::new(AtomicUsize::new(0)));
-        let counted = told.clone();
-        let answer = move |headers: HeaderMap| async move {
-            let may_know = security.has_token(&MetadataMap::from_headers(headers));
-            counted.fetch_add(may_know.into(), Ordering::Relaxed);
-            let status = if may_know {
-                refuse(xdl_shard::Error::Failed(cause))
-            } else {
-                Status::unavailable("")
-            };
-            status.into_http::<axum::body::Body>()
-        };
-        self.serve(axum::Router::new().fallback(answer).into(), Sources::default()).map(|()| told)
+    /// Answers every call with the reason why this server could not start.
+    pub(crate) fn serve_failure(self, cause: String) -> Result<Arc<Failure>, Error> {
+        let failure = Arc::new(Failure::new(cause, self.security.clone()));
+        self.serve(failure.clone().routes(), Sources::default())?;
+        Ok(failure)
     }
 
     /// Serves the server's services as well.

@@ -225,12 +225,13 @@ impl Cluster {
             Err(error) => {
                 // The others would otherwise wait for this one until their deadline.
                 let is_alone = listener.address().ip().is_loopback();
-                let (told, since) = (listener.serve_failure(error.to_string())?, Instant::now());
+                let failure = listener.serve_failure(error.to_string())?;
+                let since = Instant::now();
                 let others = servers - 1 + workers;
                 if !is_alone {
                     tracing::warn!("cannot start, and stays only to tell the others why: {error}");
                 }
-                while told.load(Ordering::Relaxed) < others
+                while failure.told() < others
                     && since.elapsed() < if is_alone { LINGER } else { LINGER_FOR_MACHINES }
                     && wishes.1.recv_timeout(Duration::from_millis(20)).is_err()
                 {}
