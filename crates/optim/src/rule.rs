@@ -125,6 +125,14 @@ impl Update {
         Update { formula, lr: lr as f32, l2: optimizer.l2 as f32, scale }
     }
 
+    /// Multiplies the learning rate.
+    pub fn scale_rate(&mut self, factor: f32) {
+        self.lr *= factor;
+        if let Formula::Adam { step_size, .. } = &mut self.formula {
+            *step_size *= factor;
+        }
+    }
+
     /// Updates `block`, which holds a weight for each gradient and then their state.
     ///
     /// It is inlined so that it takes on its caller's instruction set.

@@ -22,6 +22,7 @@ mod resets;
 mod restore;
 mod save;
 mod shard;
+mod staleness;
 mod store;
 mod towers;
 

@@ -134,6 +134,7 @@ impl Parameters {
         push: &Push,
         [step, total_steps]: [u64; 2],
         scale: f32,
+        dense_rate_factor: f32,
     ) -> Result<(), Error> {
         enum Job<'a> {
             Rows(usize, Update, Share<'a>),
@@ -141,7 +142,10 @@ impl Parameters {
         }
         let moment = Moment { step, total_steps, scale };
         let updates_since = |start: u64| step.saturating_sub(start);
-        let dense = self.dense.updates(&self.model.optimizer.dense, moment, updates_since);
+        let mut dense = self.dense.updates(&self.model.optimizer.dense, moment, updates_since);
+        for update in &mut dense {
+            update.scale_rate(dense_rate_factor);
+        }
         let (first, blocks_at_a_time, isa) =
             (self.dense.blocks[0].span.start, self.dense.blocks_at_a_time(), pool.isa());
         for ((table, distinct), gradients) in

@@ -16,6 +16,7 @@ use crate::cache::{Counts, ForwardCache};
 use crate::memory::MemoryWatch;
 use crate::merge::Merger;
 use crate::save::Saving;
+use crate::staleness::dense_rate_factor;
 use crate::{
     Absent, Contribution, Error, Parameters, Pull, Push, Save, Saved, Store, Supplies,
     squared_norms, tower_span,
@@ -33,6 +34,7 @@ pub struct Shard {
     partitions: Range<usize>,
     /// Whether several workers may ask for an id in one step.
     is_shared: bool,
+    dense_rate_factor: f32,
     state: Arc<RwLock<State>>,
     pub forward: Counts,
     pub backward: Counts,
@@ -135,6 +137,7 @@ impl Shard {
         supplies: Supplies,
     ) -> Shard {
         let (state, forward, backward) = Default::default();
+        let dense_rate_factor = dense_rate_factor(model.train.mode, workers);
         Shard {
             model,
             graph,
@@ -142,6 +145,7 @@ impl Shard {
             run,
             partitions,
             is_shared: workers > 1,
+            dense_rate_factor,
             state,
             forward,
             backward,
@@ -213,7 +217,13 @@ impl Shard {
             ids(&merged.unique.tables),
         );
         parameters
-            .update(&self.pool, merged, [state.step, state.total_steps], scale)
+            .update(
+                &self.pool,
+                merged,
+                [state.step, state.total_steps],
+                scale,
+                self.dense_rate_factor,
+            )
             .inspect_err(|error| state.failure = Some(error.clone()))?;
         state.shortage = state.memory.check(&parameters, merged).or(state.shortage.take());
         (state.parameters, state.step) = (Some(parameters), state.step + 1);

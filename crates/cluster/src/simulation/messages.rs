@@ -23,10 +23,15 @@ fn version() -> Option<Version> {
 
 /// Server 0 of 2, in asynchronous mode, where any push that got through would show at once.
 fn server(trial: &Trial) -> (Server, PushRequest) {
-    let (job, run) = (trial.job(&["train.mode=async".into()]), trial.run_folder("run"));
+    server_for(trial, 1, &[])
+}
+
+pub(super) fn server_for(trial: &Trial, workers: usize, flags: &[String]) -> (Server, PushRequest) {
+    let job = trial.job(&[flags, &["train.mode=async".into()]].concat());
+    let run = trial.run_folder("run");
     let conductor = Conductor::new(
         Opened::new(job.clone(), run.clone()).unwrap(),
-        job.config(1, Duration::MAX).unwrap(),
+        job.config(workers, Duration::MAX).unwrap(),
         NOW,
     )
     .unwrap();
@@ -37,7 +42,7 @@ fn server(trial: &Trial) -> (Server, PushRequest) {
         trial.pool.clone(),
         run,
         [0, 2],
-        1,
+        workers,
         Some(conductor),
         (supplies, Arc::new(Between::new(1))),
     );

@@ -6,6 +6,7 @@
 mod between;
 mod messages;
 mod sources;
+mod staleness;
 mod world;
 
 use std::collections::BTreeMap;
