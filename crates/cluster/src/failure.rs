@@ -3,28 +3,22 @@
 use std::sync::Arc;
 
 use dashmap::DashSet;
-use tonic::metadata::MetadataMap;
-use tonic::service::Routes;
+use tonic::service::{InterceptorLayer, Routes};
 use tonic::{Request, Response, Status};
 
 use crate::Security;
 use crate::proto::coordinator_server::{Coordinator, CoordinatorServer};
 use crate::proto::{self, heartbeat_request::Sender as Role};
-use crate::wire::refuse;
-
-const HEARTBEAT: &str = "/xdl.cluster.v1.Coordinator/Heartbeat";
-/// Far more than a heartbeat takes. A call is read before its token is checked.
-const CALL_BYTES: usize = 1 << 10;
+use crate::wire::{MESSAGE_BYTES, refuse};
 
 pub(crate) struct Failure {
     cause: String,
-    security: Security,
     told: DashSet<Role>,
 }
 
 impl Failure {
-    pub fn new(cause: String, security: Security) -> Failure {
-        Failure { cause, security, told: DashSet::new() }
+    pub fn new(cause: String) -> Failure {
+        Failure { cause, told: DashSet::new() }
     }
 
     /// How many servers and workers have heard the cause, however often each has called.
@@ -32,22 +26,24 @@ impl Failure {
         self.told.len()
     }
 
-    /// Gives every call the cause.
-    pub fn routes(self: Arc<Failure>) -> Routes {
-        let heartbeats =
-            CoordinatorServer::from_arc(self.clone()).max_decoding_message_size(CALL_BYTES);
-        let refuse_any = move |headers| async move {
-            self.refusal(&MetadataMap::from_headers(headers)).into_http::<axum::body::Body>()
+    /// Gives the cause to every call that has the token.
+    pub fn routes(self: Arc<Failure>, security: Security) -> Routes {
+        let admit = move |request: Request<()>| {
+            if security.has_token(request.metadata()) {
+                Ok(request)
+            } else {
+                Err(Status::unavailable(""))
+            }
         };
-        axum::Router::new().route_service(HEARTBEAT, heartbeats).fallback(refuse_any).into()
+        let coordinator =
+            CoordinatorServer::from_arc(self.clone()).max_decoding_message_size(MESSAGE_BYTES);
+        let refuse_any = move || async move { self.refusal().into_http::<axum::body::Body>() };
+        let router = Routes::new(coordinator).into_axum_router().fallback(refuse_any);
+        router.layer(InterceptorLayer::new(admit)).into()
     }
 
-    fn refusal(&self, headers: &MetadataMap) -> Status {
-        if self.security.has_token(headers) {
-            refuse(xdl_shard::Error::Failed(self.cause.clone()))
-        } else {
-            Status::unavailable("")
-        }
+    fn refusal(&self) -> Status {
+        refuse(xdl_shard::Error::Failed(self.cause.clone()))
     }
 }
 
@@ -55,9 +51,9 @@ impl Failure {
 impl Coordinator for Failure {
     async fn poll(
         &self,
-        request: Request<proto::PollRequest>,
+        _: Request<proto::PollRequest>,
     ) -> Result<Response<proto::PollResponse>, Status> {
-        Err(self.refusal(request.metadata()))
+        Err(self.refusal())
     }
 
     async fn heartbeat(
@@ -67,12 +63,10 @@ impl Coordinator for Failure {
         let heartbeat = request.get_ref();
         // A worker ignores the answers to its pulse. It leaves once it has heard.
         let hears = |role: &Role| matches!(role, Role::Server(_)) || heartbeat.leaves;
-        if let Some(role) = heartbeat.sender.filter(hears)
-            && self.security.has_token(request.metadata())
-        {
+        if let Some(role) = heartbeat.sender.filter(hears) {
             self.told.insert(role);
         }
-        Err(self.refusal(request.metadata()))
+        Err(self.refusal())
     }
 }
 
@@ -85,11 +79,19 @@ mod tests {
 
     #[test]
     fn a_process_counts_once_and_only_when_it_has_heard() {
-        let security = Security::default();
+        let security = Security::new(Some("secret"), Default::default(), false);
         let listener = Listener::bind("127.0.0.1:0", &security).unwrap();
         let address = listener.address().to_string();
         let failure = listener.serve_failure("no data".into()).unwrap();
-        let client = Client::new(&[address], &security, "0", [Duration::from_secs(60); 2]).unwrap();
+        let [client, stranger] = [security, Security::default()].map(|security| {
+            Client::new(
+                std::slice::from_ref(&address),
+                &security,
+                "0",
+                [Duration::from_secs(60); 2],
+            )
+            .unwrap()
+        });
         let told_after = |call| {
             let answer = client.call(vec![(0, call)]).remove(0);
             assert_eq!(answer.err().unwrap().message(), "no data");
@@ -99,6 +101,11 @@ mod tests {
             let sender = Some(role);
             Call::Heartbeat(proto::HeartbeatRequest { sender, leaves, ..Default::default() })
         };
+        for call in [heartbeat(Role::Server(1), false), Call::Pull(Default::default())] {
+            let answer = stranger.call(vec![(0, call)]).remove(0);
+            assert_eq!(answer.err().unwrap().message(), "");
+        }
+        assert_eq!(told_after(Call::Pull(Default::default())), 0);
         assert_eq!(told_after(Call::Poll(Default::default())), 0);
         assert_eq!(told_after(heartbeat(Role::Worker(0), false)), 0);
         assert_eq!(told_after(heartbeat(Role::Worker(0), true)), 1);

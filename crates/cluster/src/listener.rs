@@ -97,8 +97,9 @@ impl Listener {
 
     /// Answers every call with the reason why this server could not start.
     pub(crate) fn serve_failure(self, cause: String) -> Result<Arc<Failure>, Error> {
-        let failure = Arc::new(Failure::new(cause, self.security.clone()));
-        self.serve(failure.clone().routes(), Sources::default())?;
+        let failure = Arc::new(Failure::new(cause));
+        let routes = failure.clone().routes(self.security.clone());
+        self.serve(routes, Sources::default())?;
         Ok(failure)
     }
 

@@ -1,9 +1,9 @@
 //! The dense learning rate when many workers compute at once.
 //!
 //! Gradients from the same weights all push the same way, so that the weights overshoot. The rate
-//! falls with staleness, after Zhang et al., "Staleness-aware Async-SGD". It goes by the number of
-//! gradients under way and not by each one's own age, since they come in bursts. Scaling gradients
-//! would not do, for Adam undoes that. Batches share few rows, so tables keep their rate.
+//! goes by the number of gradients under way and not by each one's own age, since they come in
+//! bursts. Scaling gradients would not do, for Adam undoes that. Batches share few rows, so tables
+//! keep their rate.
 
 use xdl_spec::Mode;
 
