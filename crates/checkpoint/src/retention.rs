@@ -51,6 +51,9 @@ pub struct Retention {
     /// For each step, the increments since a full checkpoint; `None` if its manifest does not read.
     published: BTreeMap<u64, Option<u64>>,
     checks: usize,
+    /// Whether the last pruning left nothing that is to go later.
+    is_settled: bool,
+    best_step: Option<u64>,
 }
 
 impl Retention {
@@ -84,8 +87,13 @@ impl Retention {
     /// The others lose their manifests now and their files at the next call, so that whoever is
     /// loading one can finish.
     pub fn prune(&mut self, run: &RunFolder, keep: usize, last: &Manifest) -> Result<(), Error> {
-        self.published
-            .insert(last.step, Some(last.parent.as_ref().map_or(0, |own| own.increments)));
+        let increments = last.parent.as_ref().map_or(0, |own| own.increments);
+        self.published.insert(last.step, Some(increments));
+        // Deep in a chain, the newest all build on the same checkpoints, so that none comes free.
+        if self.is_settled && increments >= keep as u64 && last.best_step == self.best_step {
+            return Ok(());
+        }
+        (self.is_settled, self.best_step) = (false, last.best_step);
         self.refresh(run, last.generation)?;
         let mut kept = BTreeSet::new();
         for &step in self.published.keys().rev().take(keep).chain(&last.best_step) {
@@ -99,6 +107,7 @@ impl Retention {
             kept.extend(full.take(keep.min(2)).map(|(step, _)| step));
         }
         let steps: Vec<u64> = self.published.keys().rev().copied().collect();
+        let keeps_all = steps.iter().all(|step| kept.contains(step));
         for step in steps {
             if kept.contains(&step) {
                 continue;
@@ -111,6 +120,7 @@ impl Retention {
                 self.published.remove(&step);
             }
         }
+        self.is_settled = keeps_all;
         Ok(())
     }
 

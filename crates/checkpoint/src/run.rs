@@ -209,6 +209,52 @@ mod tests {
     }
 
     #[test]
+    fn a_job_that_remembers_its_pruning_leaves_the_folders_of_one_that_looks_anew() {
+        for (keep, full_every) in [(1, 1), (1, 7), (2, 7), (3, 2), (3, 9)] {
+            let folders = [(); 2].map(|()| tempfile::tempdir().unwrap());
+            let [run, reference] =
+                folders.each_ref().map(|own| RunFolder::new(Folder::create(own.path()).unwrap()));
+            let mut retention = crate::Retention::default();
+            let mut readers = Vec::new();
+            for step in 0..40 {
+                let increments = step % full_every;
+                let parent = (increments > 0).then(|| crate::Parent {
+                    step: step - 1,
+                    fingerprint: String::new(),
+                    increments,
+                });
+                let best_step = [33, 12, 2].into_iter().find(|&best| best <= step);
+                let manifest = Manifest {
+                    format_version: 1,
+                    step,
+                    generation: 1,
+                    parent,
+                    best_step,
+                    ..Manifest::default()
+                };
+                for run in [&run, &reference] {
+                    run.publish(&manifest).unwrap();
+                    run.step_folder(step).write("rows", "rows").unwrap();
+                    if step == 4 {
+                        readers.push(run.required(step).unwrap().mark_as_read().unwrap());
+                    }
+                }
+                if step == 25 {
+                    readers.clear();
+                }
+                retention.prune(&run, keep, &manifest).unwrap();
+                crate::Retention::default().prune(&reference, keep, &manifest).unwrap();
+                let [stored, wanted] = [&run, &reference].map(|run| {
+                    let has_manifest = |step| run.checkpoint(step).unwrap().is_some();
+                    let steps = run.steps().unwrap().into_iter();
+                    steps.map(|step| (step, has_manifest(step))).collect::<Vec<_>>()
+                });
+                assert_eq!(stored, wanted, "keep {keep}, full every {full_every}, step {step}");
+            }
+        }
+    }
+
+    #[test]
     fn a_job_that_has_been_replaced_harms_nothing_of_its_successors() {
         let folder = tempfile::tempdir().unwrap();
         let run = RunFolder::new(Folder::create(folder.path()).unwrap());
