@@ -1,0 +1,79 @@
+//! `xdl convert`, with its flags.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use xdl_prepare::{DateOrder, Format};
+use xdl_worker::Error;
+
+use super::failed;
+use crate::flags::one_of;
+use crate::meter;
+use crate::text::{self, count};
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  xdl convert clicks.csv --output clicks.parquet
+  xdl convert day_0.gz day_1.gz --format criteo --output criteo.parquet")]
+pub struct Convert {
+    /// Text files, gzipped or not, or folders of them
+    #[arg(required = true)]
+    input: Vec<String>,
+    /// The file to write, with the rows in order
+    #[arg(long, value_name = "PARQUET")]
+    output: PathBuf,
+    /// [default: as each file's first lines show]
+    #[arg(long, ignore_case = true, value_parser = one_of(Format::ALL.into(), Format::name))]
+    format: Option<Format>,
+    /// The columns of a CSV file that has no header
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
+    names: Vec<String>,
+    /// The first row is the header, although it has numbers
+    #[arg(long, conflicts_with = "names")]
+    header: bool,
+    /// Keep this column as strings, whatever it looks like (may be repeated)
+    #[arg(long, value_name = "COLUMN")]
+    text: Vec<String>,
+    /// Read a quote in CSV as any other character, as database dumps need
+    #[arg(long)]
+    no_quotes: bool,
+    /// The decimal mark, where the numbers leave it open
+    #[arg(long, value_parser = one_of(vec!['.', ','], |mark| if mark == '.' { "." } else { "," }))]
+    decimal: Option<char>,
+    /// Whether 01/02/2024 has the day or the month first, where the dates leave it open
+    #[arg(long, ignore_case = true, value_parser = one_of(DateOrder::ALL.into(), DateOrder::name))]
+    dates: Option<DateOrder>,
+}
+
+pub fn convert(
+    Convert { input, output, format, names, header, text, no_quotes, decimal, dates }: Convert,
+) -> Result<(), Error> {
+    const MOST_LISTED: usize = 60;
+    let replaces = if output.exists() { ", replacing what was there" } else { "" };
+    let job = xdl_prepare::Convert {
+        inputs: input,
+        output,
+        format,
+        names,
+        has_header: header,
+        text,
+        no_quotes,
+        decimal,
+        dates,
+    };
+    let done = meter::watch("converting", |progress| job.run(progress)).map_err(failed)?;
+    let fields = done.schema.fields();
+    let listed = fields.iter().take(MOST_LISTED).map(|field| {
+        [
+            field.name().escape_debug().to_string(),
+            field.data_type().to_string().to_lowercase().replace("utf8", "string"),
+        ]
+    });
+    text::print(format!(
+        "{}\n\nwrote {} rows of {} columns to {}{replaces}",
+        text::table(["column", "type"], listed),
+        count(done.rows),
+        fields.len(),
+        job.output.display()
+    ))
+}

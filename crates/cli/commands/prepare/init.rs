@@ -1,0 +1,46 @@
+//! `xdl init`, with its flags.
+
+use clap::Args;
+use xdl_prepare::Arch;
+use xdl_worker::Error;
+
+use super::failed;
+use crate::flags::one_of;
+use crate::{meter, text};
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  xdl init clicks.parquet --label clicked > model.toml
+  xdl init data --label liked --arch din > din.toml    # a folder that `xdl sequences` has written")]
+pub struct Init {
+    /// Parquet files, folders, globs or URLs. A folder with `train` and `test` in it gives both sets
+    #[arg(required = true)]
+    data: Vec<String>,
+    /// What to predict
+    #[arg(long, value_name = "COLUMN")]
+    label: String,
+    /// [default: din where there are histories, and otherwise deepctr]
+    #[arg(long, value_name = "NAME", ignore_case = true, value_parser = one_of(Arch::ALL.into(), Arch::name))]
+    arch: Option<Arch>,
+    /// Evaluate on this [default: the last tenth of DATA]
+    #[arg(long, value_name = "DATA")]
+    eval: Vec<String>,
+    /// Use this column although it looks like a leak, a time, text or a row id (may be repeated)
+    #[arg(long, value_name = "COLUMN")]
+    keep: Vec<String>,
+    /// Leave this column out (may be repeated)
+    #[arg(long, value_name = "COLUMN")]
+    drop: Vec<String>,
+}
+
+pub fn init(Init { data, label, arch, eval, keep, drop }: Init) -> Result<(), Error> {
+    let job = xdl_prepare::Init { data, eval, label, arch, keep, drop };
+    let file = meter::watch("reading a sample", |_| job.model_file()).map_err(failed)?;
+    // The file itself is seldom on the screen.
+    if !std::io::IsTerminal::is_terminal(&std::io::stdout()) {
+        file.lines()
+            .filter_map(|line| line.strip_prefix("#   "))
+            .for_each(|why| tracing::info!("left out {why}"));
+    }
+    text::print(file)
+}
