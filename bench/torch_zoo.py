@@ -133,6 +133,29 @@ class Network:
             x = first * self.linear(own, narrow, x.shape[-1]) + x
         return Value(x)
 
+    def piecewise_linear(self, name: str, spec: Spec) -> Value:
+        bounds = torch.tensor(spec["boundaries"])
+        shares = (self.inputs(spec["inputs"]).x[..., None] - bounds[:-1]) / bounds.diff()
+        x = shares.clamp(0, 1).flatten(1)
+        if "dim" in spec:
+            x = F.linear(x, *self.product(f"{name}.embedding", spec["dim"], x.shape[1], (0, 0.01)))
+        return Value(x)
+
+    def feature_gate(self, name: str, spec: Spec) -> Value:
+        x = self.inputs(spec["inputs"]).x
+        hidden = self.hidden(f"{name}.gate", self.inputs(spec["context"]).x, spec["units"], "relu")
+        return Value(2 * self.linear(f"{name}.gate.output", hidden, x.shape[1]).sigmoid() * x)
+
+    def bilinear(self, name: str, spec: Spec) -> Value:
+        left, right = self.inputs(spec["left"]).x, self.inputs(spec["right"]).x
+        y = self.linear(f"{name}.output", torch.cat([left, right], 1), 1)
+        heads = zip(left.chunk(spec["heads"], 1), right.chunk(spec["heads"], 1))
+        for head, (a, b) in enumerate(heads):
+            shape = b.shape[1], a.shape[1]
+            weight = self.weight(f"{name}.{head}.weight", shape, uniform(shape[1] ** -0.5))
+            y = y + F.bilinear(b, a, weight[None])
+        return Value(y)
+
     def conv2d(self, name: str, spec: Spec) -> Value:
         (source,) = spec["inputs"]
         x = self.value(source).x

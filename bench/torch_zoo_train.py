@@ -90,6 +90,7 @@ class Trainer:
                 torch.nn.init.trunc_normal_(table[1:], 0, stddev, -2 * stddev, 2 * stddev)
             self.tables[owner] = table.requires_grad_()
         self.train = self.encode(train)
+        self.averages: dict[str, Tensor] = {}
 
     def encode(self, data: Columns) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """Each sparse feature's rows, padded with -1, and the other columns."""
@@ -150,7 +151,16 @@ class Trainer:
                 for own_optimizer in optimizers:
                     own_optimizer.step()
                     own_optimizer.zero_grad()
+                self.average(len(losses))
+        self.network.weights |= self.averages
         return losses
+
+    @torch.no_grad()
+    def average(self, steps: int) -> None:
+        """Moves the dense weights' averages, as `optimizer.average_steps` asks."""
+        window = max(1, min((steps - 48) // 4, self.model["optimizer"]["average_steps"]))
+        for name, weight in self.network.weights.items():
+            self.averages[name] = self.averages.get(name, weight).lerp(weight, 1 / window)
 
     @torch.no_grad()
     def evaluate(self) -> dict[str, float]:

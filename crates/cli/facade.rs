@@ -150,7 +150,7 @@ impl Trainer {
             let job = Job::for_run(model, &pool, Folder::open(&self.output).ok())?;
             let opened = Opened::new(job, RunFolder::new(Folder::create(&self.output)?))?;
             match opened.finished {
-                Some(summary) => Ok(summary),
+                Some(summary) => xdl_worker::close(&opened.job, &opened.run, summary, &pool),
                 None => LocalRun::new(opened, pool, self.workers)?.train(self.hooks),
             }
         };

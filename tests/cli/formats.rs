@@ -55,6 +55,9 @@ fn stored_runs_score_as_they_did_and_go_on_with_each_row_once(fixture: &str) {
             "{checkpoint}: {got:?}"
         );
     };
+    if wanted["calibrated"].is_array() {
+        check("calibrated", "calibrated", "days/day=2");
+    }
     let train = |name: &str, flags: &str| {
         project.run(&format!("xdl-train --model {name}.toml {flags}")).succeeds()
     };
@@ -76,6 +79,13 @@ fn stored_runs_score_as_they_did_and_go_on_with_each_row_once(fixture: &str) {
     train("finished", "--output finished").exits(0, "already finished");
     train("finished", "--output finished --set train.epochs=2");
     assert!(project.times_learnt("finished").into_iter().eq((0..96).map(|row| (row, 2))));
+    let model = std::fs::read_to_string(project.path("finished/model.toml")).unwrap();
+    let is_recent = !["format-1-runs", "format-2-runs"].contains(&fixture);
+    for default in ["average_steps = 100", "calibrate = true", "\"calibration\""] {
+        assert_eq!(model.contains(default), is_recent, "{default}");
+    }
+    train("finished", "--output finished --set train.epochs=3 --servers 2");
+    assert_eq!(project.weights("finished").contains_key("logit.0.bias:last"), is_recent);
     train("increments", "--output increments").exits(0, "resuming at step 3");
     assert_eq!(project.times_learnt("increments"), once(0..96));
     train("stopped", "--output stopped").exits(0, "resuming at step 6");
@@ -114,4 +124,10 @@ fn runs_of_format_1_score_as_they_did_and_go_on_with_each_row_once() {
 #[cfg(target_os = "linux")]
 fn runs_of_format_2_score_as_they_did_and_go_on_with_each_row_once() {
     stored_runs_score_as_they_did_and_go_on_with_each_row_once("format-2-runs");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn runs_of_format_3_score_as_they_did_and_go_on_with_each_row_once() {
+    stored_runs_score_as_they_did_and_go_on_with_each_row_once("format-3-runs");
 }

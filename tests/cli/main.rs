@@ -1,5 +1,6 @@
 //! The real programs, run in scratch folders. One test binary, so that it links once.
 
+mod averaging;
 mod bad_input;
 mod cluster;
 mod cluster_faults;
@@ -24,5 +25,6 @@ mod server_towers;
 mod stored_runs;
 mod tables;
 mod training;
+mod validation;
 mod warm_starts;
 mod zeros;

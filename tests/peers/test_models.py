@@ -103,7 +103,7 @@ def test_a_given_task_is_a_product_and_its_null_after_a_negative_is_0(tmp_path):
     assert np.allclose(scores["loved"], scores["liked"] / (1 + np.exp(-logit)), atol=1e-6)
 
 
-def test_negatives_kept_is_a_weight_on_the_negative_rows(tmp_path):
+def test_negatives_kept_can_be_a_weight_on_the_negative_rows(tmp_path):
     table = pq.read_table(MOVIES / "train.parquet")
     is_positive = table["liked"].to_numpy() == 1
     table = table.append_column("weight", pa.array(np.where(is_positive, 1.0, 10.0)))
@@ -116,7 +116,7 @@ def test_negatives_kept_is_a_weight_on_the_negative_rows(tmp_path):
             "click"
         ]
 
-    undone = "data.negatives_kept={label='liked', train=0.1}"
+    undone = "data.negatives_kept={label='liked', train=0.1, correction='weights'}"
     plain, restored = evaluation("plain"), evaluation("restored", undone)
     full = train(tmp_path, "deepctr", "full")["eval"]["click"]
     # One seed on 45,000 rows. docs/models.md has the measured means, and the exact checks follow.
@@ -129,20 +129,42 @@ def test_negatives_kept_is_a_weight_on_the_negative_rows(tmp_path):
     assert evaluation("a", undone, holdout) == evaluation("b", weight, holdout)
 
 
-def test_negatives_kept_restores_calibration_within_five_percent(tmp_path):
-    """On a mean, since one draw varies by as much. docs/models.md has the models that miss this."""
+@pytest.mark.parametrize("model", ["logistic", "din"])
+def test_negatives_kept_restores_calibration_within_five_percent(tmp_path, model):
+    """With no validation rows to fit on. These two are furthest off where the rows are weighted."""
     table = pq.read_table(MOVIES / "train.parquet")
     undone = "data.train=few.parquet", "data.negatives_kept={label='liked', train=0.1}"
     full, restored = [], []
-    for draw in range(10):
+    for draw in range(5):
         is_drawn = np.random.default_rng(draw).random(len(table)) < 0.1
         kept = table.filter(pa.array(is_drawn | (table["liked"].to_numpy() == 1)))
         pq.write_table(kept, tmp_path / "few.parquet")
         for name, found, settings in (("full", full, ()), ("restored", restored, undone)):
-            seed = f"seed={draw + 1}"
-            summary = train(tmp_path, "dcn-v2-low-rank", f"{name}-{draw}", seed, *settings)
+            summary = train(tmp_path, model, f"{name}-{draw}", f"seed={draw + 1}", *settings)
             found.append(summary["eval"]["click"]["calibration"])
     assert abs(np.mean(restored) / np.mean(full) - 1) < 0.05
+
+
+@pytest.mark.parametrize("correction", ["offset", "weights"])
+def test_negatives_kept_gives_the_true_rates_of_hard_and_soft_labels(tmp_path, correction):
+    rng = np.random.default_rng(0)
+    kind = rng.integers(0, 3, 600_000)
+    chance, size = np.array([0.02, 0.3, 0.2]), np.array([1, 1, 0.5])
+    label = (rng.random(len(kind)) < chance[kind]) * size[kind]
+    kept = (label > 0) | (rng.random(len(kind)) < 0.1)
+    pq.write_table(pa.table({"kind": kind[kept], "label": label[kept]}), tmp_path / "few.parquet")
+    pq.write_table(pa.table({"kind": [0, 1, 2]}), tmp_path / "kinds.parquet")
+    (tmp_path / "model.toml").write_text(f"""
+        data.train = "few.parquet"
+        data.negatives_kept = {{ label = "label", train = 0.1, correction = "{correction}" }}
+        sparse.kind = {{ dim = 1 }}
+        layers.logit = {{ type = "sum", inputs = ["kind"] }}
+        optimizer.sparse = {{ lr = 1, schedule = "cosine" }}
+        train.epochs = 3
+        tasks.t = {{}}
+    """)
+    succeed(tmp_path, "xdl-train", "--model=model.toml", "--output=run")
+    assert np.allclose(predict(tmp_path, "run", "kinds.parquet")["t"], chance * size, rtol=0.05)
 
 
 def test_a_low_temperature_is_no_divergence(tmp_path):

@@ -1,5 +1,7 @@
 //! What a checkpoint keeps of its data and its evaluation, beyond the metrics.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 /// From this share on, a feature has "nearly" no values, or no known ones.
@@ -44,3 +46,13 @@ impl FeatureStats {
         }
     }
 }
+
+/// What an output's logit is multiplied by, and what is then added, before it becomes a score.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Calibration {
+    pub scale: f32,
+    pub shift: f32,
+}
+
+/// By task, one for each of its outputs.
+pub type Calibrations = BTreeMap<String, Vec<Calibration>>;

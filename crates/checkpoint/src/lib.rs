@@ -17,7 +17,7 @@ mod table;
 pub use checkpoint::Checkpoint;
 pub use dense::Tensor;
 pub use error::Error;
-pub use findings::{Curves, FeatureStats, is_nearly_all};
+pub use findings::{Calibration, Calibrations, Curves, FeatureStats, is_nearly_all};
 pub use manifest::{
     Checked, Cursor, FORMAT_VERSION, Followed, Kind, Manifest, Metrics, Origin, Parent, Part,
     TableSize, TowerCounts,

@@ -11,9 +11,9 @@ use serde_json::{Map, Value};
 use xdl_batch::Precision;
 use xdl_batch::id::Spelling;
 
-use crate::{Curves, Error, FeatureStats, Folder, Starts};
+use crate::{Calibrations, Curves, Error, FeatureStats, Folder, Starts};
 
-pub const FORMAT_VERSION: u64 = 2;
+pub const FORMAT_VERSION: u64 = 3;
 pub(crate) const MANIFEST: &str = "manifest.json";
 
 /// Each task's metrics. An undefined one is `None`.
@@ -37,6 +37,9 @@ pub struct Manifest {
     /// Likewise, for each logistic task with one output.
     #[serde(default)]
     pub curves: BTreeMap<String, Curves>,
+    /// Every score goes through it.
+    #[serde(default)]
+    pub calibration: Calibrations,
     #[serde(default)]
     pub features: BTreeMap<String, FeatureStats>,
     pub cursor: Cursor,

@@ -10,7 +10,8 @@ use xdl_cluster::{Cluster, Exit, Listener, Security, Sources, Wish, Wishes};
 use xdl_kernels::Pool;
 use xdl_spec::{Float, Model};
 use xdl_worker::{
-    Ending, Error, Job, LocalRun, Opened, Summary, begin_job, new_run_folder, refuse_inside_data,
+    Ending, Error, Job, LocalRun, Opened, Summary, begin_job, close, new_run_folder,
+    refuse_inside_data,
 };
 
 use crate::children::{self, Family};
@@ -66,8 +67,8 @@ pub fn train(flags: Train) -> Result<ExitCode, Error> {
         None,
         launch.flags.lock_timeout.unwrap_or_default(),
     )?;
-    if let Some(summary) = &opened.finished {
-        return print_result(&output, summary);
+    if let Some(summary) = opened.finished.clone() {
+        return print_result(&output, &close(&opened.job, &opened.run, summary, &launch.pool)?);
     }
     let summary = match servers {
         None => launch.one_process(opened, workers, metrics)?,
@@ -192,13 +193,15 @@ impl Launch {
                 .flat_map(|(_, flag, value)| [flag.into(), value]),
         );
         let run = opened.run.clone();
+        let has_test = opened.job.test.is_some();
         begin_job(opened)?;
         let code = Family { arguments, servers, workers }.run(&self.signals);
         let code = code.map_err(|error| {
             Error::Other(format!("cannot run the cluster's processes: {error}"))
         })?;
+        let lacks_test = |summary: &Summary| has_test && summary.status == "finished" && code != 0;
         Ok(xdl_worker::stored_summary(&run)?
-            .filter(|summary| summary.error.is_none())
+            .filter(|summary| summary.error.is_none() && !lacks_test(summary))
             .ok_or(ExitCode::from(code.max(1) as u8)))
     }
 
@@ -315,6 +318,7 @@ fn print_result(output: &Path, summary: &Summary) -> Result<ExitCode, Error> {
         )
     }));
     lines.extend(text::metrics(&summary.eval));
+    lines.extend(text::metrics(&summary.test).iter().map(|line| format!("test {line}")));
     let which = if summary.best_step.is_some() { "best checkpoint" } else { "checkpoint" };
     lines.extend(
         summary

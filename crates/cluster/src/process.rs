@@ -11,7 +11,7 @@ use xdl_coordinator::Ending;
 use xdl_kernels::Pool;
 use xdl_spec::Model;
 use xdl_worker::{
-    Chief, Conductor, Error, Hook, Job, Opened, Session, Stats, claim_hash, wait_for_files,
+    Chief, Conductor, Error, Hook, Job, Opened, Session, Stats, claim_hash, close, wait_for_files,
 };
 
 use crate::layout::partitions_of;
@@ -207,6 +207,9 @@ impl Cluster {
             )?;
             let (job, config) =
                 (opened.job.clone(), opened.job.config(workers, opened.job.model().train.lease)?);
+            if let Some(summary) = opened.finished.clone() {
+                close(&job, &opened.run, summary, &pool)?;
+            }
             opened
                 .finished
                 .is_none()
@@ -244,8 +247,8 @@ impl Cluster {
         let lease = train.lease;
         let server = Server::new(
             network,
-            pool,
-            run,
+            pool.clone(),
+            run.clone(),
             [0, servers],
             workers,
             Some(conductor),
@@ -299,10 +302,14 @@ impl Cluster {
             // Also gives the last answers time to leave.
             std::thread::sleep(Duration::from_millis(20));
             if service.server.has_told_all() || since.elapsed() > LINGER {
-                service.server.conductor().iter_mut().for_each(|conductor| conductor.unlock());
-                return exit(ending);
+                break;
             }
         }
+        let summary = service.server.conductor().ok().and_then(|own| own.summary().cloned());
+        let closed = summary.map(|summary| close(&job, &run, summary, &pool));
+        service.server.conductor().iter_mut().for_each(|conductor| conductor.unlock());
+        closed.transpose()?;
+        exit(ending)
     }
 
     pub fn other_server(self, index: usize, listener: Listener) -> Result<Exit, Error> {

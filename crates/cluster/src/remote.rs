@@ -209,7 +209,7 @@ impl Store for Remote {
         version: &Version,
         Pull { ids, absent, rows, mut dense }: Pull,
     ) -> Result<(), Error> {
-        let Network { model, graph } = &self.network;
+        let Network { model, graph, .. } = &self.network;
         let answers = self.ask_all(|partitions| {
             Call::Pull(proto::PullRequest {
                 version: Some(control::write_version(version)),
@@ -300,7 +300,7 @@ impl Store for Remote {
     }
 
     fn fetch(&self, version: &Version, with_state: bool) -> Result<Vec<f32>, Error> {
-        let (Network { model, graph }, mut all) = (&self.network, Vec::new());
+        let (Network { model, graph, .. }, mut all) = (&self.network, Vec::new());
         let request =
             proto::FetchRequest { version: Some(control::write_version(version)), with_state };
         for (partitions, answer) in self.ask_all(|_| Call::Fetch(request.clone()))? {
@@ -316,7 +316,7 @@ impl Store for Remote {
         version: &Version,
         Contribution { round, worker, with_state, values }: Contribution,
     ) -> Result<(), Error> {
-        let (Network { model, graph }, all) = (&self.network, tensors::owned(values));
+        let (Network { model, graph, .. }, all) = (&self.network, tensors::owned(values));
         let request = |partitions| {
             let span = exported_span(model, graph, partitions, with_state);
             let values = all.slice(span.start * size_of::<f32>()..span.end * size_of::<f32>());

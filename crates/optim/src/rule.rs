@@ -195,6 +195,32 @@ impl Update {
     }
 }
 
+impl Update {
+    /// After [`Update::apply`] on a row of `dim` weights: the proximal step of the loss
+    /// `penalty / 2 * w^2`, at the rate that the rule has for each weight (Duchi et al., "Adaptive
+    /// Subgradient Methods", 2011). However large the penalty, no weight passes zero.
+    #[inline(always)]
+    pub fn shrink(&self, block: &mut [f32], dim: usize, penalty: f32) {
+        let (weights, state) = block.split_at_mut(dim);
+        let pull = self.lr * penalty;
+        let mut all = |factor: f32| weights.iter_mut().for_each(|w| *w *= factor);
+        let (squares, correction, eps) = match self.formula {
+            Formula::Sgd => return all(1.0 / (1.0 + pull)),
+            Formula::Momentum { momentum, .. } => return all(1.0 / (1.0 + pull / (1.0 - momentum))),
+            Formula::RowwiseAdagrad { eps } => {
+                return all(1.0 / (1.0 + pull / (state[0].sqrt() + eps)));
+            }
+            Formula::Adagrad { eps } | Formula::Rmsprop { eps, .. } => (&*state, 1.0, eps),
+            Formula::Adam { correction, eps, .. } => (&state[dim..], correction, eps),
+            Formula::Ftrl { .. } => unreachable!("the model file refuses it"),
+        };
+        for (w, square) in weights.iter_mut().zip(squares) {
+            let divisor = square.sqrt() * correction + eps;
+            *w *= divisor / (divisor + pull);
+        }
+    }
+}
+
 /// Applies `rule` to each weight of `part` with its `N - 1` values of state.
 #[inline(always)]
 fn each<const N: usize>(

@@ -3,9 +3,11 @@
 //! Files are scored by [`Scorer`], and rows in memory by [`Predictor::score`]. Both use training's
 //! encoder and the one forward pass, so evaluation, `xdl predict` and serving cannot disagree.
 
+mod calibration;
 mod content;
 mod curves;
 mod error;
+mod excerpt;
 mod export;
 mod metrics;
 mod network;
@@ -16,6 +18,7 @@ mod recall;
 mod scorer;
 mod slices;
 
+pub use calibration::calibrate;
 pub use error::Error;
 pub use export::export;
 pub use metrics::Tally;

@@ -18,8 +18,8 @@ pub struct Tally {
 /// One labelled output of one row. A label between 0 and 1 counts in part as each class.
 #[derive(Clone, Copy)]
 pub(crate) struct Point {
-    row: usize,
-    logit: f32,
+    pub row: usize,
+    pub logit: f32,
     pub score: f32,
     pub label: f32,
     pub weight: f32,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use xdl_batch::Dense;
-use xdl_checkpoint::{Checked, Checkpoint};
+use xdl_checkpoint::{Calibrations, Checked, Checkpoint};
 use xdl_data::{Encoder, Feed, Frequencies, Listed, Order, Plan, Purpose};
 use xdl_kernels::Pool;
 use xdl_spec::Model;
@@ -15,16 +15,19 @@ use crate::Error;
 pub struct Network {
     pub model: Arc<Model>,
     pub graph: Arc<Graph>,
+    /// That of the checkpoint which it scores with. Training has none.
+    pub calibration: Calibrations,
 }
 
 impl Network {
     pub fn compile(model: Model) -> Result<Network, Error> {
-        Ok(Network { graph: Arc::new(xdl_tower::compile(&model)?), model: Arc::new(model) })
+        let graph = Arc::new(xdl_tower::compile(&model)?);
+        Ok(Network { graph, model: Arc::new(model), calibration: Calibrations::new() })
     }
 
     /// The model that a checkpoint was trained with. Its lines are those of the run's `model.toml`.
     pub fn stored_model(checkpoint: &Checkpoint) -> Result<Model, Error> {
-        let model = Model::parse(&checkpoint.manifest.model, "model.toml".as_ref(), &[]);
+        let model = Model::parse_stored(&checkpoint.manifest.model, "model.toml".as_ref());
         let mut model = model.map_err(|error| {
             checkpoint.folder.damaged("manifest.json", format!("its model does not read: {error}"))
         })?;
@@ -43,13 +46,19 @@ impl Network {
 
     /// The same for scoring data of any origin, and with a `layer` only as far as that.
     pub fn for_scoring(checkpoint: &Checkpoint, layer: Option<&str>) -> Result<Network, Error> {
-        let Network { mut model, graph } = Network::stored(checkpoint)?;
+        let Network { mut model, graph, .. } = Network::stored(checkpoint)?;
         let data = &mut Arc::make_mut(&mut model).data;
         data.holdout = None;
         if let Some(kept) = &mut data.negatives_kept {
             kept.eval = None;
         }
-        let Some(layer) = layer else { return Ok(Network { model, graph }) };
+        let Some(layer) = layer else {
+            return Ok(Network {
+                model,
+                graph,
+                calibration: checkpoint.manifest.calibration.clone(),
+            });
+        };
         let wrong = |error: xdl_spec::Error| {
             Error::Usage(format!(
                 "--layer: {}\n  help: {}",
@@ -61,7 +70,17 @@ impl Network {
         let graph = xdl_tower::compile(&model).map_err(|error| {
             wrong(error.help("name a layer that `xdl check` shows as a vector"))
         })?;
-        Ok(Network { graph: Arc::new(graph), model: Arc::new(model) })
+        Ok(Network {
+            graph: Arc::new(graph),
+            model: Arc::new(model),
+            calibration: Calibrations::new(),
+        })
+    }
+
+    /// The tower's logits, as scores and metrics are made of them.
+    pub(crate) fn calibrated(&self, mut logits: Vec<Dense>) -> Vec<Dense> {
+        crate::calibrate(&self.calibration, &self.model.tasks, &mut logits);
+        logits
     }
 
     /// What users get for each task's logits.

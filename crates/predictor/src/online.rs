@@ -99,7 +99,7 @@ impl Predictor {
         let logits = tower.logits(&self.pool, &self.online.weights, inputs, shared.as_ref())?;
 
         let ids = count_ids(model, inputs, &found.unseen);
-        Ok(Scored { scores: self.network.scores(logits), ids })
+        Ok(Scored { scores: self.network.scores(self.network.calibrated(logits)), ids })
     }
 
     /// A column of scores for each task. `shared` has one row, which holds for all `rows`.

@@ -9,7 +9,7 @@ use xdl_checkpoint::Checkpoint;
 use xdl_data::{Input, Listed, Plan, Progress, Purpose, list_files_by_name};
 use xdl_kernels::Pool;
 use xdl_shard::{DenseWeights, Found, Library, Lookup, Outputs, Pull, Tables};
-use xdl_spec::{Loss, NegativesKept};
+use xdl_spec::{Correction, Loss, NegativesKept};
 use xdl_storage::is_url;
 
 use crate::online::Online;
@@ -127,7 +127,13 @@ impl Predictor {
                 ));
             }
         };
-        model.data.negatives_kept = Some(NegativesKept { label, train: 1.0, eval: Some(share) });
+        model.data.negatives_kept = Some(NegativesKept {
+            label,
+            train: 1.0,
+            eval: Some(share),
+            test: None,
+            correction: Correction::Weights,
+        });
         Ok(())
     }
 

@@ -53,7 +53,7 @@ impl Scorer<'_> {
             for (sum, own) in ids.iter_mut().zip(count_ids(&network.model, inputs, &unseen)) {
                 *sum = [sum[0] + own[0], sum[1] + own[1]];
             }
-            visit(inputs, tower.logits(pool, &weights, inputs, None)?)?;
+            visit(inputs, network.calibrated(tower.logits(pool, &weights, inputs, None)?))?;
             progress(all.min((number + 1) * network.model.data.batch_size as u64), all);
             feed.recycle(prepared);
         }

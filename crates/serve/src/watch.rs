@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use xdl_checkpoint::Checkpoint;
+use xdl_checkpoint::{Calibrations, Checkpoint};
 use xdl_data::Input;
 use xdl_kernels::Pool;
 use xdl_predictor::{Error, Network, Predictor};
@@ -17,10 +17,11 @@ use crate::signature::Signature;
 const REST: u32 = 10;
 
 /// A checkpoint's step, and its fingerprint.
-type Identity = (u64, String);
+type Identity = (u64, String, Calibrations);
 
 fn identity(checkpoint: &Checkpoint) -> Identity {
-    (checkpoint.manifest.step, checkpoint.manifest.fingerprint())
+    let manifest = &checkpoint.manifest;
+    (manifest.step, manifest.fingerprint(), manifest.calibration.clone())
 }
 
 struct Watch<'a> {
@@ -92,7 +93,7 @@ impl Watch<'_> {
                 Some(serving) if *serving == found => return problems,
                 // Going back is right for a run's best, or after a removal. But a listing that has
                 // raced with pruning looks the same, so it must be seen twice.
-                Some((step, _))
+                Some((step, ..))
                     if found.0 < *step
                         && (!problems.is_empty() || earlier.as_ref() != Some(&found)) =>
                 {

@@ -12,14 +12,13 @@ use xdl_tower::{Graph, Parameter};
 
 use crate::Error;
 use crate::ages::{self, Moment};
+use crate::average::{self, LAST};
+use crate::block::{Block, update_blocks};
 use crate::files::check;
 use crate::load::load_dense;
 
 /// Work for one thread at a time.
 const FLOATS_AT_A_TIME: usize = 32 << 10;
-
-/// How far running statistics move towards each step's own, as in PyTorch.
-const STATISTICS_MOMENTUM: f32 = 0.1;
 
 /// The part of the flat vector that belongs to these partitions.
 pub fn dense_span(graph: &Graph, partitions: Range<usize>) -> Range<usize> {
@@ -41,6 +40,16 @@ pub fn exported_span(
     start..end
 }
 
+/// What one of a parameter's tensors holds.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Holds {
+    /// Those that score.
+    Weights,
+    /// Those that train. A checkpoint has them only where the others are their average.
+    LastWeights,
+    State(State),
+}
+
 /// Some partitions of a graph's flat vector.
 pub struct DenseWeights {
     graph: Arc<Graph>,
@@ -49,6 +58,8 @@ pub struct DenseWeights {
     start: Start,
     /// Each step at which some of its state was fresh, in rising order.
     state_starts: Vec<u64>,
+    /// The most steps that its average spans, or 0 if it has none.
+    average_steps: u64,
 }
 
 impl DenseWeights {
@@ -57,7 +68,37 @@ impl DenseWeights {
         let flat = graph.initial_weights();
         let blocks =
             partitions.map(|partition| Block::new(&graph, partition, &flat, &states)).collect();
-        DenseWeights { graph, states, blocks, start: Start::default(), state_starts: vec![0] }
+        DenseWeights {
+            graph,
+            states,
+            blocks,
+            start: Start::default(),
+            state_starts: vec![0],
+            average_steps: 0,
+        }
+    }
+
+    /// With an average over up to this many steps, unless that is 0.
+    pub(crate) fn averaged(mut self, average_steps: u64) -> DenseWeights {
+        self.average_steps = average_steps;
+        for block in self.blocks.iter_mut().filter(|_| average_steps > 0) {
+            block.average = Some(vec![0.0; block.span.len()]);
+            block.move_average(1.0);
+        }
+        self
+    }
+
+    /// How far the average moves over the run's `steps`. The youngest weights set its window.
+    pub(crate) fn average_rate(&self, steps: Range<u64>) -> f32 {
+        let youngest = self.state_starts.last().copied().unwrap_or(0);
+        let age = steps.end.saturating_sub(youngest);
+        average::rate(self.average_steps, age, steps.end.saturating_sub(steps.start))
+    }
+
+    /// After weights that have taken these steps elsewhere have been imported.
+    pub(crate) fn move_average(&mut self, steps: Range<u64>) {
+        let rate = self.average_rate(steps);
+        self.blocks.iter_mut().for_each(|block| block.move_average(rate));
     }
 
     /// Tells it from which steps its schedule and its state count.
@@ -136,64 +177,68 @@ impl DenseWeights {
     pub fn update(&mut self, pool: &Pool, gradient: &[f32], updates: &[Update]) {
         let (first, each) = (self.blocks[0].span.start, self.blocks_at_a_time());
         pool.map(self.blocks.chunks_mut(each), |blocks| {
-            update_blocks(pool, blocks, (gradient, first), updates)
+            update_blocks(pool, blocks, (gradient, first), updates, 1.0)
         });
     }
 
-    /// The names of a parameter's weights and of each kind of its state.
-    fn tensor_names(&self, parameter: &Parameter) -> Vec<String> {
-        let states =
-            self.states.iter().filter(|_| parameter.range.start < self.graph.trained_floats());
-        [parameter.name.clone()]
-            .into_iter()
-            .chain(states.map(|state| format!("{}:{}", parameter.name, state.name)))
-            .collect()
+    /// The kinds of optimiser state that a parameter has, each with its place in a block.
+    fn states_of(&self, parameter: &Parameter) -> impl Iterator<Item = (usize, State)> + use<> {
+        let is_trained = parameter.range.start < self.graph.trained_floats();
+        (1..).zip(if is_trained { self.states.clone() } else { Vec::new() })
     }
 
     /// A parameter that lies on several servers is stored as flat pieces, named `NAME[START]`.
     pub(crate) fn tensors(&self) -> Result<Vec<Tensor>, Error> {
         let mut tensors = Vec::new();
         for parameter in self.graph.parameters() {
-            for (state, name) in self.tensor_names(parameter).into_iter().enumerate() {
-                let values = self
-                    .blocks
-                    .iter()
-                    .map(|block| block.get(&parameter.range, state))
-                    .collect::<Vec<_>>()
-                    .concat();
-                check(
-                    &parameter.name,
-                    &values,
-                    state == 0 && parameter.range.start < self.graph.trained_floats(),
-                )?;
-                if values.len() == parameter.range.len() {
-                    tensors.push(Tensor { name, shape: parameter.shape.clone(), values });
+            let Parameter { name, range, shape, .. } = parameter;
+            let is_trained = range.start < self.graph.trained_floats();
+            let mut add = |tensor: String, pieces: Vec<&[f32]>, are_weights: bool| {
+                let values = pieces.concat();
+                check(name, &values, are_weights && is_trained)?;
+                if values.len() == range.len() {
+                    tensors.push(Tensor { name: tensor, shape: shape.clone(), values });
                 } else if !values.is_empty() {
-                    let name = format!(
-                        "{name}[{}]",
-                        self.blocks[0].span.start.saturating_sub(parameter.range.start)
-                    );
+                    let start = self.blocks[0].span.start.saturating_sub(range.start);
+                    let name = format!("{tensor}[{start}]");
                     tensors.push(Tensor { name, shape: vec![values.len()], values });
                 }
+                Ok::<_, Error>(())
+            };
+            let pieces = |place| self.blocks.iter().map(|block| block.get(range, place)).collect();
+            let averages = self.blocks.iter().map(|block| block.get_average(range));
+            add(name.clone(), averages.collect(), true)?;
+            if self.average_steps > 0 {
+                add(format!("{name}:{LAST}"), pieces(0), true)?;
+            }
+            for (place, state) in self.states_of(parameter) {
+                add(format!("{name}:{}", state.name), pieces(place), false)?;
             }
         }
         Ok(tensors)
     }
 
     /// Takes its share of each tensor that `get` has. That is given the parameter, the tensor's name,
-    /// and the kind of state unless it is the weights.
+    /// and what the tensor holds.
     pub(crate) fn set(
         &mut self,
-        mut get: impl FnMut(&Parameter, &str, Option<&State>) -> Result<Option<Vec<f32>>, Error>,
+        mut get: impl FnMut(&Parameter, &str, Holds) -> Result<Option<Vec<f32>>, Error>,
     ) -> Result<(), Error> {
         for parameter in self.graph.parameters() {
-            for (state, name) in self.tensor_names(parameter).into_iter().enumerate() {
-                if let Some(values) =
-                    get(parameter, &name, state.checked_sub(1).map(|at| &self.states[at]))?
-                {
-                    self.blocks
-                        .iter_mut()
-                        .for_each(|block| block.set(&parameter.range, state, &values));
+            let Parameter { name, range, .. } = parameter;
+            let Some(weights) = get(parameter, name, Holds::Weights)? else { continue };
+            let mut last = None;
+            if self.average_steps > 0 {
+                last = get(parameter, &format!("{name}:{LAST}"), Holds::LastWeights)?;
+            }
+            for block in &mut self.blocks {
+                block.set_average(range, &weights);
+                block.set(range, 0, last.as_ref().unwrap_or(&weights));
+            }
+            for (place, state) in self.states_of(parameter) {
+                let tensor = format!("{name}:{}", state.name);
+                if let Some(values) = get(parameter, &tensor, Holds::State(state))? {
+                    self.blocks.iter_mut().for_each(|block| block.set(range, place, &values));
                 }
             }
         }
@@ -207,101 +252,5 @@ impl DenseWeights {
         load_dense(checkpoint, [&mut dense])?;
         dense.export(false, &mut flat);
         Ok(flat)
-    }
-}
-
-/// The gradient comes with where in the flat vector it starts.
-pub(crate) fn update_blocks(
-    pool: &Pool,
-    blocks: &mut [Block],
-    (gradient, first): (&[f32], usize),
-    updates: &[Update],
-) {
-    pool.isa().vectorize(
-        #[inline(always)]
-        || {
-            for block in blocks {
-                block.update(&gradient[block.span.start - first..block.span.end - first], updates);
-            }
-        },
-    )
-}
-
-/// One partition: `| trained weights | their states, one after another | running statistics |`.
-pub(crate) struct Block {
-    /// In the flat vector.
-    pub span: Range<usize>,
-    trained: usize,
-    values: Vec<f32>,
-    /// Its trained weights by the age of their state, each with the place of that among all ages.
-    cohorts: Vec<(Range<usize>, usize)>,
-}
-
-impl Block {
-    pub fn new(graph: &Graph, partition: usize, flat: &[f32], states: &[State]) -> Block {
-        let span = dense_span(graph, partition..partition + 1);
-        let trained = graph.trained_floats().clamp(span.start, span.end) - span.start;
-        let (weights, statistics) = flat[span.clone()].split_at(trained);
-        let state = states.iter().flat_map(|state| std::iter::repeat_n(state.initial, trained));
-        Block {
-            span,
-            trained,
-            cohorts: Vec::new(),
-            values: weights
-                .iter()
-                .copied()
-                .chain(state)
-                .chain(statistics.iter().copied())
-                .collect(),
-        }
-    }
-
-    /// Where the running statistics start in `values`.
-    fn statistics(&self) -> usize {
-        self.values.len() - (self.span.len() - self.trained)
-    }
-
-    /// Where the part of `range` of the flat vector that is in this block lies in `values`. `range`
-    /// is one parameter's, and `state` counts from 1, with 0 for the weights.
-    fn locate(&self, range: &Range<usize>, state: usize) -> (Range<usize>, Range<usize>) {
-        let [start, end] = [range.start, range.end]
-            .map(|at| at.clamp(self.span.start, self.span.end) - self.span.start);
-        let shift = if start < self.trained {
-            state * self.trained
-        } else {
-            self.statistics() - self.trained
-        };
-        let within = (self.span.start + start).saturating_sub(range.start).min(range.len());
-        (shift + start..shift + end, within..within + end - start)
-    }
-
-    pub fn get(&self, range: &Range<usize>, state: usize) -> &[f32] {
-        &self.values[self.locate(range, state).0]
-    }
-
-    /// Takes its share of `values`, which are those of all of `range`.
-    pub fn set(&mut self, range: &Range<usize>, state: usize, values: &[f32]) {
-        let (here, there) = self.locate(range, state);
-        self.values[here].copy_from_slice(&values[there]);
-    }
-
-    /// `out` and `gradient` below cover the block's span.
-    pub fn read(&self, out: &mut [f32]) {
-        out[..self.trained].copy_from_slice(&self.values[..self.trained]);
-        out[self.trained..].copy_from_slice(&self.values[self.statistics()..]);
-    }
-
-    #[inline(always)]
-    pub fn update(&mut self, gradient: &[f32], updates: &[Update]) {
-        let statistics = self.statistics();
-        let (trained, running) = self.values.split_at_mut(statistics);
-        let whole = [(0..self.trained, 0)];
-        let cohorts = if updates.len() == 1 { &whole[..] } else { &self.cohorts };
-        for (part, age) in cohorts {
-            updates[*age].apply_to(part.clone(), trained, &gradient[..self.trained]);
-        }
-        for (running, observed) in running.iter_mut().zip(&gradient[self.trained..]) {
-            *running += STATISTICS_MOMENTUM * (observed - *running);
-        }
     }
 }

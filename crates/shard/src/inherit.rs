@@ -8,6 +8,7 @@ use xdl_optim::states;
 use xdl_spec::{Input, Model, Optimizer, Schedule};
 use xdl_tower::{Graph, Label, Parameter};
 
+use crate::dense::Holds;
 use crate::files::stored_precision;
 use crate::load::{Tensors, incomplete};
 use crate::meanings::{self, Shift, Subject, is_within};
@@ -97,8 +98,8 @@ impl Inheritance {
                 format!("the model in {} does not read: {error}", origin.folder),
             )
         };
-        let old =
-            Model::parse(&origin.manifest.model, "model.toml".as_ref(), &[]).map_err(unreadable)?;
+        let old = Model::parse_stored(&origin.manifest.model, "model.toml".as_ref())
+            .map_err(unreadable)?;
         let stored = parameters(&old, &xdl_tower::compile(&old).map_err(unreadable)?);
         let shifts = meanings::shifts(&old, model, &stored);
         let new = parameters(model, graph);
@@ -310,7 +311,8 @@ impl Inheritance {
     ) -> Result<(), Error> {
         let mut tensors = Tensors::read(origin)?;
         all.into_iter().try_for_each(|dense| {
-            dense.set(|parameter, name, state| {
+            dense.set(|parameter, name, holds| {
+                let state = if let Holds::State(state) = holds { Some(state) } else { None };
                 let places = self
                     .dense
                     .get(&parameter.name)
@@ -318,8 +320,11 @@ impl Inheritance {
                 let Some(Places([rows, columns], [height, width])) = places else {
                     return Ok(None);
                 };
-                let stored =
-                    tensors.take(name, height * width).ok_or_else(|| incomplete(origin, name))?;
+                let stored = match tensors.take(name, height * width) {
+                    Some(stored) => stored,
+                    None if holds == Holds::LastWeights => return Ok(None),
+                    None => return Err(incomplete(origin, name)),
+                };
                 let value = |row: &Option<usize>, column: &Option<usize>| match row.zip(*column) {
                     Some((row, column)) => stored[row * width + column],
                     None => state.map_or(0.0, |state| state.initial),

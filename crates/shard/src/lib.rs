@@ -5,6 +5,8 @@
 //! order, so the weights depend neither on the order of arrival nor on the number of shards.
 
 mod ages;
+mod average;
+mod block;
 mod cache;
 mod content;
 mod dense;

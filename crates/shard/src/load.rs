@@ -8,6 +8,7 @@ use xdl_checkpoint::{Checked, Checkpoint, Kind, Part, Tensor};
 use xdl_kernels::Pool;
 use xdl_table::{Share, Table};
 
+use crate::dense::Holds;
 use crate::files::{Form, Opened, stored_precision};
 use crate::{DenseWeights, Error};
 
@@ -66,11 +67,9 @@ pub(crate) fn load_dense<'a>(
 ) -> Result<(), Error> {
     let mut tensors = Tensors::read(checkpoint)?;
     all.into_iter().try_for_each(|dense| {
-        dense.set(|parameter, name, _| {
-            tensors
-                .take(name, parameter.range.len())
-                .map(Some)
-                .ok_or_else(|| incomplete(checkpoint, name))
+        dense.set(|parameter, name, holds| match tensors.take(name, parameter.range.len()) {
+            None if holds != Holds::LastWeights => Err(incomplete(checkpoint, name)),
+            found => Ok(found),
         })
     })
 }

@@ -7,8 +7,17 @@ use xdl_spec::{Change, Dense, Input, Model, Sparse, Task};
 use crate::inherit::Labelled;
 
 /// A layer's keys that change what it computes from the same weights.
-const LAYER_KEYS: [&str; 8] =
-    ["type", "activation", "batch_norm", "l2_normalize", "pool", "softmax", "heads", "max_pool"];
+const LAYER_KEYS: [&str; 9] = [
+    "type",
+    "boundaries",
+    "activation",
+    "batch_norm",
+    "l2_normalize",
+    "pool",
+    "softmax",
+    "heads",
+    "max_pool",
+];
 const TOWER_KEYS: [&str; 4] = ["scale", "offset", "activation", "l2_normalize"];
 
 /// One such setting.

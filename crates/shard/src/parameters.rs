@@ -11,7 +11,8 @@ use xdl_spec::Model;
 use xdl_table::{Absent, Share, Table};
 use xdl_tower::Graph;
 
-use crate::dense::{Block, dense_span, update_blocks};
+use crate::block::{Block, update_blocks};
+use crate::dense::dense_span;
 use crate::towers::Towers;
 use crate::{DenseWeights, Error, Held, Moment, Pull, Push};
 
@@ -48,7 +49,8 @@ impl Parameters {
                 graph.clone(),
                 partitions.clone(),
                 states(&model.optimizer.dense.rule),
-            ),
+            )
+            .averaged(model.optimizer.average_steps),
             starts: Starts::default(),
             towers: Mutex::new(Towers::new(model.clone(), &graph, held)),
             model,
@@ -87,10 +89,14 @@ impl Parameters {
 
     /// What a row of each table takes at most, and all dense weights, with their optimiser state.
     pub fn training_bytes(&self) -> (Vec<usize>, usize) {
-        let floats = self.graph.floats() * (1 + states(&self.model.optimizer.dense.rule).len());
+        let optimizer = &self.model.optimizer;
+        let copies =
+            1 + usize::from(optimizer.average_steps > 0) + states(&optimizer.dense.rule).len();
+        let floats = self.graph.floats() * copies;
         (self.tables.iter().map(Table::most_row_bytes).collect(), floats * size_of::<f32>())
     }
 
+    /// A pull for training gets the last step's dense weights, and any other their average.
     pub fn read(&self, pool: &Pool, pull: Pull) {
         enum Job<'a> {
             Rows(&'a Table, &'a [u64], &'a mut [f32]),
@@ -120,9 +126,14 @@ impl Parameters {
             Job::Rows(table, ids, out) => table.read(pool.isa(), ids, pull.absent, out),
             Job::Dense(blocks, out) => {
                 let first = blocks[0].span.start;
-                blocks.iter().for_each(|block| {
-                    block.read(&mut out[block.span.start - first..block.span.end - first])
-                });
+                for block in *blocks {
+                    let out = &mut out[block.span.start - first..block.span.end - first];
+                    if pull.absent == Absent::Initial {
+                        block.read(out)
+                    } else {
+                        block.read_average(out)
+                    }
+                }
             }
         });
     }
@@ -146,6 +157,7 @@ impl Parameters {
         for update in &mut dense {
             update.scale_rate(dense_rate_factor);
         }
+        let average_rate = self.dense.average_rate(step..step + 1);
         let (first, blocks_at_a_time, isa) =
             (self.dense.blocks[0].span.start, self.dense.blocks_at_a_time(), pool.isa());
         for ((table, distinct), gradients) in
@@ -186,7 +198,7 @@ impl Parameters {
                     .map_err(|_| Error::Full(self.model.tables[table].name.clone()))
             }
             Job::Dense(blocks) => {
-                update_blocks(pool, blocks, (&push.gradients.dense, first), &dense);
+                update_blocks(pool, blocks, (&push.gradients.dense, first), &dense, average_rate);
                 Ok(())
             }
         });

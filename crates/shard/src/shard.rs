@@ -59,6 +59,7 @@ struct State {
     /// Workers' own dense weights, by round and worker; and the last round that was merged.
     contributions: DashMap<(u64, usize), Contribution>,
     merged: u64,
+    merged_step: u64,
     /// The saves that have been begun in this generation, and the last of them.
     attempts: u64,
     saving: Option<Arc<Saving>>,
@@ -106,11 +107,10 @@ impl State {
             sum.resize(found.values.len(), 0.0);
             sum.iter_mut().zip(&found.values).for_each(|(sum, value)| *sum += share * value);
         }
-        self.parameters
-            .as_mut()
-            .expect("checked with the generation")
-            .dense
-            .import(with_state, &sum);
+        let dense = &mut self.parameters.as_mut().expect("checked with the generation").dense;
+        dense.import(with_state, &sum);
+        dense.move_average(self.merged_step..self.step);
+        self.merged_step = self.step;
         self.contributions.retain(|(other, _), _| other > round);
         self.merged = *round;
         Ok(())
@@ -331,6 +331,7 @@ impl Store for Shard {
         *state = State {
             generation,
             step,
+            merged_step: step,
             total_steps,
             unapplied: Batches::below(u64::MAX),
             cache: ForwardCache::new(self.model.tables.len()),

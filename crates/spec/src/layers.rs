@@ -14,6 +14,9 @@ const TYPES: Choice<&str> = Choice(&[
     ("fm", "fm"),
     ("dot_interaction", "dot_interaction"),
     ("cross_net", "cross_net"),
+    ("piecewise_linear", "piecewise_linear"),
+    ("feature_gate", "feature_gate"),
+    ("bilinear", "bilinear"),
     ("din_attention", "din_attention"),
     ("gru", "gru"),
     ("augru", "augru"),
@@ -87,6 +90,22 @@ pub enum LayerKind {
         depth: usize,
         rank: Option<usize>,
     },
+    PiecewiseLinear {
+        inputs: Vec<Input>,
+        /// At least two, rising.
+        boundaries: Vec<f32>,
+        dim: Option<usize>,
+    },
+    FeatureGate {
+        inputs: Vec<Input>,
+        context: Vec<Input>,
+        units: Vec<usize>,
+    },
+    Bilinear {
+        left: Vec<Input>,
+        right: Vec<Input>,
+        heads: usize,
+    },
     /// With no `units` it has one layer, as wide as its input.
     Gru {
         inputs: Vec<Input>,
@@ -122,6 +141,7 @@ impl LayerKind {
             | Kind::Pool { inputs, .. }
             | Kind::Sum { inputs }
             | Kind::CrossNet { inputs, .. }
+            | Kind::PiecewiseLinear { inputs, .. }
             | Kind::Gru { inputs, .. }
             | Kind::DotInteraction { fields: inputs }
             | Kind::Add { fields: inputs }
@@ -129,6 +149,10 @@ impl LayerKind {
             | Kind::Fm { fields: inputs } => inputs.iter_mut().collect(),
             Kind::DinAttention(attention) | Kind::Augru { attention, .. } => {
                 attention.query.iter_mut().chain(&mut attention.keys).collect()
+            }
+            Kind::FeatureGate { inputs: first, context: second, .. }
+            | Kind::Bilinear { left: first, right: second, .. } => {
+                first.iter_mut().chain(second).collect()
             }
             Kind::Gate { layer, .. } => vec![layer],
         }
@@ -216,6 +240,21 @@ pub(crate) fn read_layer(name: &str, section: &mut Section, names: &mut Names) -
             depth: section.or("depth", DEPTH, 2)?,
             rank: section.optional("rank", Count(1..=limits::WIDTH))?,
         },
+        "piecewise_linear" => LayerKind::PiecewiseLinear {
+            inputs: names.inputs(section, "inputs")?,
+            boundaries: read_boundaries(section)?,
+            dim: section.optional("dim", Count(1..=limits::EMBEDDING_DIM))?,
+        },
+        "feature_gate" => LayerKind::FeatureGate {
+            inputs: names.inputs(section, "inputs")?,
+            context: names.inputs(section, "context")?,
+            units: read_units(section, "units", vec![64])?,
+        },
+        "bilinear" => LayerKind::Bilinear {
+            left: names.inputs(section, "left")?,
+            right: names.inputs(section, "right")?,
+            heads: section.or("heads", Count(1..=limits::LAYERS), 1)?,
+        },
         "din_attention" => {
             let attention = read_attention(section, names, "units")?;
             LayerKind::DinAttention(Attention {
@@ -258,6 +297,18 @@ pub(crate) fn read_layer(name: &str, section: &mut Section, names: &mut Names) -
         }),
     };
     Ok(Layer { name: name.to_owned(), kind })
+}
+
+fn read_boundaries(section: &mut Section) -> Result<Vec<f32>> {
+    let boundaries = section.required("boundaries", List(ANY_NUMBER))?;
+    let boundaries: Vec<f32> = boundaries.into_iter().map(|bound| bound as f32).collect();
+    let rises = |pair: &[f32]| pair[1] > pair[0] && (pair[1] - pair[0]).is_normal();
+    if boundaries.len() < 2 || !boundaries.windows(2).all(rises) {
+        let error =
+            section.error("boundaries", "needs two or more numbers that rise as 32-bit floats");
+        return Err(error.help("write the least value, some quantiles, and the greatest value"));
+    }
+    Ok(boundaries)
 }
 
 fn read_attention(

@@ -4,6 +4,8 @@
 //! something, every number is in range, and every key was understood.
 
 mod changes;
+mod data;
+mod defaults;
 mod error;
 mod features;
 mod layers;
@@ -24,6 +26,7 @@ mod tests;
 mod towers;
 
 pub use changes::Change;
+pub use data::{Command, Correction, Data, NegativesKept};
 pub use error::{Error, nearest};
 pub use features::{Dense, IdColumn, Sparse, Transform};
 pub use layers::{
@@ -32,9 +35,7 @@ pub use layers::{
 pub use model::Model;
 pub use near_miss::near_miss;
 pub use optimizer::{Decay, Optimizer, Optimizers, Rule, Schedule};
-pub use run::{
-    Checkpoint, Command, Data, EarlyStopping, Float, Mode, NegativesKept, Replicas, Train,
-};
+pub use run::{Checkpoint, EarlyStopping, Float, Mode, Replicas, Train};
 pub use spellings::Spellings;
 pub use tables::{Bounds, Init, Table};
 pub use tasks::{Candidate, Loss, Metric, Task};

@@ -4,11 +4,12 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use crate::data::read_data;
 use crate::features::{Declared, read_dense, read_sparse};
 use crate::layers::read_layer;
 use crate::names::Names;
 use crate::optimizer::read_optimizers;
-use crate::run::{read_checkpoint, read_data, read_train};
+use crate::run::{read_checkpoint, read_train};
 use crate::section::{Count, List, POSITIVE_COUNT, Result, Section, Text};
 use crate::source::{Source, join};
 use crate::tables::Settings;
@@ -46,7 +47,7 @@ pub struct Model {
     pub optimizer: Optimizers,
     pub train: Train,
     pub checkpoint: Checkpoint,
-    source: Source,
+    pub(crate) source: Source,
     pub(crate) resolved: toml::Table,
 }
 
@@ -184,7 +185,8 @@ fn read_model(root: &mut Section) -> Result<Model> {
         ));
     }
     let seed = root.or("seed", Count(0..=i64::MAX as usize), 1)? as u64;
-    let mut data = root.table("data", read_data)?;
+    let task_names = root.entry_names("tasks");
+    let mut data = root.table("data", |section| read_data(section, task_names.len()))?;
 
     let mut budget = limits::FEATURES;
     let declared =
@@ -257,7 +259,6 @@ fn read_model(root: &mut Section) -> Result<Model> {
     let last: Vec<_> =
         (0..layers.len()).filter(|&index| unread(&names, Input::Layer(index))).collect();
     let last = if let [only] = last[..] { Some(&layers[only].name) } else { None };
-    let task_names = root.entry_names("tasks");
     let tasks =
         root.entries("tasks", |name, entry| read_task(name, entry, &mut names, last, &task_names))?;
     check_conditions(root, &tasks)?;
@@ -321,6 +322,15 @@ fn read_model(root: &mut Section) -> Result<Model> {
         return Err(root
             .error("optimizer.dense.type", message)
             .help("use \"adagrad\", or another `train.mode`"));
+    }
+
+    let is_ftrl = |own: Optimizer| matches!(own.rule, Rule::Ftrl { .. });
+    if let Some(table) =
+        tables.iter().find(|own| own.l2 > 0.0 && own.optimizer.is_some_and(is_ftrl))
+    {
+        let message =
+            format!("the table `{}` has \"ftrl\", which regularises by itself", table.name);
+        return Err(root.error("tables.l2", message).help("set that optimiser's `l2` instead"));
     }
 
     let optimizers = || tables.iter().flat_map(|table| &table.optimizer).chain([&optimizer.dense]);

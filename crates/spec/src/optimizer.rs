@@ -7,6 +7,8 @@ pub struct Optimizers {
     pub dense: Optimizer,
     pub sparse: Optimizer,
     pub clip_norm: Option<f64>,
+    /// The dense weights that score are a moving average over up to this many steps; 0 for none.
+    pub average_steps: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -81,7 +83,9 @@ pub(crate) fn read_optimizers(section: &mut Section) -> Result<Optimizers> {
             .help("use \"adagrad\""));
     }
     let sparse = section.table("sparse", read_table_optimizer)?;
-    Ok(Optimizers { dense, sparse, clip_norm: section.optional("clip_norm", POSITIVE)? })
+    let clip_norm = section.optional("clip_norm", POSITIVE)?;
+    let average_steps = section.or("average_steps", Count(0..=100_000), 100)? as u64;
+    Ok(Optimizers { dense, sparse, clip_norm, average_steps })
 }
 
 pub(crate) fn read_table_optimizer(section: &mut Section) -> Result<Optimizer> {

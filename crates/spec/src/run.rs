@@ -1,75 +1,11 @@
-//! `[data]`, `[train]` and `[checkpoint]`.
+//! `[train]` and `[checkpoint]`.
 
 use std::time::Duration;
 
 use crate::error::suggest;
 use crate::section::*;
 use crate::source::join;
-use crate::{Loss, Metric, Task, limits};
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Data {
-    /// Absolute files, folders or globs.
-    pub train: Vec<String>,
-    /// In place of those.
-    pub command: Option<Command>,
-    pub eval: Vec<String>,
-    pub holdout: Option<f64>,
-    /// The rows are cut into this many parts, each of which gives its end to the holdout.
-    pub holdout_parts: u64,
-    pub batch_size: usize,
-    pub shuffle: bool,
-    /// Whether new files keep being taken.
-    pub follow: bool,
-    pub negatives_kept: Option<NegativesKept>,
-}
-
-/// A program of the user's that writes the training rows as an Arrow IPC stream.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Command {
-    pub words: Vec<String>,
-    /// Where it is run.
-    pub folder: String,
-}
-
-/// The shares of the negative rows that the data still holds.
-#[derive(Clone, Debug, PartialEq)]
-pub struct NegativesKept {
-    /// The column in which they are 0.
-    pub label: String,
-    pub train: f64,
-    pub eval: Option<f64>,
-}
-
-impl NegativesKept {
-    /// `label` may also name a task.
-    pub(crate) fn resolve(&mut self, root: &Section, tasks: &[Task]) -> Result<()> {
-        let logistic = || tasks.iter().filter(|task| task.loss == Loss::Logistic);
-        let task = logistic()
-            .find(|task| task.label == self.label)
-            .or(logistic().find(|task| task.name == self.label));
-        let Some(task) = task else {
-            let labels: Vec<_> = logistic().map(|task| task.label.as_str()).collect();
-            let error = root.error(
-                "data.negatives_kept.label",
-                format!("`{}` is not a logistic task or its label", self.label),
-            );
-            return Err(error.help(if labels.is_empty() {
-                "remove `negatives_kept`".into()
-            } else {
-                suggest(&self.label, "labels", &labels)
-            }));
-        };
-        self.label.clone_from(&task.label);
-        Ok(())
-    }
-}
-
-impl Data {
-    pub fn evaluates(&self) -> bool {
-        !self.eval.is_empty() || self.holdout.is_some()
-    }
-}
+use crate::{Data, Metric, Task, limits};
 
 /// The run ends at the first that it reaches of `epochs`, `max_steps` and `max_idle`. Only one that
 /// follows its data may have none.
@@ -190,102 +126,6 @@ pub struct Checkpoint {
     pub keep: usize,
     /// One in this many is full, and the others are increments.
     pub full_every: u64,
-}
-
-pub(crate) fn read_paths(
-    section: &mut Section,
-    name: &'static str,
-    paths: Vec<String>,
-) -> Result<Vec<String>> {
-    let key = join(&section.key, name);
-    let paths =
-        paths.iter().map(|path| section.source.absolute(&key, path)).collect::<Result<_>>()?;
-    section.record(name, List(Text), &paths);
-    Ok(paths)
-}
-
-fn read_command(section: &mut Section) -> Result<Command> {
-    let words = section.required("command", List(Text))?;
-    if words.is_empty() {
-        return Err(section
-            .error("command", "is empty")
-            .help("write `command = [\"python\", \"reader.py\"]`"));
-    }
-    let key = if section.has("folder") { "data.train.folder" } else { "data.train.command" };
-    let folder = section.source.absolute(key, &section.or("folder", Text, ".".into())?)?;
-    section.record("folder", Text, &folder);
-    Ok(Command { words, folder })
-}
-
-pub(crate) fn read_data(section: &mut Section) -> Result<Data> {
-    let command =
-        section.has_table("train").then(|| section.table("train", read_command)).transpose()?;
-    let mut train = Vec::new();
-    if command.is_none() {
-        train = section.required("train", List(Text))?;
-        if train.is_empty() {
-            return Err(section
-                .error("train", "is empty")
-                .help("name a Parquet file, a folder or a glob"));
-        }
-        train = read_paths(section, "train", train)?;
-    }
-    let eval = section.optional("eval", List(Text))?;
-    let eval = eval.map(|eval| read_paths(section, "eval", eval)).transpose()?.unwrap_or_default();
-    let holdout =
-        section.optional("holdout", Number("a number between 0 and 1", |x| x > 0.0 && x < 1.0))?;
-    if holdout.is_some() && !eval.is_empty() {
-        return Err(section.error("holdout", "give `eval` or `holdout`, not both"));
-    }
-    let holdout_parts = section.optional("holdout_parts", Count(1..=1000))?;
-    if holdout_parts.is_some() && holdout.is_none() {
-        return Err(section.error("holdout_parts", "there is no `holdout`").help("remove it"));
-    }
-    let follow = section.or("follow", Flag, false)?;
-    if follow && holdout.is_some() {
-        let error = section.error("holdout", "followed data has no end to hold out");
-        return Err(
-            error.help("remove it, since each batch is scored before it is learnt; or set `eval`")
-        );
-    }
-    let batch_size = section.or("batch_size", Count(1..=limits::BATCH_SIZE), 1024)?;
-    section.shorthand("negatives_kept", "train");
-    let negatives_kept = section.optional_table("negatives_kept", |kept| {
-        const SHARE: Number =
-            Number("a share from a millionth to 1", |x| (1e-6..=1.0).contains(&x));
-        Ok(NegativesKept {
-            label: kept.required("label", Text)?,
-            train: kept.required("train", SHARE)?,
-            eval: kept.optional("eval", SHARE)?,
-        })
-    })?;
-    if holdout.is_some() && negatives_kept.as_ref().is_some_and(|kept| kept.eval.is_some()) {
-        return Err(section
-            .error("negatives_kept.eval", "a `holdout` has the share of `train`")
-            .help("remove it"));
-    }
-    let shuffle = section.or("shuffle", Flag, command.is_none())?;
-    let for_files = [
-        ("shuffle", shuffle, "remove it, and shuffle in the command, by XDL_SEED and XDL_EPOCH"),
-        ("holdout", holdout.is_some(), "name files in `eval` instead"),
-        ("follow", follow, "remove it; a command may go on for as long as it has rows"),
-    ];
-    if let Some((key, _, help)) =
-        for_files.into_iter().find(|(_, is_set, _)| *is_set && command.is_some())
-    {
-        return Err(section.error(key, "applies to files, and `train` is a command").help(help));
-    }
-    Ok(Data {
-        train,
-        command,
-        eval,
-        holdout,
-        holdout_parts: holdout_parts.unwrap_or(1) as u64,
-        follow,
-        batch_size,
-        shuffle,
-        negatives_kept,
-    })
 }
 
 fn read_steps(section: &mut Section, name: &'static str) -> Result<Option<u64>> {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use toml::de::DeTable;
 use toml::{Table, Value};
@@ -25,6 +26,8 @@ pub(crate) struct Source {
     lines: HashMap<String, usize>,
     /// The dotted keys that flags have set.
     flags: Vec<String>,
+    /// All that the file and the flags say, with no default filled in.
+    stated: Arc<Table>,
 }
 
 impl Source {
@@ -46,6 +49,7 @@ impl Source {
         source.record_lines("", DeTable::parse(text).map_err(invalid)?.get_ref(), &line);
         let mut table = text.parse().map_err(invalid)?;
         flags.iter().try_for_each(|flag| source.set(&mut table, flag))?;
+        source.stated = Arc::new(table.clone());
         Ok((source, table))
     }
 
@@ -107,6 +111,11 @@ impl Source {
         if path == ["data", "eval"] && !table.contains_key("holdout") {
             table.remove("holdout_parts");
         }
+        // What the file says of its own evaluation rows does not hold for others.
+        let names_rows = path == ["data", "eval"] || path == ["data", "holdout"];
+        if names_rows && !self.flags.contains(&join("data", "calibrate")) {
+            table.remove("calibrate");
+        }
         if path == ["train", "mode"] && table.get("mode") != Some(&value) {
             let is_the_files = |key: &str| !self.flags.contains(&join("train", key));
             table.retain(|key, _| !(MODE_SETTINGS.contains(&key) && is_the_files(key)));
@@ -114,6 +123,12 @@ impl Source {
         table.insert(name.clone(), value);
         self.flags.push(path.join("."));
         Ok(())
+    }
+
+    /// Whether the file or a flag gives this key a value.
+    pub fn states(&self, path: &[&str]) -> bool {
+        let first = self.stated.get(path[0]);
+        path[1..].iter().fold(first, |value, name| value?.get(name)).is_some()
     }
 
     fn flag_for(&self, key: &str) -> Option<&String> {

@@ -1,16 +1,17 @@
 //! A table's settings, which `[tables]` gives for all and a `[sparse]` entry for one.
 
+use crate::data::read_paths;
 use crate::optimizer::read_table_optimizer;
-use crate::run::read_paths;
 use crate::section::*;
 use crate::{Dense, Optimizer, Transform, Vectors, limits};
 
-pub(crate) const KEYS: [&str; 8] = [
+pub(crate) const KEYS: [&str; 9] = [
     "init",
     "precision",
     "admit_after",
     "expire_after_steps",
     "max_rows",
+    "l2",
     "frozen",
     "optimizer",
     "pretrained",
@@ -24,6 +25,8 @@ pub struct Table {
     /// Whether its weights are kept in `f16`.
     pub is_half: bool,
     pub bounds: Bounds,
+    /// The loss gains `l2 / 2` times the sum of all of its weights' squares, at every step.
+    pub l2: f32,
     /// `None` for one that is frozen.
     pub optimizer: Option<Optimizer>,
     pub pretrained: Option<Vectors>,
@@ -64,6 +67,7 @@ impl Table {
             init: Init::Zeros,
             is_half: false,
             bounds,
+            l2: 0.0,
             optimizer,
             pretrained,
             tower,
@@ -84,6 +88,7 @@ pub(crate) struct Settings {
     admit_after: Option<usize>,
     expire_after_steps: Option<usize>,
     max_rows: Option<usize>,
+    l2: Option<f64>,
     frozen: Option<bool>,
     optimizer: Option<Optimizer>,
     pretrained: Option<Vectors>,
@@ -154,7 +159,7 @@ impl Settings {
 
     fn read_training(section: &mut Section) -> Result<Settings> {
         let frozen = section.optional("frozen", Flag)?;
-        let idle = ["admit_after", "expire_after_steps", "max_rows", "optimizer"];
+        let idle = ["admit_after", "expire_after_steps", "max_rows", "l2", "optimizer"];
         if let Some(key) = idle.into_iter().find(|key| frozen == Some(true) && section.has(key)) {
             return Err(section.error(key, "a frozen table never changes").help("remove it"));
         }
@@ -165,6 +170,7 @@ impl Settings {
             expire_after_steps: section
                 .optional("expire_after_steps", Count(0..=limits::TABLE_COUNT))?,
             max_rows: section.optional("max_rows", Count(0..=i64::MAX as usize))?,
+            l2: section.optional("l2", NOT_NEGATIVE)?,
             optimizer: section.optional_table("optimizer", read_table_optimizer)?,
             ..Settings::default()
         })
@@ -174,7 +180,7 @@ impl Settings {
     pub fn is_in_vain(&self, defaults: &Settings) -> bool {
         let bounds = [self.admit_after, self.expire_after_steps, self.max_rows];
         self.frozen.or(defaults.frozen) == Some(true)
-            && (self.optimizer.is_some() || bounds.iter().any(Option::is_some))
+            && (self.optimizer.is_some() || self.l2.is_some() || bounds.iter().any(Option::is_some))
     }
 
     /// `sparse` is the optimiser of a table that has none here or in `defaults`.
@@ -193,6 +199,7 @@ impl Settings {
                 expire_after_steps: bound(|all| all.expire_after_steps, 1).map(|n| n as u32),
                 max_rows: bound(|all| all.max_rows, 1).map(|rows| rows as u64),
             },
+            l2: self.l2.or(defaults.l2).filter(|_| trains).unwrap_or(0.0) as f32,
             optimizer: trains.then(|| self.optimizer.or(defaults.optimizer).unwrap_or(sparse)),
             pretrained: self.pretrained.clone(),
             tower: None,

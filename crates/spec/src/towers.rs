@@ -2,8 +2,8 @@
 
 use xdl_batch::id::Spelling;
 
+use crate::data::read_paths;
 use crate::layers::{read_stateless_activation, read_units};
-use crate::run::read_paths;
 use crate::section::*;
 use crate::{Dense, Input, Mlp, Transform, limits};
 

@@ -1,5 +1,6 @@
 //! Batched changes.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use xdl_batch::Precision;
@@ -39,6 +40,9 @@ impl<'a> Share<'a> {
     ///
     /// `gradients` is `[ids, dim]`, and `counts` has each id's occurrences if the bounds count them. An
     /// id with no row first gets its initial one, once it has been admitted.
+    ///
+    /// A penalty on the whole table is lazy: a row pays for all steps since its last update when its
+    /// next one comes, and a new row for all steps so far.
     pub fn update(
         &mut self,
         isa: Isa,
@@ -54,6 +58,7 @@ impl<'a> Share<'a> {
                 0.0;
                 if rows.precision == Precision::F32 { 0 } else { dim + rows.initial_state.len() }
             ];
+        let idle_steps = [const { Cell::new(0) }; GROUP];
         isa.vectorize(
             #[inline(always)]
             || {
@@ -66,6 +71,12 @@ impl<'a> Share<'a> {
                                 partition.free_row(entry);
                                 entry.note.count = 0;
                             }
+                            let idle = if entry.note.is_lasting() {
+                                1
+                            } else {
+                                Note::seen_at(step + 1).wrapping_sub(entry.note.seen)
+                            };
+                            idle_steps[at % GROUP].set(idle);
                             let occurrences = counts.get(at).copied().unwrap_or(1);
                             entry.note.count = entry.note.count.saturating_add(occurrences);
                             if !entry.note.is_lasting() {
@@ -87,6 +98,13 @@ impl<'a> Share<'a> {
                             block[dim..].copy_from_slice(&rows.initial_state);
                         }
                         update.apply(block, &gradients[at * dim..][..dim]);
+                        if rows.l2 > 0.0 {
+                            update.shrink(
+                                block,
+                                dim,
+                                rows.l2 * idle_steps[at % GROUP].get() as f32,
+                            );
+                        }
                         if is_packed {
                             Precision::halve_at_random(
                                 &mut wide[..dim],

@@ -70,6 +70,8 @@ pub(crate) struct Rows {
     states: Vec<State>,
     pub initial_state: Vec<f32>,
     pub bounds: Bounds,
+    /// The penalty on the whole table, at each step.
+    pub l2: f32,
     pub note_words: usize,
     /// `None` for one that is frozen.
     optimizer: Option<Optimizer>,
@@ -138,14 +140,14 @@ impl Table {
     pub fn new(spec: &xdl_spec::Table, seed: u64, saves_increments: bool) -> Table {
         let states = spec.optimizer.map_or(Vec::new(), |optimizer| states(&optimizer.rule));
         let precision = if spec.is_half { Precision::F16 } else { Precision::F32 };
-        let mut table = Table::with(spec, seed, states, precision, spec.bounds);
+        let mut table = Table::with(spec, seed, states, precision, spec.bounds, spec.l2);
         table.rows.saves_increments = saves_increments;
         table
     }
 
     /// A table of weights only, which is never updated.
     pub fn for_scoring(spec: &xdl_spec::Table, precision: Precision) -> Table {
-        Table::with(spec, 0, Vec::new(), precision, Bounds::default())
+        Table::with(spec, 0, Vec::new(), precision, Bounds::default(), 0.0)
     }
 
     /// What a row of such a table takes, with its share of the index.
@@ -159,11 +161,12 @@ impl Table {
         states: Vec<State>,
         precision: Precision,
         bounds: Bounds,
+        l2: f32,
     ) -> Table {
         let initial_state: Vec<f32> =
             states.iter().flat_map(|state| vec![state.initial; state.width(spec.dim)]).collect();
-        let note_words =
-            if bounds.count() { 2 } else { bounds.expire_after_steps.is_some().into() };
+        let notes_steps = bounds.expire_after_steps.is_some() || l2 > 0.0;
+        let note_words = if bounds.count() { 2 } else { notes_steps.into() };
         let rows = Rows {
             slab: Slab::new(precision.words(spec.dim) + initial_state.len()),
             dim: spec.dim,
@@ -176,6 +179,7 @@ impl Table {
             states,
             initial_state,
             bounds,
+            l2,
             note_words,
         };
         let partition = |_| Partition { index: Index::new(note_words), ..Partition::default() };

@@ -254,3 +254,46 @@ fn the_index_takes_under_21_bytes_a_row() {
         assert!(table.bytes() < table.rows_in(0..PARTITIONS) * (8 + 21));
     }
 }
+
+/// Each weight is pulled towards 1 whenever its id comes. Under a penalty on the whole table at every
+/// step, the optimum for an id that comes once in `period` steps is `1 / (1 + l2 * period)`.
+#[test]
+fn a_lazy_penalty_finds_the_optimum_of_one_on_the_whole_table() {
+    const L2: f32 = 0.1;
+    const PERIODS: [u64; 4] = [1, 3, 10, 50];
+    let (eps, initial_accumulator) = (1e-10, 0.0);
+    let rules = [
+        (Rule::Sgd, 0.3),
+        (Rule::Momentum { momentum: 0.5, nesterov: false }, 0.1),
+        (Rule::Adagrad { eps, initial_accumulator }, 0.5),
+        (Rule::RowwiseAdagrad { eps, initial_accumulator }, 0.5),
+        (Rule::Rmsprop { alpha: 0.9, eps }, 0.05),
+        (Rule::Adam { betas: [0.9, 0.999], eps }, 0.05),
+    ];
+    for (rule, lr) in rules {
+        let optimizer = Optimizer { rule, lr, ..MOMENTUM };
+        let spec = xdl_spec::Table { l2: L2, optimizer: Some(optimizer), ..spec("a", 3) };
+        let mut table = Table::new(&spec, 1, false);
+        for step in 0..10_000 {
+            let ids: Vec<u64> = PERIODS.into_iter().filter(|period| step % period == 0).collect();
+            let before = read(&table, &PERIODS, Absent::Zeros);
+            let gradients: Vec<_> =
+                read(&table, &ids, Absent::Initial).iter().map(|w| w - 1.0).collect();
+            let update = Update::new(&optimizer, step, 1, 1.0);
+            table
+                .share(0..PARTITIONS)
+                .update(Isa::best(), &ids, (&gradients, &[]), &update)
+                .unwrap();
+            table.step += 1;
+            let after = read(&table, &PERIODS, Absent::Zeros);
+            assert!(ids.contains(&50) || before[9..] == after[9..], "an idle row has changed");
+        }
+        for (row, period) in read(&table, &PERIODS, Absent::Zeros).chunks(3).zip(PERIODS) {
+            let want = 1.0 / (1.0 + L2 * period as f32);
+            assert!(
+                row.iter().all(|got| (got - want).abs() < 0.01),
+                "{rule:?}: {row:?} for {want}"
+            );
+        }
+    }
+}

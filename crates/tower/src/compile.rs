@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use xdl_spec::{Error, Float, Loss, Model, ServerTower, Task, limits};
+use xdl_spec::{Correction, Error, Float, Loss, Model, ServerTower, Task, limits};
 
 use crate::builder::{Builder, POOL_IT};
 use crate::graph::{Graph, Head, LayerShape, Parameter};
@@ -123,7 +123,13 @@ fn head(builder: &mut Builder, task: &Task) -> Result<Head, Error> {
         );
     }
     let temperature = task.candidate.map_or(1.0, |candidate| candidate.temperature);
-    Ok(Head { logits, temperature, loss: task.loss, loss_weight: task.loss_weight })
+    let kept = model.data.negatives_kept.as_ref().filter(|kept| {
+        kept.correction == Correction::Offset
+            && kept.label == task.label
+            && task.loss == Loss::Logistic
+    });
+    let negatives_kept = kept.map(|kept| kept.train as f32);
+    Ok(Head { logits, temperature, loss: task.loss, loss_weight: task.loss_weight, negatives_kept })
 }
 
 fn server_tower(model: &Model, tower: &ServerTower) -> Result<Arc<Graph>, Error> {
@@ -134,7 +140,13 @@ fn server_tower(model: &Model, tower: &ServerTower) -> Result<Arc<Graph>, Error>
         ..model.error(&tower.content.vector.key, error.message)
     })?;
     graph.heads = (1..graph.nodes.len())
-        .map(|logits| Head { logits, loss: Loss::Mse, loss_weight: 0.0, temperature: 1.0 })
+        .map(|logits| Head {
+            logits,
+            loss: Loss::Mse,
+            loss_weight: 0.0,
+            temperature: 1.0,
+            negatives_kept: None,
+        })
         .collect();
     Ok(Arc::new(graph))
 }

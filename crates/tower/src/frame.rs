@@ -228,14 +228,7 @@ impl Frame {
                         return loss;
                     }
                     let (logits, d_logits) = (&values[head.logits], d_values.sum(head.logits));
-                    loss::mean_loss(
-                        (head.loss, head.loss_weight),
-                        batch,
-                        chunk,
-                        task,
-                        logits,
-                        d_logits,
-                    )
+                    loss::mean_loss(head, batch, chunk, task, logits, d_logits)
                 }));
                 for &(node, weight) in &graph.auxiliary {
                     d_values

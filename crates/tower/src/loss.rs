@@ -5,6 +5,7 @@ use xdl_kernels::Matrix;
 use xdl_spec::Loss;
 
 use crate::chunk::Chunk;
+use crate::graph::Head;
 use crate::ops::dot;
 
 pub fn sigmoid(logit: f32) -> f32 {
@@ -14,6 +15,18 @@ pub fn sigmoid(logit: f32) -> f32 {
 /// The cross entropy, in a form that overflows for no logit.
 pub fn logistic_loss(logit: f32, label: f32) -> f64 {
     f64::from(logit.max(0.0) - logit * label) + f64::from((-logit.abs()).exp().ln_1p())
+}
+
+/// The cross entropy in data that has `kept` only a share of its negatives, and its slope.
+///
+/// There the odds are those of `logit` over that share. A negative comes with the weight of all that
+/// it stands for, which is undone here. Both losses are least at the true probability, but this one
+/// varies far less with which negatives were drawn.
+fn down_sampled_loss(logit: f32, label: f32, kept: f32) -> (f64, f32) {
+    let shifted = logit - kept.ln();
+    let weight = label + kept * (1.0 - label);
+    let value = f64::from(weight) * logistic_loss(shifted, label / weight);
+    (value, weight * sigmoid(shifted) - label)
 }
 
 /// `ln(sum of e^x)`, which overflows for no `x`.
@@ -46,13 +59,14 @@ pub fn to_scores(loss: Loss, Dense { width, values }: &mut Dense) {
 /// The mean is over all of the batch's rows, whatever their weights and labels, and for all but
 /// the softmax over their outputs too.
 pub(crate) fn mean_loss(
-    (loss, loss_weight): (Loss, f32),
+    head: &Head,
     batch: &Batch,
     chunk: &Chunk,
     task: usize,
     logits: &Matrix,
     mut d_logits: Option<&mut Matrix>,
 ) -> f64 {
+    let Head { loss, loss_weight, negatives_kept, .. } = *head;
     let share = 1.0 / (batch.rows * if loss == Loss::Softmax { 1 } else { logits.cols() }) as f32;
     let mut sum = 0.0;
     for (row, sample) in chunk.samples.clone().enumerate() {
@@ -63,7 +77,10 @@ pub(crate) fn mean_loss(
             logits.iter().zip(labels).enumerate().filter(|(_, (_, label))| !label.is_nan())
         {
             let (value, slope) = match loss {
-                Loss::Logistic => (logistic_loss(logit, label), sigmoid(logit) - label),
+                Loss::Logistic => match negatives_kept {
+                    Some(kept) => down_sampled_loss(logit, label, kept),
+                    None => (logistic_loss(logit, label), sigmoid(logit) - label),
+                },
                 Loss::Softmax => {
                     (f64::from(label * (total - logit)), (logit - total).exp() - label)
                 }

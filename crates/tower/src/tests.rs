@@ -187,6 +187,10 @@ r#"x = { type = "multiply", fields = ["item", "price", "history", "item"] }"#.in
 r#"x = { type = "fm", fields = ["item", "price", "tags", "history"] }"#.into(),
 r#"x = { type = "cross_net", inputs = ["item", "price"] }"#.into(),
 r#"x = { type = "cross_net", inputs = ["item", "price"], depth = 3, rank = 2 }"#.into(),
+r#"x = { type = "piecewise_linear", inputs = ["item", "price"], boundaries = [-0.7, 0.1, 0.9] }"#.into(),
+r#"x = { type = "piecewise_linear", inputs = ["price"], boundaries = [0, 0.5, 0.6, 2], dim = 4 }"#.into(),
+r#"x = { type = "feature_gate", inputs = ["item", "price"], context = ["tags"], units = [5] }"#.into(),
+r#"x = { type = "bilinear", left = ["item", "price"], right = ["tags"], heads = 3 }"#.into(),
 r#"x = { type = "mmoe", inputs = ["item", "price"], units = [5], activation = "tanh", gates = ["a", "b"] }"#.into(),
 r#"x = { type = "ple", inputs = ["item"], depth = 2, units = [5], activation = "tanh", gates = ["a", "b"] }"#.into(),
 r#"x = { type = "pool", inputs = ["y"] }

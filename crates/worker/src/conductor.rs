@@ -384,13 +384,13 @@ impl Conductor {
     }
 
     fn add_tally(&mut self, step: u64, part: usize, tally: Tally) {
-        let (state, tasks) = (&mut self.state, &self.opened.job.model().tasks);
+        let (state, model) = (&mut self.state, self.opened.job.model());
         state.tallies.insert(part, tally);
         if state.tallies.len() == state.coordinator.config().score_parts {
             let mut parts = std::mem::take(&mut state.tallies).into_values();
             let mut all = parts.next().unwrap_or_default();
             parts.for_each(|part| all.add(&part));
-            state.findings = Some(Findings::new(step, all, tasks));
+            state.findings = Some(Findings::new(step, all, model));
         }
     }
 }

@@ -17,7 +17,7 @@ use xdl_spec::{Float, Mode, Model, Replicas};
 
 use crate::Error;
 use crate::follow::ROUND_BATCHES;
-use crate::split::{Split, hold_out, remove_copies};
+use crate::split::{Split, hold_out, plan_test, remove_copies};
 
 /// The most rows that one worker scores before it reports.
 const SCORE_PART_ROWS: u64 = 1 << 20;
@@ -31,6 +31,8 @@ pub struct Job {
     /// Where the data is followed, only a sample of it.
     pub train: Arc<Plan>,
     pub eval: Option<Arc<Plan>>,
+    /// Only the process that has listed the data has it.
+    pub test: Option<Arc<Plan>>,
     pub origin: Option<Origin>,
     /// As a sample of the training rows shows them.
     pub features: BTreeMap<String, FeatureStats>,
@@ -105,6 +107,7 @@ impl Job {
             remove_copies(model, &mut train, &plan)?;
             eval = Some(plan);
         }
+        let test = plan_test(&network, pool, &mut train, eval.as_mut())?;
         if !model.data.follow {
             train.study_order(pool, &encoder);
         }
@@ -112,8 +115,11 @@ impl Job {
             let [kept, held] = hold_out(model, &train, share)?;
             (train, eval) = (kept, Some(held));
         }
-        let plans =
-            [("data.train", first.is_none().then_some(&train)), ("data.eval", eval.as_ref())];
+        let plans = [
+            ("data.train", first.is_none().then_some(&train)),
+            ("data.eval", eval.as_ref()),
+            ("data.test", test.as_ref()),
+        ];
         if let Some((key, _)) =
             plans.into_iter().find(|(_, plan)| plan.is_some_and(|plan| plan.rows() == 0))
         {
@@ -129,6 +135,7 @@ impl Job {
             network,
             train: Arc::new(train),
             eval: eval.map(Arc::new),
+            test: test.map(Arc::new),
             origin: None,
             features,
         };

@@ -38,7 +38,7 @@ impl LocalRun {
         // A thread is never lost alone, so no lease need run out.
         let conductor =
             Conductor::new(opened, job.config(workers, Duration::MAX)?, Duration::ZERO)?;
-        let Network { model, graph } = job.network.clone();
+        let Network { model, graph, .. } = job.network.clone();
         Ok(LocalRun {
             inboxes: (0..workers).map(|_| Arc::new(Inbox::new(graph.trained_floats()))).collect(),
             shard: Arc::new(Shard::new(
@@ -101,7 +101,11 @@ impl LocalRun {
         });
         match ending? {
             Ending::Failed(message) => Err(Error::Other(message)),
-            _ => Ok(self.conductor().summary().expect("written before the end was told").clone()),
+            _ => {
+                let summary = self.conductor().summary().cloned();
+                let summary = summary.expect("written before the end was told");
+                crate::close(&self.job, &self.run, summary, &self.pool)
+            }
         }
     }
 }

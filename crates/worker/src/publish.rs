@@ -62,6 +62,11 @@ impl Conductor {
             parent,
             ..records::manifest(job, &state.coordinator, ending.as_ref())
         };
+        // A followed run is served as it goes, and its scores should not jump between evaluations.
+        let data = &job.model().data;
+        if let Some(last) = state.manifest.as_ref().filter(|_| data.follow && data.calibrate) {
+            manifest.calibration.clone_from(&last.calibration);
+        }
         if let Some(findings) = state.findings() {
             findings.add_to(&mut manifest, job.model());
         }

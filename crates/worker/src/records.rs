@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use xdl_checkpoint::{Checked, Checkpoint, Cursor, Curves, FORMAT_VERSION, Manifest, Metrics};
+use xdl_checkpoint::{
+    Calibrations, Checked, Checkpoint, Cursor, Curves, FORMAT_VERSION, Manifest, Metrics,
+};
 use xdl_coordinator::{Batches, Config, Coordinator, Ending, Progress, STREAM_BATCHES};
-use xdl_predictor::Tally;
+use xdl_predictor::{Tally, calibrate};
 use xdl_shard::Saved;
-use xdl_spec::{Model, Task};
+use xdl_spec::Model;
 
 use crate::{Error, Job};
 
@@ -117,21 +119,31 @@ pub(crate) struct Findings {
     pub step: u64,
     pub metrics: Metrics,
     curves: BTreeMap<String, Curves>,
+    calibration: Calibrations,
     ids: Vec<[u64; 2]>,
 }
 
 impl Findings {
-    pub fn new(step: u64, tally: Tally, tasks: &[Task]) -> Findings {
+    /// The metrics are of the calibrated scores, as users will get them.
+    pub fn new(step: u64, mut tally: Tally, model: &Model) -> Findings {
+        let tasks = &model.tasks;
+        let mut calibration = Calibrations::new();
+        if model.data.calibrate {
+            calibration = tally.fit_calibrations(tasks);
+            calibrate(&calibration, tasks, &mut tally.rows.dense);
+        }
         Findings {
             step,
             metrics: tally.metrics(tasks),
             curves: tally.curves(tasks),
+            calibration,
             ids: tally.ids,
         }
     }
 
     pub fn add_to(&self, manifest: &mut Manifest, model: &Model) {
         (manifest.eval, manifest.curves) = (Some(self.metrics.clone()), self.curves.clone());
+        manifest.calibration.clone_from(&self.calibration);
         for (feature, &[all, unseen]) in model.sparse.iter().zip(&self.ids) {
             if let Some(stats) = manifest.features.get_mut(&feature.name) {
                 stats.unseen_share = (all > 0).then(|| unseen as f64 / all as f64);

@@ -24,7 +24,9 @@ const LENGTH_KEYS: [&str; 4] = [
     "train.early_stopping.min_delta",
 ];
 /// Keys that leave the weights alone. `data.train` may name the same files in a new place.
-const HARMLESS_KEYS: [&str; 8] = [
+const HARMLESS_KEYS: [&str; 10] = [
+    "data.test",
+    "data.negatives_kept.test",
     "train.max_idle_seconds",
     "train.memory_limit_mib",
     "name",
@@ -35,7 +37,9 @@ const HARMLESS_KEYS: [&str; 8] = [
     "train.peer_timeout_seconds",
 ];
 /// Keys that the steps still to come can follow.
-const TUNING_KEYS: [&str; 15] = [
+const TUNING_KEYS: [&str; 17] = [
+    "data.calibrate",
+    "optimizer.average_steps",
     "train.precision",
     "train.wire_precision",
     "train.mode",
@@ -54,7 +58,7 @@ const TUNING_KEYS: [&str; 15] = [
 ];
 
 /// Those of a table.
-const TABLE_TUNING_KEYS: [&str; 3] = ["admit_after", "expire_after_steps", "max_rows"];
+const TABLE_TUNING_KEYS: [&str; 4] = ["l2", "admit_after", "expire_after_steps", "max_rows"];
 
 /// A folder that this process alone may write to.
 pub struct Opened {
@@ -104,6 +108,7 @@ pub fn refuse_inside_data(model: &Model, output: &Path) -> Result<(), Error> {
         .train
         .iter()
         .chain(&model.data.eval)
+        .chain(&model.data.test)
         .find(|data| whole.strip_prefix(data).is_ok_and(is_seen))
     {
         Some(data) => Err(Error::Usage(format!(
@@ -157,6 +162,7 @@ impl Opened {
             return Ok(Opened { run, job: job.with_origin()?, finished: None, lock });
         };
         let (stored, manifest) = (Network::stored_model(&newest)?, &newest.manifest);
+        job = job.with_defaults_of(&stored)?;
         let changes = job.model().changes_since(&stored);
         let rest = why_at_rest(job.model(), &changes, &newest)?;
         let goes_on = rest.is_none();
@@ -223,7 +229,7 @@ fn lock(run: &RunFolder, address: Option<&str>, patience: Duration) -> Result<Lo
 pub(crate) fn described_model(run: &RunFolder) -> Result<Model, Error> {
     let bytes =
         run.root.read(MODEL)?.ok_or_else(|| run.root.damaged(MODEL, "the file is missing"))?;
-    Ok(Model::parse(&String::from_utf8_lossy(&bytes), &run.root.path(MODEL), &[])?)
+    Ok(Model::parse_stored(&String::from_utf8_lossy(&bytes), &run.root.path(MODEL))?)
 }
 
 /// The newest checkpoint whose manifest is sound. Those whose manifest is not are set aside.
@@ -322,6 +328,7 @@ fn check_changes(
 fn changes_before_data(model: &Model, stored: &Model) -> Vec<Change> {
     let mut model = model.clone();
     take_widths(&mut model, stored);
+    model.keep_defaults_of(stored);
     model.changes_since(stored)
 }
 

@@ -1,8 +1,10 @@
-//! Which rows are trained on and which are evaluated on. None is both.
+//! Which rows are trained on, which are evaluated on, and which are kept for the test. None is two of these.
 
 use std::sync::Arc;
 
-use xdl_data::{DeltaTable, Listed, Plan, list_versions, without_files};
+use xdl_data::{DeltaTable, Listed, Plan, Purpose, list_versions, without_files};
+use xdl_kernels::Pool;
+use xdl_predictor::Network;
 use xdl_spec::Model;
 
 use crate::Error;
@@ -74,6 +76,39 @@ pub(crate) fn remove_copies(model: &Model, train: &mut Plan, eval: &Plan) -> Res
     }
     say_left_out(copies.len(), "data.train", "data.eval");
     Ok(())
+}
+
+/// The plan of `data.test`. Its files, and their copies, are taken out of the other plans.
+pub(crate) fn plan_test(
+    network: &Network,
+    pool: &Pool,
+    train: &mut Plan,
+    eval: Option<&mut Plan>,
+) -> Result<Option<Plan>, Error> {
+    let model = &*network.model;
+    if model.data.test.is_empty() {
+        return Ok(None);
+    }
+    let files = list_versions(&model.data.test, &train.tables);
+    let files = files.map_err(|error| placed(model, "data.test", error))?;
+    let test = network.plan(pool, &files, Purpose::Evaluate)?;
+    for (key, plan) in [("data.train", Some(train)), ("data.eval", eval)] {
+        let Some(plan) = plan else { continue };
+        let copies: Vec<_> = plan.copies_of(&test, model).into_iter().map(|(own, _)| own).collect();
+        let Some(&first) = copies.first() else { continue };
+        let path = plan.files[first].path.clone();
+        plan.remove_files(&copies);
+        if plan.rows() == 0 {
+            let message = format!(
+                "every file of `{key}` is a test file too, such as {}, and nothing may be learnt or chosen on those",
+                path.display()
+            );
+            let help = "name other files, or set `data.test = []`; `data.holdout = 0.1` evaluates on training rows";
+            return Err(model.error("data.test", message).help(help).into());
+        }
+        say_left_out(copies.len(), key, "data.test");
+    }
+    Ok(Some(test))
 }
 
 pub(crate) fn hold_out(model: &Model, all: &Plan, share: f64) -> Result<[Plan; 2], Error> {

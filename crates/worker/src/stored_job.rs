@@ -67,16 +67,26 @@ impl Job {
 
     /// The job that the coordinator has stored in `run`, so that no other process lists the data.
     pub fn stored(mut model: Model, run: &RunFolder) -> Result<Job, Error> {
-        take_widths(&mut model, &described_model(run)?);
+        let described = described_model(run)?;
+        take_widths(&mut model, &described);
+        model.keep_defaults_of(&described);
         let Plans { train, eval, origin, features } = stored_plans(run)?;
         model.set_spellings(&train.spellings);
         Ok(Job {
             network: Network::compile(model)?,
             train: Arc::new(train),
             eval: eval.map(Arc::new),
+            test: None,
             origin,
             features,
         })
+    }
+
+    /// Under the defaults that the run of `stored` began with.
+    pub(crate) fn with_defaults_of(self, stored: &Model) -> Result<Job, Error> {
+        let mut model = self.model().clone();
+        model.keep_defaults_of(stored);
+        Ok(Job { network: Network::compile(model)?, ..self })
     }
 }
 
@@ -159,11 +169,11 @@ impl Search<'_> {
         error.help(format!("put the data back as it was,{other} or choose a new --output")).into()
     }
 
-    fn refuse_trained(&self, train: &Plan, eval: &Plan) -> Result<(), Error> {
+    fn refuse_trained(&self, key: &str, train: &Plan, eval: &Plan) -> Result<(), Error> {
         let Some(&(_, file)) = train.copies_of(eval, self.model).first() else { return Ok(()) };
         let root = &self.run.root;
         let path = eval.files[file].path.display();
-        let error = self.model.error("data.eval", format!("the run in {root} trains on {path}"));
+        let error = self.model.error(key, format!("the run in {root} trains on {path}"));
         Err(error.help("evaluate on other files, or choose a new --output").into())
     }
 }
@@ -194,7 +204,10 @@ pub(crate) fn with_stored_plan(job: &Job, run: &RunFolder, stored: &Model) -> Re
         train.spellings = spellings;
     } else {
         if let Some(eval) = job.eval.as_ref().filter(|_| model.data.holdout.is_none()) {
-            search.refuse_trained(&train, eval)?;
+            search.refuse_trained("data.eval", &train, eval)?;
+        }
+        if let Some(test) = &job.test {
+            search.refuse_trained("data.test", &train, test)?;
         }
         say_left_out("data.train", search.relocate("data.train", &mut train, &job.train)?);
     }

@@ -10,6 +10,7 @@ use xdl_checkpoint::{
 use xdl_coordinator::Ending;
 
 use crate::Error;
+use crate::closing::test_metrics;
 use crate::hooks::stored_points;
 
 pub(crate) const REPORT: &str = "report.html";
@@ -26,6 +27,9 @@ pub struct Summary {
     pub samples_per_second: f64,
     /// Of `checkpoint`.
     pub eval: Metrics,
+    /// The same on `data.test`, once the run has finished.
+    #[serde(default)]
+    pub test: Metrics,
     #[serde(default)]
     pub features: BTreeMap<String, FeatureStats>,
     pub tables: BTreeMap<String, TableSize>,
@@ -68,6 +72,7 @@ impl Summary {
             train_seconds: last.train_seconds,
             samples_per_second: last.samples as f64 / last.train_seconds.max(1e-9),
             eval: reported.eval.clone().unwrap_or_default(),
+            test: test_metrics(run, reported),
             tables: last.tables.clone(),
             features: reported.features.clone(),
             server_towers: last.server_towers.clone(),

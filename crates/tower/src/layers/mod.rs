@@ -6,7 +6,9 @@ mod dien;
 mod din;
 mod experts;
 mod fields;
+mod final_mlp;
 mod mlp;
+mod piecewise;
 mod transformer;
 
 use xdl_kernels::Pooling;
@@ -25,6 +27,15 @@ pub(crate) fn build(builder: &mut Builder, layer: &LayerKind) -> Result<usize, E
         LayerKind::Add { fields } => fields::add(builder, fields),
         LayerKind::Multiply { fields } => fields::multiply(builder, fields),
         LayerKind::CrossNet { inputs, depth, rank } => cross::build(builder, inputs, *depth, *rank),
+        LayerKind::PiecewiseLinear { inputs, boundaries, dim } => {
+            piecewise::build(builder, inputs, boundaries, *dim)
+        }
+        LayerKind::FeatureGate { inputs, context, units } => {
+            final_mlp::feature_gate(builder, inputs, context, units)
+        }
+        LayerKind::Bilinear { left, right, heads } => {
+            final_mlp::bilinear(builder, left, right, *heads)
+        }
         LayerKind::Gru { inputs, units, aux_loss } => {
             dien::gru(builder, inputs, units, *aux_loss > 0.0)
         }

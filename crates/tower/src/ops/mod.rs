@@ -8,8 +8,10 @@ mod image;
 mod interaction;
 mod linear;
 mod normalize;
+mod piecewise;
 mod recurrent;
 mod sequence;
+mod slice;
 mod transformer;
 
 use ndarray::ArrayView1;
@@ -23,8 +25,10 @@ pub(crate) use self::image::{Conv, Image, MaxPool};
 pub(crate) use self::interaction::{Fm, Interaction};
 pub(crate) use self::linear::Linear;
 pub(crate) use self::normalize::{Moments, Normalize};
+pub(crate) use self::piecewise::PiecewiseLinear;
 pub(crate) use self::recurrent::{Gru, NextLoss};
 pub(crate) use self::sequence::{Pool, Softmax};
+pub(crate) use self::slice::Slice;
 pub(crate) use self::transformer::{Positions, SelfAttention, Standardize};
 use crate::chunk::Chunk;
 use crate::retrieval::InBatch;
@@ -56,12 +60,14 @@ pub(crate) enum Op {
     Positions(Positions),
     Standardize(Standardize),
     SelfAttention(SelfAttention),
+    PiecewiseLinear(PiecewiseLinear),
+    Slice(Slice),
 }
 
 macro_rules! for_any {
     ($self:ident, $op:ident => $call:expr) => {
         for_any!($self, $op => $call, Assemble Linear Fold Activate Normalize Affine Dice Dropout L2Normalize Softmax Pool Interaction Conv MaxPool
-            Combine Mix Both Fm Gru NextLoss Positions Standardize SelfAttention)
+            Combine Mix Both Fm Gru NextLoss Positions Standardize SelfAttention PiecewiseLinear Slice)
     };
     ($self:ident, $op:ident => $call:expr, $($kind:ident)*) => {
         match $self { $(Op::$kind($op) => $call,)* }
@@ -94,6 +100,8 @@ impl Op {
             }
             Op::NextLoss(op) => op.items.into_iter().chain([op.states]).collect(),
             Op::Fm(Fm { input, .. })
+            | Op::PiecewiseLinear(PiecewiseLinear { input, .. })
+            | Op::Slice(Slice { input, .. })
             | Op::Positions(Positions { input, .. })
             | Op::SelfAttention(SelfAttention { input, .. })
             | Op::Linear(Linear { input, .. })

@@ -1,0 +1,148 @@
+//! One partition of the dense weights.
+
+use std::ops::Range;
+
+use xdl_kernels::Pool;
+use xdl_optim::{State, Update};
+use xdl_tower::Graph;
+
+use crate::{average, dense_span};
+
+/// How far running statistics move towards each step's own, as in PyTorch.
+const STATISTICS_MOMENTUM: f32 = 0.1;
+
+/// The gradient comes with where in the flat vector it starts.
+pub(crate) fn update_blocks(
+    pool: &Pool,
+    blocks: &mut [Block],
+    (gradient, first): (&[f32], usize),
+    updates: &[Update],
+    average_rate: f32,
+) {
+    pool.isa().vectorize(
+        #[inline(always)]
+        || {
+            for block in blocks {
+                block.update(&gradient[block.span.start - first..block.span.end - first], updates);
+                block.move_average(average_rate);
+            }
+        },
+    )
+}
+
+/// One partition: `| trained weights | their states, one after another | running statistics |`.
+pub(crate) struct Block {
+    /// In the flat vector.
+    pub span: Range<usize>,
+    pub trained: usize,
+    pub values: Vec<f32>,
+    /// Of its weights and running statistics, if they are averaged.
+    pub average: Option<Vec<f32>>,
+    /// Its trained weights by the age of their state, each with the place of that among all ages.
+    pub cohorts: Vec<(Range<usize>, usize)>,
+}
+
+impl Block {
+    pub fn new(graph: &Graph, partition: usize, flat: &[f32], states: &[State]) -> Block {
+        let span = dense_span(graph, partition..partition + 1);
+        let trained = graph.trained_floats().clamp(span.start, span.end) - span.start;
+        let (weights, statistics) = flat[span.clone()].split_at(trained);
+        let state = states.iter().flat_map(|state| std::iter::repeat_n(state.initial, trained));
+        Block {
+            span,
+            trained,
+            average: None,
+            cohorts: Vec::new(),
+            values: weights
+                .iter()
+                .copied()
+                .chain(state)
+                .chain(statistics.iter().copied())
+                .collect(),
+        }
+    }
+
+    /// Where the running statistics start in `values`.
+    pub fn statistics(&self) -> usize {
+        self.values.len() - (self.span.len() - self.trained)
+    }
+
+    /// The part of `range` of the flat vector that is in this block, counted from the block's start.
+    fn clamp(&self, range: &Range<usize>) -> Range<usize> {
+        let within = |at: usize| at.clamp(self.span.start, self.span.end) - self.span.start;
+        within(range.start)..within(range.end)
+    }
+
+    /// Where the part of `range` of the flat vector that is in this block lies in `values`. `range`
+    /// is one parameter's, and `state` counts from 1, with 0 for the weights.
+    fn locate(&self, range: &Range<usize>, state: usize) -> (Range<usize>, Range<usize>) {
+        let Range { start, end } = self.clamp(range);
+        let shift = if start < self.trained {
+            state * self.trained
+        } else {
+            self.statistics() - self.trained
+        };
+        let within = (self.span.start + start).saturating_sub(range.start).min(range.len());
+        (shift + start..shift + end, within..within + end - start)
+    }
+
+    pub fn get(&self, range: &Range<usize>, state: usize) -> &[f32] {
+        &self.values[self.locate(range, state).0]
+    }
+
+    /// Takes its share of `values`, which are those of all of `range`.
+    pub fn set(&mut self, range: &Range<usize>, state: usize, values: &[f32]) {
+        let (here, there) = self.locate(range, state);
+        self.values[here].copy_from_slice(&values[there]);
+    }
+
+    pub fn get_average(&self, range: &Range<usize>) -> &[f32] {
+        let Some(average) = &self.average else { return self.get(range, 0) };
+        &average[self.clamp(range)]
+    }
+
+    pub fn set_average(&mut self, range: &Range<usize>, values: &[f32]) {
+        let here = self.clamp(range);
+        let (_, there) = self.locate(range, 0);
+        if let Some(average) = &mut self.average {
+            average[here].copy_from_slice(&values[there]);
+        }
+    }
+
+    #[inline(always)]
+    pub fn move_average(&mut self, rate: f32) {
+        let statistics = self.statistics();
+        if let Some(all) = &mut self.average {
+            let (trained, running) = all.split_at_mut(self.trained);
+            average::follow(trained, &self.values[..self.trained], rate);
+            average::follow(running, &self.values[statistics..], rate);
+        }
+    }
+
+    /// `out` and `gradient` below cover the block's span.
+    pub fn read_average(&self, out: &mut [f32]) {
+        match &self.average {
+            Some(average) => out.copy_from_slice(average),
+            None => self.read(out),
+        }
+    }
+
+    pub fn read(&self, out: &mut [f32]) {
+        out[..self.trained].copy_from_slice(&self.values[..self.trained]);
+        out[self.trained..].copy_from_slice(&self.values[self.statistics()..]);
+    }
+
+    #[inline(always)]
+    pub fn update(&mut self, gradient: &[f32], updates: &[Update]) {
+        let statistics = self.statistics();
+        let (trained, running) = self.values.split_at_mut(statistics);
+        let whole = [(0..self.trained, 0)];
+        let cohorts = if updates.len() == 1 { &whole[..] } else { &self.cohorts };
+        for (part, age) in cohorts {
+            updates[*age].apply_to(part.clone(), trained, &gradient[..self.trained]);
+        }
+        for (running, observed) in running.iter_mut().zip(&gradient[self.trained..]) {
+            *running += STATISTICS_MOMENTUM * (observed - *running);
+        }
+    }
+}

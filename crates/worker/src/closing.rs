@@ -1,0 +1,96 @@
+//! What follows a finished run: its test rows are scored, once, with the checkpoint that it stands for.
+//!
+//! That happens after the summary is written and the workers have gone, so a failure here costs no
+//! training, and the same command takes it up again.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use xdl_checkpoint::{Checked, Checkpoint, Manifest, Metrics, RunFolder};
+use xdl_data::Plan;
+use xdl_kernels::Pool;
+use xdl_predictor::Predictor;
+
+use crate::{Error, Job, Summary};
+
+const TEST: &str = "test.json";
+/// Of the checkpoint's tables, in memory at a time. The servers may still hold theirs.
+const MOST_TABLE_BYTES: u64 = 256 << 20;
+
+/// `test.json`.
+#[derive(Serialize, Deserialize)]
+struct Tested {
+    /// Its fingerprint.
+    checkpoint: String,
+    rows: TestRows,
+    metrics: Metrics,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct TestRows {
+    /// Each one's fingerprint.
+    files: Vec<String>,
+    negatives_kept: Option<f64>,
+}
+
+/// One that does not read is scored again.
+fn stored(run: &RunFolder, manifest: &Manifest) -> Option<Tested> {
+    let tested: Tested = run.root.read_json(TEST).ok()??;
+    (tested.checkpoint == manifest.fingerprint()).then_some(tested)
+}
+
+/// Those of this checkpoint, if it has been tested.
+pub(crate) fn test_metrics(run: &RunFolder, manifest: &Manifest) -> Metrics {
+    stored(run, manifest).map(|tested| tested.metrics).unwrap_or_default()
+}
+
+fn test(
+    job: &Job,
+    plan: &Plan,
+    run: &RunFolder,
+    checkpoint: &Checkpoint,
+    pool: &Arc<Pool>,
+) -> Result<Metrics, Error> {
+    let rows = TestRows {
+        files: plan.files.iter().map(|file| file.stamp.fingerprint.clone()).collect(),
+        negatives_kept: job.model().data.negatives_kept.as_ref().and_then(|kept| kept.test),
+    };
+    if let Some(tested) = stored(run, &checkpoint.manifest).filter(|tested| tested.rows == rows) {
+        return Ok(tested.metrics);
+    }
+    tracing::info!("scoring the {} rows of data.test", plan.rows());
+    let files = plan.all_listed();
+    let mut predictor = Predictor::for_files(checkpoint.clone(), &files, MOST_TABLE_BYTES, pool)?;
+    if let Some(share) = rows.negatives_kept {
+        predictor.set_negatives_kept(share)?;
+    }
+    let metrics = predictor.evaluate(&files, &|_, _| ())?.metrics(&job.model().tasks);
+    let tested = Tested { checkpoint: checkpoint.manifest.fingerprint(), rows, metrics };
+    run.root.write_json(TEST, &tested)?;
+    Ok(tested.metrics)
+}
+
+/// Completes the `summary` of a run that has ended. The caller holds the run's lock.
+pub fn close(
+    job: &Job,
+    run: &RunFolder,
+    summary: Summary,
+    pool: &Arc<Pool>,
+) -> Result<Summary, Error> {
+    if summary.status != "finished" {
+        return Ok(summary);
+    }
+    let checkpoint = run.required(summary.best_step.unwrap_or(summary.steps))?;
+    let mut closed = summary.clone();
+    if let Some(plan) = &job.test {
+        closed.test = test(job, plan, run, &checkpoint, pool).map_err(|error| {
+            let note =
+                "the run has finished and is saved; the same command scores the test rows again";
+            Error::Other(format!("data.test: {error}\n  note: {note}"))
+        })?;
+    }
+    if closed != summary {
+        closed.write(run)?;
+    }
+    Ok(closed)
+}
