@@ -11,6 +11,7 @@ from datetime import datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from programs import BIN, ROOT, free_addresses, run, succeed
@@ -72,7 +73,22 @@ def test_an_unsorted_log_of_positives_gets_histories_negatives_and_a_split(tmp_p
         assert row["hist_item"] == [e["item"] for e in own if e["at"] < row["at"]][-5:]
         assert row["price"] * 4 == int(row["item"][1:]) == row["info"]["size"]
         assert (row["item"] == log[row["line"]]["item"]) == row["label"]
-        assert row["label"] or all(row["item"] != event["item"] for event in own)
+    for part in (train, test):
+        events, negatives = (part.filter(pc.field("label") == label)["item"] for label in (1, 0))
+        assert sorted(negatives.to_pylist()) == sorted(events.to_pylist() * 2)
+
+
+@pytest.mark.parametrize("test_from", [["--test-from=2024-03-09"], []])
+def test_validation_rows_lie_between_the_training_and_the_test_rows(tmp_path, test_from):
+    log = shop_log(tmp_path, 8000)
+    succeed(tmp_path, *SHOP, "--valid-from=2024-03-07", *test_from, "--output=out")
+    want = {}
+    for event in log:
+        day = event["at"].day
+        part = "test" if test_from and day >= 9 else "valid" if day >= 7 else "train"
+        want.setdefault(part, []).append(event["line"])
+    got = {file.stem: pq.read_table(file)["line"].to_pylist() for file in tmp_path.glob("out/*")}
+    assert got == want
 
 
 @pytest.mark.parametrize(
@@ -80,6 +96,13 @@ def test_an_unsorted_log_of_positives_gets_histories_negatives_and_a_split(tmp_p
     [
         ("--test-from=2025-01-01", "leaves no rows to test on"),
         ("--test-from=01/02/2024", "is not a time of this column"),
+        ("--valid-from=2025-01-01", "--valid-from leaves no rows to validate on"),
+        ("--valid-from=2020-01-01 --test-from=2024-03-09", "--valid-from leaves no rows to train"),
+        ("--valid-from=2024-03-08T23:30 --test-from=2024-03-09", "no rows to validate on"),
+        ("--valid-from=2024-03-09 --test-from=2024-03-08", "must be earlier than --test-from"),
+        ("--valid-from=soon", '--valid-from: "soon" is not a time'),
+        ("--negatives=1 --item-columns=user", "is the user, the time or the item"),
+        ("--negatives=1 --item-columns=price --blank-columns=price", "by another flag too"),
         ("--when=prize", 'did you mean "price"'),
         ("--negatives=1 --label=price", "which the log has already"),
     ],

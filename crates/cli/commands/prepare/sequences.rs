@@ -12,7 +12,7 @@ use crate::text::{self, count};
 #[derive(Args)]
 #[command(after_help = "Examples:
   xdl sequences ratings.parquet --by user_id --time timestamp --columns movie_id,genre --when liked --output data
-  xdl sequences orders.parquet --by customer --time date --columns item --negatives 4 --test-from 2024-03-01 --output data")]
+  xdl sequences orders.parquet --by customer --time date --columns item --negatives 4 --valid-from 2024-02-01 --test-from 2024-03-01 --output data")]
 pub struct Sequences {
     /// Parquet files, folders, globs or URLs, in any order
     #[arg(required = true)]
@@ -26,7 +26,7 @@ pub struct Sequences {
     /// Each gets a column hist_NAME, oldest first. The first is the item
     #[arg(long, required = true, value_name = "A,B,...", value_delimiter = ',')]
     columns: Vec<String>,
-    /// A new or empty folder, for train.parquet and test.parquet
+    /// A new or empty folder, for train.parquet, valid.parquet and test.parquet
     #[arg(long, value_name = "DIR")]
     output: PathBuf,
     /// Only events where this is true, or not 0, enter histories
@@ -35,7 +35,7 @@ pub struct Sequences {
     /// Keep the last this many events
     #[arg(long, value_name = "N", default_value = "50", value_parser = value_parser!(u32).range(1..=100_000))]
     max_length: u32,
-    /// Follow each event with this many copies whose item the user has not had, and add a label
+    /// Follow each event with this many copies that have another user's item from about that time, and add a label
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(0..=1000))]
     negatives: Option<u16>,
     /// That label's column: 1 for an event, and 0 for a negative
@@ -44,6 +44,18 @@ pub struct Sequences {
     /// Of the negatives
     #[arg(long, default_value = "1", requires = "negatives")]
     seed: u64,
+    /// A negative takes these with its item, such as a price. By default the log's values decide
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',', requires = "negatives")]
+    item_columns: Vec<String>,
+    /// A negative keeps these, such as the user's country or device
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',', requires = "negatives")]
+    context_columns: Vec<String>,
+    /// These are null in all rows, such as a quantity that only a sale has
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',', requires = "negatives")]
+    blank_columns: Vec<String>,
+    /// Rows from this time on, and before --test-from, go to valid.parquet
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    valid_from: Option<String>,
     /// Rows from this time on go to test.parquet: a date, a time, or a number as the column has them
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     test_from: Option<String>,
@@ -53,22 +65,23 @@ pub struct Sequences {
 }
 
 pub fn sequences(flags: Sequences) -> Result<(), Error> {
-    let Sequences { log, by, time, columns, output, when, label, seed, test_from, .. } = flags;
-    let (max_length, negatives) = (flags.max_length as usize, flags.negatives.unwrap_or(0).into());
-    let memory_bytes = u64::from(flags.memory_mib) << 20;
     let job = xdl_prepare::Sequences {
-        log,
-        output,
-        by,
-        time,
-        columns,
-        when,
-        max_length,
-        negatives,
-        label,
-        test_from,
-        seed,
-        memory_bytes,
+        log: flags.log,
+        output: flags.output,
+        by: flags.by,
+        time: flags.time,
+        columns: flags.columns,
+        when: flags.when,
+        max_length: flags.max_length as usize,
+        negatives: flags.negatives.unwrap_or(0).into(),
+        label: flags.label,
+        item_columns: flags.item_columns,
+        context_columns: flags.context_columns,
+        blank_columns: flags.blank_columns,
+        valid_from: flags.valid_from,
+        test_from: flags.test_from,
+        seed: flags.seed,
+        memory_bytes: u64::from(flags.memory_mib) << 20,
     };
     let written = meter::watch("making histories", |progress| job.run(progress)).map_err(failed)?;
     written.iter().try_for_each(|(path, rows)| {

@@ -8,16 +8,17 @@ use arrow_array::types::{Decimal128Type, UInt64Type};
 use arrow_array::{Array, ArrayRef, ListArray, RecordBatch, UInt32Array};
 use arrow_buffer::OffsetBuffer;
 use arrow_schema::{ArrowError, Field};
+use xdl_batch::Random;
 
 use super::Sequences;
-use super::negatives::Sampler;
+use super::negatives::Negatives;
 
 /// The events' columns. The carried ones follow.
 pub(super) const USER: usize = 0;
 pub(super) const TIME: usize = 1;
 const COUNTS: usize = 2;
-pub(super) const IS_TEST: usize = 3;
-const ITEM: usize = 4;
+pub(super) const PART: usize = 3;
+pub(super) const ITEM: usize = 4;
 const CARRIED: usize = 5;
 
 pub(super) struct Bucket {
@@ -26,7 +27,7 @@ pub(super) struct Bucket {
     /// The events that count, by user, time and place in the log; and each event's stretch of them.
     counted: Vec<u32>,
     spans: Vec<Range<u32>>,
-    sampler: Option<Sampler>,
+    pub negatives: Option<Negatives>,
     next: usize,
 }
 
@@ -54,16 +55,11 @@ impl Bucket {
                 counted.extend(moment.iter().filter(|&&row| counts.value(row as usize)));
             }
         }
-        let sampler = (options.negatives > 0).then(|| {
-            Sampler::new(
-                users.clone(),
-                events.column(ITEM).as_primitive().clone(),
-                events.column(IS_TEST).as_boolean().clone(),
-                options,
-                number,
-            )
-        });
-        Bucket { events, histories, counted, spans, sampler, next: 0 }
+        drop(order);
+        let random = Random::new(options.seed, "negatives").fork(number);
+        let negatives =
+            (options.negatives > 0).then(|| Negatives::draw(&events, options.negatives, random));
+        Bucket { events, histories, counted, spans, negatives, next: 0 }
     }
 
     /// For the next `size` events: each history, and then each carried column of the negatives.
@@ -74,8 +70,8 @@ impl Bucket {
             .iter()
             .map(|span| &self.counted[span.start as usize..span.end as usize]);
         let mut columns = lists(&carried[..self.histories], &earlier.collect::<Vec<_>>())?;
-        if let Some(sampler) = &mut self.sampler {
-            let drawn: Vec<_> = rows.map(|row| sampler.draw(row)).collect();
+        if let Some(negatives) = &self.negatives {
+            let drawn: Vec<_> = rows.map(|row| negatives.of(row)).collect();
             columns.extend(lists(carried, &Vec::from_iter(drawn.iter().map(Vec::as_slice)))?);
         }
         RecordBatch::try_from_iter_with_nullable(

@@ -1,4 +1,4 @@
-//! The time column on one exact scale, and the moment at which the test set begins.
+//! The time column on one exact scale, and the moments at which the validation and test sets begin.
 
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
@@ -7,15 +7,28 @@ use arrow_cast::cast;
 use arrow_cast::display::array_value_to_string;
 use arrow_schema::{DataType, TimeUnit};
 
+use super::Sequences;
 use crate::times::parse_plain_moment;
 use crate::{Error, shown};
 
 /// A time is in billionths: of a second since 1970, or of the column's own unit if it holds numbers.
 const BILLION: i128 = 1_000_000_000;
 
+/// Where a part of the output after the training rows begins.
+struct Split {
+    flag: &'static str,
+    file: &'static str,
+    /// What its rows are there to do.
+    purpose: &'static str,
+    from: i128,
+}
+
 pub(super) struct Clock {
     pub column: String,
-    test_from: Option<i128>,
+    /// In order of time.
+    splits: Vec<Split>,
+    /// How many of the column's units a second has, if it counts from 1970.
+    per_second: Option<i128>,
     /// The sample's first and last time, for a message.
     range: String,
 }
@@ -35,12 +48,9 @@ fn of_date(text: &str) -> Option<i128> {
 }
 
 impl Clock {
-    pub fn new(
-        sample: &RecordBatch,
-        column: String,
-        test_from: Option<&str>,
-    ) -> Result<Clock, Error> {
-        let mut clock = Clock { column, test_from: None, range: String::new() };
+    pub fn new(sample: &RecordBatch, column: String, options: &Sequences) -> Result<Clock, Error> {
+        let mut clock =
+            Clock { column, splits: Vec::new(), per_second: None, range: String::new() };
         let (times, values) = (clock.times(sample)?, &sample[&clock.column]);
         let known = || times.iter().enumerate().filter_map(|(row, time)| Some(((*time)?, row)));
         let Some(((_, first), (latest, last))) = known().min().zip(known().max()) else {
@@ -52,27 +62,50 @@ impl Clock {
         let [first, last] =
             [first, last].map(|row| array_value_to_string(values, row).unwrap_or_default());
         clock.range = format!("\"{}\" runs from about {first} to {last}", clock.column);
-        let Some(text) = test_from else { return Ok(clock) };
-        clock.test_from = match of_date(text) {
-            Some(time) if of_number(&last).is_none() => Some(time),
-            // A date against numbers, which are then seconds since 1970 or thousandths of those.
-            Some(time) => [1, 1_000, 1_000_000, BILLION]
+        clock.per_second = match of_number(&last) {
+            None => Some(1),
+            // Numbers of this size are seconds since 1970, or thousandths of those.
+            Some(_) => [1, 1_000, 1_000_000, BILLION]
                 .into_iter()
-                .find(|unit| (BILLION / 10..10 * BILLION).contains(&(latest / BILLION / unit)))
-                .map(|unit| time * unit),
-            None => of_number(text),
+                .find(|unit| (BILLION / 10..10 * BILLION).contains(&(latest / BILLION / unit))),
         };
-        if clock.test_from.is_none() {
-            let help = format!(
-                "give a number as the column has them or, if those count from 1970, a time such as \"2024-03-01 12:00\"; {}",
-                clock.range
-            );
+        let wanted = [
+            (&options.valid_from, "--valid-from", "valid.parquet", "validate"),
+            (&options.test_from, "--test-from", "test.parquet", "test"),
+        ];
+        for (text, flag, file, purpose) in wanted {
+            if let Some(text) = text {
+                let from = clock.moment(text, flag)?;
+                clock.splits.push(Split { flag, file, purpose, from });
+            }
+        }
+        if !clock.splits.is_sorted_by(|valid, test| valid.from < test.from) {
             return Err(Error::usage(
-                format!("--test-from: {} is not a time of this column", shown(text)),
-                help,
+                "--valid-from must be earlier than --test-from",
+                format!("the order is training, validation, test; {}", clock.range),
             ));
         }
         Ok(clock)
+    }
+
+    /// The time that `flag` means by `text`.
+    fn moment(&self, text: &str, flag: &str) -> Result<i128, Error> {
+        let time = match of_date(text) {
+            Some(time) => self.per_second.map(|unit| time * unit),
+            None => of_number(text),
+        };
+        time.ok_or_else(|| {
+            let help = format!(
+                "give a number as the column has them or, if those count from 1970, a time such as \"2024-03-01 12:00\"; {}",
+                self.range
+            );
+            Error::usage(format!("{flag}: {} is not a time of this column", shown(text)), help)
+        })
+    }
+
+    /// An hour on the scale of [`Clock::times`], if the column's unit is known.
+    pub fn hour(&self) -> Option<i128> {
+        self.per_second.map(|unit| 3600 * BILLION * unit)
     }
 
     pub fn times(&self, rows: &RecordBatch) -> Result<Vec<Option<i128>>, Error> {
@@ -132,20 +165,21 @@ impl Clock {
         }
     }
 
-    pub fn is_test(&self, time: Option<i128>) -> bool {
-        time.zip(self.test_from).is_some_and(|(time, first)| time >= first)
+    /// The file of each part.
+    pub fn files(&self) -> impl Iterator<Item = &'static str> {
+        ["train.parquet"].into_iter().chain(self.splits.iter().map(|split| split.file))
     }
 
-    pub fn check_split(&self, tested: u64, all: u64) -> Result<(), Error> {
-        if self.test_from.is_none() || (0 < tested && tested < all) {
-            return Ok(());
-        }
-        Err(Error::usage(
-            format!(
-                "--test-from leaves no rows to {} on",
-                if tested == 0 { "test" } else { "train" }
-            ),
-            &self.range,
-        ))
+    /// The part of a row, counted from 0 for training, which also has those with no time.
+    pub fn part(&self, time: Option<i128>) -> u8 {
+        self.splits.iter().filter(|split| time >= Some(split.from)).count() as u8
+    }
+
+    /// `rows` has the size of each part.
+    pub fn check_split(&self, rows: &[u64]) -> Result<(), Error> {
+        let Some(empty) = rows.iter().position(|&rows| rows == 0) else { return Ok(()) };
+        let split = &self.splits[empty.saturating_sub(1)];
+        let purpose = if empty == 0 { "train" } else { split.purpose };
+        Err(Error::usage(format!("{} leaves no rows to {purpose} on", split.flag), &self.range))
     }
 }

@@ -3,14 +3,18 @@
 //! ```text
 //! 1. log -> each block's events, parted by user into buckets on disk
 //! 2. one bucket at a time -> for each of its pieces, the histories and the negatives
-//! 3. the log again, with the next piece of each bucket -> train.parquet, test.parquet
+//! 3. the log again, with the next piece of each bucket -> train.parquet, valid.parquet, test.parquet
 //! ```
 //!
 //! Only a bucket is ever in memory, and the rows keep the log's order.
 
+mod belonging;
 mod bucket;
 mod clock;
+mod dependence;
 mod negatives;
+mod ranks;
+mod roles;
 
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Seek};
@@ -18,10 +22,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{
-    Array, ArrayRef, BooleanArray, Decimal128Array, Int8Array, RecordBatch, UInt32Array,
-    UInt64Array,
-};
+use arrow_array::types::UInt8Type;
+use arrow_array::{Array, BooleanArray, Int8Array, RecordBatch, UInt32Array, new_null_array};
 use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::StreamWriter;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
@@ -32,9 +34,10 @@ use xdl_batch::id;
 use xdl_data::{Columns, Listed, ParquetFile, Progress, RawColumn, list_files};
 
 use self::bucket::Bucket;
-use self::clock::Clock;
+use self::negatives::Negatives;
+use self::roles::Roles;
+use crate::Error;
 use crate::sample::sample;
-use crate::{Error, column};
 
 /// Each is an open file.
 const MOST_BUCKETS: u64 = 200;
@@ -52,20 +55,16 @@ pub struct Sequences {
     pub negatives: usize,
     /// The column that tells events from negatives.
     pub label: String,
+    /// Those that a negative takes from its donor, that it keeps, and that are null in all rows,
+    /// whatever the log suggests.
+    pub item_columns: Vec<String>,
+    pub context_columns: Vec<String>,
+    pub blank_columns: Vec<String>,
+    pub valid_from: Option<String>,
     pub test_from: Option<String>,
     pub seed: u64,
     /// What a bucket should take.
     pub memory_bytes: u64,
-}
-
-/// The log's columns, as the flags name them.
-struct Roles {
-    by: String,
-    when: Option<String>,
-    clock: Clock,
-    /// Those with a history, and after them the others that a negative replaces.
-    carried: Vec<String>,
-    histories: usize,
 }
 
 /// The ids in a column that has one value for each row.
@@ -92,46 +91,6 @@ fn plain(rows: &RecordBatch) -> Result<RecordBatch, Error> {
     Ok(RecordBatch::try_from_iter_with_nullable(columns.collect::<Result<Vec<_>, Error>>()?)?)
 }
 
-impl Roles {
-    /// What a bucket needs of each row, in the order of [`Bucket`]'s constants.
-    fn events(&self, rows: &RecordBatch) -> Result<RecordBatch, Error> {
-        let times = self.clock.times(rows)?;
-        let counts = match &self.when {
-            None => vec![true; rows.num_rows()],
-            Some(name) => {
-                let wrong = || {
-                    Error::input(
-                        format!("--when: column \"{name}\" does not hold booleans or numbers"),
-                        "name one that is true, or not 0, for the events that count",
-                    )
-                };
-                RawColumn::of(rows, name)?
-                    .numbers()
-                    .ok_or_else(wrong)?
-                    .iter()
-                    .map(|number| number.is_some_and(|number| number != 0.0))
-                    .collect()
-            }
-        };
-        let items = RawColumn::of(rows, &self.carried[0])?
-            .ids()
-            .unwrap_or_else(|| vec![None; rows.num_rows()]);
-        let own: [ArrayRef; 5] = [
-            Arc::new(UInt64Array::from(ids(rows, &self.by)?)),
-            Arc::new(Decimal128Array::from(times.clone())),
-            Arc::new(BooleanArray::from(counts)),
-            Arc::new(BooleanArray::from_iter(
-                times.iter().map(|&time| Some(self.clock.is_test(time))),
-            )),
-            Arc::new(UInt64Array::from(items)),
-        ];
-        let all = own.into_iter().chain(self.carried.iter().map(|name| rows[name].clone()));
-        Ok(RecordBatch::try_from_iter_with_nullable(
-            all.enumerate().map(|(at, values)| (at.to_string(), values, true)),
-        )?)
-    }
-}
-
 /// For each bucket, its rows of a block. Those with no user have no history, and may go anywhere.
 fn parted(users: &[Option<u64>], buckets: usize) -> Vec<Vec<u32>> {
     let mut parts = vec![Vec::new(); buckets];
@@ -139,6 +98,19 @@ fn parted(users: &[Option<u64>], buckets: usize) -> Vec<Vec<u32>> {
         parts[user.map_or(row, |user| id::hash(user) as usize) % buckets].push(row as u32);
     }
     parts
+}
+
+fn report_draws(item: &str, avoids_repeats: bool, unchanged: u64) {
+    if avoids_repeats {
+        tracing::info!("users seldom or never repeat a \"{item}\", and so do their negatives");
+    } else {
+        tracing::info!("users repeat a \"{item}\", so a negative may be one that its user has had");
+    }
+    if unchanged > 0 {
+        tracing::warn!(
+            "{unchanged} negatives have their event's own \"{item}\", which has about half of the events or more and would otherwise mark them"
+        );
+    }
 }
 
 /// Blocks in a file that has no name, and so is gone when the process is.
@@ -161,68 +133,13 @@ impl Spill {
 }
 
 impl Sequences {
-    fn roles(&self, sample: &RecordBatch) -> Result<Roles, Error> {
-        let names: Vec<_> =
-            sample.schema_ref().fields().iter().map(|field| field.name().clone()).collect();
-        let find = |wanted: &String, flag: &str| {
-            let name = column(&names, wanted, flag)?.clone();
-            match sample[&name].data_type().is_nested() {
-                true => Err(Error::usage(
-                    format!("{flag}: \"{name}\" holds lists or structs"),
-                    "name a column with one value for each event",
-                )),
-                false => Ok(name),
-            }
-        };
-        let mut carried = Vec::new();
-        for name in &self.columns {
-            let name = find(name, "--columns")?;
-            carried.extend((!carried.contains(&name)).then_some(name));
-        }
-        if let Some(taken) =
-            carried.iter().map(|name| format!("hist_{name}")).find(|name| names.contains(name))
-        {
-            return Err(Error::usage(
-                format!("the log has a column \"{taken}\" already"),
-                "start from the log without histories",
-            ));
-        } else if self.negatives > 0 && names.contains(&self.label) {
-            let message =
-                format!("--negatives adds a column \"{}\", which the log has already", self.label);
-            return Err(Error::usage(
-                message,
-                "a log with labels needs no negatives; otherwise name the new column with --label",
-            ));
-        }
-        let (by, time, histories) =
-            (find(&self.by, "--by")?, find(&self.time, "--time")?, carried.len());
-        if self.negatives > 0 {
-            let others =
-                names.iter().filter(|name| ![&by, &time].contains(name) && !carried.contains(name));
-            let along = negatives::item_columns(sample, &by, &carried[0], others)?;
-            carried.extend(along);
-            tracing::info!(
-                "a negative takes {} from another event, and keeps the other columns",
-                carried.join(", ")
-            );
-        }
-        let when = self.when.as_ref().map(|name| find(name, "--when")).transpose()?;
-        Ok(Roles {
-            by,
-            when,
-            clock: Clock::new(sample, time, self.test_from.as_deref())?,
-            carried,
-            histories,
-        })
-    }
-
     /// Returns each file that it has written, with its number of rows.
     pub fn run(&self, progress: Progress) -> Result<Vec<(PathBuf, u64)>, Error> {
         let files = list_files(&self.log)?;
         let mut log = Columns::all(&files)?;
         let sample = plain(&sample(&mut log)?)?;
-        let (roles, all) = (self.roles(&sample)?, log.rows());
-        let (paths, scratch) = self.outputs(&files)?;
+        let (roles, all) = (Roles::new(self, &sample)?, log.rows());
+        let (paths, scratch) = self.outputs(&files, &roles)?;
         let events = roles.events(&sample)?;
         let event_bytes = events
             .columns()
@@ -230,7 +147,8 @@ impl Sequences {
             .map(|values| values.to_data().get_slice_memory_size())
             .sum::<Result<usize, _>>()?;
         // A bucket is held twice as its pieces are joined, and then has its rows' order and spans.
-        let row_bytes = 2 * event_bytes / sample.num_rows() + 48;
+        let row_bytes =
+            2 * event_bytes / sample.num_rows() + 48 + Negatives::event_bytes(self.negatives);
         let buckets =
             (all * row_bytes as u64).div_ceil(self.memory_bytes).min(MOST_BUCKETS) as usize;
         let row_values =
@@ -240,7 +158,8 @@ impl Sequences {
         let mut spills = (0..buckets)
             .map(|_| Spill::new(&scratch, events.schema_ref()))
             .collect::<Result<Vec<_>, _>>()?;
-        let (mut done, mut tested, mut unplaced) = (0, 0, 0);
+        let (mut done, mut unplaced) = (0, 0);
+        let mut part_rows = vec![0; paths.len()];
         while done < all {
             let rows = plain(&log.take(block_rows)?)?;
             let events = roles.events(&rows)?;
@@ -251,7 +170,9 @@ impl Sequences {
             {
                 spill.0.write(&take_record_batch(&events, &UInt32Array::from(own))?)?;
             }
-            tested += events.column(bucket::IS_TEST).as_boolean().true_count() as u64;
+            for &part in events.column(bucket::PART).as_primitive::<UInt8Type>().values() {
+                part_rows[usize::from(part)] += 1;
+            }
             unplaced += (0..rows.num_rows())
                 .filter(|&row| {
                     [bucket::USER, bucket::TIME].iter().any(|&at| events.column(at).is_null(row))
@@ -260,7 +181,7 @@ impl Sequences {
             done += rows.num_rows() as u64;
             progress(done, 4 * all);
         }
-        roles.clock.check_split(tested, all)?;
+        roles.clock.check_split(&part_rows)?;
         if unplaced > 0 {
             tracing::warn!(
                 "{unplaced} rows have no \"{}\" or no time; they are kept, with empty histories",
@@ -269,12 +190,19 @@ impl Sequences {
         }
 
         let mut additions = Vec::new();
+        let (mut unchanged, mut without_repeats) = (0, 0);
         for (number, spill) in spills.into_iter().enumerate() {
             let pieces = spill.read()?.collect::<Result<Vec<_>, _>>()?;
             let sizes: Vec<_> = pieces.iter().map(RecordBatch::num_rows).collect();
             let joined = arrow_select::concat::concat_batches(events.schema_ref(), &pieces)?;
             drop(pieces);
             let mut bucket = Bucket::new(joined, roles.histories, self, number as u64);
+            if let Some(negatives) = &bucket.negatives {
+                unchanged += negatives.unchanged;
+                if negatives.avoids_repeats {
+                    without_repeats += sizes.iter().sum::<usize>() as u64;
+                }
+            }
             let mut spill = Spill::new(&scratch, bucket.next(0)?.schema_ref())?;
             for size in sizes {
                 spill.0.write(&bucket.next(size)?)?;
@@ -282,6 +210,10 @@ impl Sequences {
                 progress(done, 4 * all);
             }
             additions.push(spill.read()?);
+        }
+
+        if self.negatives > 0 {
+            report_draws(&roles.carried[0], 2 * without_repeats > all, unchanged);
         }
 
         let schema = self.schema(sample.schema_ref(), &roles);
@@ -312,9 +244,9 @@ impl Sequences {
             let added = interleave_record_batch(&Vec::from_iter(&pieces), &places)?;
             let joined = self.join(&schema, &roles, &rows, &added)?;
             let times = roles.clock.times(&joined)?;
-            for (is_test, (file, count)) in [false, true].into_iter().zip(&mut outputs) {
+            for (part, (file, count)) in (0..).zip(&mut outputs) {
                 let wanted = BooleanArray::from_iter(
-                    times.iter().map(|&time| Some(roles.clock.is_test(time) == is_test)),
+                    times.iter().map(|&time| Some(roles.clock.part(time) == part)),
                 );
                 file.write(&filter_record_batch(&joined, &wanted)?)?;
                 *count += wanted.true_count() as u64;
@@ -338,7 +270,7 @@ impl Sequences {
     }
 
     /// The files to write, and a local folder for the buckets.
-    fn outputs(&self, inputs: &[Listed]) -> Result<(Vec<PathBuf>, PathBuf), Error> {
+    fn outputs(&self, inputs: &[Listed], roles: &Roles) -> Result<(Vec<PathBuf>, PathBuf), Error> {
         let folder = xdl_storage::Folder::create(&self.output).map_err(xdl_data::Error::from)?;
         let (files, folders) = folder.list().map_err(xdl_data::Error::from)?;
         if let Some(name) = files.iter().chain(&folders).find(|name| !name.starts_with('.')) {
@@ -347,10 +279,7 @@ impl Sequences {
                 "choose a new --output, or remove it",
             ));
         }
-        let names = ["train.parquet", "test.parquet"]
-            .into_iter()
-            .take(1 + usize::from(self.test_from.is_some()));
-        let paths: Vec<_> = names.map(|name| folder.path(name)).collect();
+        let paths: Vec<_> = roles.clock.files().map(|name| folder.path(name)).collect();
         paths.iter().try_for_each(|path| ParquetFile::check(path, inputs))?;
         Ok((paths, if folder.is_local() { self.output.clone() } else { std::env::temp_dir() }))
     }
@@ -386,16 +315,15 @@ impl Sequences {
         let (parents, sources): (Vec<_>, Vec<_>) = (0..rows.num_rows()).flat_map(family).unzip();
         let (parents, mut columns) = (UInt32Array::from(parents), Vec::new());
         for (field, values) in schema.fields().iter().zip(rows.columns().iter().chain(histories)) {
-            columns.push(
-                match roles.carried.iter().position(|name| {
-                    name == field.name() && ![&roles.by, &roles.clock.column].contains(&name)
-                }) {
-                    Some(at) => {
-                        interleave(&[values, drawn[at].as_list::<i32>().values()], &sources)?
-                    }
-                    None => take(values, &parents, None)?,
-                },
-            );
+            let carried = roles.carried.iter().position(|name| name == field.name());
+            let column = if roles.blank.contains(field.name()) {
+                new_null_array(field.data_type(), parents.len())
+            } else if let Some(at) = carried.filter(|_| roles.of_item.contains(field.name())) {
+                interleave(&[values, drawn[at].as_list::<i32>().values()], &sources)?
+            } else {
+                take(values, &parents, None)?
+            };
+            columns.push(column);
         }
         columns.push(Arc::new(Int8Array::from_iter_values(
             sources.iter().map(|(side, _)| i8::from(*side == 0)),
