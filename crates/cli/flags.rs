@@ -88,14 +88,24 @@ pub struct Check {
 }
 
 #[derive(Args)]
-#[command(after_help = "Example:
-  xdl eval --checkpoint runs/din --data test.parquet --by country")]
+#[command(after_help = "Examples:
+  xdl eval --checkpoint runs/din --data test.parquet --by country
+  xdl eval --checkpoint runs/din --data valid.parquet --importance")]
 pub struct Eval {
     #[command(flatten)]
     pub scoring: Scoring,
     /// Also measure the rows with each value of this column
     #[arg(long, value_name = "COLUMN")]
     pub by: Option<String>,
+    /// Also rank the features by how much worse the metrics get when each is shuffled among the rows
+    #[arg(long, conflicts_with = "by")]
+    pub importance: bool,
+    /// Shuffle a sample of this many rows [default: 100,000, and fewer for 30 columns or more]
+    #[arg(long, value_name = "N", requires = "importance", value_parser = value_parser!(u64).range(2..=1 << 26))]
+    pub importance_rows: Option<u64>,
+    /// Of the shuffle
+    #[arg(long, default_value = "1", requires = "importance")]
+    pub seed: u64,
     /// The data holds only this share of the negative rows, so weigh them up [default: it is whole]
     #[arg(long, value_name = "SHARE", value_parser = share)]
     pub negatives_kept: Option<f64>,

@@ -1,6 +1,7 @@
 //! The commands, and their exit codes.
 
 mod check;
+mod importance;
 mod inspect;
 pub mod prepare;
 mod score;

@@ -35,6 +35,9 @@ pub fn eval(flags: Eval) -> Result<(), Error> {
         );
     }
     let metrics = tally.metrics(tasks);
+    if flags.importance {
+        return super::importance::show(&predictor, &flags, &metrics);
+    }
     let Some(column) = &flags.by else {
         return text::print(if flags.json {
             json!(metrics).to_string()

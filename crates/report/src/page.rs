@@ -8,8 +8,8 @@ use serde_json::Value;
 use xdl_checkpoint::Manifest;
 
 use crate::chart::{Chart, MOST_LINES};
-use crate::graph;
 use crate::series::series;
+use crate::{graph, importance};
 
 const STAGES: [(&str, &str); 5] = [
     ("compute", "the network, forward and backward"),
@@ -20,7 +20,8 @@ const STAGES: [(&str, &str); 5] = [
 ];
 
 /// `reported` is the checkpoint that the run stands for, and `points` are those of `metrics.jsonl`.
-pub fn page(summary: &Value, reported: &Manifest, points: &[Value]) -> String {
+/// `importance` is what `importance.json` holds, or null.
+pub fn page(summary: &Value, reported: &Manifest, points: &[Value], importance: &Value) -> String {
     let model: toml::Table = reported.model.parse().unwrap_or_default();
     let name = model.get("name").and_then(toml::Value::as_str).unwrap_or_default();
     let status = if summary["stopped_early"] == true {
@@ -47,6 +48,7 @@ pub fn page(summary: &Value, reported: &Manifest, points: &[Value]) -> String {
                     p.warning { b { (feature) } " " (warning) }
                 }
                 (section("Learning", learning(reported, points)))
+                (importance::section(importance, reported.step))
                 (section("Tables and speed", html! { (growth(reported, points)) (optimiser(points)) (stages(points)) }))
                 h2 { "Model" }
                 div.card { (graph::draw(&model)) }
@@ -68,14 +70,21 @@ fn section(title: &str, charts: Markup) -> Markup {
 fn headline(summary: &Value, reported: &Manifest) -> Markup {
     let count =
         |key: &str| HumanCount(summary[key].as_f64().unwrap_or_default() as u64).to_string();
-    let metrics = reported.eval.iter().flatten().flat_map(|(task, metrics)| {
-        metrics.iter().map(move |(name, value)| {
-            (
-                format!("{task} {name}"),
-                value.map_or("undefined".into(), |value| format!("{value:.4}")),
-            )
-        })
-    });
+    let figure =
+        |value: Option<f64>| value.map_or("undefined".into(), |value| format!("{value:.4}"));
+    let mut tested = Vec::new();
+    for (task, metrics) in summary["test"].as_object().into_iter().flatten() {
+        for (name, value) in metrics.as_object().into_iter().flatten() {
+            tested.push((format!("test {task} {name}"), figure(value.as_f64())));
+        }
+    }
+    let kind = if tested.is_empty() { "" } else { "validation " };
+    let mut validated = Vec::new();
+    for (task, metrics) in reported.eval.iter().flatten() {
+        for (name, value) in metrics {
+            validated.push((format!("{kind}{task} {name}"), figure(*value)));
+        }
+    }
     let run = [
         ("samples".to_owned(), count("samples")),
         ("samples a second".into(), count("samples_per_second")),
@@ -88,7 +97,17 @@ fn headline(summary: &Value, reported: &Manifest) -> Markup {
             HumanCount(reported.step).to_string(),
         ),
     ];
-    html! { div.figures { @for (name, value) in metrics.chain(run) { div.card { b { (value) } (name) } } } }
+    let cards = |figures: &[(String, String)]| {
+        html! { @for (name, value) in figures { div.card { b { (value) } (name) } } }
+    };
+    html! {
+        div.figures { (cards(&validated)) (cards(&run)) }
+        @if !tested.is_empty() {
+            h2 { "Test data" }
+            p.note { "Scored once, after training. Nothing was chosen on it." }
+            div.figures { (cards(&tested)) }
+        }
+    }
 }
 
 fn over_steps(title: impl Into<String>, lines: Vec<(String, Vec<[f64; 2]>)>) -> Chart<'static> {

@@ -12,6 +12,7 @@ use xdl_coordinator::Ending;
 use crate::Error;
 use crate::closing::test_metrics;
 use crate::hooks::stored_points;
+use crate::importance::stored_importance;
 
 pub(crate) const REPORT: &str = "report.html";
 
@@ -93,7 +94,7 @@ impl Summary {
         }
     }
 
-    fn write_report(&self, run: &RunFolder) -> Result<(), Error> {
+    pub(crate) fn write_report(&self, run: &RunFolder) -> Result<(), Error> {
         if self.checkpoint.is_none() {
             return Ok(run.root.remove(REPORT)?);
         }
@@ -103,6 +104,7 @@ impl Summary {
             &serde_json::json!(self),
             &reported.manifest,
             &stored_points(&run.root)?,
+            &stored_importance(run)?,
         );
         Ok(run.root.write(REPORT, page)?)
     }
