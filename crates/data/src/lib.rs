@@ -18,6 +18,7 @@ mod files;
 mod footer;
 mod inputs;
 mod ledger;
+mod list_text;
 mod metadata;
 mod mixing;
 #[cfg(test)]
@@ -58,6 +59,7 @@ pub use files::{
 pub use footer::is_decoding;
 pub use inputs::{ColumnType, Form, Input, ValueType};
 pub use ledger::{Ledger, Listing, finished_rows};
+pub use list_text::{ListItem, ListTextError, parse_list_text};
 pub use output::ParquetFile;
 pub use plan::{DataFile, Plan};
 pub use program::{Place, first_rows};
