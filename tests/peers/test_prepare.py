@@ -176,7 +176,7 @@ def test_init_takes_advice_and_other_labels(tricky):
     assert model["tasks"]["score"]["loss"] == "mse"
     assert "review" in model["sparse"] and "tags" not in model["sparse"]
     done = run(tricky, "xdl", "init", "rows.parquet", "--label=outcome")
-    assert done.returncode == 1 and "make it 0 and 1" in done.stderr
+    assert done.returncode == 1 and "--positive" in done.stderr
 
 
 def test_data_that_is_sorted_by_its_label_is_held_out_from_all_over(tricky, tmp_path):

@@ -64,6 +64,7 @@ impl Rows for Indexed<'_> {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Cells {
     pub rows: usize,
     /// Each row's values, for a list. Otherwise row `r` has value `r`.
@@ -178,6 +179,10 @@ impl Cells {
         self.spans = Some((0..self.rows).map(span).collect());
         self.values = items.slice(first, offset(self.rows) - first);
         Ok(())
+    }
+
+    pub fn with_lists(self, spans: Vec<Range<usize>>, values: ArrayRef) -> Cells {
+        Cells { spans: Some(spans), values, ..self }
     }
 
     pub fn is_list(&self) -> bool {

@@ -220,6 +220,15 @@ fn find(rows: &Indexed, name: &str) -> Option<(FieldRef, ArrayRef)> {
     Some((field.clone(), with_nulls_of(&parent, parent.as_struct().column(at)).ok()?))
 }
 
+fn name(field: &FieldRef) -> &String {
+    field.name()
+}
+
+fn common_field(a: &Field, b: &Field) -> Option<Field> {
+    let kind = common_type(a.data_type(), b.data_type())?;
+    Some(Field::new(a.name(), kind, a.is_nullable() || b.is_nullable()))
+}
+
 /// A type that holds the values of both.
 fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
     use DataType::*;
@@ -230,9 +239,21 @@ fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
             common_type(values, other)?
         }
         (
-            List(a) | LargeList(a) | FixedSizeList(a, _),
-            List(b) | LargeList(b) | FixedSizeList(b, _),
+            List(a) | LargeList(a) | FixedSizeList(a, _) | ListView(a) | LargeListView(a),
+            List(b) | LargeList(b) | FixedSizeList(b, _) | ListView(b) | LargeListView(b),
         ) => DataType::new_list(common_type(a.data_type(), b.data_type())?, true),
+        (Struct(a), Struct(b)) if a.iter().map(name).eq(b.iter().map(name)) => {
+            Struct(a.iter().zip(b).map(|(a, b)| common_field(a, b)).collect::<Option<_>>()?)
+        }
+        (Map(a, _), Map(b, _)) => {
+            let (Struct(own), Struct(other)) = (a.data_type(), b.data_type()) else { return None };
+            let both = own.iter().zip(other).map(|(a, b)| common_field(a, b));
+            let entries = Struct(both.collect::<Option<_>>()?);
+            Map(Arc::new(Field::clone(a).with_data_type(entries)), false)
+        }
+        (Binary | LargeBinary | BinaryView, Binary | LargeBinary | BinaryView) => Binary,
+        (Date32 | Date64, Date32 | Date64) => Date32,
+        (Boolean, other) | (other, Boolean) if other.is_numeric() => other.clone(),
         // Nanoseconds cannot hold every year. A time without a zone is in UTC, as in training.
         (Timestamp(a, a_zone), Timestamp(b, b_zone)) => {
             let unit = *a.max(b).min(&TimeUnit::Microsecond);

@@ -136,7 +136,7 @@ pub fn read_content<E: From<Error>>(
     while !reader.rows.is_empty() {
         let (first, rows) = (reader.rows.start, reader.next(u64::MAX)?);
         let blame = |column: &str, fault: Fault| fault.of(key, column).in_file(model, path, first);
-        let ids = encode_column(&rows, key, &id_column, false, &Budget::new(usize::MAX))
+        let ids = encode_column(&rows, key, &id_column, false, &[], &Budget::new(usize::MAX))
             .map_err(|fault| blame(&vectors.id, fault))?;
         if let Some(row) = (0..rows.num_rows()).find(|&row| ids.span(row..row + 1).len() > 1) {
             return Err(blame(

@@ -11,6 +11,7 @@ use xdl_spec::{IdColumn, Model, Spellings, Transform, limits};
 
 use crate::cells::{Cells, Indexed, Rows};
 use crate::error::Fault;
+use crate::padding::Bodies;
 use crate::sparse::Budget;
 use crate::targets::{Frequencies, label_key};
 use crate::{ColumnType, sparse, values};
@@ -92,8 +93,7 @@ impl Encoder {
         let mut needs = Vec::new();
         for feature in &self.model.sparse {
             for column in &feature.columns {
-                let names = [&column.name].into_iter().chain(&column.weight_column);
-                needs.extend(names.map(|name| Need {
+                needs.extend(column.names().map(|name| Need {
                     key: feature.key.clone(),
                     column: name,
                     optional: column.optional,
@@ -149,13 +149,23 @@ impl Encoder {
     ) -> Result<Batch, Fault> {
         let model = &*self.model;
         let mut batch = Batch { rows, ..Batch::default() };
+        // Sequences that pair up lose the same positions.
+        let mut group_guides = Vec::new();
+        for group in &self.paired {
+            let mut guides = Vec::new();
+            for &index in group {
+                let feature = &model.sparse[index];
+                for column in &feature.columns {
+                    let bodies = Bodies::of(sparse_from(index), column, budget);
+                    guides.extend(bodies.map_err(|fault| fault.of(&feature.key, &column.name))?);
+                }
+            }
+            group_guides.push(guides);
+        }
         for (index, feature) in model.sparse.iter().enumerate() {
-            batch.sparse.push(sparse_feature(
-                sparse_from(index),
-                feature,
-                self.paired.iter().any(|group| group.contains(&index)),
-                budget,
-            )?);
+            let group = self.paired.iter().position(|group| group.contains(&index));
+            let guides = group.map(|group| &group_guides[group][..]);
+            batch.sparse.push(sparse_feature(sparse_from(index), feature, guides, budget)?);
         }
         for group in &self.paired {
             let first = &model.sparse[group[0]];
@@ -241,16 +251,22 @@ pub(crate) fn too_many_ids() -> String {
     format!("a batch has more than the limit of {} ids", limits::BATCH_IDS)
 }
 
+/// One that pairs up with others has its group's `guides`.
 fn sparse_feature(
     rows: &dyn Rows,
     feature: &xdl_spec::Sparse,
-    is_paired: bool,
+    guides: Option<&[Bodies]>,
     budget: &Budget,
 ) -> Result<Sparse, Fault> {
-    let keep_gaps = is_paired && feature.columns.len() == 1;
+    let keep_gaps = guides.is_some() && feature.columns.len() == 1;
     let encode = |column: &IdColumn| {
-        sparse::encode_column(rows, &feature.key, column, keep_gaps, budget)
-            .map_err(|fault| fault.of(&feature.key, &column.name))
+        let blame = |fault: Fault| fault.of(&feature.key, &column.name);
+        let own = match guides {
+            Some(_) => None,
+            None => Bodies::of(rows, column, budget).map_err(blame)?,
+        };
+        let guides = guides.unwrap_or(own.as_slice());
+        sparse::encode_column(rows, &feature.key, column, keep_gaps, guides, budget).map_err(blame)
     };
     feature.columns[1..].iter().try_fold(encode(&feature.columns[0])?, |crossed, column| {
         sparse::cross(&crossed, &encode(column)?, feature.max_length, budget)
@@ -266,24 +282,33 @@ pub(crate) fn fixed_width(
     width_help: &str,
     convert: impl Fn(Option<f64>) -> Result<f32, Fault>,
 ) -> Result<Dense, Fault> {
-    let cells = Cells::of(rows, column)?;
+    let cells = Cells::of_numbers(rows, column)?;
+    let numbers = values::numbers(&cells.values)?;
+    each_value(&cells, width, width_help, |at| match at {
+        Some(at) => convert(values::number(&numbers, &cells.values, at)?),
+        None => convert(None),
+    })
+}
+
+/// The same, where `convert` gets a value's place, or `None` for a row that has no values.
+pub(crate) fn each_value(
+    cells: &Cells,
+    width: usize,
+    width_help: &str,
+    convert: impl Fn(Option<usize>) -> Result<f32, Fault>,
+) -> Result<Dense, Fault> {
     if cells.weights.is_some() {
         return Err(Fault::new(
             "holds maps, where numbers are needed",
             "a map of id to weight belongs under `[sparse]`",
         ));
     }
-    let numbers = values::numbers(&cells.values)?;
     let mut values = Vec::with_capacity(cells.rows * width);
     for row in 0..cells.rows {
         let span = cells.span(row);
         if span.len() == width {
             for at in span {
-                values.push(
-                    values::number(&numbers, &cells.values, at)
-                        .and_then(&convert)
-                        .map_err(|fault| fault.at(row))?,
-                );
+                values.push(convert(Some(at)).map_err(|fault| fault.at(row))?);
             }
         } else if cells.is_blank(row) {
             values.resize(values.len() + width, convert(None).map_err(|fault| fault.at(row))?);

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use arrow_array::{ArrayRef, BooleanArray, Int64Array, NullArray, StringArray};
 use arrow_schema::Field;
+use parquet::basic::Type;
 use parquet::file::metadata::{FileMetaData, ParquetMetaData, RowGroupMetaData};
 use xdl_batch::id::padded_integer;
 use xdl_storage::File;
@@ -147,6 +148,13 @@ impl Footer {
     /// The leaves that hold a column, or the field `a.b` of a struct.
     pub fn leaves(&self, column: &str) -> Range<usize> {
         self.schema.leaves(column)
+    }
+
+    /// Whether a column has repeated values, or strings that might spell some.
+    pub fn may_hold_lists(&self, column: &str) -> bool {
+        let leaves = self.described.schema_descr().columns().get(self.leaves(column));
+        let mut leaves = leaves.into_iter().flatten();
+        leaves.any(|leaf| leaf.max_rep_level() > 0 || leaf.physical_type() == Type::BYTE_ARRAY)
     }
 
     /// The file's columns, the fields of its structs, and the keys of its folders.

@@ -114,7 +114,7 @@ pub struct Input {
     pub optional: bool,
     /// Whether some feature reads it as ids, not as numbers.
     pub is_id: bool,
-    /// Whether one value and a list both fit: it is cut at a separator, or training never saw it.
+    /// Whether one value and a list both fit: its strings may spell lists, or training never saw it.
     pub takes_any_form: bool,
     /// For a dense feature, the numbers in a row.
     pub width: Option<usize>,
@@ -131,7 +131,8 @@ impl Input {
                 value: if is_id { ValueType::String } else { ValueType::Float64 },
                 form: if is_list { Form::List } else { Form::Single },
             });
-            let takes_any_form = is_cut || seen.is_none();
+            let takes_any_form =
+                is_cut || seen.is_none() || (!is_id && kind.value == ValueType::String);
             let place = *places.entry(name.to_owned()).or_insert(inputs.len());
             match inputs.get_mut(place) {
                 None => inputs.push(Input {
@@ -152,7 +153,7 @@ impl Input {
         };
         for feature in &model.sparse {
             for column in &feature.columns {
-                let (is_cut, is_list) = (column.separator.is_some(), feature.pooling.is_none());
+                let (is_cut, is_list) = (column.is_cut(), feature.pooling.is_none());
                 add(
                     &column.name,
                     column.optional,
@@ -163,6 +164,9 @@ impl Input {
                 );
                 if let Some(weights) = &column.weight_column {
                     add(weights, column.optional, false, is_cut, None, is_list);
+                }
+                if let Some(guide) = &column.lists.padding_column {
+                    add(guide, column.optional, true, is_cut, None, true);
                 }
             }
         }

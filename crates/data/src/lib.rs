@@ -7,6 +7,7 @@
 //! Batch `k` of epoch `e` is a pure function of the plan and the seed. The [`Encoder`] is the one
 //! place that says what a value means, for training, evaluation and scoring alike.
 
+mod amounts;
 mod cells;
 mod columns;
 mod content;
@@ -17,7 +18,10 @@ mod feed;
 mod files;
 mod footer;
 mod inputs;
+mod label_checks;
+mod labels;
 mod ledger;
+mod list_forms;
 mod list_text;
 mod metadata;
 mod mixing;
@@ -25,6 +29,8 @@ mod mixing;
 mod mixing_tests;
 mod outline;
 mod output;
+mod padding;
+mod padding_signs;
 mod pages;
 mod plan;
 mod program;
@@ -43,10 +49,12 @@ mod survey;
 mod targets;
 #[cfg(test)]
 mod tests;
+mod text_lists;
 mod values;
 mod widths;
 mod window;
 
+pub use amounts::Amount;
 pub use columns::Columns;
 pub use content::{Reading, check_content, content_files, infer_content_widths, read_content};
 pub use encode::{Encoder, Purpose};
@@ -58,12 +66,15 @@ pub use files::{
 };
 pub use footer::is_decoding;
 pub use inputs::{ColumnType, Form, Input, ValueType};
+pub use label_checks::{TrainingRows, infer_classes, inherit_classes};
 pub use ledger::{Ledger, Listing, finished_rows};
+pub use list_forms::{infer_list_forms, inherit_list_forms};
 pub use list_text::{ListItem, ListTextError, parse_list_text};
 pub use output::ParquetFile;
+pub use padding_signs::{FoundPadding, IdLists, find_padding};
 pub use plan::{DataFile, Plan};
 pub use program::{Place, first_rows};
-pub use raw::RawColumn;
+pub use raw::{BadValue, RawColumn};
 pub use request::BadRequest;
 pub use shuffled::{Sample, Source};
 pub use stamp::Stamp;

@@ -70,7 +70,7 @@ impl Encoder {
         model.sparse.retain(|feature| {
             let [column] = &feature.columns[..] else { return false };
             let is_single = plan.columns.get(&column.name).is_some_and(|kind| !kind.contains('<'));
-            with_ids && is_single && column.separator.is_none() && column.boundaries.is_none()
+            with_ids && is_single && !column.is_cut() && column.boundaries.is_none()
         });
         Encoder::new(Arc::new(model), Purpose::Train, &[], self.label_widths.clone())
     }

@@ -11,9 +11,10 @@ use xdl_storage::{WAITERS, is_url};
 
 use crate::encode::Need;
 use crate::footer::Footer;
+use crate::label_checks::{refuse_one_class, warn_of_one_class};
 use crate::plan::Span;
 use crate::spelling::is_padded;
-use crate::{Encoder, Error, Listed, Plan, Purpose, Stamp};
+use crate::{Encoder, Error, Listed, Plan, Purpose, Stamp, TrainingRows};
 
 /// The rows that are tried out of each kind of file.
 const SAMPLE_ROWS: usize = 256;
@@ -72,6 +73,13 @@ impl Plan {
                 sampled_row_bytes = sampled_row_bytes.max(plan.sample(file, encoder)?);
             }
         }
+        match encoder.purpose {
+            Purpose::Score => {}
+            Purpose::Train if encoder.model.data.follow => {
+                warn_of_one_class(&encoder.model, TrainingRows::Files(files))
+            }
+            _ => refuse_one_class(&encoder.model, TrainingRows::Files(files))?,
+        }
         for (file, (listed, outline)) in files.iter().zip(outlines).enumerate() {
             for (rows, row_bytes) in outline.groups {
                 // The footer cannot know what `separator` and `cross` make of a value.
@@ -114,7 +122,7 @@ impl Outline {
             encoder.columns.iter().flat_map(|column| footer.leaves(column)).collect();
         let columns = encoder.model.sparse.iter().flat_map(|feature| &feature.columns);
         let cut: HashSet<_> = columns
-            .filter(|column| column.separator.is_some())
+            .filter(|column| column.is_cut())
             .flat_map(|column| footer.leaves(&column.name))
             .collect();
         let mut groups = Vec::new();

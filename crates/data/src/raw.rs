@@ -7,10 +7,26 @@ use arrow_array::{LargeStringArray, RecordBatch};
 use arrow_buffer::ArrowNativeType;
 use arrow_schema::DataType;
 use xdl_batch::id::Spelling;
+use xdl_spec::Classes;
 
 use crate::cells::Cells;
+use crate::error::Fault;
+use crate::labels::{Labels, Seen};
+use crate::sparse::{Budget, Weights};
 use crate::values::{self, Meanings, State};
-use crate::{ColumnType, Error};
+use crate::{Amount, ColumnType, Error};
+
+/// Why training could not read a column so.
+pub struct BadValue {
+    pub row: Option<usize>,
+    pub message: String,
+}
+
+impl From<Fault> for BadValue {
+    fn from(Fault { row, message, .. }: Fault) -> BadValue {
+        BadValue { row, message }
+    }
+}
 
 pub struct RawColumn {
     /// `None` for the null type.
@@ -19,12 +35,107 @@ pub struct RawColumn {
 }
 
 impl RawColumn {
+    /// From here on, weights could overflow in a sum of their squares.
+    pub const TOO_HEAVY: f64 = 1e15;
+
     /// A column, or a struct's field as `a.b`.
     pub fn of(rows: &RecordBatch, name: &str) -> Result<RawColumn, Error> {
         let cells = Cells::of(rows, name).map_err(|fault| {
             Error::new(format!("column \"{name}\" {}", fault.message), fault.help)
         })?;
-        Ok(RawColumn { kind: ColumnType::of(&cells), cells })
+        Ok(RawColumn::new(cells))
+    }
+
+    pub(crate) fn new(cells: Cells) -> RawColumn {
+        RawColumn { kind: ColumnType::of(&cells), cells }
+    }
+
+    /// Whether nearly all of its strings are such as "[1, 2]".
+    pub fn looks_like_text_lists(&self) -> bool {
+        self.cells.look_like_text_lists()
+    }
+
+    /// As `text_lists` and `separator` make it.
+    pub fn cut(&self, are_text: bool, separator: Option<&str>) -> Result<RawColumn, BadValue> {
+        let cells = self.cells.clone().cut(are_text, separator, &Budget::new(usize::MAX))?;
+        Ok(RawColumn::new(cells))
+    }
+
+    /// Of a map's values, which fails if they cannot be weights. 0 for any other column.
+    pub fn largest_weight(&self) -> Result<f64, BadValue> {
+        let Some(array) = &self.cells.weights else { return Ok(0.0) };
+        let weights = Weights::of(array)?;
+        let mut largest = 0.0f64;
+        for row in 0..self.cells.rows {
+            for at in self.span(row) {
+                let weight = f64::from(weights.get(at).map_err(|fault| fault.at(row))?);
+                if weight.abs() >= RawColumn::TOO_HEAVY {
+                    return Err(BadValue {
+                        row: Some(row),
+                        message: format!("{weight:.1e} is too large"),
+                    });
+                }
+                largest = largest.max(weight.abs());
+            }
+        }
+        Ok(largest)
+    }
+
+    /// The first row with a value that is no id.
+    pub fn first_without_id(&self) -> Option<usize> {
+        let ids = values::ids(&self.cells.values).ok().filter(|ids| !ids.all_present())?;
+        let is_invalid = |at: usize| ids.state(at) == State::Invalid;
+        (0..self.cells.rows).find(|&row| self.span(row).any(is_invalid))
+    }
+
+    /// Each value as a number, or `None` if its type has no such meaning.
+    pub fn amounts(&self) -> Option<Vec<Amount>> {
+        let numbers = values::numbers(&self.cells.values).ok()?;
+        let amount = |(at, &number)| match numbers.state(at) {
+            State::Present => Amount::Number(number),
+            State::Absent => Amount::Absent,
+            State::Invalid => Amount::Invalid,
+        };
+        Some(numbers.values.iter().enumerate().map(amount).collect())
+    }
+
+    /// Each row's label for a logistic task.
+    pub fn labels(&self, classes: &Classes) -> Result<Vec<Option<f64>>, BadValue> {
+        let labels = Labels::of(&self.cells)?;
+        let label = |row: usize| {
+            let class = labels.class(row, classes).map_err(|fault| fault.at(row))?;
+            Ok((!class.is_nan()).then_some(f64::from(class)))
+        };
+        (0..self.cells.rows).map(label).collect()
+    }
+
+    /// The first few different labels, for a message.
+    pub fn labels_seen(&self) -> String {
+        let mut seen = Seen::default();
+        if let Ok(labels) = Labels::of(&self.cells) {
+            for row in 0..self.cells.rows {
+                seen.add(labels.get(row));
+            }
+        }
+        seen.shown()
+    }
+
+    /// The ids, with a stand-in for each value that is none, such as 0.5 in a list of prices.
+    pub(crate) fn ids_or_others(&self) -> Option<Vec<Option<u64>>> {
+        let ids = values::ids(&self.cells.spelt(Spelling::Plain).ok()?).ok()?;
+        let id = |(at, &id)| match ids.state(at) {
+            State::Present => Some(id),
+            State::Absent => None,
+            State::Invalid => Some(xdl_batch::id::hash(at as u64)),
+        };
+        Some(ids.values.iter().enumerate().map(id).collect())
+    }
+
+    /// The first string that has this id.
+    pub fn text_of(&self, id: u64) -> Option<String> {
+        let strings = self.cells.strings()?;
+        let mut texts = strings.iter().flatten();
+        texts.find(|text| xdl_batch::id::of_bytes(text.as_bytes()) == id).map(str::to_owned)
     }
 
     /// The places of a row's values.

@@ -106,7 +106,7 @@ impl Encoder {
         let model = &*self.model;
         let columns = |feature: usize| {
             let columns = model.sparse[feature].columns.iter();
-            columns.flat_map(|column| column.weight_column.iter().chain([&column.name]))
+            columns.flat_map(xdl_spec::IdColumn::names)
         };
         let is_shared = |column: &String| top_column(rows, column).is_none();
         let mut sparse: Vec<bool> =

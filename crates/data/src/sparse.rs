@@ -9,6 +9,7 @@ use xdl_spec::{IdColumn, limits};
 
 use crate::cells::{Cells, Rows};
 use crate::error::Fault;
+use crate::padding::{Bodies, unpadded};
 use crate::values::{self, Meanings, State};
 
 /// The ids that may still be made. Cutting and crossing can make many of a few bytes, so they ask first.
@@ -33,23 +34,27 @@ impl Budget {
     }
 }
 
-/// With `keep_gaps`, a null inside a list keeps its position, with the value 0.
+/// With `keep_gaps`, a null inside a list keeps its position, with the value 0. `guides` show
+/// where the padding is.
 pub(crate) fn encode_column(
     batch: &dyn Rows,
     key: &str,
     column: &IdColumn,
     keep_gaps: bool,
+    guides: &[Bodies],
     budget: &Budget,
 ) -> Result<Sparse, Fault> {
     let separator = column.separator.as_deref();
     let weights = column.weight_column.as_ref().map(|name| {
-        let cells = Cells::of(batch, name).and_then(|cells| cells.split(separator, budget));
+        let cells =
+            Cells::of(batch, name).and_then(|cells| cells.with_number_lists(separator, budget));
         cells
             .and_then(|cells| Ok((name, Weights::of(&cells.values)?, cells)))
             .map_err(|fault| fault.of(key, name))
     });
     let weights = weights.transpose()?;
-    let cells = Cells::of(batch, &column.name)?.split(separator, budget)?;
+    let cells = Cells::of(batch, &column.name)?;
+    let cells = cells.cut(column.lists.are_text == Some(true), separator, budget)?;
     budget.spend(cells.values.len())?;
     let map_weights = cells.weights.as_ref().map(Weights::of).transpose()?;
     let ids = match &column.boundaries {
@@ -64,7 +69,7 @@ pub(crate) fn encode_column(
         }
         _ => None,
     };
-    if let Some(ids) = plain.filter(|_| !cells.is_list()) {
+    if let Some(ids) = plain.filter(|_| !cells.is_list() && guides.is_empty()) {
         return Ok(Sparse {
             ids: ids.to_vec(),
             values: Vec::new(),
@@ -76,9 +81,9 @@ pub(crate) fn encode_column(
     );
     for row in 0..cells.rows {
         let whole = cells.span(row);
-        let kept =
-            whole.start.max(whole.end.saturating_sub(column.max_length.unwrap_or(usize::MAX)))
-                ..whole.end;
+        let body = unpadded(guides, row, whole.clone());
+        let most = column.max_length.unwrap_or(usize::MAX);
+        let kept = body.start.max(body.end.saturating_sub(most))..body.end;
         check_size(kept.len(), sparse.ids.len()).map_err(|fault| fault.at(row))?;
         if let Some(ids) = plain {
             sparse.ids.extend_from_slice(&ids[kept]);
@@ -166,15 +171,15 @@ impl Ids {
     }
 }
 
-struct Weights(Meanings<f64>, ArrayRef);
+pub(crate) struct Weights(Meanings<f64>, ArrayRef);
 
 impl Weights {
-    fn of(array: &ArrayRef) -> Result<Weights, Fault> {
+    pub fn of(array: &ArrayRef) -> Result<Weights, Fault> {
         Ok(Weights(values::numbers(array)?, array.clone()))
     }
 
     /// A null weight is 1.
-    fn get(&self, at: usize) -> Result<f32, Fault> {
+    pub fn get(&self, at: usize) -> Result<f32, Fault> {
         let weight = values::number(&self.0, &self.1, at)?.unwrap_or(1.0) as f32;
         if weight.is_finite() {
             Ok(weight)

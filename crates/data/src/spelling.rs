@@ -67,7 +67,7 @@ fn unpadded(values: &ArrayRef) -> Result<ArrayRef, Fault> {
 }
 
 impl Cells {
-    fn plain_type(&self) -> &DataType {
+    pub fn plain_type(&self) -> &DataType {
         match self.values.data_type() {
             DataType::Dictionary(_, kind) => kind,
             kind => kind,

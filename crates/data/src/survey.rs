@@ -83,7 +83,7 @@ impl Survey {
         }
         let rows = &Indexed::new(rows);
         for (feature, dense) in (batch.sparse.len()..).zip(&encoder.model.dense) {
-            let Ok(cells) = Cells::of(rows, &dense.column) else { continue };
+            let Ok(cells) = Cells::of_numbers(rows, &dense.column) else { continue };
             let Ok(numbers) = numbers(&cells.values) else { continue };
             count(feature, &|row| {
                 cells.span(row).filter(|&at| numbers.state(at) == State::Present).count()

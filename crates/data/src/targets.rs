@@ -5,10 +5,11 @@ use xdl_batch::{Batch, Dense, Sparse};
 use xdl_spec::{IdColumn, Loss, Task};
 
 use crate::cells::{Cells, Rows};
-use crate::encode::fixed_width;
+use crate::encode::{each_value, fixed_width};
 use crate::error::Fault;
+use crate::labels::Labels;
 use crate::sparse::{self, Budget};
-use crate::{Encoder, Purpose};
+use crate::{Amount, Encoder, Purpose};
 
 /// How often each candidate of a retrieval task is in some rows.
 #[derive(Clone, Default)]
@@ -98,8 +99,10 @@ impl Encoder {
             Purpose::Evaluate if data.holdout.is_none() => kept.eval.unwrap_or(1.0),
             _ => kept.train,
         };
-        let task =
-            tasks.iter().position(|task| task.loss == Loss::Logistic && task.label == kept.label);
+        let find = |is_meant: &dyn Fn(&Task) -> bool| {
+            tasks.iter().position(|task| task.loss == Loss::Logistic && is_meant(task))
+        };
+        let task = find(&|task| task.label == kept.label).or(find(&|task| task.name == kept.label));
         let labels = &labels[task.expect("the model file checks this")];
         for weights in weights {
             weights.width = 1;
@@ -117,7 +120,16 @@ impl Encoder {
 /// A softmax's labels become each class's probability.
 fn labels(rows: &dyn Rows, task: &Task, width: usize) -> Result<Dense, Fault> {
     let help = "a task has one label for each output of its `input`; for one label, end that layer with `output_units = 1`";
-    if task.loss == Loss::Softmax && !Cells::of(rows, &task.label)?.is_list() {
+    let cells = Cells::of_numbers(rows, &task.label)?;
+    if task.loss == Loss::Logistic {
+        let labels = Labels::of(&cells)?;
+        return each_value(&cells, width, help, |at| match at {
+            Some(at) => labels.class(at, &task.classes),
+            None => Ok(f32::NAN),
+        });
+    }
+    if task.loss == Loss::Softmax && !cells.is_list() {
+        refuse_class_names(&cells)?;
         let classes = fixed_width(rows, &task.label, 1, help, |class| match class {
             None => Ok(f32::NAN),
             Some(class) if class.fract() == 0.0 && (0.0..width as f64).contains(&class) => {
@@ -146,13 +158,9 @@ fn labels(rows: &dyn Rows, task: &Task, width: usize) -> Result<Dense, Fault> {
             Err(Fault::new(format!("the label {label:e} is too large"), "scale the labels down"))
         }
         (Some(label @ 0.0..=1.0), _) => Ok(label as f32),
-        (Some(label), Loss::Softmax) => {
+        (Some(label), _) => {
             Err(Fault::new(format!("the label {label} is not a probability"), ONE_CLASS))
         }
-        (Some(label), _) => Err(Fault::new(
-            format!("the label {label} is outside the logistic loss's range of 0 to 1"),
-            "write 1 for a positive, 0 for a negative, and null to leave the row out; for a quantity, set `loss = \"mse\"`",
-        )),
     })?;
     let is_whole = |row: &[f32]| {
         (row.iter().sum::<f32>() - 1.0).abs() < 1e-3 || row.iter().all(|label| label.is_nan())
@@ -161,6 +169,18 @@ fn labels(rows: &dyn Rows, task: &Task, width: usize) -> Result<Dense, Fault> {
         Some(row) => Err(Fault::new("its probabilities do not add up to 1", ONE_CLASS).at(row)),
         None => Ok(labels),
     }
+}
+
+fn refuse_class_names(cells: &Cells) -> Result<(), Fault> {
+    let Some(texts) = cells.strings() else { return Ok(()) };
+    for (row, text) in texts.iter().enumerate() {
+        if let Some(name) = text.filter(|text| Amount::parse(text) == Amount::Invalid) {
+            let name: String = name.chars().take(60).collect();
+            let help = "number the classes from 0; for one class against the rest, use the logistic loss with `positive`";
+            return Err(Fault::new(format!("the label {name:?} is a class's name"), help).at(row));
+        }
+    }
+    Ok(())
 }
 
 const ONE_CLASS: &str = "give a softmax the class's number, or a list of each class's probability";
@@ -183,6 +203,7 @@ fn groups(rows: &dyn Rows, column: &str) -> Result<Sparse, Fault> {
         "",
         &IdColumn { name: column.to_owned(), ..IdColumn::default() },
         false,
+        &[],
         &Budget::new(usize::MAX),
     )?;
     match (0..rows.num_rows()).find(|&row| groups.span(row..row + 1).len() > 1) {

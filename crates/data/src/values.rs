@@ -8,6 +8,7 @@ use arrow_cast::CastOptions;
 use arrow_schema::{DataType, TimeUnit};
 use xdl_batch::id;
 
+use crate::Amount;
 use crate::error::Fault;
 
 pub(crate) fn cast(values: &dyn Array, kind: &DataType) -> Result<ArrayRef, Fault> {
@@ -225,11 +226,11 @@ pub(crate) fn numbers(array: &dyn Array) -> Result<Meanings<f64>, Fault> {
         | DataType::Time32(unit)
         | DataType::Time64(unit) => scaled(&cast(array, &DataType::Int64)?, per_second(unit)),
         kind if is_bytes(kind) => Meanings::of_strings(array, |bytes| {
-            let number = str::from_utf8(bytes)
-                .ok()
-                .and_then(|text| text.trim().parse::<f64>().ok())
-                .ok_or(State::Invalid)?;
-            if number.is_nan() { Err(State::Absent) } else { Ok(number) }
+            match str::from_utf8(bytes).map_or(Amount::Invalid, Amount::parse) {
+                Amount::Number(number) => Ok(number),
+                Amount::Absent => Err(State::Absent),
+                Amount::Invalid => Err(State::Invalid),
+            }
         }),
         kind => Err(Fault::new(
             format!("holds {kind}, which has no meaning as a number"),

@@ -55,7 +55,7 @@ fn look(
     // Backwards, so that a group's first column has the last word.
     for dense in unknown(model).iter().rev() {
         let blame = |fault: Fault| fault.of(&dense.key, &dense.column).in_file(model, path, 0);
-        let cells = Cells::of(rows, &dense.column).map_err(blame)?;
+        let cells = Cells::of_numbers(rows, &dense.column).map_err(blame)?;
         lists.extend(cells.is_list().then(|| dense.key.clone()));
         match (0..cells.rows).find(|&row| !cells.is_blank(row)).map(|row| cells.span(row).len()) {
             Some(width) if width > limits::WIDTH => {

@@ -76,7 +76,10 @@ impl NegativesKept {
                 suggest(&self.label, "labels", &labels)
             }));
         };
-        self.label.clone_from(&task.label);
+        // Another task may make other classes of the same column.
+        if logistic().filter(|own| own.label == task.label).count() == 1 {
+            self.label.clone_from(&task.label);
+        }
         Ok(())
     }
 }

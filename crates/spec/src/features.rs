@@ -5,10 +5,11 @@ use std::collections::HashSet;
 use xdl_batch::id::Spelling;
 
 use crate::error::suggest;
+use crate::lists::read_lists;
 use crate::section::*;
 use crate::source::Source;
 use crate::tables::{self, Settings};
-use crate::{Optimizer, Pooling, ServerTower, Table, limits};
+use crate::{Lists, Optimizer, Pooling, ServerTower, Table, limits};
 
 const DEFAULT_DIM: usize = 16;
 
@@ -44,6 +45,7 @@ pub struct IdColumn {
     pub weight_column: Option<String>,
     pub max_length: Option<usize>,
     pub optional: bool,
+    pub lists: Lists,
     /// From the data, not from the model file.
     pub spelling: Spelling,
 }
@@ -78,6 +80,8 @@ pub(crate) struct Declared {
     pub key: String,
     column: IdColumn,
     cross: Option<Vec<String>>,
+    /// For each name in `cross`.
+    crossed_lists: Vec<Lists>,
     share: Option<String>,
     tower: Option<String>,
     dim: Option<usize>,
@@ -173,6 +177,12 @@ pub(crate) fn read_sparse(
     column.max_length = section.optional("max_length", Count(1..=limits::LIST_LENGTH))?;
     column.optional = section.or("optional", Flag, false)?;
 
+    let names: Vec<&str> = match &cross {
+        Some(names) => names.iter().map(String::as_str).collect(),
+        None => members.iter().map(|(_, column)| column.as_str()).collect(),
+    };
+    let lists = read_lists(section, &names, cross.is_some())?;
+
     let share = section.optional("share", Text)?;
     let dims = Count(1..=limits::EMBEDDING_DIM);
     let tower = section.optional("server_tower", Text)?;
@@ -193,18 +203,19 @@ pub(crate) fn read_sparse(
     }
     let settings = Settings::read_own(section, dim.unwrap_or(DEFAULT_DIM))?;
     let pooling = section.or("pool", POOLINGS, Some(Pooling::Sum))?;
-    let declare = |(name, column_name)| Declared {
+    let declare = |((name, column_name), own): (_, &Lists)| Declared {
         name,
         key: section.key.clone(),
-        column: IdColumn { name: column_name, ..column.clone() },
+        column: IdColumn { name: column_name, lists: own.clone(), ..column.clone() },
         cross: cross.clone(),
+        crossed_lists: if cross.is_some() { lists.clone() } else { Vec::new() },
         share: share.clone(),
         tower: tower.clone(),
         dim,
         settings: settings.clone(),
         pooling,
     };
-    Ok(members.into_iter().map(declare).collect())
+    Ok(members.into_iter().zip(&lists).map(declare).collect())
 }
 
 pub(crate) fn read_dense(
@@ -324,21 +335,31 @@ impl Declared {
             tables.len() - 1
         });
 
-        let crossed = |name: &String| {
+        let crossed = |(name, lists): (&String, &Lists)| {
             let column = match find(name) {
                 Some(other) if other.cross.is_some() => {
                     return Err(error("cross", format!("`{name}` is itself a cross"))
                         .help("name its parts"));
                 }
+                Some(_) if lists.are_text.is_some() || lists.padding.is_some() => {
+                    return Err(error(
+                        "cross",
+                        format!("`{name}` is a feature, with its own keys"),
+                    )
+                    .help(format!("move its `padding` or `text_lists` to `{name}`")));
+                }
                 Some(other) => other.column.clone(),
-                None => IdColumn { name: name.clone(), ..IdColumn::default() },
+                None => {
+                    IdColumn { name: name.clone(), lists: lists.clone(), ..IdColumn::default() }
+                }
             };
             Ok(IdColumn { optional: column.optional || self.column.optional, ..column })
         };
         let (columns, max_length) = match &self.cross {
             None => (vec![self.column.clone()], None),
             Some(names) => {
-                (names.iter().map(crossed).collect::<Result<_>>()?, self.column.max_length)
+                let columns = names.iter().zip(&self.crossed_lists).map(crossed);
+                (columns.collect::<Result<_>>()?, self.column.max_length)
             }
         };
         Ok(Sparse {

@@ -8,8 +8,10 @@ mod data;
 mod defaults;
 mod error;
 mod features;
+mod labels;
 mod layers;
 pub mod limits;
+mod lists;
 mod model;
 mod names;
 mod near_miss;
@@ -29,9 +31,11 @@ pub use changes::Change;
 pub use data::{Command, Correction, Data, NegativesKept};
 pub use error::{Error, nearest};
 pub use features::{Dense, IdColumn, Sparse, Transform};
+pub use labels::{Classes, Comparison, LabelSet};
 pub use layers::{
     Activation, Attention, Conv2d, Experts, Input, Layer, LayerKind, Mlp, Transformer,
 };
+pub use lists::{Lists, padding_to_toml};
 pub use model::Model;
 pub use near_miss::near_miss;
 pub use optimizer::{Decay, Optimizer, Optimizers, Rule, Schedule};

@@ -4,10 +4,10 @@ use std::mem::discriminant;
 
 use toml::Value;
 
-use crate::Input;
 use crate::error::suggest;
 use crate::names::Names;
 use crate::section::*;
+use crate::{Classes, Input};
 
 const PLAIN_METRICS: Choice<Metric> = Choice(&[
     ("auc", Metric::Auc),
@@ -54,6 +54,7 @@ pub struct Task {
     pub input: usize,
     /// For retrieval, the candidate's id.
     pub label: String,
+    pub classes: Classes,
     /// The task whose probability multiplies this one's.
     pub given: Option<usize>,
     pub candidate: Option<Candidate>,
@@ -188,6 +189,11 @@ pub(crate) fn read_task(
             None,
         )
     };
+    let classes = Classes::read(section)?;
+    if let Some((key, _)) = classes.keys().first().filter(|_| loss != Loss::Logistic) {
+        let error = section.error(key, "makes labels of 0 and 1, which are for the logistic loss");
+        return Err(error.help("remove it, or remove `loss`"));
+    }
     let given = section.optional("given", Text)?.map(|given| {
         tasks.iter().position(|task| *task == given).ok_or_else(|| {
             let tasks: Vec<_> = tasks.iter().map(String::as_str).collect();
@@ -229,6 +235,7 @@ pub(crate) fn read_task(
         name: name.to_owned(),
         input,
         label,
+        classes,
         given,
         candidate,
         loss,

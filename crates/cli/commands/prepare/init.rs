@@ -1,6 +1,7 @@
 //! `xdl init`, with its flags.
 
 use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
 use xdl_prepare::Arch;
 use xdl_worker::Error;
 
@@ -11,6 +12,7 @@ use crate::{meter, text};
 #[derive(Args)]
 #[command(after_help = "Examples:
   xdl init clicks.parquet --label clicked > model.toml
+  xdl init ratings.parquet --label rating --positive '>=4' > model.toml
   xdl init data --label liked --arch din > din.toml    # a folder that `xdl sequences` has written")]
 pub struct Init {
     /// Parquet files, folders, globs or URLs. A folder with `train` and `test` in it gives both sets
@@ -19,6 +21,9 @@ pub struct Init {
     /// What to predict
     #[arg(long, value_name = "COLUMN")]
     label: String,
+    /// Which labels are 1: a value (may be repeated), or a comparison such as '>=4'. The rest are 0
+    #[arg(long, value_name = "VALUE", allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new())]
+    positive: Vec<String>,
     /// [default: din where there are histories, and otherwise deepctr]
     #[arg(long, value_name = "NAME", ignore_case = true, value_parser = one_of(Arch::ALL.into(), Arch::name))]
     arch: Option<Arch>,
@@ -33,8 +38,8 @@ pub struct Init {
     drop: Vec<String>,
 }
 
-pub fn init(Init { data, label, arch, eval, keep, drop }: Init) -> Result<(), Error> {
-    let job = xdl_prepare::Init { data, eval, label, arch, keep, drop };
+pub fn init(Init { data, label, positive, arch, eval, keep, drop }: Init) -> Result<(), Error> {
+    let job = xdl_prepare::Init { data, eval, label, positive, arch, keep, drop };
     let file = meter::watch("reading a sample", |_| job.model_file()).map_err(failed)?;
     // The file itself is seldom on the screen.
     if !std::io::IsTerminal::is_terminal(&std::io::stdout()) {

@@ -5,10 +5,10 @@ use std::ops::Range;
 use toml::Value;
 use xdl_data::Form;
 
-use super::Arch;
 use super::profile::Profile;
 use super::roles::{Role, quantiles, rounded};
-use super::write::{Data, quoted};
+use super::write::quoted;
+use super::{Arch, LONGEST_BAG};
 
 pub(super) const DIM: usize = 16;
 const LONGEST_LIST: usize = 100;
@@ -45,7 +45,11 @@ fn scaling(sorted: &[f64]) -> Vec<String> {
         || (reach(sorted, plain) > 5.0 && reach(&logs, logged) < 0.8 * reach(sorted, plain));
     let (mean, deviation) = if has_tail { logged } else { plain };
     let mut keys = Vec::from_iter(has_tail.then(|| "transform = \"log1p\"".to_owned()));
-    if deviation > 0.0 && (!(0.01..=2.0).contains(&deviation) || mean.abs() > 2.0) {
+    // With one value, all that varies is whether it is there.
+    let is_flat = deviation <= (1e-9 * mean.abs()).max(1e-36);
+    if is_flat && mean.abs() > 2.0 {
+        keys.push(format!("scale = {}", Value::from(rounded(1.0 / mean.abs(), 2))));
+    } else if !is_flat && (!(0.01..=2.0).contains(&deviation) || mean.abs() > 2.0) {
         let scale = rounded(1.0 / deviation, 2);
         keys.push(format!(
             "scale = {}, offset = {}",
@@ -54,7 +58,7 @@ fn scaling(sorted: &[f64]) -> Vec<String> {
         ));
         // A null is read as 0, which may be far from any value.
         keys.extend(
-            (sorted[0] > 3.0 * plain.1)
+            (sorted[0] > 3.0 * plain.1 || mean.abs() > 10.0 * deviation)
                 .then(|| format!("default = {}", Value::from(sorted[sorted.len() / 2]))),
         );
     }
@@ -91,14 +95,9 @@ impl Features {
         name
     }
 
-    pub fn new(data: &Data, profiles: &[Profile], roles: &[Role], arch: Arch) -> Features {
-        let is_optional = |own: &Profile| {
-            data.in_some_files
-                .iter()
-                .any(|name| own.name == *name || own.name.starts_with(&format!("{name}.")))
-        };
+    pub fn new(profiles: &[Profile], roles: &[Role], arch: Arch) -> Features {
         let is_plain = |at: usize| {
-            let is_single = profiles[at].form == Form::Single && !is_optional(&profiles[at]);
+            let is_single = profiles[at].form == Form::Single && !profiles[at].is_optional;
             is_single
                 && matches!(roles[at], Role::Id | Role::Numbers)
                 && !roles.contains(&Role::History(at))
@@ -145,7 +144,12 @@ impl Features {
                 column
                     .into_iter()
                     .chain(separator)
-                    .chain(is_optional(own).then(|| "optional = true".into()))
+                    .chain(if roles[run.start] == Role::Numbers {
+                        Vec::new()
+                    } else {
+                        own.list_keys()
+                    })
+                    .chain(own.is_optional.then(|| "optional = true".into()))
                     .collect::<Vec<_>>()
             };
             let entry = |name: &str, keys: Vec<String>| {
@@ -153,7 +157,7 @@ impl Features {
                     .replace("{  }", "{}")
             };
             let (dim, cut) = (format!("dim = {DIM}"), format!("max_length = {LONGEST_LIST}"));
-            let keys = match roles[run.start] {
+            let mut keys = match roles[run.start] {
                 Role::Numbers => {
                     let mut sorted: Vec<_> =
                         profiles[run.clone()].iter().flat_map(Profile::sorted).collect();
@@ -196,7 +200,7 @@ impl Features {
                     let at = all
                         .histories
                         .iter()
-                        .position(|(other, ..)| profiles[*other].lines_up_with(own))
+                        .position(|(other, ..)| profiles[*other].pairs_with(own))
                         .unwrap_or_else(|| {
                             all.histories.push((run.start, Vec::new(), Vec::new()));
                             all.histories.len() - 1
@@ -225,9 +229,16 @@ impl Features {
                 Role::Bag(Some(weights)) => {
                     vec![dim, format!("weight_column = {}", quoted(&profiles[weights].name))]
                 }
+                Role::Bag(None) if own.largest_weight > LARGE_WEIGHT => {
+                    vec![dim, "pool = \"sqrtn\"".into()]
+                }
                 Role::Bag(None) if own.form == Form::List => vec![dim, "pool = \"mean\"".into()],
                 _ => vec![dim],
             };
+            let is_long = own.spans.iter().any(|span| span.len() > LONGEST_BAG);
+            if is_long && matches!(roles[run.start], Role::Bag(_)) {
+                keys.push(format!("max_length = {LONGEST_BAG}"));
+            }
             all.sparse.push(entry(&name, keys));
             all.fields.push(name);
             all.field_count += run.len();

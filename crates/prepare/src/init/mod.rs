@@ -5,11 +5,16 @@
 //! ```
 
 mod features;
+mod index;
+mod label;
+mod lists;
+mod odd_rows;
 mod profile;
 mod roles;
 mod signal;
 mod words;
 mod write;
+mod written_numbers;
 
 use std::path::Path;
 
@@ -21,6 +26,9 @@ use self::profile::Profile;
 use self::signal::Label;
 use crate::sample::sample;
 use crate::{Error, column};
+
+/// A bag of ids keeps at most this many in a row.
+const LONGEST_BAG: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arch {
@@ -43,6 +51,8 @@ pub struct Init {
     pub data: Vec<String>,
     pub eval: Vec<String>,
     pub label: String,
+    /// The label's values that are 1, or one comparison such as `>=4`.
+    pub positive: Vec<String>,
     /// By default DIN where there are histories, and otherwise DeepCTR.
     pub arch: Option<Arch>,
     /// Columns to use although they look like leaks, times, text or row ids, and columns to leave out.
@@ -56,9 +66,11 @@ fn add_names(names: &mut Vec<String>, name: String, kind: &DataType) {
         DataType::Struct(fields) => fields.iter().for_each(|field| {
             add_names(names, format!("{name}.{}", field.name()), field.data_type())
         }),
-        DataType::List(item) | DataType::LargeList(item) => {
-            add_names(names, name, item.data_type())
-        }
+        DataType::List(item)
+        | DataType::LargeList(item)
+        | DataType::FixedSizeList(item, _)
+        | DataType::ListView(item)
+        | DataType::LargeListView(item) => add_names(names, name, item.data_type()),
         _ => names.push(name),
     }
 }
@@ -93,7 +105,9 @@ impl Init {
             .fields()
             .iter()
             .for_each(|field| add_names(&mut names, field.name().clone(), field.data_type()));
-        let label = Label::new(&Profile::new(&rows, column(&names, &self.label, "--label")?))?;
+        let (sampled, label) = (rows.num_rows(), column(&names, &self.label, "--label")?);
+        let rows = odd_rows::with_odd_rows(rows, &mut source, &names, label)?;
+        let label = Label::new(&rows, label, &self.positive)?;
         let [keep, drop] =
             [(&self.keep, "--keep"), (&self.drop, "--drop")].map(|(wanted, flag)| {
                 wanted
@@ -101,24 +115,14 @@ impl Init {
                     .map(|name| column(&names, name, flag).cloned())
                     .collect::<Result<Vec<_>, _>>()
             });
-        let profiles: Vec<_> = names
-            .iter()
-            .filter(|name| **name != label.column)
-            .map(|name| Profile::new(&rows, name))
-            .collect();
-        let roles = roles::assign(
-            &profiles,
-            &label,
-            &keep?,
-            &drop?,
-            rows.num_rows() as u64 == source.rows(),
-        );
+        let (keep, drop) = (keep?, drop?);
+        let profiles = Profile::all(&rows, &names, &label.column, &source.in_some_files, &drop);
+        let roles = roles::assign(&profiles, &label, &keep, &drop, sampled as u64 == source.rows());
         let data = write::Data {
             train: train.iter().map(absolute).collect(),
             eval: eval.iter().map(absolute).collect(),
             rows: source.rows(),
-            sampled: rows.num_rows(),
-            in_some_files: &source.in_some_files,
+            sampled,
         };
         let text = write::model_file(&data, &label, &profiles, &roles, self.arch)?;
         // Such as for its size.

@@ -4,10 +4,12 @@ use std::ops::Range;
 
 use ahash::AHashSet;
 use arrow_array::{Array, LargeStringArray, RecordBatch};
-use xdl_batch::id;
 use xdl_data::{Form, RawColumn, ValueType};
 
+use super::lists::{Padding, unpad};
 use super::words::words;
+use super::written_numbers::WrittenNumbers;
+use crate::shown;
 
 /// What strings are joined with to make a list.
 const SEPARATORS: [&str; 6] = ["\u{2}", "|", ";", ",", "^", " "];
@@ -19,6 +21,18 @@ pub(super) struct Profile {
     pub kind: Option<ValueType>,
     pub form: Form,
     pub separator: Option<&'static str>,
+    /// Whether its strings are such as "[1, 2]".
+    pub is_text_list: bool,
+    pub padding: Option<Padding>,
+    /// Whether some files lack it.
+    pub is_optional: bool,
+    /// Why no feature could read it, and why none could as numbers.
+    pub flaw: Option<String>,
+    pub flaw_as_numbers: Option<String>,
+    /// Of a map.
+    pub largest_weight: f64,
+    /// A list's values.
+    pub raw: Option<RawColumn>,
     /// Each row's share of the values, which are there in each meaning that all of them have.
     pub spans: Vec<Range<usize>>,
     pub ids: Option<Vec<Option<u64>>>,
@@ -52,6 +66,25 @@ fn separator(texts: &LargeStringArray) -> Option<&'static str> {
 }
 
 impl Profile {
+    /// Of each column but the label, without the lists' padding.
+    pub fn all(
+        rows: &RecordBatch,
+        names: &[String],
+        label: &str,
+        in_some_files: &[String],
+        dropped: &[String],
+    ) -> Vec<Profile> {
+        let (mut profiles, mut taken) = (Vec::new(), AHashSet::from([label]));
+        // Of two columns with one name, training reads the first.
+        for name in names.iter().filter(|name| taken.insert(name)) {
+            let is_within = |top: &String| name == top || name.starts_with(&format!("{top}."));
+            let is_optional = in_some_files.iter().any(is_within);
+            profiles.push(Profile { is_optional, ..Profile::new(rows, name) });
+        }
+        unpad(&mut profiles, dropped);
+        profiles
+    }
+
     pub fn new(rows: &RecordBatch, name: &str) -> Profile {
         let mut profile = Profile {
             name: name.into(),
@@ -59,6 +92,13 @@ impl Profile {
             kind: None,
             form: Form::Single,
             separator: None,
+            is_text_list: false,
+            padding: None,
+            is_optional: false,
+            flaw: None,
+            flaw_as_numbers: None,
+            largest_weight: 0.0,
+            raw: None,
             spans: Vec::new(),
             ids: None,
             numbers: None,
@@ -67,52 +107,94 @@ impl Profile {
             mean_words: 0.0,
             example: String::new(),
         };
-        let Some((raw, kind)) =
-            RawColumn::of(rows, name).ok().and_then(|raw| raw.kind.map(|kind| (raw, kind)))
-        else {
-            return profile;
-        };
-        (profile.kind, profile.form) = (Some(kind.value), kind.form);
-        (profile.spans, profile.ids, profile.numbers) =
-            ((0..rows.num_rows()).map(|row| raw.span(row)).collect(), raw.ids(), raw.numbers());
-        if let Some(texts) = (kind.value == ValueType::String && kind.form == Form::Single)
-            .then(|| raw.texts())
-            .flatten()
-        {
-            let present = || texts.iter().flatten().filter(|text| !text.is_empty());
-            profile.mean_words =
-                present().map(|text| text.split_whitespace().count()).sum::<usize>() as f64
-                    / present().count().max(1) as f64;
-            profile.example = present().next().unwrap_or_default().into();
-            separator(&texts).into_iter().for_each(|separator| profile.cut(&texts, separator));
+        let Ok(raw) = RawColumn::of(rows, name) else { return profile };
+        let Some(kind) = raw.kind else { return profile };
+        profile.take_values(&raw, rows.num_rows());
+        match raw.largest_weight() {
+            Ok(weight) => profile.largest_weight = weight,
+            Err(bad) => {
+                profile.flaw =
+                    Some(format!("it is a map whose values are no weights: {}", bad.message))
+            }
         }
-        let values = profile.keys();
-        (profile.present, profile.distinct) = (
-            values.iter().flatten().count(),
-            values.iter().flatten().collect::<AHashSet<_>>().len(),
-        );
+        if name.is_empty() {
+            profile.flaw = Some("it has no name, like an index that pandas has saved".into());
+        }
+        let is_text = kind.value == ValueType::String && kind.form == Form::Single;
+        if raw.looks_like_text_lists() {
+            profile.take_text_lists(&raw, rows.num_rows());
+        } else if let Some(texts) = is_text.then(|| raw.texts()).flatten() {
+            profile.take_strings(&raw, &texts);
+        } else if kind.form == Form::List {
+            profile.raw = Some(raw);
+        }
+        profile.count_values();
         profile
     }
 
-    fn cut(&mut self, texts: &LargeStringArray, separator: &'static str) {
-        let mut pieces = Vec::new();
-        for (span, text) in self.spans.iter_mut().zip(texts) {
-            let first = pieces.len();
-            pieces.extend(
-                text.into_iter()
-                    .filter(|text| !text.is_empty())
-                    .flat_map(|text| text.split(separator))
-                    .map(str::trim),
-            );
-            *span = first..pieces.len();
+    fn take_values(&mut self, raw: &RawColumn, rows: usize) {
+        self.kind = raw.kind.map(|kind| kind.value);
+        self.form = raw.kind.map_or(Form::Single, |kind| kind.form);
+        self.spans = (0..rows).map(|row| raw.span(row)).collect();
+        self.ids = raw.ids();
+        self.numbers = raw.numbers();
+    }
+
+    /// As a column of real lists would be.
+    fn take_text_lists(&mut self, raw: &RawColumn, rows: usize) {
+        self.is_text_list = true;
+        let lists = match raw.cut(true, None) {
+            Ok(lists) => lists,
+            Err(bad) => {
+                self.flaw = Some(format!("{}; write it as real lists", bad.message));
+                return;
+            }
+        };
+        self.take_values(&lists, rows);
+        if let Some(numbers) = &self.numbers {
+            let has_points =
+                |texts: LargeStringArray| texts.iter().flatten().any(|own| own.contains('.'));
+            let are_floats = raw.texts().is_some_and(has_points);
+            self.kind = Some(if are_floats { ValueType::Float64 } else { ValueType::Int64 });
+            if numbers.iter().flatten().any(|number| number.fract() != 0.0) {
+                self.ids = None;
+            }
         }
-        self.ids = Some(
-            pieces
-                .iter()
-                .map(|piece| (!piece.is_empty()).then(|| id::of_bytes(piece.as_bytes())))
-                .collect(),
-        );
-        (self.numbers, self.form, self.separator) = (None, Form::List, Some(separator));
+        self.raw = Some(lists);
+    }
+
+    fn take_strings(&mut self, raw: &RawColumn, texts: &LargeStringArray) {
+        let present = || texts.iter().flatten().filter(|text| !text.is_empty());
+        let words = present().map(|text| text.split_whitespace().count()).sum::<usize>();
+        self.mean_words = words as f64 / present().count().max(1) as f64;
+        self.example = present().next().unwrap_or_default().into();
+        if let Some(written) = WrittenNumbers::of(self, texts) {
+            self.numbers = Some(written.numbers);
+            self.kind = Some(ValueType::Int64);
+            if written.are_amounts {
+                (self.kind, self.ids) = (Some(ValueType::Float64), None);
+            }
+            self.flaw_as_numbers = written.unreadable.map(|text| {
+                format!(
+                    "it holds numbers, and {} does not read as one; write the column as numbers, with null for none",
+                    shown(&text)
+                )
+            });
+        } else if let Some(separator) = separator(texts)
+            && let Ok(lists) = raw.cut(false, Some(separator))
+        {
+            self.take_values(&lists, texts.len());
+            (self.numbers, self.separator, self.raw) = (None, Some(separator), Some(lists));
+        } else if self.sorted().is_empty() {
+            // Words such as "none" read as no number, and are ids all the same.
+            self.numbers = None;
+        }
+    }
+
+    pub fn count_values(&mut self) {
+        let values = self.keys();
+        self.present = values.iter().flatten().count();
+        self.distinct = values.iter().flatten().collect::<AHashSet<_>>().len();
     }
 
     /// Equal for equal values.

@@ -1,8 +1,9 @@
 //! What each column is for, or why it is of no use.
 
-use ahash::AHashSet;
-use xdl_data::{Form, ValueType};
+use ahash::{AHashMap, AHashSet};
+use xdl_data::{Form, RawColumn, ValueType};
 
+use super::index::why_index;
 use super::profile::Profile;
 use super::signal::Label;
 use super::words::*;
@@ -13,6 +14,9 @@ const LEAKING_AUC: f64 = 0.98;
 /// With fewer values, nothing shows that they are all different by design.
 const LEAST_EVIDENCE: usize = 100;
 const BUCKETS: usize = 16;
+const WIDEST_VECTOR: usize = 1 << 14;
+/// Numbers are scaled in 32-bit floats, which reach from about 1e-38 to 1e38.
+const LARGEST_NUMBER: f64 = 1e30;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Role {
@@ -116,6 +120,8 @@ fn doubt(own: &Profile, label: &Label, is_all_rows: bool) -> Option<String> {
         && own.distinct as f64 >= 0.995 * own.present as f64;
     if is_time(own) {
         Some("it is a time, and later rows would lie outside all that was trained on".into())
+    } else if let Some(why) = why_index(own) {
+        Some(why.into())
     } else if own.mean_words >= 3.0 && own.distinct > 50 {
         Some(format!("it looks like free text, with {:.0} words in a value", own.mean_words))
     } else if is_unique && !may_repeat && (own.numbers.is_none() || !own.says(AMOUNTS)) {
@@ -130,7 +136,8 @@ fn doubt(own: &Profile, label: &Label, is_all_rows: bool) -> Option<String> {
 /// For whole numbers: whether they name things. If the name does not say, the label may.
 fn is_id(own: &Profile, label: &Label) -> bool {
     let sorted = own.sorted();
-    if own.says(IDS) && !own.says(AMOUNTS)
+    if sorted.is_empty()
+        || own.says(IDS) && !own.says(AMOUNTS)
         || own.words.last().is_some_and(|last| last == "id")
         || sorted[sorted.len() / 2].abs() > 1e9
     {
@@ -148,7 +155,47 @@ fn is_id(own: &Profile, label: &Label) -> bool {
         || label.auc_of_keys(&own.keys()) > label.auc_of_keys(&buckets) + 0.005
 }
 
+/// Whether it holds ids as floats that are too large to have kept their last digits.
+fn has_rounded_ids(own: &Profile) -> bool {
+    let is_float = matches!(own.kind, Some(ValueType::Float32 | ValueType::Float64));
+    if !is_float || own.ids.is_some() {
+        return false;
+    }
+    let sorted = own.sorted();
+    let is_named = own.says(IDS) || own.says(THINGS) || own.says(HISTORIES);
+    let is_named =
+        own.words.last().is_some_and(|last| last == "id") || (is_named && !own.says(AMOUNTS));
+    let is_hash = |number: &f64| (2f64.powi(53)..=2f64.powi(64)).contains(&number.abs());
+    let are_hashes = 2 * sorted.iter().filter(|own| is_hash(own)).count() > sorted.len();
+    sorted.iter().all(|number| number.fract() == 0.0)
+        && sorted.iter().any(|number| number.abs() >= 2f64.powi(24))
+        && (is_named || (are_hashes && !own.says(AMOUNTS)))
+}
+
+fn why_no_numbers(own: &Profile) -> Option<String> {
+    let sorted = own.sorted();
+    let (least, most) = (*sorted.first()?, *sorted.last()?);
+    let spread = most - least;
+    if own.flaw_as_numbers.is_some() {
+        own.flaw_as_numbers.clone()
+    } else if least.abs().max(most.abs()) > LARGEST_NUMBER
+        || (spread > 0.0 && spread < 1.0 / LARGEST_NUMBER)
+    {
+        Some(format!("it reaches from {least:e} to {most:e}, which 32-bit floats cannot scale"))
+    } else {
+        let is_wide = own.spans.iter().any(|span| span.len() > WIDEST_VECTOR);
+        is_wide.then(|| format!("it holds over {WIDEST_VECTOR} numbers in a row"))
+    }
+}
+
 fn alone(own: &Profile, label: &Label) -> Role {
+    match by_values(own, label) {
+        Role::Numbers => why_no_numbers(own).map_or(Role::Numbers, Role::LeftOut),
+        role => role,
+    }
+}
+
+fn by_values(own: &Profile, label: &Label) -> Role {
     let is_float = matches!(own.kind, Some(ValueType::Float32 | ValueType::Float64));
     let is_text = matches!(own.kind, Some(ValueType::String | ValueType::Binary));
     let mut lengths = own.spans.iter().map(ExactSizeIterator::len).filter(|length| *length > 0);
@@ -167,6 +214,7 @@ fn alone(own: &Profile, label: &Label) -> Role {
             if is_fixed
                 && is_finite
                 && !is_text
+                && !own.padding.as_ref().is_some_and(|padding| padding.is_clear)
                 && (is_float || is_small())
                 && !own.says(HISTORIES)
                 && !own.says(IDS) =>
@@ -219,6 +267,23 @@ fn target(list: &Profile, profiles: &[Profile], roles: &[Role]) -> Option<usize>
         .or_else(|| best(&is_telling, 0.6))
 }
 
+/// Training refuses an optional column that a file has under another spelling and does not read.
+fn leave_out_misspelt(profiles: &[Profile], roles: &mut [Role]) {
+    let letters = |name: &str| name.to_lowercase().replace(|own: char| !own.is_alphanumeric(), "");
+    let left_out =
+        profiles.iter().zip(&*roles).filter(|(_, role)| matches!(role, Role::LeftOut(_)));
+    let unread: AHashMap<_, _> = left_out.map(|(own, _)| (letters(&own.name), &own.name)).collect();
+    for (own, role) in profiles.iter().zip(roles).filter(|(own, _)| own.is_optional) {
+        if let Some(other) = unread.get(&letters(&own.name))
+            && !matches!(role, Role::LeftOut(_))
+        {
+            *role = Role::LeftOut(format!(
+                "some files lack it and have {other:?}; give it one spelling"
+            ));
+        }
+    }
+}
+
 /// `is_all_rows` says that the sample is the whole data.
 pub(super) fn assign(
     profiles: &[Profile],
@@ -234,6 +299,7 @@ pub(super) fn assign(
         let is_doubted = own.form == Form::Single && !keep.contains(&own.name);
         match own.distinct {
             _ if drop.contains(&own.name) => Role::LeftOut("--drop names it".into()),
+            _ if let Some(flaw) = &own.flaw => Role::LeftOut(flaw.clone()),
             0 => Role::LeftOut("it has no values that can be read".into()),
             1 if is_doubted && own.present == own.spans.len() => {
                 Role::LeftOut("it is the same in every row".into())
@@ -246,6 +312,9 @@ pub(super) fn assign(
             _ if !keep.contains(&own.name) && own.name.starts_with("hist_") && is_time(own) => {
                 Role::LeftOut("it holds times".into())
             }
+            _ if !keep.contains(&own.name) && !is_time(own) && has_rounded_ids(own) => Role::LeftOut(
+                "it holds ids as floats, which have lost their last digits; write them as integers (pandas: `astype(\"Int64\")` before any null comes in)".into(),
+            ),
             _ if !is_time(own)
                 && has_history(own)
                 && own.ids.is_some()
@@ -261,6 +330,7 @@ pub(super) fn assign(
         }
     };
     let mut roles: Vec<_> = profiles.iter().map(role).collect();
+    leave_out_misspelt(profiles, &mut roles);
     for (at, list) in profiles.iter().enumerate().filter(|(_, own)| own.form == Form::List) {
         if roles[at] != Role::Bag(None) {
             continue;
@@ -276,6 +346,9 @@ pub(super) fn assign(
                 other.form == Form::List && other.numbers.is_some() && other.lines_up_with(list);
             matches!(ending, Some("_weight" | "_score" | "_value"))
                 && is_aligned
+                && other.flaw.is_none()
+                && (list.is_optional || !other.is_optional)
+                && other.sorted().iter().all(|weight| weight.abs() < RawColumn::TOO_HEAVY)
                 && !drop.contains(&other.name)
         };
         if let Some(weights) = profiles.iter().position(is_weights) {

@@ -1,13 +1,7 @@
-//! The label, and how much one column alone tells of it.
+//! How much one column alone tells of the label.
 
 use ahash::AHashMap;
-use xdl_data::Form;
-
-use super::profile::Profile;
-use crate::Error;
-
-/// Whole labels from 0 to below this are classes.
-const MOST_CLASSES: f64 = 100.0;
+use xdl_spec::Classes;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Loss {
@@ -20,59 +14,12 @@ pub(super) enum Loss {
 pub(super) struct Label {
     pub column: String,
     pub loss: Loss,
+    pub classes: Classes,
     /// For each row, whether its label is above the mean.
     pub is_high: Vec<Option<bool>>,
 }
 
 impl Label {
-    pub fn new(profile: &Profile) -> Result<Label, Error> {
-        let wrong = |what: String, help: &str| {
-            Err(Error::input(format!("--label: \"{}\" {what}", profile.name), help))
-        };
-        let (sorted, numbers) = match &profile.numbers {
-            _ if profile.form != Form::Single => {
-                return wrong(
-                    "holds lists".into(),
-                    "name a column with one number or boolean in each row",
-                );
-            }
-            _ if profile.distinct < 2 => {
-                return wrong(
-                    "has fewer than two different values".into(),
-                    "for a log of positives only, add negatives with `xdl sequences --negatives 4`",
-                );
-            }
-            None => {
-                return wrong(
-                    format!("holds strings such as {:?}", profile.example),
-                    "make it 0 and 1, or classes counted from 0",
-                );
-            }
-            Some(numbers) => (profile.sorted(), numbers),
-        };
-        let (least, most) = (sorted[0], sorted[sorted.len() - 1]);
-        let loss = if least >= 0.0 && most <= 1.0 {
-            Loss::Logistic
-        } else if profile.distinct == 2 {
-            return wrong(format!("holds {least} and {most}"), "make those 0 and 1");
-        } else if least == 0.0
-            && most < MOST_CLASSES
-            && most + 1.0 == profile.distinct as f64
-            && profile.ids.is_some()
-            && !profile.says(&["rating", "star", "score", "count"])
-        {
-            Loss::Softmax(profile.distinct)
-        } else {
-            Loss::Mse
-        };
-        let mean = sorted.iter().sum::<f64>() / sorted.len() as f64;
-        Ok(Label {
-            column: profile.name.clone(),
-            loss,
-            is_high: numbers.iter().map(|number| number.map(|number| number > mean)).collect(),
-        })
-    }
-
     /// How well these scores, or their opposites, rank the rows: from 0.5 to 1.
     pub fn auc(&self, scores: impl Iterator<Item = f64>) -> f64 {
         let mut rows: Vec<_> = scores

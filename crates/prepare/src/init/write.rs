@@ -15,12 +15,11 @@ const ENOUGH_STEPS: u64 = 8000;
 const OFTEN: usize = 20;
 const MANY_ROWS: u64 = 100_000;
 
-pub(super) struct Data<'a> {
+pub(super) struct Data {
     pub train: Vec<String>,
     pub eval: Vec<String>,
     pub rows: u64,
     pub sampled: usize,
-    pub in_some_files: &'a [String],
 }
 
 /// JSON's strings are TOML's too, and never span lines.
@@ -139,7 +138,7 @@ pub(super) fn model_file(
 ) -> Result<String, Error> {
     let has_histories = roles.iter().any(|role| matches!(role, Role::History(_)));
     let arch = arch.unwrap_or(if has_histories { Arch::Din } else { Arch::DeepCtr });
-    let features = Features::new(data, profiles, roles, arch);
+    let features = Features::new(profiles, roles, arch);
     let reasons = profiles.iter().zip(roles).filter_map(|(own, role)| match role {
         Role::LeftOut(why) => Some(format!("#   {}: {why}", quoted(&own.name))),
         _ => None,
@@ -173,12 +172,13 @@ pub(super) fn model_file(
         eval => format!("eval = {}", paths(eval)),
     };
     let mut task = vec![format!("label = {}", quoted(&label.column))];
+    task.extend(label.classes.keys().iter().map(|(key, set)| format!("{key} = {set}")));
     let user = profiles.iter().zip(roles).find(|(own, role)| {
         **role == Role::Id && own.says(USERS) && own.distinct > 50 && own.present > 2 * own.distinct
     });
     match label.loss {
         Loss::Logistic => task.extend(
-            user.filter(|(own, _)| !data.in_some_files.contains(&own.name))
+            user.filter(|(own, _)| !own.is_optional)
                 .map(|(own, _)| format!("group_by = {}    # for gauc", quoted(&own.name))),
         ),
         Loss::Softmax(classes) => {
