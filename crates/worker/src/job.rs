@@ -8,8 +8,8 @@ use xdl_batch::id::Spelling;
 use xdl_checkpoint::{FeatureStats, Manifest, Origin};
 use xdl_coordinator::{CommitRule, Config, ReplicaRule, STREAM_BATCHES};
 use xdl_data::{
-    DeltaTable, Encoder, Feed, Order, Plan, Purpose, Survey, first_rows, infer_content_widths,
-    infer_dense_widths, take_dense_widths,
+    DeltaTable, Encoder, Feed, Order, Plan, Purpose, Survey, TrainingRows, first_rows,
+    infer_classes, infer_content_widths, infer_dense_widths, infer_list_forms, take_dense_widths,
 };
 use xdl_kernels::{Isa, Pool};
 use xdl_predictor::Network;
@@ -17,6 +17,7 @@ use xdl_spec::{Float, Mode, Model, Replicas};
 
 use crate::Error;
 use crate::follow::ROUND_BATCHES;
+use crate::origin::origin_model;
 use crate::split::{Split, hold_out, plan_test, remove_copies};
 
 /// The most rows that one worker scores before it reports.
@@ -74,14 +75,16 @@ pub fn check_cpu(model: &Model, isa: Isa) -> Result<(), Error> {
 
 impl Job {
     pub fn new(model: Model, pool: &Pool) -> Result<Job, Error> {
-        Job::of_versions(model, pool, &[])
+        Job::of_versions(model, pool, &[], None)
     }
 
-    /// With each Delta table at the version that it has among `pinned`.
+    /// With each Delta table at the version that it has among `pinned`. `resumed` is the model
+    /// of the run that goes on.
     pub(crate) fn of_versions(
         mut model: Model,
         pool: &Pool,
         pinned: &[Arc<DeltaTable>],
+        resumed: Option<&Model>,
     ) -> Result<Job, Error> {
         let files = Split::list(&model, pinned)?;
         let first = model.data.command.is_some().then(|| first_rows(&model)).transpose()?;
@@ -90,6 +93,10 @@ impl Job {
             None => infer_dense_widths(&mut model, &files.train)?,
         }
         infer_content_widths(&mut model)?;
+        let data = first.as_ref().map_or(TrainingRows::Files(&files.train), TrainingRows::Rows);
+        let earlier = resumed.cloned().or_else(|| origin_model(&model));
+        infer_list_forms(&mut model, data, earlier.as_ref());
+        infer_classes(&mut model, data, resumed)?;
         let network = Network::compile(model)?;
         let model = &*network.model;
         let encoder = network.encoder(if model.data.holdout.is_some() {

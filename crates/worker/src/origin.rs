@@ -35,6 +35,13 @@ fn refuse_frozen_and_empty(model: &Model, is_new: impl Fn(&str) -> bool) -> Resu
     Ok(())
 }
 
+/// The model of `train.init_from`. What is wrong with that is reported when its weights are sought.
+pub(crate) fn origin_model(model: &Model) -> Option<Model> {
+    let path = model.train.init_from.as_ref()?;
+    let checkpoint = Checkpoint::load(path.as_ref(), Ok, Error::is_damage).ok()?;
+    Network::stored_model(&checkpoint).ok()
+}
+
 impl Job {
     /// Finds the checkpoint that `train.init_from` names, and what becomes of its weights.
     pub fn with_origin(self) -> Result<Job, Error> {

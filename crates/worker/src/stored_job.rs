@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use xdl_checkpoint::{Checked, FeatureStats, Folder, Origin, RunFolder};
-use xdl_data::{DataFile, DeltaTable, Plan, finished_rows, natural_order};
+use xdl_data::{
+    DataFile, DeltaTable, Plan, finished_rows, inherit_classes, inherit_list_forms, natural_order,
+};
 use xdl_kernels::Pool;
 use xdl_predictor::Network;
 use xdl_spec::Model;
@@ -62,7 +64,10 @@ impl Job {
             return Job::stored(model, &run);
         }
         // What is wrong with the folder is reported once it has been locked.
-        Job::of_versions(model, pool, &pinned_tables(&run).unwrap_or_default())
+        let pinned = pinned_tables(&run).unwrap_or_default();
+        let has_begun = run.steps().is_ok_and(|steps| !steps.is_empty());
+        let resumed = has_begun.then(|| described_model(&run).ok()).flatten();
+        Job::of_versions(model, pool, &pinned, resumed.as_ref())
     }
 
     /// The job that the coordinator has stored in `run`, so that no other process lists the data.
@@ -90,8 +95,10 @@ impl Job {
     }
 }
 
-/// Gives the dense features the widths that the data has shown to whoever made `stored`.
+/// Gives the model the widths, lists and labels that the data has shown to whoever made `stored`.
 pub(crate) fn take_widths(model: &mut Model, stored: &Model) {
+    inherit_list_forms(model, stored);
+    inherit_classes(model, stored);
     for dense in stored.vectors() {
         if model.vectors().any(|own| own.key == dense.key && own.width.is_none()) {
             model.set_dense_width(&dense.key, dense.width.unwrap_or(1));
