@@ -124,6 +124,20 @@ def test_files_that_differ_in_their_types_train(tmp_path):
     assert {"tags", "counts"} <= set(model["sparse"])
 
 
+def test_rows_too_few_to_hold_out_train(tmp_path):
+    pq.write_table(pa.table({"tags": [[1], [2], [2], [1]], "y": [0, 1, 0, 1]}), tmp_path / "a.pq")
+    (tmp_path / "model.toml").write_text(succeed(tmp_path, "xdl", "init", "a.pq", "--label=y"))
+    succeed(tmp_path, "xdl-train", "--model=model.toml", "--output=run")
+
+
+def test_a_label_that_holds_nothing_or_is_in_some_files_only_is_refused(tmp_path):
+    pq.write_table(pa.table({"empty": [[], []], "y": [0, 1]}), tmp_path / "a.pq")
+    pq.write_table(pa.table({"empty": [[], []]}), tmp_path / "b.pq")
+    for label, says in [("empty", "holds lists"), ("y", "some of the files have no column")]:
+        done = run(tmp_path, "xdl", "init", "a.pq", "b.pq", f"--label={label}")
+        assert done.returncode == 1 and says in done.stderr
+
+
 def test_a_row_outside_the_sample_trains(tmp_path):
     random, rows = np.random.default_rng(1), 140_000
     # The sample's first stretch ends at row 8,192, and its second begins at 8,750.

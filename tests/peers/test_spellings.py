@@ -251,6 +251,26 @@ def test_labels_that_are_open_to_doubt_are_refused(tmp_path, labels, positive, s
     assert done.returncode == 1 and re.search(says, done.stderr), done.stderr
 
 
+def test_a_followed_run_keeps_what_its_first_files_showed(tmp_path):
+    (tmp_path / "model.toml").write_text(MODEL.replace('"train.parquet"', '"days", follow = true'))
+    found = []
+    signed = padded(0) | {"label": labelled(-1, 1)["label"]}
+    for name, rows in [("plain", PLAIN), ("signed", signed)]:
+        (tmp_path / name / "days").mkdir(parents=True)
+        flags = ["--model=../model.toml", "--output=run", "--set=data.train=days"]
+        # The second day has full histories and positives only, and so shows neither.
+        is_full = [len(row) == WIDTH for row in PLAIN["items"]]
+        second = pa.table(PLAIN).filter(np.array(is_full) & np.array(PLAIN["label"], bool))
+        for day, table in enumerate([pa.table(rows), second]):
+            pq.write_table(table, tmp_path / name / f"days/{day}.parquet")
+            succeed(tmp_path / name, "xdl-train", *flags, "--set=train.max_idle_seconds=1")
+            (tmp_path / name / f"days/{day}.parquet").unlink()
+        write(tmp_path / name / "rows.parquet", rows)
+        words = "eval --checkpoint=run --data=rows.parquet --json".split()
+        found.append(succeed(tmp_path / name, "xdl", *words))
+    assert found[0] == found[1]
+
+
 def test_a_late_0_among_signed_labels_is_refused(tmp_path):
     rows = pa.concat_tables([pa.table(labelled(-1, 1))] * 5 + [pa.table(PLAIN)])
     done = train(tmp_path, rows)

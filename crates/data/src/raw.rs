@@ -99,7 +99,7 @@ impl RawColumn {
         Some(numbers.values.iter().enumerate().map(amount).collect())
     }
 
-    /// Each row's label for a logistic task.
+    /// Each row's label for a logistic task, in a column that holds no lists.
     pub fn labels(&self, classes: &Classes) -> Result<Vec<Option<f64>>, BadValue> {
         let labels = Labels::of(&self.cells)?;
         let label = |row: usize| {
@@ -136,6 +136,11 @@ impl RawColumn {
         let strings = self.cells.strings()?;
         let mut texts = strings.iter().flatten();
         texts.find(|text| xdl_batch::id::of_bytes(text.as_bytes()) == id).map(str::to_owned)
+    }
+
+    /// Also where the lists hold nothing, and so have no `kind`.
+    pub fn is_list(&self) -> bool {
+        self.cells.is_list()
     }
 
     /// The places of a row's values.

@@ -1,7 +1,7 @@
 //! What the label's column holds, and so what the task is.
 
 use arrow_array::RecordBatch;
-use xdl_data::{Form, RawColumn};
+use xdl_data::RawColumn;
 use xdl_spec::{Classes, LabelSet};
 
 use super::profile::Profile;
@@ -121,8 +121,7 @@ impl Label {
     /// `positive` has what each `--positive` says.
     pub fn new(rows: &RecordBatch, name: &str, positive: &[String]) -> Result<Label, Error> {
         let column = Column { profile: &Profile::new(rows, name), raw: RawColumn::of(rows, name)? };
-        let is_list = column.raw.kind.is_some_and(|kind| kind.form != Form::Single);
-        if is_list || column.profile.is_text_list {
+        if column.raw.is_list() || column.profile.is_text_list {
             Err(column.wrong("holds lists", "name a column with one value in each row"))
         } else if positive.is_empty() {
             column.by_itself()

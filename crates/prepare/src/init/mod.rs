@@ -106,6 +106,10 @@ impl Init {
             .iter()
             .for_each(|field| add_names(&mut names, field.name().clone(), field.data_type()));
         let (sampled, label) = (rows.num_rows(), column(&names, &self.label, "--label")?);
+        if source.in_some_files.contains(label) {
+            let message = format!("--label: some of the files have no column \"{label}\"");
+            return Err(Error::input(message, "name only the files that have it"));
+        }
         let rows = odd_rows::with_odd_rows(rows, &mut source, &names, label)?;
         let label = Label::new(&rows, label, &self.positive)?;
         let [keep, drop] =

@@ -3,7 +3,7 @@
 
 use ahash::AHashSet;
 use arrow_array::{RecordBatch, UInt32Array};
-use xdl_data::{Amount, Columns, Form, RawColumn, ValueType};
+use xdl_data::{Amount, Columns, RawColumn, ValueType};
 
 use crate::Error;
 
@@ -48,10 +48,6 @@ fn first_out_of_line(a: &RawColumn, b: &RawColumn, rows: usize) -> Option<usize>
     })
 }
 
-fn is_list(raw: &RawColumn) -> bool {
-    raw.kind.is_some_and(|kind| kind.form != Form::Single)
-}
-
 impl Watch {
     fn new(sample: &RecordBatch, name: &str) -> Option<(Watch, RawColumn)> {
         let mut raw = RawColumn::of(sample, name).ok()?;
@@ -93,7 +89,7 @@ impl Watch {
         if !is_text && !self.seen.contains(&Oddity::NoId) {
             found.push((Oddity::NoId, raw.first_without_id()));
         }
-        if is_list(&raw) {
+        if raw.is_list() {
             let length = |row: &usize| raw.span(*row).len();
             let is_other = |row: &usize| length(row) > 0 && Some(length(row)) != self.length;
             found.push((Oddity::OtherLength, all().find(is_other)));
@@ -127,7 +123,7 @@ impl Labels {
     /// The rows that have a new one.
     fn add(&mut self, rows: &RecordBatch, name: &str) -> Vec<usize> {
         let Ok(raw) = RawColumn::of(rows, name) else { return Vec::new() };
-        if is_list(&raw) {
+        if raw.is_list() {
             return Vec::new();
         }
         let mut new = Vec::new();
@@ -164,9 +160,9 @@ impl<'a> Search<'a> {
     fn new(sample: &RecordBatch, names: &[String], label: &'a str) -> Search<'a> {
         let (mut watches, columns): (Vec<_>, Vec<_>) =
             names.iter().filter_map(|name| Watch::new(sample, name)).unzip();
-        for (at, own) in columns.iter().enumerate().filter(|(_, own)| is_list(own)) {
+        for (at, own) in columns.iter().enumerate().filter(|(_, own)| own.is_list()) {
             let lines_up = |other: &RawColumn| {
-                is_list(other) && first_out_of_line(own, other, sample.num_rows()).is_none()
+                other.is_list() && first_out_of_line(own, other, sample.num_rows()).is_none()
             };
             watches[at].partner = columns[..at].iter().rposition(lines_up);
         }

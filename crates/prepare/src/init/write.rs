@@ -151,17 +151,15 @@ pub(super) fn model_file(
         ));
     }
     let paths = |paths: &[String]| if let [only] = paths { quoted(only) } else { list(paths) };
-    let (batch_size, train) = schedule(if data.eval.is_empty() {
+    let (batch_size, mut train) = schedule(if data.eval.is_empty() {
         (data.rows as f64 * (1.0 - HOLDOUT)) as u64
     } else {
         data.rows
     });
     let eval = match &data.eval[..] {
         [] if data.rows < 10 => {
-            return Err(Error::input(
-                format!("{} rows are too few to hold some out", data.rows),
-                "bring more, or pass --eval",
-            ));
+            train = vec!["epochs = 100".into()];
+            format!("# {} rows are too few to hold some out", data.rows)
         }
         [] if label.changes_at(((1.0 - HOLDOUT) * data.sampled as f64) as usize) => {
             format!(
