@@ -99,11 +99,7 @@ impl Encoder {
             Purpose::Evaluate if data.holdout.is_none() => kept.eval.unwrap_or(1.0),
             _ => kept.train,
         };
-        let find = |is_meant: &dyn Fn(&Task) -> bool| {
-            tasks.iter().position(|task| task.loss == Loss::Logistic && is_meant(task))
-        };
-        let task = find(&|task| task.label == kept.label).or(find(&|task| task.name == kept.label));
-        let labels = &labels[task.expect("the model file checks this")];
+        let labels = &labels[kept.task(tasks).expect("the model file checks this")];
         for weights in weights {
             weights.width = 1;
             weights.values.resize(*rows, 1.0);

@@ -199,7 +199,12 @@ impl Predictor {
             deduplicator.batch(batch, &features_by_table, &mut unique);
             self.read(&unique.tables, &mut found)?;
             let inputs = Inputs { batch, unique: &unique, rows: &found.rows };
-            let logits = tower.logits(&self.pool, &self.online.weights, inputs, None)?;
+            let logits = self.network.calibrated(tower.logits(
+                &self.pool,
+                &self.online.weights,
+                inputs,
+                None,
+            )?);
             tally.add(&Tally::of(batch, logits));
             Ok::<_, Error>(())
         })?;

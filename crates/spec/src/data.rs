@@ -58,13 +58,18 @@ pub(crate) const CORRECTIONS: Choice<Correction> =
     Choice(&[("offset", Correction::Offset), ("weights", Correction::Weights)]);
 
 impl NegativesKept {
+    /// The place of the task whose negatives were dropped.
+    pub fn task(&self, tasks: &[Task]) -> Option<usize> {
+        let find = |is_meant: &dyn Fn(&Task) -> bool| {
+            tasks.iter().position(|task| task.loss == Loss::Logistic && is_meant(task))
+        };
+        find(&|task| task.label == self.label).or(find(&|task| task.name == self.label))
+    }
+
     /// `label` may also name a task.
     pub(crate) fn resolve(&mut self, root: &Section, tasks: &[Task]) -> Result<()> {
         let logistic = || tasks.iter().filter(|task| task.loss == Loss::Logistic);
-        let task = logistic()
-            .find(|task| task.label == self.label)
-            .or(logistic().find(|task| task.name == self.label));
-        let Some(task) = task else {
+        let Some(task) = self.task(tasks).map(|at| &tasks[at]) else {
             let labels: Vec<_> = logistic().map(|task| task.label.as_str()).collect();
             let error = root.error(
                 "data.negatives_kept.label",

@@ -39,7 +39,7 @@ impl Loss {
     fn metrics(self) -> [&'static [Metric]; 2] {
         use Metric::*;
         match self {
-            Loss::Logistic => [&[Auc, Gauc, Logloss], &[Calibration, Accuracy, Mse, Mae]],
+            Loss::Logistic => [&[Auc, Gauc, Logloss, Calibration], &[Accuracy, Mse, Mae]],
             Loss::Softmax => [&[Accuracy, Logloss], &[]],
             Loss::Mse => [&[Mse, Mae], &[Calibration]],
             Loss::InBatchSoftmax => [&[Recall(10), Recall(50)], &[]],

@@ -124,9 +124,9 @@ fn head(builder: &mut Builder, task: &Task) -> Result<Head, Error> {
     }
     let temperature = task.candidate.map_or(1.0, |candidate| candidate.temperature);
     let kept = model.data.negatives_kept.as_ref().filter(|kept| {
-        kept.correction == Correction::Offset
-            && kept.label == task.label
-            && task.loss == Loss::Logistic
+        let is_its_task =
+            kept.task(&model.tasks).is_some_and(|at| model.tasks[at].name == task.name);
+        is_its_task && kept.correction == Correction::Offset
     });
     let negatives_kept = kept.map(|kept| kept.train as f32);
     Ok(Head { logits, temperature, loss: task.loss, loss_weight: task.loss_weight, negatives_kept })

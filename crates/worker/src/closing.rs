@@ -1,4 +1,5 @@
-//! What follows a finished run: its test rows are scored, once, with the checkpoint that it stands for.
+//! What follows a finished run, with the checkpoint that it stands for: its test rows are scored, once,
+//! and its features are ranked for the report.
 //!
 //! That happens after the summary is written and the workers have gone, so a failure here costs no
 //! training, and the same command takes it up again.
@@ -9,13 +10,21 @@ use serde::{Deserialize, Serialize};
 use xdl_checkpoint::{Checked, Checkpoint, Manifest, Metrics, RunFolder};
 use xdl_data::Plan;
 use xdl_kernels::Pool;
-use xdl_predictor::Predictor;
+use xdl_predictor::{ImportanceBudget, Predictor};
 
+use crate::importance::{store_importance, stored_importance};
 use crate::{Error, Job, Summary};
 
 const TEST: &str = "test.json";
 /// Of the checkpoint's tables, in memory at a time. The servers may still hold theirs.
 const MOST_TABLE_BYTES: u64 = 256 << 20;
+/// Features are ranked only where the tables load in a moment, and on so many rows.
+const MOST_RANKED_BYTES: u64 = 64 << 20;
+const LEAST_RANKED_ROWS: u64 = 200;
+const MOST_RANKED_ROWS: u64 = 10_000;
+/// Scoring a row is about a third of training on it, so this adds a few percent to a run.
+const SAMPLES_FOR_A_SCORED_ROW: u64 = 10;
+const LEAST_RANKING_WORK: u64 = 200_000;
 
 /// `test.json`.
 #[derive(Serialize, Deserialize)]
@@ -70,6 +79,40 @@ fn test(
     Ok(tested.metrics)
 }
 
+/// A first look at the importances, where that costs little beside the training.
+fn rank_features(
+    job: &Job,
+    run: &RunFolder,
+    checkpoint: Checkpoint,
+    pool: &Arc<Pool>,
+) -> Result<(), Error> {
+    let manifest = &checkpoint.manifest;
+    let Some(plan) = job.eval.clone().filter(|plan| plan.rows() >= LEAST_RANKED_ROWS) else {
+        return Ok(());
+    };
+    let model = job.model();
+    let is_small = manifest.tables.values().map(|size| size.bytes).sum::<u64>()
+        <= MOST_RANKED_BYTES
+        && model.server_towers.is_empty();
+    if !is_small || stored_importance(run)?["step"] == manifest.step {
+        return Ok(());
+    }
+    let features = (model.sparse.len() + model.dense.len()) as u64;
+    let most_rows =
+        (manifest.samples.max(LEAST_RANKING_WORK) / SAMPLES_FOR_A_SCORED_ROW / features)
+            .min(MOST_RANKED_ROWS);
+    if most_rows < LEAST_RANKED_ROWS {
+        return Ok(());
+    }
+    let budget = ImportanceBudget { most_rows, most_scored_rows: u64::MAX, seed: model.seed };
+    let mut predictor = Predictor::for_files(checkpoint, &[], u64::MAX, pool)?;
+    // These rows are weighted as in the run's own evaluations.
+    Arc::make_mut(&mut predictor.network.model).data = model.data.clone();
+    let data =
+        if model.data.eval.is_empty() { &["the holdout".to_owned()][..] } else { &model.data.eval };
+    store_importance(run, &predictor.importance_on(plan, data, budget, &|_, _| ())?)
+}
+
 /// Completes the `summary` of a run that has ended. The caller holds the run's lock.
 pub fn close(
     job: &Job,
@@ -91,6 +134,9 @@ pub fn close(
     }
     if closed != summary {
         closed.write(run)?;
+    }
+    if let Err(error) = rank_features(job, run, checkpoint, pool) {
+        tracing::warn!("the report has no importances: {error}");
     }
     Ok(closed)
 }

@@ -2,22 +2,26 @@
 
 use std::ops::Range;
 
-use toml::Value;
 use xdl_data::Form;
 
+use super::LONGEST_BAG;
+use super::numbers::{Curve, scaling, spread_values};
 use super::profile::Profile;
-use super::roles::{Role, quantiles, rounded};
-use super::write::quoted;
-use super::{Arch, LONGEST_BAG};
+use super::roles::{Role, rounded};
+use super::signal::Label;
+use super::text::{entry, numbers, quoted};
 
-pub(super) const DIM: usize = 16;
-const LONGEST_LIST: usize = 100;
+const LONGEST_HISTORY: usize = 100;
 /// Past this, a row's weights are scaled to a length of 1.
 const LARGE_WEIGHT: f64 = 10.0;
 /// So many numbered columns in a row become one entry.
 const LEAST_GROUP: usize = 3;
-const LAYER_NAMES: [&str; 8] =
-    ["logit", "deep", "pairs", "linear", "cross", "bottom", "interest", "history"];
+/// Each is a layer. They go to the numbers that say most of the label, and the others are scaled.
+const MOST_CURVES: usize = 128;
+/// A number takes part in a cross by this many ranges.
+const CROSSED_RANGES: usize = 8;
+const LAYER_NAMES: [&str; 9] =
+    ["logit", "deep", "top", "pairs", "linear", "cross", "bottom", "interest", "history"];
 
 /// `C7` is "C" and 7.
 fn numbered(name: &str) -> Option<(&str, u32)> {
@@ -26,223 +30,228 @@ fn numbered(name: &str) -> Option<(&str, u32)> {
     (format!("{stem}{number}") == name && !stem.contains('{')).then_some((stem, number))
 }
 
-/// What brings a column's numbers near a mean of 0 and a deviation of 1.
-fn scaling(sorted: &[f64]) -> Vec<String> {
-    let moments = |values: &[f64]| {
-        let mean = values.iter().sum::<f64>() / values.len() as f64;
-        (
-            mean,
-            (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / values.len() as f64)
-                .sqrt(),
-        )
-    };
-    let logs: Vec<_> = sorted.iter().map(|value| value.abs().ln_1p().copysign(*value)).collect();
-    let reach = |values: &[f64], (mean, deviation): (f64, f64)| {
-        (values[values.len() - 1] - mean).max(mean - values[0]) / deviation
-    };
-    let (plain, logged) = (moments(sorted), moments(&logs));
-    let has_tail = !plain.1.is_finite()
-        || (reach(sorted, plain) > 5.0 && reach(&logs, logged) < 0.8 * reach(sorted, plain));
-    let (mean, deviation) = if has_tail { logged } else { plain };
-    let mut keys = Vec::from_iter(has_tail.then(|| "transform = \"log1p\"".to_owned()));
-    // With one value, all that varies is whether it is there.
-    let is_flat = deviation <= (1e-9 * mean.abs()).max(1e-36);
-    if is_flat && mean.abs() > 2.0 {
-        keys.push(format!("scale = {}", Value::from(rounded(1.0 / mean.abs(), 2))));
-    } else if !is_flat && (!(0.01..=2.0).contains(&deviation) || mean.abs() > 2.0) {
-        let scale = rounded(1.0 / deviation, 2);
-        keys.push(format!(
-            "scale = {}, offset = {}",
-            Value::from(scale),
-            Value::from((-mean * scale * 10.0).round() / 10.0 + 0.0)
-        ));
-        // A null is read as 0, which may be far from any value.
-        keys.extend(
-            (sorted[0] > 3.0 * plain.1 || mean.abs() > 10.0 * deviation)
-                .then(|| format!("default = {}", Value::from(sorted[sorted.len() / 2]))),
-        );
+/// Feature and layer names, each given once.
+#[derive(Clone, Default)]
+pub(super) struct Names(ahash::AHashSet<String>);
+
+impl Names {
+    pub fn take(&mut self, wanted: &str) -> String {
+        let plain = |letter: char| if letter.is_ascii_alphanumeric() { letter } else { '_' };
+        let mut name: String = wanted.chars().map(plain).take(100).collect();
+        let is_layer = |name: &str| {
+            let mut endings = LAYER_NAMES.iter().filter_map(|layer| name.strip_prefix(layer));
+            endings.any(|rest| rest.bytes().all(|byte| byte.is_ascii_digit()))
+        };
+        while name.is_empty() || is_layer(&name) || !self.0.insert(name.clone()) {
+            name.push('_');
+        }
+        name
     }
-    keys
 }
 
-/// The entries of `[sparse]` and `[dense]`, and their names by what layers can do with them.
+/// The columns that an entry reads.
+#[derive(Clone)]
+pub(super) struct Source {
+    /// A column, or a pattern for a group of `count`.
+    pub column: String,
+    pub count: usize,
+    /// What else says how to read them.
+    pub keys: Vec<String>,
+}
+
+impl Source {
+    pub fn entry(&self, name: &str, keys: &[String]) -> String {
+        let mut all = Vec::new();
+        if self.count > 1 {
+            all.push(format!("columns = [{}]", quoted(&self.column)));
+        } else if self.column != name {
+            all.push(format!("column = {}", quoted(&self.column)));
+        }
+        entry(name, &[&all, &self.keys, keys].concat())
+    }
+}
+
+pub(super) struct Ids {
+    pub name: String,
+    pub source: Source,
+    pub kind: IdsKind,
+    /// Of the sample, in its largest column.
+    pub distinct: usize,
+    /// In a row, on average.
+    pub length: f64,
+}
+
+pub(super) enum IdsKind {
+    Single,
+    /// With its `pool`, unless that is the sum.
+    Bag(Option<&'static str>),
+    /// Earlier values of the feature `target`. Those of one `line` go position by position.
+    History {
+        target: String,
+        line: usize,
+    },
+}
+
+pub(super) struct Number {
+    pub name: String,
+    pub entry: String,
+    /// The name of its embedding's layer, and its boundaries.
+    pub curve: Option<(String, Vec<f64>)>,
+    /// A sparse feature for its ranges, which is written only if it is crossed.
+    pub ranges: Option<(String, Source)>,
+}
+
 #[derive(Default)]
 pub(super) struct Features {
-    pub sparse: Vec<String>,
-    pub dense: Vec<String>,
-    taken: Vec<String>,
-    pub fields: Vec<String>,
-    pub field_count: usize,
-    pub numbers: Vec<String>,
-    /// Those that line up: one's profile, the targets and the histories.
-    pub histories: Vec<(usize, Vec<String>, Vec<String>)>,
+    pub ids: Vec<Ids>,
+    pub numbers: Vec<Number>,
+    pub names: Names,
+}
+
+fn curves(profiles: &[Profile], roles: &[Role], label: &Label) -> Vec<Option<Curve>> {
+    let bends = |&at: &usize| {
+        roles[at] == Role::Numbers && profiles[at].form == Form::Single && profiles[at].distinct > 2
+    };
+    let mut chosen: Vec<usize> = (0..profiles.len()).filter(bends).collect();
+    if chosen.len() > MOST_CURVES {
+        chosen.sort_by_cached_key(|&at| {
+            let values = profiles[at].numbers.iter().flatten();
+            std::cmp::Reverse(label.auc(values.map(|value| value.unwrap_or(f64::MIN))).to_bits())
+        });
+        chosen.truncate(MOST_CURVES);
+    }
+    let curve = |at| chosen.contains(&at).then(|| Curve::new(&profiles[at], label)).flatten();
+    (0..profiles.len()).map(curve).collect()
+}
+
+/// The used columns, with those that can share an entry together.
+fn runs(profiles: &[Profile], roles: &[Role], curves: &[Option<Curve>]) -> Vec<Range<usize>> {
+    let is_plain = |at: usize| {
+        let is_single = profiles[at].form == Form::Single && !profiles[at].is_optional;
+        is_single
+            && matches!(roles[at], Role::Id | Role::Numbers)
+            && curves[at].is_none()
+            && !roles.contains(&Role::History(at))
+    };
+    let goes_on = |a: &usize, b: &usize| {
+        let next =
+            numbered(&profiles[*a].name).map(|(stem, number)| (stem, number.wrapping_add(1)));
+        is_plain(*a)
+            && is_plain(*b)
+            && roles[*a] == roles[*b]
+            && next.is_some()
+            && next == numbered(&profiles[*b].name)
+    };
+    let places: Vec<_> = (0..profiles.len()).collect();
+    let runs = places
+        .chunk_by(goes_on)
+        .flat_map(|run| run.chunks(if run.len() < LEAST_GROUP { 1 } else { run.len() }));
+    runs.map(|run| run[0]..run[0] + run.len())
+        .filter(|run| !matches!(roles[run.start], Role::LeftOut(_) | Role::Weights))
+        .collect()
+}
+
+fn source(run: &[Profile], role: &Role) -> Source {
+    let own = &run[0];
+    let column = match numbered(&own.name).filter(|_| run.len() > 1) {
+        Some((stem, first)) => format!("{stem}{{{first}..{}}}", first as usize + run.len() - 1),
+        None => own.name.clone(),
+    };
+    let mut keys =
+        Vec::from_iter(own.separator.map(|text| format!("separator = {}", quoted(text))));
+    if *role != Role::Numbers {
+        keys.extend(own.list_keys());
+    }
+    if own.is_optional {
+        keys.push("optional = true".into());
+    }
+    Source { column, count: run.len(), keys }
+}
+
+/// Adds what a bag needs to `source`, and returns its pooling.
+fn bag(own: &Profile, weights: Option<&Profile>, source: &mut Source) -> Option<&'static str> {
+    if own.spans.iter().any(|span| span.len() > LONGEST_BAG) {
+        source.keys.push(format!("max_length = {LONGEST_BAG}"));
+    }
+    let Some(weights) = weights else {
+        let unweighted = (own.form == Form::List).then_some("mean");
+        return if own.largest_weight > LARGE_WEIGHT { Some("sqrtn") } else { unweighted };
+    };
+    source.keys.push(format!("weight_column = {}", quoted(&weights.name)));
+    weights.sorted().iter().any(|weight| weight.abs() > LARGE_WEIGHT).then_some("sqrtn")
 }
 
 impl Features {
-    fn name(&mut self, wanted: &str) -> String {
-        let plain = |letter: char| if letter.is_ascii_alphanumeric() { letter } else { '_' };
-        let mut name: String = wanted.chars().map(plain).take(100).collect();
-        while name.is_empty()
-            || self.taken.contains(&name)
-            || LAYER_NAMES.iter().any(|layer| {
-                name.strip_prefix(layer)
-                    .is_some_and(|rest| rest.bytes().all(|byte| byte.is_ascii_digit()))
-            })
-        {
-            name.push('_');
-        }
-        self.taken.push(name.clone());
-        name
-    }
-
-    pub fn new(profiles: &[Profile], roles: &[Role], arch: Arch) -> Features {
-        let is_plain = |at: usize| {
-            let is_single = profiles[at].form == Form::Single && !profiles[at].is_optional;
-            is_single
-                && matches!(roles[at], Role::Id | Role::Numbers)
-                && !roles.contains(&Role::History(at))
-        };
-        let goes_on = |a: &usize, b: &usize| {
-            let next =
-                numbered(&profiles[*a].name).map(|(stem, number)| (stem, number.wrapping_add(1)));
-            is_plain(*a)
-                && is_plain(*b)
-                && roles[*a] == roles[*b]
-                && next.is_some()
-                && next == numbered(&profiles[*b].name)
-        };
-        let places: Vec<_> = (0..profiles.len()).collect();
-        let runs = places
-            .chunk_by(goes_on)
-            .flat_map(|run| run.chunks(if run.len() < LEAST_GROUP { 1 } else { run.len() }));
-        let runs: Vec<Range<usize>> = runs
-            .map(|run| run[0]..run[0] + run.len())
-            .filter(|run| !matches!(roles[run.start], Role::LeftOut(_) | Role::Weights))
-            .collect();
-
-        let (mut all, mut names) = (Features::default(), vec![String::new(); profiles.len()]);
+    pub fn new(profiles: &[Profile], roles: &[Role], label: &Label) -> Features {
+        let mut curves = curves(profiles, roles, label);
+        let runs = runs(profiles, roles, &curves);
+        let mut all = Features::default();
+        let mut names = vec![String::new(); profiles.len()];
         for run in &runs {
             let own = &profiles[run.start].name;
-            names[run.start] = all.name(if run.len() > 1 {
-                numbered(own).map_or("", |(stem, _)| stem)
-            } else {
-                own
-            });
+            let stem = numbered(own).filter(|_| run.len() > 1).map(|(stem, _)| stem);
+            names[run.start] = all.names.take(stem.unwrap_or(own));
         }
+        let mut lines: Vec<&Profile> = Vec::new();
         for run in runs {
-            let (own, name) = (&profiles[run.start], names[run.start].clone());
-            let source = |name: &str| {
-                let column = match numbered(&own.name).filter(|_| run.len() > 1) {
-                    Some((stem, first)) => Some(format!(
-                        "columns = [{}]",
-                        quoted(&format!("{stem}{{{first}..{}}}", first as usize + run.len() - 1))
-                    )),
-                    None => (name != own.name).then(|| format!("column = {}", quoted(&own.name))),
-                };
-                let separator =
-                    own.separator.map(|separator| format!("separator = {}", quoted(separator)));
-                column
-                    .into_iter()
-                    .chain(separator)
-                    .chain(if roles[run.start] == Role::Numbers {
-                        Vec::new()
-                    } else {
-                        own.list_keys()
-                    })
-                    .chain(own.is_optional.then(|| "optional = true".into()))
-                    .collect::<Vec<_>>()
-            };
-            let entry = |name: &str, keys: Vec<String>| {
-                format!("{name} = {{ {} }}", [source(name), keys].concat().join(", "))
-                    .replace("{  }", "{}")
-            };
-            let (dim, cut) = (format!("dim = {DIM}"), format!("max_length = {LONGEST_LIST}"));
-            let mut keys = match roles[run.start] {
+            let (own, role) = (&profiles[run.start], &roles[run.start]);
+            let (name, columns) = (names[run.start].clone(), &profiles[run.clone()]);
+            let mut source = source(columns, role);
+            let mut longest = usize::MAX;
+            let kind = match *role {
                 Role::Numbers => {
-                    let mut sorted: Vec<_> =
-                        profiles[run.clone()].iter().flat_map(Profile::sorted).collect();
-                    sorted.sort_unstable_by(f64::total_cmp);
-                    all.dense.push(entry(&name, scaling(&sorted)));
-                    all.numbers.push(name.clone());
-                    // A network bends a number only slowly; a row for each range does so at once.
-                    let bounds = quantiles(&sorted, 12);
-                    if own.form == Form::Single && own.distinct > 2 && bounds.len() > 1 {
-                        let (ranges, bounds) = (
-                            all.name(&format!("{name}_range")),
-                            bounds.iter().map(|bound| {
-                                Value::from(*bound).to_string().trim_end_matches(".0").to_owned()
-                            }),
-                        );
-                        let bounds = bounds.map(|bound| {
-                            if bound.len() > 15 && !bound.contains('.') {
-                                bound + ".0"
-                            } else {
-                                bound
-                            }
-                        });
-                        all.sparse.push(entry(
-                            &ranges,
-                            vec![
-                                dim,
-                                format!("boundaries = [{}]", bounds.collect::<Vec<_>>().join(", ")),
-                            ],
-                        ));
-                        all.fields.push(ranges);
-                        all.field_count += run.len();
-                    }
-                    continue;
-                }
-                Role::History(target) if arch == Arch::Din => {
-                    all.sparse.push(entry(
-                        &name,
-                        vec![format!("share = {}, pool = \"none\"", quoted(&names[target])), cut],
-                    ));
-                    let at = all
-                        .histories
-                        .iter()
-                        .position(|(other, ..)| profiles[*other].pairs_with(own))
-                        .unwrap_or_else(|| {
-                            all.histories.push((run.start, Vec::new(), Vec::new()));
-                            all.histories.len() - 1
-                        });
-                    all.histories[at].1.push(names[target].clone());
-                    all.histories[at].2.push(name);
+                    all.add_number(name, source, columns, curves[run.start].take());
                     continue;
                 }
                 Role::History(target) => {
-                    vec![format!("share = {}, pool = \"sqrtn\"", quoted(&names[target])), cut]
+                    longest = LONGEST_HISTORY;
+                    source.keys.push(format!("max_length = {longest}"));
+                    let line = lines.iter().position(|first| first.pairs_with(own));
+                    let line = line.unwrap_or_else(|| {
+                        lines.push(own);
+                        lines.len() - 1
+                    });
+                    IdsKind::History { target: names[target].clone(), line }
                 }
-                Role::Bag(Some(weights))
-                    if profiles[weights]
-                        .sorted()
-                        .iter()
-                        .any(|weight| weight.abs() > LARGE_WEIGHT) =>
-                {
-                    vec![
-                        dim,
-                        format!(
-                            "weight_column = {}, pool = \"sqrtn\"",
-                            quoted(&profiles[weights].name)
-                        ),
-                    ]
+                Role::Bag(weights) => {
+                    IdsKind::Bag(bag(own, weights.map(|at| &profiles[at]), &mut source))
                 }
-                Role::Bag(Some(weights)) => {
-                    vec![dim, format!("weight_column = {}", quoted(&profiles[weights].name))]
-                }
-                Role::Bag(None) if own.largest_weight > LARGE_WEIGHT => {
-                    vec![dim, "pool = \"sqrtn\"".into()]
-                }
-                Role::Bag(None) if own.form == Form::List => vec![dim, "pool = \"mean\"".into()],
-                _ => vec![dim],
+                _ => IdsKind::Single,
             };
-            let is_long = own.spans.iter().any(|span| span.len() > LONGEST_BAG);
-            if is_long && matches!(roles[run.start], Role::Bag(_)) {
-                keys.push(format!("max_length = {LONGEST_BAG}"));
-            }
-            all.sparse.push(entry(&name, keys));
-            all.fields.push(name);
-            all.field_count += run.len();
+            let ids: usize = own.spans.iter().map(|span| span.len().min(longest)).sum();
+            let length = ids as f64 / own.spans.len() as f64 * columns.len() as f64;
+            let distinct = columns.iter().map(|column| column.distinct).max().unwrap_or(0);
+            all.ids.push(Ids { name, source, kind, distinct, length });
         }
         all
+    }
+
+    fn add_number(
+        &mut self,
+        name: String,
+        mut source: Source,
+        columns: &[Profile],
+        curve: Option<Curve>,
+    ) {
+        let mut sorted: Vec<_> = columns.iter().flat_map(Profile::sorted).collect();
+        sorted.sort_unstable_by(f64::total_cmp);
+        let Some(Curve { keys, boundaries }) = curve else {
+            let entry = source.entry(&name, &scaling(&sorted));
+            return self.numbers.push(Number { name, entry, curve: None, ranges: None });
+        };
+        let entry = source.entry(&name, &keys);
+        let curve = Some((self.names.take(&format!("{name}_curve")), boundaries));
+        // Each range starts at a value that the data has, so the one after the least is far from it.
+        let starts = spread_values(&sorted, CROSSED_RANGES);
+        let mut starts: Vec<_> = starts[1..].iter().map(|&start| rounded(start, 6)).collect();
+        starts.dedup();
+        starts.truncate(CROSSED_RANGES - 1);
+        source.keys.push(format!("boundaries = {}", numbers(&starts)));
+        let ranges = Some((self.names.take(&format!("{name}_range")), source));
+        self.numbers.push(Number { name, entry, curve, ranges });
+    }
+
+    pub fn has_histories(&self) -> bool {
+        self.ids.iter().any(|own| matches!(own.kind, IdsKind::History { .. }))
     }
 }

@@ -43,7 +43,9 @@ impl Column<'_> {
         let present = || values.iter().flatten();
         let mean = present().sum::<f64>() / present().count() as f64;
         let is_high = values.iter().map(|value| value.map(|value| value > mean)).collect();
-        Label { column: self.profile.name.clone(), loss, classes, is_high }
+        let squares: f64 = present().map(|value| (value - mean).powi(2)).sum();
+        let deviation = (squares / present().count() as f64).sqrt();
+        Label { column: self.profile.name.clone(), loss, classes, deviation, is_high }
     }
 
     fn with_positive(&self, positive: &[String]) -> Result<Label, Error> {

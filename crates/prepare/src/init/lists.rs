@@ -6,8 +6,8 @@ use xdl_data::{Form, IdLists, find_padding};
 use xdl_spec::padding_to_toml;
 
 use super::profile::Profile;
+use super::text::quoted;
 use super::words::AMOUNTS;
-use super::write::quoted;
 
 /// An image also has zeros at its ends, and has more than this share of them inside.
 const FEW_INSIDE: f64 = 0.05;

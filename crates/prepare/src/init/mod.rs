@@ -1,29 +1,37 @@
 //! `xdl init`: from a sample of the data to a model file.
 //!
 //! ```text
-//! sample -> a Profile of each column -> its Role -> the text
+//! sample -> a Profile of each column -> its Role -> features -> a trial of the wide part -> the text
 //! ```
 
 mod features;
 mod index;
 mod label;
 mod lists;
+mod network;
+mod numbers;
 mod odd_rows;
 mod profile;
+mod recipe;
 mod roles;
 mod signal;
+mod split;
+mod text;
+mod trial;
+mod wide;
 mod words;
 mod write;
 mod written_numbers;
 
-use std::path::Path;
+use std::sync::Arc;
 
 use arrow_schema::DataType;
 use xdl_data::{Columns, list_files};
-use xdl_spec::Model;
+use xdl_kernels::Pool;
 
 use self::profile::Profile;
 use self::signal::Label;
+use self::split::Split;
 use crate::sample::sample;
 use crate::{Error, column};
 
@@ -50,10 +58,11 @@ impl Arch {
 pub struct Init {
     pub data: Vec<String>,
     pub eval: Vec<String>,
+    pub test: Vec<String>,
     pub label: String,
     /// The label's values that are 1, or one comparison such as `>=4`.
     pub positive: Vec<String>,
-    /// By default DIN where there are histories, and otherwise DeepCTR.
+    /// By default DIN where there are histories, DeepFM for a few fields with many ids, and otherwise DeepCTR.
     pub arch: Option<Arch>,
     /// Columns to use although they look like leaks, times, text or row ids, and columns to leave out.
     pub keep: Vec<String>,
@@ -75,30 +84,10 @@ fn add_names(names: &mut Vec<String>, name: String, kind: &DataType) {
     }
 }
 
-/// The model file may be saved anywhere.
-fn absolute(path: &String) -> String {
-    let whole = std::path::absolute(path).ok().filter(|_| !xdl_storage::is_url(path.as_ref()));
-    whole.map_or_else(|| path.clone(), |path| path.to_string_lossy().into_owned())
-}
-
 impl Init {
-    /// The training and the evaluation data. A folder that holds `train` and `test` is both.
-    fn paths(&self) -> [Vec<String>; 2] {
-        let split = |ending: &str| {
-            let [folder] = &self.data[..] else { return None };
-            let both = ["train", "test"].map(|name| {
-                Path::new(folder).join(format!("{name}{ending}")).to_string_lossy().into_owned()
-            });
-            let has_files = |path: &String| list_files(std::slice::from_ref(path)).is_ok();
-            (self.eval.is_empty() && both.iter().all(has_files))
-                .then(|| both.map(|path| vec![path]))
-        };
-        split(".parquet").or_else(|| split("")).unwrap_or([self.data.clone(), self.eval.clone()])
-    }
-
-    pub fn model_file(&self) -> Result<String, Error> {
-        let [train, eval] = self.paths();
-        let mut source = Columns::all(&list_files(&train)?)?;
+    pub fn model_file(&self, pool: &Arc<Pool>) -> Result<String, Error> {
+        let split = Split::new(self);
+        let mut source = Columns::all(&list_files(&split.train)?)?;
         let (rows, mut names) = (sample(&mut source)?, Vec::new());
         source
             .schema
@@ -122,20 +111,15 @@ impl Init {
         let (keep, drop) = (keep?, drop?);
         let profiles = Profile::all(&rows, &names, &label.column, &source.in_some_files, &drop);
         let roles = roles::assign(&profiles, &label, &keep, &drop, sampled as u64 == source.rows());
-        let data = write::Data {
-            train: train.iter().map(absolute).collect(),
-            eval: eval.iter().map(absolute).collect(),
+        let data = split.lines(source.rows(), &profiles, &roles, &label)?;
+        let study = write::Study {
+            data,
             rows: source.rows(),
             sampled,
+            label: &label,
+            profiles: &profiles,
+            roles: &roles,
         };
-        let text = write::model_file(&data, &label, &profiles, &roles, self.arch)?;
-        // Such as for its size.
-        Model::parse(&text, "model.toml".as_ref(), &[]).map_err(|error| {
-            Error::input(
-                format!("the model would be refused: {}", error.message),
-                "leave columns out with --drop",
-            )
-        })?;
-        Ok(text)
+        study.model_file(self.arch, pool)
     }
 }

@@ -4,6 +4,7 @@ use ahash::{AHashMap, AHashSet};
 use xdl_data::{Form, RawColumn, ValueType};
 
 use super::index::why_index;
+use super::numbers::spread_values;
 use super::profile::Profile;
 use super::signal::Label;
 use super::words::*;
@@ -14,6 +15,7 @@ const LEAKING_AUC: f64 = 0.98;
 /// With fewer values, nothing shows that they are all different by design.
 const LEAST_EVIDENCE: usize = 100;
 const BUCKETS: usize = 16;
+const MOST_LISTED_AMOUNTS: usize = 256;
 const WIDEST_VECTOR: usize = 1 << 14;
 /// Numbers are scaled in 32-bit floats, which reach from about 1e-38 to 1e38.
 const LARGEST_NUMBER: f64 = 1e30;
@@ -29,16 +31,6 @@ pub(super) enum Role {
     Numbers,
     Weights,
     LeftOut(String),
-}
-
-/// Bounds between about equal shares of rising numbers, rounded to four digits.
-pub(super) fn quantiles(sorted: &[f64], buckets: usize) -> Vec<f64> {
-    let mut bounds: Vec<_> = (1..buckets)
-        .map(|at| rounded(sorted[at * sorted.len() / buckets], 4))
-        .filter(|bound| *bound > sorted[0])
-        .collect();
-    bounds.dedup();
-    bounds
 }
 
 pub(super) fn rounded(number: f64, digits: usize) -> f64 {
@@ -145,14 +137,30 @@ fn is_id(own: &Profile, label: &Label) -> bool {
     } else if own.says(AMOUNTS) || own.distinct <= 2 {
         return false;
     }
-    let bounds = quantiles(&sorted, BUCKETS);
+    if own.says(THINGS) {
+        return true;
+    }
+    let bounds = spread_values(&sorted, BUCKETS);
     let bucket = |number: &Option<f64>| {
         number.map(|number| bounds.partition_point(|bound| *bound <= number) as u64)
     };
     let buckets: Vec<_> = own.numbers.iter().flatten().map(bucket).collect();
-    own.says(THINGS)
-        || own.distinct <= BUCKETS
-        || label.auc_of_keys(&own.keys()) > label.auc_of_keys(&buckets) + 0.005
+    let (by_value, by_range) = (label.auc_of_keys(&own.keys()), label.auc_of_keys(&buckets));
+    // An amount's exact values may well say more than its ranges do, as with the sums that a law
+    // names. But the next amount may be one more, and as an id it would then say nothing.
+    let is_ordered = by_range - 0.5 >= (by_value - 0.5) / 2.0;
+    if is_ordered && is_spread_like_an_amount(own, &sorted) {
+        return false;
+    }
+    own.distinct <= BUCKETS || by_value > by_range + 0.005
+}
+
+/// Codes are counted up, and leave few gaps. Amounts leave many, and are few or are often zero.
+fn is_spread_like_an_amount(own: &Profile, sorted: &[f64]) -> bool {
+    let range = sorted[sorted.len() - 1] - sorted[0] + 1.0;
+    let zeros = sorted.iter().filter(|value| **value == 0.0).count();
+    let has_gaps = range > 3.0 * own.distinct as f64;
+    has_gaps && (own.distinct <= MOST_LISTED_AMOUNTS || 5 * zeros > sorted.len())
 }
 
 /// Whether it holds ids as floats that are too large to have kept their last digits.

@@ -14,7 +14,8 @@ pub(super) const USERS: &[&str] = &["user", "userid", "uid", "customer", "member
 pub(super) const AMOUNTS: &[&str] = &[
     "count", "cnt", "num", "n", "total", "sum", "price", "amount", "cost", "quantity", "qty",
     "age", "duration", "length", "len", "size", "score", "rate", "ratio", "ms", "seconds", "days",
-    "year", "i",
+    "year", "i", "per", "minutes", "hours", "weeks", "months", "gain", "loss", "losses", "wage",
+    "salary", "income", "revenue", "balance", "fee", "spend", "distance",
 ];
 pub(super) const PASSING: &[&str] = &[
     "session",

@@ -1,0 +1,42 @@
+//! Values as a model file spells them.
+
+/// JSON's strings are TOML's too, and never span lines.
+pub(super) fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string().replace('\u{7f}', "\\u007f")
+}
+
+pub(super) fn list(texts: &[impl AsRef<str>]) -> String {
+    let items: Vec<_> = texts.iter().map(|text| quoted(text.as_ref())).collect();
+    format!("[{}]", items.join(", "))
+}
+
+/// In as few characters as read well.
+pub(super) fn number(value: f64) -> String {
+    if value == 0.0 || (1e-3..1e15).contains(&value.abs()) {
+        (value + 0.0).to_string()
+    } else {
+        format!("{value:e}")
+    }
+}
+
+pub(super) fn numbers(values: &[f64]) -> String {
+    let items: Vec<_> = values.iter().map(|&value| number(value)).collect();
+    format!("[{}]", items.join(", "))
+}
+
+/// A line with an inline table.
+pub(super) fn entry(name: &str, keys: &[String]) -> String {
+    if keys.is_empty() {
+        format!("{name} = {{}}")
+    } else {
+        format!("{name} = {{ {} }}", keys.join(", "))
+    }
+}
+
+/// Headings with their lines. One that has none is left out.
+pub(super) fn sections(sections: &[(String, Vec<String>)]) -> String {
+    let filled = sections.iter().filter(|(_, lines)| !lines.is_empty());
+    let texts: Vec<_> =
+        filled.map(|(head, lines)| format!("{head}\n{}", lines.join("\n"))).collect();
+    texts.join("\n\n")
+}

@@ -1,0 +1,72 @@
+//! The trial's rows, as training will read them.
+
+use std::sync::Arc;
+
+use xdl_batch::Batch;
+use xdl_data::{Encoder, Feed, Order, Plan, Purpose, list_files};
+use xdl_kernels::Pool;
+use xdl_spec::Model;
+
+use crate::Error;
+
+const MOST_ROWS: u64 = 1 << 18;
+const MOST_IDS: u64 = 1 << 23;
+/// The validation rows are at most this part of the training rows' bound.
+const VALID_PARTS: u64 = 4;
+/// Logs are sorted, so rows are taken in this many stretches from all over.
+const STRETCHES: u64 = 16;
+const BATCH_ROWS: usize = 256;
+
+/// Adds about `most` of the plan's rows to `batch`.
+fn read(
+    pool: &Arc<Pool>,
+    plan: &Plan,
+    encoder: &Arc<Encoder>,
+    most: u64,
+    batch: &mut Batch,
+) -> Result<(), Error> {
+    let all = plan.rows();
+    let stretches = if all <= most { 1 } else { STRETCHES };
+    for stretch in 0..stretches {
+        let first = all / stretches * stretch;
+        let part = Arc::new(plan.slice(first..all.min(first + most / stretches)));
+        let order = Order { batch_size: BATCH_ROWS, shuffle_seed: None };
+        let mut feed = Feed::new(pool.clone(), part, encoder.clone(), order, 1);
+        for number in 0..feed.batches_per_epoch() {
+            let prepared = feed.get(number, &[])?;
+            batch.append(&prepared.batch, 0..prepared.batch.rows);
+            feed.recycle(prepared);
+        }
+    }
+    Ok(())
+}
+
+/// Some of the model's training rows and then some of its evaluation rows, and how many the first are.
+/// A row has about `row_ids` ids.
+pub(super) fn sample(
+    pool: &Arc<Pool>,
+    model: &Arc<Model>,
+    row_ids: u64,
+) -> Result<(Batch, usize), Error> {
+    let encoder = Arc::new(Encoder::new(model.clone(), Purpose::Train, &[], vec![1]));
+    let plan = |paths| Ok::<_, Error>(Plan::new(pool, &list_files(paths)?, &encoder)?);
+    let mut train = plan(&model.data.train)?;
+    let [train, valid] = match model.data.holdout {
+        Some(share) => {
+            train.study_order(pool, &encoder);
+            train.hold_out(share, model.data.holdout_parts)
+        }
+        None => {
+            let valid = plan(&model.data.eval)?;
+            let copies = train.copies_of(&valid, model).into_iter().map(|(copy, _)| copy);
+            train.remove_files(&copies.collect::<Vec<_>>());
+            [train, valid]
+        }
+    };
+    let most = (MOST_IDS / row_ids.max(1)).clamp(STRETCHES * VALID_PARTS, MOST_ROWS);
+    let mut batch = Batch::default();
+    read(pool, &train, &encoder, most, &mut batch)?;
+    let train_rows = batch.rows;
+    read(pool, &valid, &encoder, most / VALID_PARTS, &mut batch)?;
+    Ok((batch, train_rows))
+}

@@ -1,0 +1,114 @@
+//! The wide part: one weight for each id, and for each pair of ids in the crosses that a trial has found.
+
+use super::features::{Features, Ids, IdsKind, Source};
+use super::recipe::Recipe;
+use super::text::{entry, list};
+use super::trial::Findings;
+
+/// Each is a second feature, and a model may have 4,096.
+const MOST_COLUMNS: usize = 1024;
+/// Of a strong cross's embedding.
+const CROSS_DIM: usize = 4;
+
+/// How a wide feature pools. A mean would all but hide each id of a long list.
+fn pooling(kind: &IdsKind) -> Vec<String> {
+    match kind {
+        IdsKind::Single | IdsKind::Bag(None) => Vec::new(),
+        IdsKind::Bag(Some(_)) | IdsKind::History { .. } => vec!["pool = \"sqrtn\"".into()],
+    }
+}
+
+/// A history says little by itself, and is only crossed.
+fn is_weighed(ids: &&Ids) -> bool {
+    !matches!(ids.kind, IdsKind::History { .. })
+}
+
+/// The `[sparse]` entries that the trial reads, by name. It may cross them all.
+pub(super) struct Candidates {
+    pub entries: Vec<String>,
+    pub names: Vec<String>,
+    /// The names of those that are only crossed.
+    pub histories: Vec<String>,
+}
+
+impl Candidates {
+    /// `None` if there are none, or too many for a wide part.
+    pub fn new(features: &Features) -> Option<Candidates> {
+        let mut all = Candidates { entries: Vec::new(), names: Vec::new(), histories: Vec::new() };
+        for ids in &features.ids {
+            all.entries.push(ids.source.entry(&ids.name, &pooling(&ids.kind)));
+            all.names.push(ids.name.clone());
+            all.histories.extend((!is_weighed(&ids)).then(|| ids.name.clone()));
+        }
+        for (name, source) in features.numbers.iter().flat_map(|number| &number.ranges) {
+            all.entries.push(source.entry(name, &[]));
+            all.names.push(name.clone());
+        }
+        let columns: usize = features.ids.iter().map(|ids| ids.source.count).sum();
+        (!all.names.is_empty() && columns <= MOST_COLUMNS).then_some(all)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Wide {
+    pub entries: Vec<String>,
+    /// Those that are added to the logit, and those that the network reads.
+    pub weights: Vec<String>,
+    pub embeddings: Vec<String>,
+}
+
+impl Wide {
+    pub fn new(features: &Features, findings: &Findings, recipe: &Recipe) -> Wide {
+        let mut wide = Wide::default();
+        let mut names = features.names.clone();
+        let keys = recipe.wide_keys(findings.ridge);
+        // In a group, braces count.
+        let is_plain = |ids: &&Ids| {
+            let Source { column, count, keys } = &ids.source;
+            matches!(ids.kind, IdsKind::Single)
+                && keys.is_empty()
+                && (*count > 1 || !column.contains('{'))
+        };
+        let (plain, others): (Vec<_>, Vec<_>) =
+            features.ids.iter().filter(is_weighed).partition(is_plain);
+        if !plain.is_empty() {
+            let columns: Vec<_> = plain.iter().map(|ids| &ids.source.column).collect();
+            let name = names.take("wide");
+            wide.entries.push(entry(
+                &name,
+                &[&[format!("columns = {}", list(&columns))], &keys[..]].concat(),
+            ));
+            wide.weights.push(name);
+        }
+        for ids in others {
+            let name = names.take(&format!("wide_{}", ids.name));
+            wide.entries
+                .push(ids.source.entry(&name, &[pooling(&ids.kind), keys.clone()].concat()));
+            wide.weights.push(name);
+        }
+
+        let is_crossed = |name| findings.crosses.iter().any(|cross| cross.names.contains(name));
+        for (name, source) in features.numbers.iter().flat_map(|number| &number.ranges) {
+            if is_crossed(name) {
+                wide.entries.push(source.entry(name, &[]));
+            }
+        }
+        for cross in &findings.crosses {
+            let name = names.take(&cross.names.join("_x_"));
+            let mut own = vec![format!("cross = {}", list(&cross.names))];
+            own.extend(cross.has_lists.then(|| "pool = \"sqrtn\"".into()));
+            own.extend(recipe.cross_bound());
+            let line = entry(&name, &[own.clone(), recipe.wide_keys(cross.ridge)].concat());
+            wide.entries
+                .push(format!("{line}    # took {:.1}% off the trial's loss", 100.0 * cross.gain));
+            if cross.is_strong() {
+                let deep = names.take(&format!("{name}_deep"));
+                own.push(format!("dim = {CROSS_DIM}"));
+                wide.entries.push(entry(&deep, &own));
+                wide.embeddings.push(deep);
+            }
+            wide.weights.push(name);
+        }
+        wide
+    }
+}
