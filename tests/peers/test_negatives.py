@@ -148,3 +148,10 @@ def test_a_log_of_a_few_lines_gets_other_items_with_their_prices(tmp_path):
     rows, _ = draw(tmp_path, pa.table(log))
     check_columns(pa.table(log), {"price": "taken", "country": "kept"}, rows)
     assert not any(a == b for a, b in zip(items, sides(rows)[1]["item"].to_pylist()))
+
+
+def test_a_lone_user_gets_negatives_from_later_events(tmp_path):
+    rows, _ = draw(tmp_path, random_logs.Shop(7, users=1).log()[0])
+    events, negatives = sides(rows)
+    assert len(negatives) > 0.999 * len(events)
+    assert auc_of_trees(rows) == pytest.approx(0.5, abs=0.02)

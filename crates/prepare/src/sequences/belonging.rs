@@ -71,7 +71,9 @@ struct Study<'a> {
 fn keys(name: &str, leaves: &[Leaf]) -> Vec<Key> {
     let mut keys = Vec::new();
     for Leaf { codes, .. } in leaves.iter().filter(|leaf| leaf.codes.distinct > 1) {
-        keys.push(Key::new(name, codes.clone()));
+        if codes.has_repeats() {
+            keys.push(Key::new(name, codes.clone()));
+        }
         if codes.distinct > 2 * RANGES {
             keys.push(Key::new(name, codes.ranges(RANGES)));
         }
@@ -192,12 +194,7 @@ impl Combination<'_> {
 struct Open<'a> {
     column: &'a mut Column,
     leaves: Vec<Leaf>,
-}
-
-impl Open<'_> {
-    fn keys(&self) -> Vec<Key> {
-        keys(&format!("\"{}\"", self.column.name), &self.leaves)
-    }
+    keys: Vec<Key>,
 }
 
 /// Settles each of `free` that is linked to one of `keys`, directly or through another, as `belongs`.
@@ -213,7 +210,7 @@ fn spread(pairs: &Pairs, free: &mut Vec<Open>, keys: &mut Vec<Key>, belongs: &Be
                 return true;
             }
             open.column.belongs = Some(belongs.clone());
-            keys.extend(open.keys());
+            keys.append(&mut open.keys);
             false
         });
     }
@@ -231,17 +228,18 @@ pub(super) fn settle(
     let mut combined = vec![Key::new("the user", study.user.clone())];
     let mut undecided = Vec::new();
     for column in columns {
-        let open = Open { leaves: leaves(&sample[&column.name])?, column };
+        let leaves = leaves(&sample[&column.name])?;
+        let open = Open { keys: keys(&format!("\"{}\"", column.name), &leaves), leaves, column };
         if open.column.belongs.is_none() {
             open.column.belongs = study.fixed(&open.leaves);
         }
         match open.column.belongs {
             None => undecided.push(open),
             Some(Belongs::Context) => {
-                context.extend(open.keys());
+                context.extend_from_slice(&open.keys);
                 // What an item costs in one week is the donor's to bring, since it is of that week.
                 if !open.leaves.iter().any(|leaf| study.all.drifts(&leaf.codes)) {
-                    combined.extend(open.keys());
+                    combined.extend(open.keys);
                 }
             }
             Some(_) => {}
@@ -261,7 +259,7 @@ pub(super) fn settle(
             open.column.belongs = Some(Belongs::Both(HISTORY.into()));
         } else if leaves.iter().any(|leaf| study.all.drifts(&leaf.codes)) {
             open.column.belongs = Some(Belongs::Context);
-            context.extend(open.keys());
+            context.extend_from_slice(&open.keys);
         } else if let Some(both) = combinations.iter().find(|both| both.explains(&study, leaves)) {
             open.column.belongs = Some(Belongs::Both(both.key.name.clone()));
         } else {
@@ -284,12 +282,11 @@ pub(super) fn settle(
         open.column.belongs = Some(Belongs::Item);
         // A coupon that lowers the price goes where the price goes.
         free.retain_mut(|other| {
-            let keys = other.keys();
-            if first_link(&study.given_item, &own, &keys).is_none() {
+            if first_link(&study.given_item, &own, &other.keys).is_none() {
                 return true;
             }
             other.column.belongs = Some(Belongs::Item);
-            moving.extend(keys);
+            moving.append(&mut other.keys);
             false
         });
     }

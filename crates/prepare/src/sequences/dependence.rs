@@ -132,7 +132,7 @@ impl Pairs {
     /// Scores by the values' order, and by a scrambled one for values that only name things.
     pub fn contrasts(&self, values: &Codes) -> Vec<Contrast> {
         let mut all = vec![self.contrast(&values.quantiles())];
-        if values.distinct > 2 {
+        if values.distinct > 2 && values.has_repeats() {
             let scrambled =
                 |&code: &u32| (id::hash(u64::from(code) + 1) >> 40) as f32 / 16_777_216.0;
             all.push(self.contrast(&Vec::from_iter(values.of_row.iter().map(scrambled))));

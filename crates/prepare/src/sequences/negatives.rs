@@ -94,17 +94,20 @@ impl Timeline {
     /// Whether repeats are at most half as many as they would be with other users' items.
     fn has_few_repeats(&self, random: &mut Random) -> bool {
         let mut repeats = 0;
+        let mut compared = 0;
         let mut by_chance = 0;
         for part in &self.parts {
             for place in part.clone() {
+                repeats += u64::from(self.has_had(place, place));
                 let other = near(place, 4096, part, random);
                 if self.events[other].user != self.events[place].user {
-                    repeats += usize::from(self.has_had(place, place));
-                    by_chance += usize::from(self.has_had(place, other));
+                    compared += 1;
+                    by_chance += u64::from(self.has_had(place, other));
                 }
             }
         }
-        2 * repeats <= by_chance
+        let expected = by_chance * self.events.len() as u64 / compared.max(1);
+        2 * repeats <= expected
     }
 
     /// A user's own event is no donor, since it may be in the history. Where users avoid repeats, a

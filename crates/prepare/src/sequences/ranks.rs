@@ -34,6 +34,11 @@ impl Codes {
         Codes::new(self.of_row.iter().zip(&other.of_row).map(|(a, b)| (*a, *b)))
     }
 
+    /// Whether enough rows share a value for equality to say anything.
+    pub fn has_repeats(&self) -> bool {
+        10 * self.distinct < 9 * self.of_row.len()
+    }
+
     /// How many rows have each code.
     pub fn sizes(&self) -> Vec<u32> {
         let mut sizes = vec![0; self.distinct];
