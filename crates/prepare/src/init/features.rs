@@ -147,7 +147,9 @@ fn runs(profiles: &[Profile], roles: &[Role], curves: &[Option<Curve>]) -> Vec<R
         .chunk_by(goes_on)
         .flat_map(|run| run.chunks(if run.len() < LEAST_GROUP { 1 } else { run.len() }));
     runs.map(|run| run[0]..run[0] + run.len())
-        .filter(|run| !matches!(roles[run.start], Role::LeftOut(_) | Role::Weights))
+        .filter(|run| {
+            !matches!(roles[run.start], Role::LeftOut(_) | Role::Weights | Role::SampleWeights)
+        })
         .collect()
 }
 

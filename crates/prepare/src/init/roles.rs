@@ -16,6 +16,7 @@ const LEAKING_AUC: f64 = 0.98;
 const LEAST_EVIDENCE: usize = 100;
 const BUCKETS: usize = 16;
 const MOST_LISTED_AMOUNTS: usize = 256;
+const LARGEST_WEIGHT: f64 = 1e6;
 const WIDEST_VECTOR: usize = 1 << 14;
 /// Numbers are scaled in 32-bit floats, which reach from about 1e-38 to 1e38.
 const LARGEST_NUMBER: f64 = 1e30;
@@ -29,7 +30,10 @@ pub(super) enum Role {
     History(usize),
     /// One number, or a fixed number of them.
     Numbers,
+    /// Of a bag's ids.
     Weights,
+    /// Of the rows, in the loss and the metrics.
+    SampleWeights,
     LeftOut(String),
 }
 
@@ -292,6 +296,16 @@ fn leave_out_misspelt(profiles: &[Profile], roles: &mut [Role]) {
     }
 }
 
+/// As scikit-learn and `xdl convert` name it.
+fn is_sample_weight(own: &Profile) -> bool {
+    let is_weight = |weight: &f64| (0.0..=LARGEST_WEIGHT).contains(weight);
+    own.name == "sample_weight"
+        && !own.is_optional
+        && own.flaw_as_numbers.is_none()
+        && own.numbers.is_some()
+        && own.sorted().iter().all(is_weight)
+}
+
 /// `is_all_rows` says that the sample is the whole data.
 pub(super) fn assign(
     profiles: &[Profile],
@@ -308,6 +322,7 @@ pub(super) fn assign(
         match own.distinct {
             _ if drop.contains(&own.name) => Role::LeftOut("--drop names it".into()),
             _ if let Some(flaw) = &own.flaw => Role::LeftOut(flaw.clone()),
+            _ if is_doubted && is_sample_weight(own) => Role::SampleWeights,
             0 => Role::LeftOut("it has no values that can be read".into()),
             1 if is_doubted && own.present == own.spans.len() => {
                 Role::LeftOut("it is the same in every row".into())

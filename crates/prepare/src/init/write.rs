@@ -133,6 +133,9 @@ impl Study<'_> {
         let batch_size = format!("batch_size = {}", recipe.batch_size);
         let (task_head, mut task) = self.task();
         task.extend(self.group_by());
+        if let Some(at) = self.roles.iter().position(|role| *role == Role::SampleWeights) {
+            task.push(format!("weight_column = {}", quoted(&self.profiles[at].name)));
+        }
         let mut sparse = network.sparse;
         if !wide.entries.is_empty() {
             sparse.push("# The wide part: weights that are added to the logit.".into());
