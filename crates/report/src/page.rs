@@ -249,3 +249,40 @@ fn tables(reported: &Manifest) -> Markup {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn manifest(step: u64) -> Manifest {
+        let eval = serde_json::from_value(json!({ "click": { "auc": 0.75 } })).unwrap();
+        Manifest { step, eval, ..Manifest::default() }
+    }
+
+    #[test]
+    fn test_metrics_stand_apart_from_those_of_validation() {
+        let of = |summary: Value| page(&summary, &manifest(7), &[], &Value::Null);
+        let tested = of(json!({ "test": { "click": { "auc": 0.625 } } }));
+        assert!(tested.contains("<b>0.7500</b>validation click auc"));
+        assert!(tested.contains("<b>0.6250</b>test click auc") && tested.contains("Scored once"));
+        for untested in [json!({}), json!({ "test": {} })].map(of) {
+            assert!(
+                untested.contains("<b>0.7500</b>click auc") && !untested.contains("Scored once")
+            );
+        }
+    }
+
+    #[test]
+    fn importances_of_another_step_are_not_shown() {
+        let stored = json!({
+            "step": 7,
+            "ranked_by": { "click": "auc" },
+            "importance": [{ "name": "price", "worsening": { "click": { "auc": 0.125 } } }],
+        });
+        let at = |step| page(&json!({}), &manifest(step), &[], &stored);
+        assert!(at(7).contains("+0.1250"));
+        assert!(!at(8).contains("Feature importance"));
+    }
+}
