@@ -19,8 +19,8 @@ const MANY_ROWS: u64 = 250_000;
 const OFTEN: usize = 20;
 /// A feature with so many ids names things, and is not a mere category.
 pub(super) const MANY_IDS: usize = 100;
-/// The embeddings' ridge, over the wide weights'.
-const DEEP_RIDGE: f32 = 10.0;
+/// That of the embeddings. From 10 to 100 it makes little difference.
+const DEEP_RIDGE: f64 = 30.0;
 /// A cross's table has at most as many rows as the data, and past this it is bounded.
 const MOST_CROSS_ROWS: u64 = 20_000_000;
 
@@ -32,7 +32,6 @@ pub(super) struct Recipe {
     /// The network's keys, up to its output.
     pub hidden: String,
     has_rare_ids: bool,
-    ridge: f32,
     /// What one logit of the trial is in the label's units, and one of its losses in the task's.
     logit_unit: f64,
     loss_unit: f64,
@@ -66,7 +65,6 @@ impl Recipe {
             dim: if most_ids < MANY_IDS { 8 } else { 16 },
             hidden: if remembers { format!("{units}, dropout = 0.1") } else { units.into() },
             has_rare_ids: most_ids * OFTEN > sampled || !findings.crosses.is_empty(),
-            ridge: findings.ridge,
             logit_unit: if is_quantity { label.deviation / 2.0 } else { 1.0 },
             loss_unit: if is_quantity { 2.0 * label.deviation.powi(2) } else { 1.0 },
         }
@@ -94,8 +92,7 @@ impl Recipe {
 
     /// The lines of `[tables]`.
     pub fn tables(&self) -> Vec<String> {
-        let ridge = (DEEP_RIDGE * self.ridge).clamp(10.0, 100.0);
-        match self.l2(ridge.into()) {
+        match self.l2(DEEP_RIDGE) {
             Some(l2) => {
                 vec![format!("{l2}    # on every row, so that rare ids are not learnt by heart")]
             }
