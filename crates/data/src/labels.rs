@@ -149,7 +149,7 @@ fn of_no_class(label: Label) -> Fault {
     match label {
         Label::Number(-1.0) => Fault::new(
             "the label -1 is outside the logistic loss's range of 0 to 1, and training's labels were not just -1 and 1",
-            "if -1 means unknown, write null in its place; if it is a negative, set `positive = 1` in the task",
+            "write 0 for a negative, and null where the label is unknown; or set `positive = 1` in the task, which makes all other labels negative",
         ),
         Label::Number(_) => Fault::new(
             format!("the label {shown} is outside the logistic loss's range of 0 to 1"),

@@ -178,9 +178,7 @@ pub fn infer_list_forms(model: &mut Model, data: TrainingRows, earlier: Option<&
                 "{entry}: \"{name}\" seems to need {keys}, and is read without, as the stored weights were trained; a new run can set that"
             );
         } else {
-            tracing::info!(
-                "{entry}: the first rows of \"{name}\" show {keys}; `false` turns that off"
-            );
+            tracing::info!("{entry}: a sample of \"{name}\" shows {keys}; `false` turns that off");
         }
     }
 }

@@ -40,6 +40,7 @@ pub struct FoundPadding {
 struct Spread {
     rows: usize,
     at_ends: usize,
+    in_bodies: usize,
     inside: usize,
     inner_places: usize,
     /// The rows with two or more at their ends.
@@ -92,6 +93,7 @@ impl IdLists<'_> {
             let at_ends = span.len() - body.len();
             spread.rows += 1;
             spread.at_ends += at_ends;
+            spread.in_bodies += body.len();
             spread.inside += self.ids[body.clone()].iter().filter(|id| values.contains(id)).count();
             spread.inner_places += body.len().saturating_sub(2);
             spread.runs += usize::from(at_ends >= 2);
@@ -136,6 +138,7 @@ impl IdLists<'_> {
             _ => return false,
         };
         (is_mark || is_level)
+            && spread.in_bodies > 0
             && spread.runs >= least_runs.max(3)
             && spread.at_ends as f64 > SURPLUS * spread.expected_at_ends()
     }
