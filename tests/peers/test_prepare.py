@@ -159,7 +159,8 @@ def test_init_prints_a_model_that_trains_and_says_what_it_leaves_out(tricky, tmp
     assert model["sparse"]["hist_item_id"]["share"] == "item_id"
     assert model["sparse"]["tags"]["separator"] == "|"
     assert model["sparse"]["C"]["columns"] == ["C{1..3}"]
-    assert model["dense"]["price"]["transform"] == "log1p" and "vector" in model["dense"]
+    assert model["layers"]["price_curve"]["type"] == "piecewise_linear"
+    assert {"price", "vector"} <= set(model["dense"])
     (tmp_path / "model.toml").write_text(text)
     succeed(tmp_path, "xdl-train", "--model=model.toml", "--output=run")
     # On the held-out rows the true probabilities give 0.82, and the item alone 0.73.

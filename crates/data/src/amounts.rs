@@ -11,7 +11,7 @@ pub enum Amount {
 }
 
 impl Amount {
-    /// A sign for a unit is dropped, so `12%` is 12.
+    /// A currency sign is dropped, and `12%` is 0.12, as in a spreadsheet.
     pub fn parse(text: &str) -> Amount {
         let text = text.trim();
         match text.parse::<f64>().ok().or_else(|| with_signs(text)) {
@@ -40,6 +40,7 @@ fn with_signs(text: &str) -> Option<f64> {
         return None;
     }
     let number = digits.replace(',', "").parse::<f64>().ok().filter(|number| number.is_finite())?;
+    let number = if rest.ends_with('%') { number / 100.0 } else { number };
     match unsigned {
         Some(_) if number.is_sign_negative() => None,
         Some(_) => Some(-number),
@@ -60,7 +61,7 @@ mod tests {
     #[test]
     fn an_amount_is_read_only_where_it_has_one_meaning() {
         let numbers =
-            [("$1,200.50", 1200.5), ("-$3", -3.0), ("$-3", -3.0), ("12 %", 12.0), ("4.5€", 4.5)];
+            [("$1,200.50", 1200.5), ("-$3", -3.0), ("$-3", -3.0), ("12 %", 0.12), ("4.5€", 4.5)];
         for (text, number) in numbers {
             assert_eq!(Amount::parse(text), Amount::Number(number), "{text}");
         }
