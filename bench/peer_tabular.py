@@ -61,7 +61,9 @@ def for_trees(parts: Parts) -> tuple[list[pd.DataFrame], list[str]]:
         for name in lists:
             numbers[f"{name}_length"] = lists[name].map(len)
             for back in range(1, LAST_ENTRIES + 1):
-                ids[f"{name}_{back}"] = [str(x[-back]) if len(x) >= back else "" for x in lists[name]]
+                ids[f"{name}_{back}"] = [
+                    str(x[-back]) if len(x) >= back else "" for x in lists[name]
+                ]
         frames.append(pd.concat([ids, numbers], axis=1))
     return frames, list(ids)
 

@@ -117,7 +117,11 @@ def all_sets(downloads: Path) -> dict[str, RealSet]:
             ("user_id", "video_id"),
         ),
         "movielens": RealSet(
-            ROOT / "datasets/movielens", "this checkout", movielens, "liked", ("user_id", "movie_id")
+            ROOT / "datasets/movielens",
+            "this checkout",
+            movielens,
+            "liked",
+            ("user_id", "movie_id"),
         ),
         "retail": RealSet(
             downloads / "online-retail.parquet",

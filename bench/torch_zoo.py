@@ -105,6 +105,9 @@ class Network:
             x = self.linear(f"{name}.output", x, spec["output_units"])
         return Value(F.normalize(x, dim=-1) if spec["l2_normalize"] else x, value.mask)
 
+    def concat(self, _: str, spec: Spec) -> Value:
+        return self.inputs(spec["inputs"])
+
     def pool(self, _: str, spec: Spec) -> Value:
         return pool(self.inputs(spec["inputs"]), spec["pool"])
 

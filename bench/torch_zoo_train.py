@@ -64,8 +64,10 @@ def optimizer(spec: Spec, weights: list[Tensor]) -> torch.optim.Optimizer:
     """Adagrad and FTRL leave a row with no gradient as it is, so tables can be plain tensors."""
     if spec["type"] == "ftrl":
         return Ftrl(weights, spec)
-    kind = {"adam": torch.optim.Adam, "adagrad": torch.optim.Adagrad}[spec["type"]]
-    return kind(weights, lr=spec["lr"], eps=spec["eps"])
+    if spec["type"] == "adagrad":
+        keys = "lr", "eps", "initial_accumulator_value"
+        return torch.optim.Adagrad(weights, **{key: spec[key] for key in keys})
+    return {"adam": torch.optim.Adam}[spec["type"]](weights, lr=spec["lr"], eps=spec["eps"])
 
 
 class Trainer:
@@ -133,6 +135,15 @@ class Trainer:
             masks = {name: at >= 0 for name, at in ids.items()}
             yield Rows(masks, embedded, {name: values[rows] for name, values in columns.items()})
 
+    def optimizers(self) -> list[torch.optim.Optimizer]:
+        usual, sparse = self.model["optimizer"], self.model["sparse"]
+        dense = [weight for weight in self.network.weights.values() if weight.requires_grad]
+        sides = [(usual["dense"], dense)] + [
+            (sparse[name].get("optimizer", usual["sparse"]), [table])
+            for name, table in self.tables.items()
+        ]
+        return [optimizer(spec, weights) for spec, weights in sides if weights]
+
     def fit(self) -> list[float]:
         """Returns each step's loss."""
         losses: list[float] = []
@@ -143,11 +154,7 @@ class Trainer:
                 loss.backward()
                 losses.append(loss.item())
                 # The first batch has made the weights.
-                dense = [w for w in self.network.weights.values() if w.requires_grad]
-                sides = ("dense", dense), ("sparse", list(self.tables.values()))
-                optimizers = optimizers or [
-                    optimizer(self.model["optimizer"][side], own) for side, own in sides if own
-                ]
+                optimizers = optimizers or self.optimizers()
                 for own_optimizer in optimizers:
                     own_optimizer.step()
                     own_optimizer.zero_grad()

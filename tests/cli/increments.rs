@@ -83,7 +83,7 @@ fn pruning_keeps_what_an_increment_builds_on_and_damage_there_is_named() {
 fn a_checkpoint_that_is_written_beside_training_is_that_of_its_step() {
     let (project, wide) = (
         changing_users(6000),
-        "--set sparse.user.dim=2048 --set layers.logit.units=[4] --set data.batch_size=400",
+        "--set sparse.user.dim=2048 --set layers.logit.units=[4] --set data.batch_size=400 --set data.calibrate=false",
     );
     let saving = "--set checkpoint={every_steps=4,keep=9,full_every=2}";
     project.train("busy", &format!("{wide} {saving} --set train.max_steps=15")).succeeds();

@@ -54,6 +54,7 @@ fn a_tower_learns_what_the_same_layers_learn_in_one_process() {
     project.write("content.parquet", content(0..40));
     let common = r#"data = { train = "rows.parquet", shuffle = false, batch_size = 50 }
         tasks.click = {}
+        optimizer.average_steps = 0
         optimizer.dense = { type = "momentum", lr = 0.1 }"#;
     let logit = |input| {
         format!("layers.logit = {{ type = 'mlp', inputs = ['{input}'], output_units = 1 }}")

@@ -118,7 +118,10 @@ fn null_labels_zero_weights_and_one_class_give_no_nan() {
         json!({"click": 0, "unlabelled": 300, "weightless": 0, "one_class": 0})
     );
     for task in ["unlabelled", "weightless"] {
-        assert_eq!(summary["eval"][task], json!({"auc": null, "logloss": null}));
+        assert_eq!(
+            summary["eval"][task],
+            json!({"auc": null, "logloss": null, "calibration": null})
+        );
     }
     assert!(
         summary["eval"]["one_class"]["auc"].is_null()

@@ -101,8 +101,10 @@ fn test_rows_are_never_trained_or_validated_on() {
 #[test]
 fn a_bad_test_row_fails_the_command_and_keeps_the_run() {
     let project = Project::new();
-    let labels = arrow_array::Float32Array::from_iter_values((0..50).map(|row| row as f32));
-    project.write("bad.parquet", with(clicks(50, 9), "label", labels));
+    // Past the first rows, which are checked before training.
+    let labels = (0..20_000).map(|row| if row < 19_999 { (row % 2) as f32 } else { 7.0 });
+    let labels = arrow_array::Float32Array::from_iter_values(labels);
+    project.write("bad.parquet", with(clicks(20_000, 9), "label", labels));
     for (run, flags) in [("run", ""), ("cluster", "--servers 1")] {
         project
             .train(run, &format!("--set data.test=bad.parquet {flags}"))
