@@ -17,6 +17,9 @@ const LEAST_EVIDENCE: usize = 100;
 const BUCKETS: usize = 16;
 const MOST_LISTED_AMOUNTS: usize = 256;
 const LARGEST_WEIGHT: f64 = 1e6;
+/// In AUC, beyond what chance gives.
+const LEAST_TREND: f64 = 0.005;
+const LEAST_REPEATS: usize = 10;
 const WIDEST_VECTOR: usize = 1 << 14;
 /// Numbers are scaled in 32-bit floats, which reach from about 1e-38 to 1e38.
 const LARGEST_NUMBER: f64 = 1e30;
@@ -150,6 +153,11 @@ fn is_id(own: &Profile, label: &Label) -> bool {
     };
     let buckets: Vec<_> = own.numbers.iter().flatten().map(bucket).collect();
     let (by_value, by_range) = (label.auc_of_keys(&own.keys()), label.auc_of_keys(&buckets));
+    // A user's id says nothing alone where each event has its drawn negatives. As a number it would be lost.
+    let has_trend = by_range > 0.5 + LEAST_TREND + 1.0 / (own.present as f64).sqrt();
+    if !has_trend && own.present >= LEAST_REPEATS * own.distinct {
+        return true;
+    }
     // An amount's exact values may well say more than its ranges do, as with the sums that a law
     // names. But the next amount may be one more, and as an id it would then say nothing.
     let is_ordered = by_range - 0.5 >= (by_value - 0.5) / 2.0;
