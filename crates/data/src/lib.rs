@@ -62,7 +62,8 @@ pub use epoch::Order;
 pub use error::Error;
 pub use feed::{Feed, Prepared};
 pub use files::{
-    Listed, list_files, list_files_by_name, list_versions, natural_order, without_files,
+    Listed, list_files, list_files_by_name, list_versions, natural_order, partition_values,
+    without_files,
 };
 pub use footer::is_decoding;
 pub use inputs::{ColumnType, Form, Input, ValueType};

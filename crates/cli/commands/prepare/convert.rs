@@ -14,9 +14,11 @@ use crate::text::{self, count};
 #[derive(Args)]
 #[command(after_help = "Examples:
   xdl convert clicks.csv --output clicks.parquet
-  xdl convert day_0.gz day_1.gz --format criteo --output criteo.parquet")]
+  xdl convert day_0.gz day_1.gz --format criteo --output criteo.parquet
+  xdl convert ml-1m.zip/ml-1m/ratings.dat --names user,movie,rating,time --output ratings.parquet
+  xdl convert tuesday.csv --like monday.parquet --output tuesday.parquet")]
 pub struct Convert {
-    /// Text files, gzipped or not, or folders of them
+    /// Text files, compressed or not, or folders or zip archives of them
     #[arg(required = true)]
     input: Vec<String>,
     /// The file to write, with the rows in order
@@ -25,15 +27,27 @@ pub struct Convert {
     /// [default: as each file's first lines show]
     #[arg(long, ignore_case = true, value_parser = one_of(Format::ALL.into(), Format::name))]
     format: Option<Format>,
+    /// What separates fields, such as ';', '::', tab or space [default: as the first lines show]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    separator: Option<String>,
+    /// The text's encoding, such as latin-1, windows-1251 or shift_jis [default: utf-8]
+    #[arg(long, value_name = "NAME")]
+    encoding: Option<String>,
     /// The columns of a CSV file that has no header
     #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
     names: Vec<String>,
-    /// The first row is the header, although it has numbers
+    /// The first row is the header, although it looks like data
     #[arg(long, conflicts_with = "names")]
     header: bool,
     /// Keep this column as strings, whatever it looks like (may be repeated)
     #[arg(long, value_name = "COLUMN")]
     text: Vec<String>,
+    /// Leave this column or JSON key out (may be repeated)
+    #[arg(long, value_name = "COLUMN")]
+    drop: Vec<String>,
+    /// Give the columns the types that they have in this Parquet, such as another day's
+    #[arg(long, value_name = "FILE")]
+    like: Option<String>,
     /// Read a quote in CSV as any other character, as database dumps need
     #[arg(long)]
     no_quotes: bool,
@@ -45,21 +59,23 @@ pub struct Convert {
     dates: Option<DateOrder>,
 }
 
-pub fn convert(
-    Convert { input, output, format, names, header, text, no_quotes, decimal, dates }: Convert,
-) -> Result<(), Error> {
+pub fn convert(flags: Convert) -> Result<(), Error> {
     const MOST_LISTED: usize = 60;
-    let replaces = if output.exists() { ", replacing what was there" } else { "" };
+    let replaces = if flags.output.exists() { ", replacing what was there" } else { "" };
     let job = xdl_prepare::Convert {
-        inputs: input,
-        output,
-        format,
-        names,
-        has_header: header,
-        text,
-        no_quotes,
-        decimal,
-        dates,
+        inputs: flags.input,
+        output: flags.output,
+        format: flags.format,
+        separator: flags.separator,
+        encoding: flags.encoding,
+        names: flags.names,
+        has_header: flags.header,
+        text: flags.text,
+        drop: flags.drop,
+        like: flags.like,
+        no_quotes: flags.no_quotes,
+        decimal: flags.decimal,
+        dates: flags.dates,
     };
     let done = meter::watch("converting", |progress| job.run(progress)).map_err(failed)?;
     let fields = done.schema.fields();

@@ -16,8 +16,7 @@ use std::sync::Arc;
 use ahash::{AHashMap, AHashSet};
 use xdl_storage::is_url;
 
-pub use names::natural_order;
-pub(crate) use names::partition_values;
+pub use names::{natural_order, partition_values};
 use tables::ReadLog;
 
 use crate::Error;

@@ -59,7 +59,7 @@ fn pieces(name: &OsStr) -> impl Iterator<Item = (u8, usize, &[u8])> {
 }
 
 /// The columns that `key=value` folders give a file, innermost first. `None` is a null.
-pub(crate) fn partition_values(file: &Path) -> Vec<(String, Option<String>)> {
+pub fn partition_values(file: &Path) -> Vec<(String, Option<String>)> {
     let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
     // However the path was typed, so that training and scoring find the same columns.
     let file =

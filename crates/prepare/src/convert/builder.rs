@@ -6,63 +6,22 @@ use std::sync::mpsc::SyncSender;
 use arrow_array::builder::{BooleanBuilder, Float64Builder, Int64Builder, StringBuilder};
 use arrow_array::{ArrayRef, ListArray, NullArray, RecordBatch};
 use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
-use arrow_schema::{DataType, Field, SchemaRef, TimeUnit};
+use arrow_schema::{Field, SchemaRef};
+use xdl_data::{ListTextError, parse_list_text};
 
-use super::scalar::{boolean, integer, is_missing, is_null, items, number};
+use super::column::{Column, Kind};
+use super::scalar::{integer, is_missing, is_null, item_cell};
 use super::{Cell, Fault, Shape, Sink};
-use crate::times::parse_moment;
-use crate::{DateOrder, Error, shown};
+use crate::{Error, shown};
 
 const BLOCK_ROWS: usize = 8192;
 const BLOCK_BYTES: usize = 8 << 20;
-const MICROSECONDS_A_DAY: i64 = 86_400_000_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
-    Null,
-    Boolean,
-    Integer,
-    /// -1 and 1, as 0 and 1.
-    Sign,
-    /// With its decimal mark.
-    Number(char),
-    Date(DateOrder),
-    Time(DateOrder),
-    Text,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Column {
-    pub kind: Kind,
-    pub is_list: bool,
-    /// Whether each cell is a whole list, as text.
-    pub is_bracketed: bool,
-}
-
-impl Column {
-    fn item_type(&self) -> DataType {
-        match self.kind {
-            Kind::Null => DataType::Null,
-            Kind::Boolean => DataType::Boolean,
-            Kind::Integer | Kind::Sign => DataType::Int64,
-            Kind::Number(_) => DataType::Float64,
-            Kind::Date(_) => DataType::Date32,
-            Kind::Time(_) => DataType::Timestamp(TimeUnit::Microsecond, None),
-            Kind::Text => DataType::Utf8,
-        }
-    }
-
-    pub fn field(&self, name: &str) -> Field {
-        Field::new(
-            name,
-            if self.is_list {
-                DataType::new_list(self.item_type(), true)
-            } else {
-                self.item_type()
-            },
-            true,
-        )
-    }
+/// What a column cannot hold, as a message shows it.
+#[derive(Debug)]
+enum Misfit {
+    Value(String),
+    CutShort(String),
 }
 
 /// Only the builder that its kind needs is ever filled.
@@ -93,75 +52,88 @@ impl Builder {
         }
     }
 
-    /// Returns the bytes that it takes, or the text that does not fit.
+    /// Returns the bytes that it takes.
     #[inline]
-    fn push<'a>(&mut self, cell: Cell<'a>) -> Result<usize, &'a str> {
+    fn push(&mut self, cell: Cell) -> Result<usize, Misfit> {
+        let column = &self.column;
         let text = match cell {
-            Cell::Loose(text)
-                if is_null(text) || (self.column.kind != Kind::Text && is_missing(text)) =>
+            Cell::Null | Cell::Quoted("") | Cell::Text("") | Cell::Folder("") => None,
+            Cell::Loose(text) if is_null(text) => None,
+            Cell::Loose(text) | Cell::Quoted(text)
+                if column.kind != Kind::Text && is_missing(text) =>
             {
                 None
             }
-            Cell::Null | Cell::Quoted("") | Cell::Text("") => None,
             Cell::Loose(text)
             | Cell::Quoted(text)
             | Cell::Plain(text)
             | Cell::Text(text)
-            | Cell::Sign(text) => Some(text),
+            | Cell::Sign(text)
+            | Cell::Folder(text) => Some(text),
         };
         fn read<T>(
             text: Option<&str>,
             parse: impl Fn(&str) -> Option<T>,
-        ) -> Result<Option<T>, &str> {
-            text.map(|text| parse(text).ok_or(text)).transpose()
+        ) -> Result<Option<T>, Misfit> {
+            text.map(|text| parse(text).ok_or_else(|| Misfit::Value(shown(text)))).transpose()
         }
-        let time = |order, unit: i64| {
-            read(text, |text| Some(parse_moment(text, order)?.microseconds.div_euclid(unit)))
-        };
-        match self.column.kind {
+        match column.kind {
             Kind::Null => read(text, |_| None::<()>).map(drop)?,
             Kind::Text => self.texts.append_option(text),
-            Kind::Boolean => self.booleans.append_option(read(text, boolean)?),
-            Kind::Integer => self.integers.append_option(read(text, integer)?),
-            Kind::Sign => self.integers.append_option(read(text, integer)?.map(|sign| sign.max(0))),
-            Kind::Number(mark) if matches!(cell, Cell::Loose(_)) => {
-                self.numbers.append_option(read(text, |text| number(text, mark))?)
+            Kind::Boolean => self.booleans.append_option(read(text, |text| column.boolean(text))?),
+            Kind::Integer => {
+                self.integers.append_option(read(text, |text| column.integer(cell, text))?)
             }
-            Kind::Number(_) => self.numbers.append_option(read(text, |text| text.parse().ok())?),
-            Kind::Date(order) => self.integers.append_option(time(order, MICROSECONDS_A_DAY)?),
-            Kind::Time(order) => self.integers.append_option(time(order, 1)?),
+            Kind::Sign => self.integers.append_option(read(text, integer)?.map(|sign| sign.max(0))),
+            Kind::Number => {
+                self.numbers.append_option(read(text, |text| column.number(cell, text))?)
+            }
+            Kind::Date => self.integers.append_option(read(text, |text| column.day(text))?),
+            Kind::Time => self.integers.append_option(read(text, |text| column.time(text))?),
         }
         self.values += 1;
         Ok(8 + text.map_or(0, str::len))
     }
 
     #[inline]
-    fn push_row<'a>(&mut self, shape: Shape, cells: &[Cell<'a>]) -> Result<usize, &'a str> {
+    fn push_row(&mut self, shape: Shape, cells: &[Cell]) -> Result<usize, Misfit> {
         self.rows += 1;
-        if !self.column.is_list {
-            return self.push(cells.first().copied().unwrap_or(Cell::Null));
+        if self.column.is_list {
+            return self.push_list(shape, cells);
+        } else if shape == Shape::List || cells.len() > 1 {
+            return Err(Misfit::Value("a list".into()));
         }
+        self.push(cells.first().copied().unwrap_or(Cell::Null))
+    }
+
+    fn push_list(&mut self, shape: Shape, cells: &[Cell]) -> Result<usize, Misfit> {
         let before = self.values;
-        let (bytes, is_list) = match cells {
-            [Cell::Loose(text)]
-                if is_null(text) || (self.column.is_bracketed && is_missing(text)) =>
-            {
-                (0, false)
+        let is_bracketed = self.column.is_bracketed;
+        let mut bytes = 8;
+        let mut is_list = true;
+        match cells {
+            [Cell::Null] if shape == Shape::Single => is_list = false,
+            [Cell::Loose(text)] if is_null(text) || (is_bracketed && is_missing(text)) => {
+                is_list = false
             }
-            [Cell::Loose(text)] if self.column.is_bracketed => (
-                items(text)
-                    .ok_or(*text)?
-                    .into_iter()
-                    .map(|item| self.push(Cell::Loose(item)))
-                    .sum::<Result<_, _>>()?,
-                true,
-            ),
-            [Cell::Null] if shape == Shape::Single => (0, false),
-            _ => (cells.iter().map(|&cell| self.push(cell)).sum::<Result<_, _>>()?, true),
-        };
+            [Cell::Loose(text)] if is_bracketed => {
+                let items = parse_list_text(text).map_err(|error| match error {
+                    ListTextError::NotAList => Misfit::Value(shown(text)),
+                    ListTextError::CutShort => Misfit::CutShort(shown(text)),
+                })?;
+                for item in &items {
+                    bytes += self.push(item_cell(item))?;
+                }
+            }
+            _ => {
+                for &cell in cells {
+                    bytes += self.push(cell)?;
+                }
+            }
+        }
         self.lengths.push(self.values - before);
         self.lists.append(is_list);
-        Ok(bytes + 8)
+        Ok(bytes)
     }
 
     fn finish(&mut self) -> Result<ArrayRef, Error> {
@@ -170,7 +142,7 @@ impl Builder {
             Kind::Null => Arc::new(NullArray::new(count)),
             Kind::Text => Arc::new(self.texts.finish()),
             Kind::Boolean => Arc::new(self.booleans.finish()),
-            Kind::Number(_) => Arc::new(self.numbers.finish()),
+            Kind::Number => Arc::new(self.numbers.finish()),
             _ => arrow_cast::cast(&self.integers.finish(), &kind)?,
         };
         self.rows = 0;
@@ -186,6 +158,8 @@ impl Builder {
 pub(super) struct Blocks {
     schema: SchemaRef,
     builders: Vec<Builder>,
+    /// The builder of each of the schema's fields.
+    order: Vec<usize>,
     writer: SyncSender<RecordBatch>,
     /// In the block under way.
     rows: usize,
@@ -194,10 +168,16 @@ pub(super) struct Blocks {
 }
 
 impl Blocks {
-    pub fn new(schema: SchemaRef, columns: &[Column], writer: SyncSender<RecordBatch>) -> Blocks {
+    pub fn new(
+        schema: SchemaRef,
+        columns: &[Column],
+        order: Vec<usize>,
+        writer: SyncSender<RecordBatch>,
+    ) -> Blocks {
         Blocks {
             schema,
             builders: columns.iter().map(Builder::new).collect(),
+            order,
             writer,
             rows: 0,
             bytes: 0,
@@ -206,12 +186,39 @@ impl Blocks {
     }
 
     fn send(&mut self) -> Result<(), Error> {
-        let columns = self.builders.iter_mut().map(Builder::finish).collect::<Result<_, _>>()?;
+        let columns =
+            self.order.iter().map(|&at| self.builders[at].finish()).collect::<Result<_, _>>()?;
         (self.all_rows, self.rows, self.bytes) = (self.all_rows + self.rows as u64, 0, 0);
         // The writer's own error is the one that is reported.
         self.writer
             .send(RecordBatch::try_new(self.schema.clone(), columns)?)
             .map_err(|error| Error::Input(error.to_string()))
+    }
+
+    #[cold]
+    fn fault(&self, column: usize, misfit: Misfit) -> Fault {
+        let at = self.order.iter().position(|&own| own == column).expect("each column is written");
+        let field = self.schema.field(at);
+        let name = field.name();
+        match misfit {
+            Misfit::CutShort(list) => Fault(
+                format!(
+                    "column \"{name}\" has a list that was cut short with \"...\" when it was printed: {list}"
+                ),
+                "its other items are lost: write the file again with `array.tolist()`, or as Parquet; --drop leaves the column out",
+            ),
+            Misfit::Value(value) => Fault(
+                format!(
+                    "{value} does not fit column \"{name}\", which holds {}",
+                    field.data_type()
+                ),
+                if self.builders[column].column.is_imposed {
+                    "--like gives it that type; mend the value, or convert every day with --text for this column"
+                } else {
+                    "mend or remove the line"
+                },
+            ),
+        }
     }
 
     /// Returns the number of rows.
@@ -227,18 +234,10 @@ impl Sink for Blocks {
         let builder = builder.ok_or_else(|| {
             Fault("the file has changed while it was read".into(), "convert it once it is complete")
         })?;
-        self.bytes += builder.push_row(shape, cells).map_err(|text| {
-            let field = self.schema.field(column);
-            Fault(
-                format!(
-                    "{} does not fit column \"{}\", which holds {}",
-                    shown(text),
-                    field.name(),
-                    field.data_type()
-                ),
-                "mend or remove the line",
-            )
-        })?;
+        match builder.push_row(shape, cells) {
+            Ok(bytes) => self.bytes += bytes,
+            Err(misfit) => return Err(self.fault(column, misfit)),
+        }
         Ok(())
     }
 

@@ -2,17 +2,74 @@
 
 use serde_json::{Map, Value};
 
-use super::{Cell, Fault, Names, Shape, Sink};
+use super::rows::Rows;
+use super::{Cell, Convert, Fault, Shape, Sink};
 
-pub(super) fn read(line: &str, names: &mut Names, sink: &mut impl Sink) -> Result<bool, Fault> {
-    let object: Map<String, Value> = serde_json::from_str(line).map_err(|error| {
+const UNREADABLE_HELP: &str = "leave the key out with --drop, or keep it as JSON with --text";
+
+pub(super) fn read(
+    line: &str,
+    options: &Convert,
+    rows: &mut Rows<impl Sink>,
+) -> Result<bool, Fault> {
+    let mut parsed = serde_json::from_str::<Map<String, Value>>(line);
+    if parsed.is_err() && line.contains("NaN") {
+        parsed = serde_json::from_str(&with_null_for_nan(line));
+    }
+    let object = parsed.map_err(|error| {
         let why = format!("it is not a JSON object: {}", error.to_string().replace("line 1 ", ""));
-        Fault(why, "write one whole object on each line; `jq -c '.[]'` makes that of an array, and NaN must be null")
+        Fault(why, "write one whole object on each line; `jq -c '.[]'` makes that of an array, and Infinity must be null")
     })?;
-    object
-        .iter()
-        .try_for_each(|(name, value)| put(line, name, &[value], Shape::Single, names, sink))
-        .map(|()| true)
+    for (name, value) in &object {
+        put(line, name, &[value], Shape::Single, options, rows)?;
+    }
+    Ok(true)
+}
+
+/// Python's `json` writes a missing number as `NaN`, which JSON does not have.
+fn with_null_for_nan(line: &str) -> String {
+    let mut mended = String::new();
+    let mut is_in_string = false;
+    for part in line.split_inclusive('"') {
+        if is_in_string {
+            mended.push_str(part);
+        } else {
+            mended.push_str(&part.replace("NaN", "null"));
+        }
+        let backslashes = part.bytes().rev().skip(1).take_while(|&byte| byte == b'\\').count();
+        is_in_string ^= backslashes % 2 == 0;
+    }
+    mended
+}
+
+/// Whether it is more than a value or a flat list of values.
+fn is_nested(value: &Value, shape: Shape) -> bool {
+    match value {
+        Value::Array(items) => {
+            shape == Shape::List || items.iter().any(|item| is_nested(item, Shape::List))
+        }
+        _ => value.is_object(),
+    }
+}
+
+/// Puts each value as its JSON.
+fn put_whole(
+    name: &str,
+    values: &[&Value],
+    shape: Shape,
+    rows: &mut Rows<impl Sink>,
+) -> Result<(), Fault> {
+    if !rows.names.kept_whole.contains_key(name) {
+        rows.names.kept_whole.insert(name.into(), shape);
+    }
+    let spelt = values.iter().map(|value| match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        _ => value.to_string(),
+    });
+    let spelt: Vec<_> = spelt.collect();
+    let cells: Vec<_> = spelt.iter().map(|text| Cell::Text(text)).collect();
+    rows.put_named(name, shape, &cells)
 }
 
 /// `values` are a key's one value, or those of a list.
@@ -21,21 +78,27 @@ fn put(
     name: &str,
     values: &[&Value],
     shape: Shape,
-    names: &mut Names,
-    sink: &mut impl Sink,
+    options: &Convert,
+    rows: &mut Rows<impl Sink>,
 ) -> Result<(), Fault> {
+    if rows.names.is_dropped(name) {
+        return Ok(());
+    }
+    if options.text.iter().any(|text| text == name)
+        && (rows.names.kept_whole.contains_key(name)
+            || values.iter().any(|value| is_nested(value, shape)))
+    {
+        return put_whole(name, values, shape, rows);
+    }
     if let ([Value::Array(items)], Shape::Single) = (values, shape) {
-        return put(line, name, &Vec::from_iter(items), Shape::List, names, sink);
+        return put(line, name, &Vec::from_iter(items), Shape::List, options, rows);
     } else if values.iter().any(|value| value.is_array()) {
-        return Err(Fault(
-            format!("\"{name}\" holds lists within a list"),
-            "flatten them into one list",
-        ));
+        return Err(Fault(format!("\"{name}\" holds lists within a list"), UNREADABLE_HELP));
     } else if values.iter().any(|value| value.is_object()) {
         if values.iter().any(|value| !value.is_object() && !value.is_null()) {
             return Err(Fault(
                 format!("\"{name}\" mixes objects with plain values"),
-                "keep to one of them",
+                UNREADABLE_HELP,
             ));
         }
         // Each key of a list of objects gives a list, and all of those line up.
@@ -47,7 +110,7 @@ fn put(
             .filter(|key| seen.insert(*key));
         return keys.try_for_each(|key| {
             let inner: Vec<_> = values.iter().map(|value| &value[key]).collect();
-            put(line, &format!("{name}.{key}"), &inner, shape, names, sink)
+            put(line, &format!("{name}.{key}"), &inner, shape, options, rows)
         });
     }
     // JSON's reader has made a float of it.
@@ -63,7 +126,7 @@ fn put(
     {
         return Err(Fault(
             format!("\"{name}\" holds an integer of more than 64 bits"),
-            "write it as a string",
+            "write it as a string, or leave the key out with --drop",
         ));
     }
     let spelt: Vec<_> = values
@@ -75,5 +138,5 @@ fn put(
         Value::String(text) => Cell::Quoted(text),
         _ => Cell::Plain(spelt),
     });
-    sink.put(names.place(name)?, shape, &cells.collect::<Vec<_>>())
+    rows.put_named(name, shape, &cells.collect::<Vec<_>>())
 }

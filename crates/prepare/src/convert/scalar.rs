@@ -1,8 +1,12 @@
 //! What one cell's text can be.
 
 use xdl_batch::id::plain_integer;
+use xdl_data::ListItem;
 
-use crate::times::parse_plain_moment;
+use super::Cell;
+use super::amount::{Amount, is_currency_symbol, is_dash};
+use crate::DateOrder;
+use crate::times::parse_moment;
 
 /// In any column.
 pub(super) fn is_null(text: &str) -> bool {
@@ -10,11 +14,36 @@ pub(super) fn is_null(text: &str) -> bool {
 }
 
 /// Only among numbers, booleans or times: "NA" is also Namibia.
+#[inline]
 pub(super) fn is_missing(text: &str) -> bool {
-    text.len() <= 4
-        && ["na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "?"]
-            .iter()
-            .any(|word| word.eq_ignore_ascii_case(text))
+    let has_digit_at_an_end = matches!(text.as_bytes(), [b'0'..=b'9', ..] | [.., b'0'..=b'9']);
+    if has_digit_at_an_end {
+        // LibreOffice's error cells.
+        return text.len() == 7 && text.starts_with("Err:5");
+    }
+    text.len() <= 16 && is_word_for_missing(text)
+}
+
+fn is_word_for_missing(text: &str) -> bool {
+    const WORDS: [&str; 12] =
+        ["na", "n/a", "n.a.", "#n/a", "#nv", "nan", "null", "none", "<na>", "nat", "?", "."];
+    let Some(first) = text.chars().next() else { return false };
+    match first {
+        // A spreadsheet's error, in any language, or a number too wide for its cell.
+        '#' if text.ends_with(['!', '?']) && !text.contains(char::is_lowercase) => true,
+        '#' if text.len() > 2 && text.bytes().all(|byte| byte == b'#') => true,
+        'n' | 'N' | '#' | '<' | '?' | '.' => {
+            WORDS.iter().any(|word| word.eq_ignore_ascii_case(text))
+        }
+        _ if first.is_ascii_alphabetic() => false,
+        // An accountant's dash keeps its currency: "$ -".
+        _ => {
+            text.contains(is_dash)
+                && text
+                    .chars()
+                    .all(|own| is_dash(own) || own.is_whitespace() || is_currency_symbol(own))
+        }
+    }
 }
 
 /// Only in the form that reads as the same id whether it is kept as a number or as a string.
@@ -32,8 +61,7 @@ pub(super) fn boolean(text: &str) -> Option<bool> {
 ///
 /// What may be an id is none: `042`, `+7`, `12e4567`, or more digits than a float keeps.
 pub(super) fn number(text: &str, mark: char) -> Option<f64> {
-    let (is_negative, rest) =
-        text.strip_prefix(['-', '\u{2212}']).map_or((false, text), |rest| (true, rest));
+    let (is_negative, rest) = text.strip_prefix('-').map_or((false, text), |rest| (true, rest));
     let signed = |value: f64| if is_negative { -value } else { value };
     if rest.eq_ignore_ascii_case("inf") || rest.eq_ignore_ascii_case("infinity") {
         return Some(signed(f64::INFINITY));
@@ -65,31 +93,26 @@ pub(super) fn number(text: &str, mark: char) -> Option<f64> {
         .map(signed)
 }
 
-/// The items of a flat list as pandas or PostgreSQL writes it: `[1, 2]`, `['a', 'b']`, `{1,2}`; or as NumPy does: `[1 2]`.
-pub(super) fn items(text: &str) -> Option<Vec<&str>> {
-    let within = |open: char, close: char| text.strip_prefix(open)?.strip_suffix(close);
-    let mut rest = within('[', ']').or_else(|| within('{', '}'))?.trim();
-    let (mut items, is_spaced) = (Vec::new(), text.starts_with('[') && !rest.contains(','));
-    while let Some(first) = rest.chars().next() {
-        let (item, after) = if matches!(first, '"' | '\'') {
-            rest[1..].split_once(first).filter(|(item, _)| !item.contains('\\'))?
-        } else {
-            let end = rest.find(|next: char| next == ',' || (is_spaced && next.is_whitespace()));
-            let (item, after) = rest.split_at(end.unwrap_or(rest.len()));
-            (!item.contains(['[', '{', ':'])).then_some((item.trim(), after))?
-        };
-        items.push(item);
-        let after = after.trim_start();
-        rest = after
-            .strip_prefix(',')
-            .or((is_spaced || after.is_empty()).then_some(after))?
-            .trim_start();
-    }
-    Some(items)
+/// A number, plain or dressed as an amount.
+pub(super) fn quantity(text: &str, mark: char) -> Option<f64> {
+    number(text, mark).or_else(|| Amount::parse(text)?.number(mark))
+}
+
+/// With either decimal mark.
+pub(super) fn is_quantity(text: &str) -> bool {
+    quantity(text, '.').or_else(|| quantity(text, ',')).is_some()
+}
+
+pub(super) fn item_cell<'a>(item: &'a ListItem) -> Cell<'a> {
+    item.text().map_or(Cell::Null, Cell::Loose)
 }
 
 /// Whether a header would hardly have it as a name.
 pub(super) fn looks_like_data(text: &str) -> bool {
-    text.starts_with(|first: char| first.is_ascii_digit() || first == '-')
-        && (text.replace(',', ".").parse::<f64>().is_ok() || parse_plain_moment(text).is_some())
+    if !text.contains(char::is_numeric) {
+        return false;
+    }
+    let is_plain = || text.replace(',', ".").parse::<f64>().is_ok();
+    let is_time = || DateOrder::ALL.iter().any(|&order| parse_moment(text, order).is_some());
+    is_plain() || is_quantity(text) || is_time()
 }

@@ -1,15 +1,17 @@
-//! The line formats of this field: Criteo's, libsvm's and XDL's.
+//! Two line formats of this field: Criteo's and XDL's.
 
-use super::builder::{Column, Kind};
+use super::column::{Column, Kind};
+use super::libsvm::{Weighted, numeric};
 use super::lines::Lines;
-use super::scalar::integer;
-use super::{Cell, Fault, Names, Shape, Sink};
+use super::names::Names;
+use super::rows::Rows;
+use super::scalar::{integer, is_missing};
+use super::{Cell, Fault, Shape, Sink};
 use crate::{Error, shown};
 
 /// After the label come this many integers, and then this many ids.
 const CRITEO: (usize, usize) = (13, 26);
 const CRITEO_FIELDS: usize = 1 + CRITEO.0 + CRITEO.1;
-const LIBSVM_HELP: &str = "a line is `label index:value index:value ...`";
 const XDL_HELP: &str =
     "a line is `sample|group|name@id:weight,id;...|name@number,number;...|labels|timestamp`";
 
@@ -21,12 +23,14 @@ fn criteo_separator(line: &str) -> char {
 pub(super) fn is_criteo(line: &str) -> bool {
     let fields: Vec<_> =
         line.split(criteo_separator(line)).map(|field| field.trim_matches('"')).collect();
+    // pandas writes 5.0 in a column that has gaps.
+    let is_whole = |text: &str| integer(text.strip_suffix(".0").unwrap_or(text)).is_some();
     let is_id = |id: &&str| {
         id.is_empty() || (id.len() == 8 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
     };
     (CRITEO_FIELDS - 1..=CRITEO_FIELDS).contains(&fields.len()) && {
         let (numbers, ids) = fields.split_at(fields.len() - CRITEO.1);
-        numbers.iter().all(|number| number.is_empty() || integer(number).is_some())
+        numbers.iter().all(|number| number.is_empty() || is_missing(number) || is_whole(number))
             && ids.iter().all(is_id)
     }
 }
@@ -38,24 +42,19 @@ fn criteo_names() -> impl Iterator<Item = String> {
 }
 
 pub(super) fn criteo_columns(names: &mut Names) -> Vec<Column> {
-    let places = criteo_names().filter_map(|name| names.place(&name).ok());
-    places
-        .map(|at| Column {
-            kind: if at <= CRITEO.0 { Kind::Integer } else { Kind::Text },
-            is_list: false,
-            is_bracketed: false,
-        })
-        .collect()
+    let mut columns = Vec::new();
+    for (at, name) in criteo_names().enumerate() {
+        if let Ok(Some(_)) = names.place(&name) {
+            columns.push(Column::of(if at <= CRITEO.0 { Kind::Integer } else { Kind::Text }));
+        }
+    }
+    columns
 }
 
-pub(super) fn read_criteo(
-    lines: &mut Lines,
-    names: &mut Names,
-    sink: &mut impl Sink,
-) -> Result<(), Error> {
-    let places = criteo_names().map(|name| names.place(&name)).collect::<Result<Vec<_>, _>>();
+pub(super) fn read_criteo(lines: &mut Lines, rows: &mut Rows<impl Sink>) -> Result<(), Error> {
+    let places = criteo_names().map(|name| rows.names.place(&name)).collect::<Result<Vec<_>, _>>();
     let (places, mut layout) = (places.map_err(|fault| lines.error(1, fault))?, None);
-    lines.rows(sink, |line, sink| {
+    lines.rows(rows, |line, rows| {
         if line
             .trim_start_matches('"')
             .get(..5)
@@ -91,7 +90,7 @@ pub(super) fn read_criteo(
             let field = line[start..end].trim_ascii();
             let field =
                 field.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(field);
-            sink.put(
+            rows.put(
                 places[at],
                 Shape::Single,
                 &[if at <= CRITEO.0 { Cell::Loose(field) } else { Cell::Text(field) }],
@@ -100,68 +99,6 @@ pub(super) fn read_criteo(
         }
         Ok(true)
     })
-}
-
-fn numeric<'a>(text: &'a str, help: &'static str) -> Result<&'a str, Fault> {
-    let text = text.trim().trim_start_matches('+');
-    text.parse::<f64>()
-        .map(|_| text)
-        .map_err(|_| Fault(format!("{} is not a number", shown(text)), help))
-}
-
-/// Puts `id:weight` items as the two lists `NAME` and `NAME_weight`.
-fn put_weighted<'a>(
-    name: &str,
-    items: impl Iterator<Item = &'a str>,
-    help: &'static str,
-    names: &mut Names,
-    sink: &mut impl Sink,
-) -> Result<(), Fault> {
-    let (mut ids, mut weights) = (Vec::new(), Vec::new());
-    for item in items.map(str::trim).filter(|item| !item.is_empty()) {
-        let (id, weight) = item.rsplit_once(':').unwrap_or((item, "1.0"));
-        ids.push(if integer(id.trim()).is_some() {
-            Cell::Plain(id.trim())
-        } else {
-            Cell::Text(id.trim())
-        });
-        weights.push(Cell::Plain(numeric(weight, help)?));
-    }
-    sink.put(names.place(name)?, Shape::List, &ids)?;
-    sink.put(names.place(&format!("{name}_weight"))?, Shape::List, &weights)
-}
-
-pub(super) fn is_libsvm(line: &str) -> bool {
-    let mut words = line.split('#').next().unwrap_or_default().split_whitespace();
-    let is_pair =
-        |word: &str| word.split_once(':').is_some_and(|(_, value)| value.parse::<f64>().is_ok());
-    words.next().is_some_and(|label| label.parse::<f64>().is_ok())
-        && line.contains(':')
-        && words.all(is_pair)
-}
-
-pub(super) fn read_libsvm(
-    line: &str,
-    names: &mut Names,
-    sink: &mut impl Sink,
-) -> Result<bool, Fault> {
-    let mut words = line.split('#').next().unwrap_or_default().split_whitespace().peekable();
-    let Some(label) = words.next() else { return Ok(false) };
-    let label = numeric(label, LIBSVM_HELP)?;
-    sink.put(
-        names.place("label")?,
-        Shape::Single,
-        &[Cell::Sign(label.strip_suffix(".0").unwrap_or(label))],
-    )?;
-    if let Some(query) = words.next_if(|word| word.starts_with("qid:")) {
-        sink.put(names.place("qid")?, Shape::Single, &[Cell::Loose(&query[4..])])?;
-    }
-    if let Some(word) =
-        words.clone().find(|word| word.split_once(':').is_none_or(|(index, _)| index.is_empty()))
-    {
-        return Err(Fault(format!("{} is not index:value", shown(word)), LIBSVM_HELP));
-    }
-    put_weighted("features", words, LIBSVM_HELP, names, sink).map(|()| true)
 }
 
 pub(super) fn is_xdl(line: &str) -> bool {
@@ -173,7 +110,7 @@ pub(super) fn is_xdl(line: &str) -> bool {
     matches!(parts[..], [_, _, sparse, dense, labels, _] if line.contains('@') && is_features(sparse) && is_features(dense) && labels.split(',').all(|label| numeric(label, "").is_ok()))
 }
 
-pub(super) fn read_xdl(line: &str, names: &mut Names, sink: &mut impl Sink) -> Result<bool, Fault> {
+pub(super) fn read_xdl(line: &str, rows: &mut Rows<impl Sink>) -> Result<bool, Fault> {
     let parts: Vec<_> = line.split('|').map(str::trim).collect();
     let [sample, group, sparse, dense, labels, time] = parts[..] else {
         return Err(Fault(
@@ -196,19 +133,23 @@ pub(super) fn read_xdl(line: &str, names: &mut Names, sink: &mut impl Sink) -> R
             .map(|item| numeric(item, XDL_HELP).map(Cell::Plain))
             .collect()
     }
-    sink.put(names.place("sample_id")?, Shape::Single, &[Cell::Text(sample)])?;
-    sink.put(names.place("group_id")?, Shape::Single, &[Cell::Text(group)])?;
+    rows.put_single("sample_id", Cell::Text(sample))?;
+    rows.put_single("group_id", Cell::Text(group))?;
     for feature in features(sparse) {
         let (name, items) = feature?;
-        put_weighted(name, items.split(','), XDL_HELP, names, sink)?;
+        let mut ids = Weighted::default();
+        for item in items.split(',').map(str::trim).filter(|item| !item.is_empty()) {
+            ids.push(item, XDL_HELP)?;
+        }
+        ids.put(name, rows)?;
     }
     for feature in features(dense) {
         let (name, items) = feature?;
-        sink.put(names.place(name)?, Shape::Vector, &numbers(items)?)?;
+        rows.put_named(name, Shape::Vector, &numbers(items)?)?;
     }
     for (at, label) in numbers(labels)?.into_iter().enumerate() {
         let name = if at == 0 { "label".into() } else { format!("label_{at}") };
-        sink.put(names.place(&name)?, Shape::Single, &[label])?;
+        rows.put_single(&name, label)?;
     }
-    sink.put(names.place("timestamp")?, Shape::Single, &[Cell::Loose(time)]).map(|()| true)
+    rows.put_single("timestamp", Cell::Loose(time)).map(|()| true)
 }

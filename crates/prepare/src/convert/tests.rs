@@ -39,6 +39,9 @@ const JSONL: &str = r#"{"y": true, "id": "42", "n": 1, "u": {"a": [1, 2]}, "h": 
 const LIBSVM: &str = "# made by hand\n+1 qid:3 1:0.5 7:2\n-1 qid:4 # nothing\n";
 const XDL: &str = "r7|u77|seen@901:2.5,17;city@x|price@19.9;v@1,2|1,0|1700000000\nr8|u77|city@12|price@5|0,0|1700000001\n";
 
+const LIBFFM: &str = "1 0:3:0.5 1:9:1 0:4:2\n0 1:8:0.25\n";
+const VW: &str = "1 2.5 'a|u u1 |i:2 i5 price:0.5\n-1 |u u2 | x |u u3\n";
+
 fn criteo() -> String {
     let line = |label: u8, id: &str| {
         format!("{label}\t{}\t-3{}\n", "\t5".repeat(11), format!("\t{id}").repeat(26))
@@ -72,7 +75,7 @@ fn each_format_gives_its_columns() {
 
 #[test]
 fn every_format_reads_alike_however_it_was_saved() {
-    for text in [CSV, JSONL, LIBSVM, XDL, &criteo()] {
+    for text in [CSV, JSONL, LIBSVM, XDL, LIBFFM, VW, &criteo()] {
         let mut zipped = flate2::write::GzEncoder::new(Vec::new(), Default::default());
         zipped.write_all(text.as_bytes()).unwrap();
         let wide = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
@@ -100,6 +103,7 @@ fn a_table_reads_alike_from_any_spreadsheet_or_database() {
         CSV.replace(',', "\t"),
         CSV.replace(',', "|"),
         CSV.replace(',', " , "),
+        CSV.replace(',', "::"),
         CSV.replace(',', ";").replace("1200.25", "1.200,25").replace("0.5", "0,5"),
         CSV.replace("1200.25", "\"1,200.25\""),
         CSV.replace("2024-03-25", "25.03.2024").replace("2024-04-01", "1 Apr 2024"),
@@ -160,7 +164,7 @@ fn what_is_wrong_or_ambiguous_is_named_with_its_line() {
         (b"{\"a\": 118446744073709551615}\n", "more than 64 bits"),
         (b"a,b\n1,\"3,10\"\n", "--decimal"),
         (b"u1,i10,0\nu2,i11,1\n", "--names"),
-        (b"1::1193::5\n1::661::3\n", "no comma, semicolon"),
+        (b"1::1193::5\n1::661::3\n", "--names"),
         (b"a,a\n1,2\n", "two columns are named"),
         (b"a,b\n1,01/02/2024\n", "--dates dmy"),
         (b"a;b\n1;1,234\n", "--decimal"),
@@ -189,9 +193,10 @@ fn what_is_wrong_or_ambiguous_is_named_with_its_line() {
 /// A failure leaves no file, which `convert_with` checks, and names the input.
 #[test]
 fn no_mutation_of_a_sample_panics_or_makes_the_two_passes_disagree() {
-    const PIECES: [&str; 24] = [
+    const PIECES: [&str; 34] = [
         "\"", ",", ";", "\t", "|", "\n", "\r", ":", "@", "[", "]", "{", "}", "'", "-", ".", "e",
-        "0", "\u{e9}", " ", "NULL", "nan", "1e999", "/",
+        "0", "\u{e9}", " ", "NULL", "nan", "1e999", "/", "$", "%", "(", ")", "+", "\\", "\u{ff11}",
+        "\u{2013}", "Total", "::",
     ];
     let rounds = std::env::var("XDL_FUZZ").map_or(3000, |rounds| rounds.parse().unwrap());
     let (criteo, mut converted) = (criteo(), 0);
@@ -204,9 +209,11 @@ fn no_mutation_of_a_sample_panics_or_makes_the_two_passes_disagree() {
             &criteo,
             LIBSVM,
             XDL,
+            LIBFFM,
+            VW,
         ];
         let (format, mut text) =
-            (Format::ALL[seed as usize % 6], Vec::from_iter(samples[seed as usize % 6].chars()));
+            (Format::ALL[seed as usize % 8], Vec::from_iter(samples[seed as usize % 8].chars()));
         for _ in 0..random.usize(1..4) {
             let at = random.usize(..text.len());
             text.splice(
@@ -218,7 +225,7 @@ fn no_mutation_of_a_sample_panics_or_makes_the_two_passes_disagree() {
         match convert_with(text.as_bytes(), Convert { format, ..Convert::default() }) {
             Ok(_) => converted += 1,
             Err(error) => assert!(
-                error.contains("rows.txt") && (seed % 6 == 3 || !error.contains("does not fit")),
+                error.contains("rows.txt") && (seed % 8 == 3 || !error.contains("does not fit")),
                 "{text:?}: {error}"
             ),
         }
