@@ -33,6 +33,8 @@ fn the_average_follows_its_formula_through_resumes_and_leaves_training_alone() {
         before = got;
     }
     assert_eq!(train("whole", 101, "--set optimizer.average_steps=4 --servers 2"), before);
+    let off = "--set optimizer.average_steps=0";
+    assert_eq!(train("run", 102, off), train("plain", 102, off));
 }
 
 #[test]
@@ -47,6 +49,12 @@ fn evaluation_and_exports_score_with_the_average_in_every_mode() {
         project.run(&format!("xdl export --checkpoint {mode} --output {mode}-export")).succeeds();
         let exported = project.scores(&format!("{mode}-export"), "test.parquet");
         assert_eq!(exported, project.scores(mode, "test.parquet"));
+        let weights = project.weights(mode);
+        // Ako merges so seldom that its average is all but the last merge.
+        assert!(
+            mode == "ako" || weights["logit.0.weight"] != weights["logit.0.weight:last"],
+            "{mode}"
+        );
         assert!(project.summary(mode)["eval"]["click"]["auc"].as_f64() > Some(0.75), "{mode}");
     }
 }

@@ -79,6 +79,9 @@ fn test_rows_change_nothing_and_are_scored_once_with_the_best_checkpoint() {
     assert!(!project.train("run", &tested).succeeds().stderr.contains("rows of data.test"));
     assert_eq!(project.summary("run"), summary);
 
+    project.train("run", stopping).succeeds();
+    assert_eq!(project.summary("run")["test"], serde_json::json!({}));
+
     // As after a crash while they were being scored.
     project.train("plain", &tested).exits(0, "rows of data.test");
     assert_eq!(project.summary("plain")["test"], eval);

@@ -325,7 +325,8 @@ def test_sparse_formats_train_as_init_describes_them(tmp_path, line):
     lines = [line.format(y=1 if item % 2 else -1, user=user, item=item) for user, item in pairs]
     read(tmp_path, "\n".join(lines))
     model = succeed(tmp_path, "xdl", "init", "out.parquet", "--label=label")
-    assert sum("weight_column" in own for own in tomllib.loads(model)["sparse"].values()) == 2
+    sparse = tomllib.loads(model)["sparse"].values()
+    assert len({own["weight_column"] for own in sparse if "weight_column" in own}) == 2
     write(tmp_path, "model.toml", model)
     succeed(tmp_path, "xdl-train", "--model=model.toml", "--output=run")
     summary = json.loads((tmp_path / "run/summary.json").read_text())

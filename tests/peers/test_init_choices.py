@@ -5,6 +5,7 @@ import tomllib
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from programs import succeed
@@ -133,3 +134,77 @@ def test_a_code_that_says_nothing_alone_is_still_an_id(tmp_path):
     rows = pd.DataFrame({"f1": who, "f2": rng.random(10_000), "label": [0, 1] * 5000})
     rows.to_parquet(tmp_path / "rows.parquet")
     assert "f1" in init(tmp_path, "rows.parquet")["sparse"]
+
+
+def test_test_files_within_the_data_change_nothing(tmp_path):
+    known = tastes(6000, 0)[0]
+    write_parts(tmp_path, known, a=slice(None), b=slice(100))
+    before = init(tmp_path, "data", "--test=data/b.parquet")
+    write_parts(tmp_path, tastes(20_000, 3)[0], b=slice(None))
+    assert init(tmp_path, "data", "--test=data/b.parquet") == before
+
+
+def test_a_column_or_a_class_that_only_some_parts_have_still_trains(tmp_path):
+    rows = tastes(3000, 0)[0]
+    rows["label"] = rows["genre"] % 3 * (rows["city"] % 2)
+    write_parts(tmp_path, rows, train=slice(2000))
+    write_parts(tmp_path, rows.assign(label=rows["device"]), valid=slice(2000, 2500))
+    write_parts(tmp_path, rows.drop(columns="device"), test=slice(2500, None))
+    assert "device" not in init(tmp_path, "data")["sparse"]
+    assert train(tmp_path)["test"]["score"]["accuracy"] > 0
+
+
+@pytest.mark.parametrize(("mean", "unit"), [(0, 1), (1998, 4), (1e6, 1000), (0.5e-3 - 1, 1e-3)])
+def test_a_quantity_is_learnt_whatever_its_mean_and_unit(tmp_path, mean, unit):
+    rows, chance = tastes(12_000, 0)
+    noise = np.random.default_rng(3).normal(0, 0.5, len(rows))
+    rows["label"] = mean + unit * (np.log(chance / (1 - chance)) + noise)
+    write_parts(tmp_path, rows, train=slice(9000), test=slice(9000, None))
+    init(tmp_path, "data")
+    # The noise is 0.25, and the mean alone gives about 0.8.
+    assert train(tmp_path)["test"]["score"]["mse"] / unit**2 < 0.27
+
+
+def test_counts_of_a_user_or_an_item_are_numbers_and_a_rising_stamp_is_a_time(tmp_path):
+    rng = np.random.default_rng(4)
+    rows = pd.DataFrame(rng.integers(0, 3000, (8000, 3)), columns=["item_views", "user_n", "item"])
+    rows["label"] = rng.random(8000) < (rows["item_views"] + rows["user_n"]) / 6000
+    rows["x"] = 1_700_000_000 + np.arange(8000) // 4 * 60
+    rows.to_parquet(tmp_path / "rows.parquet")
+    model = init(tmp_path, "rows.parquet")
+    assert set(model["dense"]) == {"item_views", "user_n"}
+    assert "item" in model["sparse"] and "x" not in model["sparse"]
+
+
+def test_votes_and_unknown_categories_are_no_padding(tmp_path):
+    rng, count = np.random.default_rng(5), 3000
+    lengths, is_odd = rng.integers(2, 9, count), rng.random(count) < 0.3
+    lists = {
+        "hist_item": [rng.integers(1, 200, n).tolist() for n in lengths],
+        "hist_kind": [
+            [None if odd else 1 + at for at in range(n)] for n, odd in zip(lengths, is_odd)
+        ],
+        "hist_shop": [
+            [-1 if odd else 1 + at for at in range(n)] for n, odd in zip(lengths, is_odd)
+        ],
+        "votes": [
+            np.where(rng.random(n + 1) < 0.3 + 0.65 * odd, -1, 1) for n, odd in zip(lengths, is_odd)
+        ],
+    }
+    pq.write_table(pa.table(lists | {"label": rng.random(count) < 0.5}), tmp_path / "rows.parquet")
+    init(tmp_path, "rows.parquet")
+    train(tmp_path)
+    sparse = tomllib.loads((tmp_path / "run/model.toml").read_text())["sparse"]
+    assert set(lists) <= set(sparse) and not any(own.get("padding") for own in sparse.values())
+
+
+def test_a_column_that_few_sales_have_goes_with_its_item(tmp_path):
+    rng, count = np.random.default_rng(6), 40_000
+    log = pd.DataFrame({"user": rng.integers(0, 900, count), "item": rng.integers(0, 200, count)})
+    log["time"] = np.arange(count)
+    log["promo"] = ("P" + log["item"].astype(str)).where(rng.random(count) < 0.02)
+    log.to_parquet(tmp_path / "log.parquet")
+    flags = "--by=user", "--time=time", "--columns=item", "--negatives=1", "--output=data"
+    succeed(tmp_path, "xdl", "sequences", "log.parquet", *flags)
+    rows = pd.read_parquet(tmp_path / "data/train.parquet").dropna(subset="promo")
+    assert len(rows) > 1000 and (rows["promo"] == "P" + rows["item"].astype(str)).all()

@@ -229,7 +229,7 @@ def test_the_tutorials_commands_give_a_served_model(tmp_path):
     assert done.returncode == 0, done.stderr
     summary = json.loads((tmp_path / "runs/movies/summary.json").read_text())
     promised = float(re.search(r"AUC of (0\.\d+)", page)[1])
-    assert summary["eval"]["click"]["auc"] == pytest.approx(promised, abs=0.01)
+    assert summary["test"]["click"]["auc"] == pytest.approx(promised, abs=0.01)
     answer = json.loads(done.stdout.splitlines()[-1])
     assert len({row["click"] for row in answer["predictions"]}) == 2
 

@@ -99,7 +99,8 @@ def test_the_logged_gradient_norm_is_the_length_of_a_step_of_plain_sgd(project, 
 
     def weights(number):
         folder = step(tmp_path / "run", number)
-        found = load_file(next(folder.glob("*.safetensors")))
+        dense = load_file(next(folder.glob("*.safetensors")))
+        found = {name: values for name, values in dense.items() if name.endswith(":last")}
         for table in (folder / "tables").iterdir():
             found |= {
                 (table.name, r["id"]): r["embedding"] for r in pq.read_table(table).to_pylist()

@@ -12,7 +12,7 @@ use crate::values::{self, Meanings, State};
 
 const YES: [&str; 7] = ["true", "t", "yes", "y", "positive", "pos", "on"];
 const NO: [&str; 7] = ["false", "f", "no", "n", "negative", "neg", "off"];
-const UNKNOWN: [&str; 5] = ["", "?", "n/a", "null", "\\n"];
+const UNKNOWN: [&str; 7] = ["", "?", "na", "n/a", "#n/a", "null", "\\n"];
 const MOST_SHOWN: usize = 12;
 
 #[derive(Clone, Copy, PartialEq)]

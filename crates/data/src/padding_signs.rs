@@ -19,6 +19,7 @@ const SURPLUS: f64 = 4.0;
 const CANDIDATES: usize = 3;
 /// Among fewer ids than this, the greatest of a sorted list runs on as padding would.
 const MANY_IDS: usize = 20;
+const RARE_INSIDE: f64 = 0.05;
 
 /// Some rows of a column.
 #[derive(Clone, Copy)]
@@ -53,6 +54,11 @@ struct Spread {
 impl Spread {
     fn inner_share(&self) -> f64 {
         self.inside as f64 / self.inner_places.max(1) as f64
+    }
+
+    /// Whether the rows that have them at their ends are of one length.
+    fn is_level(&self) -> bool {
+        5 * self.level >= 4 * self.padded
     }
 
     /// How many would lie at the ends if they were ids like any other.
@@ -130,14 +136,16 @@ impl IdLists<'_> {
         let is_mark =
             value.is_none_or(|id| MARKS.iter().any(|mark| id::of_bytes(mark.as_bytes()) == id));
         let spread = self.spread(&[value]);
-        let is_level = 5 * spread.level >= 4 * spread.padded;
         let least_runs = match value {
             _ if is_mark => spread.rows / 200,
             Some(0) => spread.rows / 100,
             _ if self.has_many_ids() => spread.rows / 5,
             _ => return false,
         };
-        (is_mark || is_level)
+        // Among a few values, such as votes of -1 and 1, whole lists of one are no rarity.
+        let is_told_apart = spread.inner_share() < RARE_INSIDE || self.has_many_ids();
+        (is_mark || spread.is_level())
+            && is_told_apart
             && spread.in_bodies > 0
             && spread.runs >= least_runs.max(3)
             && spread.at_ends as f64 > SURPLUS * spread.expected_at_ends()
@@ -148,6 +156,25 @@ impl IdLists<'_> {
         ids.retain(|value| self.is_padding(*value));
         let inner_share = self.spread(&ids).inner_share();
         (!ids.is_empty()).then_some(FoundPadding { ids, inner_share })
+    }
+
+    /// Whether these line up with `other`, and have different ids where that has `padding`.
+    fn have_ids_beside(&self, other: IdLists, padding: &FoundPadding) -> bool {
+        let mut first = None;
+        let mut differ = false;
+        for (row, (own, theirs)) in self.spans.iter().zip(other.spans).enumerate() {
+            if own.is_empty() || theirs.is_empty() {
+                continue;
+            } else if own.len() != theirs.len() {
+                return false;
+            }
+            let body = padding.body(other, row);
+            for at in theirs.clone().filter(|at| !body.contains(at)) {
+                let value = self.ids[own.start + at - theirs.start];
+                differ |= *first.get_or_insert(value) != value;
+            }
+        }
+        differ
     }
 
     /// Whether these are padded just where `guide` is, with a value that is also a real id here, so
@@ -184,7 +211,20 @@ pub fn find_padding(
     columns: &[IdLists],
     may_follow: impl Fn(usize, usize) -> bool,
 ) -> Vec<Option<(usize, FoundPadding)>> {
-    let own: Vec<_> = columns.iter().map(IdLists::padding).collect();
+    let mut own: Vec<_> = columns.iter().map(IdLists::padding).collect();
+    // A category that is unknown, as null or -1, is no padding: its item is there.
+    let unpadded: Vec<_> = columns
+        .iter()
+        .zip(&own)
+        .filter(|(_, own)| own.is_none())
+        .map(|(lists, _)| *lists)
+        .collect();
+    for (lists, padding) in columns.iter().zip(&mut own) {
+        padding.take_if(|padding| {
+            let may_be_unknown = padding.ids == [None] || !lists.spread(&padding.ids).is_level();
+            may_be_unknown && unpadded.iter().any(|other| other.have_ids_beside(*lists, padding))
+        });
+    }
     let mut guides: Vec<_> =
         own.iter().enumerate().filter_map(|(at, own)| Some((at, own.as_ref()?))).collect();
     guides.sort_by(|a, b| a.1.inner_share.total_cmp(&b.1.inner_share));

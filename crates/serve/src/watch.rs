@@ -16,7 +16,7 @@ use crate::signature::Signature;
 /// files may still be arriving, but trying must not take the server's time.
 const REST: u32 = 10;
 
-/// A checkpoint's step, and its fingerprint.
+/// A checkpoint's step, its fingerprint and its calibration.
 type Identity = (u64, String, Calibrations);
 
 fn identity(checkpoint: &Checkpoint) -> Identity {

@@ -58,8 +58,9 @@ pub struct DenseWeights {
     start: Start,
     /// Each step at which some of its state was fresh, in rising order.
     state_starts: Vec<u64>,
-    /// The most steps that its average spans, or 0 if it has none.
-    average_steps: u64,
+    /// Of the network's weights in training: the most steps that their average spans, or 0 if they
+    /// have none. Weights that only score have `None`, and take a checkpoint's average for their own.
+    average_steps: Option<u64>,
 }
 
 impl DenseWeights {
@@ -74,13 +75,13 @@ impl DenseWeights {
             blocks,
             start: Start::default(),
             state_starts: vec![0],
-            average_steps: 0,
+            average_steps: None,
         }
     }
 
     /// With an average over up to this many steps, unless that is 0.
     pub(crate) fn averaged(mut self, average_steps: u64) -> DenseWeights {
-        self.average_steps = average_steps;
+        self.average_steps = Some(average_steps);
         for block in self.blocks.iter_mut().filter(|_| average_steps > 0) {
             block.average = Some(vec![0.0; block.span.len()]);
             block.move_average(1.0);
@@ -92,7 +93,7 @@ impl DenseWeights {
     pub(crate) fn average_rate(&self, steps: Range<u64>) -> f32 {
         let youngest = self.state_starts.last().copied().unwrap_or(0);
         let age = steps.end.saturating_sub(youngest);
-        average::rate(self.average_steps, age, steps.end.saturating_sub(steps.start))
+        average::rate(self.average_steps.unwrap_or(0), age, steps.end.saturating_sub(steps.start))
     }
 
     /// After weights that have taken these steps elsewhere have been imported.
@@ -208,7 +209,7 @@ impl DenseWeights {
             let pieces = |place| self.blocks.iter().map(|block| block.get(range, place)).collect();
             let averages = self.blocks.iter().map(|block| block.get_average(range));
             add(name.clone(), averages.collect(), true)?;
-            if self.average_steps > 0 {
+            if self.average_steps.is_some_and(|steps| steps > 0) {
                 add(format!("{name}:{LAST}"), pieces(0), true)?;
             }
             for (place, state) in self.states_of(parameter) {
@@ -228,7 +229,7 @@ impl DenseWeights {
             let Parameter { name, range, .. } = parameter;
             let Some(weights) = get(parameter, name, Holds::Weights)? else { continue };
             let mut last = None;
-            if self.average_steps > 0 {
+            if self.average_steps.is_some() {
                 last = get(parameter, &format!("{name}:{LAST}"), Holds::LastWeights)?;
             }
             for block in &mut self.blocks {

@@ -105,8 +105,12 @@ impl Comparison<'_> {
     fn task(&self, then: &Task, now: &Task) -> Option<&'static str> {
         let given_then = then.given.map(|given| &self.old.tasks[given].name);
         let given_now = now.given.map(|given| &self.new.tasks[given].name);
-        let key =
-            first_changed([("loss", then.loss != now.loss), ("given", given_then != given_now)]);
+        let key = first_changed([
+            ("loss", then.loss != now.loss),
+            ("given", given_then != given_now),
+            ("output_scale", then.output_scale != now.output_scale),
+            ("output_offset", then.output_offset != now.output_offset),
+        ]);
         key.filter(|_| self.old.layers[then.input].name == self.new.layers[now.input].name)
     }
 }

@@ -111,11 +111,6 @@ impl Source {
         if path == ["data", "eval"] && !table.contains_key("holdout") {
             table.remove("holdout_parts");
         }
-        // What the file says of its own evaluation rows does not hold for others.
-        let names_rows = path == ["data", "eval"] || path == ["data", "holdout"];
-        if names_rows && !self.flags.contains(&join("data", "calibrate")) {
-            table.remove("calibrate");
-        }
         if path == ["train", "mode"] && table.get("mode") != Some(&value) {
             let is_the_files = |key: &str| !self.flags.contains(&join("train", key));
             table.retain(|key, _| !(MODE_SETTINGS.contains(&key) && is_the_files(key)));

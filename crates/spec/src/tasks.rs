@@ -62,6 +62,9 @@ pub struct Task {
     pub metrics: Vec<Metric>,
     pub group_by: Option<String>,
     pub loss_weight: f32,
+    /// Of an `mse` task, the score is `output * output_scale + output_offset`.
+    pub output_scale: f32,
+    pub output_offset: f32,
     pub weight_column: Option<String>,
 }
 
@@ -217,6 +220,12 @@ pub(crate) fn read_task(
             .error("metrics", format!("\"{}\" does not apply to this `loss`", metric.name()));
         return Err(error.help(format!("its metrics are {}", names.join(", "))));
     }
+    let output_scale = section.optional("output_scale", POSITIVE)?;
+    let output_offset = section.optional("output_offset", ANY_NUMBER)?;
+    if loss != Loss::Mse && (output_scale.is_some() || output_offset.is_some()) {
+        let key = if output_scale.is_some() { "output_scale" } else { "output_offset" };
+        return Err(section.error(key, "applies to `loss = \"mse\"` only").help("remove it"));
+    }
     let loss_weight = section.or("loss_weight", NOT_NEGATIVE, 1.0)? as f32;
     let weight_column = section.optional("weight_column", Text)?;
     section.refuse_unread()?;
@@ -242,6 +251,8 @@ pub(crate) fn read_task(
         metrics,
         group_by: group_by.filter(|_| grouped),
         loss_weight,
+        output_scale: output_scale.unwrap_or(1.0) as f32,
+        output_offset: output_offset.unwrap_or(0.0) as f32,
         weight_column,
     })
 }

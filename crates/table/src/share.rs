@@ -58,6 +58,7 @@ impl<'a> Share<'a> {
                 0.0;
                 if rows.precision == Precision::F32 { 0 } else { dim + rows.initial_state.len() }
             ];
+        // For the ids of one group: each entry knows it, and its row is reached only afterwards.
         let idle_steps = [const { Cell::new(0) }; GROUP];
         isa.vectorize(
             #[inline(always)]

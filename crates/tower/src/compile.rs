@@ -6,7 +6,7 @@ use xdl_spec::{Correction, Error, Float, Loss, Model, ServerTower, Task, limits}
 
 use crate::builder::{Builder, POOL_IT};
 use crate::graph::{Graph, Head, LayerShape, Parameter};
-use crate::ops::{Assemble, Both, Op, Part, Source};
+use crate::ops::{Assemble, Both, Op, Part, Rescale, Source};
 
 /// Every dense feature must have its width by now.
 pub fn compile(model: &Model) -> Result<Graph, Error> {
@@ -111,6 +111,10 @@ fn head(builder: &mut Builder, task: &Task) -> Result<Head, Error> {
     for condition in conditions {
         logits = builder.add_like(logits, Op::Both(Both { logits: [condition, logits] }));
     }
+    let (scale, offset) = (task.output_scale, task.output_offset);
+    if (scale, offset) != (1.0, 0.0) {
+        logits = builder.add_like(logits, Op::Rescale(Rescale { input: logits, scale, offset }));
+    }
     if let Some(candidate) = candidate {
         let parts = [(logits, 0), (candidate, width)].map(|(node, start)| Part {
             source: Source::Node(node),
@@ -129,7 +133,14 @@ fn head(builder: &mut Builder, task: &Task) -> Result<Head, Error> {
         is_its_task && kept.correction == Correction::Offset
     });
     let negatives_kept = kept.map(|kept| kept.train as f32);
-    Ok(Head { logits, temperature, loss: task.loss, loss_weight: task.loss_weight, negatives_kept })
+    Ok(Head {
+        logits,
+        temperature,
+        loss: task.loss,
+        loss_weight: task.loss_weight,
+        scale,
+        negatives_kept,
+    })
 }
 
 fn server_tower(model: &Model, tower: &ServerTower) -> Result<Arc<Graph>, Error> {
@@ -144,6 +155,7 @@ fn server_tower(model: &Model, tower: &ServerTower) -> Result<Arc<Graph>, Error>
             logits,
             loss: Loss::Mse,
             loss_weight: 0.0,
+            scale: 1.0,
             temperature: 1.0,
             negatives_kept: None,
         })

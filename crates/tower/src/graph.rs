@@ -51,6 +51,8 @@ pub(crate) struct Head {
     pub temperature: f32,
     pub loss: Loss,
     pub loss_weight: f32,
+    /// The unit in which a squared error is measured.
+    pub scale: f32,
     /// Of a logistic task whose odds are shifted in training: the share of its negatives that is left.
     pub negatives_kept: Option<f32>,
 }

@@ -66,7 +66,7 @@ pub(crate) fn mean_loss(
     logits: &Matrix,
     mut d_logits: Option<&mut Matrix>,
 ) -> f64 {
-    let Head { loss, loss_weight, negatives_kept, .. } = *head;
+    let Head { loss, loss_weight, scale, negatives_kept, .. } = *head;
     let share = 1.0 / (batch.rows * if loss == Loss::Softmax { 1 } else { logits.cols() }) as f32;
     let mut sum = 0.0;
     for (row, sample) in chunk.samples.clone().enumerate() {
@@ -84,7 +84,10 @@ pub(crate) fn mean_loss(
                 Loss::Softmax => {
                     (f64::from(label * (total - logit)), (logit - total).exp() - label)
                 }
-                Loss::Mse => (f64::from(logit - label).powi(2), 2.0 * (logit - label)),
+                Loss::Mse => {
+                    let error = (logit - label) / scale;
+                    (f64::from(error).powi(2), 2.0 * error / scale)
+                }
                 Loss::InBatchSoftmax => unreachable!("it spans the chunks"),
             };
             sum += f64::from(weight) * value;

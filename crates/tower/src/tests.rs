@@ -16,7 +16,7 @@ fn model(layers: &str) -> Result<Model, xdl_spec::Error> {
         dense.photo = {{ shape = [5, 4, 3] }}
         tasks.a = {{ input = "logit" }}
         tasks.c = {{ input = "logit", loss = "softmax" }}
-        tasks.d = {{ input = "logit", loss = "mse", loss_weight = 0.1 }}
+        tasks.d = {{ input = "logit", loss = "mse", loss_weight = 0.1, output_scale = 3, output_offset = -1 }}
         tasks.b = {{ input = "logit", loss_weight = 0.5 }}
         [sparse]
         item = {{ dim = 3 }}

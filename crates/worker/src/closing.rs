@@ -4,6 +4,7 @@
 //! That happens after the summary is written and the workers have gone, so a failure here costs no
 //! training, and the same command takes it up again.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -37,8 +38,8 @@ struct Tested {
 
 #[derive(PartialEq, Serialize, Deserialize)]
 struct TestRows {
-    /// Each one's fingerprint.
-    files: Vec<String>,
+    /// Each one's path and fingerprint.
+    files: Vec<(PathBuf, String)>,
     negatives_kept: Option<f64>,
 }
 
@@ -61,7 +62,11 @@ fn test(
     pool: &Arc<Pool>,
 ) -> Result<Metrics, Error> {
     let rows = TestRows {
-        files: plan.files.iter().map(|file| file.stamp.fingerprint.clone()).collect(),
+        files: plan
+            .files
+            .iter()
+            .map(|file| (file.path.clone(), file.stamp.fingerprint.clone()))
+            .collect(),
         negatives_kept: job.model().data.negatives_kept.as_ref().and_then(|kept| kept.test),
     };
     if let Some(tested) = stored(run, &checkpoint.manifest).filter(|tested| tested.rows == rows) {
@@ -131,6 +136,9 @@ pub fn close(
                 "the run has finished and is saved; the same command scores the test rows again";
             Error::Other(format!("data.test: {error}\n  note: {note}"))
         })?;
+    } else if !closed.test.is_empty() {
+        run.root.remove(TEST)?;
+        closed.test.clear();
     }
     if closed != summary {
         closed.write(run)?;

@@ -29,7 +29,7 @@ pub struct Sequences {
     /// A new or empty folder, for train.parquet, valid.parquet and test.parquet
     #[arg(long, value_name = "DIR")]
     output: PathBuf,
-    /// Only events where this is true, or not 0, enter histories
+    /// Only events where this is true, or above 0, enter histories
     #[arg(long, value_name = "COLUMN")]
     when: Option<String>,
     /// Keep the last this many events

@@ -57,6 +57,7 @@ pub(super) struct Source {
     pub count: usize,
     /// What else says how to read them.
     pub keys: Vec<String>,
+    pub is_optional: bool,
 }
 
 impl Source {
@@ -66,6 +67,9 @@ impl Source {
             all.push(format!("columns = [{}]", quoted(&self.column)));
         } else if self.column != name {
             all.push(format!("column = {}", quoted(&self.column)));
+        }
+        if self.is_optional {
+            all.push("optional = true".into());
         }
         entry(name, &[&all, &self.keys, keys].concat())
     }
@@ -164,10 +168,7 @@ fn source(run: &[Profile], role: &Role) -> Source {
     if *role != Role::Numbers {
         keys.extend(own.list_keys());
     }
-    if own.is_optional {
-        keys.push("optional = true".into());
-    }
-    Source { column, count: run.len(), keys }
+    Source { column, count: run.len(), keys, is_optional: own.is_optional }
 }
 
 /// Adds what a bag needs to `source`, and returns its pooling.

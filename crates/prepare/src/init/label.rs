@@ -45,7 +45,7 @@ impl Column<'_> {
         let is_high = values.iter().map(|value| value.map(|value| value > mean)).collect();
         let squares: f64 = present().map(|value| (value - mean).powi(2)).sum();
         let deviation = (squares / present().count() as f64).sqrt();
-        Label { column: self.profile.name.clone(), loss, classes, deviation, is_high }
+        Label { column: self.profile.name.clone(), loss, classes, mean, deviation, is_high }
     }
 
     fn with_positive(&self, positive: &[String]) -> Result<Label, Error> {

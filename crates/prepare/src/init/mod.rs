@@ -26,7 +26,7 @@ mod written_numbers;
 use std::sync::Arc;
 
 use arrow_schema::DataType;
-use xdl_data::{Columns, list_files};
+use xdl_data::Columns;
 use xdl_kernels::Pool;
 
 use self::profile::Profile;
@@ -87,7 +87,7 @@ fn add_names(names: &mut Vec<String>, name: String, kind: &DataType) {
 impl Init {
     pub fn model_file(&self, pool: &Arc<Pool>) -> Result<String, Error> {
         let split = Split::new(self);
-        let mut source = Columns::all(&list_files(&split.train)?)?;
+        let mut source = Columns::all(&split.train_files()?)?;
         let (rows, mut names) = (sample(&mut source)?, Vec::new());
         source
             .schema
@@ -100,7 +100,8 @@ impl Init {
             return Err(Error::input(message, "name only the files that have it"));
         }
         let rows = odd_rows::with_odd_rows(rows, &mut source, &names, label)?;
-        let label = Label::new(&rows, label, &self.positive)?;
+        let mut label = Label::new(&rows, label, &self.positive)?;
+        split.add_classes(&mut label)?;
         let [keep, drop] =
             [(&self.keep, "--keep"), (&self.drop, "--drop")].map(|(wanted, flag)| {
                 wanted
@@ -109,7 +110,8 @@ impl Init {
                     .collect::<Result<Vec<_>, _>>()
             });
         let (keep, drop) = (keep?, drop?);
-        let profiles = Profile::all(&rows, &names, &label.column, &source.in_some_files, &drop);
+        let mut profiles = Profile::all(&rows, &names, &label.column, &source.in_some_files, &drop);
+        split.compare_columns(&mut profiles)?;
         let roles = roles::assign(&profiles, &label, &keep, &drop, sampled as u64 == source.rows());
         let data = split.lines(source.rows(), &profiles, &roles, &label)?;
         let study = write::Study {

@@ -32,7 +32,7 @@ pub(super) struct Recipe {
     /// The network's keys, up to its output.
     pub hidden: String,
     has_rare_ids: bool,
-    /// What one logit of the trial is in the label's units, and one of its losses in the task's.
+    /// What one logit of the trial is in the network's outputs, and one of its losses in the task's.
     logit_unit: f64,
     loss_unit: f64,
 }
@@ -65,8 +65,8 @@ impl Recipe {
             dim: if most_ids < MANY_IDS { 8 } else { 16 },
             hidden: if remembers { format!("{units}, dropout = 0.1") } else { units.into() },
             has_rare_ids: most_ids * OFTEN > sampled || !findings.crosses.is_empty(),
-            logit_unit: if is_quantity { label.deviation / 2.0 } else { 1.0 },
-            loss_unit: if is_quantity { 2.0 * label.deviation.powi(2) } else { 1.0 },
+            logit_unit: if is_quantity { 0.5 } else { 1.0 },
+            loss_unit: if is_quantity { 2.0 } else { 1.0 },
         }
     }
 

@@ -55,9 +55,16 @@ fn is_time(own: &Profile) -> bool {
         [1.0, 1e3, 1e6, 1e9].iter().any(|unit| within(3e8 * unit, 4e9 * unit))
             || within(1.97e7, 2.1e7)
     };
+    // As in a log, whatever its name.
+    let rises = || {
+        let numbers: Vec<_> = own.numbers.iter().flatten().flatten().collect();
+        let falls = numbers.windows(2).filter(|pair| pair[1] < pair[0]).count();
+        let is_named = own.says(IDS) || own.says(THINGS) || own.says(AMOUNTS);
+        !is_named && own.distinct >= LEAST_EVIDENCE && 10 * falls < own.distinct
+    };
     matches!(own.kind, Some(ValueType::Timestamp | ValueType::Date))
         || parse_plain_moment(&own.example).is_some()
-        || (own.says(TIMES) && is_stamp())
+        || (is_stamp() && (own.says(TIMES) || rises()))
 }
 
 fn telling_absence(own: &Profile, label: &Label) -> Option<String> {
@@ -144,7 +151,7 @@ fn is_id(own: &Profile, label: &Label) -> bool {
     } else if own.says(AMOUNTS) || own.distinct <= 2 {
         return false;
     }
-    if own.says(THINGS) {
+    if own.words.last().is_some_and(|last| THINGS.contains(&last.as_str())) {
         return true;
     }
     let bounds = spread_values(&sorted, BUCKETS);
@@ -155,7 +162,7 @@ fn is_id(own: &Profile, label: &Label) -> bool {
     let (by_value, by_range) = (label.auc_of_keys(&own.keys()), label.auc_of_keys(&buckets));
     // A user's id says nothing alone where each event has its drawn negatives. As a number it would be lost.
     let has_trend = by_range > 0.5 + LEAST_TREND + 1.0 / (own.present as f64).sqrt();
-    if !has_trend && own.present >= LEAST_REPEATS * own.distinct {
+    if !has_trend && (own.says(THINGS) || own.present >= LEAST_REPEATS * own.distinct) {
         return true;
     }
     // An amount's exact values may well say more than its ranges do, as with the sums that a law

@@ -15,6 +15,7 @@ pub(super) struct Label {
     pub column: String,
     pub loss: Loss,
     pub classes: Classes,
+    pub mean: f64,
     pub deviation: f64,
     /// For each row, whether its label is above the mean.
     pub is_high: Vec<Option<bool>>,

@@ -3,22 +3,25 @@
 use std::path::Path;
 
 use ahash::AHashSet;
-use xdl_data::{Columns, list_files};
+use xdl_data::{Columns, Listed, RawColumn, list_files, without_files};
 
 use super::Init;
 use super::profile::Profile;
 use super::roles::Role;
-use super::signal::Label;
+use super::signal::{Label, Loss};
 use super::text::{list, quoted};
+use crate::Error;
 
 const HOLDOUT: f64 = 0.1;
 const LEAST_ROWS_TO_HOLD_OUT: u64 = 10;
 const VALID_NAMES: [&str; 5] = ["valid", "validation", "val", "dev", "eval"];
 /// So many stretches with one id each make data grouped by that id.
 const LEAST_GROUPS: usize = 20;
+const MOST_CLASSES: f64 = 1000.0;
+const BLOCK_ROWS: usize = 1 << 16;
 
 pub(super) struct Split {
-    pub train: Vec<String>,
+    train: Vec<String>,
     valid: Vec<String>,
     test: Vec<String>,
 }
@@ -48,6 +51,14 @@ fn part(folder: &str, names: &[&str]) -> Vec<String> {
     let names = names.iter().flat_map(|name| [format!("{name}.parquet"), name.to_string()]);
     let paths = names.map(|name| Path::new(folder).join(name).to_string_lossy().into_owned());
     paths.filter(|path| list_files(std::slice::from_ref(path)).is_ok()).take(1).collect()
+}
+
+fn is_within(column: &str, top: &str) -> bool {
+    column.strip_prefix(top).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
+fn has_column(rows: &Columns, column: &str) -> bool {
+    rows.schema.fields().iter().any(|field| is_within(column, field.name()))
 }
 
 /// Whether each id's rows lie together, so that the last tenth would hold none that is trained on.
@@ -85,6 +96,61 @@ impl Split {
         Split { train, valid, test }
     }
 
+    /// Those that are neither validation nor test files, since nothing may be chosen on the others.
+    pub fn train_files(&self) -> Result<Vec<Listed>, Error> {
+        let others = list_files(&[&self.valid[..], &self.test].concat())?;
+        let files = without_files(&list_files(&self.train)?, &others);
+        if files.is_empty() {
+            let message = "every file of the data is a validation or a test file too";
+            return Err(Error::usage(
+                message,
+                "name other files with --eval and --test, or leave those flags out",
+            ));
+        }
+        Ok(files)
+    }
+
+    /// The validation and the test files, where there are any.
+    fn others(&self) -> impl Iterator<Item = (&'static str, &[String])> {
+        let both = [("validation", &self.valid[..]), ("test", &self.test[..])];
+        both.into_iter().filter(|(_, paths)| !paths.is_empty())
+    }
+
+    /// Marks the columns that the other rows lack, or that only some of their files have.
+    pub fn compare_columns(&self, profiles: &mut [Profile]) -> Result<(), Error> {
+        for (which, paths) in self.others() {
+            let other = Columns::all(&list_files(paths)?)?;
+            for own in profiles.iter_mut().filter(|own| !own.is_optional && other.rows() > 0) {
+                if !has_column(&other, &own.name) {
+                    own.flaw = Some(format!("the {which} rows have no such column"));
+                }
+                own.is_optional = other.in_some_files.iter().any(|top| is_within(&own.name, top));
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives a softmax an output for each class that only the other rows have.
+    pub fn add_classes(&self, label: &mut Label) -> Result<(), Error> {
+        let Loss::Softmax(classes) = &mut label.loss else { return Ok(()) };
+        for (_, paths) in self.others() {
+            let files = list_files(paths)?;
+            // Test rows may have no labels, and validation rows are refused for that later.
+            let Ok(mut rows) =
+                Columns::named(&files, std::slice::from_ref(&label.column), "--label")
+            else {
+                continue;
+            };
+            while let Some(block) = rows.next(BLOCK_ROWS)? {
+                let numbers = RawColumn::of(&block, &label.column)?.numbers().unwrap_or_default();
+                for class in numbers.into_iter().flatten().filter(|class| *class < MOST_CLASSES) {
+                    *classes = (*classes).max(class as usize + 1);
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn holdout(rows: u64, profiles: &[Profile], roles: &[Role], label: &Label) -> Vec<String> {
         let ids = profiles.iter().zip(roles).filter(|(_, role)| **role == Role::Id);
         let holdout = format!("holdout = {HOLDOUT}");
@@ -102,10 +168,7 @@ impl Split {
 
     /// Test rows often come without labels, to be predicted.
     fn test_line(&self, label: &Label) -> Result<String, xdl_data::Error> {
-        let schema = Columns::all(&list_files(&self.test)?)?.schema;
-        let is_label =
-            |name: &String| *name == label.column || label.column.starts_with(&format!("{name}."));
-        Ok(if schema.fields().iter().any(|field| is_label(field.name())) {
+        Ok(if has_column(&Columns::all(&list_files(&self.test)?)?, &label.column) {
             format!("test = {}    # scored once, at the end", paths(&self.test))
         } else {
             format!("# {} has no labels; score it with `xdl predict`", paths(&self.test))

@@ -23,7 +23,8 @@ fn is_weighed(ids: &&Ids) -> bool {
     !matches!(ids.kind, IdsKind::History { .. })
 }
 
-/// The `[sparse]` entries that the trial reads, by name. It may cross them all.
+/// The `[sparse]` entries that the trial reads, by name. It may cross them all. A column that only
+/// some files have is not among them.
 pub(super) struct Candidates {
     pub entries: Vec<String>,
     pub names: Vec<String>,
@@ -32,20 +33,21 @@ pub(super) struct Candidates {
 }
 
 impl Candidates {
-    /// `None` if there are none, or too many for a wide part.
+    /// `None` if there are too many for a wide part.
     pub fn new(features: &Features) -> Option<Candidates> {
         let mut all = Candidates { entries: Vec::new(), names: Vec::new(), histories: Vec::new() };
-        for ids in &features.ids {
+        for ids in features.ids.iter().filter(|ids| !ids.source.is_optional) {
             all.entries.push(ids.source.entry(&ids.name, &pooling(&ids.kind)));
             all.names.push(ids.name.clone());
             all.histories.extend((!is_weighed(&ids)).then(|| ids.name.clone()));
         }
-        for (name, source) in features.numbers.iter().flat_map(|number| &number.ranges) {
+        let ranges = features.numbers.iter().flat_map(|number| &number.ranges);
+        for (name, source) in ranges.filter(|(_, source)| !source.is_optional) {
             all.entries.push(source.entry(name, &[]));
             all.names.push(name.clone());
         }
         let columns: usize = features.ids.iter().map(|ids| ids.source.count).sum();
-        (!all.names.is_empty() && columns <= MOST_COLUMNS).then_some(all)
+        (columns <= MOST_COLUMNS).then_some(all)
     }
 }
 
@@ -62,12 +64,11 @@ impl Wide {
         let mut wide = Wide::default();
         let mut names = features.names.clone();
         let keys = recipe.wide_keys(findings.ridge);
-        // In a group, braces count.
+        // A group's columns name its tables' folders.
         let is_plain = |ids: &&Ids| {
-            let Source { column, count, keys } = &ids.source;
-            matches!(ids.kind, IdsKind::Single)
-                && keys.is_empty()
-                && (*count > 1 || !column.contains('{'))
+            let Source { column, count, keys, is_optional } = &ids.source;
+            let is_simple = *count > 1 || *column == ids.name;
+            matches!(ids.kind, IdsKind::Single) && keys.is_empty() && !is_optional && is_simple
         };
         let (plain, others): (Vec<_>, Vec<_>) =
             features.ids.iter().filter(is_weighed).partition(is_plain);

@@ -5,7 +5,7 @@ pub(super) const IDS: &[&str] = &[
     "cat", "cate", "category", "type", "brand", "genre", "tag", "city", "region", "country",
     "hour", "hourmin", "weekday", "month", "c", "userid", "itemid", "movieid", "qid",
 ];
-/// Ids only where nothing says that they are counted, as in `user_age`.
+/// Ids where they end a name. In `user_clicks` they are only what is counted.
 pub(super) const THINGS: &[&str] = &[
     "user", "customer", "member", "visitor", "item", "product", "movie", "video", "ad", "shop",
     "author", "device",
@@ -33,8 +33,21 @@ pub(super) const PASSING: &[&str] = &[
     "qid",
     "trace",
 ];
-pub(super) const TIMES: &[&str] =
-    &["time", "timestamp", "ts", "date", "datetime", "dt", "day", "at", "ds"];
+pub(super) const TIMES: &[&str] = &[
+    "time",
+    "timestamp",
+    "ts",
+    "date",
+    "datetime",
+    "dt",
+    "day",
+    "at",
+    "ds",
+    "t",
+    "created",
+    "updated",
+    "when",
+];
 pub(super) const HISTORIES: &[&str] =
     &["hist", "history", "seq", "sequence", "recent", "past", "prev", "last", "clicked", "viewed"];
 /// What a user does with a recommendation, and for how long.

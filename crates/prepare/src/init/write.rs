@@ -10,10 +10,10 @@ use super::features::Features;
 use super::network::Network;
 use super::profile::Profile;
 use super::recipe::Recipe;
-use super::roles::Role;
+use super::roles::{Role, rounded};
 use super::signal::{Label, Loss};
 use super::split::DataLines;
-use super::text::{list, quoted, sections};
+use super::text::{list, number, quoted, sections};
 use super::trial::{self, Findings};
 use super::wide::{Candidates, Wide};
 use super::words::USERS;
@@ -47,7 +47,7 @@ impl Study<'_> {
     }
 
     fn task(&self) -> (String, Vec<String>) {
-        let Label { column, loss, classes, .. } = self.label;
+        let Label { column, loss, classes, mean, deviation, .. } = self.label;
         let mut lines = vec![format!("label = {}", quoted(column))];
         lines.extend(classes.keys().iter().map(|(key, set)| format!("{key} = {set}")));
         match loss {
@@ -55,7 +55,14 @@ impl Study<'_> {
             Loss::Softmax(classes) => {
                 lines.push(format!("loss = \"softmax\"    # of {classes} classes"))
             }
-            Loss::Mse => lines.push("loss = \"mse\"".into()),
+            Loss::Mse => lines.extend([
+                "loss = \"mse\"    # for two classes, pass --positive".into(),
+                format!("output_offset = {}    # the label's mean", number(rounded(*mean, 7))),
+                format!(
+                    "output_scale = {}    # its deviation",
+                    number(rounded(deviation.max(1e-30), 2))
+                ),
+            ]),
         }
         ("[tasks.score]".into(), lines)
     }
@@ -78,12 +85,16 @@ impl Study<'_> {
         let Some(candidates) = Candidates::new(features).filter(|_| has_one_output) else {
             return Ok(None);
         };
-        if !self.data.validates {
+        if !self.data.validates || candidates.names.is_empty() {
             return Ok(Some(Findings::default()));
         }
         let logit = format!("logit = {{ type = \"sum\", inputs = {} }}", list(&candidates.names));
         let model = parse(&sections(&[
-            ("[data]".into(), [std::slice::from_ref(&self.data.train), &self.data.valid].concat()),
+            (
+                "[data]".into(),
+                [std::slice::from_ref(&self.data.train), &self.data.valid, &self.data.test]
+                    .concat(),
+            ),
             ("[sparse]".into(), candidates.entries),
             ("[layers]".into(), vec![logit]),
             self.task(),

@@ -15,7 +15,7 @@ use arrow_array::types::{Decimal128Type, UInt64Type};
 
 use super::bucket::{ITEM, TIME, USER};
 use super::clock::Clock;
-use super::dependence::{Contrast, Pairs, SLIGHT, STRONG, is_fixed_by};
+use super::dependence::{Contrast, Pairs, SLIGHT, STRONG, is_fixed_by, is_fixed_where_filled};
 use super::ranks::{Codes, Leaf, leaves};
 use crate::Error;
 
@@ -32,6 +32,8 @@ pub(super) enum Belongs {
     Item,
     /// To the item and to what this names.
     Both(String),
+    /// A flag asks for it to be null.
+    Blank,
 }
 
 pub(super) struct Column {
@@ -160,6 +162,9 @@ impl Study<'_> {
     }
 
     fn depends_on_item(&self, leaves: &[Leaf]) -> bool {
+        if leaves.iter().any(|leaf| is_fixed_where_filled(&leaf.codes, &self.item)) {
+            return true;
+        }
         contrasts(&self.all, leaves).iter().any(|own| {
             self.all.depends_on(own, &self.item, SLIGHT)
                 || self.all.depends_on(own, &self.item_at_a_time, STRONG)

@@ -49,6 +49,15 @@ pub(super) fn is_fixed_by(values: &Codes, key: &Codes) -> bool {
     by_chance >= (rows / 20.0).clamp(1.0, 20.0) && unlike <= 0.02 * by_chance
 }
 
+/// The same among the rows that do not have the commonest value, for a column that is seldom filled.
+pub(super) fn is_fixed_where_filled(values: &Codes, key: &Codes) -> bool {
+    let commonest = values.sizes().into_iter().zip(0..).max().map(|(_, code)| code);
+    let rows = values.of_row.iter().zip(&key.of_row);
+    let (values, keys): (Vec<u32>, Vec<u32>) =
+        rows.filter(|(code, _)| Some(**code) != commonest).unzip();
+    is_fixed_by(&Codes::new(values), &Codes::new(keys))
+}
+
 /// Some events in order of time, each with the donor of its negative.
 pub(super) struct Pairs {
     rows: Vec<usize>,

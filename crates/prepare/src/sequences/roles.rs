@@ -90,7 +90,7 @@ impl Roles {
         let flags = [
             ("--item-columns", &options.item_columns, Belongs::Item),
             ("--context-columns", &options.context_columns, Belongs::Context),
-            ("--blank-columns", &options.blank_columns, Belongs::Both(String::new())),
+            ("--blank-columns", &options.blank_columns, Belongs::Blank),
         ];
         for (flag, all, belongs) in flags {
             for wanted in all {
@@ -137,13 +137,12 @@ impl Roles {
                     self.of_item.push(name);
                 }
                 Some(Belongs::Both(other)) => {
-                    if !other.is_empty() {
-                        tracing::warn!(
-                            "\"{name}\" depends on both the item and {other}, so any value would give a negative away; it is null in all rows, unless --item-columns or --context-columns names it"
-                        );
-                    }
+                    tracing::warn!(
+                        "\"{name}\" depends on both the item and {other}, so any value would give a negative away; it is null in all rows, unless --item-columns or --context-columns names it"
+                    );
                     self.blank.push(name);
                 }
+                Some(Belongs::Blank) => self.blank.push(name),
                 _ => kept.push(name),
             }
         }
@@ -164,14 +163,14 @@ impl Roles {
                 let wrong = || {
                     Error::input(
                         format!("--when: column \"{name}\" does not hold booleans or numbers"),
-                        "name one that is true, or not 0, for the events that count",
+                        "name one that is true, or above 0, for the events that count",
                     )
                 };
                 RawColumn::of(rows, name)?
                     .numbers()
                     .ok_or_else(wrong)?
                     .iter()
-                    .map(|number| number.is_some_and(|number| number != 0.0))
+                    .map(|number| number.is_some_and(|number| number > 0.0))
                     .collect()
             }
         };

@@ -10,6 +10,7 @@ mod linear;
 mod normalize;
 mod piecewise;
 mod recurrent;
+mod rescale;
 mod sequence;
 mod slice;
 mod transformer;
@@ -27,6 +28,7 @@ pub(crate) use self::linear::Linear;
 pub(crate) use self::normalize::{Moments, Normalize};
 pub(crate) use self::piecewise::PiecewiseLinear;
 pub(crate) use self::recurrent::{Gru, NextLoss};
+pub(crate) use self::rescale::Rescale;
 pub(crate) use self::sequence::{Pool, Softmax};
 pub(crate) use self::slice::Slice;
 pub(crate) use self::transformer::{Positions, SelfAttention, Standardize};
@@ -62,12 +64,13 @@ pub(crate) enum Op {
     SelfAttention(SelfAttention),
     PiecewiseLinear(PiecewiseLinear),
     Slice(Slice),
+    Rescale(Rescale),
 }
 
 macro_rules! for_any {
     ($self:ident, $op:ident => $call:expr) => {
         for_any!($self, $op => $call, Assemble Linear Fold Activate Normalize Affine Dice Dropout L2Normalize Softmax Pool Interaction Conv MaxPool
-            Combine Mix Both Fm Gru NextLoss Positions Standardize SelfAttention PiecewiseLinear Slice)
+            Combine Mix Both Fm Gru NextLoss Positions Standardize SelfAttention PiecewiseLinear Slice Rescale)
     };
     ($self:ident, $op:ident => $call:expr, $($kind:ident)*) => {
         match $self { $(Op::$kind($op) => $call,)* }
@@ -101,6 +104,7 @@ impl Op {
             Op::NextLoss(op) => op.items.into_iter().chain([op.states]).collect(),
             Op::Fm(Fm { input, .. })
             | Op::PiecewiseLinear(PiecewiseLinear { input, .. })
+            | Op::Rescale(Rescale { input, .. })
             | Op::Slice(Slice { input, .. })
             | Op::Positions(Positions { input, .. })
             | Op::SelfAttention(SelfAttention { input, .. })

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use xdl_batch::Batch;
-use xdl_data::{Encoder, Feed, Order, Plan, Purpose, list_files};
+use xdl_data::{Encoder, Feed, Order, Plan, Purpose, list_files, without_files};
 use xdl_kernels::Pool;
 use xdl_spec::Model;
 
@@ -49,19 +49,17 @@ pub(super) fn sample(
     row_ids: u64,
 ) -> Result<(Batch, usize), Error> {
     let encoder = Arc::new(Encoder::new(model.clone(), Purpose::Train, &[], vec![1]));
-    let plan = |paths| Ok::<_, Error>(Plan::new(pool, &list_files(paths)?, &encoder)?);
-    let mut train = plan(&model.data.train)?;
+    let [train, valid, test] = [&model.data.train, &model.data.eval, &model.data.test];
+    let [train, valid, test] = [list_files(train)?, list_files(valid)?, list_files(test)?];
+    let train = without_files(&train, &[&valid[..], &test].concat());
+    let valid = without_files(&valid, &test);
+    let mut train = Plan::new(pool, &train, &encoder)?;
     let [train, valid] = match model.data.holdout {
         Some(share) => {
             train.study_order(pool, &encoder);
             train.hold_out(share, model.data.holdout_parts)
         }
-        None => {
-            let valid = plan(&model.data.eval)?;
-            let copies = train.copies_of(&valid, model).into_iter().map(|(copy, _)| copy);
-            train.remove_files(&copies.collect::<Vec<_>>());
-            [train, valid]
-        }
+        None => [train, Plan::new(pool, &valid, &encoder)?],
     };
     let most = (MOST_IDS / row_ids.max(1)).clamp(STRETCHES * VALID_PARTS, MOST_ROWS);
     let mut batch = Batch::default();
