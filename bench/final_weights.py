@@ -1,4 +1,4 @@
-"""Score with the last step's weights, after a cosine decay, and with averaged weights; print a table.
+"""Compare the last step's weights, a cosine decay and averaged weights; print a table.
 
 It trains on MovieLens with no fitted calibration, and holds out the last eighth of each user's
 training rows.

@@ -158,9 +158,18 @@ class Trainer:
                 for own_optimizer in optimizers:
                     own_optimizer.step()
                     own_optimizer.zero_grad()
+                self.shrink(optimizers)
                 self.average(len(losses))
         self.network.weights |= self.averages
         return losses
+
+    @torch.no_grad()
+    def shrink(self, optimizers: list[torch.optim.Optimizer]) -> None:
+        """The proximal step of `tables.l2` under Adagrad, on every row at every step."""
+        if l2 := self.model["tables"].get("l2"):
+            for table, own in zip(self.tables.values(), optimizers[-len(self.tables) :]):
+                divisor = own.state[table]["sum"].sqrt() + own.defaults["eps"]
+                table.mul_(divisor / (divisor + own.defaults["lr"] * l2))
 
     @torch.no_grad()
     def average(self, steps: int) -> None:

@@ -77,7 +77,7 @@ enum Formula {
     RowwiseAdagrad { eps: f32 },
     Rmsprop { alpha: f32, rest: f32, eps: f32 },
     Adam { beta2: f32, rest: [f32; 2], step_size: f32, correction: f32, eps: f32 },
-    Ftrl { l1: f32, beta: f32 },
+    Ftrl { l1: f32, beta: f32, steps: f32 },
 }
 
 /// Weights that a rule takes at a time, so that short rows compile to whole vectors.
@@ -120,7 +120,9 @@ impl Update {
                     eps: eps as f32,
                 }
             }
-            Rule::Ftrl { l1, beta, .. } => Formula::Ftrl { l1: l1 as f32, beta: beta as f32 },
+            Rule::Ftrl { l1, beta, .. } => {
+                Formula::Ftrl { l1: l1 as f32, beta: beta as f32, steps: (updates + 1) as f32 }
+            }
         };
         Update { formula, lr: lr as f32, l2: optimizer.l2 as f32, scale }
     }
@@ -183,7 +185,7 @@ impl Update {
             }
             // McMahan et al., "Ad Click Prediction", algorithm 1. `linear` is its z times the rate,
             // so that a schedule changes the size of a step and not of the weights.
-            Formula::Ftrl { l1, beta } => each(part, block, gradient, |[w, n, linear], g| {
+            Formula::Ftrl { l1, beta, .. } => each(part, block, gradient, |[w, n, linear], g| {
                 let g = g * scale;
                 let grown = n + g * g;
                 let linear = linear + lr * g - (grown.sqrt() - n.sqrt()) * w;
@@ -197,12 +199,12 @@ impl Update {
 
 impl Update {
     /// After [`Update::apply`] on a row of `dim` weights: the proximal step of the loss
-    /// `penalty / 2 * w^2`, at the rate that the rule has for each weight (Duchi et al., "Adaptive
+    /// `l2 / 2 * w^2` over so many `steps`, at the rate that the rule has for each weight (Duchi et al., "Adaptive
     /// Subgradient Methods", 2011). However large the penalty, no weight passes zero.
     #[inline(always)]
-    pub fn shrink(&self, block: &mut [f32], dim: usize, penalty: f32) {
+    pub fn shrink(&self, block: &mut [f32], dim: usize, l2: f32, steps: u32) {
         let (weights, state) = block.split_at_mut(dim);
-        let pull = self.lr * penalty;
+        let mut pull = self.lr * l2 * steps as f32;
         let mut all = |factor: f32| weights.iter_mut().for_each(|w| *w *= factor);
         let (squares, correction, eps) = match self.formula {
             Formula::Sgd => return all(1.0 / (1.0 + pull)),
@@ -212,7 +214,11 @@ impl Update {
             }
             Formula::Adagrad { eps } | Formula::Rmsprop { eps, .. } => (&*state, 1.0, eps),
             Formula::Adam { correction, eps, .. } => (&state[dim..], correction, eps),
-            Formula::Ftrl { .. } => unreachable!("the model file refuses it"),
+            // It has made each weight afresh from sums over all steps, so the penalty is of all too.
+            Formula::Ftrl { beta, steps, .. } => {
+                pull = self.lr * l2 * steps;
+                (&state[..dim], 1.0, beta + self.lr * self.l2 + f32::MIN_POSITIVE)
+            }
         };
         for (w, square) in weights.iter_mut().zip(squares) {
             let divisor = square.sqrt() * correction + eps;

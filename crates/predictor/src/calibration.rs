@@ -5,8 +5,9 @@
 //! ```
 //!
 //! A fit to a few thousand rows has noise of its own, which can be larger than the error that it
-//! mends. So the level and the slope each keep the share `1 - 1 / z^2` of their fitted change, where
-//! `z` is that change in standard errors, and none of it below one. That is the empirical Bayes estimate.
+//! mends. So the level and the slope each keep the share `1 - 4 / z^2` of their fitted change, where
+//! `z` is that change in standard errors, and none of it below two. That is Breiman's garrote: it
+//! leaves scores that are right alone, mends those that are far off, and has no jump between.
 
 use xdl_batch::Dense;
 use xdl_checkpoint::{Calibration, Calibrations};
@@ -21,6 +22,7 @@ const LEAST_ROWS_OF_A_CLASS: f64 = 20.0;
 /// for none. A positive one keeps their order.
 const LEAST_SCALE: f64 = 0.25;
 const MOST_SCALE: f64 = 2.0;
+const LEAST_STANDARD_ERRORS: f64 = 2.0;
 const NEWTON_STEPS: usize = 100;
 /// In logits.
 const LONGEST_STEP: f64 = 1.0;
@@ -46,7 +48,7 @@ impl Derivatives {
     /// What is kept of a fitted `change`.
     fn trusted(&self, change: f64) -> f64 {
         let z_squared = (change * self.curvature).powi(2) / self.variance;
-        change * (1.0 - 1.0 / z_squared).max(0.0)
+        change * (1.0 - LEAST_STANDARD_ERRORS.powi(2) / z_squared).max(0.0)
     }
 }
 
@@ -232,7 +234,7 @@ mod tests {
     }
 
     #[test]
-    fn a_few_rows_do_scores_that_are_right_half_the_harm_of_a_plain_fit() {
+    fn a_few_rows_do_scores_that_are_right_a_tenth_of_the_harm_of_a_plain_fit() {
         let (mut ours, mut plain) = (0.0, 0.0);
         for seed in 0..200 {
             let rows = points(seed, 300, 1.0, 0.0);
@@ -245,7 +247,7 @@ mod tests {
                 plain += (line.score(point) - truth).powi(2);
             }
         }
-        assert!(ours < 0.55 * plain, "{ours} against {plain}");
+        assert!(ours < 0.1 * plain, "{ours} against {plain}");
     }
 
     #[test]

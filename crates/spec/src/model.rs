@@ -324,15 +324,6 @@ fn read_model(root: &mut Section) -> Result<Model> {
             .help("use \"adagrad\", or another `train.mode`"));
     }
 
-    let is_ftrl = |own: Optimizer| matches!(own.rule, Rule::Ftrl { .. });
-    if let Some(table) =
-        tables.iter().find(|own| own.l2 > 0.0 && own.optimizer.is_some_and(is_ftrl))
-    {
-        let message =
-            format!("the table `{}` has \"ftrl\", which regularises by itself", table.name);
-        return Err(root.error("tables.l2", message).help("set that optimiser's `l2` instead"));
-    }
-
     let optimizers = || tables.iter().flat_map(|table| &table.optimizer).chain([&optimizer.dense]);
     let ends_with_run =
         |own: &Optimizer| matches!(own.schedule.decay, Decay::Cosine { steps: None, .. });

@@ -100,11 +100,7 @@ impl<'a> Share<'a> {
                         }
                         update.apply(block, &gradients[at * dim..][..dim]);
                         if rows.l2 > 0.0 {
-                            update.shrink(
-                                block,
-                                dim,
-                                rows.l2 * idle_steps[at % GROUP].get() as f32,
-                            );
+                            update.shrink(block, dim, rows.l2, idle_steps[at % GROUP].get());
                         }
                         if is_packed {
                             Precision::halve_at_random(

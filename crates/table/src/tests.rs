@@ -269,6 +269,7 @@ fn a_lazy_penalty_finds_the_optimum_of_one_on_the_whole_table() {
         (Rule::RowwiseAdagrad { eps, initial_accumulator }, 0.5),
         (Rule::Rmsprop { alpha: 0.9, eps }, 0.05),
         (Rule::Adam { betas: [0.9, 0.999], eps }, 0.05),
+        (Rule::Ftrl { l1: 0.0, beta: 0.0, initial_accumulator }, 0.5),
     ];
     for (rule, lr) in rules {
         let optimizer = Optimizer { rule, lr, ..MOMENTUM };

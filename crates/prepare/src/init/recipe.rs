@@ -19,8 +19,9 @@ const MANY_ROWS: u64 = 250_000;
 const OFTEN: usize = 20;
 /// A feature with so many ids names things, and is not a mere category.
 pub(super) const MANY_IDS: usize = 100;
-/// That of the embeddings. From 10 to 100 it makes little difference.
+/// That of the embeddings, and that where a cross has shown that there is much to remember.
 const DEEP_RIDGE: f64 = 30.0;
+const WEAK_DEEP_RIDGE: f64 = 5.0;
 /// A cross's table has at most as many rows as the data, and past this it is bounded.
 const MOST_CROSS_ROWS: u64 = 20_000_000;
 
@@ -32,6 +33,7 @@ pub(super) struct Recipe {
     /// The network's keys, up to its output.
     pub hidden: String,
     has_rare_ids: bool,
+    deep_ridge: f64,
     /// What one logit of the trial is in the network's outputs, and one of its losses in the task's.
     logit_unit: f64,
     loss_unit: f64,
@@ -65,6 +67,7 @@ impl Recipe {
             dim: if most_ids < MANY_IDS { 8 } else { 16 },
             hidden: if remembers { format!("{units}, dropout = 0.1") } else { units.into() },
             has_rare_ids: most_ids * OFTEN > sampled || !findings.crosses.is_empty(),
+            deep_ridge: if remembers { WEAK_DEEP_RIDGE } else { DEEP_RIDGE },
             logit_unit: if is_quantity { 0.5 } else { 1.0 },
             loss_unit: if is_quantity { 2.0 } else { 1.0 },
         }
@@ -92,7 +95,7 @@ impl Recipe {
 
     /// The lines of `[tables]`.
     pub fn tables(&self) -> Vec<String> {
-        match self.l2(DEEP_RIDGE) {
+        match self.l2(self.deep_ridge) {
             Some(l2) => {
                 vec![format!("{l2}    # on every row, so that rare ids are not learnt by heart")]
             }
