@@ -158,7 +158,8 @@ impl Study<'_> {
             ("# Left out (to use one all the same, pass --keep COLUMN):".into(), self.left_out()),
             (
                 "[data]".into(),
-                [&[data.train.clone()], &data.valid[..], &data.test, &[batch_size]].concat(),
+                [std::slice::from_ref(&data.train), &data.valid, &data.test, &[batch_size]]
+                    .concat(),
             ),
             ("[sparse]    # ids, each with a row of its own".into(), sparse),
             (
