@@ -8,8 +8,13 @@ use crate::chunk::Chunk;
 use crate::graph::Head;
 use crate::ops::dot;
 
+/// The pool's threads flush denormals and others do not, and a score must not show which computed it.
+fn flushed(probability: f32) -> f32 {
+    if probability < f32::MIN_POSITIVE { 0.0 } else { probability }
+}
+
 pub fn sigmoid(logit: f32) -> f32 {
-    1.0 / (1.0 + (-logit).exp())
+    flushed(1.0 / (1.0 + (-logit).exp()))
 }
 
 /// The cross entropy, in a form that overflows for no logit.
@@ -42,7 +47,7 @@ pub fn to_scores(loss: Loss, Dense { width, values }: &mut Dense) {
         Loss::Softmax => {
             for row in values.chunks_mut(*width) {
                 let total = log_sum_exp(row);
-                row.iter_mut().for_each(|x| *x = (*x - total).exp());
+                row.iter_mut().for_each(|x| *x = flushed((*x - total).exp()));
             }
         }
         Loss::Mse => {}

@@ -438,3 +438,17 @@ fn a_batch_whose_dense_inputs_bf16_would_flatten_is_not_rounded() {
         }
     }
 }
+
+#[test]
+fn a_tiny_score_is_the_same_on_any_thread() {
+    let pool = Pool::new(1, Isa::best()).unwrap();
+    for loss in [Loss::Logistic, Loss::Softmax] {
+        let scores = || {
+            let mut logits = Dense { width: 4, values: vec![0.0, -80.0, -88.0, -95.0] };
+            to_scores(loss, &mut logits);
+            logits.values
+        };
+        assert_eq!(pool.map([()], |()| scores()), [scores()]);
+        assert!(scores()[1] > 0.0);
+    }
+}
