@@ -307,7 +307,9 @@ impl Cluster {
         }
         let summary = service.server.conductor().ok().and_then(|own| own.summary().cloned());
         let closed = summary.map(|summary| close(&job, &run, summary, &pool));
-        service.server.conductor().iter_mut().for_each(|conductor| conductor.unlock());
+        if let Ok(mut conductor) = service.server.conductor() {
+            conductor.unlock();
+        }
         closed.transpose()?;
         exit(ending)
     }

@@ -68,7 +68,8 @@ impl<'a> Sampled<'a> {
         let mut sampled =
             Sampled { column, are_text, blocks: Vec::new(), spans: Vec::new(), ids: Vec::new() };
         for cells in cells {
-            let (rows, first) = (cells.rows, sampled.ids.len());
+            let rows = cells.rows;
+            let first = sampled.ids.len();
             let budget = Budget::new(STRETCH_BYTES);
             let cut = cells.cut(are_text, column.separator.as_deref(), &budget).ok();
             let raw = cut.filter(Cells::is_list).map(RawColumn::new);
@@ -170,7 +171,8 @@ pub fn infer_list_forms(model: &mut Model, data: TrainingRows, earlier: Option<&
         let mut all = model.sparse.iter().flat_map(|feature| &feature.columns);
         let now = all.find(|own| own.name == column.name && own.lists.entry == lists.entry);
         let now = &now.expect("it is one of the model's").lists;
-        let (entry, name) = (&lists.entry, &column.name);
+        let entry = &lists.entry;
+        let name = &column.name;
         let is_unheeded = (lists.is_padded() && !now.is_padded())
             || (lists.are_text == Some(true) && now.are_text != Some(true));
         if is_unheeded {

@@ -69,7 +69,9 @@ impl Line {
     fn derivatives(&self, points: &[Point], lever: impl Fn(&Point) -> f64) -> Derivatives {
         let mut sums = Derivatives::default();
         for point in points {
-            let (score, weight, lever) = (self.score(point), f64::from(point.weight), lever(point));
+            let score = self.score(point);
+            let weight = f64::from(point.weight);
+            let lever = lever(point);
             let slope = weight * (score - f64::from(point.label)) * lever;
             sums.slope += slope;
             sums.variance += slope * slope;
@@ -99,7 +101,8 @@ impl Line {
 
     /// Moves the pivot to the logits' mean by their curvature, and leaves the line as it is.
     fn center(&mut self, points: &[Point]) {
-        let (mut sum, mut total) = (0.0, 0.0);
+        let mut sum = 0.0;
+        let mut total = 0.0;
         for point in points {
             let score = self.score(point);
             let curvature = f64::from(point.weight) * score * (1.0 - score);
