@@ -1,0 +1,1 @@
+"""Benchmarks of what a cluster's processes compute and send."""

@@ -1,0 +1,1 @@
+"""The TensorFlow peer, which needs an environment of its own."""

@@ -1,0 +1,1 @@
+"""The peers for tabular data: boosted trees and logistic regression."""

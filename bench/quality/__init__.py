@@ -1,0 +1,1 @@
+"""Benchmarks of how well the trained models score."""

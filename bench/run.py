@@ -1,0 +1,84 @@
+"""List the benchmarks, or run one by its name with its own flags.
+
+usage: run.py [NAME [FLAGS]]
+
+`run.py NAME --help` gives a program's flags. xdl and xdl-train must be on the PATH.
+"""
+
+import importlib
+import sys
+from dataclasses import dataclass
+
+
+@dataclass
+class Program:
+    """A module whose `main` reads the command line. It is imported only when it is run, since no
+    environment has the packages of every peer."""
+
+    name: str
+    module: str
+    summary: str
+
+
+SUBJECTS = {
+    "Workloads": [
+        Program("workloads", "workloads", "writes the synthetic data sets `din` and `criteo`"),
+    ],
+    "Training speed": [
+        Program("race", "race", "samples a second, AUC and memory of one model, beside a peer"),
+        Program("reproduce", "speed.reproduce", "the whole race; it redraws docs/speed.svg"),
+        Program("multiply_adds", "speed.multiply_adds", "each model's arithmetic for one sample"),
+        Program("big_tables", "speed.big_tables", "a large table's memory, steps, saves, restore"),
+        Program("sorted_data", "speed.sorted_data", "speed and AUC on rows in several orders"),
+        Program("object_store", "speed.object_store", "training from MinIO, beside a local disk"),
+        Program("convert", "speed.convert", "time and memory of `xdl convert`, beside pyarrow"),
+    ],
+    "Clusters": [
+        Program("cluster_costs", "cluster.cluster_costs", "the bytes and CPU time of one batch"),
+        Program("modes", "cluster.modes", "accuracy, time and traffic in each training mode"),
+        Program("server_towers", "cluster.server_towers", "the traffic that a server tower saves"),
+    ],
+    "Serving": [
+        Program("serve_race", "serving.serve_race", "latency, and throughput beside PyTorch"),
+        Program("serve_memory", "serving.serve_memory", "a row's bytes and the AUC, by precision"),
+        Program("serve_soak", "serving.serve_soak", "answers and memory as checkpoints change"),
+        Program("freshness", "serving.freshness", "the time from a new file to a changed score"),
+    ],
+    "Quality": [
+        Program("untouched", "quality.untouched", "`xdl init`'s models on real data, beside trees"),
+        Program("zoo", "quality.zoo", "the AUC of each MovieLens model, beside PyTorch"),
+        Program("calibration", "quality.calibration", "calibration after negatives are dropped"),
+        Program("final_weights", "quality.final_weights", "last, decayed and averaged weights"),
+        Program("quality_torch", "quality.quality_torch", "AUC of PyTorch's DIN and sum pooling"),
+    ],
+    "Peers alone": [
+        Program("peer_torch", "peers.pytorch.train", "PyTorch's training speed, AUC and memory"),
+        Program("peer_torch_forward", "peers.pytorch.forward", "PyTorch's scoring speed on DIN"),
+        Program("peer_tf", "peers.tensorflow.train", "TensorFlow's training speed, AUC and memory"),
+    ],
+}
+PROGRAMS = {program.name: program for programs in SUBJECTS.values() for program in programs}
+
+
+def print_programs() -> None:
+    print(__doc__, end="")
+    width = max(map(len, PROGRAMS))
+    for subject, programs in SUBJECTS.items():
+        print(f"\n{subject}:")
+        for program in programs:
+            print(f"  {program.name:{width}}  {program.summary}")
+
+
+def main() -> None:
+    if len(sys.argv) == 1 or sys.argv[1] in ("-h", "--help"):
+        return print_programs()
+    name, *flags = sys.argv[1:]
+    if name not in PROGRAMS:
+        raise SystemExit(f"error: no benchmark is named {name!r}; run.py alone lists them")
+    # The flags are set before the import, because the PyTorch peer reads --plain as it loads.
+    sys.argv = [f"run.py {name}", *flags]
+    importlib.import_module(PROGRAMS[name].module).main()
+
+
+if __name__ == "__main__":
+    main()
