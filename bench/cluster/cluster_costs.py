@@ -16,7 +16,8 @@ from pathlib import Path
 
 from harness.paths import model_file
 
-WARM_UP_SECONDS, MEASURED_SECONDS = 3, 8
+WARM_UP_SECONDS = 3
+MEASURED_SECONDS = 8
 
 Readings = dict[str, float]
 

@@ -14,7 +14,12 @@ import pyarrow.parquet as pq
 
 from harness.traffic import train
 
-IMAGES, WIDTH, BATCH, BATCHES, HISTORY, WORKERS = 20_000, 4096, 512, 120, 10, 2
+IMAGES = 20_000
+WIDTH = 4096
+BATCH = 512
+BATCHES = 120
+HISTORY = 10
+WORKERS = 2
 MODEL = f"""
 data = {{ train = "rows.parquet", batch_size = {BATCH}, shuffle = false }}
 sparse = {{ seen = {{ server_tower = "images" }}, ad = {{ share = "seen" }} }}

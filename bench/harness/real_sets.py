@@ -47,7 +47,8 @@ def converted(source: Path, folder: Path) -> pa.Table:
 
 def write_in_order(folder: Path, table: pa.Table) -> None:
     """The first 70% to train on, 10% to validate on, and the last 20% to test on."""
-    valid, test = int(0.7 * len(table)), int(0.8 * len(table))
+    valid = int(0.7 * len(table))
+    test = int(0.8 * len(table))
     write(folder, table[:valid], table[valid:test], table[test:])
 
 

@@ -14,7 +14,8 @@ from pathlib import Path
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-CANDIDATES, HISTORY = 500, 100
+CANDIDATES = 500
+HISTORY = 100
 PREDICT = "/v1/models/din:predict"
 
 # Sends the lines of a file in turn, as bodies.
@@ -34,7 +35,8 @@ def bodies(data_dir: Path, count: int, candidates: int) -> list[str]:
     """Requests of the `din` workload's test rows, each for one user with a full history."""
     test = pq.read_table(data_dir / "test")
     history = {name: pc.list_flatten(test[name]) for name in ("hist_item_id", "hist_cate_id")}
-    items, requests = test.select(["item_id", "cate_id"]), []
+    items = test.select(["item_id", "cate_id"])
+    requests = []
     for number in range(count):
         shared = {
             name: ids.slice(number * HISTORY, HISTORY).to_pylist() for name, ids in history.items()

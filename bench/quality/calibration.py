@@ -15,7 +15,8 @@ import pyarrow.parquet as pq
 
 from harness.paths import ROOT
 
-DRAWS, SHARE = 10, 0.1
+DRAWS = 10
+SHARE = 0.1
 MODELS = "deepfm", "dcn-v2-low-rank", "fm", "dlrm", "deepctr", "wide-deep", "logistic", "din"
 
 
@@ -45,6 +46,7 @@ def main() -> None:
     table = pq.read_table(ROOT / "datasets/movielens/train.parquet")
     for model in parser.parse_args().models:
         draws = np.array([draw(model, table, number) for number in range(DRAWS)])
-        means, spreads = draws.mean(0), draws.std(0, ddof=1)
+        means = draws.mean(0)
+        spreads = draws.std(0, ddof=1)
         cells = " | ".join(f"{mean:.3f} ± {spread:.3f}" for mean, spread in zip(means, spreads))
         print(f"| `{model.stem}` | {cells} | {means[2] / means[0] - 1:+.1%} |", flush=True)

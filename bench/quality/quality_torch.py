@@ -23,7 +23,8 @@ def gauc(users: np.ndarray, labels: np.ndarray, scores: np.ndarray) -> float:
 
 
 def metrics(test: common.Split, logits: Tensor) -> dict[str, float]:
-    labels, scores = test["label"], logits.numpy()
+    labels = test["label"]
+    scores = logits.numpy()
     return {
         "auc": auc(labels, scores),
         "gauc": gauc(test["user"][:, 0], labels, scores),

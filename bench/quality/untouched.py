@@ -76,7 +76,8 @@ def main() -> None:
             runs = np.array([measure(folder, real, contender, s, args.part) for s in args.seeds])
             auc, logloss = runs[:, :2].mean(0)
             # Noise on a shared machine only ever slows a run, so the seconds are the least.
-            low, high = runs.min(0), runs.max(0)
+            low = runs.min(0)
+            high = runs.max(0)
             cells = [name, contender, f"{auc:.4f}", f"{high[0] - low[0]:.4f}", f"{logloss:.4f}"]
             cells += [f"{low[2]:.3f} to {high[2]:.3f}", f"{low[3]:.0f}"]
             print(f"| {' | '.join(cells)} |", flush=True)

@@ -58,7 +58,8 @@ def tune(models: list[Path]) -> None:
 def baselines() -> None:
     """Each movie's mean label, and for retrieval the most watched movies."""
     known, test = (pq.read_table(DATA / f"{name}.parquet") for name in ("train", "test"))
-    seen, asked = known["movie_id"].to_numpy(), test["movie_id"].to_numpy()
+    seen = known["movie_id"].to_numpy()
+    asked = test["movie_id"].to_numpy()
     counts = np.bincount(seen, minlength=asked.max() + 1)
     for label in ("liked", "loved"):
         labels = known[label].to_numpy()
@@ -71,7 +72,8 @@ def baselines() -> None:
 
 
 def compare(model: Path) -> None:
-    runs, theirs = [train(model, f"seed={seed}") for seed in SEEDS], []
+    runs = [train(model, f"seed={seed}") for seed in SEEDS]
+    theirs = []
     for seed, (_, _, resolved) in zip(SEEDS, runs):
         torch.manual_seed(seed)
         trainer = Trainer(resolved)
@@ -79,7 +81,8 @@ def compare(model: Path) -> None:
         theirs.append(trainer.evaluate())
     speed = round(max(speed for _, speed, _ in runs), -3)
     for task in theirs[0]:
-        ours, peer = [values[task] for values, _, _ in runs], [values[task] for values in theirs]
+        ours = [values[task] for values, _, _ in runs]
+        peer = [values[task] for values in theirs]
         cells = f"{np.mean(ours):.4f} ± {np.std(ours, ddof=1):.4f}", f"{np.mean(peer):.4f}"
         print(f"| `{model.stem}` | {task} | {' | '.join(cells)} | {speed:,.0f} |", flush=True)
 

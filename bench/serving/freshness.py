@@ -15,7 +15,10 @@ import pyarrow.parquet as pq
 from harness.paths import model_file
 from harness.serve_load import PREDICT, Server, bodies, serve
 
-CHECKPOINT_SECONDS, WATCH_SECONDS, FILES, ROWS = 2, 1, 12, 16_384
+CHECKPOINT_SECONDS = 2
+WATCH_SECONDS = 1
+FILES = 12
+ROWS = 16_384
 
 
 def scores(server: Server, body: str) -> object:
@@ -28,10 +31,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data_dir", type=Path, help="of the `din` workload")
     args = parser.parse_args()
-    rows, (body,) = pq.read_table(args.data_dir / "test"), bodies(args.data_dir, 1, 10)
-    pauses, delays = np.random.default_rng(1).uniform(0, 3, FILES), []
+    rows = pq.read_table(args.data_dir / "test")
+    (body,) = bodies(args.data_dir, 1, 10)
+    pauses = np.random.default_rng(1).uniform(0, 3, FILES)
+    delays = []
     with tempfile.TemporaryDirectory() as scratch:
-        inbox, run = Path(scratch, "inbox"), Path(scratch, "run")
+        inbox = Path(scratch, "inbox")
+        run = Path(scratch, "run")
         shutil.copytree(args.data_dir / "train", inbox)
         settings = [f"data.train={inbox}", "data.eval=[]", "data.follow=true"]
         settings += [f"checkpoint.every_seconds={CHECKPOINT_SECONDS}", "checkpoint.full_every=100"]
@@ -44,7 +50,8 @@ def main() -> None:
             with serve(run, "--watch", str(WATCH_SECONDS)) as server:
                 for number, pause in enumerate(pauses):
                     time.sleep(pause)
-                    before, start = scores(server, body), time.perf_counter()
+                    before = scores(server, body)
+                    start = time.perf_counter()
                     first = number * ROWS % (len(rows) - ROWS)
                     pq.write_table(rows.slice(first, ROWS), inbox / f"x{number:02}.parquet")
                     while scores(server, body) == before:

@@ -18,7 +18,8 @@ def latencies(
     server: Server, requests: list[str], rate: float, seconds: int, poisson: bool
 ) -> dict[str, float]:
     """Percentiles in ms, counted from when each request was due, however late it was sent."""
-    count, own = int(rate * seconds), threading.local()
+    count = int(rate * seconds)
+    own = threading.local()
     gaps = np.random.default_rng(0).exponential(size=count) if poisson else np.ones(count)
 
     def ask(number: int, due: float) -> float:
@@ -47,7 +48,8 @@ def main() -> None:
     parser.add_argument("--no-peer", action="store_true")
     args = parser.parse_args()
     peer = [*command_of("peer_torch_forward"), args.data_dir]
-    ranking, single = bodies(args.data_dir, 64, CANDIDATES), bodies(args.data_dir, 2000, 1)
+    ranking = bodies(args.data_dir, 64, CANDIDATES)
+    single = bodies(args.data_dir, 2000, 1)
 
     best: dict[str, float] = {}
     with serve(args.run) as server:

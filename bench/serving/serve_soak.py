@@ -25,7 +25,8 @@ def main() -> None:
     requests = bodies(args.data_dir, 8, CANDIDATES) + bodies(args.data_dir, 56, 1)
 
     def answers(server: Server) -> list[bytes]:
-        connection, found = server.connect(), []
+        connection = server.connect()
+        found = []
         for request in requests:
             connection.request("POST", PREDICT, request.encode())
             found.append(connection.getresponse().read())
@@ -48,18 +49,18 @@ def main() -> None:
         return count
 
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as threads:
-        current, following = Path(scratch, "current"), Path(scratch, "next")
+        current = Path(scratch, "current")
+        following = Path(scratch, "next")
         current.symlink_to(steps[0])
         with serve(current, "--watch", "1") as server:
-            clients, resident = [threads.submit(load, server) for _ in range(4)], []
+            clients = [threads.submit(load, server) for _ in range(4)]
+            resident = []
             for step in steps:
                 following.symlink_to(step)
                 os.replace(following, current)
                 time.sleep(args.seconds / len(steps))
                 resident.append(server.resident_bytes() >> 20)
             done.set()
-            count, swaps = (
-                sum(client.result() for client in clients),
-                server.metric("model_loads_total") - 1,
-            )
+            count = sum(client.result() for client in clients)
+            swaps = server.metric("model_loads_total") - 1
     print(json.dumps({"requests": count, "swaps": swaps, "resident_mib": resident}))

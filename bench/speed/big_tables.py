@@ -19,9 +19,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-BATCH, IDS_A_ROW = 1024, 26
+BATCH = 1024
+IDS_A_ROW = 26
 IDS_A_STEP = BATCH * IDS_A_ROW
-WARM_UP_STEPS, TIMED_STEPS = 1500, 300
+WARM_UP_STEPS = 1500
+TIMED_STEPS = 300
 MODEL = """
 data = { train = "data", follow = true, shuffle = false, batch_size = 1024 }
 sparse.ids = { dim = 16 }
@@ -45,8 +47,10 @@ class Run:
     """A followed run, with its resident memory at each step that was seen."""
 
     def __init__(self, folder: Path, settings: list[str]) -> None:
-        self.folder, self.settings = folder, settings
-        self.steps, self.files = 0, 0
+        self.folder = folder
+        self.settings = settings
+        self.steps = 0
+        self.files = 0
         self.resident: list[tuple[int, int]] = []
         (folder / "data").mkdir()
         (folder / "model.toml").write_text(MODEL)
@@ -112,7 +116,8 @@ class Run:
     def save(self, step: int) -> dict[str, float]:
         """Waits for a step, and then for its checkpoint."""
         self.wait(lambda: self.step() >= step)
-        first, manifest = len(self.resident) - 1, self.checkpoint(step) / "manifest.json"
+        first = len(self.resident) - 1
+        manifest = self.checkpoint(step) / "manifest.json"
         seconds = self.wait(manifest.exists)
         sizes = [size for _, size in self.resident[first:]]
         return {
@@ -130,7 +135,8 @@ class Run:
 
 def disk_speeds(folder: Path) -> tuple[float, float]:
     """MB a second, written and read past the page cache."""
-    path, speeds = folder / "probe", []
+    path = folder / "probe"
+    speeds = []
     for ends in (
         ["if=/dev/zero", f"of={path}", "oflag=direct", "conv=fsync"],
         [f"if={path}", "of=/dev/null", "iflag=direct"],

@@ -21,7 +21,8 @@ TYPES |= {f"C{at}": pa.string() for at in range(1, 27)}
 
 def write_text(path: Path, rows: int) -> None:
     """Zipf ids from vocabularies of 10 to a million, with a tenth of all fields empty."""
-    random, columns = np.random.default_rng(0), [pa.array(np.arange(rows) % 2)]
+    random = np.random.default_rng(0)
+    columns = [pa.array(np.arange(rows) % 2)]
     hexes = pa.array([f"{code:08x}" for code in random.integers(0, 2**32, 10**6)])
     for at in range(39):
         ranks = pa.array(
@@ -49,7 +50,8 @@ def main() -> None:
     if args.peer:
         return with_pyarrow(*args.peer)
     with tempfile.TemporaryDirectory() as folder:
-        text, output = f"{folder}/day_0", f"{folder}/rows.parquet"
+        text = f"{folder}/day_0"
+        output = f"{folder}/rows.parquet"
         write_text(Path(text), args.rows)
 
         def xdl(copies: int) -> tuple[float, int]:

@@ -41,7 +41,8 @@ def main() -> None:
     parser.add_argument("data_dir", type=Path)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    local, remote = [], []
+    local = []
+    remote = []
     with minio_server() as minio:
         source = str(args.data_dir.absolute() / "train")
         pa.fs.copy_files(source, "lab/train", destination_filesystem=minio.files)

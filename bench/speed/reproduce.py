@@ -67,7 +67,8 @@ def limits(data: Path) -> None:
         ways = "--threads=2", "--threads=1", "--isa=avx2", "--set=train.precision=bf16"
         plain, *others = [train(model, data / kind, way) for way in ways]
         assert plain
-        speed, points = plain["samples_per_second"], plain["points"]
+        speed = plain["samples_per_second"]
+        points = plain["points"]
         seconds = [sum(point["stage_seconds"][stage] for point in points) for stage in STAGES]
         serial = sum(point["serial_seconds"] for point in points)
         row(
@@ -81,7 +82,8 @@ def limits(data: Path) -> None:
 
 
 def chart(bars: list[Bar], hardware: str) -> str:
-    parts, y = [], 58
+    parts = []
+    y = 58
 
     def text(x: float, y: float, words: str, style: str = "") -> None:
         parts.append(f'<text x="{x:.0f}" y="{y}" {style}>{escape(words)}</text>')

@@ -27,7 +27,9 @@ metrics = ["auc", "calibration"]
 def clicks(rows: int, users: int, seed: int) -> pa.Table:
     """With time, clicks grow rarer and each item's appeal shifts."""
     rng = np.random.default_rng(seed)
-    user, item, time = rng.integers(0, users, rows), rng.integers(0, 200, rows), rng.random(rows)
+    user = rng.integers(0, users, rows)
+    item = rng.integers(0, 200, rows)
+    time = rng.random(rows)
     logit = 2 * np.sin(user * 1.7) + 2 * np.cos(item * 2.3 + time) - 2 - time
     label = rng.random(rows) < 1 / (1 + np.exp(-logit))
     return pa.table({"user": user, "item": item, "time": time, "label": label.astype("int8")})

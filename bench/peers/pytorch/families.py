@@ -13,9 +13,11 @@ from torch import Tensor, nn
 from peers.common import DIM, Split
 from peers.pytorch.models import Batch, Linear, criteo_batch, mlp
 
-WIDTH, CRITEO_WIDTH = 2 * DIM, 26 * DIM + 13
+WIDTH = 2 * DIM
+CRITEO_WIDTH = 26 * DIM + 13
 # BST's samples are sorted by length, and each group is padded to its own longest: about 6%.
-GROUP, HEADS = 64, 2
+GROUP = 64
+HEADS = 2
 
 Compile = Callable[[Callable[..., Tensor]], Callable[..., Tensor]]
 
@@ -40,7 +42,8 @@ class DcnV2(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.cross = nn.ModuleList(Linear(CRITEO_WIDTH, CRITEO_WIDTH) for _ in range(2))
-        self.deep, self.top = mlp([CRITEO_WIDTH, 256, 128]), Linear(CRITEO_WIDTH + 128, 1)
+        self.deep = mlp([CRITEO_WIDTH, 256, 128])
+        self.top = Linear(CRITEO_WIDTH + 128, 1)
 
     def forward(self, embedded: Tensor, dense: Tensor) -> Tensor:
         x = first = torch.cat([embedded, dense], dim=1)
@@ -70,7 +73,8 @@ class Attention(nn.Module):
 
 
 def cell(x: Tensor, h: Tensor, weight: Tensor, bias: Tensor, score: Tensor | None) -> Tensor:
-    (xr, xz, xn), (hr, hz, hn) = x.chunk(3, 1), F.linear(h, weight, bias).chunk(3, 1)
+    xr, xz, xn = x.chunk(3, 1)
+    hr, hz, hn = F.linear(h, weight, bias).chunk(3, 1)
     update = (-xz - hz).sigmoid()
     new = (xn + (xr + hr).sigmoid() * hn).tanh()
     return torch.lerp(h, new, update if score is None else update * score)
@@ -85,11 +89,14 @@ class Dien(nn.Module):
 
     def __init__(self, compiled: Compile | None) -> None:
         super().__init__()
-        self.gru, self.augru = nn.GRU(WIDTH, WIDTH), nn.GRUCell(WIDTH, WIDTH)
-        self.attention, self.top = Attention([80, 40]), mlp([5 * DIM, 200, 80, 1], nn.PReLU)
+        self.gru = nn.GRU(WIDTH, WIDTH)
+        self.augru = nn.GRUCell(WIDTH, WIDTH)
+        self.attention = Attention([80, 40])
+        self.top = mlp([5 * DIM, 200, 80, 1], nn.PReLU)
         parts: list[Callable[..., Tensor]] = [cell, next_loss, self.attention.forward]
         self.cell, self.next_loss, self.weigh = map(compiled, parts) if compiled else parts
-        self.is_eager, self.auxiliary = compiled is None, torch.zeros(())
+        self.is_eager = compiled is None
+        self.auxiliary = torch.zeros(())
 
     def steps(self, x: Tensor, sizes: list[int], scores: Tensor | None) -> list[Tensor]:
         wx, wh, bx, bh = (self.gru if scores is None else self.augru).parameters()
@@ -100,8 +107,10 @@ class Dien(nn.Module):
         return states[1:]
 
     def forward(self, user: Tensor, items: Tensor, *layout: Tensor) -> Tensor:
-        (steps, owner, before), rows = layout, len(user)
-        (q, k), sizes = items.split([rows, len(items) - rows]), steps.tolist()
+        steps, owner, before = layout
+        rows = len(user)
+        q, k = items.split([rows, len(items) - rows])
+        sizes = steps.tolist()
         if self.is_eager:
             states = self.gru(nn.utils.rnn.PackedSequence(k, steps))[0].data
         else:
@@ -120,10 +129,12 @@ class Bst(nn.Module):
     def __init__(self, compiled: Compile | None) -> None:
         super().__init__()
         self.positions = nn.Parameter(torch.zeros(100, WIDTH))
-        self.qkv, self.out = Linear(WIDTH, 3 * WIDTH), Linear(WIDTH, WIDTH)
+        self.qkv = Linear(WIDTH, 3 * WIDTH)
+        self.out = Linear(WIDTH, WIDTH)
         self.inner = mlp([WIDTH, 2 * WIDTH, WIDTH])
         self.norms = nn.ModuleList(nn.LayerNorm(WIDTH) for _ in range(2))
-        self.attention, self.top = Attention([36]), mlp([5 * DIM, 200, 80, 1], nn.PReLU)
+        self.attention = Attention([36])
+        self.top = mlp([5 * DIM, 200, 80, 1], nn.PReLU)
         self.finish = compiled(self.after_attention) if compiled else self.after_attention
 
     def after_attention(self, user: Tensor, q: Tensor, x: Tensor, *rest: Tensor) -> Tensor:
@@ -135,8 +146,10 @@ class Bst(nn.Module):
 
     def forward(self, user: Tensor, items: Tensor, *layout: Tensor) -> Tensor:
         widths, owner, distance, mask = layout
-        (q, k), sizes = items.split([len(user), len(items) - len(user)]), (widths * GROUP).tolist()
-        x, mixed = k + self.positions.index_select(0, distance), []
+        q, k = items.split([len(user), len(items) - len(user)])
+        sizes = (widths * GROUP).tolist()
+        x = k + self.positions.index_select(0, distance)
+        mixed = []
         for group, own in zip(self.qkv(x).split(sizes), ((mask - 1) * 1e9).split(sizes)):
             heads = group.view(GROUP, -1, 3, HEADS, WIDTH // HEADS).permute(2, 0, 3, 1, 4).unbind()
             out = F.scaled_dot_product_attention(*heads, own.view(GROUP, 1, 1, -1))
@@ -148,7 +161,8 @@ def sequence_batch(split: Split, rows: np.ndarray, packed: bool) -> Batch:
     """The longest histories come first, laid out step by step or in padded groups."""
     lengths = np.diff(split["offsets"])[rows]
     order = np.argsort(-lengths, kind="stable")
-    rows, lengths = rows[order], lengths[order]
+    rows = rows[order]
+    lengths = lengths[order]
     if packed:
         step, owner = np.nonzero(np.arange(lengths[0])[:, None] < lengths)
         sizes = np.bincount(step)

@@ -20,7 +20,8 @@ from harness.serve_load import CANDIDATES, HISTORY
 from peers import common
 from peers.pytorch import models
 
-REQUESTS, WARM_UP = 64, 8
+REQUESTS = 64
+WARM_UP = 8
 
 
 def shared_forward(net: models.Din, user: Tensor, q: Tensor, k: Tensor) -> Tensor:
@@ -48,11 +49,9 @@ def main() -> None:
     keep_freed_memory()
 
     sizes, _, test = common.load_din(args.data_dir)
-    net, users, items = (
-        models.Din("folded"),
-        models.FlatTables(sizes[:1]),
-        models.FlatTables(sizes[1:]),
-    )
+    net = models.Din("folded")
+    users = models.FlatTables(sizes[:1])
+    items = models.FlatTables(sizes[1:])
     for layer in net.modules():
         if isinstance(layer, models.Linear):
             layer.tuned = True
@@ -73,7 +72,8 @@ def main() -> None:
         batch = models.din_batch(split, np.arange(CANDIDATES), padded=False)
         requests.append((users.prepare(batch.ids[0]), items.prepare(batch.ids[1]), batch.inputs))
 
-    repeated, broadcast = torch.compile(net), torch.compile(shared_forward)
+    repeated = torch.compile(net)
+    broadcast = torch.compile(shared_forward)
 
     def race(user: Tensor, ids: Tensor, inputs: list[Tensor]) -> Tensor:
         return repeated(rows(users, user), rows(items, ids), *inputs).sigmoid()
@@ -87,7 +87,8 @@ def main() -> None:
     for forward in (race, shared):
         for request in requests[:WARM_UP]:
             forward(*request)
-        start, count = time.perf_counter(), 0
+        start = time.perf_counter()
+        count = 0
         while (seconds := time.perf_counter() - start) < args.seconds:
             forward(*requests[count % REQUESTS])
             count += 1

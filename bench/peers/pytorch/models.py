@@ -85,7 +85,8 @@ class FlatTables(nn.Module):
         self.scratch[ids] = positions
         unique = ids[self.scratch[ids] == positions]
         self.scratch[unique] = positions[: len(unique)]
-        rows, slots = torch.from_numpy(unique), torch.from_numpy(self.scratch[ids]).long()
+        rows = torch.from_numpy(unique)
+        slots = torch.from_numpy(self.scratch[ids]).long()
         grad = torch.zeros(len(rows), self.dim).index_add_(0, slots, grad)
         self.adagrad(self.weight, self.squares, rows, grad)
 
@@ -190,7 +191,8 @@ class Dlrm(nn.Module):
         self.i, self.j = torch.tril_indices(27, 27, -1)
         inverse = torch.zeros(27, 27, dtype=torch.long)
         inverse[self.i, self.j] = torch.arange(1, 352)
-        self.pairs, self.inverse = self.i * 27 + self.j, (inverse + inverse.T).flatten()
+        self.pairs = self.i * 27 + self.j
+        self.inverse = (inverse + inverse.T).flatten()
 
     def forward(self, embedded: Tensor, dense: Tensor) -> Tensor:
         bottom = self.bottom(dense).relu()
@@ -254,7 +256,8 @@ class Din(nn.Module):
         def spread(x: Tensor) -> Tensor:
             return Segments.apply(x, *segments, False)
 
-        k, each = k * mask, spread(q)
+        k = k * mask
+        each = spread(q)
         if self.attention == "folded":
             first = self.score[0]
             wq, wk, wdiff, wprod = first.weight.chunk(4, dim=1)
@@ -288,7 +291,8 @@ def din_batch(split: Split, rows: np.ndarray, padded: bool) -> Batch:
     """Pad each history to the longest, or only their total length, to bound the shapes seen."""
     first = split["offsets"][rows]
     lengths = split["offsets"][rows + 1] - first
-    starts, total = lengths.cumsum() - lengths, int(lengths.sum())
+    starts = lengths.cumsum() - lengths
+    total = int(lengths.sum())
     if padded:
         mask = np.arange(max(lengths.max(), 1)) < lengths[:, None]
         segments = []

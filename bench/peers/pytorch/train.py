@@ -50,7 +50,8 @@ def parse_args() -> argparse.Namespace:
 
 def keep_freed_memory() -> None:
     """Stop glibc from unmapping activations, which costs page faults in every step."""
-    trim_threshold, mmap_max = -1, -4
+    trim_threshold = -1
+    mmap_max = -4
     libc = ctypes.CDLL(None)
     libc.mallopt(trim_threshold, 2**30)
     libc.mallopt(mmap_max, 0)
@@ -72,22 +73,26 @@ class Trainer:
             self.make_batch = partial(families.sequence_batch, packed=args.model == "dien")
         elif args.model == "din":
             sizes, train, test = common.load_din(args.data_dir)
-            groups, net = [sizes[:1], sizes[1:]], models.Din(args.attention)
+            groups = [sizes[:1], sizes[1:]]
+            net = models.Din(args.attention)
             self.make_batch = partial(models.din_batch, padded=args.attention == "padded")
         else:
             sizes, train, test = common.load_criteo(args.data_dir)
             kinds = {"deepctr": models.DeepCtr, "deepfm": families.DeepFm, "dcn-v2": families.DcnV2}
             net = models.Dlrm(not args.plain) if args.model == "dlrm" else kinds[args.model]()
-            groups, self.make_batch = [sizes], models.criteo_batch
+            groups = [sizes]
+            self.make_batch = models.criteo_batch
         for layer in net.modules():
             if isinstance(layer, models.Linear):
                 layer.tuned = args.gemm == "onednn"
-        self.net, self.rows = net, sum(sizes)
+        self.net = net
+        self.rows = sum(sizes)
         self.tables = nn.ModuleList(TABLES[args.tables](group) for group in groups)
         if args.model == "deepfm":
             self.tables.append(models.FlatTables(sizes, 1))
             self.make_batch = families.deepfm_batch
-        self.train, self.test = self.batches(train, args.steps), self.batches(test, None)
+        self.train = self.batches(train, args.steps)
+        self.test = self.batches(test, None)
         self.optimizers: list[torch.optim.Optimizer] = [
             torch.optim.Adam(net.parameters(), common.DENSE_LR, fused=not args.plain)
         ]

@@ -38,7 +38,9 @@ def uniform(limit: float) -> Callable[[Tensor], Tensor]:
 
 class Network:
     def __init__(self, model: Spec, weights: dict[str, Tensor] | None = None) -> None:
-        self.model, self.weights, self.training = model, weights or {}, True
+        self.model = model
+        self.weights = weights or {}
+        self.training = True
         self.values: dict[str, Value] = {}
         self.auxiliary: list[Tensor] = []
         self.rows = Rows({}, {}, {})
@@ -150,7 +152,8 @@ class Network:
         return Value(2 * self.linear(f"{name}.gate.output", hidden, x.shape[1]).sigmoid() * x)
 
     def bilinear(self, name: str, spec: Spec) -> Value:
-        left, right = self.inputs(spec["left"]).x, self.inputs(spec["right"]).x
+        left = self.inputs(spec["left"]).x
+        right = self.inputs(spec["right"]).x
         y = self.linear(f"{name}.output", torch.cat([left, right], 1), 1)
         heads = zip(left.chunk(spec["heads"], 1), right.chunk(spec["heads"], 1))
         for head, (a, b) in enumerate(heads):
@@ -177,7 +180,8 @@ class Network:
     def attention(self, name: str, spec: Spec, units: list[int], query: Tensor) -> Tensor:
         keys = self.inputs(spec["keys"])
         assert keys.mask is not None
-        q, k = query[:, None].expand_as(keys.x)[keys.mask], keys.x[keys.mask]
+        q = query[:, None].expand_as(keys.x)[keys.mask]
+        k = keys.x[keys.mask]
         x = self.hidden(name, torch.cat([q, k, q - k, q * k], -1), units, spec["activation"])
         scores = torch.zeros(keys.mask.shape).masked_scatter(
             keys.mask, self.linear(f"{name}.output", x, 1)
@@ -197,7 +201,9 @@ class Network:
 
     def gru(self, name: str, spec: Spec) -> Value:
         items = self.inputs(spec["inputs"])
-        x, mask, width = items.x, items.mask, items.x.shape[-1]
+        x = items.x
+        mask = items.mask
+        width = items.x.shape[-1]
         assert mask is not None
         for level, units in enumerate(spec["units"] or [width]):
             names = "weight_ih_l0", "bias_ih_l0", "weight_hh_l0", "bias_hh_l0"
@@ -214,7 +220,8 @@ class Network:
         return Value(x, mask)
 
     def augru(self, name: str, spec: Spec) -> Value:
-        query, keys = self.inputs(spec["query"]).x, self.inputs(spec["keys"]).x
+        query = self.inputs(spec["query"]).x
+        keys = self.inputs(spec["keys"]).x
         width = keys.shape[-1]
         if query.shape[-1] != width:
             query = self.linear(f"{name}.query", query, width, False)
@@ -223,14 +230,17 @@ class Network:
         wx, bx, wh, bh = self.recurrent(f"{name}.0", width, units)
         h = torch.zeros(len(keys), units)
         for x, score in zip(F.linear(keys, wx, bx).unbind(1), scores.unbind(1)):
-            (xr, xz, xn), (hr, hz, hn) = x.chunk(3, 1), F.linear(h, wh, bh).chunk(3, 1)
+            xr, xz, xn = x.chunk(3, 1)
+            hr, hz, hn = F.linear(h, wh, bh).chunk(3, 1)
             update = score * (1 - (xz + hz).sigmoid())
             h = (1 - update) * h + update * (xn + (xr + hr).sigmoid() * hn).tanh()
         return Value(h)
 
     def transformer(self, name: str, spec: Spec) -> Value:
         items = self.inputs(spec["inputs"])
-        x, mask, width = items.x, items.mask, items.x.shape[-1]
+        x = items.x
+        mask = items.mask
+        width = items.x.shape[-1]
         assert mask is not None
         count = self.model["sparse"][spec["inputs"][0]].get("max_length", 128)
         distance = mask.sum(1, keepdim=True) - 1 - torch.arange(mask.shape[1])
@@ -283,7 +293,9 @@ class Network:
         return Value(torch.empty(0))
 
     def begin(self, rows: Rows) -> None:
-        self.rows, self.values, self.auxiliary = rows, {}, []
+        self.rows = rows
+        self.values = {}
+        self.auxiliary = []
 
     def probability(self, name: str) -> Tensor:
         task = self.model["tasks"][name]

@@ -49,7 +49,9 @@ class Ftrl(torch.optim.Optimizer):
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
             for weight in group["params"]:
-                state, grad, alpha = self.state[weight], weight.grad, group["lr"]
+                state = self.state[weight]
+                grad = weight.grad
+                alpha = group["lr"]
                 before = state.get("n", torch.zeros_like(weight))
                 n = state["n"] = before + grad.square()
                 z = state["z"] = (
@@ -74,7 +76,9 @@ class Trainer:
     """A table's row 0 stands for padding and for unseen ids; the others are in the ids' order."""
 
     def __init__(self, model: Spec, weights: dict[str, Tensor] | None = None) -> None:
-        self.model, self.network, self.tables = model, Network(model, weights), {}
+        self.model = model
+        self.network = Network(model, weights)
+        self.tables = {}
         self.owners = {name: spec.get("share", name) for name, spec in model["sparse"].items()}
         (train,) = map(read, model["data"]["train"])
         seen: dict[str, set[Any]] = {owner: set() for owner in self.owners.values()}
@@ -96,7 +100,8 @@ class Trainer:
 
     def encode(self, data: Columns) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """Each sparse feature's rows, padded with -1, and the other columns."""
-        sparse, columns = {}, {}
+        sparse = {}
+        columns = {}
         for name, owner in self.owners.items():
             rows = [
                 [self.places[owner].get(i, 0) for i in r] for r in ids_of(self.model, name, data)
@@ -136,7 +141,8 @@ class Trainer:
             yield Rows(masks, embedded, {name: values[rows] for name, values in columns.items()})
 
     def optimizers(self) -> list[torch.optim.Optimizer]:
-        usual, sparse = self.model["optimizer"], self.model["sparse"]
+        usual = self.model["optimizer"]
+        sparse = self.model["sparse"]
         dense = [weight for weight in self.network.weights.values() if weight.requires_grad]
         sides = [(usual["dense"], dense)] + [
             (sparse[name].get("optimizer", usual["sparse"]), [table])
@@ -182,7 +188,8 @@ class Trainer:
     def evaluate(self) -> dict[str, float]:
         """Each task's AUC, or for retrieval its recall@50."""
         (test,) = (self.encode(read(path)) for path in self.model["data"]["eval"])
-        self.network.training, results = False, {}
+        self.network.training = False
+        results = {}
         for name, task in self.model["tasks"].items():
             outputs = []
             for rows in self.batches(test, False):

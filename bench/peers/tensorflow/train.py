@@ -71,10 +71,12 @@ def embed(ids: tf.Tensor, sizes: list[int], name: str, hashed: bool) -> tuple[tf
         from tensorflow_recommenders_addons import dynamic_embedding as de
 
         table = de.get_variable(name, dim=DIM, initializer=init, devices=["/CPU:0"])
-        rows, count = de.embedding_lookup(table, tf.cast(unique, tf.int64), name=name), table.size()
+        rows = de.embedding_lookup(table, tf.cast(unique, tf.int64), name=name)
+        count = table.size()
     else:
         table = tf.get_variable(name, [sum(sizes), DIM], initializer=init, use_resource=True)
-        rows, count = tf.nn.embedding_lookup(table, unique), tf.constant(sum(sizes))
+        rows = tf.nn.embedding_lookup(table, unique)
+        count = tf.constant(sum(sizes))
     return tf.reshape(tf.gather(rows, slots), [BATCH, len(sizes) * DIM]), count
 
 
@@ -86,7 +88,8 @@ def build(sizes: list[int], shards: int, hashed: bool = False) -> Graph:
     for shard, (first, last) in enumerate(pairwise(range(0, 27, 26 // shards))):
         parts.append(embed(ids[:, first:last], sizes[first:last], f"table{shard}", hashed))
     sparse = tf.trainable_variables()
-    x, weights = tf.concat([*(rows for rows, _ in parts), dense], axis=1), []
+    x = tf.concat([*(rows for rows, _ in parts), dense], axis=1)
+    weights = []
     for i, (fan_in, width) in enumerate(pairwise([26 * DIM + 13, 256, 128, 64, 1])):
         init = tf.random_uniform_initializer(-(fan_in**-0.5), fan_in**-0.5)
         w = tf.get_variable(f"w{i}", [fan_in, width], initializer=init, use_resource=True)

@@ -22,7 +22,9 @@ from sklearn.preprocessing import OneHotEncoder
 from harness.real_sets import PARTS, RealSet
 
 Scores = list[np.ndarray]
-LAST_ENTRIES, PATIENCE, BINS = 3, 50, 32
+LAST_ENTRIES = 3
+PATIENCE = 50
+BINS = 32
 
 
 @dataclass
@@ -57,7 +59,8 @@ def for_trees(parts: Parts) -> tuple[list[pd.DataFrame], list[str]]:
     """The frames, and the names of their categorical columns."""
     frames = []
     for ids, numbers, lists in zip(parts.ids, parts.numbers, parts.lists):
-        ids, numbers = ids.copy(), numbers.copy()
+        ids = ids.copy()
+        numbers = numbers.copy()
         for name in lists:
             numbers[f"{name}_length"] = lists[name].map(len)
             for back in range(1, LAST_ENTRIES + 1):
@@ -124,7 +127,8 @@ def for_regression(parts: Parts) -> list[sparse.csr_matrix]:
 def regression_scores(parts: Parts, _: int) -> Scores:
     """The best of seven strengths of L2. It has no seed."""
     train, valid, test = for_regression(parts)
-    model, tried = LogisticRegression(max_iter=500, warm_start=True), []
+    model = LogisticRegression(max_iter=500, warm_start=True)
+    tried = []
     for inverse in 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3:
         model.set_params(C=inverse).fit(train, parts.labels[0])
         tried.append([model.predict_proba(rows)[:, 1] for rows in (valid, test)])
