@@ -24,7 +24,7 @@ impl fmt::Display for Error {
 impl std::error::Error for Error {}
 
 /// A checkpoint's weights, ready to score. Any number of threads may use one at once.
-pub struct Predictor(xdl_predictor::Predictor);
+pub struct Predictor(xdl_inference::Predictor);
 
 impl Predictor {
     /// Loads a run's folder, one checkpoint's or an export, to score on all cores.
@@ -38,7 +38,7 @@ impl Predictor {
         threads: usize,
     ) -> Result<Predictor, Error> {
         let pool = crate::pool(threads, Isa::best()).map_err(Error)?;
-        xdl_predictor::Predictor::load(checkpoint.as_ref(), None, pool)
+        xdl_inference::Predictor::load(checkpoint.as_ref(), None, pool)
             .map(Predictor)
             .map_err(Error)
     }

@@ -127,9 +127,9 @@ fn an_excerpt_of_the_tables_scores_as_all_of_them_do() {
     for folder in project.step_folders("run") {
         let tally = |most_bytes| {
             let checkpoint =
-                xdl_checkpoint::Checkpoint::load(&folder, Ok, xdl_predictor::Error::is_damage);
+                xdl_checkpoint::Checkpoint::load(&folder, Ok, xdl_inference::Error::is_damage);
             let predictor =
-                xdl_predictor::Predictor::for_files(checkpoint.unwrap(), &files, most_bytes, &pool);
+                xdl_inference::Predictor::for_files(checkpoint.unwrap(), &files, most_bytes, &pool);
             predictor.unwrap().evaluate(&files, &|_, _| ()).unwrap()
         };
         let whole = tally(u64::MAX);

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::json;
 use xdl_checkpoint::{Metrics, RunFolder};
-use xdl_predictor::{Error, Importance, ImportanceBudget, Predictor};
+use xdl_inference::{Error, Importance, ImportanceBudget, Predictor};
 use xdl_storage::Folder;
 
 use crate::flags::Eval;

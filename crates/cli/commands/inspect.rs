@@ -3,7 +3,7 @@
 use indicatif::HumanBytes;
 use serde_json::json;
 use xdl_checkpoint::{Checkpoint, Folder, RunFolder};
-use xdl_predictor::Network;
+use xdl_inference::Network;
 use xdl_worker::Error;
 
 use crate::flags::Inspect;

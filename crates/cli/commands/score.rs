@@ -1,7 +1,7 @@
 //! `xdl eval` and `xdl predict`.
 
 use serde_json::json;
-use xdl_predictor::{Error, Predictor, Tally};
+use xdl_inference::{Error, Predictor, Tally};
 
 use crate::flags::{Eval, Predict, Scoring};
 use crate::meter;

@@ -8,7 +8,7 @@ use indicatif::HumanBytes;
 use xdl_batch::id::PARTITIONS;
 use xdl_checkpoint::Checkpoint;
 use xdl_cluster::{Listener, RemoteTables, Security};
-use xdl_predictor::{Error, Library, Tables};
+use xdl_inference::{Error, Library, Tables};
 use xdl_serve::{Server, Settings, Tls};
 
 use crate::flags::{self, Export, Serve, ServeTables};
@@ -115,7 +115,7 @@ pub fn serve(flags: Serve) -> Result<ExitCode, Error> {
 pub fn export(flags: Export) -> Result<(), Error> {
     let pool = flags.compute.pool()?;
     let [from, copy] = crate::meter::watch("exporting", |_| {
-        xdl_predictor::export(
+        xdl_inference::export(
             &flags.checkpoint,
             &flags.output,
             flags.precision,

@@ -5,7 +5,7 @@
 
 use tonic::Status;
 use xdl_coordinator::{Round, Version};
-use xdl_shard::tower_span;
+use xdl_model_server::tower_span;
 
 use crate::layout::partitions_of;
 use crate::remote::inside;

@@ -43,7 +43,7 @@ impl Failure {
     }
 
     fn refusal(&self) -> Status {
-        refuse(xdl_shard::Error::Failed(self.cause.clone()))
+        refuse(xdl_model_server::Error::Failed(self.cause.clone()))
     }
 }
 

@@ -241,7 +241,7 @@ impl Service {
             answer
         });
         answered.await.map_err(|_| {
-            refuse(xdl_shard::Error::Failed("it has panicked; its log says where".into()))
+            refuse(xdl_model_server::Error::Failed("it has panicked; its log says where".into()))
         })?
     }
 

@@ -8,7 +8,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-use xdl_shard::Shard;
+use xdl_model_server::Shard;
 use xdl_worker::{Conductor, Stats};
 
 use crate::{Call, Server};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tonic::Status;
 use xdl_kernels::Isa;
-use xdl_shard::Error;
+use xdl_model_server::Error;
 use xdl_worker::{Changes, Inbox};
 
 use crate::remote::{Link, innermost};

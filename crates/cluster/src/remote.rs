@@ -8,8 +8,8 @@ use std::time::Duration;
 use tonic::{Code, Status};
 use xdl_checkpoint::{RunFolder, TableSize, TowerCounts};
 use xdl_coordinator::{Directive, Ending, Round, Version};
-use xdl_predictor::Network;
-use xdl_shard::{
+use xdl_inference::Network;
+use xdl_model_server::{
     Absent, Contribution, Error, Pull, Push, Save, Saved, Store, dense_span, exported_span,
 };
 use xdl_spec::Model;

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use xdl_batch::Distinct;
 use xdl_checkpoint::Checkpoint;
+use xdl_inference::Network;
 use xdl_kernels::Pool;
-use xdl_predictor::Network;
-use xdl_shard::{Error, Found, Lookup, Tables};
+use xdl_model_server::{Error, Found, Lookup, Tables};
 use xdl_spec::Model;
 
 use crate::layout::partitions_of;

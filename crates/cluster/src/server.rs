@@ -8,9 +8,9 @@ use dashmap::DashMap;
 use tonic::Status;
 use xdl_checkpoint::RunFolder;
 use xdl_coordinator::Ending;
+use xdl_inference::Network;
 use xdl_kernels::{Isa, Pool};
-use xdl_predictor::Network;
-use xdl_shard::{Absent, Contribution, Pull, Shard, Store, Supplies, exported_span};
+use xdl_model_server::{Absent, Contribution, Pull, Shard, Store, Supplies, exported_span};
 use xdl_spec::limits;
 use xdl_worker::Conductor;
 
@@ -132,7 +132,7 @@ impl Server {
                     let rounded = tensors::rounded_rows(network, request.training, table);
                     tensors::sent(tensors::owned(rows), rounded)
                 };
-                let span = xdl_shard::dense_span(&network.graph, self.partitions.clone());
+                let span = xdl_model_server::dense_span(&network.graph, self.partitions.clone());
                 Answer::Pull(proto::PullResponse {
                     rows: rows.into_iter().zip(&network.model.tables).map(sent_rows).collect(),
                     dense: sent(dense, Some(&span)),

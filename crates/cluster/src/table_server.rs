@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use dashmap::DashMap;
 use tonic::{Request, Response, Status};
 use xdl_checkpoint::Checkpoint;
+use xdl_inference::Network;
 use xdl_kernels::Pool;
-use xdl_predictor::Network;
-use xdl_shard::{Found, Library, Lookup, Tables};
+use xdl_model_server::{Found, Library, Lookup, Tables};
 use xdl_worker::Error;
 
 use crate::layout::partitions_of;
@@ -111,7 +111,7 @@ impl Shelves {
 
     fn look_up(&self, request: proto::LookupRequest) -> Result<proto::LookupResponse, Status> {
         let restoring =
-            || refuse(xdl_shard::Error::Failed("it has yet to restore this version".into()));
+            || refuse(xdl_model_server::Error::Failed("it has yet to restore this version".into()));
         let (held, mut found) =
             (self.ask_for(&request.fingerprint).ok_or_else(restoring)?, Found::default());
         let ids = tensors::ids(&held.network, &self.partitions, &request.ids).map_err(invalid)?;
@@ -131,7 +131,7 @@ async fn off_the_network<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Status> + Send + 'static,
 ) -> Result<Response<T>, Status> {
     let panicked =
-        |_| refuse(xdl_shard::Error::Failed("it has panicked; its log says where".into()));
+        |_| refuse(xdl_model_server::Error::Failed("it has panicked; its log says where".into()));
     tokio::task::spawn_blocking(work).await.map_err(panicked)?.map(Response::new)
 }
 
@@ -143,7 +143,7 @@ impl proto::table_server_server::TableServer for Arc<Shelves> {
     ) -> Result<Response<proto::Empty>, Status> {
         let (shelves, refused) = (self.clone(), |error: Error| match error {
             Error::Checkpoint(error) => refuse(error.into()),
-            other => refuse(xdl_shard::Error::Failed(other.to_string())),
+            other => refuse(xdl_model_server::Error::Failed(other.to_string())),
         });
         off_the_network(move || {
             Shelves::hold(&shelves, request.into_inner()).map(|()| proto::Empty {}).map_err(refused)

@@ -41,10 +41,10 @@ impl From<xdl_data::BadRequest> for Refusal {
     }
 }
 
-impl From<xdl_predictor::Error> for Refusal {
-    fn from(error: xdl_predictor::Error) -> Refusal {
+impl From<xdl_inference::Error> for Refusal {
+    fn from(error: xdl_inference::Error) -> Refusal {
         match error {
-            xdl_predictor::Error::Request(error) => error.into(),
+            xdl_inference::Error::Request(error) => error.into(),
             other => Refusal::unavailable(other.to_string().lines().next().unwrap_or_default()),
         }
     }

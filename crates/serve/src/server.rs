@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use xdl_checkpoint::Checkpoint;
+use xdl_inference::{Error, Predictor, Tables};
 use xdl_kernels::{Isa, Pool};
 use xdl_net::{Port, Tls};
-use xdl_predictor::{Error, Predictor, Tables};
 
 use crate::listener::{Face, listen};
 use crate::metrics::{FeatureIds, Metrics};

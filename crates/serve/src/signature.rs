@@ -4,7 +4,7 @@ use ahash::AHashMap;
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::{Field, Schema};
 use xdl_data::{Input, ValueType};
-use xdl_predictor::Network;
+use xdl_inference::Network;
 
 use crate::misspelt::Misspellings;
 

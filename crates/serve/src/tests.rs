@@ -6,7 +6,7 @@ use prost::Message;
 use serde_json::{Value, json};
 use xdl_batch::{Request, id};
 use xdl_data::{Encoder, Input, Purpose};
-use xdl_predictor::Network;
+use xdl_inference::Network;
 
 use crate::call::Call;
 use crate::proto::model_infer_request::InferInputTensor;

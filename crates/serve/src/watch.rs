@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use xdl_checkpoint::{Calibrations, Checkpoint};
 use xdl_data::Input;
+use xdl_inference::{Error, Network, Predictor};
 use xdl_kernels::Pool;
-use xdl_predictor::{Error, Network, Predictor};
 
 use crate::server::{State, no_threads};
 use crate::signature::Signature;

@@ -150,7 +150,7 @@ impl Ako {
             standing.peers.iter().filter(|(peer, _)| self.waiting.contains(peer)).collect();
         self.waiting =
             if peers.is_empty() { Vec::new() } else { coordination.give(&peers, &self.message)? };
-        self.waiting.is_empty().then_some(()).ok_or(xdl_shard::Error::Unreachable.into())
+        self.waiting.is_empty().then_some(()).ok_or(xdl_model_server::Error::Unreachable.into())
     }
 
     /// Adds the peers' changes to `flat`, and returns whether there were any.

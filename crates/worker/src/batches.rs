@@ -69,7 +69,7 @@ impl<'a> Reader<'a> {
                 None => (self.job.train.clone(), self.job.order()),
                 Some([generation, number]) => {
                     let round = Round::read(self.run, generation, number)?;
-                    let Round { plan, order } = round.ok_or(xdl_shard::Error::Late)?;
+                    let Round { plan, order } = round.ok_or(xdl_model_server::Error::Late)?;
                     (plan.into(), order)
                 }
             };

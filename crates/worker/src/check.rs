@@ -8,7 +8,7 @@ use std::time::Duration;
 use xdl_batch::id::PARTITIONS;
 use xdl_data::{Place, Stream};
 use xdl_kernels::Pool;
-use xdl_shard::{Absent, Parameters, Pull};
+use xdl_model_server::{Absent, Parameters, Pull};
 use xdl_spec::Mode;
 use xdl_tower::{Gradients, Inputs, Tower, Weights};
 

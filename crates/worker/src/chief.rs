@@ -5,7 +5,7 @@ use std::io;
 use serde_json::Map;
 use xdl_checkpoint::RunFolder;
 use xdl_coordinator::{Directive, Ending, Readings, StepRecord};
-use xdl_shard::{Save, Store};
+use xdl_model_server::{Save, Store};
 
 use crate::{Briefing, Error, Hook, Job, Reply, Report, Requests, Review, Start, hooks};
 

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use xdl_checkpoint::{Checked, Checkpoint, Manifest, Metrics, RunFolder};
 use xdl_data::Plan;
+use xdl_inference::{ImportanceBudget, Predictor};
 use xdl_kernels::Pool;
-use xdl_predictor::{ImportanceBudget, Predictor};
 
 use crate::importance::{store_importance, stored_importance};
 use crate::{Error, Job, Summary};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use xdl_coordinator::{Config, Coordinator, Directive, Ending};
-use xdl_predictor::Tally;
+use xdl_inference::Tally;
 
 use crate::follow::Look;
 use crate::generation::Generation;

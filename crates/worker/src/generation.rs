@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 use xdl_checkpoint::{Manifest, Parent, Retention};
 use xdl_coordinator::{Config, Coordinator, Ending};
-use xdl_predictor::Tally;
+use xdl_inference::Tally;
 
 use crate::chief::EVALUATION_DUE;
 use crate::claims::{self, MOST_ROLLBACKS};

@@ -1,7 +1,7 @@
 //! `importance.json`, which the report draws.
 
 use xdl_checkpoint::RunFolder;
-use xdl_predictor::Importance;
+use xdl_inference::Importance;
 
 use crate::{Error, stored_summary};
 

@@ -11,8 +11,8 @@ use xdl_data::{
     DeltaTable, Encoder, Feed, Order, Plan, Purpose, Survey, TrainingRows, first_rows,
     infer_classes, infer_content_widths, infer_dense_widths, infer_list_forms, take_dense_widths,
 };
+use xdl_inference::Network;
 use xdl_kernels::{Isa, Pool};
-use xdl_predictor::Network;
 use xdl_spec::{Float, Mode, Model, Replicas};
 
 use crate::Error;

@@ -54,4 +54,4 @@ pub use stats::{Stage, Stats};
 pub use stored_job::verify_plans;
 pub use summary::{Summary, stored_summary};
 pub use xdl_coordinator::{Ending, Readings, StepRecord};
-pub use xdl_predictor::Error;
+pub use xdl_inference::Error;

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use xdl_batch::id::PARTITIONS;
 use xdl_checkpoint::RunFolder;
 use xdl_coordinator::{Directive, Ending};
+use xdl_inference::Network;
 use xdl_kernels::Pool;
-use xdl_predictor::Network;
-use xdl_shard::Shard;
+use xdl_model_server::Shard;
 
 use crate::{
     Changes, Chief, Conductor, Coordination, Error, Hook, Inbox, Job, Opened, Poll, Reply, Session,

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use xdl_checkpoint::{Checkpoint, Folder, Manifest, Origin};
-use xdl_predictor::Network;
-use xdl_shard::Inheritance;
+use xdl_inference::Network;
+use xdl_model_server::Inheritance;
 use xdl_spec::Model;
 
 use crate::{Error, Job};

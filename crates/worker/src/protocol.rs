@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 use xdl_checkpoint::Metrics;
 use xdl_coordinator::{Directive, Ending, Seat, Standing, StepRecord, Trained, Version};
-use xdl_predictor::Tally;
-use xdl_shard::{Save, Saved};
+use xdl_inference::Tally;
+use xdl_model_server::{Save, Saved};
 
 use crate::{Changes, Error, Inbox};
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use xdl_checkpoint::{Kind, Manifest, Part};
 use xdl_coordinator::Ending;
-use xdl_shard::{Save, Saved};
+use xdl_model_server::{Save, Saved};
 
 use crate::conductor::is_lost_claim;
 use crate::follow::Stored;

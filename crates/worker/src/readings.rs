@@ -1,7 +1,7 @@
 //! What the chief measures at a log point.
 
 use xdl_coordinator::{Readings, StepRecord, Version};
-use xdl_shard::{Push, Store, sum_of_squares};
+use xdl_model_server::{Push, Store, sum_of_squares};
 use xdl_spec::Model;
 
 use crate::{Stage, Stats};

@@ -7,8 +7,8 @@ use xdl_checkpoint::{
     Calibrations, Checked, Checkpoint, Cursor, Curves, FORMAT_VERSION, Manifest, Metrics,
 };
 use xdl_coordinator::{Batches, Config, Coordinator, Ending, Progress, STREAM_BATCHES};
-use xdl_predictor::{Tally, calibrate};
-use xdl_shard::Saved;
+use xdl_inference::{Tally, calibrate};
+use xdl_model_server::Saved;
 use xdl_spec::Model;
 
 use crate::{Error, Job};

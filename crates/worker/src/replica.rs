@@ -5,10 +5,10 @@
 
 use xdl_batch::id::PARTITIONS;
 use xdl_coordinator::{Standing, Version};
+use xdl_inference::Network;
 use xdl_kernels::Pool;
+use xdl_model_server::{Contribution, DenseWeights, Moment, Store};
 use xdl_optim::states;
-use xdl_predictor::Network;
-use xdl_shard::{Contribution, DenseWeights, Moment, Store};
 
 use crate::ako::Ako;
 use crate::{Coordination, Error, Job};

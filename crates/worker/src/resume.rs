@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use xdl_checkpoint::{Checked, Checkpoint, Lock, Retention, RunFolder, SUMMARY};
 use xdl_coordinator::Ending;
-use xdl_predictor::Network;
+use xdl_inference::Network;
 use xdl_spec::{Change, Model};
 
 use crate::follow::why_no_news;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use xdl_checkpoint::Metrics;
-use xdl_predictor::Tally;
+use xdl_inference::Tally;
 use xdl_spec::Task;
 
 /// With this many rows there is a log point, whatever `log_every_steps` says.

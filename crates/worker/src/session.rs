@@ -12,9 +12,9 @@ use xdl_coordinator::{
     Directive, Ending, Readings, Seat, StepRecord, Trained, Version, step_weight,
 };
 use xdl_data::Prepared;
+use xdl_inference::{Scorer, Tally};
 use xdl_kernels::Pool;
-use xdl_predictor::{Scorer, Tally};
-use xdl_shard::{Absent, Pull, Push, Store, clip_scale, squared_norms};
+use xdl_model_server::{Absent, Pull, Push, Store, clip_scale, squared_norms};
 use xdl_spec::Replicas;
 use xdl_tower::{Graph, Inputs, Tower, Weights};
 
@@ -301,15 +301,17 @@ impl<'a> Session<'a> {
     fn report(&self, reply: &Reply, error: Error) -> Option<Report> {
         let mut message = error.to_string();
         let weights_are_sound = match &error {
-            Error::Store(xdl_shard::Error::Late | xdl_shard::Error::Unreachable) => return None,
-            Error::Store(xdl_shard::Error::Lost(_)) => return Some(Report::Lost(message)),
-            Error::Store(xdl_shard::Error::Unsaved(_)) => {
+            Error::Store(xdl_model_server::Error::Late | xdl_model_server::Error::Unreachable) => {
+                return None;
+            }
+            Error::Store(xdl_model_server::Error::Lost(_)) => return Some(Report::Lost(message)),
+            Error::Store(xdl_model_server::Error::Unsaved(_)) => {
                 let (save, _) = reply.briefing.as_ref()?.saving?;
                 return Some(Report::Unsaved(save, message));
             }
             _ if error.is_damage() => return Some(Report::Damaged(message)),
             Error::Tower(xdl_tower::Error::Diverged)
-            | Error::Store(xdl_shard::Error::Diverged(_)) => {
+            | Error::Store(xdl_model_server::Error::Diverged(_)) => {
                 let help = "lower `optimizer.dense.lr` or `optimizer.sparse.lr`, set `optimizer.clip_norm`, or give large dense features `transform = \"log1p\"`";
                 message = format!(
                     "training diverged after step {}: {message}\n  help: {help}",
@@ -317,7 +319,7 @@ impl<'a> Session<'a> {
                 );
                 false
             }
-            Error::Store(xdl_shard::Error::Shortage(_)) => true,
+            Error::Store(xdl_model_server::Error::Shortage(_)) => true,
             Error::Store(_) | Error::Checkpoint(_) => false,
             _ => true,
         };
@@ -325,7 +327,9 @@ impl<'a> Session<'a> {
         let unread = match (&reply.directive, &error) {
             (
                 Directive::Train { batch, .. },
-                Error::Data(_) | Error::Tower(_) | Error::Store(xdl_shard::Error::Shortage(_)),
+                Error::Data(_)
+                | Error::Tower(_)
+                | Error::Store(xdl_model_server::Error::Shortage(_)),
             ) => Some(*batch),
             _ => None,
         };
@@ -348,10 +352,11 @@ fn persistently(
     store: &dyn Store,
     version: &Version,
     Pull { ids, absent, rows, mut dense }: Pull,
-) -> Result<(), xdl_shard::Error> {
+) -> Result<(), xdl_model_server::Error> {
     const TRIES: usize = 10;
     let tries = (0..TRIES)
         .map(|_| store.pull(version, Pull { ids, absent, rows, dense: dense.as_deref_mut() }));
-    let mut answered = tries.filter(|result| !matches!(result, Err(xdl_shard::Error::Unreachable)));
-    answered.next().unwrap_or(Err(xdl_shard::Error::Unreachable))
+    let mut answered =
+        tries.filter(|result| !matches!(result, Err(xdl_model_server::Error::Unreachable)));
+    answered.next().unwrap_or(Err(xdl_model_server::Error::Unreachable))
 }

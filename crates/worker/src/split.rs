@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use xdl_data::{DeltaTable, Listed, Plan, Purpose, list_versions, without_files};
+use xdl_inference::Network;
 use xdl_kernels::Pool;
-use xdl_predictor::Network;
 use xdl_spec::Model;
 
 use crate::Error;

@@ -8,8 +8,8 @@ use xdl_checkpoint::{Checked, FeatureStats, Folder, Origin, RunFolder};
 use xdl_data::{
     DataFile, DeltaTable, Plan, finished_rows, inherit_classes, inherit_list_forms, natural_order,
 };
+use xdl_inference::Network;
 use xdl_kernels::Pool;
-use xdl_predictor::Network;
 use xdl_spec::Model;
 
 use crate::follow::sample_files;

@@ -8,8 +8,8 @@ use xdl_checkpoint::{Part, TableSize, TowerCounts};
 use xdl_coordinator::{
     Commit, Directive, Ending, Merge, Round, Seat, Standing, StepRecord, Trained, Version,
 };
-use xdl_predictor::{Network, Tally};
-use xdl_shard::{Save, Saved};
+use xdl_inference::{Network, Tally};
+use xdl_model_server::{Save, Saved};
 use xdl_spec::{Model, limits};
 use xdl_worker::{Briefing, Failure, Poll, Reply, Report, Review};
 

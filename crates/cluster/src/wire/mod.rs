@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use prost::Message;
 use tonic::{Code, Status};
-use xdl_shard::Error;
+use xdl_model_server::Error;
 
 use crate::proto::{self, refusal::Kind};
 

@@ -7,9 +7,9 @@ use bytemuck::Pod;
 use bytes::Bytes;
 use half::bf16;
 use xdl_batch::{Deduplicator, Distinct, Unique, id};
+use xdl_inference::Network;
 use xdl_kernels::Isa;
-use xdl_predictor::Network;
-use xdl_shard::{Push, dense_span};
+use xdl_model_server::{Push, dense_span};
 use xdl_spec::Float;
 
 use super::{Invalid, MESSAGE_BYTES, require};

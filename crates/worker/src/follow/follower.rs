@@ -8,8 +8,8 @@ use xdl_batch::id::Spelling;
 use xdl_checkpoint::Checkpoint;
 use xdl_coordinator::{Batches, Progress};
 use xdl_data::{DataFile, Ledger, Listed, Listing, Plan, Purpose, finished_rows};
+use xdl_inference::Network;
 use xdl_kernels::{Isa, Pool};
-use xdl_predictor::Network;
 use xdl_spec::Spellings;
 
 use super::past::inherited_ledger;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use xdl_checkpoint::{Checkpoint, Folder, RunFolder};
 use xdl_data::{Ledger, Listed, without_files};
-use xdl_predictor::Network;
+use xdl_inference::Network;
 use xdl_spec::Model;
 
 use super::{new_files, stored};

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use xdl_checkpoint::{Checked, Checkpoint, Followed};
 use xdl_coordinator::Batches;
 use xdl_data::{Ledger, Order, Plan};
-use xdl_predictor::Network;
+use xdl_inference::Network;
 
 use super::Round;
 use crate::Error;

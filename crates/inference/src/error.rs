@@ -10,7 +10,7 @@ pub enum Error {
     #[error(transparent)]
     Checkpoint(#[from] xdl_checkpoint::Error),
     #[error(transparent)]
-    Store(xdl_shard::Error),
+    Store(xdl_model_server::Error),
     #[error(transparent)]
     Tower(#[from] xdl_tower::Error),
     #[error(transparent)]
@@ -41,10 +41,10 @@ impl From<xdl_storage::Error> for Error {
     }
 }
 
-impl From<xdl_shard::Error> for Error {
-    fn from(error: xdl_shard::Error) -> Error {
+impl From<xdl_model_server::Error> for Error {
+    fn from(error: xdl_model_server::Error) -> Error {
         match error {
-            xdl_shard::Error::Checkpoint(error) => Error::Checkpoint(error),
+            xdl_model_server::Error::Checkpoint(error) => Error::Checkpoint(error),
             other => Error::Store(other),
         }
     }
@@ -55,7 +55,7 @@ impl Error {
         matches!(
             self,
             Error::Checkpoint(xdl_checkpoint::Error::Damaged { .. })
-                | Error::Store(xdl_shard::Error::Damaged(_))
+                | Error::Store(xdl_model_server::Error::Damaged(_))
         )
     }
 }

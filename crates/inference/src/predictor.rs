@@ -8,7 +8,7 @@ use xdl_batch::id::PARTITIONS;
 use xdl_checkpoint::Checkpoint;
 use xdl_data::{Input, Listed, Plan, Progress, Purpose, list_files_by_name};
 use xdl_kernels::Pool;
-use xdl_shard::{DenseWeights, Found, Library, Lookup, Outputs, Pull, Tables};
+use xdl_model_server::{DenseWeights, Found, Library, Lookup, Outputs, Pull, Tables};
 use xdl_spec::{Correction, Loss, NegativesKept};
 use xdl_storage::is_url;
 
@@ -71,7 +71,11 @@ impl Predictor {
         })
     }
 
-    pub(crate) fn read(&self, ids: &[Distinct], found: &mut Found) -> Result<(), xdl_shard::Error> {
+    pub(crate) fn read(
+        &self,
+        ids: &[Distinct],
+        found: &mut Found,
+    ) -> Result<(), xdl_model_server::Error> {
         self.tables.read(&self.pool, ids, found)?;
         for (table, outputs) in &self.outputs {
             outputs.read(

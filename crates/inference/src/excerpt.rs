@@ -9,7 +9,7 @@ use xdl_batch::id::{self, PARTITIONS};
 use xdl_checkpoint::Checkpoint;
 use xdl_data::{Listed, Purpose};
 use xdl_kernels::Pool;
-use xdl_shard::{Found, Library, Lookup, Tables};
+use xdl_model_server::{Found, Library, Lookup, Tables};
 use xdl_spec::Model;
 
 use crate::{Error, Network, Predictor};
@@ -35,7 +35,7 @@ impl Tables for Wanted {
         pool: &Pool,
         model: &Model,
         checkpoint: &Checkpoint,
-    ) -> Result<Arc<dyn Lookup>, xdl_shard::Error> {
+    ) -> Result<Arc<dyn Lookup>, xdl_model_server::Error> {
         let empty = |table: &xdl_spec::Table| Rows {
             dim: table.dim,
             starts: AHashMap::new(),
@@ -65,7 +65,12 @@ impl Tables for Wanted {
 }
 
 impl Lookup for Excerpt {
-    fn read(&self, _: &Pool, ids: &[Distinct], found: &mut Found) -> Result<(), xdl_shard::Error> {
+    fn read(
+        &self,
+        _: &Pool,
+        ids: &[Distinct],
+        found: &mut Found,
+    ) -> Result<(), xdl_model_server::Error> {
         found.rows.resize_with(ids.len(), Vec::new);
         found.unseen.resize_with(ids.len(), Vec::new);
         for (at, table) in self.0.iter().enumerate() {

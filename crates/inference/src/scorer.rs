@@ -5,7 +5,7 @@ use std::sync::Arc;
 use xdl_batch::Dense;
 use xdl_data::{Plan, Progress, Purpose};
 use xdl_kernels::Pool;
-use xdl_shard::{Absent, Pull};
+use xdl_model_server::{Absent, Pull};
 use xdl_spec::Model;
 use xdl_tower::{Inputs, Tower, Weights};
 
@@ -16,7 +16,7 @@ use crate::{Error, Network, Tally};
 pub struct Scorer<'a> {
     pub network: &'a Network,
     pub pool: &'a Arc<Pool>,
-    pub read: &'a dyn Fn(Pull) -> Result<(), xdl_shard::Error>,
+    pub read: &'a dyn Fn(Pull) -> Result<(), xdl_model_server::Error>,
     /// In rows.
     pub progress: Progress<'a>,
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use xdl_batch::{Deduplicator, Random, Unique};
 use xdl_checkpoint::Metrics;
 use xdl_data::{Plan, Progress, Purpose, Sample, Source};
-use xdl_shard::Found;
+use xdl_model_server::Found;
 use xdl_spec::{Metric, Model, Task};
 use xdl_tower::{Inputs, Tower};
 

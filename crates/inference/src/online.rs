@@ -6,7 +6,7 @@ use arrow_array::RecordBatch;
 use xdl_batch::{Deduplicator, Dense, Request, Unique};
 use xdl_data::{BadRequest, Encoder, Purpose};
 use xdl_kernels::Pool;
-use xdl_shard::Found;
+use xdl_model_server::Found;
 use xdl_spec::limits;
 use xdl_tower::{Inputs, Tower, Weights};
 

@@ -11,7 +11,7 @@ use xdl_data::{
     Listed, Reading, check_content, content_files, list_files, read_content, without_files,
 };
 use xdl_kernels::Pool;
-use xdl_shard::{Content, Held, Outputs, Supplies, TakeVectors, check_content_checksum};
+use xdl_model_server::{Content, Held, Outputs, Supplies, TakeVectors, check_content_checksum};
 use xdl_spec::Vectors;
 
 use crate::{Error, Network};
@@ -77,7 +77,7 @@ impl Network {
             Ok::<_, Error>(())
         };
         let read_vectors = Box::new(move |vectors: &Vectors, take: &mut TakeVectors| {
-            read(vectors, take).map_err(|error| xdl_shard::Error::Failed(error.to_string()))
+            read(vectors, take).map_err(|error| xdl_model_server::Error::Failed(error.to_string()))
         });
         Ok(Supplies { towers: all, read_vectors })
     }

@@ -28,4 +28,4 @@ pub use network::Network;
 pub use online::Scored;
 pub use predictor::Predictor;
 pub use scorer::Scorer;
-pub use xdl_shard::{Library, Tables};
+pub use xdl_model_server::{Library, Tables};

@@ -35,7 +35,7 @@ pub fn export(
             )));
         }
         let towers = network.tower_outputs(pool, &from, &content)?;
-        match xdl_shard::export(
+        match xdl_model_server::export(
             (network.model, network.graph),
             pool,
             &from,
