@@ -53,7 +53,7 @@ pub fn plain_integer(bytes: &[u8]) -> Option<u64> {
 pub fn padded_integer(text: &str) -> Option<i64> {
     let digits = text.strip_prefix('-').unwrap_or(text);
     let is_padded = digits.len() > 1 && digits.starts_with('0');
-    text.parse().ok().filter(|_| is_padded)
+    if is_padded { text.parse().ok() } else { None }
 }
 
 /// The id of an ordered pair. Longer crosses fold from the left.
@@ -106,7 +106,9 @@ mod tests {
     fn strided_ids_spread_evenly() {
         for stride in [1, 8, 256, 1 << 32] {
             let mut counts = [0; PARTITIONS];
-            (0..256_000).for_each(|i| counts[partition(i * stride)] += 1);
+            for i in 0..256_000 {
+                counts[partition(i * stride)] += 1;
+            }
             assert!(counts.iter().all(|count| (850..1150).contains(count)), "stride {stride}");
         }
     }

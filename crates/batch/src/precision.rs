@@ -10,7 +10,7 @@ use crate::Random;
 pub enum Precision {
     #[default]
     F32,
-    /// A weight beyond its range becomes the greatest that it has.
+    /// A weight beyond the range of `f16` becomes its largest finite number.
     F16,
     /// Each row has a scale, which brings its largest weight to 127.
     Int8,
@@ -36,12 +36,15 @@ impl Precision {
         }
     }
 
+    /// Rounds one row's `weights` into `words`, of which there are [`Precision::words`].
     pub fn pack(self, weights: &[f32], words: &mut [f32]) {
         match self {
             Precision::F32 => words.copy_from_slice(weights),
             Precision::F16 => {
                 let halves: &mut [f16] = bytemuck::cast_slice_mut(words);
-                halves.iter_mut().zip(weights).for_each(|(half, &x)| *half = Precision::half(x));
+                for (half, &x) in halves.iter_mut().zip(weights) {
+                    *half = Precision::half(x);
+                }
             }
             Precision::Int8 => {
                 words[0] = Precision::quantize(weights, bytemuck::cast_slice_mut(&mut words[1..]))
@@ -58,7 +61,10 @@ impl Precision {
             }
             Precision::Int8 => {
                 let levels: &[i8] = bytemuck::cast_slice(&words[1..]);
-                weights.iter_mut().zip(levels).for_each(|(x, &n)| *x = f32::from(n) * words[0]);
+                let scale = words[0];
+                for (x, &level) in weights.iter_mut().zip(levels) {
+                    *x = f32::from(level) * scale;
+                }
             }
         }
     }
@@ -100,7 +106,9 @@ impl Precision {
     fn quantize(weights: &[f32], levels: &mut [i8]) -> f32 {
         let scale = weights.iter().fold(0.0, |most, x| x.abs().max(most)) / 127.0;
         // A row of zeros divides 0 by 0, and the cast makes that 0.
-        levels.iter_mut().zip(weights).for_each(|(level, x)| *level = (x / scale).round() as i8);
+        for (level, x) in levels.iter_mut().zip(weights) {
+            *level = (x / scale).round() as i8;
+        }
         scale
     }
 }
@@ -110,7 +118,8 @@ mod tests {
     use super::*;
 
     fn rounded(precision: Precision, weights: &[f32]) -> Vec<f32> {
-        let (mut words, mut back) = (vec![0.0; precision.words(weights.len())], weights.to_vec());
+        let mut words = vec![0.0; precision.words(weights.len())];
+        let mut back = weights.to_vec();
         precision.pack(weights, &mut words);
         precision.unpack(&words, &mut back);
         back
@@ -119,7 +128,8 @@ mod tests {
     #[test]
     fn rounding_at_random_gives_a_neighbour_and_is_right_on_average() {
         for x in [0.3, -1e-3, 3e-8, -1e-6, 1.0, 0.0, 2047.7, 65504.0f32] {
-            let (mut weights, mut words) = (vec![x; 20_000], vec![0.0; 10_000]);
+            let mut weights = vec![x; 20_000];
+            let mut words = vec![0.0; 10_000];
             Precision::halve_at_random(&mut weights, Random::new(1, "test"), &mut words);
             Precision::F16.unpack(&words, &mut weights);
             let spacing = (x.abs() / 1024.0).max(6e-8);
@@ -127,7 +137,8 @@ mod tests {
             assert!(weights.iter().all(|y| (y - x).abs() < spacing), "{x}");
             assert!(mean.abs() < f64::from(spacing) / 80.0, "{x}");
         }
-        let (mut beyond, mut words) = ([1e9, f32::NEG_INFINITY], [0.0]);
+        let mut beyond = [1e9, f32::NEG_INFINITY];
+        let mut words = [0.0];
         Precision::halve_at_random(&mut beyond, Random::new(1, "test"), &mut words);
         assert_eq!(beyond, [65504.0, -65504.0]);
     }

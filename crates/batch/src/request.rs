@@ -7,7 +7,9 @@ use crate::{Batch, Dense, Sparse};
 /// Which features hold one sample for each group of rows, such as a user's for all candidates.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shared {
+    /// For each sparse feature, whether it is shared.
     pub sparse: Vec<bool>,
+    /// For each dense feature, whether it is shared.
     pub dense: Vec<bool>,
     /// For each row, its group. Groups count up from 0.
     pub groups: Vec<u32>,
@@ -27,51 +29,62 @@ pub struct Request {
 }
 
 impl Request {
-    /// Its ids, with those of a shared feature counted again for each row of their group.
+    /// How many ids it has, with those of a shared feature counted again for each row of their group.
     pub fn spread_ids(&self) -> usize {
-        let ids = |(feature, sparse): (usize, &Sparse)| match &self.shared {
-            Some(shared) if shared.sparse[feature] => {
-                let groups = shared.groups.iter().map(|&group| group as usize);
-                groups.map(|group| sparse.span(group..group + 1).len()).sum()
+        let mut ids = 0;
+        for (feature, sparse) in self.batch.sparse.iter().enumerate() {
+            match &self.shared {
+                Some(shared) if shared.sparse[feature] => {
+                    for &group in &shared.groups {
+                        ids += sparse.span(group as usize..group as usize + 1).len();
+                    }
+                }
+                _ => ids += sparse.ids.len(),
             }
-            _ => sparse.ids.len(),
-        };
-        self.batch.sparse.iter().enumerate().map(ids).sum()
+        }
+        ids
     }
 
     /// Some of its rows, of which there must be at least one, with what those share.
     pub fn slice(&self, rows: Range<usize>) -> Request {
-        let mut shared = self.shared.as_ref().map(|shared| Shared {
-            sparse: shared.sparse.clone(),
-            dense: shared.dense.clone(),
-            groups: shared.groups[rows.clone()].to_vec(),
-        });
+        let mut shared = None;
         let mut groups = 0..0;
-        if let Some(shared) = &mut shared {
-            let first = shared.groups[0];
-            shared.groups.iter_mut().for_each(|group| *group -= first);
-            groups = first as usize..first as usize + shared.group_count();
+        if let Some(whole) = &self.shared {
+            let first = whole.groups[rows.start];
+            let part = Shared {
+                sparse: whole.sparse.clone(),
+                dense: whole.dense.clone(),
+                groups: whole.groups[rows.clone()].iter().map(|group| group - first).collect(),
+            };
+            groups = first as usize..first as usize + part.group_count();
+            shared = Some(part);
         }
         let samples = |is_shared: bool| if is_shared { groups.clone() } else { rows.clone() };
 
         let mut batch = Batch { rows: rows.len(), ..Batch::default() };
-        for (at, whole) in self.batch.sparse.iter().enumerate() {
+        for (feature, whole) in self.batch.sparse.iter().enumerate() {
+            let is_shared = shared.as_ref().is_some_and(|shared| shared.sparse[feature]);
             let mut part = Sparse::default();
-            part.append(whole, samples(shared.as_ref().is_some_and(|shared| shared.sparse[at])));
+            part.append(whole, samples(is_shared));
             batch.sparse.push(part);
         }
-        for (at, whole) in self.batch.dense.iter().enumerate() {
-            let own = samples(shared.as_ref().is_some_and(|shared| shared.dense[at]));
-            batch.dense.push(Dense { width: whole.width, values: whole.samples(own).to_vec() });
+        for (feature, whole) in self.batch.dense.iter().enumerate() {
+            let is_shared = shared.as_ref().is_some_and(|shared| shared.dense[feature]);
+            let values = whole.samples(samples(is_shared)).to_vec();
+            batch.dense.push(Dense { width: whole.width, values });
         }
         Request { batch, shared }
     }
 
     /// Whether both share the same features, so that one can be appended to the other.
     pub fn is_like(&self, other: &Request) -> bool {
-        let [ours, theirs] = [self, other]
-            .map(|request| request.shared.as_ref().map(|shared| (&shared.sparse, &shared.dense)));
-        ours == theirs
+        match (&self.shared, &other.shared) {
+            (Some(ours), Some(theirs)) => {
+                ours.sparse == theirs.sparse && ours.dense == theirs.dense
+            }
+            (None, None) => true,
+            _ => false,
+        }
     }
 
     pub fn append(&mut self, other: &Request) {

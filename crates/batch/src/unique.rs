@@ -1,4 +1,4 @@
-//! The distinct ids of a batch: the worker's half of the unique-id path.
+//! The distinct ids of a batch, so that each is looked up once and updated once.
 
 use std::ops::Range;
 
@@ -34,11 +34,12 @@ impl Unique {
         counts.clear();
         counts.resize(self.tables[table].ids.len(), 0);
         for &feature in features {
-            let given = self.slots[feature]
-                .iter()
-                .enumerate()
-                .filter(|&(at, _)| batch.sparse[feature].value(at) != 0.0);
-            given.for_each(|(_, &slot)| counts[slot as usize] += 1);
+            let sparse = &batch.sparse[feature];
+            for (position, &slot) in self.slots[feature].iter().enumerate() {
+                if sparse.value(position) != 0.0 {
+                    counts[slot as usize] += 1;
+                }
+            }
         }
     }
 }
@@ -55,7 +56,7 @@ pub struct Deduplicator {
 }
 
 impl Deduplicator {
-    /// `tables[t]` lists the features that look their ids up in table `t`.
+    /// Fills `unique` for a batch. `tables[t]` lists the features that look their ids up in table `t`.
     pub fn batch(&mut self, batch: &Batch, tables: &[Vec<usize>], unique: &mut Unique) {
         unique.tables.resize_with(tables.len(), Distinct::default);
         unique.slots.resize_with(batch.sparse.len(), Vec::new);
@@ -66,7 +67,9 @@ impl Deduplicator {
                 self.add(&sparse.ids, &sparse.values, &mut unique.slots[feature]);
             }
             self.finish(distinct);
-            features.iter().for_each(|&feature| self.place(&mut unique.slots[feature]));
+            for &feature in features {
+                self.place(&mut unique.slots[feature]);
+            }
         }
     }
 
@@ -74,17 +77,23 @@ impl Deduplicator {
     pub fn merge(&mut self, lists: &[&[u64]], distinct: &mut Distinct, slots: &mut Vec<Vec<u32>>) {
         slots.resize_with(lists.len(), Vec::new);
         self.begin(lists.iter().map(|ids| ids.len()).sum());
-        lists.iter().zip(&mut *slots).for_each(|(ids, slots)| self.add(ids, &[], slots));
+        for (ids, slots) in lists.iter().zip(&mut *slots) {
+            self.add(ids, &[], slots);
+        }
         self.finish(distinct);
-        slots.iter_mut().for_each(|slots| self.place(slots));
+        for slots in slots {
+            self.place(slots);
+        }
     }
 
+    /// Empties the index, and makes room in it for this many ids.
     fn begin(&mut self, ids: usize) {
         self.seen.clear();
         self.index.clear();
         self.index.resize((2 * ids).next_power_of_two(), 0);
     }
 
+    /// Fills `slots` with each id's position in `seen`. An id whose value is 0 is not there.
     fn add(&mut self, ids: &[u64], values: &[f32], slots: &mut Vec<u32>) {
         slots.clear();
         if values.is_empty() {
@@ -98,6 +107,7 @@ impl Deduplicator {
         }
     }
 
+    /// An id's position in `seen`, where it is added if it is new.
     #[inline(always)]
     fn slot(&mut self, id: u64) -> u32 {
         let mask = self.index.len() - 1;
@@ -115,13 +125,21 @@ impl Deduplicator {
         }
     }
 
-    /// A counting sort by partition.
+    /// Writes `seen` into `distinct`, with a counting sort by partition.
     fn finish(&mut self, distinct: &mut Distinct) {
         self.places.clear();
         self.places.extend(self.seen.iter().map(|&id| id::partition(id) as u32));
         let mut next = [0u32; PARTITIONS];
-        self.places.iter().for_each(|&partition| next[partition as usize] += 1);
-        next.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
+        for &partition in &self.places {
+            next[partition as usize] += 1;
+        }
+        // Each partition's count becomes its first position.
+        let mut start = 0;
+        for entry in &mut next {
+            let count = *entry;
+            *entry = start;
+            start += count;
+        }
         distinct.ids.resize(self.seen.len(), 0);
         for (place, &id) in self.places.iter_mut().zip(&self.seen) {
             let next = &mut next[*place as usize];
@@ -131,9 +149,12 @@ impl Deduplicator {
         }
     }
 
+    /// Turns positions in `seen` into positions among the sorted ids.
     fn place(&self, slots: &mut [u32]) {
         if !self.places.is_empty() {
-            slots.iter_mut().for_each(|slot| *slot = self.places[*slot as usize]);
+            for slot in slots {
+                *slot = self.places[*slot as usize];
+            }
         }
     }
 }
@@ -147,7 +168,8 @@ mod tests {
 
     #[test]
     fn each_id_is_listed_once_for_all_features_of_its_table() {
-        let (mut deduplicator, mut unique) = (Deduplicator::default(), Unique::default());
+        let mut deduplicator = Deduplicator::default();
+        let mut unique = Unique::default();
         for seed in 0..50 {
             let mut random = Random::new(seed, "test");
             let mut batch = Batch { sparse: vec![Sparse::default(); 3], ..Batch::default() };
