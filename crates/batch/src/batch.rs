@@ -2,129 +2,17 @@
 
 use std::ops::Range;
 
-/// One sparse feature. The samples `[7, 9]`, `[]` and `[7]` are:
-///
-/// ```text
-/// ids       7 9 7
-/// segments  0   2 2 3
-/// ```
-#[derive(Clone, Debug, PartialEq)]
-pub struct Sparse {
-    pub ids: Vec<u64>,
-    /// Each id's weight, or nothing when all are 1. In a sequence, 0 marks a position with no id.
-    pub values: Vec<f32>,
-    /// Sample `s` owns the ids from `segments[s]` up to `segments[s + 1]`.
-    pub segments: Vec<u32>,
-}
+use crate::column::{Dense, Sparse};
+use crate::targets::TaskTargets;
 
-impl Default for Sparse {
-    fn default() -> Self {
-        Sparse { ids: Vec::new(), values: Vec::new(), segments: vec![0] }
-    }
-}
-
-impl Sparse {
-    /// The positions of these samples' ids.
-    #[inline]
-    pub fn span(&self, samples: Range<usize>) -> Range<usize> {
-        self.segments[samples.start] as usize..self.segments[samples.end] as usize
-    }
-
-    #[inline]
-    pub fn value(&self, position: usize) -> f32 {
-        self.values.get(position).copied().unwrap_or(1.0)
-    }
-
-    /// Adds an id to the sample that [`Sparse::end_sample`] will close.
-    #[inline]
-    pub fn push(&mut self, id: u64, value: f32) {
-        if value != 1.0 || !self.values.is_empty() {
-            self.values.resize(self.ids.len(), 1.0);
-            self.values.push(value);
-        }
-        self.ids.push(id);
-    }
-
-    #[inline]
-    pub fn end_sample(&mut self) {
-        self.segments.push(self.ids.len() as u32);
-    }
-
-    /// Whether each sample has exactly one id.
-    pub fn is_single(&self) -> bool {
-        self.segments
-            .iter()
-            .zip(0..)
-            .fold(true, |single, (&start, sample)| single & (start == sample))
-    }
-
-    pub(crate) fn append(&mut self, other: &Sparse, samples: Range<usize>) {
-        let span = other.span(samples.clone());
-        let shift = (self.ids.len() as u32).wrapping_sub(span.start as u32);
-        let ends = &other.segments[samples.start + 1..=samples.end];
-        self.segments.extend(ends.iter().map(|end| end.wrapping_add(shift)));
-        if !other.values.is_empty() {
-            self.values.resize(self.ids.len(), 1.0);
-            self.values.extend_from_slice(&other.values[span.clone()]);
-        } else if !self.values.is_empty() {
-            self.values.resize(self.ids.len() + span.len(), 1.0);
-        }
-        self.ids.extend_from_slice(&other.ids[span]);
-    }
-
-    fn reorder(&mut self, order: &[u32]) {
-        if self.values.is_empty() && self.is_single() {
-            self.ids = order.iter().map(|&sample| self.ids[sample as usize]).collect();
-            return;
-        }
-        let mut reordered = Sparse { ids: Vec::with_capacity(self.ids.len()), ..Sparse::default() };
-        reordered.segments.reserve_exact(order.len());
-        for &sample in order {
-            reordered.append(self, sample as usize..sample as usize + 1);
-        }
-        *self = reordered;
-    }
-}
-
-/// A fixed number of floats for each sample.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Dense {
-    pub width: usize,
-    pub values: Vec<f32>,
-}
-
-impl Dense {
-    #[inline]
-    pub fn samples(&self, samples: Range<usize>) -> &[f32] {
-        &self.values[samples.start * self.width..samples.end * self.width]
-    }
-
-    fn append(&mut self, other: &Dense, samples: Range<usize>) {
-        self.width = other.width;
-        self.values.extend_from_slice(other.samples(samples));
-    }
-
-    fn reorder(&mut self, order: &[u32]) {
-        let samples = order.iter().map(|&sample| sample as usize);
-        self.values = match self.width {
-            1 => samples.map(|sample| self.values[sample]).collect(),
-            _ => samples.flat_map(|sample| self.samples(sample..sample + 1)).copied().collect(),
-        };
-    }
-}
-
-/// Features are in the model's order, and the rest in its tasks' order.
+/// Features and tasks are in the model's order.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Batch {
     pub rows: usize,
     pub sparse: Vec<Sparse>,
     pub dense: Vec<Dense>,
-    /// NaN where a row has no label. There are none when only scoring.
-    pub labels: Vec<Dense>,
-    /// Sample weights, zero wide for a task that has none.
-    pub weights: Vec<Dense>,
-    /// At most one id for each row, for GAUC or retrieval. There are none where nothing needs them.
-    pub groups: Vec<Sparse>,
+    /// One for each task, or none in a batch that is only scored.
+    pub targets: Vec<TaskTargets>,
 }
 
 impl Batch {
@@ -133,66 +21,68 @@ impl Batch {
         self.sparse.iter().map(|sparse| sparse.span(rows.clone()).len()).sum()
     }
 
-    /// For each task, the rows that have no label at all.
+    /// For each task, how many rows have no label at all.
     pub fn null_labels(&self) -> Vec<u64> {
-        let count = |labels: &Dense| {
-            labels
-                .values
-                .chunks(labels.width)
-                .filter(|row| row.iter().all(|label| label.is_nan()))
-                .count()
-        };
-        self.labels.iter().map(|labels| count(labels) as u64).collect()
+        self.targets.iter().map(|targets| targets.null_rows() as u64).collect()
     }
 
-    /// Leaves no rows, and keeps the memory.
+    /// Removes all rows, and keeps the memory.
     pub fn clear(&mut self) {
         self.rows = 0;
-        for sparse in self.sparse.iter_mut().chain(&mut self.groups) {
-            sparse.ids.clear();
-            sparse.values.clear();
-            sparse.segments.truncate(1);
+        for sparse in &mut self.sparse {
+            sparse.clear();
         }
-        let numbers = self.dense.iter_mut().chain(&mut self.labels).chain(&mut self.weights);
-        numbers.for_each(|dense| dense.values.clear());
+        for dense in &mut self.dense {
+            dense.clear();
+        }
+        for targets in &mut self.targets {
+            targets.clear();
+        }
     }
 
-    /// Adds some rows of a batch that has the same features.
+    /// Adds some rows of a batch that has the same features and tasks.
     pub fn append(&mut self, other: &Batch, rows: Range<usize>) {
-        fn pairs<'a, T: Default>(
-            to: &'a mut Vec<T>,
-            from: &'a [T],
-        ) -> impl Iterator<Item = (&'a mut T, &'a T)> {
-            to.resize_with(from.len(), T::default);
-            to.iter_mut().zip(from)
-        }
         self.rows += rows.len();
-        pairs(&mut self.sparse, &other.sparse)
-            .chain(pairs(&mut self.groups, &other.groups))
-            .for_each(|(to, from)| to.append(from, rows.clone()));
-        pairs(&mut self.dense, &other.dense)
-            .chain(pairs(&mut self.labels, &other.labels))
-            .chain(pairs(&mut self.weights, &other.weights))
-            .for_each(|(to, from)| to.append(from, rows.clone()));
+        self.sparse.resize_with(other.sparse.len(), Sparse::default);
+        for (to, from) in self.sparse.iter_mut().zip(&other.sparse) {
+            to.append(from, rows.clone());
+        }
+        self.dense.resize_with(other.dense.len(), Dense::default);
+        for (to, from) in self.dense.iter_mut().zip(&other.dense) {
+            to.append(from, rows.clone());
+        }
+        self.targets.resize_with(other.targets.len(), TaskTargets::default);
+        for (to, from) in self.targets.iter_mut().zip(&other.targets) {
+            to.append(from, rows.clone());
+        }
     }
 
-    /// Makes row `order[r]` row `r`. `order` is a permutation.
+    /// Moves row `order[r]` to row `r`. `order` is a permutation.
     pub fn reorder(&mut self, order: &[u32]) {
         assert_eq!(order.len(), self.rows);
-        self.sparse.iter_mut().chain(&mut self.groups).for_each(|sparse| sparse.reorder(order));
-        let numbers = self.dense.iter_mut().chain(&mut self.labels).chain(&mut self.weights);
-        numbers.for_each(|dense| dense.reorder(order));
+        for sparse in &mut self.sparse {
+            sparse.reorder(order);
+        }
+        for dense in &mut self.dense {
+            dense.reorder(order);
+        }
+        for targets in &mut self.targets {
+            targets.reorder(order);
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{Candidates, GroundTruth};
 
     fn batch(samples: &[&[(u64, f32)]]) -> Batch {
         let mut sparse = Sparse::default();
         for sample in samples {
-            sample.iter().for_each(|&(id, value)| sparse.push(id, value));
+            for &(id, value) in *sample {
+                sparse.push(id, value);
+            }
             sparse.end_sample();
         }
         let values = samples.iter().flat_map(|sample| [sample.len() as f32, -1.0]).collect();
@@ -206,13 +96,40 @@ mod tests {
 
     #[test]
     fn weighted_and_unweighted_rows_mix_in_any_order() {
-        let (plain, weighted) =
-            (batch(&[&[(1, 1.0)], &[(2, 1.0), (3, 1.0)]]), batch(&[&[], &[(4, 0.5)]]));
+        let plain = batch(&[&[(1, 1.0)], &[(2, 1.0), (3, 1.0)]]);
+        let weighted = batch(&[&[], &[(4, 0.5)]]);
         let mut all = Batch::default();
         all.append(&plain, 1..2);
         all.append(&weighted, 0..2);
         all.append(&plain, 0..1);
         all.reorder(&[3, 1, 0, 2]);
         assert_eq!(all, batch(&[&[(1, 1.0)], &[], &[(2, 1.0), (3, 1.0)], &[(4, 0.5)]]));
+    }
+
+    /// A task with labels and a retrieval task, all of whose targets are the rows' own numbers.
+    fn numbered(rows: &[u64]) -> Batch {
+        let numbers = Dense { width: 1, values: rows.iter().map(|&row| row as f32).collect() };
+        let segments = (0..=rows.len() as u32).collect();
+        let ids = Sparse { ids: rows.to_vec(), values: Vec::new(), segments };
+        let labelled = TaskTargets {
+            truth: GroundTruth::Labels(numbers.clone()),
+            weights: Some(numbers.clone()),
+            groups: Some(ids.clone()),
+        };
+        let candidates = Candidates { ids, log_frequencies: numbers };
+        let retrieval =
+            TaskTargets { truth: GroundTruth::Candidates(candidates), ..TaskTargets::default() };
+        Batch { rows: rows.len(), targets: vec![labelled, retrieval], ..Batch::default() }
+    }
+
+    #[test]
+    fn targets_of_each_kind_stay_with_their_rows() {
+        let mut all = Batch::default();
+        all.append(&numbered(&[9]), 0..1);
+        all.clear();
+        all.append(&numbered(&[1, 2, 3]), 1..3);
+        all.append(&numbered(&[4]), 0..1);
+        all.reorder(&[2, 0, 1]);
+        assert_eq!(all, numbered(&[4, 2, 3]));
     }
 }

@@ -52,19 +52,19 @@ pub fn check(flags: Check) -> Result<(), Error> {
         ]
     });
     sections.push(text::table(["feature", "shape", "table", "ids a row"], sparse.chain(dense)));
-    let layers = graph.layers().iter().map(|layer| {
+    let layers = graph.layers.iter().map(|layer| {
         [layer.name.clone(), shape(layer.width, layer.is_sequence), count(layer.parameters)]
     });
     sections.push(text::table(
         ["layer", "shape", "parameters"],
-        layers.chain([["total".into(), String::new(), count(graph.trained_floats())]]),
+        layers.chain([["total".into(), String::new(), count(graph.layout.trained_floats())]]),
     ));
 
     let towers = model.server_towers.iter().zip(&graph.server_towers).zip(&found.content);
     let towers = towers.map(|((tower, graph), &(rows, size))| {
         let shape =
             format!("{} to {}", tower.content.vector.width.unwrap_or(0), tower.output_width());
-        [tower.name.clone(), shape, count(graph.floats()), count(rows), bytes(size)]
+        [tower.name.clone(), shape, count(graph.layout.floats()), count(rows), bytes(size)]
     });
     if !found.content.is_empty() {
         sections.push(text::table(

@@ -55,7 +55,7 @@ pub fn inspect(flags: Inspect) -> Result<(), Error> {
             "step": manifest.step,
             "samples": manifest.samples,
             "eval": manifest.eval,
-            "dense_parameters": network.graph.trained_floats(),
+            "dense_parameters": network.graph.layout.trained_floats(),
             "tables": manifest.tables,
             "features": manifest.features,
             "origin": manifest.origin,
@@ -72,7 +72,7 @@ pub fn inspect(flags: Inspect) -> Result<(), Error> {
                 "step {}, {} samples, {} dense parameters",
                 count(manifest.step),
                 count(manifest.samples),
-                count(network.graph.trained_floats())
+                count(network.graph.layout.trained_floats())
             ),
         ];
         head.extend(manifest.eval.iter().flat_map(text::metrics));

@@ -5,7 +5,7 @@
 
 use tonic::Status;
 use xdl_coordinator::{Round, Version};
-use xdl_model_server::tower_span;
+use xdl_model_server::server_tower_span;
 
 use crate::layout::partitions_of;
 use crate::remote::inside;
@@ -60,9 +60,9 @@ impl Server {
                 Status::with_details(status.code(), message, status.details().to_vec().into())
             })?;
             let owner = if request.applies { server } else { self.index };
-            let span = tower_span(
+            let span = server_tower_span(
                 &self.network.model,
-                &self.network.graph,
+                &self.network.graph.server_towers,
                 partitions_of(owner, self.servers),
             );
             tensors::floats(self.isa, &inside!(Share, answer).values, span.len(), 0)

@@ -447,8 +447,10 @@ impl Cluster {
                 let (listener, address) =
                     Cluster::peer_listener(&addresses[0], listen.as_deref(), &security)?;
                 tracing::info!("listening for the other workers on {address}");
-                let own = mailbox
-                    .insert(Arc::new(Mailbox::new(address, job.network.graph.trained_floats())));
+                let own = mailbox.insert(Arc::new(Mailbox::new(
+                    address,
+                    job.network.graph.layout.trained_floats(),
+                )));
                 listener.serve_peers(
                     own.clone(),
                     job_hash,

@@ -244,8 +244,8 @@ impl Store for Remote {
                 .map_err(unreadable)?;
             }
             if let Some(dense) = &mut dense {
-                dense.resize(graph.floats(), 0.0);
-                let span = dense_span(graph, partitions);
+                dense.resize(graph.layout.floats(), 0.0);
+                let span = dense_span(&graph.layout, partitions);
                 tensors::receive(&mut dense[span.clone()], &answer.dense, rounded(Some(&span)))
                     .map_err(unreadable)?;
             }
@@ -304,7 +304,7 @@ impl Store for Remote {
         let request =
             proto::FetchRequest { version: Some(control::write_version(version)), with_state };
         for (partitions, answer) in self.ask_all(|_| Call::Fetch(request.clone()))? {
-            let span = exported_span(model, graph, partitions, with_state);
+            let span = exported_span(model, &graph.layout, partitions, with_state);
             all.resize(span.end, 0.0);
             tensors::fill(&mut all[span], &inside!(Fetch, answer).values).map_err(unreadable)?;
         }
@@ -318,7 +318,7 @@ impl Store for Remote {
     ) -> Result<(), Error> {
         let (Network { model, graph, .. }, all) = (&self.network, tensors::owned(values));
         let request = |partitions| {
-            let span = exported_span(model, graph, partitions, with_state);
+            let span = exported_span(model, &graph.layout, partitions, with_state);
             let values = all.slice(span.start * size_of::<f32>()..span.end * size_of::<f32>());
             let version = Some(control::write_version(version));
             Call::Contribute(proto::ContributeRequest {

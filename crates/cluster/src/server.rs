@@ -65,7 +65,7 @@ impl Server {
         let (partitions, isa) = (partitions_of(index, servers), pool.isa());
         let shard = Shard::new(
             network.model.clone(),
-            network.graph.clone(),
+            network.graph.server_side(),
             pool,
             run,
             partitions.clone(),
@@ -132,7 +132,8 @@ impl Server {
                     let rounded = tensors::rounded_rows(network, request.training, table);
                     tensors::sent(tensors::owned(rows), rounded)
                 };
-                let span = xdl_model_server::dense_span(&network.graph, self.partitions.clone());
+                let span =
+                    xdl_model_server::dense_span(&network.graph.layout, self.partitions.clone());
                 Answer::Pull(proto::PullResponse {
                     rows: rows.into_iter().zip(&network.model.tables).map(sent_rows).collect(),
                     dense: sent(dense, Some(&span)),
@@ -201,7 +202,7 @@ impl Server {
                 .map_err(invalid)?;
                 let span = exported_span(
                     &network.model,
-                    &network.graph,
+                    &network.graph.layout,
                     self.partitions.clone(),
                     with_state,
                 );

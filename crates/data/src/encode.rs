@@ -11,9 +11,10 @@ use xdl_spec::{IdColumn, Model, Spellings, Transform, limits};
 
 use crate::cells::{Cells, Indexed, Rows};
 use crate::error::Fault;
+use crate::frequencies::Frequencies;
+use crate::labels::label_key;
 use crate::padding::Bodies;
 use crate::sparse::Budget;
-use crate::targets::{Frequencies, label_key};
 use crate::{ColumnType, sparse, values};
 
 /// The ids that are made at a time, unless one row has more.
@@ -217,7 +218,7 @@ impl Encoder {
             encoded => encoded?,
         };
         if self.purpose != Purpose::Score {
-            self.targets(&indexed, &mut batch)?;
+            batch.targets = self.targets(&indexed)?;
         }
         Ok(visit(batch))
     }

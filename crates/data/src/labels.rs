@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use arrow_array::{Array, LargeStringArray};
 use arrow_schema::DataType;
-use xdl_spec::{Classes, LabelSet};
+use xdl_spec::{Classes, LabelSet, Task};
 
 use crate::cells::Cells;
 use crate::error::Fault;
@@ -15,6 +15,12 @@ const NO: [&str; 7] = ["false", "f", "no", "n", "negative", "neg", "off"];
 const UNKNOWN: [&str; 7] = ["", "?", "na", "n/a", "#n/a", "null", "\\n"];
 const MOST_SHOWN: usize = 12;
 
+/// The key of the model file that names the column of a task's labels or candidates.
+pub(crate) fn label_key(task: &Task) -> &'static str {
+    if task.candidate.is_some() { "candidate_id" } else { "label" }
+}
+
+/// One value of a label's column, as it is spelt.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Label<'a> {
     Null,

@@ -17,6 +17,7 @@ mod error;
 mod feed;
 mod files;
 mod footer;
+mod frequencies;
 mod inputs;
 mod label_checks;
 mod labels;
@@ -66,6 +67,7 @@ pub use files::{
     without_files,
 };
 pub use footer::is_decoding;
+pub use frequencies::Frequencies;
 pub use inputs::{ColumnType, Form, Input, ValueType};
 pub use label_checks::{TrainingRows, infer_classes, inherit_classes};
 pub use ledger::{Ledger, Listing, finished_rows};
@@ -81,7 +83,6 @@ pub use shuffled::{Sample, Source};
 pub use stamp::Stamp;
 pub use stream::Stream;
 pub use survey::Survey;
-pub use targets::Frequencies;
 pub use widths::{infer_dense_widths, take_dense_widths};
 pub use xdl_delta::Table as DeltaTable;
 

@@ -54,7 +54,7 @@ impl Labels {
 
 /// Each row's label for a task, as one number.
 pub(crate) fn labels(batch: &Batch, task: usize) -> impl Iterator<Item = u64> {
-    let labels = &batch.labels[task];
+    let labels = batch.targets[task].labels();
     labels.values.chunks(labels.width).map(|row| {
         let bits = row.iter().map(|label| u64::from(label.to_bits()));
         bits.reduce(id::of_pair).unwrap_or(0)

@@ -212,7 +212,7 @@ mod tests {
         let mut random = Random::new(seed, "test");
         let point = |row| {
             let logit = random.uniform(2.0) - 1.5;
-            let label = f32::from(random.unit() < xdl_tower::sigmoid(scale * logit + shift));
+            let label = f32::from(random.unit() < xdl_executor::sigmoid(scale * logit + shift));
             Point { row, logit, score: 0.0, label, weight: 1.0 }
         };
         (0..rows).map(point).collect()

@@ -11,7 +11,9 @@ use xdl_data::{
     Listed, Reading, check_content, content_files, list_files, read_content, without_files,
 };
 use xdl_kernels::Pool;
-use xdl_model_server::{Content, Held, Outputs, Supplies, TakeVectors, check_content_checksum};
+use xdl_model_server::{
+    Content, Held, ServerTowerOutputs, Supplies, TakeVectors, check_content_checksum,
+};
 use xdl_spec::Vectors;
 
 use crate::{Error, Network};
@@ -128,7 +130,7 @@ impl Network {
         pool: &Pool,
         checkpoint: &Checkpoint,
         more: &[(String, Listed)],
-    ) -> Result<Vec<(usize, Outputs)>, Error> {
+    ) -> Result<Vec<(usize, ServerTowerOutputs)>, Error> {
         let (model, mut all) = (&*self.model, Vec::new());
         for (table, tower) in model
             .tables
@@ -136,7 +138,8 @@ impl Network {
             .enumerate()
             .filter_map(|(at, table)| Some((at, &model.server_towers[table.tower?])))
         {
-            let mut outputs = Outputs::new(pool, model, &self.graph, table, checkpoint)?;
+            let mut outputs =
+                ServerTowerOutputs::new(pool, model, &self.graph.server_towers, table, checkpoint)?;
             let added: Vec<_> = more
                 .iter()
                 .filter(|(name, _)| *name == tower.name)

@@ -12,7 +12,7 @@ pub enum Error {
     #[error(transparent)]
     Store(xdl_model_server::Error),
     #[error(transparent)]
-    Tower(#[from] xdl_tower::Error),
+    Executor(#[from] xdl_executor::Error),
     #[error(transparent)]
     Request(#[from] xdl_data::BadRequest),
     /// The command line is wrong.

@@ -36,7 +36,7 @@ pub fn export(
         }
         let towers = network.tower_outputs(pool, &from, &content)?;
         match xdl_model_server::export(
-            (network.model, network.graph),
+            (network.model, network.graph.layout.clone()),
             pool,
             &from,
             &folder,

@@ -7,9 +7,9 @@ use serde::Serialize;
 use xdl_batch::{Deduplicator, Random, Unique};
 use xdl_checkpoint::Metrics;
 use xdl_data::{Plan, Progress, Purpose, Sample, Source};
+use xdl_executor::{Executor, Inputs};
 use xdl_model_server::Found;
 use xdl_spec::{Metric, Model, Task};
-use xdl_tower::{Inputs, Tower};
 
 use crate::{Error, Predictor, Tally};
 
@@ -149,15 +149,15 @@ impl Predictor {
         // One shuffle serves all columns, so that they are compared under the same luck.
         let mut order: Vec<_> = (0..rows as u32).collect();
         Random::new(budget.seed, "importance").shuffle(&mut order);
-        let mut tower = Tower::new(self.network.graph.clone());
-        let baseline = self.measure(&mut tower, &mut sample, &Source::default(), &order)?;
+        let mut executor = self.online.executor.share();
+        let baseline = self.measure(&mut executor, &mut sample, &Source::default(), &order)?;
         let leading = |task: &Task| Some((task.name.clone(), leading_metric(task, &baseline)?));
         let ranked_by: Vec<_> = model.tasks.iter().filter_map(leading).collect();
 
         let mut importance = Vec::new();
         for (done, source) in (1..).zip(&sources) {
             progress(done * rows, passes * rows);
-            let shuffled = self.measure(&mut tower, &mut sample, source, &order)?;
+            let shuffled = self.measure(&mut executor, &mut sample, source, &order)?;
             let worsening = worsenings(&model.tasks, &baseline, &shuffled);
             importance.push(FeatureImportance {
                 name: name_of(model, source),
@@ -184,7 +184,7 @@ impl Predictor {
     /// The sample's metrics with the columns of `source` in the given order.
     fn measure(
         &self,
-        tower: &mut Tower,
+        executor: &mut Executor,
         sample: &mut Sample,
         source: &Source,
         order: &[u32],
@@ -199,12 +199,7 @@ impl Predictor {
             deduplicator.batch(batch, &features_by_table, &mut unique);
             self.read(&unique.tables, &mut found)?;
             let inputs = Inputs { batch, unique: &unique, rows: &found.rows };
-            let logits = self.network.calibrated(tower.logits(
-                &self.pool,
-                &self.online.weights,
-                inputs,
-                None,
-            )?);
+            let logits = self.network.calibrated(executor.logits(&self.pool, inputs, None)?);
             tally.add(&Tally::of(batch, logits));
             Ok::<_, Error>(())
         })?;

@@ -28,4 +28,5 @@ pub use network::Network;
 pub use online::Scored;
 pub use predictor::Predictor;
 pub use scorer::Scorer;
+pub use xdl_graph::RequestCost;
 pub use xdl_model_server::{Library, Tables};

@@ -2,8 +2,8 @@
 
 use xdl_batch::{Batch, Dense};
 use xdl_checkpoint::Metrics;
+use xdl_executor::{log_sum_exp, logistic_loss, sigmoid};
 use xdl_spec::{Loss, Metric, Task};
-use xdl_tower::{log_sum_exp, logistic_loss, sigmoid};
 
 use crate::recall::{ranks, recall};
 
@@ -26,10 +26,10 @@ pub(crate) struct Point {
 }
 
 impl Tally {
-    pub fn of(Batch { rows, labels, weights, groups, .. }: &Batch, logits: Vec<Dense>) -> Tally {
-        let (labels, weights, groups) = (labels.clone(), weights.clone(), groups.clone());
+    pub fn of(batch: &Batch, logits: Vec<Dense>) -> Tally {
+        let targets = batch.targets.clone();
         Tally {
-            rows: Batch { rows: *rows, sparse: Vec::new(), dense: logits, labels, weights, groups },
+            rows: Batch { rows: batch.rows, sparse: Vec::new(), dense: logits, targets },
             ids: Vec::new(),
         }
     }
@@ -79,15 +79,15 @@ impl Tally {
 
     /// A softmax's accuracy or cross entropy.
     fn of_classes(&self, metric: Metric, task: usize) -> f64 {
-        let Batch { rows, dense: logits, labels, weights, .. } = &self.rows;
+        let Batch { rows, dense: logits, targets, .. } = &self.rows;
         let best = |values: &[f32]| {
             (0..values.len())
                 .reduce(|best, other| if values[other] > values[best] { other } else { best })
         };
         let (mut sum, mut total) = (0.0, 0.0);
         for row in 0..*rows {
-            let [logits, labels] =
-                [logits, labels].map(|values| values[task].samples(row..row + 1));
+            let logits = logits[task].samples(row..row + 1);
+            let labels = targets[task].labels().samples(row..row + 1);
             let value = match metric {
                 _ if labels[0].is_nan() => continue,
                 Metric::Accuracy => f32::from(best(logits) == best(labels)),
@@ -96,7 +96,7 @@ impl Tally {
                         - logits.iter().zip(labels).map(|(logit, label)| logit * label).sum::<f32>()
                 }
             };
-            let weight = f64::from(weights[task].values.get(row).copied().unwrap_or(1.0));
+            let weight = f64::from(targets[task].weight(row));
             (sum, total) = (sum + weight * f64::from(value), total + weight);
         }
         sum / total
@@ -108,16 +108,16 @@ impl Tally {
         task: usize,
         output: usize,
     ) -> impl Iterator<Item = Point> {
-        let Batch { rows, dense: logits, labels, weights, .. } = &self.rows;
+        let Batch { rows, dense: logits, targets, .. } = &self.rows;
         let point = move |row| {
-            let [logit, label] =
-                [logits, labels].map(|values| values[task].samples(row..row + 1)[output]);
+            let logit = logits[task].samples(row..row + 1)[output];
+            let label = targets[task].labels().samples(row..row + 1)[output];
             Point {
                 row,
                 logit,
                 score: if loss == Loss::Logistic { sigmoid(logit) } else { logit },
                 label,
-                weight: weights[task].values.get(row).copied().unwrap_or(1.0),
+                weight: targets[task].weight(row),
             }
         };
         (0..*rows).map(point).filter(|point| !point.label.is_nan())
@@ -125,7 +125,7 @@ impl Tally {
 
     /// Not finite where it is undefined.
     fn metric(&self, metric: Metric, loss: Loss, task: usize, output: usize) -> f64 {
-        let (points, groups) = (|| self.points(loss, task, output), &self.rows.groups);
+        let points = || self.points(loss, task, output);
         let total = |value: fn(Point) -> f64| {
             points().map(|point| f64::from(point.weight) * value(point)).sum::<f64>()
         };
@@ -149,10 +149,8 @@ impl Tally {
             Metric::Auc => auc(&mut points().map(|point| ranked((), point)).collect::<Vec<_>>()).0,
             Metric::Gauc => {
                 let group = |point: Point| {
-                    groups[task]
-                        .span(point.row..point.row + 1)
-                        .next()
-                        .map(|at| ranked(groups[task].ids[at], point))
+                    let groups = self.rows.targets[task].groups.as_ref()?;
+                    Some(ranked(groups.first_id(point.row)?, point))
                 };
                 let mut all: Vec<_> = points().filter_map(group).collect();
                 all.sort_unstable_by_key(|point| point.group);
@@ -197,30 +195,32 @@ fn auc<G>(points: &mut [Ranked<G>]) -> (f64, f64) {
 
 #[cfg(test)]
 mod tests {
-    use xdl_batch::{Random, Sparse};
+    use xdl_batch::{GroundTruth, Random, Sparse, TaskTargets};
 
     use super::*;
 
     /// Each row is its group, logit, label and weight.
     fn tally(rows: &[(u64, f32, f32, f32)]) -> Tally {
-        let column = |get: fn(&(u64, f32, f32, f32)) -> f32| {
-            vec![Dense { width: 1, values: rows.iter().map(get).collect() }]
+        let column = |get: fn(&(u64, f32, f32, f32)) -> f32| Dense {
+            width: 1,
+            values: rows.iter().map(get).collect(),
         };
         let groups = Sparse {
             ids: rows.iter().map(|row| row.0).collect(),
             values: Vec::new(),
             segments: (0..=rows.len() as u32).collect(),
         };
-        let (dense, labels, weights) =
-            (column(|row| row.1), column(|row| row.2), column(|row| row.3));
+        let targets = TaskTargets {
+            truth: GroundTruth::Labels(column(|row| row.2)),
+            weights: Some(column(|row| row.3)),
+            groups: Some(groups),
+        };
         Tally {
             rows: Batch {
                 rows: rows.len(),
                 sparse: Vec::new(),
-                dense,
-                labels,
-                weights,
-                groups: vec![groups],
+                dense: vec![column(|row| row.1)],
+                targets: vec![targets],
             },
             ids: Vec::new(),
         }

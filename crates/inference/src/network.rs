@@ -5,9 +5,10 @@ use std::sync::Arc;
 use xdl_batch::Dense;
 use xdl_checkpoint::{Calibrations, Checked, Checkpoint};
 use xdl_data::{Encoder, Feed, Frequencies, Listed, Order, Plan, Purpose};
+use xdl_executor::{Executor, to_scores};
+use xdl_graph::Graph;
 use xdl_kernels::Pool;
 use xdl_spec::Model;
-use xdl_tower::{Graph, to_scores};
 
 use crate::Error;
 
@@ -21,7 +22,7 @@ pub struct Network {
 
 impl Network {
     pub fn compile(model: Model) -> Result<Network, Error> {
-        let graph = Arc::new(xdl_tower::compile(&model)?);
+        let graph = Arc::new(xdl_graph::compile(&model)?);
         Ok(Network { graph, model: Arc::new(model), calibration: Calibrations::new() })
     }
 
@@ -66,8 +67,8 @@ impl Network {
                 error.help.unwrap_or_default()
             ))
         };
-        let model = model.up_to_layer(layer, graph.paired_sequences()).map_err(wrong)?;
-        let graph = xdl_tower::compile(&model).map_err(|error| {
+        let model = model.up_to_layer(layer, &graph.paired_sequences).map_err(wrong)?;
+        let graph = xdl_graph::compile(&model).map_err(|error| {
             wrong(error.help("name a layer that `xdl check` shows as a vector"))
         })?;
         Ok(Network {
@@ -77,7 +78,12 @@ impl Network {
         })
     }
 
-    /// The tower's logits, as scores and metrics are made of them.
+    /// What runs the dense tower. It has no weights yet.
+    pub fn executor(&self) -> Executor {
+        Executor::new(self.graph.clone())
+    }
+
+    /// The dense tower's logits, as scores and metrics are made of them.
     pub(crate) fn calibrated(&self, mut logits: Vec<Dense>) -> Vec<Dense> {
         crate::calibrate(&self.calibration, &self.model.tasks, &mut logits);
         logits
@@ -97,7 +103,7 @@ impl Network {
         Arc::new(Encoder::new(
             self.model.clone(),
             purpose,
-            self.graph.paired_sequences(),
+            &self.graph.paired_sequences,
             self.graph.score_widths(),
         ))
     }
@@ -133,7 +139,8 @@ impl Network {
                 );
                 let mut feed = Feed::new(pool.clone(), plan.clone(), Arc::new(ids), order, 1);
                 for number in 0..feed.batches_per_epoch().min(BATCHES) {
-                    counted.add(&feed.get(number, &[])?.batch.groups[0].ids);
+                    let prepared = feed.get(number, &[])?;
+                    counted.add(&prepared.batch.targets[0].candidates().ids.ids);
                 }
             }
             encoder.frequencies.push(counted);

@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use arrow_array::RecordBatch;
 use xdl_batch::{Deduplicator, Dense, Request, Unique};
 use xdl_data::{BadRequest, Encoder, Purpose};
+use xdl_executor::{Executor, Inputs};
 use xdl_kernels::Pool;
 use xdl_model_server::Found;
 use xdl_spec::limits;
-use xdl_tower::{Inputs, Tower, Weights};
 
 use crate::output::column;
 use crate::scorer::count_ids;
@@ -17,13 +17,14 @@ use crate::{Error, Network, Predictor};
 pub(crate) struct Online {
     encoder: Arc<Encoder>,
     features_by_table: Vec<Vec<usize>>,
-    pub weights: Weights,
+    /// It holds the packed dense weights, which each caller's own executor shares.
+    pub executor: Executor,
     idle: Mutex<Vec<Scratch>>,
 }
 
 /// One caller's buffers.
 struct Scratch {
-    tower: Tower,
+    executor: Executor,
     deduplicator: Deduplicator,
     unique: Unique,
     found: Found,
@@ -38,13 +39,12 @@ pub struct Scored {
 
 impl Online {
     pub fn new(network: &Network, pool: &Pool, flat: Vec<f32>) -> Online {
-        let mut weights = Weights::default();
-        weights.flat = flat;
-        weights.prepare_for_scoring(pool, &network.graph);
+        let mut executor = network.executor();
+        executor.load_for_scoring(pool, flat);
         Online {
             encoder: network.encoder(Purpose::Score),
             features_by_table: network.model.features_by_table(),
-            weights,
+            executor,
             idle: Mutex::default(),
         }
     }
@@ -60,7 +60,7 @@ impl Predictor {
         let idle = || self.online.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let spare = idle().pop();
         let mut scratch = spare.unwrap_or_else(|| Scratch {
-            tower: Tower::new(self.network.graph.clone()),
+            executor: self.online.executor.share(),
             deduplicator: Deduplicator::default(),
             unique: Unique::default(),
             found: Found::default(),
@@ -68,11 +68,11 @@ impl Predictor {
         let scored = self.score_with(&mut scratch, request);
         idle().push(scratch);
         scored.map_err(|error| match error {
-            Error::Tower(xdl_tower::Error::SequenceTooLong) => {
+            Error::Executor(xdl_executor::Error::SequenceTooLong) => {
                 let limit = limits::ATTENDED_POSITIONS;
                 BadRequest(format!("a list has more than the transformer's limit of {limit} ids; send its last ones")).into()
             }
-            Error::Tower(_) => {
+            Error::Executor(_) => {
                 let limit = limits::BATCH_ACTIVATIONS;
                 BadRequest(format!("the rows need more than the limit of {limit} numbers in the network; send fewer at a time")).into()
             }
@@ -85,18 +85,18 @@ impl Predictor {
         scratch: &mut Scratch,
         Request { batch, shared }: &Request,
     ) -> Result<Scored, Error> {
-        let (Scratch { tower, deduplicator, unique, found }, model) =
-            (scratch, &self.network.model);
+        let Scratch { executor, deduplicator, unique, found } = scratch;
+        let model = &self.network.model;
         deduplicator.batch(batch, &self.online.features_by_table, unique);
         let tables = || unique.tables.iter().zip(&model.tables);
         if tables().map(|(distinct, table)| distinct.ids.len() * table.dim).sum::<usize>()
             > limits::BATCH_ACTIVATIONS
         {
-            return Err(xdl_tower::Error::BatchTooLarge.into());
+            return Err(xdl_executor::Error::BatchTooLarge.into());
         }
         self.read(&unique.tables, found)?;
         let inputs = Inputs { batch, unique, rows: &found.rows };
-        let logits = tower.logits(&self.pool, &self.online.weights, inputs, shared.as_ref())?;
+        let logits = executor.logits(&self.pool, inputs, shared.as_ref())?;
 
         let ids = count_ids(model, inputs, &found.unseen);
         Ok(Scored { scores: self.network.scores(self.network.calibrated(logits)), ids })

@@ -8,7 +8,7 @@ use xdl_batch::id::PARTITIONS;
 use xdl_checkpoint::Checkpoint;
 use xdl_data::{Input, Listed, Plan, Progress, Purpose, list_files_by_name};
 use xdl_kernels::Pool;
-use xdl_model_server::{DenseWeights, Found, Library, Lookup, Outputs, Pull, Tables};
+use xdl_model_server::{DenseWeights, Found, Library, Lookup, Pull, ServerTowerOutputs, Tables};
 use xdl_spec::{Correction, Loss, NegativesKept};
 use xdl_storage::is_url;
 
@@ -24,7 +24,7 @@ pub struct Predictor {
     pub(crate) pool: Arc<Pool>,
     pub tables: Arc<dyn Lookup>,
     /// The server towers' tables, unless the checkpoint holds them.
-    outputs: Vec<(usize, Outputs)>,
+    outputs: Vec<(usize, ServerTowerOutputs)>,
     pub(crate) online: Online,
 }
 
@@ -58,7 +58,7 @@ impl Predictor {
             online: Online::new(
                 &network,
                 loader,
-                DenseWeights::stored(network.graph.clone(), &checkpoint)?,
+                DenseWeights::stored(network.graph.layout.clone(), &checkpoint)?,
             ),
             outputs: match checkpoint.manifest.export {
                 None => network.tower_outputs(loader, &checkpoint, &[])?,
@@ -91,7 +91,9 @@ impl Predictor {
     fn with_scorer<T>(&self, progress: Progress, work: impl FnOnce(Scorer) -> T) -> T {
         let read = |Pull { ids, absent, rows, dense }: Pull| {
             let mut found = Found { rows: std::mem::take(rows), ..Found::default() };
-            dense.into_iter().for_each(|dense| dense.clone_from(&self.online.weights.flat));
+            if let Some(dense) = dense {
+                self.online.executor.weights().clone_into(dense);
+            }
             self.read(ids, &mut found)?;
             let tables = self.network.model.tables.iter().zip(&mut found.rows).zip(&found.unseen);
             for ((table, rows), unseen) in tables {

@@ -72,19 +72,19 @@ fn length(vector: &[f32]) -> f64 {
 
 /// A candidate's vector is that of its first row. The rows' logits are `[query, candidate]`.
 pub(crate) fn ranks(batch: &Batch, task: usize, deepest: usize) -> Vec<Rank> {
-    let Batch { rows, dense, weights, groups, .. } = batch;
+    let Batch { rows, dense, targets, .. } = batch;
     let Some(dim) = dense.get(task).map(|pairs| pairs.width / 2) else { return Vec::new() };
     let mut by_id = HashMap::new();
     let mut candidates = Vec::new();
     let mut asked = Vec::new();
     for row in 0..*rows {
-        let Some(at) = groups[task].span(row..row + 1).next() else { continue };
+        let Some(id) = targets[task].candidates().ids.first_id(row) else { continue };
         let (query, vector) = dense[task].samples(row..row + 1).split_at(dim);
-        let candidate = *by_id.entry(groups[task].ids[at]).or_insert_with(|| {
+        let candidate = *by_id.entry(id).or_insert_with(|| {
             candidates.push(vector);
             vector
         });
-        let weight = weights[task].values.get(row).map_or(1.0, |&weight| f64::from(weight));
+        let weight = f64::from(targets[task].weight(row));
         if weight > 0.0 {
             asked.push(Row { query, candidate, weight });
         }

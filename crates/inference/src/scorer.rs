@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use xdl_batch::Dense;
 use xdl_data::{Plan, Progress, Purpose};
+use xdl_executor::Inputs;
 use xdl_kernels::Pool;
 use xdl_model_server::{Absent, Pull};
 use xdl_spec::Model;
-use xdl_tower::{Inputs, Tower, Weights};
 
 use crate::{Error, Network, Tally};
 
@@ -32,28 +32,25 @@ impl Scorer<'_> {
     ) -> Result<Vec<[u64; 2]>, Error> {
         let (Scorer { network, pool, read, progress }, all) = (*self, plan.rows());
         let mut feed = network.feed_in_order(pool, plan, purpose);
-        let (mut tower, mut weights, mut rows) =
-            (Tower::new(network.graph.clone()), Weights::default(), Vec::new());
+        let mut executor = network.executor();
+        let mut rows = Vec::new();
         let batches = feed.batches_per_epoch();
         let mut ids = vec![[0; 2]; network.model.sparse.len()];
         for number in 0..batches {
             let prepared = feed.get(number, &(number + 1..batches).take(2).collect::<Vec<_>>())?;
-            let dense = (number == 0).then_some(&mut weights.flat);
+            let dense = (number == 0).then(|| executor.weights_mut());
             read(Pull {
                 ids: &prepared.unique.tables,
                 absent: Absent::Marked,
                 rows: &mut rows,
                 dense,
             })?;
-            if number == 0 {
-                weights.prepare_for_scoring(pool, &network.graph);
-            }
             let unseen = take_marks(&network.model, &mut rows);
             let inputs = Inputs { batch: &prepared.batch, unique: &prepared.unique, rows: &rows };
             for (sum, own) in ids.iter_mut().zip(count_ids(&network.model, inputs, &unseen)) {
                 *sum = [sum[0] + own[0], sum[1] + own[1]];
             }
-            visit(inputs, network.calibrated(tower.logits(pool, &weights, inputs, None)?))?;
+            visit(inputs, network.calibrated(executor.logits(pool, inputs, None)?))?;
             progress(all.min((number + 1) * network.model.data.batch_size as u64), all);
             feed.recycle(prepared);
         }

@@ -6,9 +6,9 @@
 use std::ops::Range;
 
 use xdl_checkpoint::{Start, Starts, Stretch};
+use xdl_graph::Layout;
 use xdl_optim::{Update, can_go_on};
 use xdl_spec::Optimizer;
-use xdl_tower::Graph;
 
 /// One step of a run, as an optimiser sees it.
 #[derive(Clone, Copy)]
@@ -55,10 +55,10 @@ pub(crate) fn moved(
     runs.map(|run| Stretch { width: run.len(), state: run[0] }).collect()
 }
 
-/// The trained part of a graph's flat vector, cut wherever the start of its state changes.
-pub(crate) fn cohorts(graph: &Graph, starts: &Starts) -> Vec<(Range<usize>, u64)> {
-    let mut parameters: Vec<_> = graph.parameters().iter().collect();
-    parameters.retain(|parameter| parameter.range.end <= graph.trained_floats());
+/// The trained part of a layout's flat vector, cut wherever the start of its state changes.
+pub(crate) fn cohorts(layout: &Layout, starts: &Starts) -> Vec<(Range<usize>, u64)> {
+    let mut parameters: Vec<_> = layout.parameters().iter().collect();
+    parameters.retain(|parameter| parameter.range.end <= layout.trained_floats());
     parameters.sort_by_key(|parameter| parameter.range.start);
     let mut all: Vec<(Range<usize>, u64)> = Vec::new();
     let mut extend = |len: usize, state: u64| {

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
+use xdl_graph::Layout;
 use xdl_kernels::Pool;
 use xdl_optim::{State, Update};
-use xdl_tower::Graph;
 
 use crate::{average, dense_span};
 
@@ -43,9 +43,9 @@ pub(crate) struct Block {
 }
 
 impl Block {
-    pub fn new(graph: &Graph, partition: usize, flat: &[f32], states: &[State]) -> Block {
-        let span = dense_span(graph, partition..partition + 1);
-        let trained = graph.trained_floats().clamp(span.start, span.end) - span.start;
+    pub fn new(layout: &Layout, partition: usize, flat: &[f32], states: &[State]) -> Block {
+        let span = dense_span(layout, partition..partition + 1);
+        let trained = layout.trained_floats().clamp(span.start, span.end) - span.start;
         let (weights, statistics) = flat[span.clone()].split_at(trained);
         let state = states.iter().flat_map(|state| std::iter::repeat_n(state.initial, trained));
         Block {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use xdl_batch::id::PARTITIONS;
 use xdl_checkpoint::{Checkpoint, Start, Starts, Tensor};
+use xdl_graph::{Layout, Parameter};
 use xdl_kernels::Pool;
 use xdl_optim::{State, Update, adopt, states};
 use xdl_spec::{Model, Optimizer};
-use xdl_tower::{Graph, Parameter};
 
 use crate::Error;
 use crate::ages::{self, Moment};
@@ -21,8 +21,8 @@ use crate::load::load_dense;
 const FLOATS_AT_A_TIME: usize = 32 << 10;
 
 /// The part of the flat vector that belongs to these partitions.
-pub fn dense_span(graph: &Graph, partitions: Range<usize>) -> Range<usize> {
-    let floats = graph.floats();
+pub fn dense_span(layout: &Layout, partitions: Range<usize>) -> Range<usize> {
+    let floats = layout.floats();
     let each = floats.div_ceil(PARTITIONS).next_multiple_of(16);
     (partitions.start * each).min(floats)..(partitions.end * each).min(floats)
 }
@@ -30,13 +30,14 @@ pub fn dense_span(graph: &Graph, partitions: Range<usize>) -> Range<usize> {
 /// The same, in what [`DenseWeights::export`] gives.
 pub fn exported_span(
     model: &Model,
-    graph: &Graph,
+    layout: &Layout,
     partitions: Range<usize>,
     with_state: bool,
 ) -> Range<usize> {
     let kinds = if with_state { states(&model.optimizer.dense.rule).len() } else { 0 };
-    let span = dense_span(graph, partitions);
-    let [start, end] = [span.start, span.end].map(|at| at + kinds * at.min(graph.trained_floats()));
+    let span = dense_span(layout, partitions);
+    let [start, end] =
+        [span.start, span.end].map(|at| at + kinds * at.min(layout.trained_floats()));
     start..end
 }
 
@@ -50,9 +51,9 @@ pub(crate) enum Holds {
     State(State),
 }
 
-/// Some partitions of a graph's flat vector.
+/// Some partitions of a layout's flat vector.
 pub struct DenseWeights {
-    graph: Arc<Graph>,
+    layout: Arc<Layout>,
     states: Vec<State>,
     pub(crate) blocks: Vec<Block>,
     start: Start,
@@ -65,12 +66,12 @@ pub struct DenseWeights {
 
 impl DenseWeights {
     /// The first weights.
-    pub fn new(graph: Arc<Graph>, partitions: Range<usize>, states: Vec<State>) -> DenseWeights {
-        let flat = graph.initial_weights();
+    pub fn new(layout: Arc<Layout>, partitions: Range<usize>, states: Vec<State>) -> DenseWeights {
+        let flat = layout.initial_weights();
         let blocks =
-            partitions.map(|partition| Block::new(&graph, partition, &flat, &states)).collect();
+            partitions.map(|partition| Block::new(&layout, partition, &flat, &states)).collect();
         DenseWeights {
-            graph,
+            layout,
             states,
             blocks,
             start: Start::default(),
@@ -104,7 +105,7 @@ impl DenseWeights {
 
     /// Tells it from which steps its schedule and its state count.
     pub fn set_starts(&mut self, starts: &Starts) {
-        let cohorts = ages::cohorts(&self.graph, starts);
+        let cohorts = ages::cohorts(&self.layout, starts);
         self.start = starts.dense;
         self.state_starts = cohorts.iter().map(|(_, state)| *state).collect();
         self.state_starts.push(starts.dense.state);
@@ -184,16 +185,16 @@ impl DenseWeights {
 
     /// The kinds of optimiser state that a parameter has, each with its place in a block.
     fn states_of(&self, parameter: &Parameter) -> impl Iterator<Item = (usize, State)> + use<> {
-        let is_trained = parameter.range.start < self.graph.trained_floats();
+        let is_trained = parameter.range.start < self.layout.trained_floats();
         (1..).zip(if is_trained { self.states.clone() } else { Vec::new() })
     }
 
     /// A parameter that lies on several servers is stored as flat pieces, named `NAME[START]`.
     pub(crate) fn tensors(&self) -> Result<Vec<Tensor>, Error> {
         let mut tensors = Vec::new();
-        for parameter in self.graph.parameters() {
+        for parameter in self.layout.parameters() {
             let Parameter { name, range, shape, .. } = parameter;
-            let is_trained = range.start < self.graph.trained_floats();
+            let is_trained = range.start < self.layout.trained_floats();
             let mut add = |tensor: String, pieces: Vec<&[f32]>, are_weights: bool| {
                 let values = pieces.concat();
                 check(name, &values, are_weights && is_trained)?;
@@ -225,7 +226,7 @@ impl DenseWeights {
         &mut self,
         mut get: impl FnMut(&Parameter, &str, Holds) -> Result<Option<Vec<f32>>, Error>,
     ) -> Result<(), Error> {
-        for parameter in self.graph.parameters() {
+        for parameter in self.layout.parameters() {
             let Parameter { name, range, .. } = parameter;
             let Some(weights) = get(parameter, name, Holds::Weights)? else { continue };
             let mut last = None;
@@ -247,9 +248,9 @@ impl DenseWeights {
     }
 
     /// A checkpoint's whole flat vector.
-    pub fn stored(graph: Arc<Graph>, checkpoint: &Checkpoint) -> Result<Vec<f32>, Error> {
+    pub fn stored(layout: Arc<Layout>, checkpoint: &Checkpoint) -> Result<Vec<f32>, Error> {
         let (mut dense, mut flat) =
-            (DenseWeights::new(graph, 0..PARTITIONS, Vec::new()), Vec::new());
+            (DenseWeights::new(layout, 0..PARTITIONS, Vec::new()), Vec::new());
         load_dense(checkpoint, [&mut dense])?;
         dense.export(false, &mut flat);
         Ok(flat)

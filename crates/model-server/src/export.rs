@@ -6,25 +6,25 @@ use std::sync::Arc;
 use xdl_batch::Precision;
 use xdl_batch::id::PARTITIONS;
 use xdl_checkpoint::{Checkpoint, Folder, Manifest, Part, Tensor};
+use xdl_graph::Layout;
 use xdl_kernels::Pool;
 use xdl_spec::Model;
 use xdl_table::{Contents, Table};
-use xdl_tower::Graph;
 
 use crate::files::{Form, parts, stored_precision};
 use crate::library::{Changes, load_changes};
 use crate::load::{Target, each_piece, load_dense, load_tables, parts_of};
-use crate::{DenseWeights, Error, Outputs};
+use crate::{DenseWeights, Error, ServerTowerOutputs};
 
 /// Writes the copy into the empty folder `to`, its manifest last, and returns that. `towers` has
 /// each server tower's table and outputs.
 pub fn export(
-    (model, graph): (Arc<Model>, Arc<Graph>),
+    (model, layout): (Arc<Model>, Arc<Layout>),
     pool: &Pool,
     from: &Checkpoint,
     to: &Folder,
     precision: Precision,
-    towers: Vec<(usize, Outputs)>,
+    towers: Vec<(usize, ServerTowerOutputs)>,
 ) -> Result<Manifest, Error> {
     let mut manifest = Manifest {
         export: Some(precision),
@@ -38,7 +38,7 @@ pub fn export(
         format_version: xdl_checkpoint::FORMAT_VERSION,
         ..from.manifest.clone()
     };
-    let mut dense = DenseWeights::new(graph, 0..PARTITIONS, Vec::new());
+    let mut dense = DenseWeights::new(layout, 0..PARTITIONS, Vec::new());
     load_dense(from, [&mut dense])?;
     let whole = Part { partitions: 0..PARTITIONS, ..parts_of(from, None)?[0].clone() };
     let write = |form: &Form, table: &Table, partitions: Range<usize>| {
@@ -59,7 +59,7 @@ pub fn export(
         .collect();
 
     let mut tensors = dense.tensors()?;
-    for (at, Outputs { mut table, network, .. }) in towers {
+    for (at, ServerTowerOutputs { mut table, network, .. }) in towers {
         // With its weights, the export can take more content later.
         tensors.extend(network.dense.tensors()?);
         manifest.tables.entry(forms[at].name.clone()).or_default().rows =

@@ -4,9 +4,10 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use xdl_batch::Precision;
 use xdl_checkpoint::{Checkpoint, Start, Starts, Stretch};
+use xdl_graph::passes::{AxisPart, name_axes};
+use xdl_graph::{Graph, Parameter};
 use xdl_optim::states;
 use xdl_spec::{Input, Model, Optimizer, Schedule};
-use xdl_tower::{Graph, Label, Parameter};
 
 use crate::dense::Holds;
 use crate::files::stored_precision;
@@ -32,27 +33,28 @@ pub struct Inheritance {
 /// For each row and each column of a parameter, the stored one that it takes; and the stored shape.
 struct Places([Vec<Option<usize>>; 2], [usize; 2]);
 
-pub(crate) type Labelled = (Parameter, [Vec<Label>; 2]);
+pub(crate) type Labelled = (Parameter, [Vec<AxisPart>; 2]);
 
-/// The network's, and then the server towers'.
-fn parameters(model: &Model, graph: &Graph) -> Vec<Labelled> {
+/// The dense tower's parameters, and then the server towers', each with its named axes.
+fn parameters(model: &Model) -> Result<Vec<Labelled>, xdl_spec::Error> {
     let of = |model: &Model, graph: &Graph| -> Vec<Labelled> {
-        let labels = graph.labels(model).into_iter().map(|axes| axes.map(|labels| labels.to_vec()));
-        graph.parameters().iter().cloned().zip(labels).collect()
+        let axes = name_axes(graph, model).into_iter().map(|axes| axes.map(|parts| parts.to_vec()));
+        graph.layout.parameters().iter().cloned().zip(axes).collect()
     };
-    let towers = model.server_towers.iter().zip(&graph.server_towers);
-    of(model, graph)
-        .into_iter()
-        .chain(towers.flat_map(|(tower, graph)| of(&model.of_server_tower(tower), graph)))
-        .collect()
+    let graph = xdl_graph::compile(model)?;
+    let mut all = of(model, &graph);
+    for (tower, graph) in model.server_towers.iter().zip(&graph.server_towers) {
+        all.extend(of(&model.of_server_tower(tower), graph));
+    }
+    Ok(all)
 }
 
 /// Along one axis: the stored place of each new one, the labels that are new, and those left over.
 fn align<'a>(
-    new: &'a [Label],
-    old: &'a [Label],
-    is_stale: impl Fn(&Label) -> bool,
-) -> (Vec<Option<usize>>, [Vec<&'a Label>; 2]) {
+    new: &'a [AxisPart],
+    old: &'a [AxisPart],
+    is_stale: impl Fn(&AxisPart) -> bool,
+) -> (Vec<Option<usize>>, [Vec<&'a AxisPart>; 2]) {
     let (mut starts, mut next) = (HashMap::<_, VecDeque<usize>>::new(), 0);
     for label in old {
         starts.entry(label).or_default().push_back(next);
@@ -79,7 +81,7 @@ pub(crate) fn listed<'a>(names: impl IntoIterator<Item = &'a String>) -> String 
 }
 
 /// Those of the labels' names that no label of the `other` side has, or else all of them.
-fn telling<'a>(labels: &[&'a Label], other: &[Vec<Label>; 2]) -> Vec<&'a String> {
+fn telling<'a>(labels: &[&'a AxisPart], other: &[Vec<AxisPart>; 2]) -> Vec<&'a String> {
     let known: HashSet<_> = other.iter().flatten().flat_map(|label| &label.names).collect();
     let all = || labels.iter().flat_map(|label| &label.names);
     let own: Vec<_> = all().filter(|name| !known.contains(name)).collect();
@@ -87,11 +89,7 @@ fn telling<'a>(labels: &[&'a Label], other: &[Vec<Label>; 2]) -> Vec<&'a String>
 }
 
 impl Inheritance {
-    pub fn new(
-        model: &Model,
-        graph: &Graph,
-        origin: &Checkpoint,
-    ) -> Result<Inheritance, xdl_spec::Error> {
+    pub fn new(model: &Model, origin: &Checkpoint) -> Result<Inheritance, xdl_spec::Error> {
         let unreadable = |error| {
             model.error(
                 "train.init_from",
@@ -100,9 +98,9 @@ impl Inheritance {
         };
         let old = Model::parse_stored(&origin.manifest.model, "model.toml".as_ref())
             .map_err(unreadable)?;
-        let stored = parameters(&old, &xdl_tower::compile(&old).map_err(unreadable)?);
+        let stored = parameters(&old).map_err(unreadable)?;
         let shifts = meanings::shifts(&old, model, &stored);
-        let new = parameters(model, graph);
+        let new = parameters(model)?;
         let mut resets = Resets::new(model, &old, &stored, origin)?;
         resets.refuse_idle_features(model, &old, [&new, &stored], &shifts)?;
 
@@ -258,7 +256,7 @@ impl Inheritance {
             let feature = old.sparse.iter().find(|feature| feature.name == *name);
             feature.map_or(name.clone(), |feature| old.tables[feature.table].name.clone())
         };
-        let is_stale = |label: &Label| label.names.iter().any(|name| stale.contains(&**name));
+        let is_stale = |label: &AxisPart| label.names.iter().any(|name| stale.contains(&**name));
         for (Parameter { name, .. }, axes) in new {
             let before = by_name.get(name).filter(|_| !resets.has(name));
             let aligned = before.map(|before| {

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use xdl_batch::{Deduplicator, Distinct};
+use xdl_graph::Layout;
 use xdl_kernels::Pool;
-use xdl_tower::Graph;
 
 use crate::{Push, dense_span};
 
@@ -95,15 +95,15 @@ impl Merger {
 /// The squared norm of a gradient within each of the `partitions` that it covers.
 pub fn squared_norms(
     pool: &Pool,
-    graph: &Graph,
+    layout: &Layout,
     partitions: Range<usize>,
     push: &Push,
 ) -> Vec<f64> {
-    let first = dense_span(graph, partitions.clone()).start;
+    let first = dense_span(layout, partitions.clone()).start;
     pool.map(partitions, |partition| {
-        let span = dense_span(graph, partition..partition + 1);
+        let span = dense_span(layout, partition..partition + 1);
         let trained =
-            span.start - first..graph.trained_floats().clamp(span.start, span.end) - first;
+            span.start - first..layout.trained_floats().clamp(span.start, span.end) - first;
         let tables =
             push.unique.tables.iter().zip(&push.gradients.tables).map(|(distinct, gradients)| {
                 let (span, dim) = (

@@ -5,15 +5,15 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use xdl_batch::Distinct;
 use xdl_checkpoint::{Starts, TableSize};
+use xdl_graph::{Layout, ServerSide};
 use xdl_kernels::Pool;
 use xdl_optim::{Update, states};
 use xdl_spec::Model;
 use xdl_table::{Absent, Share, Table};
-use xdl_tower::Graph;
 
 use crate::block::{Block, update_blocks};
 use crate::dense::dense_span;
-use crate::towers::Towers;
+use crate::server_towers::ServerTowers;
 use crate::{DenseWeights, Error, Held, Moment, Pull, Push};
 
 /// Work for one thread at a time: enough to outweigh the handing over.
@@ -22,20 +22,20 @@ pub(crate) const IDS_AT_A_TIME: usize = 1024;
 /// Some partitions of a model's weights.
 pub struct Parameters {
     pub(crate) model: Arc<Model>,
-    pub(crate) graph: Arc<Graph>,
+    pub(crate) layout: Arc<Layout>,
     pub(crate) partitions: Range<usize>,
     /// That of a server tower is empty.
     pub(crate) tables: Vec<Table>,
     pub(crate) dense: DenseWeights,
     pub(crate) starts: Starts,
-    pub(crate) towers: Mutex<Towers>,
+    pub(crate) towers: Mutex<ServerTowers>,
 }
 
 impl Parameters {
     /// The first weights, with their optimiser state. `held` has each server tower's content.
     pub fn new(
         model: Arc<Model>,
-        graph: Arc<Graph>,
+        server_side: &ServerSide,
         partitions: Range<usize>,
         held: &[Arc<Held>],
     ) -> Parameters {
@@ -46,20 +46,20 @@ impl Parameters {
                 .map(|table| Table::new(table, model.seed, model.checkpoint.full_every > 1))
                 .collect(),
             dense: DenseWeights::new(
-                graph.clone(),
+                server_side.layout.clone(),
                 partitions.clone(),
                 states(&model.optimizer.dense.rule),
             )
             .averaged(model.optimizer.average_steps),
             starts: Starts::default(),
-            towers: Mutex::new(Towers::new(model.clone(), &graph, held)),
+            towers: Mutex::new(ServerTowers::new(model.clone(), &server_side.server_towers, held)),
             model,
-            graph,
+            layout: server_side.layout.clone(),
             partitions,
         }
     }
 
-    pub(crate) fn towers(&self) -> MutexGuard<'_, Towers> {
+    pub(crate) fn towers(&self) -> MutexGuard<'_, ServerTowers> {
         self.towers.lock().expect("a panic in another thread")
     }
 
@@ -92,7 +92,7 @@ impl Parameters {
         let optimizer = &self.model.optimizer;
         let copies =
             1 + usize::from(optimizer.average_steps > 0) + states(&optimizer.dense.rule).len();
-        let floats = self.graph.floats() * copies;
+        let floats = self.layout.floats() * copies;
         (self.tables.iter().map(Table::most_row_bytes).collect(), floats * size_of::<f32>())
     }
 
@@ -113,7 +113,7 @@ impl Parameters {
             jobs.extend(pieces.map(|(ids, out)| Job::Rows(table, ids, out)));
         }
         if let Some(dense) = pull.dense {
-            dense.resize(dense_span(&self.graph, self.partitions.clone()).len(), 0.0);
+            dense.resize(dense_span(&self.layout, self.partitions.clone()).len(), 0.0);
             let mut rest = &mut dense[..];
             for blocks in self.dense.blocks.chunks(self.dense.blocks_at_a_time()) {
                 let out = rest

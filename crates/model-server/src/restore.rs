@@ -69,13 +69,11 @@ impl Parameters {
             self.set_starts(&origin.starts);
         }
         let mut all = vec![&mut self.dense];
-        for (name, dense, counts) in
-            self.towers.get_mut().expect("a panic in another thread").parts()
-        {
+        for tower in self.towers.get_mut().expect("a panic in another thread").states() {
             // The counts are summed over the servers, so one carries those of the past.
-            let stored = checkpoint.manifest.server_towers.get(name).copied();
-            *counts = stored.filter(|_| self.partitions.start == 0).unwrap_or_default();
-            all.push(dense);
+            let stored = checkpoint.manifest.server_towers.get(tower.name).copied();
+            *tower.counts = stored.filter(|_| self.partitions.start == 0).unwrap_or_default();
+            all.push(tower.dense);
         }
         load_dense(checkpoint, all)?;
         let stored = |spec: &xdl_spec::Table| {
@@ -93,7 +91,7 @@ impl Parameters {
         origin: &Checkpoint,
         supplies: &Supplies,
     ) -> Result<Vec<bool>, Error> {
-        let inheritance = Inheritance::new(&self.model, &self.graph, origin)
+        let inheritance = Inheritance::new(&self.model, origin)
             .map_err(|error| Error::Failed(error.to_string()))?;
         self.set_starts(&inheritance.starts);
         inheritance.load_dense(origin, self.all_dense())?;
@@ -108,8 +106,8 @@ impl Parameters {
 
     /// The server towers' weights, and the network's.
     fn all_dense(&mut self) -> impl Iterator<Item = &mut DenseWeights> {
-        let towers = self.towers.get_mut().expect("a panic in another thread").parts();
-        towers.map(|(_, dense, _)| dense).chain([&mut self.dense])
+        let towers = self.towers.get_mut().expect("a panic in another thread").states();
+        towers.map(|tower| tower.dense).chain([&mut self.dense])
     }
 
     fn set_starts(&mut self, starts: &Starts) {

@@ -52,10 +52,12 @@ impl Parameters {
         threads: usize,
     ) -> Result<Saving, Error> {
         let (mut tensors, mut towers) = (self.dense.tensors()?, Vec::new());
-        for (_, dense, counts) in self.towers().parts() {
+        for tower in self.towers().states() {
             // Every server has the same towers, and the first saves them.
-            tensors.extend(if self.partitions.start == 0 { dense.tensors()? } else { Vec::new() });
-            towers.push(*counts);
+            if self.partitions.start == 0 {
+                tensors.extend(tower.dense.tensors()?);
+            }
+            towers.push(*tower.counts);
         }
         let (mut jobs, mut sizes, mut forms) = (Vec::new(), Vec::new(), Vec::new());
         let mut tables = self.table_sizes();

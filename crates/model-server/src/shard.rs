@@ -7,10 +7,10 @@ use std::time::Duration;
 use dashmap::DashMap;
 use xdl_checkpoint::{Part, RunFolder, TableSize};
 use xdl_coordinator::{Batches, Merge, Round, Version};
+use xdl_graph::ServerSide;
 use xdl_kernels::Pool;
 use xdl_spec::Model;
 use xdl_table::{Contents, Table};
-use xdl_tower::Graph;
 
 use crate::cache::{Counts, ForwardCache};
 use crate::memory::MemoryWatch;
@@ -19,7 +19,7 @@ use crate::save::Saving;
 use crate::staleness::dense_rate_factor;
 use crate::{
     Absent, Contribution, Error, Parameters, Pull, Push, Save, Saved, Store, Supplies,
-    squared_norms, tower_span,
+    server_tower_span, squared_norms,
 };
 
 const POISONED: &str = "a panic in another thread";
@@ -28,7 +28,7 @@ const SAVE_PATIENCE: Duration = Duration::from_millis(200);
 
 pub struct Shard {
     model: Arc<Model>,
-    graph: Arc<Graph>,
+    server_side: ServerSide,
     pool: Arc<Pool>,
     run: RunFolder,
     partitions: Range<usize>,
@@ -129,7 +129,7 @@ impl Shard {
     /// It holds nothing until it is restored.
     pub fn new(
         model: Arc<Model>,
-        graph: Arc<Graph>,
+        server_side: ServerSide,
         pool: Arc<Pool>,
         run: RunFolder,
         partitions: Range<usize>,
@@ -140,7 +140,7 @@ impl Shard {
         let dense_rate_factor = dense_rate_factor(model.train.mode, workers);
         Shard {
             model,
-            graph,
+            server_side,
             pool,
             run,
             partitions,
@@ -283,7 +283,7 @@ impl Shard {
         round: &Round,
         partitions: Range<usize>,
     ) -> Result<Vec<f32>, Error> {
-        let span = tower_span(&self.model, &self.graph, partitions);
+        let span = server_tower_span(&self.model, &self.server_side.server_towers, partitions);
         Ok(self.now(version)?.parameters().towers().sealed(round)?[span].to_vec())
     }
 
@@ -339,7 +339,7 @@ impl Store for Shard {
         };
         let mut parameters = Parameters::new(
             self.model.clone(),
-            self.graph.clone(),
+            &self.server_side,
             self.partitions.clone(),
             &self.supplies.towers,
         );
@@ -411,7 +411,7 @@ impl Store for Shard {
         let (pushes, mut merger) = (state.pushes(batches)?, state.merger.lock().expect(POISONED));
         Ok(squared_norms(
             &self.pool,
-            &self.graph,
+            &self.server_side.layout,
             self.partitions.clone(),
             merger.merge(&self.pool, &pushes, &self.dims()),
         ))

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use xdl_batch::{Distinct, Unique};
 use xdl_checkpoint::{Part, TableSize, TowerCounts};
 use xdl_coordinator::{Round, Version};
+use xdl_executor::Gradients;
 use xdl_table::Absent;
-use xdl_tower::Gradients;
 
 /// Every call may be repeated, and changes nothing the second time.
 pub trait Store: Send + Sync {

@@ -58,7 +58,8 @@ impl Decoded {
     fn new(served: &Arc<Served>, call: &Call) -> Result<Decoded, Refusal> {
         let (request, wish) = call.decode(&served.signature, served.predictor.encoder())?;
         let network = &served.predictor.network;
-        let (shared, rows) = network.graph.costs(&request, &served.feature_dims);
+        let xdl_inference::RequestCost { shared, rows } =
+            network.graph.costs(&request, &served.feature_dims);
         if rows.iter().any(|row| shared.floats + row.floats > limits::ROW_FLOATS) {
             return Err(Refusal::bad(format!(
                 "one row needs more than the limit of {} numbers in the network; send shorter lists",

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use xdl_batch::id::PARTITIONS;
 use xdl_data::{Place, Stream};
+use xdl_executor::{Gradients, Inputs};
 use xdl_kernels::Pool;
 use xdl_model_server::{Absent, Parameters, Pull};
 use xdl_spec::Mode;
-use xdl_tower::{Gradients, Inputs, Tower, Weights};
 
 use crate::{Error, Job, records};
 
@@ -46,12 +46,13 @@ pub fn check(job: &Job, pool: &Arc<Pool>) -> Result<Check, Error> {
         }
     };
     let (batch, unique) = (&prepared.batch, &*prepared.unique);
-    let (mut weights, mut rows) = (Weights::default(), Vec::new());
+    let mut executor = job.network.executor();
+    let mut rows = Vec::new();
     let pull = Pull {
         ids: &unique.tables,
         absent: Absent::Initial,
         rows: &mut rows,
-        dense: Some(&mut weights.flat),
+        dense: Some(executor.weights_mut()),
     };
     // All of the content may need several servers.
     let wanted: HashSet<u64> =
@@ -71,18 +72,12 @@ pub fn check(job: &Job, pool: &Arc<Pool>) -> Result<Check, Error> {
         (rows, rows * tower.content.vector.width.expect("it has been compiled") * size_of::<f32>())
     });
     let mut parameters =
-        Parameters::new(model.clone(), graph.clone(), 0..PARTITIONS, &supplies.towers);
+        Parameters::new(model.clone(), &graph.server_side(), 0..PARTITIONS, &supplies.towers);
     parameters.pretrain(&supplies, &vec![job.origin.is_some(); model.tables.len()])?;
     parameters.read(pool, pull);
     parameters.run_towers(pool, &unique.tables, Absent::Initial, &mut rows)?;
-    weights.prepare_for_training(pool, graph, Inputs { batch, unique, rows: &rows });
-    let losses = Tower::new(graph.clone()).gradients(
-        pool,
-        &weights,
-        Inputs { batch, unique, rows: &rows },
-        0,
-        &mut Gradients::default(),
-    )?;
+    let inputs = Inputs { batch, unique, rows: &rows };
+    let losses = executor.gradients(pool, inputs, 0, &mut Gradients::default())?;
 
     let workers = if let Mode::Sync { replicas_to_aggregate: Some(replicas) } = model.train.mode {
         replicas
@@ -98,7 +93,7 @@ pub fn check(job: &Job, pool: &Arc<Pool>) -> Result<Check, Error> {
         row_bytes,
         content: sizes.collect(),
         // The worker's copy, its two packed forms, and the gradient.
-        dense_bytes: stored_bytes + 4 * graph.floats() * size_of::<f32>(),
+        dense_bytes: stored_bytes + 4 * graph.layout.floats() * size_of::<f32>(),
         batch_bytes: 2
             * size_of::<f32>()
             * graph.activation_floats(batch.rows, |axis| batch.sparse[axis].ids.len()),

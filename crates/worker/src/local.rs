@@ -40,10 +40,12 @@ impl LocalRun {
             Conductor::new(opened, job.config(workers, Duration::MAX)?, Duration::ZERO)?;
         let Network { model, graph, .. } = job.network.clone();
         Ok(LocalRun {
-            inboxes: (0..workers).map(|_| Arc::new(Inbox::new(graph.trained_floats()))).collect(),
+            inboxes: (0..workers)
+                .map(|_| Arc::new(Inbox::new(graph.layout.trained_floats())))
+                .collect(),
             shard: Arc::new(Shard::new(
                 model,
-                graph,
+                graph.server_side(),
                 pool.clone(),
                 run.clone(),
                 0..PARTITIONS,

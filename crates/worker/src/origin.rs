@@ -67,7 +67,7 @@ impl Job {
                 .into());
         }
         let Inheritance { kept, added, dropped, starts, .. } =
-            Inheritance::new(model, &self.network.graph, &checkpoint)?;
+            Inheritance::new(model, &checkpoint)?;
         for table in model.tables.iter().filter(|table| table.pretrained.is_some()) {
             if kept.contains(&format!("table {}", table.name)) {
                 tracing::info!(

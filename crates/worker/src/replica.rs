@@ -31,7 +31,7 @@ impl Replica {
     pub fn new(job: &Job, workers: usize, ako: Option<Ako>) -> Replica {
         let network = job.network.clone();
         let mut dense = DenseWeights::new(
-            network.graph.clone(),
+            network.graph.layout.clone(),
             0..PARTITIONS,
             states(&network.model.optimizer.dense.rule),
         );
@@ -98,7 +98,7 @@ impl Replica {
         let mut values = Vec::new();
         self.dense.export(with_state, &mut values);
         if !values.iter().all(|value| value.is_finite()) {
-            return Err(xdl_tower::Error::Diverged.into());
+            return Err(xdl_executor::Error::Diverged.into());
         }
         Ok(Contribution { round: self.base.1, worker, with_state, values })
     }

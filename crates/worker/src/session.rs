@@ -1,7 +1,7 @@
 //! The worker loop.
 //!
 //! ```text
-//! batch -> distinct ids -> PULL -> tower forward, backward -> one gradient for each id -> PUSH
+//! batch -> distinct ids -> PULL -> dense tower forward, backward -> one gradient for each id -> PUSH
 //! ```
 
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -12,11 +12,12 @@ use xdl_coordinator::{
     Directive, Ending, Readings, Seat, StepRecord, Trained, Version, step_weight,
 };
 use xdl_data::Prepared;
+use xdl_executor::{Executor, Inputs};
+use xdl_graph::Layout;
 use xdl_inference::{Scorer, Tally};
 use xdl_kernels::Pool;
 use xdl_model_server::{Absent, Pull, Push, Store, clip_scale, squared_norms};
 use xdl_spec::Replicas;
-use xdl_tower::{Graph, Inputs, Tower, Weights};
 
 use crate::ako::Ako;
 use crate::batches::Reader;
@@ -36,8 +37,7 @@ pub struct Session<'a> {
     stats: &'a Stats,
     reader: Reader<'a>,
     features_by_table: Vec<Vec<usize>>,
-    tower: Tower,
-    weights: Weights,
+    executor: Executor,
     rows: Vec<Vec<f32>>,
     /// The last batch, with its generation and number, and its gradient.
     /// The store lets go of them at the next pull, and then their
@@ -68,8 +68,7 @@ impl<'a> Session<'a> {
             stats,
             reader: Reader::new(job, run, pool, workers),
             features_by_table: job.model().features_by_table(),
-            tower: Tower::new(job.network.graph.clone()),
-            weights: Weights::default(),
+            executor: job.network.executor(),
             rows: Vec::new(),
             last: None,
             push: Arc::default(),
@@ -147,7 +146,7 @@ impl<'a> Session<'a> {
             match (&reply.standing, &reply.directive) {
                 (Some(standing), directive) => {
                     let (means, flat) =
-                        ((&**self.pool, store, coordination), &mut self.weights.flat);
+                        ((&**self.pool, store, coordination), self.executor.weights_mut());
                     self.stats.time(Stage::Push, || {
                         replica.follow(means, (version, reply.total_steps), standing, flat)
                     })?;
@@ -210,7 +209,7 @@ impl<'a> Session<'a> {
         let (model, graph) = (self.job.model(), &self.job.network.graph);
         let dense =
             self.replica.as_ref().map_or(&self.push.gradients.dense, |replica| &replica.gradient);
-        let trained = dense.get(..graph.trained_floats()).unwrap_or_default();
+        let trained = dense.get(..graph.layout.trained_floats()).unwrap_or_default();
         readings::is_log_point(model, record, reply.total_steps).then(|| {
             readings::take(model, (self.store, &reply.version), self.stats, &self.push, trained)
         })
@@ -232,7 +231,7 @@ impl<'a> Session<'a> {
             ids: &unique.tables,
             absent: Absent::Initial,
             rows: &mut self.rows,
-            dense: self.replica.is_none().then_some(&mut self.weights.flat),
+            dense: self.replica.is_none().then(|| self.executor.weights_mut()),
         };
         stats.time(Stage::Pull, || self.store.pull(version, pull))?;
 
@@ -246,23 +245,15 @@ impl<'a> Session<'a> {
             let (graph, inputs) = (&network.graph, Inputs { batch, unique, rows: &self.rows });
             let (is_measured, mut logits) = (network.model.data.follow, None);
             if is_measured && graph.differs_in_training() {
-                self.weights.prepare_for_scoring(self.pool, graph);
-                logits = Some(self.tower.logits(self.pool, &self.weights, inputs, None)?);
+                logits = Some(self.executor.logits(self.pool, inputs, None)?);
             }
-            self.weights.prepare_for_training(self.pool, graph, inputs);
             // Dropout goes on as if the run that this one began with had come to this batch.
             let draw =
                 self.job.origin.as_ref().map_or(0, |origin| origin.next_batch).wrapping_add(number);
-            let losses = self.tower.gradients(
-                self.pool,
-                &self.weights,
-                inputs,
-                draw,
-                &mut push.gradients,
-            )?;
+            let losses = self.executor.gradients(self.pool, inputs, draw, &mut push.gradients)?;
             Ok::<_, Error>((
                 losses,
-                logits.or_else(|| is_measured.then(|| self.tower.last_logits())),
+                logits.or_else(|| is_measured.then(|| self.executor.last_logits())),
             ))
         })?;
         push.counts.resize_with(self.features_by_table.len(), Vec::new);
@@ -274,10 +265,18 @@ impl<'a> Session<'a> {
             }
         }
         let weight = step_weight(batch.rows as u64, self.job.least_samples(1));
-        damp_statistics(&network.graph, &self.weights.flat, weight, &mut push.gradients.dense);
+        damp_statistics(
+            &network.graph.layout,
+            self.executor.weights(),
+            weight,
+            &mut push.gradients.dense,
+        );
         if network.model.train.mode.is_async() {
             let clip = |max_norm| {
-                clip_scale(max_norm, &squared_norms(self.pool, &network.graph, 0..PARTITIONS, push))
+                clip_scale(
+                    max_norm,
+                    &squared_norms(self.pool, &network.graph.layout, 0..PARTITIONS, push),
+                )
             };
             push.apply_now = Some(weight * network.model.optimizer.clip_norm.map_or(1.0, clip));
         }
@@ -310,7 +309,7 @@ impl<'a> Session<'a> {
                 return Some(Report::Unsaved(save, message));
             }
             _ if error.is_damage() => return Some(Report::Damaged(message)),
-            Error::Tower(xdl_tower::Error::Diverged)
+            Error::Executor(xdl_executor::Error::Diverged)
             | Error::Store(xdl_model_server::Error::Diverged(_)) => {
                 let help = "lower `optimizer.dense.lr` or `optimizer.sparse.lr`, set `optimizer.clip_norm`, or give large dense features `transform = \"log1p\"`";
                 message = format!(
@@ -328,7 +327,7 @@ impl<'a> Session<'a> {
             (
                 Directive::Train { batch, .. },
                 Error::Data(_)
-                | Error::Tower(_)
+                | Error::Executor(_)
                 | Error::Store(xdl_model_server::Error::Shortage(_)),
             ) => Some(*batch),
             _ => None,
@@ -339,9 +338,9 @@ impl<'a> Session<'a> {
 
 /// Running statistics are averaged, not descended on, so a short step's `weight` must be put into
 /// what it has observed of them. That lies in its gradient, after the trained weights'.
-fn damp_statistics(graph: &Graph, weights: &[f32], weight: f32, gradient: &mut [f32]) {
+fn damp_statistics(layout: &Layout, weights: &[f32], weight: f32, gradient: &mut [f32]) {
     if weight < 1.0 {
-        for (observed, running) in gradient.iter_mut().zip(weights).skip(graph.trained_floats()) {
+        for (observed, running) in gradient.iter_mut().zip(weights).skip(layout.trained_floats()) {
             *observed = running + weight * (*observed - running);
         }
     }

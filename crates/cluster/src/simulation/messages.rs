@@ -35,7 +35,7 @@ pub(super) fn server_for(trial: &Trial, workers: usize, flags: &[String]) -> (Se
         NOW,
     )
     .unwrap();
-    let dense = copied(&vec![1f32; job.network.graph.floats()]);
+    let dense = copied(&vec![1f32; job.network.graph.layout.floats()]);
     let supplies = job.network.load_content(&trial.pool, 0..128).unwrap();
     let server = Server::new(
         job.network,

@@ -154,9 +154,9 @@ fn own_changes(job: &Job, run: &RunFolder, step: u64) -> Vec<f32> {
     }
     let stored = flat.into_values().collect::<Vec<_>>().concat();
     let stored = stored.as_chunks().0.iter().copied().map(f32::from_le_bytes);
-    let range = graph.parameters()[0].range.clone();
+    let range = graph.layout.parameters()[0].range.clone();
     stored
-        .zip(&graph.initial_weights()[range])
+        .zip(&graph.layout.initial_weights()[range])
         .take(ROWS as usize)
         .map(|(now, first)| now - first)
         .collect()

@@ -326,7 +326,8 @@ impl World {
             self.pool.clone(),
             vec!["simulated".to_owned(); self.servers.len()],
         );
-        let mailbox = Arc::new(Mailbox::new(index.to_string(), job.network.graph.trained_floats()));
+        let mailbox =
+            Arc::new(Mailbox::new(index.to_string(), job.network.graph.layout.trained_floats()));
         let own = Some(mailbox.clone());
         let workers = self.workers.len();
         let thread = std::thread::spawn(move || {

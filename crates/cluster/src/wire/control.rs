@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use xdl_batch::id::PARTITIONS;
-use xdl_batch::{Batch, Dense, Sparse};
+use xdl_batch::{Batch, Candidates, Dense, GroundTruth, Sparse, TaskTargets};
 use xdl_checkpoint::{Part, TableSize, TowerCounts};
 use xdl_coordinator::{
     Commit, Directive, Ending, Merge, Round, Seat, Standing, StepRecord, Trained, Version,
@@ -181,14 +181,27 @@ pub(crate) fn read_saved(model: &Model, saved: proto::Saved) -> Result<Saved, In
     })
 }
 
-fn write_tally(part: usize, Tally { rows, ids }: &Tally) -> asked::Scored {
-    let task = |task: usize| asked::scored::Task {
-        logits: copied(&rows.dense[task].values),
-        labels: copied(&rows.labels[task].values),
-        weights: copied(&rows.weights[task].values),
-        groups: copied(&rows.groups[task].ids),
-        group_offsets: copied(&rows.groups[task].segments),
+/// A retrieval task's candidates travel as `groups`, and their log frequencies as `labels`.
+fn write_scored_task(rows: usize, logits: &Dense, targets: &TaskTargets) -> asked::scored::Task {
+    let (labels, groups) = match &targets.truth {
+        GroundTruth::Labels(labels) => (labels, targets.groups.as_ref()),
+        GroundTruth::Candidates(candidates) => (&candidates.log_frequencies, Some(&candidates.ids)),
     };
+    let weights = targets.weights.as_ref().map_or(&[][..], |weights| &weights.values);
+    asked::scored::Task {
+        logits: copied(&logits.values),
+        labels: copied(&labels.values),
+        weights: copied(weights),
+        groups: copied(groups.map_or(&[][..], |groups| &groups.ids)),
+        group_offsets: match groups {
+            Some(groups) => copied(&groups.segments),
+            None => copied(&vec![0u32; rows + 1]),
+        },
+    }
+}
+
+fn write_tally(part: usize, Tally { rows, ids }: &Tally) -> asked::Scored {
+    let task = |task: usize| write_scored_task(rows.rows, &rows.dense[task], &rows.targets[task]);
     asked::Scored {
         part: part as u64,
         rows: rows.rows as u64,
@@ -206,7 +219,7 @@ fn read_tally(network: &Network, scored: &asked::Scored) -> Result<Tally, Invali
     )?;
     let mut batch = Batch { rows, ..Batch::default() };
     for ((task, spec), width) in
-        scored.tasks.iter().zip(&network.model.tasks).zip(network.graph.task_widths())
+        scored.tasks.iter().zip(&network.model.tasks).zip(network.graph.output_widths())
     {
         let dense = |bytes: &[u8], width: usize| {
             require(
@@ -216,13 +229,10 @@ fn read_tally(network: &Network, scored: &asked::Scored) -> Result<Tally, Invali
             values(bytes).map(|values| Dense { width, values })
         };
         batch.dense.push(dense(&task.logits, width)?);
-        batch.labels.push(dense(&task.labels, if spec.candidate.is_some() { 1 } else { width })?);
-        batch.weights.push(dense(
-            &task.weights,
-            usize::from(
-                spec.weight_column.is_some() || network.model.data.negatives_kept.is_some(),
-            ),
-        )?);
+        let labels = dense(&task.labels, if spec.candidate.is_some() { 1 } else { width })?;
+        let is_weighted =
+            spec.weight_column.is_some() || network.model.data.negatives_kept.is_some();
+        let weights = dense(&task.weights, usize::from(is_weighted))?;
         let groups = Sparse {
             ids: values(&task.groups)?,
             values: Vec::new(),
@@ -232,7 +242,16 @@ fn read_tally(network: &Network, scored: &asked::Scored) -> Result<Tally, Invali
             && groups.segments.is_sorted()
             && groups.span(0..rows) == (0..groups.ids.len());
         require(fits, "its groups do not fit its rows")?;
-        batch.groups.push(groups);
+        let mut targets = TaskTargets::default();
+        if spec.candidate.is_some() {
+            targets.truth =
+                GroundTruth::Candidates(Candidates { ids: groups, log_frequencies: labels });
+        } else {
+            targets.truth = GroundTruth::Labels(labels);
+            targets.groups = spec.group_by.is_some().then_some(groups);
+        }
+        targets.weights = is_weighted.then_some(weights);
+        batch.targets.push(targets);
     }
     require(scored.ids.len() <= network.model.sparse.len(), "it counts the ids of other features")?;
     let ids = scored.ids.iter().zip(&scored.unseen_ids).map(|(&all, &unseen)| [all, unseen]);

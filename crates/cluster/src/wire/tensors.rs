@@ -35,7 +35,7 @@ pub(crate) fn owned(values: Vec<f32>) -> Bytes {
 pub(crate) fn rounded(network: &Network, is_training: bool, dense: Option<&Range<usize>>) -> usize {
     match dense {
         _ if !is_training || network.model.train.wire_precision == Float::F32 => 0,
-        Some(span) => network.graph.trained_floats().saturating_sub(span.start),
+        Some(span) => network.graph.layout.trained_floats().saturating_sub(span.start),
         None => usize::MAX,
     }
 }
@@ -102,7 +102,7 @@ fn pushed_span(network: &Network, partitions: Range<usize>) -> Range<usize> {
         .train
         .mode
         .replicas()
-        .map_or_else(|| dense_span(&network.graph, partitions), |_| 0..0)
+        .map_or_else(|| dense_span(&network.graph.layout, partitions), |_| 0..0)
 }
 
 /// One server's share of a push, borrowed from it with no copy.

@@ -189,7 +189,8 @@ impl Trial {
         if train_rows == 0 || batch.rows - train_rows < LEAST_VALID_ROWS {
             return Ok(Findings::default());
         }
-        let targets = self.targets(batch.labels.swap_remove(0).values, train_rows);
+        let targets =
+            self.targets(std::mem::take(&mut batch.targets[0].labels_mut().values), train_rows);
         let features = &self.model.sparse;
         let fields = pool.map(batch.sparse.into_iter().zip(features), |(ids, feature)| {
             Arc::new(Field::new(&ids, feature.pooling))

@@ -1,0 +1,99 @@
+//! The pieces of a batch that go through the graph independently.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use xdl_batch::Batch;
+use xdl_graph::{Graph, NodeId};
+
+/// Enough rows to pay for reading a layer's weights, and few enough to stay in cache.
+const MOST_ROWS: usize = 64;
+/// A batch of up to this many rows is cut finer, so that it still feeds many threads.
+const SMALL_BATCH_ROWS: usize = 512;
+/// A chunk also ends once one of its sequence features has this many positions.
+const ENOUGH_POSITIONS: usize = 1024;
+
+/// A sparse feature that some nodes are sequences along.
+pub(crate) struct SequenceAxis<'a> {
+    pub feature: usize,
+    /// Where each row's positions start, and where the last row's end.
+    pub segments: Cow<'a, [u32]>,
+}
+
+impl SequenceAxis<'_> {
+    /// The axis as the batch has it.
+    pub fn of(batch: &Batch, feature: usize) -> SequenceAxis<'_> {
+        SequenceAxis { feature, segments: Cow::from(&batch.sparse[feature].segments) }
+    }
+}
+
+/// Cuts a batch by its rows and their lengths, and by nothing else.
+pub(crate) fn cut(batch_rows: usize, axes: &[SequenceAxis]) -> Vec<Range<usize>> {
+    let most_rows = if batch_rows <= SMALL_BATCH_ROWS { MOST_ROWS / 2 } else { MOST_ROWS };
+    let mut chunks = Vec::new();
+    let mut start = 0;
+    for end in 1..=batch_rows {
+        let is_long = |axis: &SequenceAxis| {
+            (axis.segments[end] - axis.segments[start]) as usize >= ENOUGH_POSITIONS
+        };
+        if end == batch_rows || end - start == most_rows || axes.iter().any(is_long) {
+            chunks.push(start..end);
+            start = end;
+        }
+    }
+    chunks
+}
+
+#[derive(Default)]
+pub(crate) struct Chunk {
+    /// Its rows of the batch.
+    pub samples: Range<usize>,
+    /// For each sparse feature that is an axis, its segments counted from the chunk's start.
+    bounds: Vec<Vec<u32>>,
+}
+
+impl Chunk {
+    /// Makes it these `samples` of a batch. `axes` are in the order of their features.
+    pub fn set(&mut self, axes: &[SequenceAxis], samples: Range<usize>) {
+        self.bounds.resize_with(axes.last().map_or(0, |axis| axis.feature + 1), Vec::new);
+        for axis in axes {
+            let segments = &axis.segments[samples.start..=samples.end];
+            let bounds = &mut self.bounds[axis.feature];
+            bounds.clear();
+            bounds.extend(segments.iter().map(|bound| bound - segments[0]));
+        }
+        self.samples = samples;
+    }
+
+    /// The number of its samples or, along an axis, of its positions.
+    pub fn rows(&self, axis: Option<usize>) -> usize {
+        match axis {
+            Some(axis) => self.bounds[axis][self.samples.len()] as usize,
+            None => self.samples.len(),
+        }
+    }
+
+    /// Where its first sample or, along an axis, its first position is in the batch.
+    pub fn first_row_in_batch(&self, batch: &Batch, axis: Option<usize>) -> usize {
+        match axis {
+            Some(axis) => batch.sparse[axis].segments[self.samples.start] as usize,
+            None => self.samples.start,
+        }
+    }
+
+    /// Where each sample's rows start in a node that is a sequence, and where the last one's end.
+    pub fn bounds(&self, graph: &Graph, node: NodeId) -> &[u32] {
+        &self.bounds[graph.nodes[node].axis.expect("a sequence")]
+    }
+
+    /// Each sample that has any rows in a node that is a sequence, with those rows.
+    pub fn sequences(
+        &self,
+        graph: &Graph,
+        node: NodeId,
+    ) -> impl Iterator<Item = (usize, Range<usize>)> {
+        let bounds = self.bounds(graph, node);
+        let spans = bounds.windows(2).map(|pair| pair[0] as usize..pair[1] as usize);
+        spans.enumerate().filter(|(_, span)| !span.is_empty())
+    }
+}

@@ -1,0 +1,40 @@
+//! Runs a graph on the CPU: from embedding rows to logits, and back to gradients.
+//!
+//! ```text
+//! executor    packs the weights, and picks a program: a list of instructions
+//! workspace   cuts the batch into chunks, and gives each a frame of buffers and a thread
+//! interpreter takes one chunk through the instructions: ops/ forward, the loss, ops/ backward
+//! reduce      sums all chunks into one gradient for each weight and each distinct id
+//! ```
+//!
+//! The chunks depend on the batch's rows only, and every sum over chunks goes in their order, so
+//! the number of threads cannot change a bit of the result.
+
+mod bf16;
+mod chunk;
+mod context;
+mod embedding;
+mod error;
+mod executor;
+mod folded;
+mod frame;
+mod in_batch_softmax;
+mod inputs;
+mod interpreter;
+mod loss;
+mod math;
+mod moments;
+mod ops;
+mod program;
+mod reduce;
+mod scores;
+mod sharing;
+#[cfg(test)]
+mod tests;
+mod weights;
+mod workspace;
+
+pub use error::Error;
+pub use executor::Executor;
+pub use inputs::{Gradients, Inputs};
+pub use scores::{log_sum_exp, logistic_loss, sigmoid, to_scores};
