@@ -176,21 +176,18 @@ def test_the_recipes_for_reading_a_table_run(din):
     assert len(found["movies"]) == rows and found["similar"][0][0] == 1
 
 
-def test_the_schema_takes_every_model_and_has_every_key(project):
+def test_the_schema_takes_every_model_and_refuses_mistakes(project):
     text = succeed(project, "xdl", "schema")
-    validator = jsonschema.Draft7Validator(schema := json.loads(text))
+    assert text == (ROOT / "docs/model.schema.json").read_text()
+    schema = json.loads(text)
+    validator = jsonschema.Draft7Validator(schema)
     validator.check_schema(schema)
     folders = [ROOT / name for name in ("models", "bench", "datasets", "tests/fixtures")]
     for path in [project / "run/model.toml", *(p for f in folders for p in f.rglob("*.toml"))]:
         if not any(part.startswith(".") for part in path.parts[-4:]):
             validator.validate(tomllib.loads(path.read_text()))
-    for wrong in ("batch_sise = 100", 'batch_size = "many"'):
+    for wrong in ("batch_sise = 100", 'batch_size = "many"', "batch_size = 2_000_000"):
         assert not validator.is_valid(tomllib.loads(MODEL.replace("batch_size = 100", wrong)))
-    source = "".join(path.read_text() for path in (ROOT / "crates/spec/src").glob("*.rs"))
-    methods = "optional|or|required|table|optional_table|entries"
-    asked = rf'(?:\.(?:{methods})\(|section, (?:names, )?)\s*"(\w+)"'
-    keys = set(re.findall(asked, source))
-    assert len(keys) > 90 and {key for key in keys if f'"{key}": ' not in text} == set()
 
 
 def test_bash_completes_commands_and_flags(project):

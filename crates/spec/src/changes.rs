@@ -4,8 +4,8 @@ use std::fmt;
 
 use toml::{Table, Value};
 
-use crate::Model;
-use crate::source::within;
+use crate::model::Model;
+use crate::model_file::within;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Change {
@@ -37,9 +37,11 @@ impl Change {
 
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let [before, after] = [&self.before, &self.after]
-            .map(|value| value.as_ref().map_or("not set".into(), Value::to_string));
-        write!(f, "was {before} and is now {after}")
+        let show = |value: &Option<Value>| match value {
+            Some(value) => value.to_string(),
+            None => "not set".to_owned(),
+        };
+        write!(f, "was {} and is now {}", show(&self.before), show(&self.after))
     }
 }
 
@@ -53,7 +55,8 @@ impl Model {
 }
 
 fn compare(parents: &[String], before: &Table, after: &Table, changes: &mut Vec<Change>) {
-    for name in after.keys().chain(before.keys().filter(|name| !after.contains_key(*name))) {
+    let removed = before.keys().filter(|name| !after.contains_key(*name));
+    for name in after.keys().chain(removed) {
         let path = [parents, std::slice::from_ref(name)].concat();
         match (before.get(name), after.get(name)) {
             (Some(Value::Table(before)), Some(Value::Table(after))) => {

@@ -1,18 +1,24 @@
-//! `[data]`.
+//! `[data]`: what a run reads.
 
-use crate::error::suggest;
-use crate::section::*;
-use crate::source::join;
-use crate::{Loss, Task, limits};
+use std::ops::Bound::Excluded;
+
+use crate::error::Result;
+use crate::keys::{
+    Conditional, Defaulted, Key, Optional, OptionalSubtable, Required, ValueOrSubtable, keys,
+};
+use crate::kinds::{BoundedList, Count, Flag, List, Number, Text};
+use crate::limits;
+use crate::negatives::{NegativesKept, NegativesKeptKeys, read_negatives_kept};
+use crate::section::{Given, Section};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Data {
-    /// Absolute files, folders or globs.
+    /// The training rows' files, folders or globs, as absolute paths.
     pub train: Vec<String>,
-    /// In place of those.
+    /// The program that gives the training rows, if `train` is empty.
     pub command: Option<Command>,
     pub eval: Vec<String>,
-    /// Scored once, when the run has finished.
+    /// These files are scored once, when the run has finished.
     pub test: Vec<String>,
     /// Whether a calibration is fitted on the evaluation rows.
     pub calibrate: bool,
@@ -26,189 +32,154 @@ pub struct Data {
     pub negatives_kept: Option<NegativesKept>,
 }
 
-/// A program of the user's that writes the training rows as an Arrow IPC stream.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Command {
-    pub words: Vec<String>,
-    /// Where it is run.
-    pub folder: String,
-}
-
-/// The shares of the negative rows that the data still holds.
-#[derive(Clone, Debug, PartialEq)]
-pub struct NegativesKept {
-    /// The column in which they are 0.
-    pub label: String,
-    pub train: f64,
-    pub eval: Option<f64>,
-    pub test: Option<f64>,
-    pub correction: Correction,
-}
-
-/// How training makes up for the negatives that were dropped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Correction {
-    /// The label's task learns from the rows as they are, with its odds shifted by the share.
-    Offset,
-    /// Each negative that was kept weighs as much as those that it stands for.
-    Weights,
-}
-
-pub(crate) const CORRECTIONS: Choice<Correction> =
-    Choice(&[("offset", Correction::Offset), ("weights", Correction::Weights)]);
-
-impl NegativesKept {
-    /// The place of the task whose negatives were dropped.
-    pub fn task(&self, tasks: &[Task]) -> Option<usize> {
-        let find = |is_meant: &dyn Fn(&Task) -> bool| {
-            tasks.iter().position(|task| task.loss == Loss::Logistic && is_meant(task))
-        };
-        find(&|task| task.label == self.label).or(find(&|task| task.name == self.label))
-    }
-
-    /// `label` may also name a task.
-    pub(crate) fn resolve(&mut self, root: &Section, tasks: &[Task]) -> Result<()> {
-        let logistic = || tasks.iter().filter(|task| task.loss == Loss::Logistic);
-        let Some(task) = self.task(tasks).map(|at| &tasks[at]) else {
-            let labels: Vec<_> = logistic().map(|task| task.label.as_str()).collect();
-            let error = root.error(
-                "data.negatives_kept.label",
-                format!("`{}` is not a logistic task or its label", self.label),
-            );
-            return Err(error.help(if labels.is_empty() {
-                "remove `negatives_kept`".into()
-            } else {
-                suggest(&self.label, "labels", &labels)
-            }));
-        };
-        // Another task may make other classes of the same column.
-        if logistic().filter(|own| own.label == task.label).count() == 1 {
-            self.label.clone_from(&task.label);
-        }
-        Ok(())
-    }
-}
-
 impl Data {
     pub fn evaluates(&self) -> bool {
         !self.eval.is_empty() || self.holdout.is_some()
     }
 }
 
-pub(crate) fn read_paths(
-    section: &mut Section,
-    name: &'static str,
-    paths: Vec<String>,
-) -> Result<Vec<String>> {
-    let key = join(&section.key, name);
-    let paths =
-        paths.iter().map(|path| section.source.absolute(&key, path)).collect::<Result<_>>()?;
-    section.record(name, List(Text), &paths);
-    Ok(paths)
+/// A program of the user's that writes the training rows as an Arrow IPC stream.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Command {
+    pub words: Vec<String>,
+    /// The folder in which it is run.
+    pub folder: String,
 }
 
-fn read_command(section: &mut Section) -> Result<Command> {
-    let words = section.required("command", List(Text))?;
-    if words.is_empty() {
-        return Err(section
-            .error("command", "is empty")
-            .help("write `command = [\"python\", \"reader.py\"]`"));
+keys! {
+    /// The keys of `[data]`.
+    struct DataKeys {
+        /// Parquet files, folders, globs or URLs; or a command
+        train: ValueOrSubtable<Vec<String>, CommandKeys> = parquet_paths();
+        /// Data to evaluate on
+        eval: Optional<Vec<String>> = List(Text);
+        /// Data that is scored once, when the run has finished
+        test: Optional<Vec<String>> = List(Text);
+        /// Fit a calibration on the evaluation rows; by default unless the data is followed
+        calibrate: Conditional<bool> = Flag;
+        /// In place of eval: this share of train, from its end
+        holdout: Optional<f64> =
+            Number::new("a number between 0 and 1", Excluded(0.0), Excluded(1.0));
+        /// For grouped data: hold out the end of each of this many parts
+        holdout_parts: Defaulted<usize> = Count(1..=1000), default 1;
+        /// For each worker
+        batch_size: Defaulted<usize> = Count(1..=limits::BATCH_SIZE), default 1024;
+        /// false keeps the files' order
+        shuffle: Conditional<bool> = Flag;
+        /// Keep taking new files
+        follow: Defaulted<bool> = Flag, default false;
+        /// Undoes down-sampling
+        negatives_kept: OptionalSubtable<NegativesKeptKeys>;
     }
-    let key = if section.has("folder") { "data.train.folder" } else { "data.train.command" };
-    let folder = section.source.absolute(key, &section.or("folder", Text, ".".into())?)?;
-    section.record("folder", Text, &folder);
-    Ok(Command { words, folder })
 }
 
-fn read_optional_paths(section: &mut Section, name: &'static str) -> Result<Vec<String>> {
-    match section.optional(name, List(Text))? {
-        Some(paths) => read_paths(section, name, paths),
-        None => Ok(Vec::new()),
+keys! {
+    /// The keys of `data.train` where it is a command.
+    struct CommandKeys {
+        /// A program and its arguments, which writes an Arrow IPC stream
+        command: Required<Vec<String>> =
+            List(Text).not_empty("write `command = [\"python\", \"reader.py\"]`");
+        /// Where it is run; by default beside the model file
+        folder: Defaulted<String> = Text, default ".".into();
     }
 }
 
-fn read_negatives_kept(section: &mut Section, tasks: usize) -> Result<NegativesKept> {
-    const SHARE: Number = Number("a share from a millionth to 1", |x| (1e-6..=1.0).contains(&x));
-    // The other tasks need weights in any case, and an offset would upset the balance among them.
-    let usual = if tasks == 1 { Correction::Offset } else { Correction::Weights };
-    Ok(NegativesKept {
-        label: section.required("label", Text)?,
-        train: section.required("train", SHARE)?,
-        eval: section.optional("eval", SHARE)?,
-        test: section.optional("test", SHARE)?,
-        correction: section.or("correction", CORRECTIONS, usual)?,
-    })
+pub(crate) fn parquet_paths() -> BoundedList<Text> {
+    List(Text).not_empty("name a Parquet file, a folder or a glob")
 }
 
-/// For a model of so many `tasks`.
-pub(crate) fn read_data(section: &mut Section, tasks: usize) -> Result<Data> {
-    let command =
-        section.has_table("train").then(|| section.table("train", read_command)).transpose()?;
+pub(crate) fn read_data(section: &mut Section<DataKeys>, task_count: usize) -> Result<Data> {
     let mut train = Vec::new();
-    if command.is_none() {
-        train = section.required("train", List(Text))?;
-        if train.is_empty() {
-            return Err(section
-                .error("train", "is empty")
-                .help("name a Parquet file, a folder or a glob"));
-        }
-        train = read_paths(section, "train", train)?;
+    let mut command = None;
+    match section.value_or_table(DataKeys::train(), read_command)? {
+        Given::Value(paths) => train = section.absolute_paths("train", &paths)?,
+        Given::Table(given) => command = Some(given),
     }
-    let eval = read_optional_paths(section, "eval")?;
-    let test = read_optional_paths(section, "test")?;
-    let holdout =
-        section.optional("holdout", Number("a number between 0 and 1", |x| x > 0.0 && x < 1.0))?;
+    let eval = read_optional_paths(section, DataKeys::eval())?;
+    let test = read_optional_paths(section, DataKeys::test())?;
+
+    let holdout = section.get(DataKeys::holdout())?;
     if holdout.is_some() && !eval.is_empty() {
         return Err(section.error("holdout", "give `eval` or `holdout`, not both"));
     }
-    let holdout_parts = section.optional("holdout_parts", Count(1..=1000))?;
+    let holdout_parts = section.get(DataKeys::holdout_parts().optional())?;
     if holdout_parts.is_some() && holdout.is_none() {
         return Err(section.error("holdout_parts", "there is no `holdout`").help("remove it"));
     }
-    let follow = section.or("follow", Flag, false)?;
+    let holdout_parts = holdout_parts.unwrap_or(DataKeys::holdout_parts().default()) as u64;
+
+    let follow = section.get(DataKeys::follow())?;
     if follow && holdout.is_some() {
-        let error = section.error("holdout", "followed data has no end to hold out");
-        return Err(
-            error.help("remove it, since each batch is scored before it is learnt; or set `eval`")
-        );
+        let help = "remove it, since each batch is scored before it is learnt; or set `eval`";
+        return Err(section.error("holdout", "followed data has no end to hold out").help(help));
     }
     if follow && !test.is_empty() {
         let error = section.error("test", "followed data has no end at which to score it");
         return Err(error.help("set it to [], and score a checkpoint with `xdl eval`"));
     }
     // A followed run moves with its data, and a fit to fixed rows would pull it back.
-    let calibrate = section.or("calibrate", Flag, !follow)?;
-    let batch_size = section.or("batch_size", Count(1..=limits::BATCH_SIZE), 1024)?;
-    section.shorthand("negatives_kept", "train");
-    let negatives_kept =
-        section.optional_table("negatives_kept", |kept| read_negatives_kept(kept, tasks))?;
+    let calibrate = section.get(DataKeys::calibrate().or(!follow))?;
+    let batch_size = section.get(DataKeys::batch_size())?;
+
+    let negatives_kept = section
+        .optional_table(DataKeys::negatives_kept(), |kept| read_negatives_kept(kept, task_count))?;
     if holdout.is_some() && negatives_kept.as_ref().is_some_and(|kept| kept.eval.is_some()) {
-        return Err(section
-            .error("negatives_kept.eval", "a `holdout` has the share of `train`")
-            .help("remove it"));
+        let error = section.error("negatives_kept.eval", "a `holdout` has the share of `train`");
+        return Err(error.help("remove it"));
     }
-    let shuffle = section.or("shuffle", Flag, command.is_none())?;
-    let for_files = [
-        ("shuffle", shuffle, "remove it, and shuffle in the command, by XDL_SEED and XDL_EPOCH"),
-        ("holdout", holdout.is_some(), "name files in `eval` instead"),
-        ("follow", follow, "remove it; a command may go on for as long as it has rows"),
-    ];
-    if let Some((key, _, help)) =
-        for_files.into_iter().find(|(_, is_set, _)| *is_set && command.is_some())
-    {
-        return Err(section.error(key, "applies to files, and `train` is a command").help(help));
-    }
-    Ok(Data {
+    let shuffle = section.get(DataKeys::shuffle().or(command.is_none()))?;
+
+    let data = Data {
         train,
         command,
         eval,
         test,
         calibrate,
         holdout,
-        holdout_parts: holdout_parts.unwrap_or(1) as u64,
-        follow,
+        holdout_parts,
         batch_size,
         shuffle,
+        follow,
         negatives_kept,
-    })
+    };
+    if data.command.is_some() {
+        refuse_keys_for_files(section, &data)?;
+    }
+    Ok(data)
+}
+
+fn read_command(section: &mut Section<CommandKeys>) -> Result<Command> {
+    let words = section.get(CommandKeys::command())?;
+    // The default folder is where the command was written: beside the file, or where the flag was.
+    let origin = if section.has("folder") { "data.train.folder" } else { "data.train.command" };
+    let folder = section.get(CommandKeys::folder())?;
+    let folder = section.file().absolute(origin, &folder)?;
+    section.record("folder", folder.as_str());
+    Ok(Command { words, folder })
+}
+
+fn read_optional_paths(
+    section: &mut Section<DataKeys>,
+    key: Key<DataKeys, Optional<Vec<String>>>,
+) -> Result<Vec<String>> {
+    let name = key.name;
+    match section.get(key)? {
+        Some(paths) => section.absolute_paths(name, &paths),
+        None => Ok(Vec::new()),
+    }
+}
+
+fn refuse_keys_for_files(section: &Section<DataKeys>, data: &Data) -> Result<()> {
+    let refuse = |key: &str, help: &str| {
+        Err(section.error(key, "applies to files, and `train` is a command").help(help))
+    };
+    if data.shuffle {
+        refuse("shuffle", "remove it, and shuffle in the command, by XDL_SEED and XDL_EPOCH")
+    } else if data.holdout.is_some() {
+        refuse("holdout", "name files in `eval` instead")
+    } else if data.follow {
+        refuse("follow", "remove it; a command may go on for as long as it has rows")
+    } else {
+        Ok(())
+    }
 }

@@ -2,17 +2,24 @@
 
 use std::fmt;
 
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
-    /// The dotted key, or nothing for the file as a whole.
+    /// The dotted key. It is empty for an error about the file as a whole.
     pub key: String,
     pub message: String,
-    /// `din.toml:14`, or the `--set` flag.
+    /// The file and line, such as `din.toml:14`, or the `--set` flag.
     pub place: String,
     pub help: Option<String>,
 }
 
 impl Error {
+    /// An error that is about no one key.
+    pub(crate) fn at(place: String, message: impl Into<String>) -> Error {
+        Error { key: String::new(), message: message.into(), place, help: None }
+    }
+
     pub fn help(self, help: impl Into<String>) -> Error {
         Error { help: Some(help.into()), ..self }
     }
@@ -24,31 +31,35 @@ impl fmt::Display for Error {
             write!(f, "{}: ", self.key)?;
         }
         write!(f, "{}\n  --> {}", self.message, self.place)?;
-        self.help.iter().try_for_each(|help| write!(f, "\n  help: {help}"))
+        if let Some(help) = &self.help {
+            write!(f, "\n  help: {help}")?;
+        }
+        Ok(())
     }
 }
 
 impl std::error::Error for Error {}
 
-/// The candidate that `word` most likely misspells.
+/// The candidate that `word` most likely misspells. Of equally near ones, it is the first.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word: String = word.chars().take(256).flat_map(char::to_lowercase).collect();
-    let score =
-        |candidate: &str| strsim::normalized_damerau_levenshtein(&word, &candidate.to_lowercase());
-    let scored = candidates.into_iter().map(|candidate| (score(candidate), candidate));
-    let best = scored.reduce(|best, other| if other.0 > best.0 { other } else { best });
-    best.filter(|(score, _)| *score >= 0.5).map(|(_, candidate)| candidate)
+    let mut best = None;
+    let mut best_score = 0.0;
+    for candidate in candidates {
+        let score = strsim::normalized_damerau_levenshtein(&word, &candidate.to_lowercase());
+        if score >= 0.5 && score > best_score {
+            best = Some(candidate);
+            best_score = score;
+        }
+    }
+    best
 }
 
-/// "did you mean `a`?" where one is near, and always what there is to choose from.
+/// Lists what there is to choose from, after "did you mean `a`?" if one candidate is near `word`.
 pub(crate) fn suggest(word: &str, what: &str, candidates: &[&str]) -> String {
     const SHOWN: usize = 24;
-    let mut list = candidates
-        .iter()
-        .take(SHOWN)
-        .map(|name| format!("`{name}`"))
-        .collect::<Vec<_>>()
-        .join(", ");
+    let shown: Vec<_> = candidates.iter().take(SHOWN).map(|name| format!("`{name}`")).collect();
+    let mut list = shown.join(", ");
     if candidates.len() > SHOWN {
         list += ", ...";
     }

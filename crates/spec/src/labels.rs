@@ -2,11 +2,10 @@
 
 use std::fmt;
 
+use serde_json::{Value as Json, json};
 use toml::Value;
 
-use crate::Model;
-use crate::lists::integer_or_string;
-use crate::section::*;
+use crate::kinds::{Kind, integer_or_string};
 
 /// Some of the values that a label may have.
 #[derive(Clone, Debug, PartialEq)]
@@ -60,11 +59,12 @@ impl LabelSet {
         }
     }
 
-    fn to_value(&self) -> Value {
+    pub(crate) fn to_value(&self) -> Value {
         match self {
             LabelSet::Compared(comparison, bound) => {
-                let sign = SIGNS.iter().find(|(_, own)| own == comparison).expect("all are listed");
-                format!("{}{bound}", sign.0).into()
+                let (sign, _) =
+                    SIGNS.iter().find(|(_, own)| own == comparison).expect("all are listed");
+                format!("{sign}{bound}").into()
             }
             LabelSet::AllBut(value) => format!("!={value}").into(),
             LabelSet::OneOf(values) => match &values[..] {
@@ -75,23 +75,26 @@ impl LabelSet {
     }
 }
 
-/// As a model file has it.
+/// Writes the set as a model file has it.
 impl fmt::Display for LabelSet {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.to_value().fmt(f)
     }
 }
 
-struct AnyLabelSet;
+/// A [`LabelSet`] as a model file has it.
+pub(crate) struct LabelValues;
 
-impl Kind for AnyLabelSet {
+impl Kind for LabelValues {
     type Parsed = LabelSet;
+
     fn expected(&self) -> String {
         "a value, a list of values, or a comparison such as \">=4\"".into()
     }
+
     fn parse(&self, value: &Value) -> Option<LabelSet> {
         let text = |value: &Value| match value {
-            Value::String(text) => Some(text.clone()).filter(|text| !text.trim().is_empty()),
+            Value::String(text) if !text.trim().is_empty() => Some(text.clone()),
             Value::Integer(_) | Value::Float(_) | Value::Boolean(_) => Some(value.to_string()),
             _ => None,
         };
@@ -103,12 +106,18 @@ impl Kind for AnyLabelSet {
             value => Some(LabelSet::parse(&text(value)?)),
         }
     }
+
     fn write(&self, set: &LabelSet) -> Value {
         set.to_value()
     }
+
+    fn schema(&self) -> Json {
+        json!({ "type": ["number", "string", "boolean", "array"] })
+    }
 }
 
-/// With one of the two, every other value is of the other class. With both, it is an error.
+/// Which labels are 1 and which are 0. If one set is given, every other value is of the other
+/// class. If both are, any other value is an error.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Classes {
     pub positive: Option<LabelSet>,
@@ -116,7 +125,8 @@ pub struct Classes {
 }
 
 impl Classes {
-    /// For labels of -1 and 1. A 0 beside them is an error, since -1 may then mean "unknown".
+    /// The classes of labels that are -1 and 1. A 0 beside them is an error, since -1 may then mean
+    /// "unknown".
     pub fn signed() -> Classes {
         let only = |value: &str| Some(LabelSet::OneOf(vec![value.into()]));
         Classes { positive: only("1"), negative: only("-1") }
@@ -130,24 +140,5 @@ impl Classes {
 
     pub fn are_given(&self) -> bool {
         self.positive.is_some() || self.negative.is_some()
-    }
-
-    pub(crate) fn read(section: &mut Section) -> Result<Classes> {
-        Ok(Classes {
-            positive: section.optional("positive", AnyLabelSet)?,
-            negative: section.optional("negative", AnyLabelSet)?,
-        })
-    }
-}
-
-impl Model {
-    /// Gives a task the classes that its data has shown.
-    pub fn set_classes(&mut self, task: usize, classes: Classes) {
-        let task = &mut self.tasks[task];
-        let entry = self.resolved["tasks"][&task.name].as_table_mut().expect("an entry is a table");
-        for (key, set) in classes.keys() {
-            entry.insert(key.into(), set.to_value());
-        }
-        task.classes = classes;
     }
 }

@@ -2,54 +2,71 @@
 //!
 //! A [`Model`] has been checked in all that needs neither shapes nor data: every name refers to
 //! something, every number is in range, and every key was understood.
+//!
+//! Each key is declared once, in a `keys!` block beside the function that reads it. The parser can
+//! read a key only through its declaration, and [`json_schema`] prints the same declarations.
+//! `keys.rs` explains them, and `parse.rs` reads the file from the top.
 
 mod changes;
+mod checkpoint;
+mod columns;
 mod data;
 mod defaults;
+mod dense;
 mod error;
-mod features;
+mod inferred;
+mod keys;
+mod kinds;
 mod labels;
+mod layer_keys;
 mod layers;
 pub mod limits;
 mod lists;
+mod metrics;
+mod mode;
 mod model;
+mod model_file;
 mod names;
 mod near_miss;
+mod negatives;
 mod optimizer;
+mod overrides;
+mod parse;
 mod prune;
-mod run;
+mod resolve;
+mod schema;
 mod section;
-mod source;
+mod sparse;
 mod spellings;
 mod tables;
 mod tasks;
 #[cfg(test)]
 mod tests;
 mod towers;
+mod train;
+mod vectors;
 
 pub use changes::Change;
-pub use data::{Command, Correction, Data, NegativesKept};
+pub use checkpoint::Checkpoint;
+pub use data::{Command, Data};
+pub use dense::{Dense, Transform};
 pub use error::{Error, nearest};
-pub use features::{Dense, IdColumn, Sparse, Transform};
 pub use labels::{Classes, Comparison, LabelSet};
 pub use layers::{
-    Activation, Attention, Conv2d, Experts, Input, Layer, LayerKind, Mlp, Transformer,
+    Activation, Attention, Conv2d, Experts, Input, Layer, LayerKind, Mlp, Pooling, Transformer,
 };
 pub use lists::{Lists, padding_to_toml};
+pub use metrics::Metric;
+pub use mode::{Mode, Replicas};
 pub use model::Model;
 pub use near_miss::near_miss;
+pub use negatives::{Correction, NegativesKept};
 pub use optimizer::{Decay, Optimizer, Optimizers, Rule, Schedule};
-pub use run::{Checkpoint, EarlyStopping, Float, Mode, Replicas, Train};
+pub use schema::json_schema;
+pub use sparse::{IdColumn, Sparse};
 pub use spellings::Spellings;
 pub use tables::{Bounds, Init, Table};
-pub use tasks::{Candidate, Loss, Metric, Task};
-pub use towers::{ServerTower, Vectors};
-
-/// How several rows become one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pooling {
-    Sum,
-    Mean,
-    Sqrtn,
-    Max,
-}
+pub use tasks::{Candidate, Loss, Task};
+pub use towers::ServerTower;
+pub use train::{EarlyStopping, Float, Train};
+pub use vectors::Vectors;

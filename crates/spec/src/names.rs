@@ -1,80 +1,192 @@
 //! The names by which layers and tasks refer to features and layers.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use crate::error::suggest;
-use crate::section::*;
-use crate::{Input, limits};
+use crate::dense::Dense;
+use crate::error::{Result, suggest};
+use crate::layers::{Input, Layer, LayerKind};
+use crate::model_file::{ModelFile, join};
+use crate::section::Section;
+use crate::sparse::DeclaredSparse;
 
-/// What each name stands for, and which names have been asked for.
-#[derive(Default)]
-pub(crate) struct Names {
-    meanings: HashMap<String, (String, Vec<Input>)>,
-    in_order: Vec<String>,
-    /// The declared sparse features that layers read, in the order of the model's features.
-    pub sparse_read: Vec<usize>,
-    pub read: std::collections::HashSet<Input>,
+/// One output of an `mmoe` or `ple` layer. Each becomes a layer too, after those of the file.
+pub(crate) struct Gate {
+    /// The name by which it is read, which is `LAYER.GATE`.
+    pub name: String,
+    pub layer: usize,
+    /// Its position among the layer's gates.
+    pub position: usize,
 }
 
-impl Names {
-    /// Adds `input` to what `name` stands for. `key` is the entry that declares it.
-    pub fn declare(&mut self, name: &str, key: &str, input: Input, root: &Section) -> Result<()> {
-        let (owner, inputs) = self.meanings.entry(name.to_owned()).or_insert_with(|| {
-            self.in_order.push(name.to_owned());
-            (key.to_owned(), Vec::new())
-        });
-        if owner != key {
-            let error = root.error(key, format!("the name `{name}` is taken by `{owner}`"));
-            return Err(
-                error.help("rename one; a feature can keep its column with `column = \"...\"`")
-            );
+impl Gate {
+    pub fn to_layer(&self) -> Layer {
+        let kind = LayerKind::Gate { layer: Input::Layer(self.layer), gate: self.position };
+        Layer { name: self.name.clone(), kind }
+    }
+}
+
+/// What each name stands for, and which features and layers have been read.
+///
+/// In here an `Input::Sparse` counts the declared features. In what [`Names::follow`] returns it
+/// counts only those that are read, as the model does.
+pub(crate) struct Names<'a> {
+    sparse: &'a [DeclaredSparse],
+    dense: &'a [Dense],
+    layer_names: &'a [String],
+    gates: &'a [Gate],
+    meanings: HashMap<String, Meaning>,
+    /// The names in the order in which an error lists them.
+    in_order: Vec<String>,
+    read: HashSet<Input>,
+    /// The declared sparse features that have been read, in the order of their first use.
+    sparse_read: Vec<usize>,
+}
+
+struct Meaning {
+    /// The entry that declares the name, such as `sparse.fields`.
+    entry: String,
+    inputs: Vec<Input>,
+}
+
+impl<'a> Names<'a> {
+    pub fn new(
+        file: &ModelFile,
+        sparse: &'a [DeclaredSparse],
+        dense: &'a [Dense],
+        layer_names: &'a [String],
+        gates: &'a [Gate],
+    ) -> Result<Self> {
+        let mut names = Names {
+            sparse,
+            dense,
+            layer_names,
+            gates,
+            meanings: HashMap::new(),
+            in_order: Vec::new(),
+            read: HashSet::new(),
+            sparse_read: Vec::new(),
+        };
+        for (index, name) in layer_names.iter().enumerate() {
+            if gates.iter().any(|gate| gate.layer == index) {
+                // Its gates read it, and its name stands for them.
+                names.read.insert(Input::Layer(index));
+            } else {
+                names.declare(file, name, &join("layers", name), Input::Layer(index))?;
+            }
         }
-        if !inputs.contains(&input) {
-            inputs.push(input);
+        for (index, gate) in gates.iter().enumerate() {
+            let entry = join("layers", &layer_names[gate.layer]);
+            names.declare(file, &gate.name, &entry, Input::Layer(layer_names.len() + index))?;
+        }
+        for (index, feature) in sparse.iter().enumerate() {
+            names.declare(file, &feature.name, &feature.key, Input::Sparse(index))?;
+        }
+        for (index, feature) in dense.iter().enumerate() {
+            names.declare(file, &feature.name, &feature.key, Input::Dense(index))?;
+        }
+        Ok(names)
+    }
+
+    /// Makes `input` answer to its own name and to its entry's, which differ for a member of a
+    /// group and for a gate.
+    fn declare(&mut self, file: &ModelFile, own: &str, entry: &str, input: Input) -> Result<()> {
+        let (_, entry_name) = entry.split_once('.').expect("a key within a section");
+        for name in [entry_name, own] {
+            if !self.meanings.contains_key(name) {
+                self.in_order.push(name.to_owned());
+            }
+            let unclaimed = || Meaning { entry: entry.to_owned(), inputs: Vec::new() };
+            let meaning = self.meanings.entry(name.to_owned()).or_insert_with(unclaimed);
+            if meaning.entry != entry {
+                let message = format!("the name `{name}` is taken by `{}`", meaning.entry);
+                let help = "rename one; a feature can keep its column with `column = \"...\"`";
+                return Err(file.error(entry, message).help(help));
+            }
+            if !meaning.inputs.contains(&input) {
+                meaning.inputs.push(input);
+            }
         }
         Ok(())
     }
 
-    /// Reads a list of names as the features and layers that they stand for.
-    pub fn inputs(&mut self, section: &mut Section, key: &'static str) -> Result<Vec<Input>> {
-        let other = if key == "fields" { "inputs" } else { "fields" };
-        if ["inputs", "fields"].contains(&key) && section.has(other) && !section.has(key) {
-            return Err(section
-                .error(other, "is not a key of this type of layer")
-                .help(format!("rename it to `{key}`")));
-        }
-        let mut inputs = Vec::new();
-        for name in section.required(key, List(Text))? {
-            inputs.extend(self.follow(&name, section, key)?);
-            if inputs.len() > 2 * limits::FEATURES {
-                return Err(section.error(
-                    key,
-                    format!("more than the limit of {} inputs", 2 * limits::FEATURES),
-                ));
-            }
-        }
-        if inputs.is_empty() {
-            return Err(section.error(key, "is empty").help("name at least one feature or layer"));
-        }
-        Ok(inputs)
-    }
-
-    pub fn follow(&mut self, name: &str, section: &Section, key: &str) -> Result<Vec<Input>> {
-        let Some((_, inputs)) = self.meanings.get(name) else {
+    /// The features or layers that `name` stands for, which now count as read. `key` gave the name.
+    pub fn follow<T>(&mut self, name: &str, section: &Section<T>, key: &str) -> Result<Vec<Input>> {
+        let Some(meaning) = self.meanings.get(name) else {
             let names: Vec<_> = self.in_order.iter().map(String::as_str).collect();
             let error = section.error(key, format!("no feature or layer is named `{name}`"));
             return Err(error.help(suggest(name, "names", &names)));
         };
-        self.read.extend(inputs);
-        let renumber = |input: &Input| match *input {
-            Input::Sparse(declared) => Input::Sparse(
-                self.sparse_read.iter().position(|&read| read == declared).unwrap_or_else(|| {
-                    self.sparse_read.push(declared);
-                    self.sparse_read.len() - 1
-                }),
-            ),
-            other => other,
+        let mut inputs = meaning.inputs.clone();
+        for input in &mut inputs {
+            self.read.insert(*input);
+            if let Input::Sparse(index) = input {
+                renumber(index, &mut self.sparse_read);
+            }
+        }
+        Ok(inputs)
+    }
+
+    /// The sparse features that have been read, in the model's order.
+    pub fn sparse_read(&self) -> impl Iterator<Item = &'a DeclaredSparse> {
+        self.sparse_read.iter().map(|&index| &self.sparse[index])
+    }
+
+    /// The name of the layer that nothing has read, if there is just one.
+    pub fn only_unread_layer<'l>(&self, layers: &'l [Layer]) -> Option<&'l str> {
+        let unread: Vec<usize> =
+            (0..layers.len()).filter(|&index| !self.is_read(Input::Layer(index))).collect();
+        match unread[..] {
+            [only] => Some(&layers[only].name),
+            _ => None,
+        }
+    }
+
+    /// Fails on the first layer or feature that nothing uses.
+    pub fn refuse_unused(&self, file: &ModelFile, layers: &[Layer]) -> Result<()> {
+        let unused = |key: &str, name: &str| {
+            let error = file.error(key, format!("no layer or task uses `{name}`"));
+            Err(error.help(format!("add \"{name}\" to a layer's `inputs`, or remove it")))
         };
-        Ok(inputs.iter().map(renumber).collect())
+        for (index, layer) in layers.iter().enumerate() {
+            if !self.is_read(Input::Layer(index)) {
+                return unused(&self.key_of_layer(index), &layer.name);
+            }
+        }
+        for (index, feature) in self.sparse.iter().enumerate() {
+            if !self.is_read(Input::Sparse(index))
+                && !self.sparse_read().any(|other| other.builds_on(feature))
+            {
+                return unused(&feature.key, &feature.name);
+            }
+        }
+        for (index, feature) in self.dense.iter().enumerate() {
+            if !self.is_read(Input::Dense(index)) {
+                return unused(&feature.key, &feature.name);
+            }
+        }
+        Ok(())
+    }
+
+    fn is_read(&self, input: Input) -> bool {
+        self.read.contains(&input)
+    }
+
+    /// The dotted key that declares a layer or a gate.
+    fn key_of_layer(&self, index: usize) -> String {
+        if let Some(name) = self.layer_names.get(index) {
+            return join("layers", name);
+        }
+        let gate = &self.gates[index - self.layer_names.len()];
+        format!("layers.{}.gates", self.layer_names[gate.layer])
+    }
+}
+
+/// Replaces `index` by its position in `kept`, to which it is added if it is new.
+pub(crate) fn renumber(index: &mut usize, kept: &mut Vec<usize>) {
+    if let Some(position) = kept.iter().position(|other| other == index) {
+        *index = position;
+    } else {
+        kept.push(*index);
+        *index = kept.len() - 1;
     }
 }

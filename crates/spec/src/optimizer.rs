@@ -1,6 +1,14 @@
 //! `[optimizer]`. Names and defaults are PyTorch's.
 
-use crate::section::*;
+use std::ops::Bound::{Excluded, Included};
+
+use crate::error::Result;
+use crate::keys::{Conditional, Defaulted, Optional, Subtable, keys};
+use crate::kinds::{
+    ANY_COUNT, Choice, Count, FRACTION, Flag, List, NOT_NEGATIVE, Number, POSITIVE, POSITIVE_COUNT,
+    Refusal,
+};
+use crate::section::Section;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Optimizers {
@@ -52,8 +60,35 @@ pub enum Decay {
     },
 }
 
+keys! {
+    /// The keys of `[optimizer]`.
+    struct OptimizersKeys {
+        /// Of the layers; by default Adam
+        dense: Subtable<OptimizerKeys>;
+        /// Of the tables; by default Adagrad
+        sparse: Subtable<OptimizerKeys>;
+        /// Scores use the dense weights' average over up to this many steps
+        average_steps: Defaulted<usize> = Count(0..=100_000), default 100;
+        /// Bounds the whole gradient's norm
+        clip_norm: Optional<f64> = POSITIVE;
+    }
+}
+
+pub(crate) fn read_optimizers(section: &mut Section<OptimizersKeys>) -> Result<Optimizers> {
+    let dense =
+        section.table(OptimizersKeys::dense(), |dense| read_optimizer(dense, RuleType::Adam))?;
+    if matches!(dense.rule, Rule::RowwiseAdagrad { .. }) {
+        let error = section.error("dense.type", "\"rowwise_adagrad\" is for tables only");
+        return Err(error.help("use \"adagrad\""));
+    }
+    let sparse = section.table(OptimizersKeys::sparse(), read_table_optimizer)?;
+    let clip_norm = section.get(OptimizersKeys::clip_norm())?;
+    let average_steps = section.get(OptimizersKeys::average_steps())? as u64;
+    Ok(Optimizers { dense, sparse, clip_norm, average_steps })
+}
+
 #[derive(Clone, Copy, PartialEq)]
-enum Type {
+pub(crate) enum RuleType {
     Sgd,
     Momentum,
     Adagrad,
@@ -63,108 +98,142 @@ enum Type {
     Ftrl,
 }
 
-const TYPES: Choice<Type> = Choice(&[
-    ("sgd", Type::Sgd),
-    ("momentum", Type::Momentum),
-    ("adagrad", Type::Adagrad),
-    ("rowwise_adagrad", Type::RowwiseAdagrad),
-    ("rmsprop", Type::Rmsprop),
-    ("adam", Type::Adam),
-    ("ftrl", Type::Ftrl),
+const RULE_TYPES: Choice<RuleType> = Choice(&[
+    ("sgd", RuleType::Sgd),
+    ("momentum", RuleType::Momentum),
+    ("adagrad", RuleType::Adagrad),
+    ("rowwise_adagrad", RuleType::RowwiseAdagrad),
+    ("rmsprop", RuleType::Rmsprop),
+    ("adam", RuleType::Adam),
+    ("ftrl", RuleType::Ftrl),
 ]);
 
-pub(crate) fn read_optimizers(section: &mut Section) -> Result<Optimizers> {
-    section.shorthand("dense", "type");
-    section.shorthand("sparse", "type");
-    let dense = section.table("dense", |section| read_optimizer(section, Type::Adam))?;
-    if matches!(dense.rule, Rule::RowwiseAdagrad { .. }) {
-        return Err(section
-            .error("dense.type", "\"rowwise_adagrad\" is for tables only")
-            .help("use \"adagrad\""));
+keys! {
+    /// The keys of one optimiser, for all types. A type has those that it reads.
+    struct OptimizerKeys shorthand r#type {
+        /// The update rule
+        r#type: Conditional<RuleType> = RULE_TYPES;
+        /// The learning rate
+        lr: Conditional<f64> = NOT_NEGATIVE;
+        /// Weight decay
+        l2: Defaulted<f64> = NOT_NEGATIVE, default 0.0;
+        /// Warm-up and decay
+        schedule: Subtable<ScheduleKeys>;
+        /// momentum only
+        momentum: Defaulted<f64> = FRACTION, default 0.9;
+        /// momentum only
+        nesterov: Defaulted<bool> = Flag, default false;
+        /// Added to the divisor
+        eps: Conditional<f64> = POSITIVE;
+        /// Adagrad and FTRL
+        initial_accumulator_value: Defaulted<f64> = NOT_NEGATIVE, default 0.0;
+        /// rmsprop only
+        alpha: Defaulted<f64> = FRACTION, default 0.99;
+        /// adam only
+        betas: Defaulted<Vec<f64>> = List(FRACTION).with_length(
+            2..=2,
+            Refusal::new("needs two numbers").help("the default is [0.9, 0.999]"),
+        ), default vec![0.9, 0.999];
+        /// ftrl only
+        l1: Defaulted<f64> = NOT_NEGATIVE, default 0.0;
+        /// ftrl only
+        beta: Defaulted<f64> = NOT_NEGATIVE, default 0.0;
     }
-    let sparse = section.table("sparse", read_table_optimizer)?;
-    let clip_norm = section.optional("clip_norm", POSITIVE)?;
-    let average_steps = section.or("average_steps", Count(0..=100_000), 100)? as u64;
-    Ok(Optimizers { dense, sparse, clip_norm, average_steps })
 }
 
-pub(crate) fn read_table_optimizer(section: &mut Section) -> Result<Optimizer> {
-    read_optimizer(section, Type::Adagrad)
+pub(crate) fn read_table_optimizer(section: &mut Section<OptimizerKeys>) -> Result<Optimizer> {
+    read_optimizer(section, RuleType::Adagrad)
 }
 
-fn read_optimizer(section: &mut Section, default: Type) -> Result<Optimizer> {
-    let kind = section.or("type", TYPES, default)?;
-    let default_lr =
-        if matches!(kind, Type::Sgd | Type::Momentum | Type::Adam) { 0.001 } else { 0.01 };
-    let lr = section.or("lr", NOT_NEGATIVE, default_lr)?;
-    let accumulator =
-        |section: &mut Section| section.or("initial_accumulator_value", NOT_NEGATIVE, 0.0);
-    let rule = match kind {
-        Type::Sgd => Rule::Sgd,
-        Type::Momentum => Rule::Momentum {
-            momentum: section.or("momentum", FRACTION, 0.9)?,
-            nesterov: section.or("nesterov", Flag, false)?,
-        },
-        Type::Adagrad => Rule::Adagrad {
-            eps: section.or("eps", POSITIVE, 1e-10)?,
-            initial_accumulator: accumulator(section)?,
-        },
-        Type::RowwiseAdagrad => Rule::RowwiseAdagrad {
-            eps: section.or("eps", POSITIVE, 1e-10)?,
-            initial_accumulator: accumulator(section)?,
-        },
-        Type::Rmsprop => Rule::Rmsprop {
-            alpha: section.or("alpha", FRACTION, 0.99)?,
-            eps: section.or("eps", POSITIVE, 1e-8)?,
-        },
-        Type::Adam => {
-            let betas = section.or("betas", List(FRACTION), vec![0.9, 0.999])?.try_into();
-            let betas = betas.map_err(|_| {
-                section.error("betas", "needs two numbers").help("the default is [0.9, 0.999]")
-            })?;
-            Rule::Adam { betas, eps: section.or("eps", POSITIVE, 1e-8)? }
-        }
-        Type::Ftrl => Rule::Ftrl {
-            l1: section.or("l1", NOT_NEGATIVE, 0.0)?,
-            beta: section.or("beta", NOT_NEGATIVE, 0.0)?,
-            initial_accumulator: accumulator(section)?,
-        },
+fn read_optimizer(section: &mut Section<OptimizerKeys>, default: RuleType) -> Result<Optimizer> {
+    let rule_type = section.get(OptimizerKeys::r#type().or(default))?;
+    let default_lr = match rule_type {
+        RuleType::Sgd | RuleType::Momentum | RuleType::Adam => 0.001,
+        RuleType::Adagrad | RuleType::RowwiseAdagrad | RuleType::Rmsprop | RuleType::Ftrl => 0.01,
     };
-    let l2 = section.or("l2", NOT_NEGATIVE, 0.0)?;
-    section.shorthand("schedule", "type");
-    Ok(Optimizer { rule, lr, l2, schedule: section.table("schedule", read_schedule)? })
+    let lr = section.get(OptimizerKeys::lr().or(default_lr))?;
+    let rule = read_rule(section, rule_type)?;
+    let l2 = section.get(OptimizerKeys::l2())?;
+    let schedule = section.table(OptimizerKeys::schedule(), read_schedule)?;
+    Ok(Optimizer { rule, lr, l2, schedule })
 }
 
-fn read_schedule(section: &mut Section) -> Result<Schedule> {
-    #[derive(Clone, Copy, PartialEq)]
-    enum Type {
-        Constant,
-        Exponential,
-        Cosine,
-    }
-    let types = Choice(&[
-        ("constant", Type::Constant),
-        ("exponential", Type::Exponential),
-        ("cosine", Type::Cosine),
-    ]);
-    let decay = match section.or("type", types, Type::Constant)? {
-        Type::Constant => Decay::Constant,
-        Type::Exponential => Decay::Exponential {
-            rate: section.or(
-                "decay_rate",
-                Number("a number above 0, up to 1", |x| x > 0.0 && x <= 1.0),
-                0.96,
-            )?,
-            steps: section.or("decay_steps", POSITIVE_COUNT, 1000)? as u64,
-            staircase: section.or("staircase", Flag, false)?,
+fn read_rule(section: &mut Section<OptimizerKeys>, rule_type: RuleType) -> Result<Rule> {
+    Ok(match rule_type {
+        RuleType::Sgd => Rule::Sgd,
+        RuleType::Momentum => Rule::Momentum {
+            momentum: section.get(OptimizerKeys::momentum())?,
+            nesterov: section.get(OptimizerKeys::nesterov())?,
         },
-        Type::Cosine => Decay::Cosine {
-            steps: section.optional("decay_steps", POSITIVE_COUNT)?.map(|steps| steps as u64),
-            min_lr: section.or("min_lr", NOT_NEGATIVE, 0.0)?,
+        RuleType::Adagrad => Rule::Adagrad {
+            eps: section.get(OptimizerKeys::eps().or(1e-10))?,
+            initial_accumulator: section.get(OptimizerKeys::initial_accumulator_value())?,
         },
-    };
-    Ok(Schedule {
-        warmup_steps: section.or("warmup_steps", Count(0..=i64::MAX as usize), 0)? as u64,
-        decay,
+        RuleType::RowwiseAdagrad => Rule::RowwiseAdagrad {
+            eps: section.get(OptimizerKeys::eps().or(1e-10))?,
+            initial_accumulator: section.get(OptimizerKeys::initial_accumulator_value())?,
+        },
+        RuleType::Rmsprop => Rule::Rmsprop {
+            alpha: section.get(OptimizerKeys::alpha())?,
+            eps: section.get(OptimizerKeys::eps().or(1e-8))?,
+        },
+        RuleType::Adam => Rule::Adam {
+            betas: section.get(OptimizerKeys::betas())?.try_into().expect("the key allows two"),
+            eps: section.get(OptimizerKeys::eps().or(1e-8))?,
+        },
+        RuleType::Ftrl => Rule::Ftrl {
+            l1: section.get(OptimizerKeys::l1())?,
+            beta: section.get(OptimizerKeys::beta())?,
+            initial_accumulator: section.get(OptimizerKeys::initial_accumulator_value())?,
+        },
     })
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum DecayType {
+    Constant,
+    Exponential,
+    Cosine,
+}
+
+const DECAY_TYPES: Choice<DecayType> = Choice(&[
+    ("constant", DecayType::Constant),
+    ("exponential", DecayType::Exponential),
+    ("cosine", DecayType::Cosine),
+]);
+
+keys! {
+    /// The keys of an optimiser's `schedule`.
+    struct ScheduleKeys shorthand r#type {
+        /// How the rate falls after the warm-up
+        r#type: Defaulted<DecayType> = DECAY_TYPES, default DecayType::Constant;
+        /// Steps over which the rate rises
+        warmup_steps: Defaulted<usize> = ANY_COUNT, default 0;
+        /// exponential: the factor for each decay_steps
+        decay_rate: Defaulted<f64> =
+            Number::new("a number above 0, up to 1", Excluded(0.0), Included(1.0)), default 0.96;
+        /// exponential: 1000; cosine: the rest of the run
+        decay_steps: Conditional<usize> = POSITIVE_COUNT;
+        /// exponential: fall in steps
+        staircase: Defaulted<bool> = Flag, default false;
+        /// cosine: the last rate
+        min_lr: Defaulted<f64> = NOT_NEGATIVE, default 0.0;
+    }
+}
+
+fn read_schedule(section: &mut Section<ScheduleKeys>) -> Result<Schedule> {
+    let decay = match section.get(ScheduleKeys::r#type())? {
+        DecayType::Constant => Decay::Constant,
+        DecayType::Exponential => Decay::Exponential {
+            rate: section.get(ScheduleKeys::decay_rate())?,
+            steps: section.get(ScheduleKeys::decay_steps().or(1000))? as u64,
+            staircase: section.get(ScheduleKeys::staircase())?,
+        },
+        DecayType::Cosine => Decay::Cosine {
+            steps: section.get(ScheduleKeys::decay_steps().optional())?.map(|steps| steps as u64),
+            min_lr: section.get(ScheduleKeys::min_lr())?,
+        },
+    };
+    let warmup_steps = section.get(ScheduleKeys::warmup_steps())? as u64;
+    Ok(Schedule { warmup_steps, decay })
 }

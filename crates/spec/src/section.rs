@@ -1,198 +1,286 @@
-//! Reads one TOML table key by key. What it was asked for is what the table may hold, and what it
-//! answered, defaults included, is the resolved file.
+//! Reads one TOML table key by key. The table may hold only the keys that its reader asks for.
+//!
+//! The answers, defaults included, make up the resolved file, in the order in which they were asked
+//! for. Checkpoints store and hash that text, so the order of a reader's calls must not change.
 
-use std::ops::RangeInclusive;
+use std::marker::PhantomData;
 
 use toml::{Table, Value};
 
-use crate::Error;
-use crate::error::{nearest, suggest};
-use crate::source::{Source, join};
+use crate::error::{Error, Result, nearest, suggest};
+use crate::keys::{Entries, Includes, Key, Keys, Nested, Subtable, ValueForm, ValueOrSubtable};
+use crate::kinds::Kind;
+use crate::model_file::{ModelFile, join};
 
-pub(crate) type Result<T> = std::result::Result<T, Error>;
-
-pub(crate) struct Section<'a> {
-    pub key: String,
-    pub source: &'a Source,
-    unread: Table,
-    resolved: Table,
-    known: Vec<&'static str>,
+/// A table that is being read, whose keys are declared by `T`.
+pub(crate) struct Section<'a, T> {
+    reader: Reader<'a>,
+    keys: PhantomData<T>,
 }
 
-/// A kind of value, and the values of it that a key allows.
-pub(crate) trait Kind {
-    type Parsed: Clone;
-    fn expected(&self) -> String;
-    fn parse(&self, value: &Value) -> Option<Self::Parsed>;
-    fn write(&self, parsed: &Self::Parsed) -> Value;
-    fn help(&self, _found: &Value) -> Option<String> {
-        None
-    }
+/// What a [`ValueOrSubtable`] key held.
+pub(crate) enum Given<V, R> {
+    Value(V),
+    Table(R),
 }
 
-pub(crate) struct Flag;
-pub(crate) struct Text;
-/// A number, 0 or more; or `true` for 1 and `false` for 0.
-pub(crate) struct Weight;
-pub(crate) struct Count(pub RangeInclusive<usize>);
-/// A finite number that passes a test, with that test in words.
-pub(crate) struct Number(pub &'static str, pub fn(f64) -> bool);
-/// One of some words, in any letter case.
-pub(crate) struct Choice<T: 'static>(pub &'static [(&'static str, T)]);
-/// A lone value counts as a list of one.
-pub(crate) struct List<K>(pub K);
-
-pub(crate) const POSITIVE_COUNT: Count = Count(1..=i64::MAX as usize);
-pub(crate) const ANY_NUMBER: Number = Number("a number", |_| true);
-pub(crate) const POSITIVE: Number = Number("a number above 0", |x| x as f32 > 0.0);
-pub(crate) const NOT_NEGATIVE: Number = Number("a number, 0 or more", |x| x >= 0.0);
-pub(crate) const FRACTION: Number =
-    Number("a number from 0 up to but not including 1", |x| x >= 0.0 && (x as f32) < 1.0);
-
-impl Kind for Flag {
-    type Parsed = bool;
-    fn expected(&self) -> String {
-        "true or false".into()
-    }
-    fn parse(&self, value: &Value) -> Option<bool> {
-        value.as_bool().or_else(|| value.as_str()?.to_lowercase().parse().ok())
-    }
-    fn write(&self, flag: &bool) -> Value {
-        (*flag).into()
-    }
+/// What a reader made of a table, and the table with its defaults filled in.
+pub(crate) struct Read<R> {
+    pub parsed: R,
+    pub resolved: Table,
 }
 
-impl Kind for Weight {
-    type Parsed = f64;
-    fn expected(&self) -> String {
-        NOT_NEGATIVE.expected()
-    }
-    fn parse(&self, value: &Value) -> Option<f64> {
-        NOT_NEGATIVE.parse(value).or(Flag.parse(value).map(f64::from))
-    }
-    fn write(&self, weight: &f64) -> Value {
-        (*weight).into()
-    }
-}
-
-impl Kind for Text {
-    type Parsed = String;
-    fn expected(&self) -> String {
-        "a string that is not empty".into()
-    }
-    fn parse(&self, value: &Value) -> Option<String> {
-        // `--set name=2024` cannot say that it means a string.
-        let number = || value.as_integer().map(|number| number.to_string());
-        value.as_str().filter(|text| !text.is_empty()).map(str::to_owned).or_else(number)
-    }
-    fn write(&self, text: &String) -> Value {
-        text.as_str().into()
-    }
-}
-
-impl Kind for Count {
-    type Parsed = usize;
-    fn expected(&self) -> String {
-        match *self.0.end() as i64 {
-            i64::MAX => format!("a whole number, {} or more", self.0.start()),
-            limit => format!("a whole number from {} to the limit of {limit}", self.0.start()),
-        }
-    }
-    fn parse(&self, value: &Value) -> Option<usize> {
-        let whole =
-            || value.as_float().filter(|x| x.fract() == 0.0 && x.abs() < 1e15).map(|x| x as i64);
-        usize::try_from(value.as_integer().or_else(whole)?)
-            .ok()
-            .filter(|count| self.0.contains(count))
-    }
-    fn write(&self, count: &usize) -> Value {
-        (*count as i64).into()
-    }
-}
-
-impl Kind for Number {
-    type Parsed = f64;
-    fn expected(&self) -> String {
-        self.0.into()
-    }
-    fn parse(&self, value: &Value) -> Option<f64> {
-        let number = value.as_float().or(value.as_integer().map(|whole| whole as f64));
-        number.filter(|&x| (x as f32).is_finite() && self.1(x))
-    }
-    fn write(&self, number: &f64) -> Value {
-        (*number).into()
-    }
-}
-
-impl<T: Copy + PartialEq> Kind for Choice<T> {
-    type Parsed = T;
-    fn expected(&self) -> String {
-        let words: Vec<_> = self.0.iter().map(|(word, _)| format!("\"{word}\"")).collect();
-        if let [only] = &words[..] { only.clone() } else { format!("one of {}", words.join(", ")) }
-    }
-    fn parse(&self, value: &Value) -> Option<T> {
-        let word = value.as_str()?;
-        self.0.iter().find(|(name, _)| name.eq_ignore_ascii_case(word)).map(|(_, choice)| *choice)
-    }
-    fn write(&self, choice: &T) -> Value {
-        self.0.iter().find(|(_, other)| other == choice).expect("a listed choice").0.into()
-    }
-    fn help(&self, found: &Value) -> Option<String> {
-        let near = nearest(found.as_str()?, self.0.iter().map(|(word, _)| *word))?;
-        Some(format!("did you mean \"{near}\"?"))
-    }
-}
-
-impl<K: Kind> Kind for List<K> {
-    type Parsed = Vec<K::Parsed>;
-    fn expected(&self) -> String {
-        format!("a list in which each item is {}", self.0.expected())
-    }
-    fn parse(&self, value: &Value) -> Option<Self::Parsed> {
-        let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-        items.iter().map(|item| self.0.parse(item)).collect()
-    }
-    fn write(&self, items: &Self::Parsed) -> Value {
-        Value::Array(items.iter().map(|item| self.0.write(item)).collect())
-    }
-}
-
-impl<'a> Section<'a> {
-    /// Reads a whole file, and gives it back resolved.
-    pub fn root<T>(
-        source: &'a Source,
-        table: Table,
-        read: impl FnOnce(&mut Self) -> Result<T>,
-    ) -> Result<(T, Table)> {
-        Section::read(source, String::new(), table, read)
+impl<'a, T: Keys> Section<'a, T> {
+    /// Reads a whole file.
+    pub fn read_file<R>(
+        file: &'a ModelFile,
+        read: impl FnOnce(&mut Self) -> Result<R>,
+    ) -> Result<Read<R>> {
+        Section::read(Reader::new(file, String::new(), file.stated().clone()), read)
     }
 
-    fn read<T>(
-        source: &'a Source,
-        key: String,
-        unread: Table,
-        read: impl FnOnce(&mut Self) -> Result<T>,
-    ) -> Result<(T, Table)> {
-        let mut section =
-            Section { key, source, unread, resolved: Table::new(), known: Vec::new() };
+    fn read<R>(reader: Reader<'a>, read: impl FnOnce(&mut Self) -> Result<R>) -> Result<Read<R>> {
+        let mut section = Section { reader, keys: PhantomData };
         let parsed = read(&mut section)?;
         section.refuse_unread()?;
-        Ok((parsed, section.resolved))
+        Ok(Read { parsed, resolved: section.reader.resolved })
+    }
+
+    /// Fails on a key that is not declared, before the reading can trip on the one that was meant.
+    pub fn refuse_undeclared(&self) -> Result<()> {
+        let declared = T::names();
+        match self.reader.unread.keys().find(|name| !declared.contains(&name.as_str())) {
+            Some(name) => Err(self.reader.unknown(name, &declared)),
+            None => Ok(()),
+        }
+    }
+}
+
+impl<'a, T> Section<'a, T> {
+    pub fn file(&self) -> &'a ModelFile {
+        self.reader.file
+    }
+
+    /// The table's place in the file, such as `sparse.history`.
+    pub fn dotted_key(&self) -> &str {
+        &self.reader.dotted_key
+    }
+
+    /// An error about a key of this table, or about the table itself if `name` is empty.
+    pub fn error(&self, name: &str, message: impl Into<String>) -> Error {
+        self.reader.error(name, message.into())
     }
 
     /// Fails on the first key that nothing has asked for.
     pub fn refuse_unread(&self) -> Result<()> {
-        self.unread.keys().next().map_or(Ok(()), |unknown| Err(self.unknown(unknown, &self.known)))
+        match self.reader.unread.keys().next() {
+            Some(name) => Err(self.reader.unknown(name, &self.reader.asked_for)),
+            None => Ok(()),
+        }
     }
 
-    /// Fails on a key outside `known`, for where the reading would otherwise trip on its absence.
-    pub fn allow_only(&self, known: &[&str]) -> Result<()> {
-        let unknown = self.unread.keys().find(|name| !known.contains(&name.as_str()));
-        unknown.map_or(Ok(()), |unknown| Err(self.unknown(unknown, known)))
+    /// Whether the table has this key, and nothing has read it yet.
+    pub fn has(&self, name: &str) -> bool {
+        self.reader.unread.contains_key(name)
+    }
+
+    /// The first of `names` that the table has.
+    pub fn first_of<'n>(&self, names: &[&'n str]) -> Option<&'n str> {
+        names.iter().copied().find(|name| self.has(name))
+    }
+
+    /// Reads a key's value.
+    pub fn get<G, F: ValueForm>(&mut self, key: Key<G, F>) -> Result<F::Output>
+    where
+        T: Includes<G>,
+    {
+        self.reader.get(key.name, &key.form)
+    }
+
+    /// Replaces the value of a key that has been read, in the resolved file.
+    pub fn record(&mut self, name: &str, value: impl Into<Value>) {
+        self.reader.resolved[name] = value.into();
+    }
+
+    /// Makes the path that a key gave absolute, in the resolved file too.
+    pub fn absolute_path(&mut self, name: &str, path: &str) -> Result<String> {
+        let path = self.file().absolute(&join(self.dotted_key(), name), path)?;
+        self.record(name, path.as_str());
+        Ok(path)
+    }
+
+    /// Makes the paths that a key gave absolute, in the resolved file too.
+    pub fn absolute_paths(&mut self, name: &str, paths: &[String]) -> Result<Vec<String>> {
+        let key = join(self.dotted_key(), name);
+        let mut absolute = Vec::new();
+        for path in paths {
+            absolute.push(self.file().absolute(&key, path)?);
+        }
+        self.record(name, absolute.clone());
+        Ok(absolute)
+    }
+
+    /// Reads a subtable, which is empty if it is absent.
+    pub fn table<G, I: Keys, R>(
+        &mut self,
+        key: Key<G, Subtable<I>>,
+        read: impl FnOnce(&mut Section<'a, I>) -> Result<R>,
+    ) -> Result<R>
+    where
+        T: Includes<G>,
+    {
+        self.reader.asked_for.push(key.name);
+        self.reader.subtable(key.name, read)
+    }
+
+    /// Reads a subtable if it is there.
+    pub fn optional_table<G, I: Keys, R, const IS_OPTIONAL: bool>(
+        &mut self,
+        key: Key<G, Nested<I, IS_OPTIONAL>>,
+        read: impl FnOnce(&mut Section<'a, I>) -> Result<R>,
+    ) -> Result<Option<R>>
+    where
+        T: Includes<G>,
+    {
+        self.reader.asked_for.push(key.name);
+        if !self.has(key.name) {
+            return Ok(None);
+        }
+        self.reader.subtable(key.name, read).map(Some)
+    }
+
+    pub fn value_or_table<V, I: Keys, R>(
+        &mut self,
+        key: Key<T, ValueOrSubtable<V, I>>,
+        read: impl FnOnce(&mut Section<'a, I>) -> Result<R>,
+    ) -> Result<Given<V, R>> {
+        if self.reader.unread.get(key.name).is_some_and(Value::is_table) {
+            self.reader.asked_for.push(key.name);
+            self.reader.subtable(key.name, read).map(Given::Table)
+        } else {
+            self.reader.get(key.name, &key.form.value).map(Given::Value)
+        }
+    }
+
+    /// Reads each entry of a table of tables. `read` gets the entry's name too.
+    pub fn entries<I: Keys, R, const IS_REQUIRED: bool>(
+        &mut self,
+        key: Key<T, Entries<I, IS_REQUIRED>>,
+        mut read: impl FnMut(&str, &mut Section<'a, I>) -> Result<R>,
+    ) -> Result<Vec<R>> {
+        self.reader.asked_for.push(key.name);
+        let mut entries = self.reader.take_table(key.name, None)?;
+        let names: Vec<String> = entries.unread.keys().cloned().collect();
+        let mut parsed = Vec::new();
+        for name in &names {
+            if name.is_empty() || name.len() > 200 || name.contains(char::is_control) {
+                let message = "a name needs 1 to 200 bytes and no control character";
+                return Err(entries.error(name, message.into()));
+            }
+            parsed.push(entries.subtable(name, |entry| read(name, entry))?);
+        }
+        self.reader.resolved.insert(key.name.to_owned(), entries.resolved.into());
+        Ok(parsed)
+    }
+
+    /// The names in a table of tables that has not been read yet.
+    pub fn entry_names<I, const IS_REQUIRED: bool>(
+        &self,
+        key: Key<T, Entries<I, IS_REQUIRED>>,
+    ) -> Vec<String> {
+        match self.reader.unread.get(key.name) {
+            Some(Value::Table(entries)) => entries.keys().cloned().collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// The part of a section that takes keys by name. It is private so that no key is read without its
+/// declaration.
+struct Reader<'a> {
+    file: &'a ModelFile,
+    dotted_key: String,
+    unread: Table,
+    resolved: Table,
+    asked_for: Vec<&'static str>,
+}
+
+impl<'a> Reader<'a> {
+    fn new(file: &'a ModelFile, dotted_key: String, unread: Table) -> Self {
+        Reader { file, dotted_key, unread, resolved: Table::new(), asked_for: Vec::new() }
+    }
+
+    fn get<F: ValueForm>(&mut self, name: &'static str, form: &F) -> Result<F::Output> {
+        self.asked_for.push(name);
+        let kind = form.kind();
+        let value = match self.unread.remove(name) {
+            Some(given) => Some(self.parse(name, kind, &given)?),
+            None => form.default(),
+        };
+        if let Some(value) = &value {
+            self.resolved.insert(name.to_owned(), kind.write(value));
+        }
+        F::output(value).ok_or_else(|| self.missing(name, &kind.expected()))
+    }
+
+    fn parse<V>(&self, name: &str, kind: &dyn Kind<Parsed = V>, value: &Value) -> Result<V> {
+        let Some(parsed) = kind.parse(value) else {
+            let found: String = value.to_string().chars().take(80).collect();
+            let error = self.error(name, format!("expected {}, found {found}", kind.expected()));
+            return Err(Error { help: kind.help(value), ..error });
+        };
+        if let Some(refusal) = kind.refusal(&parsed) {
+            let error = self.error(name, refusal.message.clone());
+            return Err(Error { help: refusal.help.clone(), ..error });
+        }
+        Ok(parsed)
+    }
+
+    fn subtable<I: Keys, R>(
+        &mut self,
+        name: &str,
+        read: impl FnOnce(&mut Section<'a, I>) -> Result<R>,
+    ) -> Result<R> {
+        let reader = self.take_table(name, I::shorthand())?;
+        let Read { parsed, resolved } = Section::read(reader, read)?;
+        self.resolved.insert(name.to_owned(), resolved.into());
+        Ok(parsed)
+    }
+
+    /// With a `shorthand`, `name = value` stands for `name = { shorthand = value }`.
+    fn take_table(&mut self, name: &str, shorthand: Option<&str>) -> Result<Reader<'a>> {
+        let table = match (self.unread.remove(name), shorthand) {
+            (None, _) => Table::new(),
+            (Some(Value::Table(table)), _) => table,
+            (Some(value), Some(inner)) => Table::from_iter([(inner.to_owned(), value)]),
+            (Some(value), None) => {
+                let message = format!("expected a table, found {}", value.type_str());
+                let help = format!("write `{name} = {{ KEY = VALUE }}`");
+                return Err(self.error(name, message).help(help));
+            }
+        };
+        Ok(Reader::new(self.file, join(&self.dotted_key, name), table))
+    }
+
+    fn error(&self, name: &str, message: String) -> Error {
+        if name.is_empty() {
+            self.file.error(&self.dotted_key, message)
+        } else {
+            self.file.error(&join(&self.dotted_key, name), message)
+        }
+    }
+
+    fn missing(&self, name: &str, expected: &str) -> Error {
+        match nearest(name, self.unread.keys().map(String::as_str)) {
+            Some(typo) => {
+                self.error(typo, "unknown key".into()).help(format!("did you mean `{name}`?"))
+            }
+            None => self.error(name, "missing".into()).help(format!("add `{name}`: {expected}")),
+        }
     }
 
     fn unknown(&self, name: &str, known: &[&str]) -> Error {
-        // What other trainers call them.
+        // Other trainers have these names for our keys.
         let meant = match name {
             "learning_rate" => "lr",
             "weight_decay" => "l2",
@@ -200,132 +288,6 @@ impl<'a> Section<'a> {
             "hidden_units" => "units",
             other => other,
         };
-        self.error(name, "unknown key").help(suggest(meant, "keys here", known))
-    }
-
-    pub fn error(&self, name: &str, message: impl Into<String>) -> Error {
-        let key = if name.is_empty() { self.key.clone() } else { join(&self.key, name) };
-        self.source.error(&key, message)
-    }
-
-    pub fn has(&self, name: &str) -> bool {
-        self.unread.contains_key(name)
-    }
-
-    pub fn has_table(&self, name: &str) -> bool {
-        self.unread.get(name).is_some_and(Value::is_table)
-    }
-
-    /// Replaces a value in the resolved file.
-    pub fn record<K: Kind>(&mut self, name: &str, kind: K, parsed: &K::Parsed) {
-        self.resolved.insert(name.to_owned(), kind.write(parsed));
-    }
-
-    pub fn optional<K: Kind>(&mut self, name: &'static str, kind: K) -> Result<Option<K::Parsed>> {
-        self.known.push(name);
-        let Some(value) = self.unread.remove(name) else { return Ok(None) };
-        let Some(parsed) = kind.parse(&value) else {
-            let found: String = value.to_string().chars().take(80).collect();
-            let error = self.error(name, format!("expected {}, found {found}", kind.expected()));
-            return Err(Error { help: kind.help(&value), ..error });
-        };
-        self.record(name, kind, &parsed);
-        Ok(Some(parsed))
-    }
-
-    pub fn or<K: Kind>(
-        &mut self,
-        name: &'static str,
-        kind: K,
-        default: K::Parsed,
-    ) -> Result<K::Parsed> {
-        self.resolved.insert(name.to_owned(), kind.write(&default));
-        Ok(self.optional(name, kind)?.unwrap_or(default))
-    }
-
-    pub fn required<K: Kind>(&mut self, name: &'static str, kind: K) -> Result<K::Parsed> {
-        let expected = kind.expected();
-        self.optional(name, kind)?.ok_or_else(|| {
-            match nearest(name, self.unread.keys().map(String::as_str)) {
-                Some(typo) => {
-                    self.error(typo, "unknown key").help(format!("did you mean `{name}`?"))
-                }
-                None => self.error(name, "missing").help(format!("add `{name}`: {expected}")),
-            }
-        })
-    }
-
-    /// Lets `name = value` stand for `name = { inner = value }`.
-    pub fn shorthand(&mut self, name: &str, inner: &str) {
-        if let Some(value) = self.unread.get_mut(name).filter(|value| !value.is_table()) {
-            *value = Table::from_iter([(inner.to_owned(), value.clone())]).into();
-        }
-    }
-
-    /// Reads an inner table, which is empty if it is absent.
-    pub fn table<T>(
-        &mut self,
-        name: &'static str,
-        read: impl FnOnce(&mut Self) -> Result<T>,
-    ) -> Result<T> {
-        self.known.push(name);
-        self.inner(name, read)
-    }
-
-    pub fn optional_table<T>(
-        &mut self,
-        name: &'static str,
-        read: impl FnOnce(&mut Self) -> Result<T>,
-    ) -> Result<Option<T>> {
-        self.known.push(name);
-        self.has(name).then(|| self.inner(name, read)).transpose()
-    }
-
-    /// Reads a table of tables that the user names.
-    pub fn entries<T>(
-        &mut self,
-        name: &'static str,
-        mut read: impl FnMut(&str, &mut Self) -> Result<T>,
-    ) -> Result<Vec<T>> {
-        self.table(name, |section| {
-            let names: Vec<String> = section.unread.keys().cloned().collect();
-            let entry = |name: &String| {
-                if name.is_empty() || name.len() > 200 || name.contains(char::is_control) {
-                    return Err(
-                        section.error(name, "a name needs 1 to 200 bytes and no control character")
-                    );
-                }
-                section.inner(name, |entry| read(name, entry))
-            };
-            names.iter().map(entry).collect()
-        })
-    }
-
-    /// The names in a table of tables that has not been read yet.
-    pub fn entry_names(&self, name: &str) -> Vec<String> {
-        self.unread
-            .get(name)
-            .and_then(Value::as_table)
-            .map_or(Vec::new(), |table| table.keys().cloned().collect())
-    }
-
-    /// One key of an entry in such a table, if it is of this kind.
-    pub fn peek<K: Kind>(&self, [table, entry, key]: [&str; 3], kind: K) -> Option<K::Parsed> {
-        kind.parse(self.unread.get(table)?.get(entry)?.get(key)?)
-    }
-
-    fn inner<T>(&mut self, name: &str, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let table = match self.unread.remove(name) {
-            None => Table::new(),
-            Some(Value::Table(table)) => table,
-            Some(other) => {
-                let error =
-                    self.error(name, format!("expected a table, found {}", other.type_str()));
-                return Err(error.help(format!("write `{name} = {{ KEY = VALUE }}`")));
-            }
-        };
-        let (parsed, resolved) = Section::read(self.source, join(&self.key, name), table, read)?;
-        self.resolved.insert(name.to_owned(), resolved.into());
-        Ok(parsed)
+        self.error(name, "unknown key".into()).help(suggest(meant, "keys here", known))
     }
 }

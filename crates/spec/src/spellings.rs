@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use xdl_batch::id::Spelling;
 
-use crate::Model;
+use crate::model::Model;
 
-/// By column. One that is not named is [`Spelling::Plain`].
+/// The spelling of each column by its name. One that is not named has [`Spelling::Plain`].
 pub type Spellings = BTreeMap<String, Spelling>;
 
 impl Model {

@@ -1,30 +1,45 @@
 //! `[tasks]`: what is predicted, and how it is judged.
 
 use std::mem::discriminant;
+use std::ops::Bound::{Included, Unbounded};
 
-use toml::Value;
-
-use crate::error::suggest;
+use crate::error::{Result, suggest};
+use crate::keys::{Conditional, Defaulted, Key, Optional, keys};
+use crate::kinds::{ANY_NUMBER, Choice, List, NOT_NEGATIVE, Number, POSITIVE, Text};
+use crate::labels::{Classes, LabelSet, LabelValues};
+use crate::layers::Input;
+use crate::metrics::{Metric, MetricName};
+use crate::model_file::ModelFile;
 use crate::names::Names;
-use crate::section::*;
-use crate::{Classes, Input};
+use crate::section::Section;
 
-const PLAIN_METRICS: Choice<Metric> = Choice(&[
-    ("auc", Metric::Auc),
-    ("gauc", Metric::Gauc),
-    ("logloss", Metric::Logloss),
-    ("calibration", Metric::Calibration),
-    ("accuracy", Metric::Accuracy),
-    ("mse", Metric::Mse),
-    ("mae", Metric::Mae),
-]);
+#[derive(Clone, Debug, PartialEq)]
+pub struct Task {
+    pub name: String,
+    /// The layer that gives the logits, or for retrieval the query.
+    pub input: usize,
+    /// The column of the labels, or for retrieval that of the candidate's id.
+    pub label: String,
+    pub classes: Classes,
+    /// The task whose probability multiplies this one's.
+    pub given: Option<usize>,
+    pub candidate: Option<Candidate>,
+    pub loss: Loss,
+    pub metrics: Vec<Metric>,
+    pub group_by: Option<String>,
+    pub loss_weight: f32,
+    /// The score of an `mse` task is `output * output_scale + output_offset`.
+    pub output_scale: f32,
+    pub output_offset: f32,
+    pub weight_column: Option<String>,
+}
 
-const LOSSES: Choice<Loss> = Choice(&[
-    ("logistic", Loss::Logistic),
-    ("softmax", Loss::Softmax),
-    ("mse", Loss::Mse),
-    ("in_batch_softmax", Loss::InBatchSoftmax),
-]);
+/// What a retrieval task compares its query with.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Candidate {
+    pub layer: usize,
+    pub temperature: f32,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loss {
@@ -35,211 +50,114 @@ pub enum Loss {
 }
 
 impl Loss {
-    /// The metrics that it has by default, and the others that make sense for it.
-    fn metrics(self) -> [&'static [Metric]; 2] {
-        use Metric::*;
+    fn default_metrics(self) -> &'static [Metric] {
         match self {
-            Loss::Logistic => [&[Auc, Gauc, Logloss, Calibration], &[Accuracy, Mse, Mae]],
-            Loss::Softmax => [&[Accuracy, Logloss], &[]],
-            Loss::Mse => [&[Mse, Mae], &[Calibration]],
-            Loss::InBatchSoftmax => [&[Recall(10), Recall(50)], &[]],
+            Loss::Logistic => &[Metric::Auc, Metric::Gauc, Metric::Logloss, Metric::Calibration],
+            Loss::Softmax => &[Metric::Accuracy, Metric::Logloss],
+            Loss::Mse => &[Metric::Mse, Metric::Mae],
+            Loss::InBatchSoftmax => &[Metric::Recall(10), Metric::Recall(50)],
         }
     }
-}
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Task {
-    pub name: String,
-    /// A layer: the logits, or for retrieval the query.
-    pub input: usize,
-    /// For retrieval, the candidate's id.
-    pub label: String,
-    pub classes: Classes,
-    /// The task whose probability multiplies this one's.
-    pub given: Option<usize>,
-    pub candidate: Option<Candidate>,
-    pub loss: Loss,
-    pub metrics: Vec<Metric>,
-    pub group_by: Option<String>,
-    pub loss_weight: f32,
-    /// Of an `mse` task, the score is `output * output_scale + output_offset`.
-    pub output_scale: f32,
-    pub output_offset: f32,
-    pub weight_column: Option<String>,
-}
-
-/// The other half of a retrieval task.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Candidate {
-    pub layer: usize,
-    pub temperature: f32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Metric {
-    Auc,
-    Gauc,
-    Logloss,
-    Calibration,
-    Accuracy,
-    Mse,
-    Mae,
-    Recall(usize),
-}
-
-impl Metric {
-    pub fn name(self) -> String {
+    /// The metrics that make sense for it besides its default ones.
+    fn other_metrics(self) -> &'static [Metric] {
         match self {
-            Metric::Recall(k) => format!("recall@{k}"),
-            plain => PLAIN_METRICS
-                .0
-                .iter()
-                .find(|(_, metric)| *metric == plain)
-                .expect("all are listed")
-                .0
-                .into(),
+            Loss::Logistic => &[Metric::Accuracy, Metric::Mse, Metric::Mae],
+            Loss::Mse => &[Metric::Calibration],
+            Loss::Softmax | Loss::InBatchSoftmax => &[],
         }
     }
 }
 
-struct AnyMetric;
+const LOSSES: Choice<Loss> = Choice(&[
+    ("logistic", Loss::Logistic),
+    ("softmax", Loss::Softmax),
+    ("mse", Loss::Mse),
+    ("in_batch_softmax", Loss::InBatchSoftmax),
+]);
 
-impl Kind for AnyMetric {
-    type Parsed = Metric;
-    fn expected(&self) -> String {
-        PLAIN_METRICS.expected() + ", \"recall@K\" with K from 1"
-    }
-    fn parse(&self, value: &Value) -> Option<Metric> {
-        let recall = || {
-            value.as_str()?.to_lowercase().strip_prefix("recall@")?.parse().ok().filter(|&k| k > 0)
-        };
-        PLAIN_METRICS.parse(value).or_else(|| recall().map(Metric::Recall))
-    }
-    fn write(&self, metric: &Metric) -> Value {
-        metric.name().into()
+keys! {
+    /// The keys of `[tasks.NAME]`.
+    struct TaskKeys {
+        /// The layer with its logits
+        input: Conditional<String> = Text;
+        /// A column
+        label: Defaulted<String> = Text, default "label".into();
+        /// What is minimised
+        loss: Defaulted<Loss> = LOSSES, default Loss::Logistic;
+        /// auc, gauc, logloss, calibration, accuracy, mse, mae, recall@K
+        metrics: Conditional<Vec<Metric>> = List(MetricName);
+        /// The labels that are 1: a value, a list of values, or a comparison such as ">=4"
+        positive: Optional<LabelSet> = LabelValues;
+        /// The labels that are 0; beside positive, any other label is an error
+        negative: Optional<LabelSet> = LabelValues;
+        /// The column that gauc groups by
+        group_by: Optional<String> = Text;
+        /// Among the tasks
+        loss_weight: Defaulted<f64> = NOT_NEGATIVE, default 1.0;
+        /// Sample weights
+        weight_column: Optional<String> = Text;
+        /// mse: a score is output * output_scale + output_offset
+        output_scale: Defaulted<f64> = POSITIVE, default 1.0;
+        /// mse: added to each score
+        output_offset: Defaulted<f64> = ANY_NUMBER, default 0.0;
+        /// A task whose probability multiplies this one's
+        given: Optional<String> = Text;
+        /// Retrieval: a layer
+        query: Conditional<String> = Text;
+        /// Retrieval: a layer
+        candidate: Conditional<String> = Text;
+        /// Retrieval: a column
+        candidate_id: Conditional<String> = Text;
+        /// Retrieval: divides the dot products
+        temperature: Defaulted<f64> =
+            Number::new("a number from 0.001", Included(1e-3), Unbounded), default 1.0;
     }
 }
 
-/// Reads the name of one layer.
-fn read_layer(
-    section: &mut Section,
-    key: &'static str,
-    names: &mut Names,
-    default: Option<&String>,
-) -> Result<usize> {
-    let name = match default {
-        Some(layer) => section.or(key, Text, layer.clone())?,
-        None => section.required(key, Text)?,
-    };
-    match names.follow(&name, section, key)?[..] {
-        [Input::Layer(layer)] => Ok(layer),
-        [Input::Layer(_), ..] => Err(section
-            .error(key, format!("`{name}` has several outputs"))
-            .help(format!("name one, as `{name}.GATE`"))),
-        _ => {
-            let error = section.error(key, format!("`{name}` is a feature, not a layer"));
-            Err(error.help("pass it through a layer, such as an `mlp` with `output_units = 1`"))
-        }
-    }
-}
-
-/// Every `given` leads, through logistic tasks, to one that has none.
-pub(crate) fn check_conditions(root: &Section, tasks: &[Task]) -> Result<()> {
-    for task in tasks.iter().filter(|task| task.given.is_some()) {
-        let chain: Vec<_> = std::iter::successors(Some(task), |task| Some(&tasks[task.given?]))
-            .take(tasks.len() + 1)
-            .collect();
-        let error = |message: String| root.error(&format!("tasks.{}.given", task.name), message);
-        if chain.len() > tasks.len() {
-            return Err(error("the tasks are given each other in a cycle".into())
-                .help("remove one `given`"));
-        } else if let Some(other) = chain.iter().find(|task| task.loss != Loss::Logistic) {
-            return Err(error(format!(
-                "multiplies probabilities, and `{}` is not logistic",
-                other.name
-            ))
-            .help("remove it, or change that `loss`"));
-        }
-    }
-    Ok(())
-}
-
-/// `last_layer` is the only layer that no other reads, if there is just one.
+/// Reads one task. `last_layer` is the layer that no other reads, if there is just one.
 pub(crate) fn read_task(
     name: &str,
-    section: &mut Section,
+    section: &mut Section<TaskKeys>,
     names: &mut Names,
-    last_layer: Option<&String>,
-    tasks: &[String],
+    last_layer: Option<&str>,
+    task_names: &[String],
 ) -> Result<Task> {
-    let loss = section.or("loss", LOSSES, Loss::Logistic)?;
-    let (input, label, candidate) = if loss == Loss::InBatchSoftmax {
-        let (query, layer) = (
-            read_layer(section, "query", names, None)?,
-            read_layer(section, "candidate", names, None)?,
-        );
-        let temperature =
-            section.or("temperature", Number("a number from 0.001", |x| x >= 1e-3), 1.0)? as f32;
-        (query, section.required("candidate_id", Text)?, Some(Candidate { layer, temperature }))
+    let loss = section.get(TaskKeys::loss())?;
+    let input;
+    let label;
+    let mut candidate = None;
+    if loss == Loss::InBatchSoftmax {
+        input = read_layer_name(section, names, TaskKeys::query(), None)?;
+        candidate = Some(Candidate {
+            layer: read_layer_name(section, names, TaskKeys::candidate(), None)?,
+            temperature: section.get(TaskKeys::temperature())? as f32,
+        });
+        label = section.get(TaskKeys::candidate_id().required())?;
     } else if section.has("query") {
-        return Err(section
-            .error("query", "is for retrieval")
-            .help("add `loss = \"in_batch_softmax\"`"));
+        let error = section.error("query", "is for retrieval");
+        return Err(error.help("add `loss = \"in_batch_softmax\"`"));
     } else {
-        (
-            read_layer(section, "input", names, last_layer)?,
-            section.or("label", Text, "label".into())?,
-            None,
-        )
-    };
-    let classes = Classes::read(section)?;
-    if let Some((key, _)) = classes.keys().first().filter(|_| loss != Loss::Logistic) {
-        let error = section.error(key, "makes labels of 0 and 1, which are for the logistic loss");
-        return Err(error.help("remove it, or remove `loss`"));
+        input = read_layer_name(section, names, TaskKeys::input(), last_layer)?;
+        label = section.get(TaskKeys::label())?;
     }
-    let given = section.optional("given", Text)?.map(|given| {
-        tasks.iter().position(|task| *task == given).ok_or_else(|| {
-            let tasks: Vec<_> = tasks.iter().map(String::as_str).collect();
-            section
-                .error("given", format!("no task is named `{given}`"))
-                .help(suggest(&given, "tasks", &tasks))
-        })
-    });
-    let given = given.transpose()?;
-    let group_by = section.optional("group_by", Text)?;
-    let usual = loss.metrics()[0]
-        .iter()
-        .copied()
-        .filter(|&metric| metric != Metric::Gauc || group_by.is_some());
-    let metrics = section.or("metrics", List(AnyMetric), usual.collect())?;
-    let fitting = loss.metrics().concat();
-    let fits = |metric| fitting.iter().any(|other| discriminant(other) == discriminant(metric));
-    if let Some(metric) = metrics.iter().find(|&metric| !fits(metric)) {
-        let names: Vec<_> = fitting.iter().map(|metric| metric.name()).collect();
-        let error = section
-            .error("metrics", format!("\"{}\" does not apply to this `loss`", metric.name()));
-        return Err(error.help(format!("its metrics are {}", names.join(", "))));
-    }
-    let output_scale = section.optional("output_scale", POSITIVE)?;
-    let output_offset = section.optional("output_offset", ANY_NUMBER)?;
+    let classes = read_classes(section, loss)?;
+    let given = read_given(section, task_names)?;
+    let group_by = section.get(TaskKeys::group_by())?;
+    let metrics = read_metrics(section, loss, group_by.is_some())?;
+
+    let output_scale = section.get(TaskKeys::output_scale().optional())?;
+    let output_offset = section.get(TaskKeys::output_offset().optional())?;
     if loss != Loss::Mse && (output_scale.is_some() || output_offset.is_some()) {
         let key = if output_scale.is_some() { "output_scale" } else { "output_offset" };
         return Err(section.error(key, "applies to `loss = \"mse\"` only").help("remove it"));
     }
-    let loss_weight = section.or("loss_weight", NOT_NEGATIVE, 1.0)? as f32;
-    let weight_column = section.optional("weight_column", Text)?;
+    let loss_weight = section.get(TaskKeys::loss_weight())? as f32;
+    let weight_column = section.get(TaskKeys::weight_column())?;
+
+    // A misspelt `group_by` is reported before a missing one.
     section.refuse_unread()?;
-    let grouped = metrics.contains(&Metric::Gauc);
-    if grouped && group_by.is_none() {
-        let error = section.error("metrics", "\"gauc\" needs a column to group by");
-        return Err(error.help("add `group_by = \"user_id\"`, or whichever column names the user"));
-    }
-    if !grouped && group_by.is_some() {
-        tracing::warn!(
-            "{}.group_by is only read for \"gauc\", which is not among the task's `metrics`",
-            section.key
-        );
-    }
+    let group_by = column_for_gauc(section, &metrics, group_by)?;
     Ok(Task {
         name: name.to_owned(),
         input,
@@ -249,10 +167,132 @@ pub(crate) fn read_task(
         candidate,
         loss,
         metrics,
-        group_by: group_by.filter(|_| grouped),
+        group_by,
         loss_weight,
-        output_scale: output_scale.unwrap_or(1.0) as f32,
-        output_offset: output_offset.unwrap_or(0.0) as f32,
+        output_scale: output_scale.unwrap_or(TaskKeys::output_scale().default()) as f32,
+        output_offset: output_offset.unwrap_or(TaskKeys::output_offset().default()) as f32,
         weight_column,
     })
+}
+
+/// Reads the name of one layer, and returns that layer's position.
+fn read_layer_name(
+    section: &mut Section<TaskKeys>,
+    names: &mut Names,
+    key: Key<TaskKeys, Conditional<String>>,
+    default: Option<&str>,
+) -> Result<usize> {
+    let key_name = key.name;
+    let name = match default {
+        Some(layer) => section.get(key.or(layer.to_owned()))?,
+        None => section.get(key.required())?,
+    };
+    match names.follow(&name, section, key_name)?[..] {
+        [Input::Layer(layer)] => Ok(layer),
+        [Input::Layer(_), ..] => {
+            let error = section.error(key_name, format!("`{name}` has several outputs"));
+            Err(error.help(format!("name one, as `{name}.GATE`")))
+        }
+        _ => {
+            let error = section.error(key_name, format!("`{name}` is a feature, not a layer"));
+            Err(error.help("pass it through a layer, such as an `mlp` with `output_units = 1`"))
+        }
+    }
+}
+
+fn read_classes(section: &mut Section<TaskKeys>, loss: Loss) -> Result<Classes> {
+    let classes = Classes {
+        positive: section.get(TaskKeys::positive())?,
+        negative: section.get(TaskKeys::negative())?,
+    };
+    if loss != Loss::Logistic
+        && let Some((key, _)) = classes.keys().first()
+    {
+        let error = section.error(key, "makes labels of 0 and 1, which are for the logistic loss");
+        return Err(error.help("remove it, or remove `loss`"));
+    }
+    Ok(classes)
+}
+
+fn read_given(section: &mut Section<TaskKeys>, task_names: &[String]) -> Result<Option<usize>> {
+    let Some(given) = section.get(TaskKeys::given())? else { return Ok(None) };
+    let Some(position) = task_names.iter().position(|name| *name == given) else {
+        let names: Vec<_> = task_names.iter().map(String::as_str).collect();
+        let error = section.error("given", format!("no task is named `{given}`"));
+        return Err(error.help(suggest(&given, "tasks", &names)));
+    };
+    Ok(Some(position))
+}
+
+fn read_metrics(
+    section: &mut Section<TaskKeys>,
+    loss: Loss,
+    has_group_by: bool,
+) -> Result<Vec<Metric>> {
+    let mut defaults = loss.default_metrics().to_vec();
+    if !has_group_by {
+        defaults.retain(|&metric| metric != Metric::Gauc);
+    }
+    let metrics = section.get(TaskKeys::metrics().or(defaults))?;
+    let allowed = [loss.default_metrics(), loss.other_metrics()].concat();
+    for metric in &metrics {
+        // Only the variants are compared, so that `recall@K` is allowed with any K.
+        if !allowed.iter().any(|other| discriminant(other) == discriminant(metric)) {
+            let message = format!("\"{}\" does not apply to this `loss`", metric.name());
+            let names: Vec<_> = allowed.iter().map(|metric| metric.name()).collect();
+            let help = format!("its metrics are {}", names.join(", "));
+            return Err(section.error("metrics", message).help(help));
+        }
+    }
+    Ok(metrics)
+}
+
+/// Returns `group_by` if the task has the metric `gauc`, which needs it. Nothing else reads it.
+fn column_for_gauc(
+    section: &Section<TaskKeys>,
+    metrics: &[Metric],
+    group_by: Option<String>,
+) -> Result<Option<String>> {
+    if !metrics.contains(&Metric::Gauc) {
+        if group_by.is_some() {
+            tracing::warn!(
+                "{}.group_by is only read for \"gauc\", which is not among the task's `metrics`",
+                section.dotted_key()
+            );
+        }
+        return Ok(None);
+    }
+    if group_by.is_none() {
+        let error = section.error("metrics", "\"gauc\" needs a column to group by");
+        return Err(error.help("add `group_by = \"user_id\"`, or whichever column names the user"));
+    }
+    Ok(group_by)
+}
+
+/// Checks that every `given` leads, through logistic tasks, to one that has none.
+pub(crate) fn check_conditions(file: &ModelFile, tasks: &[Task]) -> Result<()> {
+    for task in tasks.iter().filter(|task| task.given.is_some()) {
+        let key = format!("tasks.{}.given", task.name);
+        let mut chain = vec![task];
+        while let Some(next) = chain[chain.len() - 1].given {
+            chain.push(&tasks[next]);
+            if chain.len() > tasks.len() {
+                let error = file.error(&key, "the tasks are given each other in a cycle");
+                return Err(error.help("remove one `given`"));
+            }
+        }
+        if let Some(other) = chain.iter().find(|task| task.loss != Loss::Logistic) {
+            let message = format!("multiplies probabilities, and `{}` is not logistic", other.name);
+            return Err(file.error(&key, message).help("remove it, or change that `loss`"));
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn check_loss_weights(file: &ModelFile, tasks: &[Task]) -> Result<()> {
+    if tasks.iter().all(|task| task.loss_weight == 0.0) {
+        let error = file.error("tasks", "every `loss_weight` is 0, so nothing would be learnt");
+        return Err(error.help("raise one"));
+    }
+    Ok(())
 }

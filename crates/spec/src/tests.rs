@@ -153,6 +153,9 @@ fn mistakes_name_their_key_line_and_mend() {
             "negatives_kept = { label = \"buy\", train = 0.1 }",
             "`buy` is not a logistic task or its label",
         ),
+        ("train = \"/data/train\"", "train = []", "data.train: is empty"),
+        ("[\"age\", \"city\"]", "\"age\"", "cross: needs two to eight names"),
+        ("holdout = 0.1", "negatives_kept = 0.1", "data.negatives_kept.label: missing"),
         ("holdout = 0.1", "folow = true", "data.folow: unknown key"),
     ];
     for (from, to, want) in cases {
@@ -165,6 +168,10 @@ fn mistakes_name_their_key_line_and_mend() {
         ("train.epochs", "not KEY=VALUE"),
         ("train.epochs.x=1", "`epochs` has no keys inside it"),
         ("layers.logit.inputs=[a,b]", "quote it for the shell"),
+        ("optimizer.dense.betas=0.9", "betas: needs two numbers"),
+        // These two are in range until they are rounded to `f32`.
+        ("optimizer.dense.eps=1e-60", "expected a number above 0"),
+        ("layers.logit.dropout=0.9999999999", "up to but not including 1"),
         ("optimizer.dense.lr=nan", "expected a number, 0 or more"),
     ];
     for (flag, want) in flags {

@@ -2,30 +2,24 @@
 
 use xdl_batch::id::Spelling;
 
-use crate::data::read_paths;
-use crate::layers::{read_stateless_activation, read_units};
-use crate::section::*;
-use crate::{Dense, Input, Mlp, Transform, limits};
+use crate::data::parquet_paths;
+use crate::dense::{Dense, Transform, VectorKeys, check_width, width_of};
+use crate::error::Result;
+use crate::keys::{Defaulted, Optional, Required, keys};
+use crate::kinds::{Count, Flag, Text};
+use crate::layer_keys::{ACTIVATIONS, read_stateless_activation, widths};
+use crate::layers::{Activation, Input, Mlp};
+use crate::limits;
+use crate::section::Section;
+use crate::vectors::Vectors;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ServerTower {
     pub name: String,
     pub content: Vectors,
-    /// Its input is the content's vector.
+    /// The network, whose input is the content's vector.
     pub mlp: Mlp,
     pub frozen: bool,
-}
-
-/// Files that hold a vector for each id.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Vectors {
-    /// The key that names the files, within the vector's.
-    pub files_key: &'static str,
-    /// Absolute files, folders or globs.
-    pub files: Vec<String>,
-    pub id: String,
-    pub id_spelling: Spelling,
-    pub vector: Dense,
 }
 
 impl ServerTower {
@@ -35,71 +29,87 @@ impl ServerTower {
 
     /// Whether both read the same numbers for each id.
     pub fn has_content_of(&self, other: &ServerTower) -> bool {
-        let [ours, theirs] = [self, other].map(|tower| {
-            let Dense { column, scale, offset, width, .. } = &tower.content.vector;
-            (&tower.content.files, &tower.content.id, column, scale, offset, width)
-        });
-        ours == theirs
+        let ours = &self.content;
+        let theirs = &other.content;
+        ours.files == theirs.files
+            && ours.id == theirs.id
+            && ours.vector.column == theirs.vector.column
+            && ours.vector.scale == theirs.vector.scale
+            && ours.vector.offset == theirs.vector.offset
+            && ours.vector.width == theirs.vector.width
     }
 }
 
-pub(crate) fn read_server_tower(name: &str, section: &mut Section) -> Result<ServerTower> {
-    let content = section.required("content", List(Text))?;
-    if content.is_empty() {
-        return Err(section
-            .error("content", "is empty")
-            .help("name a Parquet file, a folder or a glob"));
+keys! {
+    /// The keys of `[server_towers.NAME]`.
+    struct ServerTowerKeys includes VectorKeys {
+        /// Parquet files
+        content: Required<Vec<String>> = parquet_paths();
+        /// A column
+        id: Required<String> = Text;
+        /// A column
+        vector: Required<String> = Text;
+        /// The layers' widths
+        units: Defaulted<Vec<usize>> = widths(), default Vec::new();
+        /// After each of units
+        activation: Defaulted<Activation> = ACTIVATIONS, default Activation::Relu;
+        /// A last linear layer, with no activation
+        output_units: Optional<usize> = Count(1..=limits::EMBEDDING_DIM);
+        /// Scale the output to length 1
+        l2_normalize: Defaulted<bool> = Flag, default false;
+        /// Never train it
+        frozen: Defaulted<bool> = Flag, default false;
     }
-    let (content, id) = (read_paths(section, "content", content)?, section.required("id", Text)?);
-    let column = section.required("vector", Text)?;
-    let width = section.optional("shape", List(Count(1..=limits::WIDTH)))?;
-    let width = width.map(|shape| shape.into_iter().fold(1, usize::saturating_mul));
+}
+
+pub(crate) fn read_server_tower(
+    name: &str,
+    section: &mut Section<ServerTowerKeys>,
+) -> Result<ServerTower> {
+    let content = read_content(name, section)?;
+    let mlp = Mlp {
+        inputs: vec![Input::Dense(0)],
+        units: section.get(ServerTowerKeys::units())?,
+        activation: read_stateless_activation(section, ServerTowerKeys::activation())?,
+        dropout: 0.0,
+        batch_norm: false,
+        output_units: section.get(ServerTowerKeys::output_units())?,
+        l2_normalize: section.get(ServerTowerKeys::l2_normalize())?,
+    };
+    let frozen = section.get(ServerTowerKeys::frozen())?;
+    let tower = ServerTower { name: name.to_owned(), content, mlp, frozen };
+
+    // A misspelt key is the likelier mistake, so it is reported first.
+    section.refuse_unread()?;
+    if tower.mlp.units.is_empty() && tower.mlp.output_units.is_none() {
+        let error = section.error("units", "the tower has no layer");
+        return Err(error.help("add some, such as `units = [256, 64, 12]`"));
+    }
+    if tower.output_width() > limits::EMBEDDING_DIM {
+        let message = format!("its output is wider than the limit of {}", limits::EMBEDDING_DIM);
+        return Err(section.error("units", message));
+    }
+    check_width(section, tower.content.vector.width)?;
+    Ok(tower)
+}
+
+fn read_content(name: &str, section: &mut Section<ServerTowerKeys>) -> Result<Vectors> {
+    let files = section.get(ServerTowerKeys::content())?;
+    let files = section.absolute_paths("content", &files)?;
+    let id = section.get(ServerTowerKeys::id())?;
+    let column = section.get(ServerTowerKeys::vector())?;
+    let width = section.get(VectorKeys::shape())?.as_deref().map(width_of);
     let vector = Dense {
         name: name.to_owned(),
-        key: section.key.clone(),
+        key: section.dotted_key().to_owned(),
         column,
         transform: Transform::Identity,
-        scale: section.or("scale", ANY_NUMBER, 1.0)?,
-        offset: section.or("offset", ANY_NUMBER, 0.0)?,
+        scale: section.get(VectorKeys::scale())?,
+        offset: section.get(VectorKeys::offset())?,
         default: 0.0,
         shape: width.into_iter().collect(),
         width,
         optional: false,
     };
-    let mlp = Mlp {
-        inputs: vec![Input::Dense(0)],
-        units: read_units(section, "units", Vec::new())?,
-        activation: read_stateless_activation(section)?,
-        dropout: 0.0,
-        batch_norm: false,
-        output_units: section.optional("output_units", Count(1..=limits::EMBEDDING_DIM))?,
-        l2_normalize: section.or("l2_normalize", Flag, false)?,
-    };
-    let tower = ServerTower {
-        name: name.to_owned(),
-        content: Vectors {
-            files_key: "content",
-            files: content,
-            id,
-            id_spelling: Spelling::Plain,
-            vector,
-        },
-        mlp,
-        frozen: section.or("frozen", Flag, false)?,
-    };
-    section.refuse_unread()?;
-    if tower.mlp.units.is_empty() && tower.mlp.output_units.is_none() {
-        Err(section
-            .error("units", "the tower has no layer")
-            .help("add some, such as `units = [256, 64, 12]`"))
-    } else if tower.output_width() > limits::EMBEDDING_DIM {
-        Err(section.error(
-            "units",
-            format!("its output is wider than the limit of {}", limits::EMBEDDING_DIM),
-        ))
-    } else if width > Some(limits::WIDTH) {
-        Err(section.error("shape", format!("more than the limit of {} values", limits::WIDTH)))
-    } else {
-        Ok(tower)
-    }
+    Ok(Vectors { files_key: "content", files, id, id_spelling: Spelling::Plain, vector })
 }

@@ -1,0 +1,77 @@
+//! Fills in what a model file leaves to the training data. The resolved file gains it too, so that
+//! a stored model reads all later data in the same way.
+
+use toml::{Table, Value};
+
+use crate::labels::Classes;
+use crate::lists::{Lists, padding_to_value};
+use crate::model::Model;
+
+impl Model {
+    /// Gives the dense entry or server tower `key` the shape that its data has.
+    pub fn set_dense_width(&mut self, key: &str, width: usize) {
+        let contents = self.server_towers.iter_mut().map(|tower| &mut tower.content.vector);
+        for vector in self.dense.iter_mut().chain(contents) {
+            if vector.key == key {
+                vector.width = Some(width);
+                vector.shape = vec![width];
+            }
+        }
+        self.resolved_entry(key).insert("shape".into(), vec![width as i64].into());
+    }
+
+    /// Gives a task the classes that its data has shown.
+    pub fn set_classes(&mut self, task: usize, classes: Classes) {
+        let entry = self.resolved_entry(&format!("tasks.{}", self.tasks[task].name));
+        for (key, set) in classes.keys() {
+            entry.insert(key.into(), set.to_value());
+        }
+        self.tasks[task].classes = classes;
+    }
+
+    /// Settles what the model file has left open about a column of the entry `found.entry`. The
+    /// resolved file gains only what differs from a plain list, which is what no key means there.
+    pub fn settle_lists(&mut self, column: &str, found: &Lists) {
+        let mut settled = Table::new();
+        for own in self.sparse.iter_mut().flat_map(|feature| &mut feature.columns) {
+            if own.name != column || own.lists.entry != found.entry {
+                continue;
+            }
+            if own.lists.are_text.is_none() {
+                own.lists.are_text = found.are_text;
+                if found.are_text == Some(true) {
+                    settled.insert("text_lists".into(), true.into());
+                }
+            }
+            if own.lists.padding.is_none() {
+                own.lists.padding.clone_from(&found.padding);
+                own.lists.padding_column.clone_from(&found.padding_column);
+                if let Some(values) = &found.padding
+                    && found.is_padded()
+                {
+                    settled.insert("padding".into(), padding_to_value(values));
+                }
+                if let Some(other) = &found.padding_column {
+                    settled.insert("padding_column".into(), other.as_str().into());
+                }
+            }
+        }
+
+        let entry = self.resolved_entry(&found.entry);
+        let has_several_columns = entry.contains_key("columns") || entry.contains_key("cross");
+        for (key, value) in settled {
+            if !has_several_columns {
+                entry.insert(key, value);
+            } else if let Value::Table(by_column) = entry.entry(key).or_insert(Table::new().into())
+            {
+                by_column.insert(column.into(), value);
+            }
+        }
+    }
+
+    /// The table of an entry such as `sparse.history` in the resolved file.
+    fn resolved_entry(&mut self, key: &str) -> &mut Table {
+        let (section, name) = key.split_once('.').expect("a key within a section");
+        self.resolved[section][name].as_table_mut().expect("an entry is a table")
+    }
+}
