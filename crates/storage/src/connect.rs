@@ -13,8 +13,10 @@ use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::path::Path as Key;
 use object_store::{BackoffConfig, Certificate, ObjectStore, RetryConfig};
 
+use crate::runtime::RUNTIME;
+use crate::settings::variables;
 use crate::transport::Connector;
-use crate::{Error, RUNTIME, federation};
+use crate::{Error, federation};
 
 /// How long a request to a store that has answered before is tried again.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
@@ -23,7 +25,7 @@ const FIRST_RETRIES: usize = 8;
 
 static WAITS: AtomicBool = AtomicBool::new(false);
 
-/// By scheme and bucket.
+/// The clients that have been made, by scheme and bucket.
 static CLIENTS: Mutex<BTreeMap<String, Arc<dyn ObjectStore>>> = Mutex::new(BTreeMap::new());
 
 /// From now on a store that has never answered is waited for like any other. It is for a process
@@ -44,28 +46,6 @@ pub fn refuse_signed(url: &str) -> Result<(), Error> {
     Ok(())
 }
 
-pub fn is_url(path: &Path) -> bool {
-    // One that has lost a slash counts, so that it is refused, and not made a local folder.
-    if ["s3:/", "s3a:/", "gs:/", "az:/"]
-        .iter()
-        .any(|start| path.to_string_lossy().starts_with(start))
-    {
-        return true;
-    }
-    let scheme = path.to_str().and_then(|text| text.split_once("://"));
-    scheme.is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()))
-}
-
-/// Those that configure a store, without the line break that a secret from a file often ends in.
-pub(crate) fn variables() -> BTreeMap<String, String> {
-    let all = std::env::vars_os().filter_map(|(name, value)| {
-        Some((name.into_string().ok()?, value.to_str()?.trim().to_owned()))
-    });
-    let is_ours =
-        |name: &str| ["AWS_", "GOOGLE_", "AZURE_"].iter().any(|prefix| name.starts_with(prefix));
-    all.filter(|(name, value)| is_ours(name) && !value.is_empty()).collect()
-}
-
 /// The client for a URL's bucket, and the URL's key in it. The first use of a bucket tries it out,
 /// since afterwards a missing bucket looks just like a missing file.
 pub(crate) fn connect(url: &Path) -> Result<(Arc<dyn ObjectStore>, Key), Error> {
@@ -73,8 +53,8 @@ pub(crate) fn connect(url: &Path) -> Result<(Arc<dyn ObjectStore>, Key), Error> 
         setting("a URL has one slash after its scheme".into(), "write two, as in s3://BUCKET/PATH")
     })?;
     refuse_signed(rest)?;
-    let (scheme, (bucket, key)) =
-        (scheme.to_lowercase(), rest.split_once('/').unwrap_or((rest, "")));
+    let scheme = scheme.to_lowercase();
+    let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
     let prefix = match &*scheme {
         "s3" | "s3a" => "AWS_",
         "gs" => "GOOGLE_",
@@ -105,8 +85,8 @@ pub(crate) fn connect(url: &Path) -> Result<(Arc<dyn ObjectStore>, Key), Error> 
         )
     })?;
 
-    let (name, mut clients) =
-        (format!("{scheme}://{bucket}"), CLIENTS.lock().unwrap_or_else(PoisonError::into_inner));
+    let name = format!("{scheme}://{bucket}");
+    let mut clients = CLIENTS.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(client) = clients.get(&name) {
         return Ok((client.clone(), key));
     }
@@ -131,7 +111,9 @@ pub(crate) fn connect(url: &Path) -> Result<(Arc<dyn ObjectStore>, Key), Error> 
     if let Some(Err(error)) = listed {
         return Err(Error::new("reach", url, &error));
     }
-    Ok((clients.entry(name).or_insert(build(usize::MAX, PATIENCE)?).clone(), key))
+    let client = build(usize::MAX, PATIENCE)?;
+    clients.insert(name, client.clone());
+    Ok((client, key))
 }
 
 fn setting(message: String, help: &str) -> Error {
@@ -154,12 +136,8 @@ fn options(
             let is_plain = |url: &url::Url| {
                 url.username().is_empty() && url.password().is_none() && url.query().is_none()
             };
-            match url::Url::parse(value)
-                .ok()
-                .filter(|url| is_one_word && is_plain(url))
-                .as_ref()
-                .map(url::Url::scheme)
-            {
+            let endpoint = url::Url::parse(value).ok().filter(|url| is_one_word && is_plain(url));
+            match endpoint.as_ref().map(url::Url::scheme) {
                 Some("https") => {}
                 // Whoever names such an endpoint means it, as the clouds' own tools take it. The
                 // variables come later, and so have the last word.
@@ -192,7 +170,7 @@ fn options(
     Ok(options)
 }
 
-/// Those of `AWS_CA_BUNDLE`, which AWS's own tools read.
+/// Reads the certificate authorities in `AWS_CA_BUNDLE`, which AWS's own tools read.
 fn authorities(options: &[(String, String)]) -> Result<Vec<Certificate>, Error> {
     let Some((_, path)) = options.iter().find(|(key, _)| key == "aws_ca_bundle") else {
         return Ok(Vec::new());

@@ -5,7 +5,7 @@ use std::path::Path;
 use object_store::client::HttpError;
 use rustix::io::Errno;
 
-use crate::is_url;
+use crate::settings::{is_url, variables};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -24,10 +24,13 @@ pub enum Error {
     Setting(String),
 }
 
+/// Begins the message of every failure to get a token for Google's external account.
+pub(crate) const NO_FEDERATED_TOKEN: &str = "the external account gives no token";
+
 /// The codes with which S3, GCS and Azure refuse a request, and what to do about each.
-const MENDS: [(&[&str], &str); 7] = [
+const HELP_BY_CODE: [(&[&str], &str); 7] = [
     (
-        &[crate::federation::FAILED],
+        &[NO_FEDERATED_TOKEN],
         "check the file that GOOGLE_APPLICATION_CREDENTIALS names, and that its provider's token is there and fresh",
     ),
     (
@@ -61,7 +64,7 @@ const MENDS: [(&[&str], &str); 7] = [
 ];
 
 /// What a disk, or the network that it is on, may recover from.
-const PASSING: [Errno; 17] = [
+const TRANSIENT_ERRNOS: [Errno; 17] = [
     Errno::NOSPC,
     Errno::DQUOT,
     Errno::IO,
@@ -82,7 +85,7 @@ const PASSING: [Errno; 17] = [
 ];
 
 /// The codes of a store that is busy, full, or tired of waiting, whatever status they come with.
-pub(crate) const PASSING_CODES: [&str; 9] = [
+pub(crate) const TRANSIENT_CODES: [&str; 9] = [
     "RequestTimeout",
     "RequestTimeoutException",
     "IncompleteBody",
@@ -106,12 +109,12 @@ pub(crate) fn broke_in_transit(error: &dyn std::error::Error) -> bool {
 }
 
 /// Whether the same request to a store may succeed later.
-fn may_pass(error: &dyn std::error::Error) -> bool {
+fn is_transient_in_store(error: &dyn std::error::Error) -> bool {
     let text = cause(error);
     let status = text.split_once("status code: ").and_then(|(_, rest)| rest.get(..3)?.parse().ok());
     let code = tag(&text, "Code").unwrap_or_default();
     matches!(status, Some(408 | 429 | 500 | 502..600))
-        || PASSING_CODES.contains(&code)
+        || TRANSIENT_CODES.contains(&code)
         || code.contains("QuotaExceeded")
         || (broke_in_transit(error) && !text.contains("certificate"))
 }
@@ -138,16 +141,18 @@ fn without_secrets(text: String, variables: impl Iterator<Item = (String, String
         .filter(|(name, value)| is_secret(name) && !name.ends_with("_FILE") && value.len() >= 8);
     let text = secrets.fold(text, |text, (name, value)| text.replace(&value, &format!("${name}")));
     // A signature may be in a URL's query.
-    let words = text.split_whitespace().map(|word| {
-        word.split_once('?').filter(|_| word.contains("://")).map_or(word, |(url, _)| url)
+    let words = text.split_whitespace().map(|word| match word.split_once('?') {
+        Some((url, _query)) if word.contains("://") => url,
+        _ => word,
     });
     words.collect::<Vec<_>>().join(" ").chars().take(400).collect()
 }
 
 impl Error {
     pub fn new(action: &'static str, path: &Path, error: &dyn std::error::Error) -> Error {
-        let (shown, reason) = (path.display().to_string(), cause(error));
-        let is_transient = errno(error).is_some_and(|errno| PASSING.contains(&errno));
+        let shown = path.display().to_string();
+        let reason = cause(error);
+        let is_transient = errno(error).is_some_and(|errno| TRANSIENT_ERRNOS.contains(&errno));
         if !is_url(path) {
             let help = match (action, errno(error)) {
                 ("read" | "open" | "list", _) => "check that it is there and may be read",
@@ -163,13 +168,12 @@ impl Error {
             };
             return Error::Failed { action, path: shown, reason, help, is_transient };
         }
-        let reason = without_secrets(
-            refusal(&reason).unwrap_or(reason),
-            crate::connect::variables().into_iter(),
-        );
-        let known = MENDS.iter().find(|(codes, _)| codes.iter().any(|code| reason.contains(code)));
+        let reason = refusal(&reason).unwrap_or(reason);
+        let reason = without_secrets(reason, variables().into_iter());
+        let known =
+            HELP_BY_CODE.iter().find(|(codes, _)| codes.iter().any(|code| reason.contains(code)));
         let help = match known {
-            Some((_, mend)) => mend,
+            Some((_, help)) => help,
             None if error.to_string().contains("/api/token") => {
                 "no credentials were found; for S3, set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
             }
@@ -177,7 +181,7 @@ impl Error {
                 "check that the store is up, and its endpoint and credentials; for S3, AWS_ENDPOINT_URL, AWS_REGION and AWS_ACCESS_KEY_ID"
             }
         };
-        let is_transient = is_transient || may_pass(error);
+        let is_transient = is_transient || is_transient_in_store(error);
         Error::Failed { action, path: shown, reason, help, is_transient }
     }
 

@@ -18,7 +18,8 @@ use rustix::io::Errno;
 
 use crate::connect::PATIENCE;
 use crate::error::{broke_in_transit, errno};
-use crate::{Error, Folder, RUNTIME, nonce};
+use crate::runtime::RUNTIME;
+use crate::{Error, Folder};
 
 /// How volumes say that they have no hard links.
 const NO_LINKS: [Errno; 8] = [
@@ -35,6 +36,13 @@ const NO_LINKS: [Errno; 8] = [
 const ABANDONED: Duration = Duration::from_secs(10);
 /// By then a rival that also found no file has written its own.
 const SETTLE: Duration = Duration::from_secs(1);
+
+/// Returns text that no other call, in any process, gives.
+pub fn nonce() -> String {
+    let draw =
+        || std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id());
+    format!("{:016x}{:016x}", draw(), draw())
+}
 
 impl Folder {
     /// Returns false, and changes nothing, if the file exists with other bytes.

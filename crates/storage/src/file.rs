@@ -3,20 +3,17 @@
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use object_store::path::Path as Key;
-use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
-use tokio::sync::Semaphore;
+use object_store::ObjectStoreExt;
 
 use crate::connect::connect;
+use crate::object::{Object, object_version};
 use crate::prefetch::Blocks;
-use crate::{Error, Pending, RUNTIME, is_url};
-
-/// Of all files together.
-static REQUESTS: Semaphore = Semaphore::const_new(2 * crate::WAITERS);
+use crate::runtime::RUNTIME;
+use crate::{Error, is_url};
 
 pub struct File {
     pub path: PathBuf,
@@ -24,49 +21,20 @@ pub struct File {
     /// Differs once the file has been replaced.
     pub version: String,
     pub modified: SystemTime,
-    source: Source,
+    backing: Backing,
     failure: OnceLock<Error>,
 }
 
-enum Source {
+/// Where a file's bytes are.
+enum Backing {
     Local(std::fs::File),
     Object(Object, Mutex<Blocks>),
-}
-
-/// One version of an object.
-#[derive(Clone)]
-pub(crate) struct Object {
-    store: Arc<dyn ObjectStore>,
-    key: Key,
-    e_tag: Option<String>,
-}
-
-pub(crate) type Fetch = Pending<object_store::Result<Bytes>>;
-
-impl Object {
-    pub fn fetch(&self, range: Range<u64>) -> Fetch {
-        let Object { store, key, e_tag } = self.clone();
-        let options =
-            GetOptions { range: Some(range.into()), if_match: e_tag, ..GetOptions::default() };
-        Pending(RUNTIME.spawn(async move {
-            let _turn = REQUESTS.acquire().await;
-            store.get_opts(&key, options).await?.bytes().await
-        }))
-    }
 }
 
 /// A local file's [`File::version`].
 pub fn local_version(about: &std::fs::Metadata) -> String {
     let modified = format!("{}.{}", about.mtime(), about.mtime_nsec());
     format!("{} {modified} {}.{}", about.ino(), about.ctime(), about.ctime_nsec())
-}
-
-pub(crate) fn object_version(about: &ObjectMeta) -> String {
-    match &about.e_tag {
-        // Azure quotes it in an object's headers, and not in a listing.
-        Some(tag) => tag.trim_matches('"').to_owned(),
-        None => about.last_modified.timestamp().to_string(),
-    }
 }
 
 impl File {
@@ -80,7 +48,10 @@ impl File {
                 bytes: about.size,
                 version: object_version(&about),
                 modified: about.last_modified.into(),
-                source: Source::Object(Object { store, key, e_tag: about.e_tag }, Mutex::default()),
+                backing: Backing::Object(
+                    Object { store, key, e_tag: about.e_tag },
+                    Mutex::default(),
+                ),
                 failure: OnceLock::new(),
             });
         }
@@ -91,14 +62,14 @@ impl File {
             bytes: about.len(),
             version: local_version(&about),
             modified: about.modified().map_err(|error| failed(&error))?,
-            source: Source::Local(file),
+            backing: Backing::Local(file),
             failure: OnceLock::new(),
         })
     }
 
     /// Whether it has been written to since it was opened. An object's reads fail once it has.
     pub fn was_written(&self) -> bool {
-        let Source::Local(file) = &self.source else { return false };
+        let Backing::Local(file) = &self.backing else { return false };
         file.metadata().is_ok_and(|about| {
             about.len() != self.bytes || about.modified().is_ok_and(|now| now != self.modified)
         })
@@ -122,7 +93,7 @@ impl File {
         abreast: usize,
         readers: u64,
     ) {
-        if let Source::Object(object, blocks) = &self.source {
+        if let Backing::Object(object, blocks) = &self.backing {
             let within = ranges
                 .into_iter()
                 .filter(|range| range.start < range.end && range.end <= self.bytes);
@@ -133,14 +104,14 @@ impl File {
 
     /// The first bytes of `range`, which lies within the file: as many as come at no more cost.
     pub fn read_some(&self, range: Range<u64>) -> Result<Bytes, Error> {
-        let read: Result<_, Box<dyn std::error::Error>> = match &self.source {
-            Source::Local(file) => {
+        let read: Result<_, Box<dyn std::error::Error>> = match &self.backing {
+            Backing::Local(file) => {
                 let mut bytes = vec![0; (range.end - range.start) as usize];
                 file.read_exact_at(&mut bytes, range.start)
                     .map(|()| bytes.into())
                     .map_err(Into::into)
             }
-            Source::Object(object, blocks) => {
+            Backing::Object(object, blocks) => {
                 blocks.lock().unwrap_or_else(PoisonError::into_inner).read(object, range)
             }
         };

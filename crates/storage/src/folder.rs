@@ -15,18 +15,21 @@ use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt};
 
 use crate::connect::{PATIENCE, connect};
 use crate::error::broke_in_transit;
-use crate::{Error, RUNTIME, is_url};
+use crate::object::object_version;
+use crate::runtime::RUNTIME;
+use crate::{Error, is_url};
 
 /// A larger file goes to an object store in parts of this size, a few at a time.
 const UPLOAD_PART_BYTES: usize = 16 << 20;
 const UPLOADS_AT_A_TIME: usize = 4;
 
-/// Names within it are relative, with `/` between their parts.
+/// A local folder, or a prefix in an object store. Names within it are relative, with `/` between
+/// their parts.
 #[derive(Clone, Debug)]
 pub struct Folder {
     pub(crate) store: Arc<dyn ObjectStore>,
     prefix: Key,
-    /// As the user gave it.
+    /// The path or URL as the user gave it.
     path: PathBuf,
     /// Whether the storage itself can write a file only if there is none, once that is known.
     pub(crate) creates_exclusively: Arc<OnceLock<bool>>,
@@ -137,7 +140,9 @@ impl Folder {
                     while let Some(chunk) = RUNTIME.block_on(chunks.try_next())? {
                         std::io::Write::write_all(&mut rest, &chunk)?;
                     }
-                    rest.is_empty().then_some(()).ok_or("it ends early")?;
+                    if !rest.is_empty() {
+                        return Err("it ends early".into());
+                    }
                 }
             }
             Ok::<_, Box<dyn std::error::Error>>(Bytes::from_owner(pages))
@@ -213,7 +218,7 @@ impl Folder {
         Ok(self.walk_versions()?.into_iter().map(|(name, bytes, _)| (name, bytes)).collect())
     }
 
-    /// The same, with each object's [`crate::File::version`].
+    /// Like [`Folder::walk`], with each object's [`crate::File::version`].
     pub fn walk_versions(&self) -> Result<Vec<(String, u64, String)>, Error> {
         let listed = persistently(async || {
             self.store.list(Some(&self.prefix)).try_collect::<Vec<_>>().await
@@ -224,7 +229,7 @@ impl Folder {
             .filter_map(|file| {
                 let parts: Vec<_> = file.location.prefix_match(&self.prefix)?.collect();
                 let parts: Vec<&str> = parts.iter().map(AsRef::as_ref).collect();
-                let version = crate::file::object_version(&file);
+                let version = object_version(&file);
                 (!parts.is_empty()).then(|| (parts.join("/"), file.size, version))
             });
         Ok(files.collect())
@@ -261,7 +266,7 @@ impl Folder {
         Ok(())
     }
 
-    /// Moves it to another place in the same store. In an object store that is not atomic, but
+    /// Moves the folder to another place in the same store. In an object store that is not atomic, but
     /// nothing is removed before all has been copied.
     pub fn rename(&self, to: &Folder) -> Result<(), Error> {
         if self.is_local() {

@@ -19,21 +19,28 @@ const BEAT: Duration = Duration::from_secs(2);
 /// A holder that has been silent for this long is taken to be dead.
 const SILENCE: Duration = Duration::from_secs(5);
 
-pub struct Lock(Held);
+pub struct Lock(LockKind);
 
-enum Held {
+enum LockKind {
     File(File),
-    /// The thread that beats, which stops when the sender is dropped.
-    Object(Option<(Sender<()>, JoinHandle<()>)>),
+    /// The heartbeat is taken out when the lock is dropped.
+    Object(Option<Heartbeat>),
+}
+
+/// The thread that rewrites the lock's file.
+struct Heartbeat {
+    /// The thread stops when this is dropped.
+    stop: Sender<()>,
+    thread: JoinHandle<()>,
 }
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        if let Held::File(file) = &self.0 {
+        if let LockKind::File(file) = &self.0 {
             // Closing is not enough while a child that is being started holds a copy.
             let _ = file.unlock();
-        } else if let Held::Object(beating) = &mut self.0
-            && let Some((stop, thread)) = beating.take()
+        } else if let LockKind::Object(heartbeat) = &mut self.0
+            && let Some(Heartbeat { stop, thread }) = heartbeat.take()
         {
             drop(stop);
             // A store that is down must not keep the process from ending.
@@ -58,7 +65,7 @@ impl Folder {
             let file = File::options().create(true).append(true).open(self.path(NAME));
             let file = file.map_err(|error| self.failed("write", NAME, &error))?;
             match file.try_lock() {
-                Ok(()) => return Ok(Some(Lock(Held::File(file)))),
+                Ok(()) => return Ok(Some(Lock(LockKind::File(file)))),
                 Err(TryLockError::WouldBlock) => return Ok(None),
                 Err(TryLockError::Error(error)) if has_no_locks(&error) => {}
                 Err(TryLockError::Error(error)) => return Err(self.failed("lock", NAME, &error)),
@@ -86,21 +93,19 @@ impl Folder {
             }
             self.write(NAME, own.clone())?;
         }
-        let ((stop, stopped), folder) = (channel(), self.clone());
+        let (stop, stopped) = channel();
+        let folder = self.clone();
         let thread = std::thread::spawn(move || {
             // A store that fails will also fail the job's own writes, which say so.
             while stopped.recv_timeout(BEAT) == Err(RecvTimeoutError::Timeout) {
                 let _ = folder.write(NAME, own.clone() + &nonce());
             }
-            if folder
-                .read(NAME)
-                .ok()
-                .flatten()
-                .is_some_and(|found| found.starts_with(own.as_bytes()))
+            if let Ok(Some(found)) = folder.read(NAME)
+                && found.starts_with(own.as_bytes())
             {
                 let _ = folder.remove(NAME);
             }
         });
-        Ok(Some(Lock(Held::Object(Some((stop, thread))))))
+        Ok(Some(Lock(LockKind::Object(Some(Heartbeat { stop, thread })))))
     }
 }

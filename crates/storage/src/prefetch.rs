@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use crate::file::{Fetch, Object};
+use crate::object::{Fetch, Object};
 
 const BUDGET_BYTES: u64 = 48 << 20;
 const BLOCK_BYTES: Range<u64> = 64 << 10..8 << 20;
@@ -17,11 +17,11 @@ const GAP_BYTES: u64 = 64 << 10;
 
 #[derive(Default)]
 pub(crate) struct Blocks {
-    /// Rising, and disjoint.
+    /// Each block's range of the object. They rise, and are disjoint.
     ranges: Vec<Range<u64>>,
-    /// By their place in `ranges`, the most recently used last.
-    held: VecDeque<(usize, Block)>,
-    most_held: usize,
+    /// The blocks in memory, each with its index in `ranges`. The most recently used is last.
+    cache: VecDeque<(usize, Block)>,
+    capacity: usize,
 }
 
 enum Block {
@@ -34,7 +34,9 @@ fn cut(mut wanted: Vec<Range<u64>>, block_bytes: u64) -> Vec<Range<u64>> {
     wanted.sort_unstable_by_key(|range| range.start);
     wanted.dedup_by(|next, last| {
         let is_close = next.start <= last.end + GAP_BYTES;
-        last.end = if is_close { last.end.max(next.end) } else { last.end };
+        if is_close {
+            last.end = last.end.max(next.end);
+        }
         is_close
     });
     let blocks = |range: Range<u64>| {
@@ -53,23 +55,26 @@ impl Blocks {
             <= budget;
         let starts: Vec<u64> = wanted.iter().take(abreast).map(|range| range.start).collect();
         // Each range that is being read has its block, the next one, and one that is not yet dropped.
-        let most_held = 3 * abreast.max(1);
+        let capacity = 3 * abreast.max(1);
         let block_bytes = if fits {
             BLOCK_BYTES.end
         } else {
-            (budget / most_held as u64).clamp(BLOCK_BYTES.start, BLOCK_BYTES.end)
+            (budget / capacity as u64).clamp(BLOCK_BYTES.start, BLOCK_BYTES.end)
         };
         let ranges = cut(wanted, block_bytes);
         let mut blocks = Blocks {
-            most_held: if fits { ranges.len() } else { most_held },
+            capacity: if fits { ranges.len() } else { capacity },
             ranges,
-            held: VecDeque::new(),
+            cache: VecDeque::new(),
         };
-        let first: Vec<usize> = match fits {
-            true => (0..blocks.ranges.len()).collect(),
-            false => starts.into_iter().filter_map(|start| blocks.find(start)).collect(),
+        let first: Vec<usize> = if fits {
+            (0..blocks.ranges.len()).collect()
+        } else {
+            starts.into_iter().filter_map(|start| blocks.find(start)).collect()
         };
-        first.into_iter().for_each(|block| blocks.touch(object, block));
+        for block in first {
+            blocks.touch(object, block);
+        }
         blocks
     }
 
@@ -78,20 +83,16 @@ impl Blocks {
         self.ranges.get(block).is_some_and(|range| range.start <= offset).then_some(block)
     }
 
-    /// Makes a block the most recently used, and asks for it if it is not held.
+    /// Makes a block the most recently used, and asks for it if it is not cached.
     fn touch(&mut self, object: &Object, block: usize) {
-        let held = self
-            .held
-            .iter()
-            .rposition(|(other, _)| *other == block)
-            .and_then(|at| self.held.remove(at));
-        self.held.push_back(
-            held.unwrap_or_else(|| {
-                (block, Block::Coming(object.fetch(self.ranges[block].clone())))
-            }),
-        );
-        if self.held.len() > self.most_held {
-            self.held.pop_front();
+        let position = self.cache.iter().rposition(|(other, _)| *other == block);
+        let entry = match position.and_then(|at| self.cache.remove(at)) {
+            Some(cached) => cached,
+            None => (block, Block::Coming(object.fetch(self.ranges[block].clone()))),
+        };
+        self.cache.push_back(entry);
+        if self.cache.len() > self.capacity {
+            self.cache.pop_front();
         }
     }
 
@@ -102,9 +103,8 @@ impl Blocks {
         range: Range<u64>,
     ) -> Result<Bytes, Box<dyn std::error::Error>> {
         let whole = |bytes: Bytes, range: &Range<u64>| {
-            (bytes.len() as u64 == range.end - range.start)
-                .then_some(bytes)
-                .ok_or("the store sent another range")
+            let is_whole = bytes.len() as u64 == range.end - range.start;
+            if is_whole { Ok(bytes) } else { Err("the store sent another range") }
         };
         let Some(block) = self.find(range.start) else {
             return Ok(whole(object.fetch(range.clone()).wait()?, &range)?);
@@ -114,14 +114,14 @@ impl Blocks {
         }
         self.touch(object, block);
         let own = &self.ranges[block];
-        let bytes = match self.held.pop_back().expect("just touched").1 {
+        let bytes = match self.cache.pop_back().expect("just touched").1 {
             Block::Here(bytes) => bytes,
             Block::Coming(fetch) => whole(fetch.wait()?, own)?,
         };
-        self.held.push_back((block, Block::Here(bytes.clone())));
-        Ok(bytes.slice(
-            (range.start - own.start) as usize..(range.end.min(own.end) - own.start) as usize,
-        ))
+        self.cache.push_back((block, Block::Here(bytes.clone())));
+        let start = range.start - own.start;
+        let end = range.end.min(own.end) - own.start;
+        Ok(bytes.slice(start as usize..end as usize))
     }
 }
 

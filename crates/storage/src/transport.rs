@@ -23,7 +23,7 @@ use object_store::client::{
 use object_store::{Certificate, ClientConfigKey, ClientOptions};
 use tokio::time::{sleep, timeout};
 
-use crate::error::{PASSING_CODES, tag};
+use crate::error::{TRANSIENT_CODES, tag};
 
 const SILENCE: Duration = Duration::from_secs(30);
 /// Half a megabit a second, for all uploads together.
@@ -115,7 +115,7 @@ impl HttpService for Patient {
         if head.status == StatusCode::BAD_REQUEST {
             let text = body.bytes().await?;
             let code = str::from_utf8(&text).ok().and_then(|xml| tag(xml, "Code"));
-            if code.is_some_and(|code| PASSING_CODES.contains(&code)) {
+            if code.is_some_and(|code| TRANSIENT_CODES.contains(&code)) {
                 head.status = StatusCode::REQUEST_TIMEOUT;
             }
             body = text.into();

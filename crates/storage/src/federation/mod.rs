@@ -4,38 +4,36 @@
 //! another provider's token -> token_url -> a Google token -> optionally, a service account's token
 //! ```
 
-mod source;
+mod credential_source;
+mod http;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
+use hyper::Request;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE};
-use hyper::{Request, StatusCode};
-use object_store::client::{HttpClient, HttpConnector, HttpRequest};
+use object_store::client::{HttpClient, HttpConnector};
 use object_store::gcp::{GcpCredential, GcpCredentialProvider};
 use object_store::{ClientOptions, CredentialProvider, RetryConfig};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use self::source::Source;
+use self::credential_source::{CredentialSource, TokenRequest};
+use self::http::{TokenError, Transient, fetch, text_field, web_address};
+use crate::error::NO_FEDERATED_TOKEN;
 use crate::transport::Connector;
 
-/// Begins the message of every failure here.
-pub(crate) const FAILED: &str = "the external account gives no token";
 const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 const DEFAULT_LIFETIME_SECONDS: u64 = 3600;
-
-type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Deserialize)]
 struct Account {
     audience: String,
     subject_token_type: String,
     token_url: String,
-    credential_source: Source,
+    credential_source: CredentialSource,
     service_account_impersonation_url: Option<String>,
     service_account_impersonation: Option<Impersonation>,
     workforce_pool_user_project: Option<String>,
@@ -50,8 +48,18 @@ struct Federation {
     account: Account,
     http: HttpClient,
     retry: RetryConfig,
-    /// With the time at which to get another.
-    token: Mutex<Option<(Arc<GcpCredential>, Instant)>>,
+    token: Mutex<Option<CachedToken>>,
+}
+
+struct CachedToken {
+    credential: Arc<GcpCredential>,
+    renew_at: Instant,
+}
+
+/// A token for the store, as a token service has issued it.
+struct IssuedToken {
+    bearer: String,
+    lifetime_seconds: u64,
 }
 
 impl std::fmt::Debug for Federation {
@@ -60,13 +68,11 @@ impl std::fmt::Debug for Federation {
     }
 }
 
-/// A failure of the network or of a token service, which may pass.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Passing(String);
-
 fn failed(why: impl std::fmt::Display) -> object_store::Error {
-    object_store::Error::Generic { store: "GCS", source: format!("{FAILED}: {why}").into() }
+    object_store::Error::Generic {
+        store: "GCS",
+        source: format!("{NO_FEDERATED_TOKEN}: {why}").into(),
+    }
 }
 
 /// The credentials of the default file, if that is an external account's and no others are given.
@@ -106,31 +112,8 @@ pub(crate) fn credentials(
     Ok(Some(Arc::new(Federation { account, http, retry: retry.clone(), token: Mutex::default() })))
 }
 
-/// The body of a successful answer.
-async fn fetch(http: &HttpClient, request: HttpRequest) -> Result<Bytes, Failure> {
-    let host = request.uri().host().unwrap_or_default().to_owned();
-    let broke = |error| Passing(format!("{host}: {}", crate::error::cause(&error)));
-    let (head, body) = http.execute(request).await.map_err(broke)?.into_parts();
-    let body = body.bytes().await.map_err(broke)?;
-    if head.status.is_success() {
-        return Ok(body);
-    }
-    // Only these fields are shown, since the rest may quote a token.
-    let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
-    let said = [&answer["error_description"], &answer["error"]["message"], &answer["error"]];
-    let said = said.into_iter().find_map(Value::as_str).unwrap_or_default();
-    let why = format!("{host} answers with status code: {}: {said}", head.status);
-    let may_pass = head.status.is_server_error()
-        || [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&head.status);
-    Err(if may_pass { Passing(why).into() } else { why.into() })
-}
-
-fn text_field(json: &Value, name: &str) -> Result<String, Failure> {
-    Ok(json[name].as_str().ok_or_else(|| format!("there is no \"{name}\""))?.to_owned())
-}
-
 /// A token that goes into a header.
-fn bearer(json: &Value, name: &str) -> Result<String, Failure> {
+fn bearer(json: &Value, name: &str) -> Result<String, TokenError> {
     let token = text_field(json, name)?;
     if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Err(format!("\"{name}\" is not a token").into());
@@ -139,10 +122,15 @@ fn bearer(json: &Value, name: &str) -> Result<String, Failure> {
 }
 
 impl Federation {
-    /// A token for the store, and the seconds for which it holds.
-    async fn exchange(&self) -> Result<(String, u64), Failure> {
+    /// Exchanges the other provider's token for one that the store accepts.
+    async fn exchange(&self) -> Result<IssuedToken, TokenError> {
         let Federation { account, http, .. } = self;
-        let subject = account.credential_source.token(account, http).await?;
+        let request = TokenRequest {
+            audience: &account.audience,
+            token_type: &account.subject_token_type,
+            impersonation_url: account.service_account_impersonation_url.as_deref(),
+        };
+        let subject = account.credential_source.token(&request, http).await?;
         let mut fields = vec![
             ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
             ("requested_token_type", "urn:ietf:params:oauth:token-type:access_token"),
@@ -153,7 +141,9 @@ impl Federation {
         ];
         let project = account.workforce_pool_user_project.as_ref();
         let options = project.map(|project| json!({ "userProject": project }).to_string());
-        fields.extend(options.as_deref().map(|options| ("options", options)));
+        if let Some(options) = &options {
+            fields.push(("options", options));
+        }
         let form =
             url::form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
         let request = Request::post(web_address(&account.token_url)?)
@@ -164,10 +154,10 @@ impl Federation {
 
         let Some(url) = &account.service_account_impersonation_url else {
             let seconds = answer["expires_in"].as_u64().unwrap_or(DEFAULT_LIFETIME_SECONDS);
-            return Ok((federated, seconds));
+            return Ok(IssuedToken { bearer: federated, lifetime_seconds: seconds });
         };
-        let seconds = account.service_account_impersonation.as_ref();
-        let seconds = seconds.and_then(|impersonation| impersonation.token_lifetime_seconds);
+        let impersonation = account.service_account_impersonation.as_ref();
+        let seconds = impersonation.and_then(|impersonation| impersonation.token_lifetime_seconds);
         let seconds = seconds.unwrap_or(DEFAULT_LIFETIME_SECONDS);
         let wanted = json!({ "scope": [SCOPE], "lifetime": format!("{seconds}s") });
         let request = Request::post(web_address(url)?)
@@ -175,14 +165,8 @@ impl Federation {
             .header(AUTHORIZATION, format!("Bearer {federated}"))
             .body(wanted.to_string().into())?;
         let answer: Value = serde_json::from_slice(&fetch(http, request).await?)?;
-        Ok((bearer(&answer, "accessToken")?, seconds))
+        Ok(IssuedToken { bearer: bearer(&answer, "accessToken")?, lifetime_seconds: seconds })
     }
-}
-
-/// The client would panic at a URL that is not whole.
-fn web_address(text: &str) -> Result<String, Failure> {
-    let url = url::Url::parse(text).map_err(|error| format!("\"{text}\" is no URL: {error}"))?;
-    Ok(url.into())
 }
 
 #[async_trait::async_trait]
@@ -190,28 +174,29 @@ impl CredentialProvider for Federation {
     type Credential = GcpCredential;
 
     async fn get_credential(&self) -> object_store::Result<Arc<GcpCredential>> {
-        let mut held = self.token.lock().await;
+        let mut cached = self.token.lock().await;
         let began = Instant::now();
-        if let Some((token, renewal)) = &*held
-            && began < *renewal
+        if let Some(token) = &*cached
+            && began < token.renew_at
         {
-            return Ok(token.clone());
+            return Ok(token.credential.clone());
         }
         let mut retries = 0;
-        let (bearer, seconds) = loop {
+        let IssuedToken { bearer, lifetime_seconds } = loop {
             let is_patient =
                 retries < self.retry.max_retries && began.elapsed() < self.retry.retry_timeout;
             match self.exchange().await {
                 Ok(token) => break token,
-                Err(error) if error.is::<Passing>() && is_patient => retries += 1,
+                Err(error) if error.is::<Transient>() && is_patient => retries += 1,
                 Err(error) => return Err(failed(error)),
             }
             tokio::time::sleep(Duration::from_millis(500)).await;
         };
         // A request keeps its token through its own retries, so half the lifetime is left for those.
-        let renewal = began + Duration::from_secs(seconds.min(DEFAULT_LIFETIME_SECONDS)) / 2;
-        let token = Arc::new(GcpCredential { bearer });
-        *held = Some((token.clone(), renewal));
-        Ok(token)
+        let lifetime = Duration::from_secs(lifetime_seconds.min(DEFAULT_LIFETIME_SECONDS));
+        let renew_at = began + lifetime / 2;
+        let credential = Arc::new(GcpCredential { bearer });
+        *cached = Some(CachedToken { credential: credential.clone(), renew_at });
+        Ok(credential)
     }
 }

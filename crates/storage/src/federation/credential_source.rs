@@ -10,12 +10,20 @@ use object_store::client::{HttpClient, HttpRequestBody};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Account, Failure, fetch, text_field, web_address};
+use super::http::{TokenError, fetch, text_field, web_address};
 
 const ALLOW_EXECUTABLES: &str = "GOOGLE_EXTERNAL_ACCOUNT_ALLOW_EXECUTABLES";
 
+/// What the other provider's token is wanted for.
+pub(super) struct TokenRequest<'a> {
+    pub audience: &'a str,
+    pub token_type: &'a str,
+    pub impersonation_url: Option<&'a str>,
+}
+
+/// The `credential_source` of an external account's file.
 #[derive(Deserialize)]
-pub(super) struct Source {
+pub(super) struct CredentialSource {
     environment_id: Option<String>,
     regional_cred_verification_url: Option<String>,
     file: Option<String>,
@@ -40,18 +48,22 @@ struct Executable {
     output_file: Option<String>,
 }
 
-impl Source {
-    /// It is read anew each time, since its provider replaces it before it expires.
-    pub async fn token(&self, account: &Account, http: &HttpClient) -> Result<String, Failure> {
+impl CredentialSource {
+    /// Reads the token anew each time, since its provider replaces it before it expires.
+    pub async fn token(
+        &self,
+        wanted: &TokenRequest<'_>,
+        http: &HttpClient,
+    ) -> Result<String, TokenError> {
         let content = if let Some(environment) = &self.environment_id {
             return match (&**environment, &self.regional_cred_verification_url) {
-                ("aws1", Some(url)) => signed_by_aws(url, &account.audience).await,
+                ("aws1", Some(url)) => signed_by_aws(url, wanted.audience).await,
                 _ => {
                     Err(format!("of the environments only aws1 is known, not {environment}").into())
                 }
             };
         } else if let Some(executable) = &self.executable {
-            return executable.token(account).await;
+            return executable.token(wanted).await;
         } else if let Some(file) = &self.file {
             std::fs::read(file).map_err(|error| format!("cannot read {file}: {error}"))?
         } else if let Some(url) = &self.url {
@@ -74,7 +86,7 @@ impl Source {
 }
 
 /// A signed request for the caller's identity, which Google then sends to AWS.
-async fn signed_by_aws(url: &str, audience: &str) -> Result<String, Failure> {
+async fn signed_by_aws(url: &str, audience: &str) -> Result<String, TokenError> {
     // Every region vouches for every identity, and this one is always enabled.
     let region = std::env::var("AWS_REGION").or_else(|_| std::env::var("AWS_DEFAULT_REGION"));
     let region = region.unwrap_or_else(|_| "us-east-1".into());
@@ -99,7 +111,7 @@ async fn signed_by_aws(url: &str, audience: &str) -> Result<String, Failure> {
 }
 
 impl Executable {
-    async fn token(&self, account: &Account) -> Result<String, Failure> {
+    async fn token(&self, wanted: &TokenRequest<'_>) -> Result<String, TokenError> {
         if std::env::var(ALLOW_EXECUTABLES).as_deref() != Ok("1") {
             return Err(format!("it runs a program, which needs {ALLOW_EXECUTABLES}=1").into());
         }
@@ -107,13 +119,12 @@ impl Executable {
         let program = words.next().unwrap_or_default();
         let mut command = Command::new(program);
         command.args(words).stdin(Stdio::null()).stdout(Stdio::piped());
-        let email = account
-            .service_account_impersonation_url
-            .as_deref()
+        let email = wanted
+            .impersonation_url
             .and_then(|url| url.rsplit_once('/')?.1.strip_suffix(":generateAccessToken"));
         for (name, value) in [
-            ("AUDIENCE", Some(&*account.audience)),
-            ("TOKEN_TYPE", Some(&*account.subject_token_type)),
+            ("AUDIENCE", Some(wanted.audience)),
+            ("TOKEN_TYPE", Some(wanted.token_type)),
             ("IMPERSONATED_EMAIL", email),
             ("OUTPUT_FILE", self.output_file.as_deref()),
         ] {
