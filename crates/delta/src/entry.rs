@@ -41,7 +41,7 @@ pub(crate) struct DeletionVector {
 impl DeletionVector {
     pub fn descriptor(&self) -> KernelResult<DeletionVectorDescriptor> {
         // Some writers give an inline vector an offset, which means nothing.
-        let offset = self.offset.filter(|_| self.storage_type != "i");
+        let offset = if self.storage_type == "i" { None } else { self.offset };
         DeletionVectorDescriptor::try_new(
             self.storage_type.parse()?,
             &self.path_or_inline_dv,

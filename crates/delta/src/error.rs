@@ -1,9 +1,11 @@
-//! Failures, each with the file that it concerns and its mend.
+//! Failures, each with the file that it concerns and what to do about it.
 
 use std::fmt::Display;
 use std::path::Path;
 
 use delta_kernel::KernelError;
+
+use crate::file_names::commit_name;
 
 pub(crate) const RESTORE: &str =
     "copy the table again with all of its `_delta_log`, or restore it from a backup";
@@ -44,7 +46,7 @@ impl Error {
                 UNSUPPORTED,
             ),
             KernelError::MissingVersion(version) => {
-                Error::missing(&path.join(crate::log::commit_name(version)))
+                Error::missing(&path.join(commit_name(version)))
             }
             other => Error::damaged(path, other),
         }

@@ -6,6 +6,7 @@
 mod engine;
 mod entry;
 mod error;
+mod file_names;
 mod location;
 mod log;
 mod partition;

@@ -10,14 +10,9 @@ use serde_json::Value;
 
 use crate::engine::{Engine, Rows, read_actions};
 use crate::entry::Add;
-use crate::location::root_url;
+use crate::file_names::{LOG_FOLDER, commit_name};
+use crate::location::{resolve, root_url};
 use crate::{Entry, Error, Table};
-
-pub(crate) const LOG_FOLDER: &str = "_delta_log";
-
-pub(crate) fn commit_name(version: u64) -> String {
-    format!("{version:020}.json")
-}
 
 /// The table at a version, or at its newest, and its files in any order. `root` holds `_delta_log`.
 pub fn read_log(root: &Path, version: Option<u64>) -> Result<(Table, Vec<Entry>), Error> {
@@ -81,13 +76,13 @@ pub struct Added {
 /// are left out.
 #[derive(Debug, Default)]
 pub struct Changes {
-    /// Oldest first.
+    /// The files that were added, oldest first.
     pub added: Vec<Added>,
     /// For each file whose rows were removed, the last version that did so.
     pub removed: HashMap<PathBuf, u64>,
 }
 
-/// Those of the commits after version `after`, up to the table's own.
+/// Reads the changes of the commits after version `after`, up to the table's own.
 pub fn changes_since(table: &Table, after: u64) -> Result<Changes, Error> {
     let mut changes = Changes::default();
     for version in after.saturating_add(1)..=table.version {
@@ -105,7 +100,7 @@ pub fn changes_since(table: &Table, after: u64) -> Result<Changes, Error> {
         let rewrites = actions.iter().any(removes_rows);
         for action in actions.iter().filter(|action| removes_rows(action)) {
             let name = action["remove"]["path"].as_str().unwrap_or_default();
-            changes.removed.insert(crate::location::resolve(&table.root, name)?, version);
+            changes.removed.insert(resolve(&table.root, name)?, version);
         }
         for action in actions.iter().filter(|action| !action["add"].is_null()) {
             let add =

@@ -35,7 +35,7 @@ impl Field {
         Field {
             name: field.name().clone(),
             stored_name: field.physical_name(mapping).to_owned(),
-            id: field.column_mapping_id().filter(|_| mapping == ColumnMappingMode::Id),
+            id: if mapping == ColumnMappingMode::Id { field.column_mapping_id() } else { None },
             is_widened: field.metadata().contains_key("delta.typeChanges"),
             kind: Kind::new(field.data_type(), mapping),
         }

@@ -28,18 +28,18 @@ fn members(stored: &Fields, fields: &[Field]) -> Fields {
     stored.iter().map(member).collect()
 }
 
-/// A change to a list's or a map's items is noted on the nearest field, and `is_noted` passes it on.
-fn widened(stored: &FieldRef, kind: &Kind, is_noted: bool) -> FieldRef {
+/// A change to a list's or a map's items is recorded on the nearest field, and `is_widened` passes it on.
+fn widened(stored: &FieldRef, kind: &Kind, is_widened: bool) -> FieldRef {
     let data_type = match (stored.data_type(), kind) {
         (DataType::Struct(inner), Kind::Struct(fields)) => DataType::Struct(members(inner, fields)),
-        (DataType::List(item), Kind::List(kind)) => DataType::List(widened(item, kind, is_noted)),
+        (DataType::List(item), Kind::List(kind)) => DataType::List(widened(item, kind, is_widened)),
         (DataType::Map(pairs, is_sorted), Kind::Map(key, value)) => {
             let DataType::Struct(both) = pairs.data_type() else { return stored.clone() };
             let both = both.iter().zip([key, value]);
-            let both = both.map(|(half, kind)| widened(half, kind, is_noted)).collect();
+            let both = both.map(|(half, kind)| widened(half, kind, is_widened)).collect();
             DataType::Map(with_type(pairs, DataType::Struct(both)), *is_sorted)
         }
-        (_, Kind::Leaf(Declared::Primitive(declared))) if is_noted => match target(declared) {
+        (_, Kind::Leaf(Declared::Primitive(declared))) if is_widened => match target(declared) {
             Some(wide) => wide,
             None => return stored.clone(),
         },
