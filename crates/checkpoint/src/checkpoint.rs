@@ -1,16 +1,15 @@
 //! One published checkpoint.
 
-use std::path::Path;
-
 use bytes::Bytes;
 
-use crate::manifest::{MANIFEST, checksum};
-use crate::run::folder_name;
-use crate::{Checked, Error, Folder, Manifest, Part, RunFolder};
+use crate::checked::checksum;
+use crate::manifest::MANIFEST;
+use crate::{Checked, Error, Folder, Kind, Manifest, Part};
 
-/// How often a load begins again at the newest checkpoint, because its run has pruned the one that
-/// was being read.
-const MOST_RESTARTS: usize = 20;
+/// The name of the folder of the checkpoint at `step`.
+pub(crate) fn folder_name(step: u64) -> String {
+    format!("step-{step:012}")
+}
 
 #[derive(Clone, Debug)]
 pub struct Checkpoint {
@@ -23,86 +22,6 @@ impl Checkpoint {
     pub fn open(folder: Folder) -> Result<Option<Checkpoint>, Error> {
         let manifest = Manifest::read(&folder)?;
         Ok(manifest.map(|manifest| Checkpoint { folder, manifest }))
-    }
-
-    /// What `path` may stand for, best first: a checkpoint itself; of a run, its best one after
-    /// early stopping, and otherwise each from the newest on. Only manifests are read.
-    pub fn candidates(
-        path: &Path,
-    ) -> Result<impl Iterator<Item = Result<Checkpoint, Error>> + use<>, Error> {
-        let folder = Folder::open(path)?;
-        let (itself, run) = (Checkpoint::open(folder.clone())?, RunFolder::new(folder));
-        let mut steps = Vec::new();
-        let mut newest = None;
-        if itself.is_none() {
-            run.check_last()?;
-            steps = run.steps()?;
-            newest = steps.last().copied();
-        }
-        let of_run = std::iter::from_fn(move || {
-            loop {
-                // A fast run may have pruned all that were listed before one was opened.
-                if steps.is_empty() && newest.is_some() {
-                    steps = run.steps().ok()?;
-                    steps.retain(|&step| Some(step) > newest);
-                    newest = steps.last().copied();
-                }
-                match run.checkpoint(steps.pop()?).transpose() {
-                    None => {}
-                    Some(Ok(Checkpoint {
-                        manifest: Manifest { finished: true, best_step: Some(best), .. },
-                        ..
-                    })) => {
-                        steps.clear();
-                        newest = None;
-                        return Some(run.required(best));
-                    }
-                    found => return found,
-                }
-            }
-        });
-        Ok(itself.map(Ok).into_iter().chain(of_run))
-    }
-
-    /// Loads the first of the [`Checkpoint::candidates`] that is whole.
-    ///
-    /// `is_damage` tells which of `load`'s errors make an earlier checkpoint worth trying.
-    pub fn load<T, E: From<Error> + std::fmt::Display>(
-        path: &Path,
-        load: impl Fn(Checkpoint) -> Result<T, E>,
-        is_damage: impl Fn(&E) -> bool,
-    ) -> Result<T, E> {
-        let mut damage = Vec::new();
-        let mut candidates = Checkpoint::candidates(path)?;
-        let mut restarts = 0;
-        while let Some(candidate) = candidates.next() {
-            let place =
-                candidate.as_ref().ok().map(|found| (found.folder.clone(), found.manifest.step));
-            match candidate.map_err(E::from).and_then(&load) {
-                Err(error) if is_damage(&error) => {
-                    let is_pruned =
-                        |(folder, _): &(Folder, u64)| matches!(folder.read(MANIFEST), Ok(None));
-                    if place.as_ref().is_some_and(is_pruned) && restarts < MOST_RESTARTS {
-                        restarts += 1;
-                        candidates = Checkpoint::candidates(path)?;
-                    } else {
-                        damage.push(error);
-                    }
-                }
-                Err(error) => return Err(error),
-                Ok(loaded) => {
-                    let step = place.map_or(0, |(_, step)| step);
-                    for error in damage {
-                        tracing::warn!(
-                            "using the earlier checkpoint of step {step}, because {error}"
-                        );
-                    }
-                    return Ok(loaded);
-                }
-            }
-        }
-        let none = || Error::NoCheckpoint { path: path.display().to_string() }.into();
-        Err(damage.into_iter().next().unwrap_or_else(none))
     }
 
     /// The checkpoint that an increment builds on, which lies beside it.
@@ -125,28 +44,19 @@ impl Checkpoint {
     pub fn chain(&self, known: Option<&str>) -> Result<Vec<Checkpoint>, Error> {
         let mut chain = vec![self.clone()];
         while let last = &chain[chain.len() - 1]
-            && last
-                .manifest
-                .parent
-                .as_ref()
-                .is_some_and(|parent| Some(&*parent.fingerprint) != known)
+            && let Some(parent) = &last.manifest.parent
+            && Some(parent.fingerprint.as_str()) != known
+            && let Some(earlier) = last.parent()?
         {
-            chain.extend(last.parent()?);
+            chain.push(earlier);
         }
         chain.reverse();
         Ok(chain)
     }
 
-    /// The checkpoint of `step` that `path` is, or holds.
-    pub fn at(path: &Path, step: u64) -> Result<Checkpoint, Error> {
-        let folder = Folder::open(path)?;
-        let itself = Checkpoint::open(folder.clone())?.filter(|found| found.manifest.step == step);
-        itself.map_or_else(|| RunFolder::new(folder).required(step), Ok)
-    }
-
     /// Its list of the followed files that have been learnt, if it has one.
     pub fn followed_part(&self) -> Option<&Part> {
-        self.manifest.files.iter().find(|part| part.kind == crate::Kind::Followed)
+        self.manifest.files.iter().find(|part| part.kind == Kind::Followed)
     }
 
     /// A file's bytes, once its size and checksum have been found right.

@@ -3,24 +3,27 @@
 //! A checkpoint exists once its manifest does. The manifest is written last and removed first,
 //! every other file is written once, and every byte that is read back is checked.
 
+mod checked;
 mod checkpoint;
 mod dense;
 mod error;
-mod findings;
+mod evaluation;
+mod find;
+mod format;
 mod manifest;
-mod migrate;
 mod retention;
 mod run;
 mod starts;
 mod table;
 
+pub use checked::Checked;
 pub use checkpoint::Checkpoint;
 pub use dense::Tensor;
 pub use error::Error;
-pub use findings::{Calibration, Calibrations, Curves, FeatureStats, is_nearly_all};
+pub use evaluation::{Calibration, Calibrations, Curves, FeatureStats, is_nearly_all};
+pub use format::FORMAT_VERSION;
 pub use manifest::{
-    Checked, Cursor, FORMAT_VERSION, Followed, Kind, Manifest, Metrics, Origin, Parent, Part,
-    TableSize, TowerCounts,
+    Cursor, Followed, Kind, Manifest, Metrics, Origin, Parent, Part, TableSize, TowerCounts,
 };
 pub use retention::{Reading, Retention};
 pub use run::{RunFolder, SUMMARY};

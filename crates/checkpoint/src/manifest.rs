@@ -1,19 +1,18 @@
-//! `manifest.json`.
+//! `manifest.json`: what a checkpoint says of its run, and the list of its files.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 use std::ops::Range;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use xdl_batch::Precision;
 use xdl_batch::id::Spelling;
 
+use crate::checked::{Checked, checksum, with_checksum};
+use crate::format::{FORMAT_VERSION, from_format_1};
 use crate::{Calibrations, Curves, Error, FeatureStats, Folder, Starts};
 
-pub const FORMAT_VERSION: u64 = 3;
 pub(crate) const MANIFEST: &str = "manifest.json";
 
 /// Each task's metrics. An undefined one is `None`.
@@ -32,12 +31,12 @@ pub struct Manifest {
     pub samples: u64,
     pub train_seconds: f64,
     pub null_labels: BTreeMap<String, u64>,
-    /// Of these very weights, if they were evaluated.
+    /// The metrics of these very weights, if they were evaluated.
     pub eval: Option<Metrics>,
-    /// Likewise, for each logistic task with one output.
+    /// The curves of that evaluation, for each logistic task with one output.
     #[serde(default)]
     pub curves: BTreeMap<String, Curves>,
-    /// Every score goes through it.
+    /// The calibration that every score goes through.
     #[serde(default)]
     pub calibration: Calibrations,
     #[serde(default)]
@@ -53,12 +52,12 @@ pub struct Manifest {
     /// The type of each column that the features read, as the training files had it.
     #[serde(default)]
     pub inputs: BTreeMap<String, String>,
-    /// Of the columns whose ids are not spelt plainly.
+    /// The spelling of each column whose ids are not spelt plainly.
     pub spellings: BTreeMap<String, Spelling>,
     /// In an export, which holds no optimiser state: how its tables are rounded.
     #[serde(default)]
     pub export: Option<Precision>,
-    /// Of an increment.
+    /// The checkpoint that this one builds on, if it is an increment.
     #[serde(default)]
     pub parent: Option<Parent>,
     #[serde(default)]
@@ -73,7 +72,7 @@ pub struct Manifest {
 pub struct Parent {
     pub step: u64,
     pub fingerprint: String,
-    /// Those since the last full checkpoint, this one included.
+    /// The number of increments since the last full checkpoint, this one included.
     pub increments: u64,
 }
 
@@ -86,7 +85,7 @@ pub struct Origin {
     /// The number that this run's first batch would have had there.
     #[doc(hidden)]
     pub next_batch: u64,
-    /// Tables and dense parameters by name, with a note where only a part is meant.
+    /// Tables and dense parameters by name, with a remark where only a part is meant.
     pub kept: Vec<String>,
     pub added: Vec<String>,
     pub dropped: Vec<String>,
@@ -112,7 +111,7 @@ pub struct Followed {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
-    /// Or the dense weights.
+    /// A table's rows, or the dense weights.
     #[default]
     Rows,
     /// The ids that await admission.
@@ -137,7 +136,7 @@ pub struct Cursor {
 #[non_exhaustive]
 pub struct TableSize {
     pub rows: u64,
-    /// In memory while training.
+    /// What the table takes in memory while training.
     pub bytes: u64,
 }
 
@@ -148,16 +147,16 @@ impl TableSize {
     }
 }
 
-/// Of one server tower, over all servers. Batches that were computed twice count twice.
+/// The counts of one server tower, over all servers. Batches that were computed twice count twice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct TowerCounts {
     pub content_rows: u64,
     /// Ids that went through it, in training and evaluation.
     pub runs: u64,
-    /// Those that read as zeros, counted once in each batch.
+    /// The ids that read as zeros, counted once in each batch.
     pub ids_without_content: u64,
-    /// Of all ids with their vectors, in whatever order and files.
+    /// The checksum of all ids with their vectors, in whatever order and files.
     #[serde(default)]
     pub content_checksum: Option<u64>,
 }
@@ -176,12 +175,8 @@ pub struct Part {
     pub xxh3: String,
 }
 
-pub(crate) fn checksum(bytes: &[u8]) -> String {
-    format!("{:016x}", xxhash_rust::xxh3::xxh3_64(bytes))
-}
-
 impl Part {
-    /// Within the checkpoint's folder.
+    /// The file's path within the checkpoint's folder.
     pub fn path(&self) -> String {
         const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
         let stem = format!("{:03}-g{}-a{}", self.partitions.start, self.generation, self.attempt);
@@ -227,24 +222,23 @@ impl Manifest {
         checksum(format!("{} {}", self.step, all.join(" ")).as_bytes())
     }
 
-    /// Each file also gets its `path`, for people and other programs.
+    /// Writes the manifest. Each file also gets its `path`, for people and other programs.
     pub fn write(&self, folder: &Folder) -> Result<(), Error> {
         Ok(folder.write(MANIFEST, self.to_json())?)
     }
 
     pub(crate) fn to_json(&self) -> String {
         let mut json = serde_json::to_value(self).expect("plain data");
-        self.files
-            .iter()
-            .enumerate()
-            .for_each(|(at, part)| json["files"][at]["path"] = part.path().into());
+        for (at, part) in self.files.iter().enumerate() {
+            json["files"][at]["path"] = part.path().into();
+        }
         with_checksum(json)
     }
 
     pub(crate) fn read(folder: &Folder) -> Result<Option<Manifest>, Error> {
         let Some(mut json) = folder.read_json::<Value>(MANIFEST)? else { return Ok(None) };
-        if let Some(version) =
-            json["format_version"].as_u64().filter(|version| *version > FORMAT_VERSION)
+        if let Some(version) = json["format_version"].as_u64()
+            && version > FORMAT_VERSION
         {
             return Err(Error::TooNew {
                 path: folder.path(MANIFEST).display().to_string(),
@@ -252,45 +246,8 @@ impl Manifest {
             });
         }
         if json["format_version"] == 1 {
-            crate::migrate::from_format_1(&mut json);
+            from_format_1(&mut json);
         }
         serde_json::from_value(json).map_err(|error| folder.damaged(MANIFEST, error))
-    }
-}
-
-/// JSON objects that carry their own `checksum`. Every format version keeps this rule, so that a
-/// damaged version number is not taken for a newer one.
-pub trait Checked {
-    fn damaged(&self, name: &str, reason: impl Display) -> Error;
-    fn write_json(&self, name: &str, object: &impl Serialize) -> Result<(), Error>;
-    fn read_json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Error>;
-}
-
-fn with_checksum(mut json: Value) -> String {
-    json["checksum"] = checksum(json.to_string().as_bytes()).into();
-    format!("{json:#}\n")
-}
-
-impl Checked for Folder {
-    fn damaged(&self, name: &str, reason: impl Display) -> Error {
-        Error::Damaged { path: self.path(name).display().to_string(), reason: reason.to_string() }
-    }
-
-    fn write_json(&self, name: &str, object: &impl Serialize) -> Result<(), Error> {
-        let json =
-            serde_json::to_value(object).map_err(|error| self.failed("write", name, &error))?;
-        Ok(self.write(name, with_checksum(json))?)
-    }
-
-    fn read_json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Error> {
-        let Some(bytes) = self.read(name)? else { return Ok(None) };
-        let mut json: Map<String, Value> =
-            serde_json::from_slice(&bytes).map_err(|error| self.damaged(name, error))?;
-        let stated = json.shift_remove("checksum");
-        let json = Value::Object(json);
-        if stated != Some(checksum(json.to_string().as_bytes()).into()) {
-            return Err(self.damaged(name, "its checksum does not match its contents"));
-        }
-        serde_json::from_value(json).map_err(|error| self.damaged(name, error))
     }
 }

@@ -42,7 +42,8 @@ impl Drop for Reading {
 
 fn is_being_read(folder: &Folder) -> Result<bool, Error> {
     let until = |name: &String| name.strip_prefix(READING)?.split('-').next()?.parse::<u64>().ok();
-    Ok(folder.list()?.0.iter().filter_map(until).any(|until| until > now().as_secs()))
+    let (files, _) = folder.list()?;
+    Ok(files.iter().filter_map(until).any(|until| until > now().as_secs()))
 }
 
 /// What a job knows of its run's checkpoints, so that it reads each manifest only once.
@@ -93,7 +94,8 @@ impl Retention {
         if self.is_settled && increments >= keep as u64 && last.best_step == self.best_step {
             return Ok(());
         }
-        (self.is_settled, self.best_step) = (false, last.best_step);
+        self.is_settled = false;
+        self.best_step = last.best_step;
         self.refresh(run, last.generation)?;
         let mut kept = BTreeSet::new();
         for &step in self.published.keys().rev().take(keep).chain(&last.best_step) {
@@ -133,9 +135,10 @@ impl Retention {
         parent: &Parent,
         is_thorough: bool,
     ) -> Result<(), Error> {
-        let line: Vec<u64> = match self.published.is_empty() {
-            true => run.required(parent.step)?.chain(None)?.iter().rev().map(step_of).collect(),
-            false => self.line(parent.step).collect(),
+        let line: Vec<u64> = if self.published.is_empty() {
+            run.required(parent.step)?.chain(None)?.iter().rev().map(step_of).collect()
+        } else {
+            self.line(parent.step).collect()
         };
         let has_base = line.last().is_some_and(|base| {
             self.published.get(base).is_none_or(|increments| *increments == Some(0))
@@ -147,9 +150,10 @@ impl Retention {
         self.checks += 1;
         let listed = if run.root.is_local() { Vec::new() } else { run.steps()? };
         for (at, &step) in line.iter().enumerate() {
-            let seems_there = match run.root.is_local() {
-                true => run.root.path("").join(RunFolder::step_path(step)).join(MANIFEST).exists(),
-                false => listed.binary_search(&step).is_ok(),
+            let seems_there = if run.root.is_local() {
+                run.root.path("").join(RunFolder::step_path(step)).join(MANIFEST).exists()
+            } else {
+                listed.binary_search(&step).is_ok()
             };
             let is_due = [0, line.len() - 1, self.checks % line.len()].contains(&at);
             if is_thorough || is_due || !seems_there {

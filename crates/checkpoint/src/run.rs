@@ -1,14 +1,14 @@
 //! A run's folder: its generations, and the publishing and pruning of its checkpoints.
 
 use std::collections::HashSet;
-
 use std::ops::Range;
 use std::path::PathBuf;
 
+use crate::checkpoint::folder_name;
 use crate::manifest::MANIFEST;
 use crate::{Checked, Checkpoint, Error, Folder, Lock, Manifest, Part};
 
-/// Written when a run ends, and removed when it goes on.
+/// The file that is written when a run ends, and removed when it goes on.
 pub const SUMMARY: &str = "summary.json";
 
 #[derive(Clone, Debug)]
@@ -16,10 +16,6 @@ pub struct RunFolder {
     pub root: Folder,
     checkpoints: Folder,
     generations: Folder,
-}
-
-pub(crate) fn folder_name(step: u64) -> String {
-    format!("step-{step:012}")
 }
 
 /// Whether a file's name holds a later generation.
@@ -37,30 +33,26 @@ impl RunFolder {
         }
     }
 
-    /// Held by the one job that may write to the run. `address` is its server 0's.
+    /// Takes the lock of the one job that may write to the run. `address` is that of its server 0.
     pub fn lock(&self, address: Option<&str>) -> Result<Lock, Error> {
         self.root.lock(address)?.ok_or_else(|| Error::InUse { path: self.root.to_string() })
     }
 
     /// The highest generation that has been claimed, or 0.
     pub fn generation(&self) -> Result<u64, Error> {
-        Ok(self
-            .generations
-            .list()?
-            .0
-            .iter()
-            .filter_map(|name| name.parse().ok())
-            .max()
-            .unwrap_or(0))
+        let (files, _) = self.generations.list()?;
+        Ok(files.iter().filter_map(|name| name.parse().ok()).max().unwrap_or(0))
     }
 
-    /// Claims a generation, with a note. Of all who try for the same one, one succeeds.
-    pub fn claim(&self, generation: u64, note: Vec<u8>) -> Result<(), Error> {
-        let claimed = self.generations.write_new(&generation.to_string(), note)?;
-        claimed.then_some(()).ok_or_else(|| Error::InUse { path: self.root.to_string() })
+    /// Claims a generation, and stores `record` with it. Of all who try for one, one succeeds.
+    pub fn claim(&self, generation: u64, record: Vec<u8>) -> Result<(), Error> {
+        if !self.generations.write_new(&generation.to_string(), record)? {
+            return Err(Error::InUse { path: self.root.to_string() });
+        }
+        Ok(())
     }
 
-    /// The note of a generation that has been claimed.
+    /// The record that a generation was claimed with.
     pub fn claim_note(&self, generation: u64) -> Result<Option<bytes::Bytes>, Error> {
         Ok(self.generations.read(&generation.to_string())?)
     }
@@ -74,12 +66,9 @@ impl RunFolder {
 
     /// Whether any server has begun the generation.
     pub fn was_joined(&self, generation: u64) -> Result<bool, Error> {
-        Ok(self
-            .generations
-            .list()?
-            .0
-            .iter()
-            .any(|name| name.starts_with(&format!("{generation}-joined"))))
+        let (files, _) = self.generations.list()?;
+        let prefix = format!("{generation}-joined");
+        Ok(files.iter().any(|name| name.starts_with(&prefix)))
     }
 
     /// The steps that have a folder, rising. Not all need have a manifest.
@@ -87,7 +76,8 @@ impl RunFolder {
         let step = |name: &String| {
             name.strip_prefix("step-")?.parse().ok().filter(|&step| folder_name(step) == *name)
         };
-        let mut steps: Vec<u64> = self.checkpoints.list()?.1.iter().filter_map(step).collect();
+        let (_, folders) = self.checkpoints.list()?;
+        let mut steps: Vec<u64> = folders.iter().filter_map(step).collect();
         steps.sort_unstable();
         Ok(steps)
     }
@@ -123,10 +113,8 @@ impl RunFolder {
         }
         // This job may have been replaced since it last looked, and its successor have come to this step.
         if !folder.write_new(MANIFEST, manifest.to_json())? {
-            if Manifest::read(&folder)
-                .ok()
-                .flatten()
-                .is_some_and(|other| other.generation > manifest.generation)
+            if let Ok(Some(other)) = Manifest::read(&folder)
+                && other.generation > manifest.generation
             {
                 return Err(Error::InUse { path: self.root.to_string() });
             }
@@ -153,7 +141,8 @@ impl RunFolder {
     /// generation after `generation` has written stays, since that may be a save under way.
     pub(crate) fn sweep_step(&self, step: u64, generation: u64) -> Result<bool, Error> {
         let folder = self.step_folder(step);
-        if folder.list()?.0.iter().any(|name| name == MANIFEST) {
+        let (files, _) = folder.list()?;
+        if files.iter().any(|name| name == MANIFEST) {
             return Ok(false);
         }
         folder.sweep(|name| name == MANIFEST || is_after(name, generation))?;
@@ -165,10 +154,10 @@ impl RunFolder {
     pub fn check_last(&self) -> Result<(), Error> {
         let summary = self.root.read(SUMMARY)?.unwrap_or_default();
         let summary: serde_json::Value = serde_json::from_slice(&summary).unwrap_or_default();
-        let Some(last) = summary["steps"].as_u64().filter(|_| !summary["checkpoint"].is_null())
-        else {
+        let Some(last) = summary["steps"].as_u64() else { return Ok(()) };
+        if summary["checkpoint"].is_null() {
             return Ok(());
-        };
+        }
         let has_later = || Ok::<_, Error>(self.steps()?.last().is_some_and(|&step| step > last));
         if self.step_folder(last).read(MANIFEST)?.is_some() || has_later()? {
             return Ok(());
@@ -178,11 +167,11 @@ impl RunFolder {
         })
     }
 
-    /// Moves a damaged checkpoint out of the way, and returns where to. Nothing of it is deleted.
+    /// Quarantines a damaged checkpoint, and returns its new folder. Nothing of it is deleted.
     pub fn set_aside(&self, step: u64, generation: u64) -> Result<Folder, Error> {
-        let aside = self.root.inner(&format!("damaged/{}-g{generation}", folder_name(step)));
-        self.step_folder(step).rename(&aside)?;
-        Ok(aside)
+        let quarantine = self.root.inner(&format!("damaged/{}-g{generation}", folder_name(step)));
+        self.step_folder(step).rename(&quarantine)?;
+        Ok(quarantine)
     }
 }
 

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Starts {
-    /// Of the dense optimiser, which also trains the server towers.
+    /// The start of the dense optimiser, which also trains the server towers.
     pub dense: Start,
-    /// Those that are not 0, by name.
+    /// The start of each table's optimiser, by the table's name. Starts of 0 are left out.
     pub tables: BTreeMap<String, Start>,
     /// The rows and the columns of each parameter that has state younger than `dense.state`. A
     /// weight's state began with the later of its row and its column.
@@ -21,11 +21,12 @@ impl Starts {
     }
 }
 
-/// Of one optimiser.
+/// The steps from which one optimiser counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Start {
+    /// The step at which its learning rate schedule began.
     pub schedule: u64,
-    /// When its state was fresh.
+    /// The step at which its state was fresh.
     pub state: u64,
 }
 

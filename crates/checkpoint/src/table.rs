@@ -34,10 +34,17 @@ pub enum Number {
 pub struct Column {
     pub name: &'static str,
     pub number: Number,
-    /// Of a list.
+    /// The length of each list, if the column holds lists.
     pub length: Option<usize>,
     /// Its first byte in a record.
     pub offset: usize,
+}
+
+/// Records of equal size, as they lie in memory.
+#[derive(Clone, Copy)]
+struct Records<'a> {
+    bytes: &'a [u8],
+    stride: usize,
 }
 
 impl Column {
@@ -71,17 +78,19 @@ impl Column {
         (rows * self.bytes()).next_multiple_of(if self.number == Number::I8 { 8 } else { 1 })
     }
 
-    /// All that comes before them, in the format's hybrid of runs and packed bits.
+    /// All that comes before a page's numbers, in the format's hybrid of runs and packed bits.
     fn page_start(&self, rows: usize) -> Vec<u8> {
         let header = |count: usize, is_packed: bool| {
-            let (mut rest, mut bytes) = (count << 1 | usize::from(is_packed), Vec::new());
+            let mut rest = count << 1 | usize::from(is_packed);
+            let mut bytes = Vec::new();
             while rest > 127 {
                 bytes.push(rest as u8 | 128);
                 rest >>= 7;
             }
             [bytes, vec![rest as u8]].concat()
         };
-        let (numbers, mut start) = (rows * self.numbers(), Vec::new());
+        let numbers = rows * self.numbers();
+        let mut start = Vec::new();
         if let Some(length) = self.length {
             // A number's repetition level is 0 where it begins a row, and its definition level is 1.
             let byte = |at: usize| {
@@ -106,11 +115,12 @@ impl Column {
         &self,
         file: &mut TrackedWrite<&mut Vec<u8>>,
         leaf: ColumnDescPtr,
-        (records, stride): (&[u8], usize),
+        records: Records,
         order: &[u32],
     ) -> Result<ColumnChunkMetaData, ParquetError> {
-        let (first, is_keyed, bytes) =
-            (file.bytes_written() as i64, self.number == Number::I8, self.bytes());
+        let first = file.bytes_written() as i64;
+        let is_keyed = self.number == Number::I8;
+        let bytes = self.bytes();
         let mut write = |page: Page| {
             let size = page.buffer().len();
             SerializedPageWriter::new(file)
@@ -127,8 +137,8 @@ impl Column {
                 is_sorted: false,
             })?;
         }
-        let (encoding, mut size) =
-            (if is_keyed { Encoding::RLE_DICTIONARY } else { Encoding::PLAIN }, dictionary);
+        let encoding = if is_keyed { Encoding::RLE_DICTIONARY } else { Encoding::PLAIN };
+        let mut size = dictionary;
         let each = PAGE_BYTES.div_ceil(bytes);
         let whole_start = self.page_start(each.min(order.len()));
         for rows in order.chunks(each) {
@@ -136,9 +146,10 @@ impl Column {
                 if rows.len() == each { whole_start.clone() } else { self.page_start(rows.len()) };
             let end = page.len() + self.page_bytes(rows.len());
             page.reserve(end);
-            rows.iter().for_each(|&row| {
-                page.extend_from_slice(&records[row as usize * stride + self.offset..][..bytes])
-            });
+            for &row in rows {
+                let start = row as usize * records.stride + self.offset;
+                page.extend_from_slice(&records.bytes[start..][..bytes]);
+            }
             page.resize(end, 0);
             size += write(Page::DataPage {
                 buf: page.into(),
@@ -167,22 +178,15 @@ pub fn encode_rows(ids: &[u64], records: &[f32], order: &[u32], columns: &[Colum
     let written = (|| {
         let schema = Schema::new([ID].iter().chain(columns).map(Column::field).collect::<Vec<_>>());
         let leaves = Arc::new(ArrowSchemaConverter::new().convert(&schema)?);
-        let (mut file, mut groups) = (TrackedWrite::new(&mut bytes), Vec::new());
+        let mut file = TrackedWrite::new(&mut bytes);
+        let mut groups = Vec::new();
         std::io::Write::write_all(&mut file, b"PAR1")?;
         if !order.is_empty() {
-            let mut chunks = vec![ID.write(
-                &mut file,
-                leaves.column(0),
-                (bytemuck::cast_slice(ids), 8),
-                order,
-            )?];
+            let ids = Records { bytes: bytemuck::cast_slice(ids), stride: 8 };
+            let records = Records { bytes: bytemuck::cast_slice(records), stride };
+            let mut chunks = vec![ID.write(&mut file, leaves.column(0), ids, order)?];
             for (column, leaf) in columns.iter().zip(&leaves.columns()[1..]) {
-                chunks.push(column.write(
-                    &mut file,
-                    leaf.clone(),
-                    (bytemuck::cast_slice(records), stride),
-                    order,
-                )?);
+                chunks.push(column.write(&mut file, leaf.clone(), records, order)?);
             }
             let group = RowGroupMetaData::builder(leaves.clone()).set_num_rows(order.len() as i64);
             groups.push(
@@ -199,7 +203,7 @@ pub fn encode_rows(ids: &[u64], records: &[f32], order: &[u32], columns: &[Colum
     written.map(|()| bytes).expect("plain columns, written to memory")
 }
 
-/// Such a file, read. Its errors say what is wrong with it.
+/// A file that [`encode_rows`] wrote, open for reading. Its errors say what is wrong with it.
 pub struct RowFile {
     file: SerializedFileReader<Bytes>,
     pub ids: Vec<u64>,
@@ -228,7 +232,8 @@ impl RowFile {
     fn pages(&self, column: &Column) -> Result<Vec<Bytes>, String> {
         let wrong =
             || format!("it has no plain `{}` column of {} numbers", column.name, column.numbers());
-        let (leaf, mut pages) = (self.leaf(column).ok_or_else(wrong)?, Vec::new());
+        let leaf = self.leaf(column).ok_or_else(wrong)?;
+        let mut pages = Vec::new();
         for group in 0..self.file.num_row_groups() {
             let all =
                 self.file.get_row_group(group).and_then(|group| group.get_column_page_reader(leaf));
@@ -239,14 +244,17 @@ impl RowFile {
                     let start = page.buffer().len().checked_sub(column.page_bytes(rows));
                     let is_plain =
                         (page.encoding() == Encoding::PLAIN) != (column.number == Number::I8);
-                    let start = start.filter(|_| is_plain).ok_or_else(wrong)?;
+                    if !is_plain {
+                        return Err(wrong());
+                    }
+                    let start = start.ok_or_else(wrong)?;
                     pages.push(page.buffer().slice(start..start + rows * column.bytes()));
                 }
             }
         }
         let rows = pages.iter().map(Bytes::len).sum::<usize>() / column.bytes();
         let is_whole = i64::try_from(rows) == Ok(self.file.metadata().file_metadata().num_rows());
-        is_whole.then_some(pages).ok_or_else(wrong)
+        if is_whole { Ok(pages) } else { Err(wrong()) }
     }
 
     /// Gives `visit` the ids and their records a block at a time. What `columns` do not fill is as in `blank`.
@@ -258,7 +266,8 @@ impl RowFile {
     ) -> Result<Result<(), E>, String> {
         let pages = columns.iter().map(|column| Ok(self.pages(column)?.into_iter()));
         let mut pages = pages.collect::<Result<Vec<_>, String>>()?;
-        let (stride, mut current) = (size_of_val(blank), vec![Bytes::new(); columns.len()]);
+        let stride = size_of_val(blank);
+        let mut current = vec![Bytes::new(); columns.len()];
         let each = (PAGE_BYTES / 4).div_ceil(stride.max(16)).min(self.ids.len()).max(1);
         let mut records = blank.repeat(each);
         Ok(self.ids.chunks(each).try_for_each(|ids| {
@@ -305,7 +314,8 @@ mod tests {
                     };
                     records.chunks(words).map(own).collect()
                 };
-                let (file, mut ours) = (RowFile::open(bytes.clone()).unwrap(), Vec::new());
+                let file = RowFile::open(bytes.clone()).unwrap();
+                let mut ours = Vec::new();
                 let read = file.read(&columns, &vec![0.0; words], |_, records| {
                     ours.extend_from_slice(records);
                     Ok::<_, ()>(())

@@ -18,10 +18,11 @@ pub struct Curves {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct FeatureStats {
-    /// Of a sample of the training rows: those with no value, and the values in a row.
+    /// The share of a sample of the training rows that has no value.
     pub null_share: f64,
+    /// The mean number of values in a row of that sample.
     pub mean_length: f64,
-    /// Of the ids in the evaluated rows, those that have no row.
+    /// The share of the ids in the evaluated rows that have no row in their table.
     pub unseen_share: Option<f64>,
 }
 
@@ -54,5 +55,5 @@ pub struct Calibration {
     pub shift: f32,
 }
 
-/// By task, one for each of its outputs.
+/// For each task, the calibration of each of its outputs.
 pub type Calibrations = BTreeMap<String, Vec<Calibration>>;

@@ -1,6 +1,9 @@
-//! Reads the manifests of earlier formats as today's.
+//! The version of the stored format, and how the manifests of earlier ones are read as today's.
 
 use serde_json::{Map, Value, json};
+
+/// The version that this release writes, and the newest that it reads.
+pub const FORMAT_VERSION: u64 = 3;
 
 /// Format 1 hashed a UUID as its bytes and a folder's `07` as text, and only its columns' types show
 /// where that may have happened. Its half-learnt files went by the manifest's own model and cursor.
@@ -9,16 +12,16 @@ pub(crate) fn from_format_1(manifest: &mut Value) {
     let is_partial =
         manifest["model"].as_str().is_some_and(|model| model.contains("\nfollow = true"))
             || !manifest["origin"].is_null();
-    let spelling = |(column, kind): (&String, &Value)| {
-        let kind = kind.as_str()?;
-        let mut spellings = [("binary", "bytes"), ("string", "text")]
-            .into_iter()
-            .chain(is_partial.then_some(("int64", "text")));
-        let (_, spelling) = spellings.find(|(value, _)| kind.contains(value))?;
-        Some((column.clone(), spelling.into()))
-    };
-    let inputs = manifest["inputs"].as_object().into_iter().flatten();
-    manifest["spellings"] = inputs.filter_map(spelling).collect::<Map<_, _>>().into();
+    let mut spellings = Map::new();
+    for (column, kind) in manifest["inputs"].as_object().into_iter().flatten() {
+        let kind = kind.as_str().unwrap_or_default();
+        if kind.contains("binary") {
+            spellings.insert(column.clone(), "bytes".into());
+        } else if kind.contains("string") || (is_partial && kind.contains("int64")) {
+            spellings.insert(column.clone(), "text".into());
+        }
+    }
+    manifest["spellings"] = spellings.into();
 
     let remaining = manifest["cursor"]["remaining"].clone();
     if let Some(round) = manifest.pointer_mut("/followed/round").filter(|round| !round.is_null()) {
