@@ -11,8 +11,6 @@
 //!       A            C            its neighbours or on how the caller cuts the work.
 //! ```
 
-use std::ptr;
-
 use crate::isa::dispatch;
 use crate::matrix::{Aligned, LINE_FLOATS, Rows};
 use crate::simd::{Simd, for_vectors};
@@ -21,8 +19,6 @@ use crate::{Activation, Isa, View, ViewMut, prefetch};
 pub(crate) const STRIP_ROWS: usize = 6;
 /// Rows of A that meet every panel before the next rows do, so that they stay in cache.
 pub(crate) const BLOCK_ROWS: usize = 16 * STRIP_ROWS;
-/// A transposed A is walked down its columns, so fewer of its rows fit in the first-level cache.
-const TRANSPOSED_DEPTH: usize = 64;
 
 /// A right-hand side laid out in panels, for one that is used many times.
 #[derive(Default)]
@@ -33,13 +29,6 @@ pub struct Packed {
     pub(crate) panel_cols: usize,
     /// Whether each of its rows holds two of B's, in `bf16`.
     pub(crate) is_paired: bool,
-}
-
-#[derive(Clone, Copy)]
-pub enum Rhs<'a> {
-    Packed(&'a Packed),
-    /// Must have contiguous rows.
-    View(View<'a>),
 }
 
 /// What happens around the product.
@@ -64,7 +53,7 @@ impl Packed {
         if b.strides()[1] == 1 {
             return self.pack_rows(isa, 0, b);
         }
-        let (rows, panel_cols) = (self.rows, self.panel_cols);
+        let Packed { rows, panel_cols, .. } = *self;
         for first in (0..self.cols).step_by(panel_cols) {
             let cols = panel_cols.min(self.cols - first);
             let panel = &mut self.data[first * rows..][..panel_cols * rows];
@@ -74,19 +63,10 @@ impl Packed {
         }
     }
 
-    /// Makes the products with it round both operands to `bf16`, if `isa` has that. Sums stay `f32`.
-    pub fn round_to_bf16(&mut self, isa: Isa) {
-        if isa.has_bf16() && !self.is_paired {
-            // SAFETY: the CPU has it.
-            #[cfg(target_arch = "x86_64")]
-            unsafe {
-                crate::bf16::pair_panels(self)
-            };
-        }
-    }
-
     pub(crate) fn resize(&mut self, isa: Isa, rows: usize, cols: usize) {
-        (self.rows, self.cols, self.panel_cols) = (rows, cols, isa.panel_cols());
+        self.rows = rows;
+        self.cols = cols;
+        self.panel_cols = isa.panel_cols();
         self.is_paired = false;
         self.data.fit(rows * cols.next_multiple_of(self.panel_cols));
     }
@@ -95,7 +75,9 @@ impl Packed {
     pub(crate) fn pack_rows(&mut self, isa: Isa, first: usize, b: View) {
         assert!(first + b.nrows() <= self.rows && b.ncols() == self.cols);
         assert_eq!(self.panel_cols, isa.panel_cols());
-        let (from, to, depth) = (Rows::of(&b), self.data.as_mut_ptr(), self.rows);
+        let from = Rows::of(&b);
+        let to = self.data.as_mut_ptr();
+        let depth = self.rows;
         // SAFETY: reads stay inside `b`; `resize` made room for whole panels of `depth` rows.
         unsafe {
             dispatch!(isa, S => {
@@ -153,50 +135,6 @@ pub(crate) struct Product {
 }
 
 impl Isa {
-    /// `a` may be a transposed view, unless `b` has been rounded to `bf16`.
-    pub fn gemm(self, a: View, b: Rhs, mut c: ViewMut, epilogue: Epilogue) {
-        #[cfg(target_arch = "x86_64")]
-        if let Rhs::Packed(b @ Packed { is_paired: true, .. }) = b {
-            // SAFETY: only a CPU that has it makes pairs.
-            return unsafe { crate::bf16::gemm(a, b.panels(self), (b.rows, b.cols), c, epilogue) };
-        }
-        let ((rows, depth), cols) = (a.dim(), c.ncols());
-        let (b, b_shape) = match b {
-            Rhs::Packed(b) => (b.panels(self), (b.rows, b.cols)),
-            Rhs::View(b) => {
-                let row = Rows::of(&b).stride;
-                (Panels { start: b.as_ptr(), row, panel: self.panel_cols() }, b.dim())
-            }
-        };
-        assert_eq!((c.nrows(), b_shape), (rows, (depth, cols)), "shapes of a product");
-        assert!(epilogue.bias.is_none_or(|bias| bias.len() == cols && !epilogue.accumulate));
-        let [row, col] = [0, 1].map(|i| usize::try_from(a.strides()[i]).expect("a reversed view"));
-
-        let block = if col > 1 { TRANSPOSED_DEPTH } else { depth };
-        let mut first = 0;
-        loop {
-            let end = depth.min(first + block);
-            let start = a.as_ptr().wrapping_add(first * col);
-            let product = Product {
-                a: Strips { start, row, col, strip: STRIP_ROWS * row },
-                b: Panels { start: b.start.wrapping_add(first * b.row), ..b },
-                c: Rows::of_mut(&mut c),
-                rows,
-                cols,
-                depth: end - first,
-                accumulate: epilogue.accumulate || first > 0,
-                bias: epilogue.bias.map_or(ptr::null(), <[f32]>::as_ptr),
-                activation: if end == depth { epilogue.activation } else { Activation::Identity },
-            };
-            // SAFETY: the shapes were checked above, and `first..end` lies within the depth.
-            unsafe { self.multiply(&product) };
-            if end == depth {
-                break;
-            }
-            first = end;
-        }
-    }
-
     /// # Safety
     ///
     /// The operands must be valid for the product's shape, and C must alias neither A nor B.
@@ -342,8 +280,9 @@ unsafe fn tile<S: Simd, const ROWS: usize, const VECTORS: usize, const TAIL: boo
                     step!(1, $row, $col);
                     step!(2, $row, $col);
                     step!(3, $row, $col);
-                    (a, b, left) =
-                        (a.wrapping_add(4 * $col), b.wrapping_add(4 * p.b.row), left - 4);
+                    a = a.wrapping_add(4 * $col);
+                    b = b.wrapping_add(4 * p.b.row);
+                    left -= 4;
                 }
             };
         }
@@ -354,7 +293,8 @@ unsafe fn tile<S: Simd, const ROWS: usize, const VECTORS: usize, const TAIL: boo
         }
         for _ in 0..left {
             step!(0, p.a.row, p.a.col);
-            (a, b) = (a.wrapping_add(p.a.col), b.wrapping_add(p.b.row));
+            a = a.wrapping_add(p.a.col);
+            b = b.wrapping_add(p.b.row);
         }
         let floor =
             S::splat(if p.activation == Activation::Relu { 0.0 } else { f32::NEG_INFINITY });

@@ -12,6 +12,7 @@ mod bf16;
 mod denormals;
 mod gemm;
 mod isa;
+mod matmul;
 mod matrix;
 mod outer;
 mod pool;
@@ -23,8 +24,9 @@ mod simd;
 mod tests;
 
 pub use activation::Activation;
-pub use gemm::{Epilogue, Packed, Rhs};
+pub use gemm::{Epilogue, Packed};
 pub use isa::Isa;
+pub use matmul::Rhs;
 pub use matrix::{Matrix, View, ViewMut};
 pub use outer::OuterScratch;
 pub use pool::{Pool, Task};
