@@ -39,7 +39,8 @@ impl Axis {
         } else {
             high.abs() / 20.0
         };
-        let (low, high) = (low - margin, high + margin);
+        let low = low - margin;
+        let high = high + margin;
         let unit = 10f64.powf(((high - low) / 5.0).log10().floor());
         let step = [1.0, 2.0, 5.0]
             .map(|times| times * unit)
@@ -61,15 +62,14 @@ impl Axis {
         let (unit, suffix) =
             units.into_iter().find(|(unit, _)| largest >= 2.0 * unit).unwrap_or((1.0, ""));
         let decimals = (-(self.step / unit).log10() - 1e-9).ceil().clamp(0.0, 9.0) as usize;
-        (0..=self.steps).map(|at| self.first + self.step * at as f64).map(move |value| {
-            (
-                value,
-                if value == 0.0 {
-                    "0".into()
-                } else {
-                    format!("{:.decimals$}{suffix}", value / unit)
-                },
-            )
+        (0..=self.steps).map(move |at| {
+            let value = self.first + self.step * at as f64;
+            let label = if value == 0.0 {
+                "0".into()
+            } else {
+                format!("{:.decimals$}{suffix}", value / unit)
+            };
+            (value, label)
         })
     }
 }
@@ -82,7 +82,7 @@ fn thinned(points: &[[f64; 2]]) -> Vec<[f64; 2]> {
 }
 
 impl Chart<'_> {
-    /// Nothing, if it has no point.
+    /// Draws the chart, or nothing if it has no point.
     pub fn draw(self) -> Markup {
         let lines = self.lines.iter().filter(|(_, points)| !points.is_empty()).take(MOST_LINES);
         let lines: Vec<_> = lines.map(|(name, points)| (name, thinned(points))).collect();
@@ -96,9 +96,11 @@ impl Chart<'_> {
             });
             Axis::around(values.chain(self.starts_at_zero.then_some(0.0)))
         };
-        let ([left, right, top, bottom], across, up) = (FRAME, axis(0), axis(1));
-        let (x, y) =
-            (|value| across.place(value, [left, right]), |value| up.place(value, [bottom, top]));
+        let [left, right, top, bottom] = FRAME;
+        let across = axis(0);
+        let up = axis(1);
+        let x = |value| across.place(value, [left, right]);
+        let y = |value| up.place(value, [bottom, top]);
         html! {
             figure {
                 figcaption { (self.title) }

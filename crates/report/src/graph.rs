@@ -16,7 +16,7 @@ const WIRING: [&str; 6] = ["inputs", "fields", "query", "keys", "input", "candid
 struct Node {
     section: &'static str,
     name: String,
-    note: String,
+    caption: String,
     reads: Vec<String>,
     column: usize,
 }
@@ -32,7 +32,7 @@ fn node(section: &'static str, name: &str, entry: &Value) -> Node {
     let own = |key: &str| words(entry.get(key)).join(" ");
     let units =
         ["units", "output_units"].map(|key| words(entry.get(key))).concat().join("\u{2013}");
-    let note = match section {
+    let caption = match section {
         "sparse" if entry.get("share").is_some() => format!("shares {}", own("share")),
         "sparse" if entry.get("server_tower").is_some() => format!("tower {}", own("server_tower")),
         "sparse" => format!("{} dim {}", own("columns"), own("dim")),
@@ -41,18 +41,15 @@ fn node(section: &'static str, name: &str, entry: &Value) -> Node {
         _ => format!("{} on {}{}", own("loss"), own("label"), own("candidate_id")),
     };
     let reads = WIRING.iter().flat_map(|key| words(entry.get(key))).collect();
-    Node { section, name: name.into(), note: note.trim().into(), reads, column: 0 }
+    Node { section, name: name.into(), caption: caption.trim().into(), reads, column: 0 }
 }
 
 fn shortened(text: &str) -> String {
-    match text
-        .char_indices()
-        .nth(MOST_CHARACTERS - 1)
-        .filter(|_| text.chars().count() > MOST_CHARACTERS)
-    {
-        Some((end, _)) => format!("{}\u{2026}", &text[..end]),
-        None => text.into(),
+    if text.chars().count() <= MOST_CHARACTERS {
+        return text.into();
     }
+    let start: String = text.chars().take(MOST_CHARACTERS - 1).collect();
+    format!("{start}\u{2026}")
 }
 
 /// From which node to which. A group's member or a layer's gate stands for its entry.
@@ -89,7 +86,7 @@ pub(crate) fn draw(model: &Table) -> Markup {
         nodes.push(Node {
             section: "dense",
             name,
-            note: String::new(),
+            caption: String::new(),
             reads: Vec::new(),
             column: 0,
         });
@@ -97,22 +94,23 @@ pub(crate) fn draw(model: &Table) -> Markup {
     nodes.extend(entries("layers").chain(entries("tasks")).map(|node| Node { column: 1, ..node }));
     let edges = edges(&nodes);
     for _ in 0..nodes.len() {
-        edges.iter().for_each(|&[from, to]| {
-            nodes[to].column = nodes[to].column.max(nodes[from].column + 1)
-        });
+        for &[from, to] in &edges {
+            nodes[to].column = nodes[to].column.max(nodes[from].column + 1);
+        }
     }
 
     // Each column holds its own nodes and the lanes of earlier ones, ordered by where they come from.
     let columns = 1 + nodes.iter().map(|node| node.column).max().unwrap_or(0);
-    let (mut middles, mut heights) = (vec![vec![0; nodes.len()]; columns], Vec::new());
+    let mut middles = vec![vec![0; nodes.len()]; columns];
+    let mut heights = Vec::new();
     for column in 0..columns {
         let passes = |at: usize| {
             nodes[at].column < column
                 && edges.iter().any(|&[from, to]| from == at && nodes[to].column > column)
         };
-        let mut held: Vec<_> =
+        let mut occupants: Vec<_> =
             (0..nodes.len()).filter(|&at| nodes[at].column == column || passes(at)).collect();
-        held.sort_by_cached_key(|&at| {
+        occupants.sort_by_cached_key(|&at| {
             let sources = edges.iter().filter(|[_, to]| *to == at).map(|[from, _]| *from);
             let sources: Vec<_> =
                 if nodes[at].column < column { vec![at] } else { sources.collect() };
@@ -120,23 +118,23 @@ pub(crate) fn draw(model: &Table) -> Markup {
                 / sources.len().max(1)
         });
         let mut height = 0;
-        for at in held {
+        for at in occupants {
             let own = if nodes[at].column == column { PITCH[1] } else { LANE };
-            (middles[column][at], height) = (height + own / 2, height + own);
+            middles[column][at] = height + own / 2;
+            height += own;
         }
         heights.push(height);
     }
-    let (width, height) =
-        ((columns - 1) * PITCH[0] + BOX[0] + 2, heights.iter().copied().max().unwrap_or(0));
+    let width = (columns - 1) * PITCH[0] + BOX[0] + 2;
+    let height = heights.iter().copied().max().unwrap_or(0);
     let y = |column: usize, at: usize| middles[column][at] + (height - heights[column]) / 2;
     let path = |[from, to]: [usize; 2]| {
-        let (first, last) = (nodes[from].column, nodes[to].column);
+        let first = nodes[from].column;
+        let last = nodes[to].column;
         let hops = (first + 1..=last).map(|column| {
-            let (x, start, end) = (
-                column * PITCH[0],
-                y(column - 1, from),
-                y(column, if column == last { to } else { from }),
-            );
+            let x = column * PITCH[0];
+            let start = y(column - 1, from);
+            let end = y(column, if column == last { to } else { from });
             let bend = x - (PITCH[0] - BOX[0]) / 2;
             format!(
                 "C{bend},{start} {bend},{end} {x},{end} h{}",
@@ -150,10 +148,10 @@ pub(crate) fn draw(model: &Table) -> Markup {
             @for &edge in &edges { path d=(path(edge)) {} }
             @for (at, node) in nodes.iter().enumerate() {
                 g class=(node.section) transform={ "translate(" (node.column * PITCH[0]) " " (y(node.column, at) - BOX[1] / 2) ")" } {
-                    title { (node.name) ": " (node.note) }
+                    title { (node.name) ": " (node.caption) }
                     rect width=(BOX[0]) height=(BOX[1]) rx="7" {}
                     text.name x="10" y="16" { (shortened(&node.name)) }
-                    text x="10" y="30" { (shortened(&node.note)) }
+                    text x="10" y="30" { (shortened(&node.caption)) }
                 }
             }
         }

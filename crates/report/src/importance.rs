@@ -4,7 +4,7 @@ use indicatif::HumanCount;
 use maud::{Markup, html};
 use serde_json::Value;
 
-/// The others are folded away.
+/// Any further bars are folded away.
 const MOST_BARS: usize = 20;
 
 struct Bar<'a> {
@@ -21,7 +21,10 @@ fn joined(texts: &Value) -> String {
 /// `stored` is what `importance.json` holds. It is shown only if it is of this `step`.
 pub(crate) fn section(stored: &Value, step: u64) -> Markup {
     let tasks = stored["ranked_by"].as_object().filter(|tasks| !tasks.is_empty());
-    let Some(tasks) = tasks.filter(|_| stored["step"] == step) else { return html! {} };
+    let Some(tasks) = tasks else { return html! {} };
+    if stored["step"] != step {
+        return html! {};
+    }
     let count = |key: &str| HumanCount(stored[key].as_u64().unwrap_or_default());
     html! {
         h2 { "Feature importance" }

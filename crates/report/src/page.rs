@@ -132,12 +132,9 @@ fn learning(reported: &Manifest, points: &[Value]) -> Markup {
     for task in keys(points, &["losses"]) {
         let mut lines = vec![("training".to_owned(), series(points, &["losses", task]))];
         let held_out = ["logloss", "mse"].map(|loss| series(points, &["eval", task, loss]));
-        lines.extend(
-            held_out
-                .into_iter()
-                .find(|line| !line.is_empty())
-                .map(|line| ("evaluation".into(), line)),
-        );
+        if let Some(line) = held_out.into_iter().find(|line| !line.is_empty()) {
+            lines.push(("evaluation".into(), line));
+        }
         charts.push(over_steps(format!("{task}: loss"), lines));
         let mut metrics =
             [keys(points, &["eval", task]), keys(points, &["running", task])].concat();

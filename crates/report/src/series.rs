@@ -16,15 +16,18 @@ const TAGS: [(&str, &str); 8] = [
 
 pub(crate) fn scalars(point: &Value) -> Vec<(String, f64)> {
     fn add(all: &mut Vec<(String, f64)>, tag: String, value: &Value) {
-        match value.as_object() {
-            Some(inner) => {
-                inner.iter().for_each(|(key, value)| add(all, format!("{tag}/{key}"), value))
+        if let Some(inner) = value.as_object() {
+            for (key, value) in inner {
+                add(all, format!("{tag}/{key}"), value);
             }
-            None => all.extend(value.as_f64().map(|number| (tag, number))),
+        } else if let Some(number) = value.as_f64() {
+            all.push((tag, number));
         }
     }
     let mut all = Vec::new();
-    TAGS.iter().for_each(|(key, tag)| add(&mut all, (*tag).into(), &point[key]));
+    for (key, tag) in TAGS {
+        add(&mut all, tag.into(), &point[key]);
+    }
     all
 }
 
