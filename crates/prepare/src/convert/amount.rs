@@ -1,6 +1,6 @@
 //! Numbers as people and spreadsheets dress them: `$5`, `5,00 €`, `(5.00)`, `12%`, `１２`.
 
-use super::scalar::{integer, number};
+use super::number::{integer, number};
 
 const SYMBOLS: &str = "$€£¥₹₩₽₺₪₫₱₴₦฿₡₲₵₸₼₾₭₮₿¢¤円元원";
 /// What stands before a dollar sign to say whose it is.
@@ -144,7 +144,7 @@ impl Amount {
     /// Its value if the decimal mark is `mark`. 12% is 0.12, as in the sheet that showed it so.
     pub fn number(&self, mark: char) -> Option<f64> {
         if mark == ',' && self.has_point_for_mark && number(&self.digits, '.').is_some() {
-            return number(&self.digits, ',').filter(|_| !self.digits.contains(','));
+            return if self.digits.contains(',') { None } else { number(&self.digits, ',') };
         }
         let value = number(&self.digits, mark)?;
         // Dividing would round a second time.

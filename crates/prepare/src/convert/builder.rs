@@ -9,10 +9,14 @@ use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
 use arrow_schema::{Field, SchemaRef};
 use xdl_data::{ListTextError, parse_list_text};
 
+use super::cell::{Cell, Shape, item_cell};
 use super::column::{Column, Kind};
-use super::scalar::{integer, is_missing, is_null, item_cell};
-use super::{Cell, Fault, Shape, Sink};
-use crate::{Error, shown};
+use super::fault::Fault;
+use super::number::integer;
+use super::scalar::{is_missing, is_null};
+use super::sink::Sink;
+use crate::Error;
+use crate::error::shown;
 
 const BLOCK_ROWS: usize = 8192;
 const BLOCK_BYTES: usize = 8 << 20;
@@ -137,7 +141,8 @@ impl Builder {
     }
 
     fn finish(&mut self) -> Result<ArrayRef, Error> {
-        let (kind, count) = (self.column.item_type(), std::mem::take(&mut self.values));
+        let kind = self.column.item_type();
+        let count = std::mem::take(&mut self.values);
         let values: ArrayRef = match self.column.kind {
             Kind::Null => Arc::new(NullArray::new(count)),
             Kind::Text => Arc::new(self.texts.finish()),
@@ -149,8 +154,8 @@ impl Builder {
         if !self.column.is_list {
             return Ok(values);
         }
-        let (item, offsets) =
-            (Field::new_list_field(kind, true), OffsetBuffer::from_lengths(self.lengths.drain(..)));
+        let item = Field::new_list_field(kind, true);
+        let offsets = OffsetBuffer::from_lengths(self.lengths.drain(..));
         Ok(Arc::new(ListArray::try_new(item.into(), offsets, values, self.lists.finish())?))
     }
 }
@@ -161,7 +166,7 @@ pub(super) struct Blocks {
     /// The builder of each of the schema's fields.
     order: Vec<usize>,
     writer: SyncSender<RecordBatch>,
-    /// In the block under way.
+    /// The rows and the bytes of the block under way.
     rows: usize,
     bytes: usize,
     all_rows: u64,
@@ -188,7 +193,9 @@ impl Blocks {
     fn send(&mut self) -> Result<(), Error> {
         let columns =
             self.order.iter().map(|&at| self.builders[at].finish()).collect::<Result<_, _>>()?;
-        (self.all_rows, self.rows, self.bytes) = (self.all_rows + self.rows as u64, 0, 0);
+        self.all_rows += self.rows as u64;
+        self.rows = 0;
+        self.bytes = 0;
         // The writer's own error is the one that is reported.
         self.writer
             .send(RecordBatch::try_new(self.schema.clone(), columns)?)
@@ -201,13 +208,13 @@ impl Blocks {
         let field = self.schema.field(at);
         let name = field.name();
         match misfit {
-            Misfit::CutShort(list) => Fault(
+            Misfit::CutShort(list) => Fault::new(
                 format!(
                     "column \"{name}\" has a list that was cut short with \"...\" when it was printed: {list}"
                 ),
                 "its other items are lost: write the file again with `array.tolist()`, or as Parquet; --drop leaves the column out",
             ),
-            Misfit::Value(value) => Fault(
+            Misfit::Value(value) => Fault::new(
                 format!(
                     "{value} does not fit column \"{name}\", which holds {}",
                     field.data_type()
@@ -223,7 +230,8 @@ impl Blocks {
 
     /// Returns the number of rows.
     pub fn finish(mut self) -> Result<u64, Error> {
-        self.send().map(|()| self.all_rows)
+        self.send()?;
+        Ok(self.all_rows)
     }
 }
 
@@ -232,7 +240,10 @@ impl Sink for Blocks {
     fn put(&mut self, column: usize, shape: Shape, cells: &[Cell]) -> Result<(), Fault> {
         let builder = self.builders.get_mut(column).filter(|builder| builder.rows == self.rows);
         let builder = builder.ok_or_else(|| {
-            Fault("the file has changed while it was read".into(), "convert it once it is complete")
+            Fault::new(
+                "the file has changed while it was read".into(),
+                "convert it once it is complete",
+            )
         })?;
         match builder.push_row(shape, cells) {
             Ok(bytes) => self.bytes += bytes,

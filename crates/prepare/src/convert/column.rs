@@ -3,9 +3,10 @@
 use arrow_schema::{DataType, Field, TimeUnit};
 use xdl_batch::id::padded_integer;
 
-use super::Cell;
 use super::amount::Amount;
-use super::scalar::{boolean, integer, quantity};
+use super::cell::Cell;
+use super::number::integer;
+use super::scalar::{boolean, quantity};
 use crate::DateOrder;
 use crate::times::parse_moment;
 
@@ -110,14 +111,8 @@ impl Column {
     }
 
     pub fn field(&self, name: &str) -> Field {
-        Field::new(
-            name,
-            if self.is_list {
-                DataType::new_list(self.item_type(), true)
-            } else {
-                self.item_type()
-            },
-            true,
-        )
+        let item = self.item_type();
+        let data_type = if self.is_list { DataType::new_list(item, true) } else { item };
+        Field::new(name, data_type, true)
     }
 }

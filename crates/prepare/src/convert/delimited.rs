@@ -5,26 +5,31 @@
 //! the header
 //! a row of units      left out
 //! rows                less repeated headers and subtotals
-//! totals and notes    left out, so the last few records wait until the end is known
+//! totals, footnotes   left out, so the last few records wait until the end is known
 //! ```
 
 use std::collections::VecDeque;
 
-use super::layout::Layout;
+use super::cell::{Cell, Shape};
+use super::fault::Fault;
+use super::format::Format;
 use super::lines::Lines;
 use super::margins::{Margins, Sums};
 use super::names::Place;
+use super::options::Convert;
 use super::records::{Dialect, Quoting, Record, Separator};
 use super::rows::Rows;
-use super::source::Source;
-use super::{Cell, Convert, Fault, Format, Shape, Sink};
-use crate::{Error, shown};
+use super::sink::Sink;
+use super::table_head::TableHead;
+use super::text_file::TextFile;
+use crate::Error;
+use crate::error::shown;
 
 const MOST_CLOSING_RECORDS: usize = 4;
 const MOST_REPORTS: u64 = 10;
 
 struct Table<'a> {
-    source: &'a Source,
+    text_file: &'a TextFile,
     separator: Separator,
     names: Vec<String>,
     /// The header as it is written, which may leave a name out.
@@ -36,7 +41,7 @@ struct Table<'a> {
 
 /// Tells the user of the first records that are left out, and counts the others.
 struct Report<'a> {
-    source: &'a Source,
+    text_file: &'a TextFile,
     is_wanted: bool,
     count: u64,
 }
@@ -46,7 +51,8 @@ impl Report<'_> {
         self.count += 1;
         if self.is_wanted && self.count <= MOST_REPORTS {
             let fields: Vec<_> = record.fields().filter(|field| !field.is_empty()).collect();
-            let (name, line) = (self.source.name.display(), record.number);
+            let name = self.text_file.name.display();
+            let line = record.number;
             tracing::info!(
                 "{name}, line {line}: left out, since it {why}: {}",
                 shown(&fields.join(", "))
@@ -58,7 +64,7 @@ impl Report<'_> {
         if self.is_wanted && self.count > MOST_REPORTS {
             tracing::info!(
                 "{}: left out {} such lines in all",
-                self.source.name.display(),
+                self.text_file.name.display(),
                 self.count
             );
         }
@@ -89,9 +95,9 @@ impl Table<'_> {
 
     /// Reads the rows above the line `end` once more. Few tables need it.
     fn sums(&self, end: u64, quoting: Quoting) -> Result<Sums, Error> {
-        let mut lines = Lines::open(self.source, &|_| ())?;
+        let mut lines = Lines::open(self.text_file, &|_| ())?;
         let mut dialect = Dialect { separator: self.separator.clone(), quoting };
-        let mut silent = Report { source: self.source, is_wanted: false, count: 0 };
+        let mut silent = Report { text_file: self.text_file, is_wanted: false, count: 0 };
         let mut record = Record::default();
         let mut above = Record::default();
         let mut sums = Sums::new(self.names.len());
@@ -104,7 +110,7 @@ impl Table<'_> {
         Ok(sums)
     }
 
-    /// Takes the totals and notes off the table's last records.
+    /// Takes the totals and footnotes off the table's last records.
     fn trim_end(
         &self,
         last: &mut VecDeque<Record>,
@@ -112,8 +118,8 @@ impl Table<'_> {
         report: &mut Report,
     ) -> Result<(), Error> {
         let margins = &self.margins;
-        while let Some(note) = last.pop_back_if(|record| margins.is_note(record)) {
-            report.left_out(&note, "is a note below the table");
+        while let Some(footnote) = last.pop_back_if(|record| margins.is_footnote(record)) {
+            report.left_out(&footnote, "is a note below the table");
         }
         let candidates =
             last.iter().rev().take_while(|record| margins.may_be_totals(record)).count();
@@ -139,7 +145,7 @@ impl Table<'_> {
         let is_too_long =
             record.len() > width && record.fields().skip(width).any(|field| !field.is_empty());
         if record.len() < width || is_too_long {
-            return Err(Fault(
+            return Err(Fault::new(
                 format!("it has {} fields, and there are {width} columns", record.len()),
                 "give each row a field for each column, and quote values that hold the separator; --separator names that, and files of different tables are converted one at a time",
             ));
@@ -158,7 +164,7 @@ impl Table<'_> {
                 "a quote opens here and closes on line {}, with what look like rows between",
                 record.last_number
             );
-            return Err(Fault(why, "if the file quotes nothing, pass --no-quotes"));
+            return Err(Fault::new(why, "if the file quotes nothing, pass --no-quotes"));
         }
         Ok(())
     }
@@ -170,7 +176,7 @@ impl Table<'_> {
             let place = rows.names.place(name)?;
             if !seen.insert(name) && place.is_some() {
                 let why = format!("two columns are named {}", shown(name));
-                return Err(Fault(why, "rename one, or leave both out with --drop"));
+                return Err(Fault::new(why, "rename one, or leave both out with --drop"));
             }
             places.push(place);
         }
@@ -183,7 +189,7 @@ impl Table<'_> {
         places: &[Place],
         rows: &mut Rows<impl Sink>,
     ) -> Result<(), Error> {
-        let located = |fault: Fault| fault.at(self.source, record.number);
+        let located = |fault: Fault| fault.at(&self.text_file.name, record.number);
         self.check(record).map_err(located)?;
         for (field, &place) in record.fields().zip(places) {
             rows.put(place, Shape::Single, &[Cell::Loose(field)]).map_err(located)?;
@@ -193,13 +199,17 @@ impl Table<'_> {
 }
 
 impl<'a> Table<'a> {
-    fn new(source: &'a Source, layout: Layout, options: &Convert) -> Result<Table<'a>, Fault> {
-        let names = layout.names(options)?;
-        let first = &layout.table[0];
+    fn new(
+        text_file: &'a TextFile,
+        table_head: TableHead,
+        options: &Convert,
+    ) -> Result<Table<'a>, Fault> {
+        let names = table_head.names(options)?;
+        let first = &table_head.table[0];
         let has_header = options.names.is_empty() || first.fields().eq(&names);
         // Joined files repeat their header and their units.
         let is_same = |one: &Record, other: &Record| one.fields().eq(other.fields());
-        let rows = layout.table.iter().filter(|row| !has_header || !is_same(row, first));
+        let rows = table_head.table.iter().filter(|row| !has_header || !is_same(row, first));
         let without = |units| rows.clone().filter(move |row| !is_same(row, units));
         let units = rows
             .clone()
@@ -212,12 +222,12 @@ impl<'a> Table<'a> {
         let owned =
             |record: &Record| record.fields().take(names.len()).map(str::to_owned).collect();
         Ok(Table {
-            source,
+            text_file,
             header: if has_header { owned(first) } else { names.clone() },
             header_line: has_header.then_some(first.number),
             units: units.map(owned),
             margins,
-            separator: layout.separator.clone(),
+            separator: table_head.separator.clone(),
             names,
         })
     }
@@ -230,25 +240,25 @@ pub(super) fn read<S: Sink>(
     options: &Convert,
     rows: &mut Rows<S>,
 ) -> Result<(), Error> {
-    let source = lines.source;
-    let layout = Layout::of(&Lines::head(source)?, format, *quoting, options)?;
-    rows.sink.note_separator(&layout.separator);
-    let mut dialect = Dialect { separator: layout.separator.clone(), quoting: *quoting };
+    let text_file = lines.text_file;
+    let table_head = TableHead::of(&Lines::head(text_file)?, format, *quoting, options)?;
+    rows.sink.record_separator(&table_head.separator);
+    let mut dialect = Dialect { separator: table_head.separator.clone(), quoting: *quoting };
     let mut record = Record::default();
-    let Some(first_line) = layout.table.first().map(|first| first.number) else {
+    let Some(first_line) = table_head.table.first().map(|first| first.number) else {
         // Either it is empty, or this says why it does not read.
         if dialect.advance(lines, &mut record)? {
             let why = "a quote opens here and closes hundreds of lines below";
-            let fault = Fault(why.into(), "if the file quotes nothing, pass --no-quotes");
-            return Err(fault.at(source, record.number));
+            let fault = Fault::new(why.into(), "if the file quotes nothing, pass --no-quotes");
+            return Err(fault.at(&text_file.name, record.number));
         }
         return Ok(());
     };
-    let table =
-        Table::new(source, layout, options).map_err(|fault| fault.at(source, first_line))?;
-    let places = table.places(rows).map_err(|fault| fault.at(source, first_line))?;
+    let table = Table::new(text_file, table_head, options)
+        .map_err(|fault| fault.at(&text_file.name, first_line))?;
+    let places = table.places(rows).map_err(|fault| fault.at(&text_file.name, first_line))?;
 
-    let mut report = Report { source, is_wanted: S::IS_FIRST_PASS, count: 0 };
+    let mut report = Report { text_file, is_wanted: S::IS_FIRST_PASS, count: 0 };
     let mut last = VecDeque::new();
     while dialect.advance(lines, &mut record)? {
         if !table.is_row(&record, last.back(), &mut report) {

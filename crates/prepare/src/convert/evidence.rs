@@ -2,12 +2,14 @@
 
 use xdl_batch::id::padded_integer;
 
-use super::Cell;
 use super::amount::Amount;
+use super::cell::Cell;
 use super::column::{Column, Kind};
-use super::scalar::{boolean, integer, is_missing, is_null, number};
+use super::number::{integer, number};
+use super::scalar::{boolean, is_missing, is_null};
+use crate::DateOrder;
+use crate::error::shown;
 use crate::times::parse_moment;
-use crate::{DateOrder, shown};
 
 const MARKS: [char; 2] = ['.', ','];
 
@@ -21,10 +23,10 @@ pub(super) struct Conventions {
     pub has_semicolons: bool,
 }
 
-/// A value that can be read in two ways, and the mend.
+/// A value that can be read in two ways, and what to do about it.
 pub(super) struct Doubt<'a> {
     pub value: &'a str,
-    pub mend: &'static str,
+    pub help: &'static str,
 }
 
 /// What tells numbers with a few words among them from ids.
@@ -169,7 +171,7 @@ impl Scalars {
             && numbers == [None; 2]
             && let Some(amount) = Amount::parse(text)
         {
-            self.note(&amount);
+            self.add_amount(&amount);
             if amount.integer().is_some() {
                 return self.add_integer(text);
             }
@@ -198,7 +200,7 @@ impl Scalars {
         }
     }
 
-    fn note(&mut self, amount: &Amount) {
+    fn add_amount(&mut self, amount: &Amount) {
         self.has_unit |= amount.has_unit();
         self.has_possible_id |= amount.may_be_id;
         if let Some(currency) = &amount.currency
@@ -226,11 +228,11 @@ impl Scalars {
         ruled_out: [bool; 2],
         chosen: Option<usize>,
         usual: Option<usize>,
-        mend: &'static str,
+        help: &'static str,
     ) -> Result<Option<usize>, Doubt<'_>> {
         let fits = |at: &usize| !ruled_out[*at] && chosen.is_none_or(|chosen| chosen == *at);
         match &self.doubtful {
-            Some(value) if fits(&0) && fits(&1) => usual.map(Some).ok_or(Doubt { value, mend }),
+            Some(value) if fits(&0) && fits(&1) => usual.map(Some).ok_or(Doubt { value, help }),
             _ => Ok((0..2).find(fits)),
         }
     }
@@ -247,7 +249,7 @@ impl Scalars {
         if may_be_list && !self.has_unit && conventions.decimal.is_none() {
             return Err(Doubt {
                 value,
-                mend: "if it is a number, pass --decimal , or --decimal .",
+                help: "if it is a number, pass --decimal , or --decimal .",
             });
         }
         let place = |mark| usize::from(mark == ',');

@@ -2,8 +2,11 @@
 
 use serde_json::{Map, Value};
 
+use super::cell::{Cell, Shape};
+use super::fault::Fault;
+use super::options::Convert;
 use super::rows::Rows;
-use super::{Cell, Convert, Fault, Shape, Sink};
+use super::sink::Sink;
 
 const UNREADABLE_HELP: &str = "leave the key out with --drop, or keep it as JSON with --text";
 
@@ -18,7 +21,7 @@ pub(super) fn read(
     }
     let object = parsed.map_err(|error| {
         let why = format!("it is not a JSON object: {}", error.to_string().replace("line 1 ", ""));
-        Fault(why, "write one whole object on each line; `jq -c '.[]'` makes that of an array, and Infinity must be null")
+        Fault::new(why, "write one whole object on each line; `jq -c '.[]'` makes that of an array, and Infinity must be null")
     })?;
     for (name, value) in &object {
         put(line, name, &[value], Shape::Single, options, rows)?;
@@ -93,38 +96,33 @@ fn put(
     if let ([Value::Array(items)], Shape::Single) = (values, shape) {
         return put(line, name, &Vec::from_iter(items), Shape::List, options, rows);
     } else if values.iter().any(|value| value.is_array()) {
-        return Err(Fault(format!("\"{name}\" holds lists within a list"), UNREADABLE_HELP));
+        return Err(Fault::new(format!("\"{name}\" holds lists within a list"), UNREADABLE_HELP));
     } else if values.iter().any(|value| value.is_object()) {
         if values.iter().any(|value| !value.is_object() && !value.is_null()) {
-            return Err(Fault(
+            return Err(Fault::new(
                 format!("\"{name}\" mixes objects with plain values"),
                 UNREADABLE_HELP,
             ));
         }
         // Each key of a list of objects gives a list, and all of those line up.
         let mut seen = ahash::AHashSet::new();
-        let mut keys = values
-            .iter()
-            .filter_map(|value| value.as_object())
-            .flat_map(Map::keys)
-            .filter(|key| seen.insert(*key));
-        return keys.try_for_each(|key| {
-            let inner: Vec<_> = values.iter().map(|value| &value[key]).collect();
-            put(line, &format!("{name}.{key}"), &inner, shape, options, rows)
-        });
+        let keys = values.iter().filter_map(|value| value.as_object()).flat_map(Map::keys);
+        for key in keys {
+            if seen.insert(key) {
+                let inner: Vec<_> = values.iter().map(|value| &value[key]).collect();
+                put(line, &format!("{name}.{key}"), &inner, shape, options, rows)?;
+            }
+        }
+        return Ok(());
     }
     // JSON's reader has made a float of it.
     let is_long = |number: &f64| {
         (*number >= u64::MAX as f64 || *number < i64::MIN as f64)
             && line.contains(&format!("{:.0}", number.abs())[..12])
     };
-    if values
-        .iter()
-        .filter(|value| value.is_f64())
-        .filter_map(|value| value.as_f64())
-        .any(|number| is_long(&number))
-    {
-        return Err(Fault(
+    let floats = values.iter().filter(|value| value.is_f64());
+    if floats.filter_map(|value| value.as_f64()).any(|number| is_long(&number)) {
+        return Err(Fault::new(
             format!("\"{name}\" holds an integer of more than 64 bits"),
             "write it as a string, or leave the key out with --drop",
         ));

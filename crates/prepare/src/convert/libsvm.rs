@@ -7,10 +7,12 @@
 
 use std::borrow::Cow;
 
+use super::cell::{Cell, Shape};
+use super::fault::Fault;
+use super::number::integer;
 use super::rows::Rows;
-use super::scalar::integer;
-use super::{Cell, Fault, Shape, Sink};
-use crate::shown;
+use super::sink::Sink;
+use crate::error::shown;
 
 const LIBSVM_HELP: &str = "a line is `label index:value index:value ...`";
 const LIBFFM_HELP: &str = "a line is `label field:index:value field:index:value ...`";
@@ -20,7 +22,7 @@ pub(super) fn numeric<'a>(text: &'a str, help: &'static str) -> Result<&'a str, 
     let text = text.trim().trim_start_matches('+');
     text.parse::<f64>()
         .map(|_| text)
-        .map_err(|_| Fault(format!("{} is not a number", shown(text)), help))
+        .map_err(|_| Fault::new(format!("{} is not a number", shown(text)), help))
 }
 
 /// Puts a label, as an integer if it is one however it is spelt: `+1`, `-1.000000`, `1e+00`.
@@ -135,7 +137,7 @@ pub(super) fn read_libsvm(line: &str, rows: &mut Rows<impl Sink>) -> Result<bool
     let mut features = Weighted::default();
     for word in words {
         if word.split_once(':').is_none_or(|(index, _)| index.is_empty()) {
-            return Err(Fault(format!("{} is not index:value", shown(word)), LIBSVM_HELP));
+            return Err(Fault::new(format!("{} is not index:value", shown(word)), LIBSVM_HELP));
         }
         features.push(word, LIBSVM_HELP)?;
     }
@@ -153,7 +155,10 @@ pub(super) fn read_libffm(line: &str, rows: &mut Rows<impl Sink>) -> Result<bool
             !field.is_empty() && feature.find(':').is_some_and(|colon| colon > 0)
         });
         let Some((field, feature)) = parts else {
-            return Err(Fault(format!("{} is not field:index:value", shown(word)), LIBFFM_HELP));
+            return Err(Fault::new(
+                format!("{} is not field:index:value", shown(word)),
+                LIBFFM_HELP,
+            ));
         };
         fields.named(field).push(feature, LIBFFM_HELP)?;
     }

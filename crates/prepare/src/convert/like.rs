@@ -66,7 +66,7 @@ impl Like {
             tracing::warn!("only {} has {}, which will be null", self.path, listed(&missing));
         }
         for name in &missing {
-            names.place_beside_rows(name).map_err(|fault| Error::input(fault.0, fault.1))?;
+            names.place_beside_rows(name).map_err(|fault| Error::input(fault.why, fault.help))?;
         }
         Ok(())
     }

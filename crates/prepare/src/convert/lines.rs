@@ -5,9 +5,8 @@ use std::io::{self, BufRead, BufReader, Read, Seek};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::rows::Rows;
-use super::source::{Source, unreadable};
-use super::{Fault, Sink};
+use super::fault::{Fault, unreadable};
+use super::text_file::TextFile;
 use crate::Error;
 
 pub(super) const MOST_LINE_BYTES: usize = 16 << 20;
@@ -17,36 +16,36 @@ const HEAD_BYTES: usize = 4 << 20;
 const LINES_BETWEEN_REPORTS: u64 = 8192;
 
 pub(super) struct Line {
-    /// From 1.
+    /// Lines are counted from 1.
     pub number: u64,
     pub text: String,
 }
 
 pub(super) struct Lines<'a> {
-    pub source: &'a Source,
-    /// That of the last line, from 1.
+    pub text_file: &'a TextFile,
+    /// The number of the current line, from 1.
     pub number: u64,
     line: String,
     file: File,
     text: BufReader<Box<dyn Read>>,
     is_after_return: bool,
-    /// Is told the stored bytes that have been read.
+    /// Is called with the number of stored bytes that have been read.
     progress: &'a dyn Fn(u64),
 }
 
 impl<'a> Lines<'a> {
-    pub fn open(source: &'a Source, progress: &'a dyn Fn(u64)) -> Result<Lines<'a>, Error> {
-        let unreadable = |error| unreadable(&source.name, error);
-        let file = File::open(&source.file).map_err(unreadable)?;
-        let bytes = source.read(file.try_clone().map_err(unreadable)?)?;
+    pub fn open(text_file: &'a TextFile, progress: &'a dyn Fn(u64)) -> Result<Lines<'a>, Error> {
+        let unreadable = |error| unreadable(&text_file.name, error);
+        let file = File::open(&text_file.file).map_err(unreadable)?;
+        let bytes = text_file.read(file.try_clone().map_err(unreadable)?)?;
         let text = DecodeReaderBytesBuilder::new()
-            .encoding(source.encoding)
+            .encoding(text_file.encoding)
             .bom_override(true)
-            .utf8_passthru(source.encoding.is_none())
+            .utf8_passthru(text_file.encoding.is_none())
             .strip_bom(true)
             .build(bytes);
         Ok(Lines {
-            source,
+            text_file,
             number: 0,
             line: String::new(),
             file,
@@ -57,8 +56,8 @@ impl<'a> Lines<'a> {
     }
 
     /// The first lines that are not blank.
-    pub fn head(source: &Source) -> Result<Vec<Line>, Error> {
-        let mut lines = Lines::open(source, &|_| ())?;
+    pub fn head(text_file: &TextFile) -> Result<Vec<Line>, Error> {
+        let mut lines = Lines::open(text_file, &|_| ())?;
         let mut head = Vec::new();
         let mut bytes = 0;
         while head.len() < HEAD_LINES
@@ -73,13 +72,13 @@ impl<'a> Lines<'a> {
         Ok(head)
     }
 
-    /// Files that were joined may each have had a byte-order mark.
+    /// The current line, without the byte-order mark that each of several joined files may have.
     pub fn line(&self) -> &str {
         self.line.trim_start_matches('\u{feff}')
     }
 
     pub fn error(&self, number: u64, fault: Fault) -> Error {
-        fault.at(self.source, number)
+        fault.at(&self.text_file.name, number)
     }
 
     /// Moves to the next line, and returns whether there is one.
@@ -87,7 +86,7 @@ impl<'a> Lines<'a> {
         self.number += 1;
         if self.number.is_multiple_of(LINES_BETWEEN_REPORTS) {
             let position = self.file.stream_position().unwrap_or(0);
-            (self.progress)(position.saturating_sub(self.source.offset()));
+            (self.progress)(position.saturating_sub(self.text_file.offset()));
         }
         self.decode_next().map_err(|fault| self.error(self.number, fault))
     }
@@ -96,20 +95,20 @@ impl<'a> Lines<'a> {
         let mut bytes = std::mem::take(&mut self.line).into_bytes();
         bytes.clear();
         let is_line = self.read(&mut bytes).map_err(|error| {
-            Fault(error.to_string(), "if it is damaged or cut short, copy it again")
+            Fault::new(error.to_string(), "if it is damaged or cut short, copy it again")
         })?;
         if bytes.len() > MOST_LINE_BYTES {
             let why = format!("it is longer than the limit of {} MiB", MOST_LINE_BYTES >> 20);
-            return Err(Fault(why, "write one row on each line"));
+            return Err(Fault::new(why, "write one row on each line"));
         }
         let nul = if memchr::memchr(0, &bytes).is_some() { ": it has a NUL byte" } else { "" };
         // The decoder puts U+FFFD where bytes mean nothing in their encoding.
         let is_text = |line: &String| {
-            nul.is_empty() && (self.source.encoding.is_none() || !line.contains('\u{fffd}'))
+            nul.is_empty() && (self.text_file.encoding.is_none() || !line.contains('\u{fffd}'))
         };
         let Some(line) = String::from_utf8(bytes).ok().filter(is_text) else {
-            let encoding = self.source.encoding.unwrap_or(encoding_rs::UTF_8).name();
-            return Err(Fault(
+            let encoding = self.text_file.encoding.unwrap_or(encoding_rs::UTF_8).name();
+            return Err(Fault::new(
                 format!("it is not {encoding} text{nul}"),
                 "name the file's encoding, as in --encoding latin-1, windows-1251, shift_jis, gbk or utf-16le",
             ));
@@ -137,21 +136,5 @@ impl<'a> Lines<'a> {
             }
         }
         Ok(!line.is_empty())
-    }
-
-    /// For a format with a row on each line. `read` says whether the line was one.
-    pub fn rows<S: Sink>(
-        &mut self,
-        rows: &mut Rows<S>,
-        mut read: impl FnMut(&str, &mut Rows<S>) -> Result<bool, Fault>,
-    ) -> Result<(), Error> {
-        while self.advance()? {
-            if !self.line().trim().is_empty()
-                && read(self.line(), rows).map_err(|fault| self.error(self.number, fault))?
-            {
-                rows.end_row(self.number)?;
-            }
-        }
-        Ok(())
     }
 }

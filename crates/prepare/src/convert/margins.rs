@@ -1,4 +1,4 @@
-//! The rows of a report that are not data: units below the header, totals, and closing notes.
+//! The rows of a report that are not data: units below the header, totals, and footnotes.
 //!
 //! A word is never enough, since "Total" is also a brand. The row must stand out from the others.
 
@@ -179,7 +179,7 @@ impl Margins {
     }
 
     /// Whether one of the last rows is a remark: "Exported on Monday", "(3 rows)".
-    pub fn is_note(&self, row: &Record) -> bool {
+    pub fn is_footnote(&self, row: &Record) -> bool {
         let text = row.field(0);
         let is_remark =
             text.contains(' ') && text.contains(char::is_alphabetic) && !looks_like_data(text);
@@ -226,7 +226,7 @@ fn is_sum(text: &str) -> bool {
 
 /// One column's numbers, read with one decimal mark.
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct Accumulator {
     sum: f64,
     largest: f64,
     count: u64,
@@ -234,35 +234,37 @@ struct Tally {
 
 #[derive(Clone, Default)]
 struct Sum {
-    /// By decimal mark.
-    tallies: [Tally; 2],
+    /// The column read with a decimal point, and with a decimal comma.
+    by_mark: [Accumulator; 2],
     /// Whether a row of data has a value such as "Total" here.
     has_label: bool,
 }
 
 impl Sum {
-    fn any(&self, text: &str, is: impl Fn(f64, &Tally) -> bool) -> bool {
-        ['.', ','].into_iter().zip(&self.tallies).any(|(mark, tally)| {
-            tally.count > 0 && quantity(text, mark).is_some_and(|value| is(value, tally))
+    fn any(&self, text: &str, is: impl Fn(f64, &Accumulator) -> bool) -> bool {
+        ['.', ','].into_iter().zip(&self.by_mark).any(|(mark, numbers)| {
+            numbers.count > 0 && quantity(text, mark).is_some_and(|value| is(value, numbers))
         })
     }
 
     /// A sheet adds up what it holds, and shows that rounded.
     fn is_sum(&self, text: &str) -> bool {
-        text.starts_with('=') || self.any(text, |value, tally| is_near(value, tally.sum))
+        text.starts_with('=') || self.any(text, |value, numbers| is_near(value, numbers.sum))
     }
 
     fn is_mean(&self, text: &str) -> bool {
-        self.any(text, |value, tally| is_near(value, tally.sum / tally.count as f64))
+        self.any(text, |value, numbers| is_near(value, numbers.sum / numbers.count as f64))
     }
 
     /// A sum of one value and zeros proves nothing.
     fn is_unlike_largest(&self, text: &str) -> bool {
-        text.starts_with('=') || self.any(text, |value, tally| !is_near(value.abs(), tally.largest))
+        text.starts_with('=')
+            || self.any(text, |value, numbers| !is_near(value.abs(), numbers.largest))
     }
 
     fn is_far_above(&self, text: &str) -> bool {
-        text.starts_with('=') || self.any(text, |value, tally| value.abs() > 1.25 * tally.largest)
+        text.starts_with('=')
+            || self.any(text, |value, numbers| value.abs() > 1.25 * numbers.largest)
     }
 }
 
@@ -288,11 +290,11 @@ impl Sums {
                 sum.has_label |= !text.contains(' ') && is_total_label(text);
                 continue;
             }
-            for (mark, tally) in ['.', ','].into_iter().zip(&mut sum.tallies) {
+            for (mark, numbers) in ['.', ','].into_iter().zip(&mut sum.by_mark) {
                 if let Some(value) = quantity(text, mark) {
-                    tally.sum += value;
-                    tally.largest = tally.largest.max(value.abs());
-                    tally.count += 1;
+                    numbers.sum += value;
+                    numbers.largest = numbers.largest.max(value.abs());
+                    numbers.count += 1;
                 }
             }
         }

@@ -2,8 +2,11 @@
 
 use ahash::{AHashMap, AHashSet};
 
-use super::{Convert, Fault, Shape};
+use super::cell::Shape;
+use super::fault::Fault;
+use super::options::Convert;
 use crate::Error;
+use crate::error::find_column;
 
 const MOST_COLUMNS: usize = 4096;
 
@@ -72,7 +75,7 @@ impl Names {
         } else if self.is_dropped(name) {
             return Ok(None);
         } else if self.all.len() == MOST_COLUMNS {
-            return Err(Fault(
+            return Err(Fault::new(
                 format!("there are more than the limit of {MOST_COLUMNS} columns"),
                 "put many ids or numbers into one list, not each under a name of its own; --drop leaves a JSON key out",
             ));
@@ -104,7 +107,7 @@ impl Names {
     /// Fails if `--drop` names a column that no file has, or all of them.
     pub fn check_dropped(&self, options: &Convert) -> Result<(), Error> {
         if let Some(missing) = options.drop.iter().find(|name| !self.dropped[*name]) {
-            let alike = crate::column(&self.all, missing, "--drop")?;
+            let alike = find_column(&self.all, missing, "--drop")?;
             let message = format!("--drop: there is no column \"{missing}\"");
             return Err(Error::usage(message, format!("did you mean \"{alike}\"?")));
         }

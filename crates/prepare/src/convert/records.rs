@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Fault;
+use super::fault::Fault;
 use super::lines::{Lines, MOST_LINE_BYTES};
 use crate::Error;
 
@@ -128,8 +128,10 @@ impl Dialect {
             return Ok(false);
         }
         let help = "close it; a value that begins with a quote must be quoted, with its own quotes doubled. If the file quotes nothing, pass --no-quotes";
-        Err(lines
-            .error(record.number, Fault("a quote opens here and is never closed".into(), help)))
+        Err(lines.error(
+            record.number,
+            Fault::new("a quote opens here and is never closed".into(), help),
+        ))
     }
 
     /// Begins a record with a line, or adds it to an open one. Returns whether that is whole and

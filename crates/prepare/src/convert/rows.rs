@@ -3,9 +3,12 @@
 
 use xdl_data::partition_values;
 
+use super::cell::{Cell, Shape};
+use super::fault::Fault;
+use super::lines::Lines;
 use super::names::{Names, Place};
-use super::source::Source;
-use super::{Cell, Fault, Shape, Sink};
+use super::sink::Sink;
+use super::text_file::TextFile;
 use crate::Error;
 
 struct FolderColumn {
@@ -18,22 +21,22 @@ struct FolderColumn {
 pub(super) struct Rows<'a, S> {
     pub names: &'a mut Names,
     pub sink: &'a mut S,
-    source: &'a Source,
+    text_file: &'a TextFile,
     folders: Vec<FolderColumn>,
     /// The columns that the row under way has, if there are folders. A row's own value holds.
     given: Vec<usize>,
 }
 
 impl<'a, S: Sink> Rows<'a, S> {
-    pub fn new(source: &'a Source, names: &'a mut Names, sink: &'a mut S) -> Self {
+    pub fn new(text_file: &'a TextFile, names: &'a mut Names, sink: &'a mut S) -> Self {
         let mut folders = Vec::<FolderColumn>::new();
-        for (name, value) in partition_values(&source.name) {
+        for (name, value) in partition_values(&text_file.name) {
             // Of two folders with one key, the inner comes first and holds.
             if !name.is_empty() && folders.iter().all(|inner| inner.name != name) {
                 folders.insert(0, FolderColumn { name, value, place: None });
             }
         }
-        Rows { names, sink, source, folders, given: Vec::new() }
+        Rows { names, sink, text_file, folders, given: Vec::new() }
     }
 
     #[inline]
@@ -58,9 +61,29 @@ impl<'a, S: Sink> Rows<'a, S> {
     #[inline]
     pub fn end_row(&mut self, number: u64) -> Result<(), Error> {
         if !self.folders.is_empty() {
-            self.put_folders().map_err(|fault| fault.at(self.source, number))?;
+            self.put_folders().map_err(|fault| fault.at(&self.text_file.name, number))?;
         }
         self.sink.end_row()
+    }
+
+    /// Reads a format that has a row on each line. `read` puts a line's cells, and returns whether
+    /// the line was a row.
+    pub fn read_lines(
+        &mut self,
+        lines: &mut Lines,
+        mut read: impl FnMut(&str, &mut Rows<S>) -> Result<bool, Fault>,
+    ) -> Result<(), Error> {
+        while lines.advance()? {
+            if lines.line().trim().is_empty() {
+                continue;
+            }
+            let is_row =
+                read(lines.line(), self).map_err(|fault| lines.error(lines.number, fault))?;
+            if is_row {
+                self.end_row(lines.number)?;
+            }
+        }
+        Ok(())
     }
 
     fn put_folders(&mut self) -> Result<(), Fault> {

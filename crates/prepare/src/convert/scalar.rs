@@ -1,19 +1,16 @@
 //! What one cell's text can be.
 
-use xdl_batch::id::plain_integer;
-use xdl_data::ListItem;
-
-use super::Cell;
 use super::amount::{Amount, is_currency_symbol, is_dash};
+use super::number::number;
 use crate::DateOrder;
 use crate::times::parse_moment;
 
-/// In any column.
+/// Whether the text means null in any column.
 pub(super) fn is_null(text: &str) -> bool {
     matches!(text, "" | "NULL" | "\\N")
 }
 
-/// Only among numbers, booleans or times: "NA" is also Namibia.
+/// Whether the text means null among numbers, booleans or times. Among words, "NA" may be Namibia.
 #[inline]
 pub(super) fn is_missing(text: &str) -> bool {
     let has_digit_at_an_end = matches!(text.as_bytes(), [b'0'..=b'9', ..] | [.., b'0'..=b'9']);
@@ -46,51 +43,9 @@ fn is_word_for_missing(text: &str) -> bool {
     }
 }
 
-/// Only in the form that reads as the same id whether it is kept as a number or as a string.
-pub(super) fn integer(text: &str) -> Option<i64> {
-    let value = plain_integer(text.as_bytes())? as i64;
-    (text.starts_with('-') == (value < 0)).then_some(value)
-}
-
 pub(super) fn boolean(text: &str) -> Option<bool> {
     let is = |words: [&str; 3]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
     if is(["true", "t", "yes"]) { Some(true) } else { is(["false", "f", "no"]).then_some(false) }
-}
-
-/// A number whose decimal mark is `mark`, and whose thousands may be grouped.
-///
-/// What may be an id is none: `042`, `+7`, `12e4567`, or more digits than a float keeps.
-pub(super) fn number(text: &str, mark: char) -> Option<f64> {
-    let (is_negative, rest) = text.strip_prefix('-').map_or((false, text), |rest| (true, rest));
-    let signed = |value: f64| if is_negative { -value } else { value };
-    if rest.eq_ignore_ascii_case("inf") || rest.eq_ignore_ascii_case("infinity") {
-        return Some(signed(f64::INFINITY));
-    } else if !rest.starts_with(|first: char| first.is_ascii_digit() || first == mark) {
-        return None;
-    }
-    let (digits, exponent) = rest.split_at(rest.find(['e', 'E']).unwrap_or(rest.len()));
-    let (whole, fraction) =
-        digits.split_once(mark).map_or((digits, None), |(whole, fraction)| (whole, Some(fraction)));
-    let is_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
-    let groups = || whole.split([if mark == '.' { ',' } else { '.' }, '\'', '\u{a0}', '\u{202f}']);
-    let is_grouped = groups().count() > 1;
-    let fits = |(at, group): (usize, &str)| {
-        is_digits(group)
-            && (!is_grouped || group.len() == 3 || (at == 0 && (1..3).contains(&group.len())))
-    };
-    let may_be_id = (whole.len() > 1 && whole.starts_with('0'))
-        || (fraction.is_none()
-            && (whole.len() > 15 && !is_grouped
-                || !exponent.is_empty() && !exponent.contains(['+', '-'])));
-    if may_be_id || !groups().enumerate().all(fits) || !fraction.is_none_or(is_digits) {
-        return None;
-    } else if mark == '.' && !is_grouped {
-        return rest.parse().ok().map(signed);
-    }
-    format!("{}.{}{exponent}", groups().collect::<String>(), fraction.unwrap_or(""))
-        .parse()
-        .ok()
-        .map(signed)
 }
 
 /// A number, plain or dressed as an amount.
@@ -98,13 +53,9 @@ pub(super) fn quantity(text: &str, mark: char) -> Option<f64> {
     number(text, mark).or_else(|| Amount::parse(text)?.number(mark))
 }
 
-/// With either decimal mark.
+/// Whether the text is a number or an amount, with either decimal mark.
 pub(super) fn is_quantity(text: &str) -> bool {
     quantity(text, '.').or_else(|| quantity(text, ',')).is_some()
-}
-
-pub(super) fn item_cell<'a>(item: &'a ListItem) -> Cell<'a> {
-    item.text().map_or(Cell::Null, Cell::Loose)
 }
 
 /// Whether a header would hardly have it as a name.

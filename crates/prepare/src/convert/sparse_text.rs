@@ -1,21 +1,34 @@
 //! Two line formats of this field: Criteo's and XDL's.
 
+use super::cell::{Cell, Shape};
 use super::column::{Column, Kind};
+use super::fault::Fault;
 use super::libsvm::{Weighted, numeric};
 use super::lines::Lines;
 use super::names::Names;
+use super::number::integer;
 use super::rows::Rows;
-use super::scalar::{integer, is_missing};
-use super::{Cell, Fault, Shape, Sink};
-use crate::{Error, shown};
+use super::scalar::is_missing;
+use super::sink::Sink;
+use crate::Error;
+use crate::error::shown;
 
 /// After the label come this many integers, and then this many ids.
-const CRITEO: (usize, usize) = (13, 26);
-const CRITEO_FIELDS: usize = 1 + CRITEO.0 + CRITEO.1;
+const CRITEO_INTEGERS: usize = 13;
+const CRITEO_IDS: usize = 26;
+const CRITEO_FIELDS: usize = 1 + CRITEO_INTEGERS + CRITEO_IDS;
 const XDL_HELP: &str =
     "a line is `sample|group|name@id:weight,id;...|name@number,number;...|labels|timestamp`";
 
-/// Copies of it have often been through a spreadsheet.
+/// How a copy of Criteo's data is written, which its first row shows.
+#[derive(Clone, Copy)]
+struct CriteoDialect {
+    separator: char,
+    /// The first column that a line has. It is 1 in the test set, which has no labels.
+    first: usize,
+}
+
+/// Copies of Criteo's data have often been through a spreadsheet.
 fn criteo_separator(line: &str) -> char {
     ['\t', ';', ','].into_iter().find(|&separator| line.contains(separator)).unwrap_or('\t')
 }
@@ -29,7 +42,7 @@ pub(super) fn is_criteo(line: &str) -> bool {
         id.is_empty() || (id.len() == 8 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
     };
     (CRITEO_FIELDS - 1..=CRITEO_FIELDS).contains(&fields.len()) && {
-        let (numbers, ids) = fields.split_at(fields.len() - CRITEO.1);
+        let (numbers, ids) = fields.split_at(fields.len() - CRITEO_IDS);
         numbers.iter().all(|number| number.is_empty() || is_missing(number) || is_whole(number))
             && ids.iter().all(is_id)
     }
@@ -38,14 +51,21 @@ pub(super) fn is_criteo(line: &str) -> bool {
 fn criteo_names() -> impl Iterator<Item = String> {
     let numbered =
         |letter: char, count: usize| (1..=count).map(move |number| format!("{letter}{number}"));
-    ["label".to_owned()].into_iter().chain(numbered('I', CRITEO.0)).chain(numbered('C', CRITEO.1))
+    ["label".to_owned()]
+        .into_iter()
+        .chain(numbered('I', CRITEO_INTEGERS))
+        .chain(numbered('C', CRITEO_IDS))
 }
 
 pub(super) fn criteo_columns(names: &mut Names) -> Vec<Column> {
     let mut columns = Vec::new();
     for (at, name) in criteo_names().enumerate() {
         if let Ok(Some(_)) = names.place(&name) {
-            columns.push(Column::of(if at <= CRITEO.0 { Kind::Integer } else { Kind::Text }));
+            columns.push(Column::of(if at <= CRITEO_INTEGERS {
+                Kind::Integer
+            } else {
+                Kind::Text
+            }));
         }
     }
     columns
@@ -53,8 +73,9 @@ pub(super) fn criteo_columns(names: &mut Names) -> Vec<Column> {
 
 pub(super) fn read_criteo(lines: &mut Lines, rows: &mut Rows<impl Sink>) -> Result<(), Error> {
     let places = criteo_names().map(|name| rows.names.place(&name)).collect::<Result<Vec<_>, _>>();
-    let (places, mut layout) = (places.map_err(|fault| lines.error(1, fault))?, None);
-    lines.rows(rows, |line, rows| {
+    let places = places.map_err(|fault| lines.error(1, fault))?;
+    let mut dialect = None;
+    rows.read_lines(lines, |line, rows| {
         if line
             .trim_start_matches('"')
             .get(..5)
@@ -65,12 +86,10 @@ pub(super) fn read_criteo(lines: &mut Lines, rows: &mut Rows<impl Sink>) -> Resu
         }
         let count =
             |separator: char| 1 + memchr::memchr_iter(separator as u8, line.as_bytes()).count();
-        // Its test set has no labels.
-        let (separator, first) = *layout.get_or_insert_with(|| {
-            (
-                criteo_separator(line),
-                usize::from(count(criteo_separator(line)) == CRITEO_FIELDS - 1),
-            )
+        let CriteoDialect { separator, first } = *dialect.get_or_insert_with(|| {
+            let separator = criteo_separator(line);
+            let first = usize::from(count(separator) == CRITEO_FIELDS - 1);
+            CriteoDialect { separator, first }
         });
         if count(separator) != CRITEO_FIELDS - first {
             let why = format!(
@@ -78,23 +97,19 @@ pub(super) fn read_criteo(lines: &mut Lines, rows: &mut Rows<impl Sink>) -> Resu
                 count(separator),
                 CRITEO_FIELDS - first
             );
-            return Err(Fault(
+            return Err(Fault::new(
                 why,
                 "a line is a label, 13 integers and 26 ids, between tabs; any may be empty",
             ));
         }
         let mut start = 0;
-        for (at, end) in
-            (first..).zip(memchr::memchr_iter(separator as u8, line.as_bytes()).chain([line.len()]))
-        {
+        let ends = memchr::memchr_iter(separator as u8, line.as_bytes()).chain([line.len()]);
+        for (at, end) in (first..).zip(ends) {
             let field = line[start..end].trim_ascii();
             let field =
                 field.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(field);
-            rows.put(
-                places[at],
-                Shape::Single,
-                &[if at <= CRITEO.0 { Cell::Loose(field) } else { Cell::Text(field) }],
-            )?;
+            let cell = if at <= CRITEO_INTEGERS { Cell::Loose(field) } else { Cell::Text(field) };
+            rows.put(places[at], Shape::Single, &[cell])?;
             start = end + 1;
         }
         Ok(true)
@@ -107,13 +122,17 @@ pub(super) fn is_xdl(line: &str) -> bool {
         part.is_empty()
             || part.split(';').all(|feature| feature.is_empty() || feature.contains('@'))
     };
-    matches!(parts[..], [_, _, sparse, dense, labels, _] if line.contains('@') && is_features(sparse) && is_features(dense) && labels.split(',').all(|label| numeric(label, "").is_ok()))
+    let [_, _, sparse, dense, labels, _] = parts[..] else { return false };
+    line.contains('@')
+        && is_features(sparse)
+        && is_features(dense)
+        && labels.split(',').all(|label| numeric(label, "").is_ok())
 }
 
 pub(super) fn read_xdl(line: &str, rows: &mut Rows<impl Sink>) -> Result<bool, Fault> {
     let parts: Vec<_> = line.split('|').map(str::trim).collect();
     let [sample, group, sparse, dense, labels, time] = parts[..] else {
-        return Err(Fault(
+        return Err(Fault::new(
             format!("it has {} parts, and XDL's format has 6", parts.len()),
             XDL_HELP,
         ));
@@ -124,7 +143,9 @@ pub(super) fn read_xdl(line: &str, rows: &mut Rows<impl Sink>) -> Result<bool, F
                 .split_once('@')
                 .map(|(name, values)| (name.trim(), values))
                 .filter(|(name, _)| !name.is_empty());
-            found.ok_or_else(|| Fault(format!("{} is not name@values", shown(feature)), XDL_HELP))
+            found.ok_or_else(|| {
+                Fault::new(format!("{} is not name@values", shown(feature)), XDL_HELP)
+            })
         })
     }
     fn numbers(text: &str) -> Result<Vec<Cell<'_>>, Fault> {
@@ -151,5 +172,6 @@ pub(super) fn read_xdl(line: &str, rows: &mut Rows<impl Sink>) -> Result<bool, F
         let name = if at == 0 { "label".into() } else { format!("label_{at}") };
         rows.put_single(&name, label)?;
     }
-    rows.put_single("timestamp", Cell::Loose(time)).map(|()| true)
+    rows.put_single("timestamp", Cell::Loose(time))?;
+    Ok(true)
 }

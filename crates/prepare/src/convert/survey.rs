@@ -4,19 +4,23 @@ use std::path::Path;
 
 use xdl_data::{ListTextError, parse_list_text};
 
+use super::cell::{Cell, Shape, item_cell};
 use super::column::{Column, Kind};
 use super::evidence::{Conventions, Doubt, Scalars};
+use super::fault::Fault;
 use super::like::{Like, Wanted};
 use super::names::Names;
+use super::options::Convert;
 use super::records::Separator;
-use super::scalar::{is_missing, is_null, item_cell};
-use super::{Cell, Convert, Fault, Shape, Sink};
-use crate::{Error, column, shown};
+use super::scalar::{is_missing, is_null};
+use super::sink::Sink;
+use crate::Error;
+use crate::error::{find_column, shown};
 
 #[derive(Clone, Default)]
 struct Evidence {
     whole: Scalars,
-    /// Of the cells' items, for as long as every cell is in brackets.
+    /// What the cells' items show, for as long as every cell is in brackets.
     items: Scalars,
     has_plain_cell: bool,
     is_list: bool,
@@ -85,7 +89,7 @@ pub(super) struct Survey {
 impl Sink for Survey {
     const IS_FIRST_PASS: bool = true;
 
-    fn note_separator(&mut self, separator: &Separator) {
+    fn record_separator(&mut self, separator: &Separator) {
         self.has_semicolons |= *separator == Separator::Byte(b';');
     }
 
@@ -95,7 +99,10 @@ impl Sink for Survey {
         }
         let own = &mut self.columns[column];
         if std::mem::replace(&mut own.row, self.rows + 1) > self.rows {
-            return Err(Fault("it gives one name twice".into(), "join the two, or rename one"));
+            return Err(Fault::new(
+                "it gives one name twice".into(),
+                "join the two, or rename one",
+            ));
         }
         own.is_list |= shape == Shape::List || cells.len() > 1;
         for &cell in cells {
@@ -134,7 +141,7 @@ impl Survey {
     ) -> Result<Vec<Column>, Error> {
         self.columns.resize(names.all.len(), Evidence::default());
         let text = options.text.iter().filter(|name| !options.drop.contains(name));
-        let text = text.map(|name| column(&names.all, name, "--text"));
+        let text = text.map(|name| find_column(&names.all, name, "--text"));
         let text = text.collect::<Result<Vec<_>, _>>()?;
         let conventions = self.conventions(options);
         let mut columns = Vec::new();
@@ -145,14 +152,17 @@ impl Survey {
                 columns.push(Column { is_list, ..Column::of(Kind::Text) });
                 continue;
             }
-            let wanted = like.map(|like| like.wanted(name)).transpose()?.flatten();
-            let column = own.column(name, wanted, &conventions).map_err(|Doubt { value, mend }| {
+            let wanted = match like {
+                Some(like) => like.wanted(name)?,
+                None => None,
+            };
+            let column = own.column(name, wanted, &conventions).map_err(|Doubt { value, help }| {
                 let message = format!(
                     "{}: column \"{name}\" has values such as {}, which can be read in two ways",
                     first.display(),
                     shown(value)
                 );
-                Error::input(message, format!("{mend}, or keep it as strings with --text {name:?}"))
+                Error::input(message, format!("{help}, or keep it as strings with --text {name:?}"))
             })?;
             columns.push(column);
         }

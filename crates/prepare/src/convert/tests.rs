@@ -1,18 +1,21 @@
 use std::io::Write;
+use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_cast::display::array_value_to_string;
 use xdl_data::Columns;
 
 use super::*;
+use crate::DateOrder;
 
 fn convert_with(bytes: &[u8], options: Convert) -> Result<RecordBatch, String> {
     let folder = tempfile::tempdir().unwrap();
-    let (input, output) = (folder.path().join("rows.txt"), folder.path().join("rows.parquet"));
+    let input = folder.path().join("rows.txt");
+    let output = folder.path().join("rows.parquet");
     std::fs::write(&input, bytes).unwrap();
-    let job =
+    let convert =
         Convert { inputs: vec![input.to_str().unwrap().into()], output: output.clone(), ..options };
-    let done = job.run(&|_, _| ()).map_err(|error| error.to_string());
+    let done = convert.run(&|_, _| ()).map_err(|error| error.to_string());
     assert_eq!(folder.path().read_dir().unwrap().count(), 1 + usize::from(done.is_ok()));
     done.map(|_| Columns::all(&[xdl_data::Listed::at(output)]).unwrap().take(usize::MAX).unwrap())
 }
@@ -199,7 +202,8 @@ fn no_mutation_of_a_sample_panics_or_makes_the_two_passes_disagree() {
         "\u{2013}", "Total", "::",
     ];
     let rounds = std::env::var("XDL_FUZZ").map_or(3000, |rounds| rounds.parse().unwrap());
-    let (criteo, mut converted) = (criteo(), 0);
+    let criteo = criteo();
+    let mut converted = 0;
     for seed in 0..rounds {
         let mut random = fastrand::Rng::with_seed(seed);
         let samples = [
@@ -212,8 +216,8 @@ fn no_mutation_of_a_sample_panics_or_makes_the_two_passes_disagree() {
             LIBFFM,
             VW,
         ];
-        let (format, mut text) =
-            (Format::ALL[seed as usize % 8], Vec::from_iter(samples[seed as usize % 8].chars()));
+        let format = Format::ALL[seed as usize % 8];
+        let mut text = Vec::from_iter(samples[seed as usize % 8].chars());
         for _ in 0..random.usize(1..4) {
             let at = random.usize(..text.len());
             text.splice(
@@ -221,7 +225,8 @@ fn no_mutation_of_a_sample_panics_or_makes_the_two_passes_disagree() {
                 PIECES[random.usize(..PIECES.len())].chars(),
             );
         }
-        let (text, format) = (String::from_iter(text), Some(format).filter(|_| random.bool()));
+        let text = String::from_iter(text);
+        let format = random.bool().then_some(format);
         match convert_with(text.as_bytes(), Convert { format, ..Convert::default() }) {
             Ok(_) => converted += 1,
             Err(error) => assert!(

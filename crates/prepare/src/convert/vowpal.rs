@@ -6,38 +6,40 @@
 //!
 //! Each namespace gives the lists `NAME` and `NAME_weight`. The one without a name is `features`.
 
+use super::cell::Cell;
+use super::fault::Fault;
 use super::libsvm::{Groups, numeric, put_label};
 use super::rows::Rows;
-use super::{Cell, Fault, Sink};
-use crate::shown;
+use super::sink::Sink;
+use crate::error::shown;
 
 const HELP: &str = "a line is `label [importance] ['tag]|namespace[:scale] feature[:value] ... |...`, with one number as its label";
 const IMPORTANCE: &str = "sample_weight";
 const OWN_COLUMNS: [&str; 4] = ["label", IMPORTANCE, "base", "tag"];
 
 /// What stands before the first bar.
-struct Start<'a> {
+struct LabelPart<'a> {
     /// The label, the importance and the base, as far as they are there.
     numbers: Vec<&'a str>,
     tag: Option<&'a str>,
 }
 
-impl<'a> Start<'a> {
+impl<'a> LabelPart<'a> {
     /// The last word is the tag if it has a leading quote, or if it touches the bar.
-    fn parse(text: &'a str) -> Start<'a> {
+    fn parse(text: &'a str) -> LabelPart<'a> {
         let mut numbers: Vec<_> = text.split_whitespace().collect();
         // In "1|a x" the label was meant.
         let is_label = numbers.len() == 1 && numbers[0].parse::<f64>().is_ok();
         let touches = !text.ends_with(char::is_whitespace) && !is_label;
         let tag = numbers.pop_if(|last| touches || last.starts_with('\''));
-        Start { numbers, tag: tag.map(|tag| tag.strip_prefix('\'').unwrap_or(tag)) }
+        LabelPart { numbers, tag: tag.map(|tag| tag.strip_prefix('\'').unwrap_or(tag)) }
     }
 }
 
 /// Bars also separate a table's fields: `1|Toy Story|1995`, or `1 | a | b`.
 pub(super) fn is_vw(line: &str) -> bool {
     let Some((before, after)) = line.split_once('|') else { return false };
-    let start = Start::parse(before);
+    let start = LabelPart::parse(before);
     let is_label = |word: &&str| word.split([':', ',']).all(|part| part.parse::<f64>().is_ok());
     let is_spaced = before.is_empty() || before.contains([' ', '\t', '\'']);
     let namespaces: Vec<_> = after.split('|').collect();
@@ -58,9 +60,9 @@ pub(super) fn is_vw(line: &str) -> bool {
 
 pub(super) fn read(line: &str, rows: &mut Rows<impl Sink>) -> Result<bool, Fault> {
     let (before, after) = line.split_once('|').unwrap_or((line, ""));
-    let Start { numbers, tag } = Start::parse(before);
+    let LabelPart { numbers, tag } = LabelPart::parse(before);
     if numbers.len() > 3 || (tag.is_some() && !line.contains('|')) {
-        return Err(Fault(format!("{} is not a label before a bar", shown(before)), HELP));
+        return Err(Fault::new(format!("{} is not a label before a bar", shown(before)), HELP));
     }
     if let Some(label) = numbers.first() {
         put_label(label, HELP, rows)?;

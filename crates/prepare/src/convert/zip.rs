@@ -9,7 +9,8 @@ use flate2::CrcReader;
 use rawzip::{CompressionMethod, ZipArchive};
 use xdl_data::natural_order;
 
-use super::source::{is_document, unreadable};
+use super::documents::is_document;
+use super::fault::unreadable;
 use crate::Error;
 
 const METHODS: [CompressionMethod; 6] = [
@@ -21,7 +22,7 @@ const METHODS: [CompressionMethod; 6] = [
     CompressionMethod::XZ,
 ];
 
-pub(super) struct Member {
+pub(super) struct ZipMember {
     pub name: PathBuf,
     /// Its bytes in the archive.
     pub stored: Range<u64>,
@@ -30,7 +31,7 @@ pub(super) struct Member {
     checksum: u32,
 }
 
-fn all_members(path: &Path) -> Result<Vec<Member>, rawzip::Error> {
+fn all_members(path: &Path) -> Result<Vec<ZipMember>, rawzip::Error> {
     let mut buffer = vec![0; rawzip::RECOMMENDED_BUFFER_SIZE];
     let archive = ZipArchive::from_file(File::open(path)?, &mut buffer)?;
     let mut entries = archive.entries(&mut buffer);
@@ -41,7 +42,7 @@ fn all_members(path: &Path) -> Result<Vec<Member>, rawzip::Error> {
         }
         let (start, end) = archive.get_entry(entry.wayfinder())?.compressed_data_range();
         let name = String::from_utf8_lossy(entry.file_path().as_ref()).replace('\\', "/");
-        members.push(Member {
+        members.push(ZipMember {
             name: name.trim_start_matches("./").trim_start_matches('/').into(),
             stored: start..end,
             method: entry.compression_method(),
@@ -58,7 +59,7 @@ fn is_hidden(name: &Path) -> bool {
 }
 
 /// The members that hold data, in natural order: those in or under `wanted`, or else all.
-pub(super) fn members(path: &Path, wanted: &[&Path]) -> Result<Vec<Member>, Error> {
+pub(super) fn members(path: &Path, wanted: &[&Path]) -> Result<Vec<ZipMember>, Error> {
     let mut members = all_members(path).map_err(|error| unreadable(path, error))?;
     members.sort_by(|a, b| natural_order(&a.name, &b.name));
     let has = |name: &Path| members.iter().any(|member| member.name.starts_with(name));
@@ -71,7 +72,7 @@ pub(super) fn members(path: &Path, wanted: &[&Path]) -> Result<Vec<Member>, Erro
         let message = format!("{} holds no {}", path.display(), missing.display());
         return Err(Error::input(message, format!("it holds {names:?}")));
     }
-    members.retain(|Member { name, .. }| {
+    members.retain(|ZipMember { name, .. }| {
         if wanted.contains(&name.as_path()) {
             return true;
         }
@@ -98,7 +99,7 @@ pub(super) fn members(path: &Path, wanted: &[&Path]) -> Result<Vec<Member>, Erro
     Ok(members)
 }
 
-impl Member {
+impl ZipMember {
     pub fn read(&self, mut archive: File) -> io::Result<Box<dyn Read>> {
         archive.seek(SeekFrom::Start(self.stored.start))?;
         let stored = BufReader::new(archive.take(self.stored.end - self.stored.start));

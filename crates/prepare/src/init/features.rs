@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use xdl_data::Form;
 
-use super::LONGEST_BAG;
 use super::numbers::{Curve, scaling, spread_values};
 use super::profile::Profile;
-use super::roles::{Role, rounded};
+use super::roles::Role;
 use super::signal::Label;
-use super::text::{entry, numbers, quoted};
+use super::text::{entry, numbers, quoted, rounded};
 
+/// A bag of ids keeps at most this many in a row.
+pub(super) const LONGEST_BAG: usize = 10_000;
 const LONGEST_HISTORY: usize = 100;
 /// Past this, a row's weights are scaled to a length of 1.
 const LARGE_WEIGHT: f64 = 10.0;
@@ -32,9 +33,9 @@ fn numbered(name: &str) -> Option<(&str, u32)> {
 
 /// Feature and layer names, each given once.
 #[derive(Clone, Default)]
-pub(super) struct Names(ahash::AHashSet<String>);
+pub(super) struct UniqueNames(ahash::AHashSet<String>);
 
-impl Names {
+impl UniqueNames {
     pub fn take(&mut self, wanted: &str) -> String {
         let plain = |letter: char| if letter.is_ascii_alphanumeric() { letter } else { '_' };
         let mut name: String = wanted.chars().map(plain).take(100).collect();
@@ -51,7 +52,7 @@ impl Names {
 
 /// The columns that an entry reads.
 #[derive(Clone)]
-pub(super) struct Source {
+pub(super) struct FeatureInput {
     /// A column, or a pattern for a group of `count`.
     pub column: String,
     pub count: usize,
@@ -60,7 +61,7 @@ pub(super) struct Source {
     pub is_optional: bool,
 }
 
-impl Source {
+impl FeatureInput {
     pub fn entry(&self, name: &str, keys: &[String]) -> String {
         let mut all = Vec::new();
         if self.count > 1 {
@@ -77,11 +78,11 @@ impl Source {
 
 pub(super) struct Ids {
     pub name: String,
-    pub source: Source,
+    pub input: FeatureInput,
     pub kind: IdsKind,
-    /// Of the sample, in its largest column.
+    /// The distinct ids of the sample, in the column that has most.
     pub distinct: usize,
-    /// In a row, on average.
+    /// The mean number of ids in a row.
     pub length: f64,
 }
 
@@ -102,14 +103,14 @@ pub(super) struct Number {
     /// The name of its embedding's layer, and its boundaries.
     pub curve: Option<(String, Vec<f64>)>,
     /// A sparse feature for its ranges, which is written only if it is crossed.
-    pub ranges: Option<(String, Source)>,
+    pub ranges: Option<(String, FeatureInput)>,
 }
 
 #[derive(Default)]
 pub(super) struct Features {
     pub ids: Vec<Ids>,
     pub numbers: Vec<Number>,
-    pub names: Names,
+    pub names: UniqueNames,
 }
 
 fn curves(profiles: &[Profile], roles: &[Role], label: &Label) -> Vec<Option<Curve>> {
@@ -157,30 +158,34 @@ fn runs(profiles: &[Profile], roles: &[Role], curves: &[Option<Curve>]) -> Vec<R
         .collect()
 }
 
-fn source(run: &[Profile], role: &Role) -> Source {
+fn feature_input(run: &[Profile], role: &Role) -> FeatureInput {
     let own = &run[0];
-    let column = match numbered(&own.name).filter(|_| run.len() > 1) {
-        Some((stem, first)) => format!("{stem}{{{first}..{}}}", first as usize + run.len() - 1),
-        None => own.name.clone(),
+    let column = match numbered(&own.name) {
+        Some((stem, first)) if run.len() > 1 => {
+            format!("{stem}{{{first}..{}}}", first as usize + run.len() - 1)
+        }
+        _ => own.name.clone(),
     };
-    let mut keys =
-        Vec::from_iter(own.separator.map(|text| format!("separator = {}", quoted(text))));
+    let mut keys = Vec::new();
+    if let Some(separator) = own.separator {
+        keys.push(format!("separator = {}", quoted(separator)));
+    }
     if *role != Role::Numbers {
         keys.extend(own.list_keys());
     }
-    Source { column, count: run.len(), keys, is_optional: own.is_optional }
+    FeatureInput { column, count: run.len(), keys, is_optional: own.is_optional }
 }
 
-/// Adds what a bag needs to `source`, and returns its pooling.
-fn bag(own: &Profile, weights: Option<&Profile>, source: &mut Source) -> Option<&'static str> {
+/// Adds what a bag needs to `input`, and returns its pooling.
+fn bag(own: &Profile, weights: Option<&Profile>, input: &mut FeatureInput) -> Option<&'static str> {
     if own.spans.iter().any(|span| span.len() > LONGEST_BAG) {
-        source.keys.push(format!("max_length = {LONGEST_BAG}"));
+        input.keys.push(format!("max_length = {LONGEST_BAG}"));
     }
     let Some(weights) = weights else {
         let unweighted = (own.form == Form::List).then_some("mean");
         return if own.largest_weight > LARGE_WEIGHT { Some("sqrtn") } else { unweighted };
     };
-    source.keys.push(format!("weight_column = {}", quoted(&weights.name)));
+    input.keys.push(format!("weight_column = {}", quoted(&weights.name)));
     weights.sorted().iter().any(|weight| weight.abs() > LARGE_WEIGHT).then_some("sqrtn")
 }
 
@@ -192,23 +197,28 @@ impl Features {
         let mut names = vec![String::new(); profiles.len()];
         for run in &runs {
             let own = &profiles[run.start].name;
-            let stem = numbered(own).filter(|_| run.len() > 1).map(|(stem, _)| stem);
-            names[run.start] = all.names.take(stem.unwrap_or(own));
+            let wanted = match numbered(own) {
+                Some((stem, _)) if run.len() > 1 => stem,
+                _ => own,
+            };
+            names[run.start] = all.names.take(wanted);
         }
         let mut lines: Vec<&Profile> = Vec::new();
         for run in runs {
-            let (own, role) = (&profiles[run.start], &roles[run.start]);
-            let (name, columns) = (names[run.start].clone(), &profiles[run.clone()]);
-            let mut source = source(columns, role);
+            let own = &profiles[run.start];
+            let role = &roles[run.start];
+            let name = names[run.start].clone();
+            let columns = &profiles[run.clone()];
+            let mut input = feature_input(columns, role);
             let mut longest = usize::MAX;
             let kind = match *role {
                 Role::Numbers => {
-                    all.add_number(name, source, columns, curves[run.start].take());
+                    all.add_number(name, input, columns, curves[run.start].take());
                     continue;
                 }
                 Role::History(target) => {
                     longest = LONGEST_HISTORY;
-                    source.keys.push(format!("max_length = {longest}"));
+                    input.keys.push(format!("max_length = {longest}"));
                     let line = lines.iter().position(|first| first.pairs_with(own));
                     let line = line.unwrap_or_else(|| {
                         lines.push(own);
@@ -217,14 +227,14 @@ impl Features {
                     IdsKind::History { target: names[target].clone(), line }
                 }
                 Role::Bag(weights) => {
-                    IdsKind::Bag(bag(own, weights.map(|at| &profiles[at]), &mut source))
+                    IdsKind::Bag(bag(own, weights.map(|at| &profiles[at]), &mut input))
                 }
                 _ => IdsKind::Single,
             };
             let ids: usize = own.spans.iter().map(|span| span.len().min(longest)).sum();
             let length = ids as f64 / own.spans.len() as f64 * columns.len() as f64;
             let distinct = columns.iter().map(|column| column.distinct).max().unwrap_or(0);
-            all.ids.push(Ids { name, source, kind, distinct, length });
+            all.ids.push(Ids { name, input, kind, distinct, length });
         }
         all
     }
@@ -232,25 +242,25 @@ impl Features {
     fn add_number(
         &mut self,
         name: String,
-        mut source: Source,
+        mut input: FeatureInput,
         columns: &[Profile],
         curve: Option<Curve>,
     ) {
         let mut sorted: Vec<_> = columns.iter().flat_map(Profile::sorted).collect();
         sorted.sort_unstable_by(f64::total_cmp);
         let Some(Curve { keys, boundaries }) = curve else {
-            let entry = source.entry(&name, &scaling(&sorted));
+            let entry = input.entry(&name, &scaling(&sorted));
             return self.numbers.push(Number { name, entry, curve: None, ranges: None });
         };
-        let entry = source.entry(&name, &keys);
+        let entry = input.entry(&name, &keys);
         let curve = Some((self.names.take(&format!("{name}_curve")), boundaries));
         // Each range starts at a value that the data has, so the one after the least is far from it.
         let starts = spread_values(&sorted, CROSSED_RANGES);
         let mut starts: Vec<_> = starts[1..].iter().map(|&start| rounded(start, 6)).collect();
         starts.dedup();
         starts.truncate(CROSSED_RANGES - 1);
-        source.keys.push(format!("boundaries = {}", numbers(&starts)));
-        let ranges = Some((self.names.take(&format!("{name}_range")), source));
+        input.keys.push(format!("boundaries = {}", numbers(&starts)));
+        let ranges = Some((self.names.take(&format!("{name}_range")), input));
         self.numbers.push(Number { name, entry, curve, ranges });
     }
 

@@ -52,7 +52,10 @@ pub(super) fn why_index(own: &Profile) -> Option<&'static str> {
         return Some(INDEX);
     }
     let is_whole = own.ids.is_some() && own.kind != Some(ValueType::String);
-    let numbers = own.numbers.as_ref().filter(|_| is_whole && own.form == Form::Single)?;
+    if !is_whole || own.form != Form::Single {
+        return None;
+    }
+    let numbers = own.numbers.as_ref()?;
     let numbers: Vec<f64> = numbers.iter().flatten().copied().collect();
     let has_many = own.distinct >= LEAST_COUNTED;
     // As `reset_index` names them.

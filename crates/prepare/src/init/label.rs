@@ -29,12 +29,12 @@ fn readings(positive: &[String]) -> Vec<LabelSet> {
 }
 
 /// A label's column in the sample.
-struct Column<'a> {
+struct LabelColumn<'a> {
     profile: &'a Profile,
     raw: RawColumn,
 }
 
-impl Column<'_> {
+impl LabelColumn<'_> {
     fn wrong(&self, what: impl std::fmt::Display, help: &str) -> Error {
         Error::input(format!("--label: \"{}\" {what}", self.profile.name), help)
     }
@@ -72,7 +72,8 @@ impl Column<'_> {
     }
 
     fn by_itself(&self) -> Result<Label, Error> {
-        let (own, seen) = (self.profile, self.raw.labels_seen());
+        let own = self.profile;
+        let seen = self.raw.labels_seen();
         let too_few = || {
             let help =
                 "for a log of positives only, add negatives with `xdl sequences --negatives 4`";
@@ -122,7 +123,8 @@ impl Column<'_> {
 impl Label {
     /// `positive` has what each `--positive` says.
     pub fn new(rows: &RecordBatch, name: &str, positive: &[String]) -> Result<Label, Error> {
-        let column = Column { profile: &Profile::new(rows, name), raw: RawColumn::of(rows, name)? };
+        let column =
+            LabelColumn { profile: &Profile::new(rows, name), raw: RawColumn::of(rows, name)? };
         if column.raw.is_list() || column.profile.is_text_list {
             Err(column.wrong("holds lists", "name a column with one value in each row"))
         } else if positive.is_empty() {

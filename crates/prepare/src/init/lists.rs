@@ -5,22 +5,12 @@ use std::ops::Range;
 use xdl_data::{Form, IdLists, find_padding};
 use xdl_spec::padding_to_toml;
 
-use super::profile::Profile;
+use super::profile::{Padding, Profile};
 use super::text::quoted;
 use super::words::AMOUNTS;
 
 /// An image also has zeros at its ends, and has more than this share of them inside.
 const FEW_INSIDE: f64 = 0.05;
-
-pub(super) struct Padding {
-    values: Vec<String>,
-    /// The column that shows where it is, if that is another.
-    column: Option<String>,
-    /// The length of each row without it.
-    lengths: Vec<usize>,
-    /// Whether it shows that the lists are no vectors.
-    pub is_clear: bool,
-}
 
 /// Finds each list's padding, and takes it out of the list's values.
 pub(super) fn unpad(profiles: &mut [Profile], dropped: &[String]) {
@@ -32,8 +22,10 @@ pub(super) fn unpad(profiles: &mut [Profile], dropped: &[String]) {
     });
     let lists: Vec<_> = lists.collect();
     let may_follow = |own: usize, guide: usize| {
-        let (own, guide) = (&profiles[places[own]], &profiles[places[guide]]);
-        (own.separator, own.is_text_list) == (guide.separator, guide.is_text_list)
+        let own = &profiles[places[own]];
+        let guide = &profiles[places[guide]];
+        own.separator == guide.separator
+            && own.is_text_list == guide.is_text_list
             && guide.flaw.is_none()
             && !guide.is_optional
             && !dropped.contains(&guide.name)
@@ -41,9 +33,11 @@ pub(super) fn unpad(profiles: &mut [Profile], dropped: &[String]) {
     let mut padded = Vec::new();
     for (at, found) in find_padding(&lists, may_follow).into_iter().enumerate() {
         let Some((guide, found)) = found else { continue };
-        let (own, theirs) = (&profiles[places[at]], &profiles[places[guide]]);
+        let own = &profiles[places[at]];
+        let theirs = &profiles[places[guide]];
         let body = |(row, span): (usize, &Range<usize>)| {
-            let (body, first) = (found.body(lists[guide], row), theirs.spans[row].start);
+            let body = found.body(lists[guide], row);
+            let first = theirs.spans[row].start;
             let place = |at: usize| (span.start + at - first).min(span.end);
             place(body.start)..place(body.end)
         };
@@ -68,7 +62,9 @@ impl Profile {
                 if let Some(ids) = &mut self.ids {
                     ids[at] = None;
                 }
-                if let Some(numbers) = self.numbers.as_mut().filter(|_| padding.is_clear) {
+                if padding.is_clear
+                    && let Some(numbers) = &mut self.numbers
+                {
                     numbers[at] = None;
                 }
             }
@@ -87,7 +83,7 @@ impl Profile {
         are_padded_alike && self.lines_up_with(other)
     }
 
-    /// For a sparse feature's entry.
+    /// The keys of a sparse feature's entry that say how the lists are written.
     pub fn list_keys(&self) -> Vec<String> {
         let mut keys = Vec::new();
         if self.is_text_list {
@@ -95,7 +91,9 @@ impl Profile {
         }
         if let Some(Padding { values, column, .. }) = &self.padding {
             keys.push(format!("padding = {}", padding_to_toml(values)));
-            keys.extend(column.iter().map(|name| format!("padding_column = {}", quoted(name))));
+            if let Some(name) = column {
+                keys.push(format!("padding_column = {}", quoted(name)));
+            }
         }
         keys
     }

@@ -1,7 +1,7 @@
 //! The embeddings and the layers of each architecture.
 
-use super::Arch;
 use super::features::{Features, IdsKind};
+use super::options::Arch;
 use super::recipe::{MANY_IDS, Recipe};
 use super::text::{list, numbers, quoted};
 use super::wide::Wide;
@@ -14,13 +14,13 @@ const MOST_FULL_RANK_FIELDS: usize = 16;
 
 /// The lines of `[sparse]` and `[layers]`, and the names that further layers may read.
 #[derive(Default)]
-pub(super) struct Network {
+pub(super) struct NetworkLines {
     pub sparse: Vec<String>,
     pub layers: Vec<String>,
     /// Embeddings of one width, and how many those are with each member of a group counted.
     fields: Vec<String>,
     field_count: usize,
-    /// Those of them that are of numbers.
+    /// The fields that are embeddings of numbers.
     curves: Vec<String>,
     /// Vectors of any width.
     others: Vec<String>,
@@ -30,7 +30,7 @@ pub(super) struct Network {
 fn suits_pairs(features: &Features) -> bool {
     let ids = features.ids.iter().filter(|ids| !matches!(ids.kind, IdsKind::History { .. }));
     let curves = features.numbers.iter().filter(|number| number.curve.is_some()).count();
-    let fields = ids.map(|ids| ids.source.count).sum::<usize>() + curves;
+    let fields = ids.map(|ids| ids.input.count).sum::<usize>() + curves;
     (2..=MOST_PAIRED_FIELDS).contains(&fields)
         && features.ids.iter().any(|ids| ids.distinct >= MANY_IDS)
 }
@@ -47,7 +47,7 @@ impl Arch {
     }
 }
 
-impl Network {
+impl NetworkLines {
     fn add(&mut self, name: &str, kind: &str, keys: String) -> String {
         self.layers.push(format!("{name} = {{ type = \"{kind}\", {keys} }}"));
         name.to_owned()
@@ -68,10 +68,10 @@ impl Network {
                     format!("share = {}, pool = \"{pool}\"", quoted(target))
                 }
             };
-            self.sparse.push(ids.source.entry(&ids.name, &[keys]));
+            self.sparse.push(ids.input.entry(&ids.name, &[keys]));
             if !is_sequence {
                 self.fields.push(ids.name.clone());
-                self.field_count += ids.source.count;
+                self.field_count += ids.input.count;
             }
         }
         for number in &features.numbers {
@@ -94,7 +94,8 @@ impl Network {
     /// Attention over each line of histories, and their sum.
     fn attend(&mut self, features: &Features) {
         for wanted in 0.. {
-            let (mut query, mut keys) = (Vec::new(), Vec::new());
+            let mut query = Vec::new();
+            let mut keys = Vec::new();
             for ids in &features.ids {
                 if let IdsKind::History { target, line } = &ids.kind
                     && *line == wanted
@@ -107,7 +108,8 @@ impl Network {
                 break;
             }
             let number = if wanted == 0 { String::new() } else { (wanted + 1).to_string() };
-            let (query, keys) = (list(&query), list(&keys));
+            let query = list(&query);
+            let keys = list(&keys);
             let interest = self.add(
                 &format!("interest{number}"),
                 "din_attention",
@@ -134,8 +136,8 @@ impl Network {
             );
             inputs = vec![cross, self.mlp("deep", &inputs, &recipe.hidden)];
         } else if arch == Arch::Dlrm {
-            let (mut fields, below) =
-                (self.fields.clone(), [&self.curves[..], &self.others].concat());
+            let mut fields = self.fields.clone();
+            let below = [&self.curves[..], &self.others].concat();
             inputs.clear();
             if !below.is_empty() {
                 inputs.push(self.mlp("bottom", &below, &format!("units = [64, {}]", recipe.dim)));
@@ -172,8 +174,8 @@ impl Network {
         recipe: &Recipe,
         arch: Arch,
         outputs: usize,
-    ) -> Result<Network, Error> {
-        let mut network = Network::default();
+    ) -> Result<NetworkLines, Error> {
+        let mut network = NetworkLines::default();
         network.embed(features, arch, recipe.dim);
         network.check(features, arch, outputs)?;
         network.others.extend(wide.embeddings.iter().cloned());

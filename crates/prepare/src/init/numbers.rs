@@ -3,9 +3,8 @@
 use toml::Value;
 
 use super::profile::Profile;
-use super::roles::rounded;
 use super::signal::Label;
-use super::text::number;
+use super::text::{number, rounded};
 
 const FEWEST_BINS: usize = 4;
 const MOST_BINS: usize = 24;
@@ -16,25 +15,38 @@ const LEAST_LEAF_ROWS: f64 = 8.0;
 /// Values that lie this many of their ranges from zero would lose digits as 32-bit floats.
 const FAR_FROM_ZERO: f64 = 100.0;
 
-/// What brings a column's numbers near a mean of 0 and a deviation of 1.
+#[derive(Clone, Copy)]
+struct Moments {
+    mean: f64,
+    deviation: f64,
+}
+
+impl Moments {
+    fn of(values: &[f64]) -> Moments {
+        let count = values.len() as f64;
+        let mean = values.iter().sum::<f64>() / count;
+        let squares = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>();
+        Moments { mean, deviation: (squares / count).sqrt() }
+    }
+
+    /// How many deviations from the mean the farther end of `sorted` lies.
+    fn reach(self, sorted: &[f64]) -> f64 {
+        (sorted[sorted.len() - 1] - self.mean).max(self.mean - sorted[0]) / self.deviation
+    }
+}
+
+/// The keys that bring a column's numbers near a mean of 0 and a deviation of 1.
 pub(super) fn scaling(sorted: &[f64]) -> Vec<String> {
-    let moments = |values: &[f64]| {
-        let mean = values.iter().sum::<f64>() / values.len() as f64;
-        (
-            mean,
-            (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / values.len() as f64)
-                .sqrt(),
-        )
-    };
     let logs: Vec<_> = sorted.iter().map(|value| value.abs().ln_1p().copysign(*value)).collect();
-    let reach = |values: &[f64], (mean, deviation): (f64, f64)| {
-        (values[values.len() - 1] - mean).max(mean - values[0]) / deviation
-    };
-    let (plain, logged) = (moments(sorted), moments(&logs));
-    let has_tail = !plain.1.is_finite()
-        || (reach(sorted, plain) > 5.0 && reach(&logs, logged) < 0.8 * reach(sorted, plain));
-    let (mean, deviation) = if has_tail { logged } else { plain };
-    let mut keys = Vec::from_iter(has_tail.then(|| "transform = \"log1p\"".to_owned()));
+    let plain = Moments::of(sorted);
+    let logged = Moments::of(&logs);
+    let has_tail = !plain.deviation.is_finite()
+        || (plain.reach(sorted) > 5.0 && logged.reach(&logs) < 0.8 * plain.reach(sorted));
+    let Moments { mean, deviation } = if has_tail { logged } else { plain };
+    let mut keys = Vec::new();
+    if has_tail {
+        keys.push("transform = \"log1p\"".to_owned());
+    }
     // With one value, all that varies is whether it is there.
     let is_flat = deviation <= (1e-9 * mean.abs()).max(1e-36);
     if is_flat && mean.abs() > 2.0 {
@@ -47,10 +59,9 @@ pub(super) fn scaling(sorted: &[f64]) -> Vec<String> {
             Value::from((-mean * scale * 10.0).round() / 10.0 + 0.0)
         ));
         // A null is read as 0, which may be far from any value.
-        keys.extend(
-            (sorted[0] > 3.0 * plain.1 || mean.abs() > 10.0 * deviation)
-                .then(|| format!("default = {}", Value::from(sorted[sorted.len() / 2]))),
-        );
+        if sorted[0] > 3.0 * plain.deviation || mean.abs() > 10.0 * deviation {
+            keys.push(format!("default = {}", Value::from(sorted[sorted.len() / 2])));
+        }
     }
     keys
 }
@@ -79,7 +90,8 @@ fn levels(own: &Profile, label: &Label) -> Vec<Level> {
 fn best_split(levels: &[Level]) -> Option<(usize, f64)> {
     let rows: f64 = levels.iter().map(|level| level.rows).sum();
     let rate = levels.iter().map(|level| level.high_rows).sum::<f64>() / rows;
-    let (mut rows_before, mut surplus) = (0.0, 0.0);
+    let mut rows_before = 0.0;
+    let mut surplus = 0.0;
     let mut best = None;
     for (at, level) in levels.iter().enumerate() {
         rows_before += level.rows;
@@ -122,7 +134,10 @@ pub(super) fn spread_values(sorted: &[f64], bins: usize) -> Vec<f64> {
     let is_common = commonest.len() * bins > sorted.len();
     let rest = sorted.iter().copied().filter(|value| !is_common || *value != commonest[0]);
     let rest: Vec<f64> = rest.collect();
-    let mut values = Vec::from_iter(is_common.then_some(commonest[0]));
+    let mut values = Vec::new();
+    if is_common {
+        values.push(commonest[0]);
+    }
     if let Some(last) = rest.len().checked_sub(1) {
         values.extend((0..=bins).map(|at| rest[at * last / bins]));
     }
@@ -134,7 +149,7 @@ pub(super) fn spread_values(sorted: &[f64], bins: usize) -> Vec<f64> {
 /// A number with a piecewise-linear embedding. It keeps its own units, so a small change of an
 /// amount is a small change of the score.
 pub(super) struct Curve {
-    /// Those of its `[dense]` entry.
+    /// The keys of its `[dense]` entry.
     pub keys: Vec<String>,
     pub boundaries: Vec<f64>,
 }
@@ -143,7 +158,8 @@ impl Curve {
     /// `None` if 32-bit floats cannot tell its values apart.
     pub fn new(own: &Profile, label: &Label) -> Option<Curve> {
         let sorted = own.sorted();
-        let (least, most) = (*sorted.first()?, *sorted.last()?);
+        let least = *sorted.first()?;
+        let most = *sorted.last()?;
         let range = most - least;
         let bins = ((sorted.len() as f64).sqrt() as usize / 12).clamp(FEWEST_BINS, MOST_BINS);
         let mut values = spread_values(&sorted, bins);

@@ -5,6 +5,7 @@ use ahash::AHashSet;
 use arrow_array::{RecordBatch, UInt32Array};
 use xdl_data::{Amount, Columns, RawColumn, ValueType};
 
+use super::features::LONGEST_BAG;
 use crate::Error;
 
 /// Data with more values than this is searched only so far.
@@ -93,9 +94,11 @@ impl Watch {
             let length = |row: &usize| raw.span(*row).len();
             let is_other = |row: &usize| length(row) > 0 && Some(length(row)) != self.length;
             found.push((Oddity::OtherLength, all().find(is_other)));
-            found.push((Oddity::TooLong, all().find(|row| length(row) > super::LONGEST_BAG)));
+            found.push((Oddity::TooLong, all().find(|row| length(row) > LONGEST_BAG)));
         }
-        if let Some(amounts) = self.has_numbers.then(|| raw.amounts()).flatten() {
+        if self.has_numbers
+            && let Some(amounts) = raw.amounts()
+        {
             let oddity = |amount: &Amount| match amount {
                 Amount::Invalid => Some(Oddity::NoNumber),
                 Amount::Number(x) if x.is_infinite() => Some(Oddity::Infinite),
@@ -127,7 +130,9 @@ impl Labels {
             return Vec::new();
         }
         let mut new = Vec::new();
-        if let Some(texts) = (self.texts.len() < MOST_LABELS).then(|| raw.texts()).flatten() {
+        if self.texts.len() < MOST_LABELS
+            && let Some(texts) = raw.texts()
+        {
             for (row, text) in texts.iter().enumerate() {
                 let is_new =
                     |text: &&str| self.texts.len() < MOST_LABELS && !self.texts.contains(*text);
@@ -137,15 +142,19 @@ impl Labels {
                 }
             }
         }
-        let mut extremes = [None; 2];
+        let mut least_row = None;
+        let mut most_row = None;
         for (row, amount) in raw.amounts().into_iter().flatten().enumerate() {
-            match amount {
-                Amount::Number(x) if x < self.least => (self.least, extremes[0]) = (x, Some(row)),
-                Amount::Number(x) if x > self.most => (self.most, extremes[1]) = (x, Some(row)),
-                _ => {}
+            let Amount::Number(number) = amount else { continue };
+            if number < self.least {
+                self.least = number;
+                least_row = Some(row);
+            } else if number > self.most {
+                self.most = number;
+                most_row = Some(row);
             }
         }
-        new.extend(extremes.into_iter().flatten());
+        new.extend([least_row, most_row].into_iter().flatten());
         new
     }
 }
@@ -183,7 +192,11 @@ impl<'a> Search<'a> {
                 found.push((Oddity::OutOfLine, first_out_of_line(own, partner, rows.num_rows())));
             }
             for (oddity, row) in found {
-                new.extend(row.filter(|_| watch.seen.insert(oddity)));
+                if let Some(row) = row
+                    && watch.seen.insert(oddity)
+                {
+                    new.push(row);
+                }
             }
             columns.push(raw);
         }
@@ -193,22 +206,22 @@ impl<'a> Search<'a> {
     }
 }
 
-/// `sample`, after the odd rows of `source`.
+/// `sample`, after the odd rows of `reader`.
 pub(super) fn with_odd_rows(
     sample: RecordBatch,
-    source: &mut Columns,
+    reader: &mut Columns,
     names: &[String],
     label: &str,
 ) -> Result<RecordBatch, Error> {
-    if sample.num_rows() as u64 == source.rows() {
+    if sample.num_rows() as u64 == reader.rows() {
         return Ok(sample);
     }
     let mut search = Search::new(&sample, names, label);
-    let block_rows = (BLOCK_VALUES / source.row_values).max(1) as usize;
-    let mut left = MOST_VALUES / source.row_values;
+    let block_rows = (BLOCK_VALUES / reader.row_values).max(1) as usize;
+    let mut left = MOST_VALUES / reader.row_values;
     let mut blocks = Vec::new();
     while left > 0
-        && let Some(rows) = source.next(block_rows)?
+        && let Some(rows) = reader.next(block_rows)?
     {
         left = left.saturating_sub(rows.num_rows() as u64);
         let odd = search.new_rows(&rows);
@@ -217,10 +230,10 @@ pub(super) fn with_odd_rows(
             blocks.push(arrow_select::take::take_record_batch(&rows, &places)?);
         }
     }
-    source.seek(0);
+    reader.seek(0);
     if blocks.is_empty() {
         return Ok(sample);
     }
     blocks.push(sample);
-    Ok(arrow_select::concat::concat_batches(&source.schema, &blocks)?)
+    Ok(arrow_select::concat::concat_batches(&reader.schema, &blocks)?)
 }

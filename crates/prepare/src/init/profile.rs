@@ -6,10 +6,9 @@ use ahash::AHashSet;
 use arrow_array::{Array, LargeStringArray, RecordBatch};
 use xdl_data::{Form, RawColumn, ValueType};
 
-use super::lists::{Padding, unpad};
-use super::words::words;
+use super::words::{says, words};
 use super::written_numbers::WrittenNumbers;
-use crate::shown;
+use crate::error::shown;
 
 /// What strings are joined with to make a list.
 const SEPARATORS: [&str; 6] = ["\u{2}", "|", ";", ",", "^", " "];
@@ -29,7 +28,7 @@ pub(super) struct Profile {
     /// Why no feature could read it, and why none could as numbers.
     pub flaw: Option<String>,
     pub flaw_as_numbers: Option<String>,
-    /// Of a map.
+    /// The largest weight, if the column is a map from ids to weights.
     pub largest_weight: f64,
     /// A list's values.
     pub raw: Option<RawColumn>,
@@ -40,9 +39,20 @@ pub(super) struct Profile {
     /// The values that are not null, and the distinct ones.
     pub present: usize,
     pub distinct: usize,
-    /// Of strings: the mean number of words in one, and one of them.
+    /// For strings, the mean number of words in one, and one of them.
     pub mean_words: f64,
     pub example: String,
+}
+
+/// What a column's lists are padded with.
+pub(super) struct Padding {
+    pub values: Vec<String>,
+    /// The column that shows where it is, if that is another.
+    pub column: Option<String>,
+    /// The length of each row without it.
+    pub lengths: Vec<usize>,
+    /// Whether it shows that the lists are no vectors.
+    pub is_clear: bool,
 }
 
 /// A separator that many of the strings hold, between pieces that are not prose.
@@ -66,22 +76,21 @@ fn separator(texts: &LargeStringArray) -> Option<&'static str> {
 }
 
 impl Profile {
-    /// Of each column but the label, without the lists' padding.
+    /// Profiles each column but the label.
     pub fn all(
         rows: &RecordBatch,
         names: &[String],
         label: &str,
         in_some_files: &[String],
-        dropped: &[String],
     ) -> Vec<Profile> {
-        let (mut profiles, mut taken) = (Vec::new(), AHashSet::from([label]));
+        let mut profiles = Vec::new();
+        let mut taken = AHashSet::from([label]);
         // Of two columns with one name, training reads the first.
         for name in names.iter().filter(|name| taken.insert(name)) {
             let is_within = |top: &String| name == top || name.starts_with(&format!("{top}."));
             let is_optional = in_some_files.iter().any(is_within);
             profiles.push(Profile { is_optional, ..Profile::new(rows, name) });
         }
-        unpad(&mut profiles, dropped);
         profiles
     }
 
@@ -123,7 +132,7 @@ impl Profile {
         let is_text = kind.value == ValueType::String && kind.form == Form::Single;
         if raw.looks_like_text_lists() {
             profile.take_text_lists(&raw, rows.num_rows());
-        } else if let Some(texts) = is_text.then(|| raw.texts()).flatten() {
+        } else if is_text && let Some(texts) = raw.texts() {
             profile.take_strings(&raw, &texts);
         } else if kind.form == Form::List {
             profile.raw = Some(raw);
@@ -168,11 +177,12 @@ impl Profile {
         let words = present().map(|text| text.split_whitespace().count()).sum::<usize>();
         self.mean_words = words as f64 / present().count().max(1) as f64;
         self.example = present().next().unwrap_or_default().into();
-        if let Some(written) = WrittenNumbers::of(self, texts) {
+        if let Some(written) = WrittenNumbers::of(&self.words, texts) {
             self.numbers = Some(written.numbers);
             self.kind = Some(ValueType::Int64);
             if written.are_amounts {
-                (self.kind, self.ids) = (Some(ValueType::Float64), None);
+                self.kind = Some(ValueType::Float64);
+                self.ids = None;
             }
             self.flaw_as_numbers = written.unreadable.map(|text| {
                 format!(
@@ -184,7 +194,9 @@ impl Profile {
             && let Ok(lists) = raw.cut(false, Some(separator))
         {
             self.take_values(&lists, texts.len());
-            (self.numbers, self.separator, self.raw) = (None, Some(separator), Some(lists));
+            self.numbers = None;
+            self.separator = Some(separator);
+            self.raw = Some(lists);
         } else if self.sorted().is_empty() {
             // Words such as "none" read as no number, and are ids all the same.
             self.numbers = None;
@@ -197,18 +209,16 @@ impl Profile {
         self.distinct = values.iter().flatten().collect::<AHashSet<_>>().len();
     }
 
-    /// Equal for equal values.
+    /// A key for each value, which is equal for equal values.
     pub fn keys(&self) -> Vec<Option<u64>> {
         let bits =
             || self.numbers.iter().flatten().map(|number| number.map(f64::to_bits)).collect();
         self.ids.clone().unwrap_or_else(bits)
     }
 
-    pub fn says(&self, words: &[&str]) -> bool {
-        self.words.iter().any(|word| {
-            words.contains(&&**word)
-                || word.strip_suffix('s').is_some_and(|one| one.len() > 1 && words.contains(&one))
-        })
+    /// Whether the column's name has one of these words.
+    pub fn says(&self, vocabulary: &[&str]) -> bool {
+        says(&self.words, vocabulary)
     }
 
     /// The numbers that are there, rising.

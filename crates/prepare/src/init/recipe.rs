@@ -3,10 +3,9 @@
 //! A penalty is a ridge over the number of rows, so that it stands for the same prior whatever that is.
 
 use super::features::Features;
-use super::roles::rounded;
 use super::signal::{Label, Loss};
-use super::text::number;
-use super::trial::Findings;
+use super::text::{number, rounded};
+use super::trial::TrialResult;
 
 /// Small data gets epochs for about this many steps, and early stopping.
 const ENOUGH_STEPS: u64 = 12_000;
@@ -19,7 +18,7 @@ const MANY_ROWS: u64 = 250_000;
 const OFTEN: usize = 20;
 /// A feature with so many ids names things, and is not a mere category.
 pub(super) const MANY_IDS: usize = 100;
-/// That of the embeddings, and that where a cross has shown that there is much to remember.
+/// The embeddings' ridge. The weak one is for data in which a cross has shown much to remember.
 const DEEP_RIDGE: f64 = 30.0;
 const WEAK_DEEP_RIDGE: f64 = 5.0;
 /// A cross's table has at most as many rows as the data, and past this it is bounded.
@@ -50,13 +49,13 @@ impl Recipe {
         sampled: usize,
         features: &Features,
         label: &Label,
-        findings: &Findings,
+        trial: &TrialResult,
     ) -> Recipe {
         let batch_size = (rows / 256).next_power_of_two().clamp(32, 1024);
         let steps = rows.div_ceil(batch_size).max(1);
         let most_ids = features.ids.iter().map(|ids| ids.distinct).max().unwrap_or(0);
         // Where a cross alone explains much, there is much to remember and little noise.
-        let remembers = findings.crosses.iter().any(|cross| cross.is_strong());
+        let remembers = trial.crosses.iter().any(|cross| cross.is_strong());
         let is_wide = remembers || rows >= MANY_ROWS;
         let units = if is_wide { "units = [256, 128]" } else { "units = [128, 64]" };
         let is_quantity = label.loss == Loss::Mse;
@@ -66,7 +65,7 @@ impl Recipe {
             epochs: ENOUGH_STEPS.div_ceil(steps).clamp(1, 100),
             dim: if most_ids < MANY_IDS { 8 } else { 16 },
             hidden: if remembers { format!("{units}, dropout = 0.1") } else { units.into() },
-            has_rare_ids: most_ids * OFTEN > sampled || !findings.crosses.is_empty(),
+            has_rare_ids: most_ids * OFTEN > sampled || !trial.crosses.is_empty(),
             deep_ridge: if remembers { WEAK_DEEP_RIDGE } else { DEEP_RIDGE },
             logit_unit: if is_quantity { 0.5 } else { 1.0 },
             loss_unit: if is_quantity { 2.0 } else { 1.0 },
@@ -79,12 +78,14 @@ impl Recipe {
             .then(|| format!("l2 = {}", short(self.loss_unit * ridge / self.rows as f64)))
     }
 
-    /// Of a wide feature. Its steps are about a third of its weights' deviation.
+    /// The keys of a wide feature. Its steps are about a third of its weights' deviation.
     pub fn wide_keys(&self, ridge: f32) -> Vec<String> {
         let ridge = f64::from(ridge);
         let lr = self.logit_unit * (0.3 / ridge.sqrt()).max(0.05);
         let mut keys = vec!["dim = 1".to_owned()];
-        keys.extend(self.l2(ridge / self.logit_unit.powi(2)));
+        if let Some(l2) = self.l2(ridge / self.logit_unit.powi(2)) {
+            keys.push(l2);
+        }
         keys.push(format!("optimizer = {{ lr = {} }}", short(lr)));
         keys
     }

@@ -33,15 +33,11 @@ pub(super) enum Role {
     History(usize),
     /// One number, or a fixed number of them.
     Numbers,
-    /// Of a bag's ids.
+    /// The weights of a bag's ids.
     Weights,
-    /// Of the rows, in the loss and the metrics.
+    /// The weights of the rows, in the loss and the metrics.
     SampleWeights,
     LeftOut(String),
-}
-
-pub(super) fn rounded(number: f64, digits: usize) -> f64 {
-    format!("{number:.0$e}", digits - 1).parse().expect("a float's own spelling")
 }
 
 fn is_time(own: &Profile) -> bool {
@@ -104,13 +100,10 @@ fn leak(own: &Profile, label: &Label) -> Option<String> {
 
 /// Whether its ids come in bursts, and those of the last rows are new.
 fn is_passing(own: &Profile) -> bool {
-    let Some(ids) = own
-        .ids
-        .as_ref()
-        .filter(|_| own.distinct >= LEAST_EVIDENCE && 2 * own.distinct < own.present)
-    else {
+    let Some(ids) = &own.ids else { return false };
+    if own.distinct < LEAST_EVIDENCE || 2 * own.distinct >= own.present {
         return false;
-    };
+    }
     let (early, late) = ids.split_at(ids.len() * 9 / 10);
     let known: AHashSet<_> = early.iter().flatten().collect();
     let late: AHashSet<_> = late.iter().flatten().collect();
@@ -159,7 +152,8 @@ fn is_id(own: &Profile, label: &Label) -> bool {
         number.map(|number| bounds.partition_point(|bound| *bound <= number) as u64)
     };
     let buckets: Vec<_> = own.numbers.iter().flatten().map(bucket).collect();
-    let (by_value, by_range) = (label.auc_of_keys(&own.keys()), label.auc_of_keys(&buckets));
+    let by_value = label.auc_of_keys(&own.keys());
+    let by_range = label.auc_of_keys(&buckets);
     // A user's id says nothing alone where each event has its drawn negatives. As a number it would be lost.
     let has_trend = by_range > 0.5 + LEAST_TREND + 1.0 / (own.present as f64).sqrt();
     if !has_trend && (own.says(THINGS) || own.present >= LEAST_REPEATS * own.distinct) {
@@ -201,7 +195,8 @@ fn has_rounded_ids(own: &Profile) -> bool {
 
 fn why_no_numbers(own: &Profile) -> Option<String> {
     let sorted = own.sorted();
-    let (least, most) = (*sorted.first()?, *sorted.last()?);
+    let least = *sorted.first()?;
+    let most = *sorted.last()?;
     let spread = most - least;
     if own.flaw_as_numbers.is_some() {
         own.flaw_as_numbers.clone()
@@ -281,17 +276,10 @@ fn target(list: &Profile, profiles: &[Profile], roles: &[Role]) -> Option<usize>
             singles().filter(fits).map(|at| (shared(at), at)).filter(|(share, _)| *share >= least);
         scored.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, at)| at)
     };
-    exact
-        .or_else(|| {
-            best(
-                &|at| {
-                    is_named(at)
-                        && (list.says(HISTORIES) || (is_large(*at) && !profiles[*at].says(USERS)))
-                },
-                0.1,
-            )
-        })
-        .or_else(|| best(&is_telling, 0.6))
+    let is_named_history = |at: &usize| {
+        is_named(at) && (list.says(HISTORIES) || (is_large(*at) && !profiles[*at].says(USERS)))
+    };
+    exact.or_else(|| best(&is_named_history, 0.1)).or_else(|| best(&is_telling, 0.6))
 }
 
 /// Training refuses an optional column that a file has under another spelling and does not read.
@@ -361,10 +349,8 @@ pub(super) fn assign(
             {
                 Role::Id
             }
-            _ => is_doubted
-                .then(|| doubt(own, label, is_all_rows))
-                .flatten()
-                .map_or_else(|| alone(own, label), Role::LeftOut),
+            _ if is_doubted && let Some(why) = doubt(own, label, is_all_rows) => Role::LeftOut(why),
+            _ => alone(own, label),
         }
     };
     let mut roles: Vec<_> = profiles.iter().map(role).collect();
@@ -390,7 +376,8 @@ pub(super) fn assign(
                 && !drop.contains(&other.name)
         };
         if let Some(weights) = profiles.iter().position(is_weights) {
-            (roles[at], roles[weights]) = (Role::Bag(Some(weights)), Role::Weights);
+            roles[at] = Role::Bag(Some(weights));
+            roles[weights] = Role::Weights;
         } else if let Some(target) = target(list, profiles, &roles) {
             roles[at] = Role::History(target);
         }

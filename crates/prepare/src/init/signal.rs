@@ -29,11 +29,15 @@ impl Label {
             .filter_map(|(score, is_high)| Some((score, (*is_high)?)))
             .collect();
         rows.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-        let (mut pairs, mut high, mut low) = (0.0, 0.0, 0.0);
+        let mut pairs = 0.0;
+        let mut high = 0.0;
+        let mut low = 0.0;
         for tied in rows.chunk_by(|a, b| a.0 == b.0) {
             let own = tied.iter().filter(|row| row.1).count() as f64;
             let others = tied.len() as f64 - own;
-            (pairs, high, low) = (pairs + own * (low + others / 2.0), high + own, low + others);
+            pairs += own * (low + others / 2.0);
+            high += own;
+            low += others;
         }
         0.5 + (pairs / (high * low) - 0.5).abs()
     }
@@ -43,8 +47,11 @@ impl Label {
         rows: impl Iterator<Item = (&'a Option<u64>, &'a Option<bool>)>,
     ) -> AHashMap<Option<u64>, [f64; 2]> {
         let mut counts = AHashMap::<_, [f64; 2]>::new();
-        rows.filter_map(|(key, is_high)| Some((*key, (*is_high)?)))
-            .for_each(|(key, is_high)| counts.entry(key).or_default()[usize::from(is_high)] += 1.0);
+        for (key, is_high) in rows {
+            if let Some(is_high) = *is_high {
+                counts.entry(*key).or_default()[usize::from(is_high)] += 1.0;
+            }
+        }
         counts
     }
 
@@ -69,9 +76,10 @@ impl Label {
 
     /// Whether the rows from `first` on have other labels than all do, by more than chance or a slow drift.
     pub fn changes_at(&self, first: usize) -> bool {
-        let (usual, late) = (self.high_share(), || self.is_high[first..].iter().flatten());
-        let (rows, own) =
-            (late().count() as f64, late().filter(|is_high| **is_high).count() as f64);
+        let usual = self.high_share();
+        let late = || self.is_high[first..].iter().flatten();
+        let rows = late().count() as f64;
+        let own = late().filter(|is_high| **is_high).count() as f64;
         let deviations = (own / rows - usual).abs() / (usual * (1.0 - usual)).sqrt();
         own == 0.0 || own == rows || deviations > (4.0 / rows.sqrt()).max(0.15)
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use ahash::AHashSet;
 use xdl_data::{Columns, Listed, RawColumn, list_files, without_files};
 
-use super::Init;
+use super::options::Init;
 use super::profile::Profile;
 use super::roles::Role;
 use super::signal::{Label, Loss};
@@ -20,7 +20,8 @@ const LEAST_GROUPS: usize = 20;
 const MOST_CLASSES: f64 = 1000.0;
 const BLOCK_ROWS: usize = 1 << 16;
 
-pub(super) struct Split {
+/// The paths of the training, validation and test data.
+pub(super) struct DataSets {
     train: Vec<String>,
     valid: Vec<String>,
     test: Vec<String>,
@@ -37,8 +38,10 @@ pub(super) struct DataLines {
 
 /// The model file may be saved anywhere.
 fn absolute(path: &String) -> String {
-    let whole = std::path::absolute(path).ok().filter(|_| !xdl_storage::is_url(path.as_ref()));
-    whole.map_or_else(|| path.clone(), |path| path.to_string_lossy().into_owned())
+    match std::path::absolute(path) {
+        Ok(whole) if !xdl_storage::is_url(path.as_ref()) => whole.to_string_lossy().into_owned(),
+        _ => path.clone(),
+    }
 }
 
 fn paths(paths: &[String]) -> String {
@@ -74,14 +77,18 @@ fn is_grouped(own: &Profile) -> bool {
         && 2 * new_rows > late.len()
 }
 
-impl Split {
+impl DataSets {
     /// A folder that holds `train`, and `valid` or `test`, gives those.
-    pub fn new(init: &Init) -> Split {
-        let given =
-            Split { train: init.data.clone(), valid: init.eval.clone(), test: init.test.clone() };
+    pub fn new(init: &Init) -> DataSets {
+        let given = DataSets {
+            train: init.data.clone(),
+            valid: init.eval.clone(),
+            test: init.test.clone(),
+        };
         let [folder] = &init.data[..] else { return given };
-        let [train, mut valid, mut test] =
-            [&["train"][..], &VALID_NAMES, &["test"]].map(|names| part(folder, names));
+        let train = part(folder, &["train"]);
+        let mut valid = part(folder, &VALID_NAMES);
+        let mut test = part(folder, &["test"]);
         if train.is_empty() || (valid.is_empty() && test.is_empty()) {
             return given;
         }
@@ -93,10 +100,10 @@ impl Split {
         } else if paths(&test) == paths(&valid) {
             test.clear();
         }
-        Split { train, valid, test }
+        DataSets { train, valid, test }
     }
 
-    /// Those that are neither validation nor test files, since nothing may be chosen on the others.
+    /// The training files, less any that are validation or test files too.
     pub fn train_files(&self) -> Result<Vec<Listed>, Error> {
         let others = list_files(&[&self.valid[..], &self.test].concat())?;
         let files = without_files(&list_files(&self.train)?, &others);
@@ -175,7 +182,7 @@ impl Split {
         })
     }
 
-    /// For data of so many `rows`.
+    /// The lines of `[data]`, for data of so many `rows`.
     pub fn lines(
         &self,
         rows: u64,
@@ -199,7 +206,7 @@ impl Split {
             lines.valid.push(format!("# {rows} rows are too few to hold some out"));
             lines.validates = false;
         } else {
-            lines.valid = Split::holdout(rows, profiles, roles, label);
+            lines.valid = DataSets::holdout(rows, profiles, roles, label);
             lines.train_rows = (rows as f64 * (1.0 - HOLDOUT)) as u64;
         }
         if !self.test.is_empty() {

@@ -10,7 +10,12 @@ pub(super) fn list(texts: &[impl AsRef<str>]) -> String {
     format!("[{}]", items.join(", "))
 }
 
-/// In as few characters as read well.
+/// Rounds a number to so many significant digits.
+pub(super) fn rounded(number: f64, digits: usize) -> f64 {
+    format!("{number:.0$e}", digits - 1).parse().expect("a float's own spelling")
+}
+
+/// Spells a number in as few characters as read well.
 pub(super) fn number(value: f64) -> String {
     if value == 0.0 || (1e-3..1e15).contains(&value.abs()) {
         (value + 0.0).to_string()

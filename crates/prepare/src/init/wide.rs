@@ -1,13 +1,13 @@
 //! The wide part: one weight for each id, and for each pair of ids in the crosses that a trial has found.
 
-use super::features::{Features, Ids, IdsKind, Source};
+use super::features::{FeatureInput, Features, Ids, IdsKind};
 use super::recipe::Recipe;
 use super::text::{entry, list};
-use super::trial::Findings;
+use super::trial::TrialResult;
 
 /// Each is a second feature, and a model may have 4,096.
 const MOST_COLUMNS: usize = 1024;
-/// Of a strong cross's embedding.
+/// The width of a strong cross's embedding.
 const CROSS_DIM: usize = 4;
 
 /// How a wide feature pools. A mean would all but hide each id of a long list.
@@ -36,17 +36,19 @@ impl Candidates {
     /// `None` if there are too many for a wide part.
     pub fn new(features: &Features) -> Option<Candidates> {
         let mut all = Candidates { entries: Vec::new(), names: Vec::new(), histories: Vec::new() };
-        for ids in features.ids.iter().filter(|ids| !ids.source.is_optional) {
-            all.entries.push(ids.source.entry(&ids.name, &pooling(&ids.kind)));
+        for ids in features.ids.iter().filter(|ids| !ids.input.is_optional) {
+            all.entries.push(ids.input.entry(&ids.name, &pooling(&ids.kind)));
             all.names.push(ids.name.clone());
-            all.histories.extend((!is_weighed(&ids)).then(|| ids.name.clone()));
+            if !is_weighed(&ids) {
+                all.histories.push(ids.name.clone());
+            }
         }
         let ranges = features.numbers.iter().flat_map(|number| &number.ranges);
-        for (name, source) in ranges.filter(|(_, source)| !source.is_optional) {
-            all.entries.push(source.entry(name, &[]));
+        for (name, input) in ranges.filter(|(_, input)| !input.is_optional) {
+            all.entries.push(input.entry(name, &[]));
             all.names.push(name.clone());
         }
-        let columns: usize = features.ids.iter().map(|ids| ids.source.count).sum();
+        let columns: usize = features.ids.iter().map(|ids| ids.input.count).sum();
         (columns <= MOST_COLUMNS).then_some(all)
     }
 }
@@ -54,26 +56,27 @@ impl Candidates {
 #[derive(Default)]
 pub(super) struct Wide {
     pub entries: Vec<String>,
-    /// Those that are added to the logit, and those that the network reads.
+    /// The names of the features that are added to the logit.
     pub weights: Vec<String>,
+    /// The names of the features that the network reads.
     pub embeddings: Vec<String>,
 }
 
 impl Wide {
-    pub fn new(features: &Features, findings: &Findings, recipe: &Recipe) -> Wide {
+    pub fn new(features: &Features, trial: &TrialResult, recipe: &Recipe) -> Wide {
         let mut wide = Wide::default();
         let mut names = features.names.clone();
-        let keys = recipe.wide_keys(findings.ridge);
+        let keys = recipe.wide_keys(trial.ridge);
         // A group's columns name its tables' folders.
         let is_plain = |ids: &&Ids| {
-            let Source { column, count, keys, is_optional } = &ids.source;
+            let FeatureInput { column, count, keys, is_optional } = &ids.input;
             let is_simple = *count > 1 || *column == ids.name;
             matches!(ids.kind, IdsKind::Single) && keys.is_empty() && !is_optional && is_simple
         };
         let (plain, others): (Vec<_>, Vec<_>) =
             features.ids.iter().filter(is_weighed).partition(is_plain);
         if !plain.is_empty() {
-            let columns: Vec<_> = plain.iter().map(|ids| &ids.source.column).collect();
+            let columns: Vec<_> = plain.iter().map(|ids| &ids.input.column).collect();
             let name = names.take("wide");
             wide.entries.push(entry(
                 &name,
@@ -83,22 +86,25 @@ impl Wide {
         }
         for ids in others {
             let name = names.take(&format!("wide_{}", ids.name));
-            wide.entries
-                .push(ids.source.entry(&name, &[pooling(&ids.kind), keys.clone()].concat()));
+            wide.entries.push(ids.input.entry(&name, &[pooling(&ids.kind), keys.clone()].concat()));
             wide.weights.push(name);
         }
 
-        let is_crossed = |name| findings.crosses.iter().any(|cross| cross.names.contains(name));
-        for (name, source) in features.numbers.iter().flat_map(|number| &number.ranges) {
+        let is_crossed = |name| trial.crosses.iter().any(|cross| cross.names.contains(name));
+        for (name, input) in features.numbers.iter().flat_map(|number| &number.ranges) {
             if is_crossed(name) {
-                wide.entries.push(source.entry(name, &[]));
+                wide.entries.push(input.entry(name, &[]));
             }
         }
-        for cross in &findings.crosses {
+        for cross in &trial.crosses {
             let name = names.take(&cross.names.join("_x_"));
             let mut own = vec![format!("cross = {}", list(&cross.names))];
-            own.extend(cross.has_lists.then(|| "pool = \"sqrtn\"".into()));
-            own.extend(recipe.cross_bound());
+            if cross.has_lists {
+                own.push("pool = \"sqrtn\"".into());
+            }
+            if let Some(bound) = recipe.cross_bound() {
+                own.push(bound);
+            }
             let line = entry(&name, &[own.clone(), recipe.wide_keys(cross.ridge)].concat());
             wide.entries
                 .push(format!("{line}    # took {:.1}% off the trial's loss", 100.0 * cross.gain));

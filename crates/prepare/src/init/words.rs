@@ -82,11 +82,22 @@ pub(super) const EARLIER: &[&str] = &[
     "item", "total",
 ];
 
+/// Whether one of a name's `words` is in `vocabulary`, as it is or without a plural's "s".
+pub(super) fn says(words: &[String], vocabulary: &[&str]) -> bool {
+    words.iter().any(|word| {
+        vocabulary.contains(&word.as_str())
+            || word.strip_suffix('s').is_some_and(|one| one.len() > 1 && vocabulary.contains(&one))
+    })
+}
+
 /// `CustomerID`, `customer id` and `customer_id2` all give "customer" and "id".
 pub(super) fn words(name: &str) -> Vec<String> {
-    let (mut spaced, mut is_after_lower) = (String::new(), false);
+    let mut spaced = String::new();
+    let mut is_after_lower = false;
     for letter in name.chars() {
-        spaced.extend((letter.is_uppercase() && is_after_lower).then_some(' '));
+        if letter.is_uppercase() && is_after_lower {
+            spaced.push(' ');
+        }
         spaced.extend(if letter.is_alphabetic() { letter } else { ' ' }.to_lowercase());
         is_after_lower = letter.is_lowercase();
     }

@@ -5,22 +5,22 @@ use std::sync::Arc;
 use xdl_kernels::Pool;
 use xdl_spec::Model;
 
-use super::Arch;
 use super::features::Features;
-use super::network::Network;
+use super::network::NetworkLines;
+use super::options::Arch;
 use super::profile::Profile;
 use super::recipe::Recipe;
-use super::roles::{Role, rounded};
+use super::roles::Role;
 use super::signal::{Label, Loss};
 use super::split::DataLines;
-use super::text::{list, number, quoted, sections};
-use super::trial::{self, Findings};
+use super::text::{list, number, quoted, rounded, sections};
+use super::trial::{self, TrialResult};
 use super::wide::{Candidates, Wide};
 use super::words::USERS;
 use crate::Error;
 
 /// What the sample has shown.
-pub(super) struct Study<'a> {
+pub(super) struct Analysis<'a> {
     pub data: DataLines,
     pub rows: u64,
     pub sampled: usize,
@@ -37,7 +37,7 @@ fn parse(text: &str) -> Result<Model, Error> {
     })
 }
 
-impl Study<'_> {
+impl Analysis<'_> {
     fn left_out(&self) -> Vec<String> {
         let reason = |(own, role): (&Profile, &Role)| match role {
             Role::LeftOut(why) => Some(format!("#   {}: {why}", quoted(&own.name))),
@@ -80,13 +80,17 @@ impl Study<'_> {
     }
 
     /// `None` where the model gets no wide part.
-    fn try_wide(&self, features: &Features, pool: &Arc<Pool>) -> Result<Option<Findings>, Error> {
-        let has_one_output = !matches!(self.label.loss, Loss::Softmax(_));
-        let Some(candidates) = Candidates::new(features).filter(|_| has_one_output) else {
+    fn try_wide(
+        &self,
+        features: &Features,
+        pool: &Arc<Pool>,
+    ) -> Result<Option<TrialResult>, Error> {
+        if matches!(self.label.loss, Loss::Softmax(_)) {
             return Ok(None);
-        };
+        }
+        let Some(candidates) = Candidates::new(features) else { return Ok(None) };
         if !self.data.validates || candidates.names.is_empty() {
-            return Ok(Some(Findings::default()));
+            return Ok(Some(TrialResult::default()));
         }
         let logit = format!("logit = {{ type = \"sum\", inputs = {} }}", list(&candidates.names));
         let model = parse(&sections(&[
@@ -110,7 +114,7 @@ impl Study<'_> {
     }
 
     pub fn model_file(&self, arch: Option<Arch>, pool: &Arc<Pool>) -> Result<String, Error> {
-        let Study { data, label, .. } = self;
+        let Analysis { data, label, .. } = self;
         let features = Features::new(self.profiles, self.roles, label);
         if features.ids.is_empty() && features.numbers.is_empty() {
             let message =
@@ -119,18 +123,17 @@ impl Study<'_> {
         }
         let outputs = if let Loss::Softmax(classes) = label.loss { classes } else { 1 };
         let arch = arch.unwrap_or(Arch::suiting(&features, outputs));
-        let findings = self.try_wide(&features, pool)?;
-        let untried = Findings::default();
+        let trial = self.try_wide(&features, pool)?;
+        let untried = TrialResult::default();
         let recipe = Recipe::new(
             data.train_rows,
             self.sampled,
             &features,
             label,
-            findings.as_ref().unwrap_or(&untried),
+            trial.as_ref().unwrap_or(&untried),
         );
-        let wide =
-            findings.map(|findings| Wide::new(&features, &findings, &recipe)).unwrap_or_default();
-        let network = Network::new(&features, &wide, &recipe, arch, outputs)?;
+        let wide = trial.map(|trial| Wide::new(&features, &trial, &recipe)).unwrap_or_default();
+        let network = NetworkLines::new(&features, &wide, &recipe, arch, outputs)?;
 
         let title = format!(
             "# {} for {}, from {} of the data's {} rows.",
@@ -143,7 +146,9 @@ impl Study<'_> {
             "# Train it with `xdl-train --model FILE`; `xdl check --model FILE` shows its shapes.";
         let batch_size = format!("batch_size = {}", recipe.batch_size);
         let (task_head, mut task) = self.task();
-        task.extend(self.group_by());
+        if let Some(line) = self.group_by() {
+            task.push(line);
+        }
         if let Some(at) = self.roles.iter().position(|role| *role == Role::SampleWeights) {
             task.push(format!("weight_column = {}", quoted(&self.profiles[at].name)));
         }

@@ -5,8 +5,7 @@ use arrow_array::LargeStringArray;
 use xdl_batch::id::padded_integer;
 use xdl_data::Amount;
 
-use super::profile::Profile;
-use super::words::{AMOUNTS, IDS};
+use super::words::{AMOUNTS, IDS, says};
 
 /// Plain decimals with no more values than this may be versions, and do as well as ids.
 const FEW_VALUES: usize = 16;
@@ -36,42 +35,59 @@ fn has_thousands(text: &str) -> bool {
     groups.clone().all(|group| group.len() == 3) && groups.any(|group| group.starts_with('0'))
 }
 
+/// How many of a column's strings are of each kind.
+#[derive(Default)]
+struct Counts {
+    /// Numbers in any spelling. The next four counts are of some of these.
+    numeric: usize,
+    /// Numbers whose reading depends on the country.
+    local: usize,
+    units: usize,
+    decimals: usize,
+    thousands: usize,
+    /// Strings that stand for no value.
+    dashes: usize,
+    others: usize,
+}
+
 impl WrittenNumbers {
-    /// `None` if the strings are better taken as ids.
-    pub fn of(own: &Profile, texts: &LargeStringArray) -> Option<WrittenNumbers> {
-        let (mut numbers, mut unreadable) = (Vec::new(), None);
-        let (mut distinct, mut words) = (AHashSet::new(), AHashSet::new());
-        let [mut numeric, mut local, mut others, mut dashes] = [0usize; 4];
-        let [mut units, mut decimals, mut thousands] = [0usize; 3];
+    /// `None` if the strings are better taken as ids. `name` has the words of the column's name.
+    pub fn of(name: &[String], texts: &LargeStringArray) -> Option<WrittenNumbers> {
+        let mut numbers = Vec::new();
+        let mut unreadable = None;
+        let mut distinct = AHashSet::new();
+        let mut words = AHashSet::new();
+        let mut count = Counts::default();
         for text in texts.iter().map(|text| text.unwrap_or_default().trim()) {
             let amount = Amount::parse(text);
             numbers.push(if let Amount::Number(number) = amount { Some(number) } else { None });
             match amount {
-                Amount::Absent => dashes += usize::from(!text.is_empty()),
+                Amount::Absent => count.dashes += usize::from(!text.is_empty()),
                 Amount::Number(_) if padded_integer(text).is_some() => return None,
                 Amount::Invalid if !is_local_number(text) => {
-                    others += 1;
+                    count.others += 1;
                     words.insert(text);
                     unreadable = Some(text);
                 }
                 _ => {
-                    numeric += 1;
+                    count.numeric += 1;
                     distinct.insert(text);
-                    units += usize::from(text.contains(Amount::is_unit));
-                    decimals += usize::from(text.contains('.'));
-                    thousands += usize::from(has_thousands(text));
+                    count.units += usize::from(text.contains(Amount::is_unit));
+                    count.decimals += usize::from(text.contains('.'));
+                    count.thousands += usize::from(has_thousands(text));
                     if amount == Amount::Invalid {
-                        local += 1;
+                        count.local += 1;
                         unreadable = unreadable.or(Some(text));
                     }
                 }
             }
         }
+        let Counts { numeric, local, units, decimals, thousands, dashes, others } = count;
         if numeric == 0 || numeric < 9 * others {
             return None;
         }
-        let is_named_amount = own.says(AMOUNTS);
-        let may_be_amounts = is_named_amount || (!own.says(IDS) && distinct.len() > FEW_VALUES);
+        let is_named_amount = says(name, AMOUNTS);
+        let may_be_amounts = is_named_amount || (!says(name, IDS) && distinct.len() > FEW_VALUES);
         let are_amounts = 10 * units > numeric
             || (may_be_amounts && (10 * decimals > numeric || 200 * thousands > numeric))
             || (is_named_amount && local > 0 && texts.iter().flatten().all(has_one_comma));

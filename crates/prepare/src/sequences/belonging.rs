@@ -13,9 +13,9 @@ use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, UInt64Type};
 
-use super::bucket::{ITEM, TIME, USER};
 use super::clock::Clock;
 use super::dependence::{Contrast, Pairs, SLIGHT, STRONG, is_fixed_by, is_fixed_where_filled};
+use super::events::{ITEM, TIME, USER};
 use super::ranks::{Codes, Leaf, leaves};
 use crate::Error;
 
@@ -36,7 +36,7 @@ pub(super) enum Belongs {
     Blank,
 }
 
-pub(super) struct Column {
+pub(super) struct LogColumn {
     pub name: String,
     /// `None` until it is known. A flag settles it from the start.
     pub belongs: Option<Belongs>,
@@ -155,10 +155,11 @@ impl Study<'_> {
             let by_order = &self.all.contrasts(&leaf.codes)[0];
             leaf.is_amount && self.all.depends_on(by_order, &self.item, SLIGHT)
         };
-        Some(match varying().any(holds_item) {
-            true => Belongs::Both("the basket".into()),
-            false => Belongs::Context,
-        })
+        if varying().any(holds_item) {
+            Some(Belongs::Both("the basket".into()))
+        } else {
+            Some(Belongs::Context)
+        }
     }
 
     fn depends_on_item(&self, leaves: &[Leaf]) -> bool {
@@ -188,7 +189,7 @@ impl Combination<'_> {
         contrasts(pairs, leaves).iter().any(|own| pairs.depends_on(own, groups, STRONG))
     }
 
-    /// The same for a column that the item explains in part.
+    /// Whether the combination explains more of a column that the item explains in part.
     fn adds_to_item(&self, study: &Study, given_item: &[Contrast]) -> bool {
         let groups = self.key.groups.and(&study.item);
         given_item.iter().any(|own| study.given_item.depends_on(own, &groups, STRONG))
@@ -197,7 +198,7 @@ impl Combination<'_> {
 
 /// A column that is still open.
 struct Open<'a> {
-    column: &'a mut Column,
+    column: &'a mut LogColumn,
     leaves: Vec<Leaf>,
     keys: Vec<Key>,
 }
@@ -223,7 +224,7 @@ fn spread(pairs: &Pairs, free: &mut Vec<Open>, keys: &mut Vec<Key>, belongs: &Be
 
 /// Fills in `belongs` for each of `columns`. `events` are those of `sample`, in a bucket's columns.
 pub(super) fn settle(
-    columns: &mut [Column],
+    columns: &mut [LogColumn],
     sample: &RecordBatch,
     events: &RecordBatch,
     clock: &Clock,

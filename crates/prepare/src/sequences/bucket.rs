@@ -10,22 +10,16 @@ use arrow_buffer::OffsetBuffer;
 use arrow_schema::{ArrowError, Field};
 use xdl_batch::Random;
 
-use super::Sequences;
+use super::events::{CARRIED, COUNTS, TIME, USER};
 use super::negatives::Negatives;
-
-/// The events' columns. The carried ones follow.
-pub(super) const USER: usize = 0;
-pub(super) const TIME: usize = 1;
-const COUNTS: usize = 2;
-pub(super) const PART: usize = 3;
-pub(super) const ITEM: usize = 4;
-const CARRIED: usize = 5;
+use super::options::Sequences;
 
 pub(super) struct Bucket {
     events: RecordBatch,
     histories: usize,
-    /// The events that count, by user, time and place in the log; and each event's stretch of them.
+    /// The events that count, by user, time and place in the log.
     counted: Vec<u32>,
+    /// Each event's history, as a range of `counted`.
     spans: Vec<Range<u32>>,
     pub negatives: Option<Negatives>,
     next: usize,
@@ -34,24 +28,25 @@ pub(super) struct Bucket {
 impl Bucket {
     /// `events` are in the log's order.
     pub fn new(events: RecordBatch, histories: usize, options: &Sequences, number: u64) -> Bucket {
-        let (users, times) = (
-            events.column(USER).as_primitive::<UInt64Type>(),
-            events.column(TIME).as_primitive::<Decimal128Type>(),
-        );
-        let (user, time) =
-            (|row: &u32| users.value(*row as usize), |row: &u32| times.value(*row as usize));
+        let users = events.column(USER).as_primitive::<UInt64Type>();
+        let times = events.column(TIME).as_primitive::<Decimal128Type>();
+        let user = |row: &u32| users.value(*row as usize);
+        let time = |row: &u32| times.value(*row as usize);
         let is_placed = |row: &u32| users.is_valid(*row as usize) && times.is_valid(*row as usize);
         let mut order: Vec<_> = (0..events.num_rows() as u32).filter(is_placed).collect();
         order.sort_unstable_by_key(|row| (user(row), time(row), *row));
-        let (mut counted, mut spans) = (Vec::new(), vec![0..0; events.num_rows()]);
+        let mut counted = Vec::new();
+        let mut spans = vec![0..0; events.num_rows()];
         let counts = events.column(COUNTS).as_boolean();
         for own in order.chunk_by(|a, b| user(a) == user(b)) {
             let first = counted.len();
             // None of the events of one moment sees another.
             for moment in own.chunk_by(|a, b| time(a) == time(b)) {
-                let span = counted.len().saturating_sub(options.max_length).max(first) as u32
-                    ..counted.len() as u32;
-                moment.iter().for_each(|&row| spans[row as usize] = span.clone());
+                let end = counted.len();
+                let start = end.saturating_sub(options.max_length).max(first);
+                for &row in moment {
+                    spans[row as usize] = start as u32..end as u32;
+                }
                 counted.extend(moment.iter().filter(|&&row| counts.value(row as usize)));
             }
         }
@@ -64,7 +59,8 @@ impl Bucket {
 
     /// For the next `size` events: each history, and then each carried column of the negatives.
     pub fn next(&mut self, size: usize) -> Result<RecordBatch, ArrowError> {
-        let (rows, carried) = (self.next..self.next + size, &self.events.columns()[CARRIED..]);
+        let rows = self.next..self.next + size;
+        let carried = &self.events.columns()[CARRIED..];
         self.next = rows.end;
         let earlier = self.spans[rows.clone()]
             .iter()
@@ -82,18 +78,13 @@ impl Bucket {
 
 /// For each column, a list of its values in each group of rows.
 fn lists(columns: &[ArrayRef], groups: &[&[u32]]) -> Result<Vec<ArrayRef>, ArrowError> {
-    let (offsets, rows) = (
-        OffsetBuffer::from_lengths(groups.iter().map(|rows| rows.len())),
-        UInt32Array::from(groups.concat()),
-    );
+    let offsets = OffsetBuffer::from_lengths(groups.iter().map(|rows| rows.len()));
+    let rows = UInt32Array::from(groups.concat());
     let list = |values: &ArrayRef| {
         let item = Field::new_list_field(values.data_type().clone(), true);
-        Ok(Arc::new(ListArray::try_new(
-            item.into(),
-            offsets.clone(),
-            arrow_select::take::take(values, &rows, None)?,
-            None,
-        )?) as ArrayRef)
+        let items = arrow_select::take::take(values, &rows, None)?;
+        let lists = ListArray::try_new(item.into(), offsets.clone(), items, None)?;
+        Ok(Arc::new(lists) as ArrayRef)
     };
     columns.iter().map(list).collect()
 }

@@ -7,15 +7,16 @@ use arrow_cast::cast;
 use arrow_cast::display::array_value_to_string;
 use arrow_schema::{DataType, TimeUnit};
 
-use super::Sequences;
+use super::options::Sequences;
+use crate::Error;
+use crate::error::shown;
 use crate::times::parse_plain_moment;
-use crate::{Error, shown};
 
 /// A time is in billionths: of a second since 1970, or of the column's own unit if it holds numbers.
 const BILLION: i128 = 1_000_000_000;
 
 /// Where a part of the output after the training rows begins.
-struct Split {
+struct Cutoff {
     flag: &'static str,
     file: &'static str,
     /// What its rows are there to do.
@@ -25,8 +26,8 @@ struct Split {
 
 pub(super) struct Clock {
     pub column: String,
-    /// In order of time.
-    splits: Vec<Split>,
+    /// The cutoffs in order of time.
+    cutoffs: Vec<Cutoff>,
     /// How many of the column's units a second has, if it counts from 1970.
     per_second: Option<i128>,
     /// The sample's first and last time, for a message.
@@ -50,8 +51,9 @@ fn of_date(text: &str) -> Option<i128> {
 impl Clock {
     pub fn new(sample: &RecordBatch, column: String, options: &Sequences) -> Result<Clock, Error> {
         let mut clock =
-            Clock { column, splits: Vec::new(), per_second: None, range: String::new() };
-        let (times, values) = (clock.times(sample)?, &sample[&clock.column]);
+            Clock { column, cutoffs: Vec::new(), per_second: None, range: String::new() };
+        let times = clock.times(sample)?;
+        let values = &sample[&clock.column];
         let known = || times.iter().enumerate().filter_map(|(row, time)| Some(((*time)?, row)));
         let Some(((_, first), (latest, last))) = known().min().zip(known().max()) else {
             return Err(Error::input(
@@ -76,10 +78,10 @@ impl Clock {
         for (text, flag, file, purpose) in wanted {
             if let Some(text) = text {
                 let from = clock.moment(text, flag)?;
-                clock.splits.push(Split { flag, file, purpose, from });
+                clock.cutoffs.push(Cutoff { flag, file, purpose, from });
             }
         }
-        if !clock.splits.is_sorted_by(|valid, test| valid.from < test.from) {
+        if !clock.cutoffs.is_sorted_by(|valid, test| valid.from < test.from) {
             return Err(Error::usage(
                 "--valid-from must be earlier than --test-from",
                 format!("the order is training, validation, test; {}", clock.range),
@@ -167,19 +169,19 @@ impl Clock {
 
     /// The file of each part.
     pub fn files(&self) -> impl Iterator<Item = &'static str> {
-        ["train.parquet"].into_iter().chain(self.splits.iter().map(|split| split.file))
+        ["train.parquet"].into_iter().chain(self.cutoffs.iter().map(|cutoff| cutoff.file))
     }
 
     /// The part of a row, counted from 0 for training, which also has those with no time.
     pub fn part(&self, time: Option<i128>) -> u8 {
-        self.splits.iter().filter(|split| time >= Some(split.from)).count() as u8
+        self.cutoffs.iter().filter(|cutoff| time >= Some(cutoff.from)).count() as u8
     }
 
     /// `rows` has the size of each part.
     pub fn check_split(&self, rows: &[u64]) -> Result<(), Error> {
         let Some(empty) = rows.iter().position(|&rows| rows == 0) else { return Ok(()) };
-        let split = &self.splits[empty.saturating_sub(1)];
-        let purpose = if empty == 0 { "train" } else { split.purpose };
-        Err(Error::usage(format!("{} leaves no rows to {purpose} on", split.flag), &self.range))
+        let cutoff = &self.cutoffs[empty.saturating_sub(1)];
+        let purpose = if empty == 0 { "train" } else { cutoff.purpose };
+        Err(Error::usage(format!("{} leaves no rows to {purpose} on", cutoff.flag), &self.range))
     }
 }

@@ -18,7 +18,7 @@ use xdl_batch::{Random, id};
 use super::negatives::Timeline;
 use super::ranks::Codes;
 
-/// The standard errors that a finding needs. A log has many pairs of columns to test.
+/// The standard errors that a dependence must reach. A log has many pairs of columns to test.
 const SURE: f64 = 4.5;
 /// The variance of quantiles with no ties.
 const FULL_VARIANCE: f64 = 1.0 / 12.0;
@@ -49,7 +49,8 @@ pub(super) fn is_fixed_by(values: &Codes, key: &Codes) -> bool {
     by_chance >= (rows / 20.0).clamp(1.0, 20.0) && unlike <= 0.02 * by_chance
 }
 
-/// The same among the rows that do not have the commonest value, for a column that is seldom filled.
+/// Like [`is_fixed_by`], among the rows that do not have the commonest value. It is for a column that
+/// is seldom filled.
 pub(super) fn is_fixed_where_filled(values: &Codes, key: &Codes) -> bool {
     let commonest = values.sizes().into_iter().zip(0..).max().map(|(_, code)| code);
     let rows = values.of_row.iter().zip(&key.of_row);
@@ -191,7 +192,10 @@ impl Pairs {
             group.squares += square;
             group.fourths += square * square;
         }
-        let (mut between, mut variance, mut pairs, mut squares) = (0.0, 0.0, 0.0, 0.0);
+        let mut between = 0.0;
+        let mut variance = 0.0;
+        let mut pairs = 0.0;
+        let mut squares = 0.0;
         for group in groups.iter().filter(|group| group.size > 1.0) {
             between += (group.sum.powi(2) - group.squares) / group.size;
             variance += 2.0 * (group.squares.powi(2) - group.fourths) / group.size.powi(2);

@@ -13,7 +13,7 @@ use arrow_array::types::{Decimal128Type, UInt8Type, UInt64Type};
 use arrow_array::{Array, RecordBatch};
 use xdl_batch::Random;
 
-use super::bucket::{ITEM, PART, TIME, USER};
+use super::events::{ITEM, PART, TIME, USER};
 
 /// The search for a partner has this many rounds, each four times as wide as the last.
 const ROUNDS: u32 = 7;
@@ -48,7 +48,7 @@ pub(super) struct Timeline {
 }
 
 impl Timeline {
-    /// Of the given `rows` of `events`, which has a bucket's columns.
+    /// The timeline of the given `rows` of `events`, which has a bucket's columns.
     pub fn new(events: &RecordBatch, mut rows: Vec<u32>, random: &mut Random) -> Timeline {
         let users = events.column(USER).as_primitive::<UInt64Type>();
         let items = events.column(ITEM).as_primitive::<UInt64Type>();
@@ -113,7 +113,8 @@ impl Timeline {
     /// A user's own event is no donor, since it may be in the history. Where users avoid repeats, a
     /// negative is a repeat only if its event is one.
     fn suits(&self, place: usize, donor: usize) -> bool {
-        let (own, other) = (&self.events[place], &self.events[donor]);
+        let own = &self.events[place];
+        let other = &self.events[donor];
         own.user != other.user
             && own.item != other.item
             && (!self.avoids_repeats || self.has_had(place, donor) == self.has_had(place, place))

@@ -110,9 +110,8 @@ fn as_numbers(values: &ArrayRef) -> Result<Leaf, ArrowError> {
     let numbers = cast(values, &DataType::Float64)?;
     let numbers = numbers.as_primitive::<Float64Type>();
     // Bits that sort as the numbers do.
-    let ordered = |number: f64| match number.is_sign_negative() {
-        true => !number.to_bits(),
-        false => number.to_bits() | 1 << 63,
+    let ordered = |number: f64| {
+        if number.is_sign_negative() { !number.to_bits() } else { number.to_bits() | 1 << 63 }
     };
     let codes = Codes::new(numbers.iter().map(|number| number.map(ordered)));
     let has_fractions = numbers.iter().flatten().any(|number| number.fract().abs() > 0.0);

@@ -5,22 +5,34 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, BooleanArray, Decimal128Array, RecordBatch, UInt8Array, UInt64Array};
 use xdl_data::RawColumn;
 
-use super::belonging::{self, Belongs, Column};
+use super::belonging::{self, Belongs, LogColumn};
 use super::clock::Clock;
-use super::{Sequences, ids};
-use crate::{Error, column};
+use super::options::Sequences;
+use crate::Error;
+use crate::error::find_column;
 
 pub(super) struct Roles {
     pub by: String,
     when: Option<String>,
     pub clock: Clock,
-    /// Those with a history, and after them the others that a negative takes from its donor.
+    /// The columns with a history, and after them the others that a negative takes from its donor.
     pub carried: Vec<String>,
     pub histories: usize,
-    /// Those that a negative takes from its donor.
+    /// The columns that a negative takes from its donor.
     pub of_item: Vec<String>,
-    /// Those that are null in every row.
+    /// The columns that are null in every row.
     pub blank: Vec<String>,
+}
+
+/// The ids in a column that has one value for each row.
+pub(super) fn ids(rows: &RecordBatch, name: &str) -> Result<Vec<Option<u64>>, Error> {
+    let raw = RawColumn::of(rows, name)?;
+    raw.ids().ok_or_else(|| {
+        Error::input(
+            format!("column \"{name}\" does not hold ids"),
+            "name one with integers or strings",
+        )
+    })
 }
 
 fn names(sample: &RecordBatch) -> Vec<String> {
@@ -31,14 +43,14 @@ impl Roles {
     pub fn new(options: &Sequences, sample: &RecordBatch) -> Result<Roles, Error> {
         let names = names(sample);
         let find = |wanted: &String, flag: &str| {
-            let name = column(&names, wanted, flag)?.clone();
-            match sample[&name].data_type().is_nested() {
-                true => Err(Error::usage(
+            let name = find_column(&names, wanted, flag)?.clone();
+            if sample[&name].data_type().is_nested() {
+                return Err(Error::usage(
                     format!("{flag}: \"{name}\" holds lists or structs"),
                     "name a column with one value for each event",
-                )),
-                false => Ok(name),
+                ));
             }
+            Ok(name)
         };
         let mut carried = Vec::new();
         for name in &options.columns {
@@ -79,13 +91,13 @@ impl Roles {
     }
 
     /// Every column but the user, the time and the item, with what the flags say of it.
-    fn others(&self, options: &Sequences, names: &[String]) -> Result<Vec<Column>, Error> {
+    fn others(&self, options: &Sequences, names: &[String]) -> Result<Vec<LogColumn>, Error> {
         let own = [&self.by, &self.clock.column, &self.carried[0]];
         let mut others = Vec::new();
         for name in names.iter().filter(|name| !own.contains(name)) {
             let otherwise =
                 if self.carried.contains(name) { Belongs::Item } else { Belongs::Context };
-            others.push(Column { name: name.clone(), belongs: None, otherwise });
+            others.push(LogColumn { name: name.clone(), belongs: None, otherwise });
         }
         let flags = [
             ("--item-columns", &options.item_columns, Belongs::Item),
@@ -94,7 +106,7 @@ impl Roles {
         ];
         for (flag, all, belongs) in flags {
             for wanted in all {
-                let name = column(names, wanted, flag)?;
+                let name = find_column(names, wanted, flag)?;
                 let Some(other) = others.iter_mut().find(|other| other.name == *name) else {
                     return Err(Error::usage(
                         format!("{flag}: \"{name}\" is the user, the time or the item"),
@@ -128,7 +140,7 @@ impl Roles {
 
         let mut kept = vec![self.by.clone(), self.clock.column.clone()];
         self.of_item.push(item);
-        for Column { name, belongs, .. } in others {
+        for LogColumn { name, belongs, .. } in others {
             match belongs {
                 Some(Belongs::Item) => {
                     if !self.carried.contains(&name) {
@@ -154,7 +166,7 @@ impl Roles {
         Ok(())
     }
 
-    /// What a bucket needs of each row, in the order of the constants in [`super::bucket`].
+    /// What a bucket needs of each row, in the order of the constants in [`super::events`].
     pub fn events(&self, rows: &RecordBatch) -> Result<RecordBatch, Error> {
         let times = self.clock.times(rows)?;
         let counts = match &self.when {

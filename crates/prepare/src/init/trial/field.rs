@@ -36,7 +36,9 @@ impl Field {
             for ends in sparse.segments.windows(2) {
                 let own = &mut values[ends[0] as usize..ends[1] as usize];
                 let length = own.iter().map(|value| value * value).sum::<f32>().sqrt();
-                own.iter_mut().for_each(|value| *value /= length.max(f32::MIN_POSITIVE));
+                for value in own {
+                    *value /= length.max(f32::MIN_POSITIVE);
+                }
             }
         }
         Field { starts: sparse.segments.clone(), keys, values, size: numbering.0.len() }

@@ -24,25 +24,25 @@ const BIAS_RIDGE: f32 = 0.01;
 const SWEEPS: usize = 3;
 /// A weaker ridge, or a cross, must lower the loss by this share.
 const LEAST_GAIN: f64 = 0.001;
-/// And a cross by this many standard errors, since hundreds are tried.
+/// A cross must also lower it by this many standard errors, since hundreds are tried.
 const LEAST_STANDARD_ERRORS: f64 = 3.0;
 const STRONG_GAIN: f64 = 0.03;
 const MOST_CROSSES: usize = 8;
 /// Only so many fields are crossed, and only the best pairs of the first round are tried again.
 const MOST_CROSSED_FIELDS: usize = 24;
 const FINALISTS: usize = 24;
-/// Of one cross in one row, and of all that are tried together.
+/// The most entries of one cross in one row, and of all crosses that are tried together.
 const LONGEST_CROSS: usize = 128;
 const MOST_TRIED_ENTRIES: usize = 1 << 27;
 
-pub(super) struct Findings {
+pub(super) struct TrialResult {
     /// One over the variance of a single feature's weights, in logits.
     pub ridge: f32,
     pub crosses: Vec<Cross>,
 }
 
 pub(super) struct Cross {
-    /// Of the tried model's sparse features.
+    /// The names of two of the tried model's sparse features.
     pub names: [String; 2],
     pub ridge: f32,
     pub has_lists: bool,
@@ -56,15 +56,15 @@ impl Cross {
     }
 }
 
-impl Default for Findings {
-    fn default() -> Findings {
-        Findings { ridge: USUAL_RIDGE, crosses: Vec::new() }
+impl Default for TrialResult {
+    fn default() -> TrialResult {
+        TrialResult { ridge: USUAL_RIDGE, crosses: Vec::new() }
     }
 }
 
 /// A regression with its fields' weights.
 #[derive(Clone)]
-struct Wide<'a> {
+struct WideFit<'a> {
     regression: Regression<'a>,
     terms: Vec<Term>,
 }
@@ -76,7 +76,7 @@ struct Term {
     ridge: f32,
 }
 
-impl Wide<'_> {
+impl WideFit<'_> {
     fn add(&mut self, field: Arc<Field>, ridge: f32) {
         let mut weights = vec![0.0; field.size];
         for _ in 0..SWEEPS {
@@ -106,8 +106,12 @@ impl Wide<'_> {
         self.terms.extend(fields.iter().map(blank));
         let mut best: Option<(Self, f32)> = None;
         for ridge in RIDGES {
-            self.terms[first..].iter_mut().for_each(|term| term.ridge = ridge);
-            (0..SWEEPS).for_each(|_| self.sweep());
+            for term in &mut self.terms[first..] {
+                term.ridge = ridge;
+            }
+            for _ in 0..SWEEPS {
+                self.sweep();
+            }
             match &best {
                 Some((best, _)) if self.loss() > best.loss() => break,
                 Some((best, _)) if self.loss() > (1.0 - LEAST_GAIN) * best.loss() => {}
@@ -184,10 +188,10 @@ impl Trial {
         Targets { labels, is_logistic, train_rows }
     }
 
-    pub fn run(&self, pool: &Arc<Pool>) -> Result<Findings, Error> {
+    pub fn run(&self, pool: &Arc<Pool>) -> Result<TrialResult, Error> {
         let (mut batch, train_rows) = rows::sample(pool, &self.model, self.row_ids)?;
         if train_rows == 0 || batch.rows - train_rows < LEAST_VALID_ROWS {
-            return Ok(Findings::default());
+            return Ok(TrialResult::default());
         }
         let targets =
             self.targets(std::mem::take(&mut batch.targets[0].labels_mut().values), train_rows);
@@ -199,7 +203,7 @@ impl Trial {
             fields.iter().zip(features).filter(|(_, own)| !self.only_crossed.contains(&own.name));
         let singles: Vec<_> = singles.map(|(field, _)| field.clone()).collect();
 
-        let mut wide = Wide { regression: Regression::new(&targets), terms: Vec::new() };
+        let mut wide = WideFit { regression: Regression::new(&targets), terms: Vec::new() };
         wide.add(Arc::new(Field::bias(batch.rows)), BIAS_RIDGE);
         let (mut wide, ridge) = wide.with_singles(&singles);
 
@@ -224,6 +228,6 @@ impl Trial {
             wide.sweep();
             pairs = tried.iter().skip(1).take(FINALISTS).map(|(pair, _)| *pair).collect();
         }
-        Ok(Findings { ridge, crosses })
+        Ok(TrialResult { ridge, crosses })
     }
 }

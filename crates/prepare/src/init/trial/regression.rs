@@ -86,12 +86,12 @@ impl<'a> Regression<'a> {
         Regression { targets, margins: vec![0.0; targets.labels.len()] }
     }
 
-    /// Those of each training row.
+    /// The slope and the curvature of each training row's loss.
     pub fn derivatives(&self) -> impl Iterator<Item = [f32; 2]> {
         (0..self.targets.train_rows).map(|row| self.targets.derivatives(row, self.margins[row]))
     }
 
-    /// Each validation row's.
+    /// The loss of each validation row.
     pub fn losses(&self) -> impl Iterator<Item = f64> {
         self.targets.valid().map(|row| self.targets.loss(row, self.margins[row]))
     }
@@ -104,7 +104,9 @@ impl<'a> Regression<'a> {
             .zip(&*weights)
             .map(|(&sums, &weight)| newton_step(sums, weight, ridge))
             .collect();
-        weights.iter_mut().zip(&steps).for_each(|(weight, step)| *weight += step);
+        for (weight, step) in weights.iter_mut().zip(&steps) {
+            *weight += step;
+        }
         for (row, margin) in self.margins.iter_mut().enumerate() {
             *margin += field.row(row).map(|(key, value)| steps[key] * value).sum::<f32>();
         }
@@ -122,7 +124,8 @@ impl<'a> Regression<'a> {
         let sums = sum_by_key(field, derivatives.iter().copied());
         let mut best = Gain::default();
         for &ridge in ridges {
-            let (mut sum, mut squares) = (0.0, 0.0);
+            let mut sum = 0.0;
+            let mut squares = 0.0;
             for (row, before) in self.targets.valid().zip(losses) {
                 let steps =
                     field.row(row).map(|(key, value)| newton_step(sums[key], 0.0, ridge) * value);

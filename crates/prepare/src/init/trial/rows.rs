@@ -49,8 +49,9 @@ pub(super) fn sample(
     row_ids: u64,
 ) -> Result<(Batch, usize), Error> {
     let encoder = Arc::new(Encoder::new(model.clone(), Purpose::Train, &[], vec![1]));
-    let [train, valid, test] = [&model.data.train, &model.data.eval, &model.data.test];
-    let [train, valid, test] = [list_files(train)?, list_files(valid)?, list_files(test)?];
+    let train = list_files(&model.data.train)?;
+    let valid = list_files(&model.data.eval)?;
+    let test = list_files(&model.data.test)?;
     let train = without_files(&train, &[&valid[..], &test].concat());
     let valid = without_files(&valid, &test);
     let mut train = Plan::new(pool, &train, &encoder)?;

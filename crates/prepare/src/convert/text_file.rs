@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use encoding_rs::Encoding;
 use xdl_data::{Listed, list_files};
 
-use super::zip::{self, Member};
+use super::documents::is_document;
+use super::fault::{no_rows, unreadable};
+use super::zip::{self, ZipMember};
 use crate::Error;
 
 /// Enough to tell a kind of file by. A tar archive says what it is last.
@@ -15,20 +17,16 @@ const MAGIC_BYTES: u64 = 264;
 /// What `zstd --long` can ask for.
 const ZSTD_WINDOW_LOG: u32 = 31;
 
-pub(super) struct Source {
-    /// As messages give it. A member's is the archive's path, and then its own.
+/// A file of text, on its own or in a zip archive. It may be compressed.
+pub(super) struct TextFile {
+    /// The name that messages give. A member's is the archive's path, and then its own.
     pub name: PathBuf,
     pub file: PathBuf,
-    pub member: Option<Member>,
-    /// As it is stored.
+    pub member: Option<ZipMember>,
+    /// Its size as it is stored.
     pub bytes: u64,
-    /// UTF-8 if there is none.
+    /// `None` stands for UTF-8.
     pub encoding: Option<&'static Encoding>,
-}
-
-pub(super) fn unreadable(path: &Path, error: impl std::fmt::Display) -> Error {
-    let message = format!("cannot read {}: {error}", path.display());
-    Error::input(message, "if it is damaged or cut short, copy it again")
 }
 
 /// The encoding that `--encoding` names, in the web's spelling or in Python's.
@@ -58,17 +56,6 @@ pub(super) fn encoding_named(name: &str) -> Result<Option<&'static Encoding>, Er
     Ok((encoding != encoding_rs::UTF_8).then_some(encoding))
 }
 
-/// Whether a file that came along in a folder or an archive describes the data, and holds none.
-pub(super) fn is_document(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-    let (stem, ending) = name.rsplit_once('.').unwrap_or((&name, ""));
-    let stems = ["license", "licence", "copying", "notice", "citation", "changelog", "md5sums"];
-    let is_prose =
-        matches!(ending, "" | "txt") && (stem.contains("readme") || stems.contains(&stem));
-    let endings = ["md", "rst", "pdf", "html", "htm", "rtf", "doc", "docx", "md5", "sha256"];
-    is_prose || endings.contains(&ending) || matches!(name.as_str(), "thumbs.db" | "desktop.ini")
-}
-
 /// The archive and the path within it, for an input such as `data.zip/logs/day-1.csv`.
 fn within_archive(input: &Path) -> Option<(&Path, &Path)> {
     let archive = input.ancestors().skip(1).find(|path| path.is_file())?;
@@ -90,12 +77,12 @@ fn is_zip(path: &Path) -> Result<bool, Error> {
 pub(super) fn list(
     inputs: &[String],
     encoding: Option<&'static Encoding>,
-) -> Result<(Vec<Listed>, Vec<Source>), Error> {
+) -> Result<(Vec<Listed>, Vec<TextFile>), Error> {
     let paths = || inputs.iter().map(Path::new);
     let outer = paths().map(|path| within_archive(path).map_or(path, |(archive, _)| archive));
     let files = list_files(&Vec::from_iter(outer.map(|path| path.to_string_lossy().into_owned())))?;
     let inner_paths: Vec<_> = paths().filter_map(within_archive).collect();
-    let mut sources = Vec::new();
+    let mut text_files = Vec::new();
     for Listed { path, bytes, .. } in &files {
         let is_named = || paths().any(|input| input == path);
         if is_document(path) && files.len() > 1 && !is_named() {
@@ -104,7 +91,7 @@ pub(super) fn list(
             let wanted = inner_paths.iter().filter(|(archive, _)| archive == path);
             let wanted: Vec<_> = wanted.map(|(_, inner)| *inner).collect();
             for member in zip::members(path, &wanted)? {
-                sources.push(Source {
+                text_files.push(TextFile {
                     name: path.join(&member.name),
                     file: path.clone(),
                     bytes: member.stored.end - member.stored.start,
@@ -113,14 +100,19 @@ pub(super) fn list(
                 });
             }
         } else {
-            let (name, file) = (path.clone(), path.clone());
-            sources.push(Source { name, file, member: None, bytes: *bytes, encoding });
+            text_files.push(TextFile {
+                name: path.clone(),
+                file: path.clone(),
+                member: None,
+                bytes: *bytes,
+                encoding,
+            });
         }
     }
-    if sources.is_empty() {
-        return Err(super::no_rows(&files[0].path));
+    if text_files.is_empty() {
+        return Err(no_rows(&files[0].path));
     }
-    Ok((files, sources))
+    Ok((files, text_files))
 }
 
 /// The first bytes, and a reader that still begins with them.
@@ -149,7 +141,7 @@ fn decompressed(bytes: Box<dyn Read>) -> io::Result<Box<dyn Read>> {
     })
 }
 
-/// What a file that is not text is, and the mend.
+/// What a file that is not text is, and what to do about it.
 fn binary_kind(start: &[u8]) -> Option<(&'static str, &'static str)> {
     Some(match start {
         [b'P', b'A', b'R', b'1', ..] => ("Parquet already", "train on it as it is"),
@@ -164,7 +156,7 @@ fn binary_kind(start: &[u8]) -> Option<(&'static str, &'static str)> {
     })
 }
 
-impl Source {
+impl TextFile {
     /// The text, in its own encoding, from an open `file`.
     pub fn read(&self, file: File) -> Result<Box<dyn Read>, Error> {
         let stored = match &self.member {

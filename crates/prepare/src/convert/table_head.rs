@@ -1,12 +1,15 @@
 //! What a table's first lines show: its separator, and where its header is.
 
+use super::fault::Fault;
+use super::format::Format;
 use super::lines::Line;
+use super::options::Convert;
 use super::records::{Dialect, Quoting, Record, Separator};
 use super::scalar::looks_like_data;
-use super::{Convert, Fault, Format};
-use crate::{Error, shown};
+use crate::Error;
+use crate::error::shown;
 
-pub(super) struct Layout {
+pub(super) struct TableHead {
     pub separator: Separator,
     /// The first records, from the header on, or from the first row if there is none.
     pub table: Vec<Record>,
@@ -54,7 +57,7 @@ fn first_of_table(head: &[Record]) -> usize {
     head.iter().position(|record| !is_title(record)).unwrap_or(0)
 }
 
-impl Layout {
+impl TableHead {
     /// With the separator that is given, or else that with which the most records have as many
     /// fields as the header.
     pub fn of(
@@ -62,11 +65,11 @@ impl Layout {
         format: Format,
         quoting: Quoting,
         options: &Convert,
-    ) -> Result<Layout, Error> {
+    ) -> Result<TableHead, Error> {
         let with = |separator: Separator| {
             let mut above = records(head, &separator, quoting);
             let table = above.split_off(first_of_table(&above));
-            (Layout { separator, table }, above.len())
+            (TableHead { separator, table }, above.len())
         };
         if let Some(typed) = &options.separator {
             return Ok(with(Separator::parse(typed)?).0);
@@ -77,18 +80,18 @@ impl Layout {
         let mut separators = Vec::from([1, b'\t', b';', b','].map(Separator::Byte));
         separators.extend([Separator::Text("::".into()), Separator::Byte(b'|')]);
         separators.retain(|own| head.iter().any(|line| own.count(&line.text) > 0));
-        let mut best: Option<(usize, Layout)> = None;
+        let mut best: Option<(usize, TableHead)> = None;
         for separator in separators {
-            let (layout, lines_above) = with(separator);
-            let has_names_width = layout.width() == options.names.len();
+            let (candidate, lines_above) = with(separator);
+            let has_names_width = candidate.width() == options.names.len();
             let score =
-                2 * layout.alike().saturating_sub(lines_above) + usize::from(has_names_width);
-            if layout.width() > 1 && best.as_ref().is_none_or(|(most, _)| score > *most) {
-                best = Some((score, layout));
+                2 * candidate.alike().saturating_sub(lines_above) + usize::from(has_names_width);
+            if candidate.width() > 1 && best.as_ref().is_none_or(|(most, _)| score > *most) {
+                best = Some((score, candidate));
             }
         }
-        if let Some((_, layout)) = best {
-            return Ok(layout);
+        if let Some((_, candidate)) = best {
+            return Ok(candidate);
         }
         let (spaced, lines_above) = with(Separator::Spaces);
         // A single column's values have spaces too, but hardly equally many and between numbers.
@@ -121,7 +124,7 @@ impl Layout {
             let is_header = !has_data(first) && !rows.is_empty() && rows.iter().all(has_data);
             if is_header && !first.fields().eq(&options.names) {
                 let why = "this looks like a header, and --names is given";
-                return Err(Fault(why.into(), "remove one of them"));
+                return Err(Fault::new(why.into(), "remove one of them"));
             }
             return Ok(options.names.clone());
         }
@@ -130,13 +133,13 @@ impl Layout {
             && only.contains([' ', ':'])
             && !options.has_header
         {
-            return Err(Fault(
+            return Err(Fault::new(
                 format!("nothing seems to separate the fields of {}", shown(only)),
                 "pass --separator or --format; if it is the name of the only column, pass --header",
             ));
         }
         if !options.has_header && (has_data(first) || is_like_rows(first, rows)) {
-            return Err(Fault(
+            return Err(Fault::new(
                 format!("this looks like a row, not a header: {}", shown(&fields.join(", "))),
                 "name the columns with --names a,b,c, or pass --header if these are their names; for another kind of file, pass --format",
             ));
