@@ -1,6 +1,7 @@
 //! `xdl serve`, `xdl serve-tables` and `xdl export`.
 
-use std::net::{TcpListener, ToSocketAddrs};
+use std::io::ErrorKind;
+use std::net::TcpListener;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -9,7 +10,8 @@ use xdl_batch::id::PARTITIONS;
 use xdl_checkpoint::Checkpoint;
 use xdl_cluster::{Listener, RemoteTables, Security};
 use xdl_inference::{Error, Library, Tables};
-use xdl_serve::{Server, Settings, Tls};
+use xdl_net::{BindError, Tls, Token};
+use xdl_serve::{Server, Settings};
 
 use crate::flags::{self, Export, Serve, ServeTables};
 use crate::roles::check_hosts;
@@ -19,22 +21,23 @@ use crate::text;
 const DEFAULT_HTTP: &str = "127.0.0.1:8080";
 const DEFAULT_GRPC: &str = "127.0.0.1:8081";
 
-fn bind(flag: &str, address: &str, security: &Security) -> Result<TcpListener, Error> {
-    let failed = |error: std::io::Error| match error.kind() {
-        std::io::ErrorKind::InvalidInput => Error::Usage(format!(
+fn bind(
+    flag: &str,
+    address: &str,
+    token: Option<&Token>,
+    insecure: bool,
+) -> Result<TcpListener, Error> {
+    xdl_net::bind(address, token, insecure).map_err(|error| match error {
+        BindError::NoToken(reachable) => Error::Usage(format!(
+            "{flag} {reachable} can be reached from other machines, and there is no token\n  help: set XDL_TOKEN to a secret that the clients send, or pass --insecure on a network that you trust"
+        )),
+        BindError::Io(error) if error.kind() == ErrorKind::InvalidInput => Error::Usage(format!(
             "{flag}: \"{address}\" is not HOST:PORT\n  help: for example, {flag} {DEFAULT_HTTP}"
         )),
-        _ => Error::Other(format!(
+        BindError::Io(error) => Error::Other(format!(
             "cannot listen on {address}: {error}\n  help: give {flag} a free port, on an address of this machine"
         )),
-    };
-    let addresses: Vec<_> = address.to_socket_addrs().map_err(failed)?.collect();
-    if let Some(open) = addresses.iter().find(|&&address| !security.may_listen_on(address)) {
-        return Err(Error::Usage(format!(
-            "{flag} {open} can be reached from other machines, and there is no token\n  help: set XDL_TOKEN to a secret that the clients send, or pass --insecure on a network that you trust"
-        )));
-    }
-    TcpListener::bind(&addresses[..]).map_err(failed)
+    })
 }
 
 fn tls(chain: &Path, key: &Path) -> Result<Tls, Error> {
@@ -82,10 +85,11 @@ pub fn serve(flags: Serve) -> Result<ExitCode, Error> {
     let tls =
         flags.tls_cert.as_deref().zip(flags.tls_key.as_deref()).map(|(chain, key)| tls(chain, key));
     let tls = tls.transpose()?;
-    let token = flags::token()?;
-    let security = Security::new(token.as_deref(), xdl_cluster::Tls::default(), flags.insecure);
-    let http = bind("--http", flags.http.as_deref().unwrap_or(DEFAULT_HTTP), &security)?;
-    let grpc = match bind("--grpc", flags.grpc.as_deref().unwrap_or(DEFAULT_GRPC), &security) {
+    let token = flags::token()?.as_deref().map(Token::new);
+    let http_address = flags.http.as_deref().unwrap_or(DEFAULT_HTTP);
+    let grpc_address = flags.grpc.as_deref().unwrap_or(DEFAULT_GRPC);
+    let http = bind("--http", http_address, token.as_ref(), flags.insecure)?;
+    let grpc = match bind("--grpc", grpc_address, token.as_ref(), flags.insecure) {
         // Whoever starts a second server with --http alone has no use for gRPC.
         Err(error) if flags.http.is_some() && flags.grpc.is_none() => {
             tracing::warn!("gRPC is off: {error}");

@@ -29,7 +29,7 @@ impl Failure {
     /// Gives the cause to every call that has the token.
     pub fn routes(self: Arc<Failure>, security: Security) -> Routes {
         let admit = move |request: Request<()>| {
-            if security.has_token(request.metadata()) {
+            if security.has_token(request.metadata().as_ref()) {
                 Ok(request)
             } else {
                 Err(Status::unavailable(""))

@@ -13,7 +13,6 @@
 mod client;
 mod exchange;
 mod failure;
-mod incoming;
 mod layout;
 mod listener;
 mod metrics;

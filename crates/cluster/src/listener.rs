@@ -1,17 +1,18 @@
 //! A process's port: gRPC health, `/metrics` and, on a server, its services.
 
-use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
 use tokio::sync::watch;
-use tonic::metadata::MetadataMap;
 use tonic::service::interceptor::InterceptedService;
 use tonic::service::{Interceptor, Routes};
 use tonic::{Request, Response, Status};
-use xdl_net::{Port, Tls};
+use xdl_net::{BindError, BulkTransfer, Connection, Settings, Shutdown, Tls};
 use xdl_spec::Train;
 use xdl_worker::Error;
 
@@ -26,13 +27,18 @@ use crate::proto::table_server_server::TableServerServer;
 use crate::remote::inside;
 use crate::table_server::{SERVING_JOB, Shelves};
 use crate::wire::{MESSAGE_BYTES, refuse};
-use crate::{Answer, Call, Security, Server, Sources, incoming, proto};
+use crate::{Answer, Call, Security, Server, Sources, proto};
 
 /// The longest that an answer with no news is held back.
 const LONG_POLL: Duration = Duration::from_secs(2);
 
 const LOGGED_REFUSALS: usize = 20;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
+const PING_INTERVAL: Duration = Duration::from_secs(60);
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+/// A bound port, before the process knows which services to put on it. `xdl_net` then serves them.
 pub struct Listener {
     socket: TcpListener,
     security: Security,
@@ -50,19 +56,15 @@ pub struct Service {
 
 impl Listener {
     pub fn bind(address: &str, security: &Security) -> Result<Listener, Error> {
-        let failed = |error| {
-            Error::Other(format!(
+        match xdl_net::bind(address, security.token.as_ref(), security.insecure) {
+            Ok(socket) => Ok(Listener::from_socket(socket, security)),
+            Err(BindError::NoToken(reachable)) => Err(Error::Usage(format!(
+                "{reachable} can be reached from other machines, and there is no token\n  help: set XDL_TOKEN to the same secret for every process, or pass --insecure on a network that you trust"
+            ))),
+            Err(BindError::Io(error)) => Err(Error::Other(format!(
                 "cannot listen on {address}: {error}\n  help: the port must be free, on an address of this machine; for a server, check --task-index and the order of --ps-hosts"
-            ))
-        };
-        let addresses: Vec<_> = address.to_socket_addrs().map_err(failed)?.collect();
-        if let Some(open) = addresses.iter().find(|&&address| !security.may_listen_on(address)) {
-            let help = "set XDL_TOKEN to the same secret for every process, or pass --insecure on a network that you trust";
-            return Err(Error::Usage(format!(
-                "{open} can be reached from other machines, and there is no token\n  help: {help}"
-            )));
+            ))),
         }
-        Ok(Listener::from_socket(TcpListener::bind(&addresses[..]).map_err(failed)?, security))
     }
 
     pub fn from_socket(socket: TcpListener, security: &Security) -> Listener {
@@ -111,13 +113,12 @@ impl Listener {
         train: &Train,
     ) -> Result<Arc<Service>, Error> {
         let sources = Sources::of_server(&server);
-        let (revision, ended) = Default::default();
         let service = Arc::new(Service {
             server,
             began: Instant::now(),
             long_poll: LONG_POLL.min(train.lease.min(train.peer_timeout) / 4),
-            revision,
-            ended,
+            revision: watch::Sender::default(),
+            ended: watch::Sender::default(),
         });
         let admit = self.admission(job);
         let shard =
@@ -126,7 +127,8 @@ impl Listener {
             CoordinatorServer::new(service.clone()).max_decoding_message_size(MESSAGE_BYTES);
         let routes = Routes::new(InterceptedService::new(shard, admit.clone()))
             .add_service(InterceptedService::new(coordinator, admit));
-        self.serve(routes, sources).map(|()| service)
+        self.serve(routes, sources)?;
+        Ok(service)
     }
 
     /// Takes the other workers' changes, under Ako.
@@ -151,14 +153,16 @@ impl Listener {
 
     /// Lets in the calls of this job that have the token.
     fn admission(&self, job: String) -> impl Interceptor + Clone + Send + Sync + use<> {
-        let (security, refusals) = (self.security.clone(), Arc::new(AtomicUsize::new(0)));
+        let security = self.security.clone();
+        let refusals = Arc::new(AtomicUsize::new(0));
         move |request: Request<()>| match security.admit(&job, request.metadata()) {
             Ok(()) => Ok(request),
             Err(status) => {
                 if refusals.fetch_add(1, Ordering::Relaxed) < LOGGED_REFUSALS {
-                    let caller = request
-                        .remote_addr()
-                        .map_or(String::new(), |address| format!(" from {address}"));
+                    let caller = match request.extensions().get::<Arc<Connection>>() {
+                        Some(connection) => format!(" from {}", connection.client_address()),
+                        None => String::new(),
+                    };
                     tracing::warn!("refused a call{caller}: {}", status.message());
                 }
                 Err(status)
@@ -166,56 +170,57 @@ impl Listener {
         }
     }
 
+    /// Serves `routes`, health and metrics in the background, for as long as the process lives.
     fn serve(self, routes: Routes, sources: Sources) -> Result<(), Error> {
-        let (_entered, address) = (RUNTIME.enter(), self.address());
+        let address = self.address();
         let failed = |error: &dyn std::fmt::Debug| {
             Error::Other(format!(
                 "cannot serve on {address}: {error:?}\n  help: check --tls-cert and --tls-key"
             ))
         };
         let Listener { socket, security } = self;
-        let mut builder = tonic::transport::Server::builder()
-            .accept_http1(true)
-            .max_frame_size(FRAME_BYTES)
-            .initial_stream_window_size(WINDOW_BYTES)
-            .initial_connection_window_size(WINDOW_BYTES)
-            .http2_keepalive_interval(Some(Duration::from_secs(60)));
-        let tls = security.tls.identity.as_ref().map(|(chain, key)| Tls::new(chain, key));
-        let tls = tls.transpose().map_err(|error| failed(&error))?;
+        let tls = match &security.tls.identity {
+            Some((chain, key)) => Some(Tls::new(chain, key).map_err(|error| failed(&error))?),
+            None => None,
+        };
+
+        let metrics_need_token = !address.ip().is_loopback() && !security.insecure;
         let metrics = move |headers: HeaderMap| async move {
-            if !address.ip().is_loopback()
-                && !security.insecure
-                && !security.has_token(&MetadataMap::from_headers(headers))
-            {
-                return Err(StatusCode::UNAUTHORIZED);
+            if metrics_need_token && !security.has_token(&headers) {
+                return StatusCode::UNAUTHORIZED.into_response();
             }
-            let text = tokio::task::spawn_blocking(move || sources.render())
-                .await
-                .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
-            Ok((
-                [(
-                    header::CONTENT_TYPE,
-                    "application/openmetrics-text; version=1.0.0; charset=utf-8",
-                )],
-                text,
-            ))
+            match tokio::task::spawn_blocking(move || sources.render()).await {
+                Ok(text) => ([(header::CONTENT_TYPE, OPEN_METRICS)], text).into_response(),
+                Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+            }
         };
         // Health needs no token, since Kubernetes' probes cannot send one.
-        let routes = routes.add_service(tonic_health::server::health_reporter().1);
-        let routes =
-            Routes::from(routes.into_axum_router().route("/metrics", axum::routing::get(metrics)));
-        let port = Port::new(socket).map_err(|error| failed(&error))?;
-        let router = builder.add_routes(routes);
-        RUNTIME.spawn(async move {
-            let served = match tls {
-                Some(tls) => router.serve_with_incoming(incoming::secure(port, tls)).await,
-                None => router.serve_with_incoming(incoming::plain(port)).await,
-            };
-            served.inspect_err(|error| {
-                tracing::error!("the listener on {address} has stopped: {error}")
-            })
-        });
+        let (_reporter, health) = tonic_health::server::health_reporter();
+        let router = routes.add_service(health).into_axum_router().route("/metrics", get(metrics));
+
+        let _entered = RUNTIME.enter();
+        let listener =
+            xdl_net::Listener::new(socket, settings(tls)).map_err(|error| failed(&error))?;
+        RUNTIME.spawn(listener.serve(router, Shutdown::default()));
         Ok(())
+    }
+}
+
+/// A cluster's connections last for the whole run, and may be quiet for long. So pings find those
+/// that are dead, and nothing limits their number or their idle time.
+fn settings(tls: Option<Tls>) -> Settings {
+    Settings {
+        tls,
+        handshake_timeout: HANDSHAKE_TIMEOUT,
+        header_timeout: Some(HEADER_TIMEOUT),
+        idle_timeout: None,
+        max_header_bytes: None,
+        max_connections: None,
+        bulk_transfer: Some(BulkTransfer {
+            frame_bytes: FRAME_BYTES,
+            window_bytes: WINDOW_BYTES,
+            ping_interval: PING_INTERVAL,
+        }),
     }
 }
 
@@ -223,8 +228,8 @@ impl Service {
     /// Wakes the calls that are being held back, if there may be news for them.
     pub fn announce(&self) {
         if let Ok(conductor) = self.server.conductor() {
-            let (revision, ended) =
-                (conductor.coordinator().revision(), conductor.coordinator().ended().is_some());
+            let revision = conductor.coordinator().revision();
+            let ended = conductor.coordinator().ended().is_some();
             self.revision.send_if_modified(|known| std::mem::replace(known, revision) != revision);
             self.ended.send_if_modified(|known| std::mem::replace(known, ended) != ended);
         }
@@ -246,9 +251,11 @@ impl Service {
     }
 
     async fn answer(self: &Arc<Self>, call: Call) -> Result<Answer, Status> {
-        let (received, deadline) = (call.bytes(), tokio::time::Instant::now() + self.long_poll);
+        let received = call.bytes();
+        let deadline = tokio::time::Instant::now() + self.long_poll;
         let traffic = Traffic::of(&call);
-        let (mut revision, mut ended) = (self.revision.subscribe(), self.ended.subscribe());
+        let mut revision = self.revision.subscribe();
+        let mut ended = self.ended.subscribe();
         let again = match &call {
             Call::Poll(poll) => Some(Call::Poll(proto::PollRequest {
                 report: None,
@@ -259,7 +266,9 @@ impl Service {
             _ => None,
         };
         let mut answer = self.answer_now(call).await?;
-        while let Some(again) = again.as_ref().filter(|_| answer.is_idle()) {
+        while let Some(again) = &again
+            && answer.is_idle()
+        {
             let news = async {
                 if matches!(again, Call::Poll(_)) {
                     revision.changed().await
@@ -314,7 +323,8 @@ impl Peer for Arc<Mailbox> {
         &self,
         request: Request<proto::GiveRequest>,
     ) -> Result<Response<proto::Empty>, Status> {
-        let (mailbox, call) = (self.clone(), Call::Give(request.into_inner()));
+        let mailbox = self.clone();
+        let call = Call::Give(request.into_inner());
         Traffic::of(&call).add(0, call.bytes());
         let Call::Give(request) = call else { unreachable!("made above") };
         let received = tokio::task::spawn_blocking(move || mailbox.receive(request)).await;

@@ -1,25 +1,23 @@
-//! Who may call, and who may listen where.
+//! A cluster's token and certificates, and which calls they let in.
 
-use std::net::SocketAddr;
-
-use subtle::ConstantTimeEq;
+use axum::http::HeaderMap;
 use tonic::Status;
 use tonic::metadata::{AsciiMetadataValue, MetadataMap};
 use tonic::transport::{Certificate, ClientTlsConfig};
+use xdl_net::Token;
 
-const AUTHORIZATION: &str = "authorization";
+/// The header that tells which model and size of cluster a call belongs to.
 const JOB: &str = "xdl-job";
 
-/// It has no `Debug`, so that the token cannot reach a log.
 #[derive(Clone, Default)]
 pub struct Security {
-    bearer: Option<AsciiMetadataValue>,
+    pub(crate) token: Option<Token>,
     pub tls: Tls,
     /// Allows a listener beyond loopback with no token.
     pub insecure: bool,
 }
 
-/// In PEM.
+/// A process's certificates, all in PEM.
 #[derive(Clone, Default)]
 pub struct Tls {
     /// What this process's listener presents: a certificate and its key.
@@ -31,39 +29,32 @@ pub struct Tls {
 impl Security {
     /// `token` is printable ASCII.
     pub fn new(token: Option<&str>, tls: Tls, insecure: bool) -> Security {
-        let bearer = |token: &str| {
-            let mut value: AsciiMetadataValue =
-                format!("Bearer {token}").parse().expect("printable");
-            value.set_sensitive(true);
-            value
-        };
-        Security { bearer: token.map(bearer), tls, insecure }
+        Security { token: token.map(Token::new), tls, insecure }
     }
 
-    pub fn may_listen_on(&self, address: SocketAddr) -> bool {
-        address.ip().is_loopback() || self.bearer.is_some() || self.insecure
-    }
-
+    /// Adds the job and the token to an outgoing call.
     pub(crate) fn sign(&self, job: &AsciiMetadataValue, headers: &mut MetadataMap) {
         headers.insert(JOB, job.clone());
-        self.bearer.clone().map(|bearer| headers.insert(AUTHORIZATION, bearer));
+        if let Some(token) = &self.token {
+            token.add_to(headers.as_mut());
+        }
     }
 
-    pub(crate) fn has_token(&self, headers: &MetadataMap) -> bool {
-        let given = headers.get(AUTHORIZATION).map_or(&[][..], |value| value.as_bytes());
-        self.bearer.as_ref().is_none_or(|bearer| bearer.as_bytes().ct_eq(given).into())
+    /// Whether a request has the token, or none is needed.
+    pub(crate) fn has_token(&self, headers: &HeaderMap) -> bool {
+        self.token.as_ref().is_none_or(|token| token.is_in(headers))
     }
 
-    /// Runs on the headers, before any of the message is read.
+    /// Checks a call's token and job by its headers, before any of the message is read.
     pub(crate) fn admit(&self, job: &str, headers: &MetadataMap) -> Result<(), Status> {
-        if !self.has_token(headers) {
+        if !self.has_token(headers.as_ref()) {
             return Err(Status::unauthenticated(
                 "XDL_TOKEN is missing or wrong; give every process the same one",
             ));
         } else if headers.get(JOB).is_none_or(|theirs| theirs != job) {
-            let mend = "give every process the same model file, --set, --ps-hosts and --workers";
+            let help = "give every process the same model file, --set, --ps-hosts and --workers";
             return Err(Status::permission_denied(format!(
-                "it runs another model, or a cluster of another size; {mend}"
+                "it runs another model, or a cluster of another size; {help}"
             )));
         }
         Ok(())

@@ -1,162 +1,199 @@
-//! The gRPC service.
+//! The gRPC port: its router, and the Open Inference Protocol's service.
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use http_body_util::Full;
-use hyper::StatusCode;
-use hyper::body::Incoming;
-use tonic::codegen::Service;
+use axum::Router;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::middleware::{self, Next};
 use tonic::{Request, Response, Status};
+use tonic_health::pb::health_server::{self, HealthServer};
 
-use crate::body::{Held, Unread};
-use crate::call::{Call, Reply};
+use crate::body::{ReceivedBody, UnreadBody};
+use crate::health::HealthService;
+use crate::memory::Reservation;
 use crate::proto::grpc_inference_service_server::{
-    GrpcInferenceService, GrpcInferenceServiceServer,
+    GrpcInferenceService, GrpcInferenceServiceServer, SERVICE_NAME,
 };
 use crate::proto::model_metadata_response::TensorMetadata;
 use crate::proto::*;
+use crate::protocol::{RawRequest, Reply};
 use crate::refusal::Refusal;
-use crate::server::State;
-use crate::{health, limits, tensors};
+use crate::state::ServerState;
+use crate::tensors::metadata::{self, TensorDescription};
+use crate::{limits, tensors};
 
-const ROUTE: &str = "grpc";
-/// Before a message: whether it is compressed, and its length.
+/// The `route` label of gRPC's requests in the metrics.
+const ROUTE_LABEL: &str = "grpc";
+/// Before a message come a byte that says whether it is compressed, and four with its length.
 const FRAME_HEADER_BYTES: usize = 5;
 
-/// The first two need no token, since Kubernetes' probes cannot keep a secret.
 const METHODS: [&str; 6] =
     ["ServerLive", "ServerReady", "ModelReady", "ServerMetadata", "ModelMetadata", "ModelInfer"];
 
-/// When a request's headers arrived, and its body.
-#[derive(Clone)]
-struct Received(Instant, Arc<Held>);
-
-/// The message is received here, under the same limits as an HTTP body, and then handed to tonic.
-pub(crate) async fn handle(
-    state: &Arc<State>,
-    request: hyper::Request<Incoming>,
-) -> hyper::Response<tonic::body::Body> {
-    let ((mut head, body), began) = (request.into_parts(), Instant::now());
-    let (body, method) =
-        (Unread::from(body), head.uri.path().rsplit('/').next().unwrap_or_default());
-    let is_health = head.uri.path().starts_with(health::PATH);
-    if !is_health && !METHODS.contains(&method) {
-        return Status::unimplemented(format!("the methods here are {}", METHODS.join(", ")))
-            .into_http();
-    }
-    let received = async {
-        if !is_health && !METHODS[..2].contains(&method) {
-            state.check_token(&head.headers)?;
-        }
-        let (bytes, mut held) = state.receive(body).await?;
-        if let Some((&[0, a, b, c, d], message)) = bytes.split_first_chunk::<FRAME_HEADER_BYTES>() {
-            if u32::from_be_bytes([a, b, c, d]) as usize != message.len() {
-                return Err(Refusal::bad("the request must be one whole gRPC message"));
-            }
-            held.grow(tensors::grpc::check_size(message)?)?;
-        }
-        Ok::<_, Refusal>((bytes, held))
-    };
-    let (bytes, held) = match received.await {
-        Ok(received) => received,
-        Err(refusal) => {
-            if method == "ModelInfer" {
-                state.metrics.count_request(ROUTE, refusal.status, began);
-            }
-            return Status::from(refusal).into_http();
-        }
-    };
-    if is_health {
-        let request = hyper::Request::from_parts(head, Full::new(bytes));
-        let Ok(response) = health::service(state).call(request).await;
-        return response;
-    }
-    head.extensions.insert(Received(began, held.into()));
-    let mut service = GrpcInferenceServiceServer::new(state.clone())
+pub(crate) fn router(state: &Arc<ServerState>) -> Router {
+    let health = HealthServer::new(HealthService(state.clone()));
+    let inference = GrpcInferenceServiceServer::from_arc(state.clone())
         .max_decoding_message_size(limits::BODY_BYTES);
-    let Ok(response) = service.call(hyper::Request::from_parts(head, Full::new(bytes))).await;
-    response
+    let health_methods = format!("/{}/{{*method}}", health_server::SERVICE_NAME);
+    let mut router = Router::new().route_service(&health_methods, health);
+    for method in METHODS {
+        router = router.route_service(&format!("/{SERVICE_NAME}/{method}"), inference.clone());
+    }
+    router.route_layer(middleware::from_fn_with_state(state.clone(), admit)).fallback(no_method)
 }
 
-fn version(text: &str) -> Option<&str> {
-    Some(text).filter(|text| !text.is_empty())
+async fn no_method(body: Body) -> axum::response::Response {
+    drop(UnreadBody::new(body));
+    Status::unimplemented(format!("the methods here are {}", METHODS.join(", "))).into_http()
 }
 
-type Answer<T> = Result<Response<T>, Status>;
+/// What [`admit`] passes on to a method, in the request's extensions.
+#[derive(Clone)]
+struct Admission {
+    /// When the request's headers arrived.
+    began: Instant,
+    reservation: Arc<Reservation>,
+}
+
+/// Receives a call's message under the same limits as an HTTP body, before tonic decodes it.
+async fn admit(
+    State(state): State<Arc<ServerState>>,
+    request: axum::extract::Request,
+    next: Next,
+) -> axum::response::Response {
+    let began = Instant::now();
+    let (mut head, body) = request.into_parts();
+    match receive_message(&state, &head, UnreadBody::new(body)).await {
+        Ok(ReceivedBody { bytes, reservation }) => {
+            head.extensions.insert(Admission { began, reservation: Arc::new(reservation) });
+            next.run(axum::extract::Request::from_parts(head, Body::from(bytes))).await
+        }
+        Err(refusal) => {
+            if inference_method(&head) == Some("ModelInfer") {
+                state.metrics.count_request(ROUTE_LABEL, refusal.status, began);
+            }
+            Status::from(refusal).into_http()
+        }
+    }
+}
+
+/// The method that a call names, or `None` for a call of the health service.
+fn inference_method(head: &Parts) -> Option<&str> {
+    head.uri.path().strip_prefix('/')?.strip_prefix(SERVICE_NAME)?.strip_prefix('/')
+}
+
+async fn receive_message(
+    state: &ServerState,
+    head: &Parts,
+    body: UnreadBody,
+) -> Result<ReceivedBody, Refusal> {
+    // Kubernetes' probes cannot keep a secret.
+    let is_probe = matches!(inference_method(head), None | Some("ServerLive" | "ServerReady"));
+    if !is_probe {
+        state.check_token(&head.headers)?;
+    }
+    let mut body = state.receive(body).await?;
+    // A message that is compressed, or has no whole header, is left for tonic to refuse.
+    if let Some((header, message)) = body.bytes.split_first_chunk::<FRAME_HEADER_BYTES>()
+        && let [0, length @ ..] = *header
+    {
+        if u32::from_be_bytes(length) as usize != message.len() {
+            return Err(Refusal::bad("the request must be one whole gRPC message"));
+        }
+        body.reservation.grow(tensors::grpc::check_size(message)?)?;
+    }
+    Ok(body)
+}
+
+/// An empty version in a message means that any will do.
+fn wanted_version(text: &str) -> Option<&str> {
+    if text.is_empty() { None } else { Some(text) }
+}
+
+fn tensor_metadata(tensor: TensorDescription) -> TensorMetadata {
+    TensorMetadata { name: tensor.name, datatype: tensor.datatype.into(), shape: tensor.shape }
+}
+
+async fn infer(
+    state: &ServerState,
+    mut request: ModelInferRequest,
+    reservation: Arc<Reservation>,
+) -> Result<ModelInferResponse, Refusal> {
+    let version = std::mem::take(&mut request.model_version);
+    let version = wanted_version(&version);
+    state.model.find(&request.model_name, version)?;
+    match state.scheduler.score(RawRequest::Grpc(request), version, reservation).await? {
+        Reply::Grpc(response) => Ok(response),
+        Reply::Http(_) => unreachable!("a request is answered in its own protocol"),
+    }
+}
+
+type GrpcResult<T> = Result<Response<T>, Status>;
 
 #[tonic::async_trait]
-impl GrpcInferenceService for Arc<State> {
-    async fn server_live(&self, _: Request<ServerLiveRequest>) -> Answer<ServerLiveResponse> {
-        Ok(ServerLiveResponse { live: true }.into())
+impl GrpcInferenceService for ServerState {
+    async fn server_live(&self, _: Request<ServerLiveRequest>) -> GrpcResult<ServerLiveResponse> {
+        Ok(Response::new(ServerLiveResponse { live: true }))
     }
 
-    async fn server_ready(&self, _: Request<ServerReadyRequest>) -> Answer<ServerReadyResponse> {
-        Ok(ServerReadyResponse { ready: self.is_ready() }.into())
+    async fn server_ready(
+        &self,
+        _: Request<ServerReadyRequest>,
+    ) -> GrpcResult<ServerReadyResponse> {
+        Ok(Response::new(ServerReadyResponse { ready: self.is_ready() }))
     }
 
-    async fn model_ready(&self, request: Request<ModelReadyRequest>) -> Answer<ModelReadyResponse> {
-        let model = request.get_ref();
-        let ready = self.is_ready() && self.find(&model.name, version(&model.version)).is_ok();
-        Ok(ModelReadyResponse { ready }.into())
+    async fn model_ready(
+        &self,
+        request: Request<ModelReadyRequest>,
+    ) -> GrpcResult<ModelReadyResponse> {
+        let ModelReadyRequest { name, version } = request.get_ref();
+        let ready = self.is_ready() && self.model.find(name, wanted_version(version)).is_ok();
+        Ok(Response::new(ModelReadyResponse { ready }))
     }
 
     async fn server_metadata(
         &self,
         _: Request<ServerMetadataRequest>,
-    ) -> Answer<ServerMetadataResponse> {
-        let (name, version) = (tensors::PLATFORM.into(), env!("CARGO_PKG_VERSION").into());
-        Ok(ServerMetadataResponse {
-            name,
-            version,
-            extensions: tensors::EXTENSIONS.map(String::from).into(),
-        }
-        .into())
+    ) -> GrpcResult<ServerMetadataResponse> {
+        Ok(Response::new(ServerMetadataResponse {
+            name: metadata::PLATFORM.into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            extensions: metadata::EXTENSIONS.map(String::from).into(),
+        }))
     }
 
     async fn model_metadata(
         &self,
         request: Request<ModelMetadataRequest>,
-    ) -> Answer<ModelMetadataResponse> {
-        let model = request.get_ref();
-        let signature = &self.find(&model.name, version(&model.version))?.signature;
-        let tensor = |(name, datatype, shape): tensors::Description| TensorMetadata {
-            name,
-            datatype: datatype.into(),
-            shape,
-        };
-        let [inputs, outputs] =
-            tensors::describe(signature).map(|all| all.into_iter().map(tensor).collect());
-        let (name, versions) = (signature.name.clone(), vec![signature.version.clone()]);
-        Ok(ModelMetadataResponse {
-            name,
-            versions,
-            platform: tensors::PLATFORM.into(),
-            inputs,
-            outputs,
-        }
-        .into())
+    ) -> GrpcResult<ModelMetadataResponse> {
+        let ModelMetadataRequest { name, version } = request.get_ref();
+        let signature = &self.model.find(name, wanted_version(version))?.signature;
+        Ok(Response::new(ModelMetadataResponse {
+            name: signature.name.clone(),
+            versions: vec![signature.version.clone()],
+            platform: metadata::PLATFORM.into(),
+            inputs: metadata::inputs(signature).into_iter().map(tensor_metadata).collect(),
+            outputs: metadata::outputs(signature).into_iter().map(tensor_metadata).collect(),
+        }))
     }
 
     async fn model_infer(
         &self,
         mut request: Request<ModelInferRequest>,
-    ) -> Answer<ModelInferResponse> {
-        let Received(began, held) = request.extensions_mut().remove().expect("set by `handle`");
-        let mut request = request.into_inner();
-        let wanted = std::mem::take(&mut request.model_version);
-        let reply = match self.find(&request.model_name, version(&wanted)).map(drop) {
-            Ok(()) => self.ask(Call::Grpc(request), version(&wanted), held).await,
-            Err(refusal) => Err(refusal),
+    ) -> GrpcResult<ModelInferResponse> {
+        let Admission { began, reservation } =
+            request.extensions_mut().remove().expect("`admit` has put it there");
+        let result = infer(self, request.into_inner(), reservation).await;
+        let status = match &result {
+            Ok(_) => StatusCode::OK,
+            Err(refusal) => refusal.status,
         };
-        self.metrics.count_request(
-            ROUTE,
-            reply.as_ref().map_or_else(|refusal| refusal.status, |_| StatusCode::OK),
-            began,
-        );
-        let Reply::Grpc(response) = reply? else {
-            unreachable!("a call is answered in its own protocol")
-        };
-        Ok(response.into())
+        self.metrics.count_request(ROUTE_LABEL, status, began);
+        Ok(Response::new(result?))
     }
 }

@@ -6,25 +6,20 @@ use std::time::Duration;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use tonic::{Request, Response, Status};
 use tonic_health::pb::health_check_response::ServingStatus;
-use tonic_health::pb::health_server::{self, HealthServer};
+use tonic_health::pb::health_server::Health;
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
+use xdl_net::{Busy, Connection};
 
-use crate::listener::Busy;
 use crate::proto::grpc_inference_service_server::SERVICE_NAME;
-use crate::server::State;
+use crate::state::ServerState;
 
-pub(crate) const PATH: &str = "/grpc.health.v1.Health/";
 /// The service to name in a liveness probe. Every other tells whether the server is ready.
 const LIVENESS: &str = "liveness";
-const LOOK_EVERY: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-pub(crate) struct Health(Arc<State>);
+pub(crate) struct HealthService(pub Arc<ServerState>);
 
-pub(crate) fn service(state: &Arc<State>) -> HealthServer<Health> {
-    HealthServer::new(Health(state.clone()))
-}
-
-fn status(state: &State, service: &str) -> ServingStatus {
+fn status(state: &ServerState, service: &str) -> ServingStatus {
     match service {
         LIVENESS => ServingStatus::Serving,
         "" | SERVICE_NAME if state.is_ready() => ServingStatus::Serving,
@@ -34,7 +29,7 @@ fn status(state: &State, service: &str) -> ServingStatus {
 }
 
 #[tonic::async_trait]
-impl health_server::Health for Health {
+impl Health for HealthService {
     type WatchStream = BoxStream<'static, Result<HealthCheckResponse, Status>>;
 
     async fn check(
@@ -49,27 +44,48 @@ impl health_server::Health for Health {
         }
     }
 
-    /// Tells each change, and ends with the drain. Its connection does not count as idle.
+    /// Sends the status and each change of it, until the server shuts down.
     async fn watch(
         &self,
         request: Request<HealthCheckRequest>,
     ) -> Result<Response<Self::WatchStream>, Status> {
-        let busy = request.extensions().get::<Arc<Busy>>().cloned();
-        let watcher = (self.0.clone(), request.into_inner().service, busy);
-        let changes = stream::unfold((watcher, None), |(watcher, told)| async move {
-            loop {
-                let (state, service, _) = &watcher;
-                let is_draining = *state.draining.borrow();
-                let now = status(state, service);
-                if told != Some(now) {
-                    let change = HealthCheckResponse { status: now.into() };
-                    return Some((Ok(change), (watcher, Some(now))));
-                } else if is_draining {
-                    return None;
-                }
-                tokio::time::sleep(LOOK_EVERY).await;
-            }
+        let subscription = Subscription {
+            state: self.0.clone(),
+            _busy: request.extensions().get::<Arc<Connection>>().map(Connection::keep_busy),
+            service: request.into_inner().service,
+            last_sent: None,
+        };
+        let changes = stream::unfold(subscription, |mut subscription| async move {
+            let status = subscription.next_change().await?;
+            Some((Ok(HealthCheckResponse { status: status.into() }), subscription))
         });
         Ok(Response::new(changes.boxed()))
+    }
+}
+
+/// One client's call of `Watch`.
+struct Subscription {
+    state: Arc<ServerState>,
+    service: String,
+    last_sent: Option<ServingStatus>,
+    /// A connection that waits for a change must not be closed as idle.
+    _busy: Option<Busy>,
+}
+
+impl Subscription {
+    /// Returns `None` once the server is shutting down, and the client has heard of that.
+    async fn next_change(&mut self) -> Option<ServingStatus> {
+        loop {
+            let is_shutting_down = self.state.shutdown.has_begun();
+            let current = Some(status(&self.state, &self.service));
+            if current != self.last_sent {
+                self.last_sent = current;
+                return current;
+            }
+            if is_shutting_down {
+                return None;
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
     }
 }

@@ -1,36 +1,40 @@
-//! The HTTP and gRPC faces of a `Predictor`. `docs/serving.md` describes them.
+//! Serves a `Predictor` over HTTP and gRPC. `docs/serving.md` describes both.
 //!
 //! ```text
-//! network threads   connection -> token, body limits -> route -> bounded queue
-//! compute threads   decode -> Arrow -> training's encoder -> merge the small, slice the large -> score -> answer
+//! network threads   listener -> route (`http`, `grpc`) -> token -> `body` limits -> bounded `queue`
+//! compute threads   decode (`protocol`) -> Arrow -> training's encoder -> merge the small, slice the large -> score -> reply
+//! loader thread     checkpoint (`loader`, `watch`) -> the current `model`
 //! ```
 //!
 //! A request is decoded, scored and answered with one version of the model. The network's threads
 //! never compute, so health and refusals stay prompt under any load.
 
 mod body;
-mod call;
 mod column;
+mod decoded;
 mod grpc;
 mod health;
 mod http;
 mod instances;
 mod limits;
-mod listener;
+mod loader;
+mod memory;
 mod metrics;
 mod misspelt;
+mod model;
+mod protocol;
 mod queue;
 mod refusal;
 mod scoring;
 mod server;
 mod signature;
+mod state;
 mod tensors;
 #[cfg(test)]
 mod tests;
 mod watch;
 
 pub use server::{Server, Settings};
-pub use xdl_net::Tls;
 
 #[allow(clippy::all)]
 mod proto {

@@ -1,9 +1,9 @@
 //! Prometheus metrics.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 use std::time::Instant;
 
-use hyper::StatusCode;
+use axum::http::StatusCode;
 use prometheus_client::encoding::text;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -11,14 +11,13 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::server::{Served, State};
-
 const PREFIX: &str = "xdl_serve";
 const SECONDS: [f64; 16] = [
     1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 7.5e-3, 0.01, 0.015, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0,
     5.0,
 ];
 
+/// A label's name and value, in the form that `prometheus_client` takes.
 type Label<V> = [(&'static str, V); 1];
 
 pub(crate) struct Metrics {
@@ -30,31 +29,68 @@ pub(crate) struct Metrics {
     pub batch_requests: Histogram,
     pub loads: Counter,
     pub load_failures: Counter,
-    /// Those that a feature has been given, and those of them that had no row.
-    ids: [Family<Label<String>, Counter>; 2],
+    ids: Family<Label<String>, Counter>,
+    unseen_ids: Family<Label<String>, Counter>,
 }
 
-/// One sparse feature's counts of ids and of unseen ids.
-pub(crate) struct FeatureIds {
+/// The figures that are read off the server at each scrape.
+pub(crate) struct Gauges<'a> {
+    pub model_version: u64,
+    pub is_ready: bool,
+    pub queue_length: usize,
+    pub body_bytes: usize,
+    pub features: &'a [FeatureCounters],
+}
+
+/// Counts the ids that one sparse feature was given, and those of them that had no row.
+pub(crate) struct FeatureCounters {
     label: Label<String>,
-    totals: [Counter; 2],
-    /// The totals when this version of the model began to serve.
-    before: [u64; 2],
+    ids: VersionCounter,
+    unseen_ids: VersionCounter,
+}
+
+/// A counter that goes on across versions of the model, and knows the current version's share.
+struct VersionCounter {
+    total: Counter,
+    total_at_load: u64,
+}
+
+impl VersionCounter {
+    fn new(total: Counter) -> VersionCounter {
+        VersionCounter { total_at_load: total.get(), total }
+    }
+
+    fn since_load(&self) -> f64 {
+        (self.total.get() - self.total_at_load) as f64
+    }
+}
+
+impl FeatureCounters {
+    pub fn add(&self, ids: u64, unseen_ids: u64) {
+        self.ids.total.inc_by(ids);
+        self.unseen_ids.total.inc_by(unseen_ids);
+    }
+
+    fn unseen_ratio(&self) -> f64 {
+        let ids = self.ids.since_load();
+        self.unseen_ids.since_load() / ids.max(1.0)
+    }
 }
 
 impl Metrics {
     pub fn new() -> Metrics {
-        let sizes = |count| Histogram::new(exponential_buckets(1.0, 2.0, count));
+        let powers_of_two = |count| Histogram::new(exponential_buckets(1.0, 2.0, count));
         let mut metrics = Metrics {
             registry: Registry::with_prefix(PREFIX),
             requests: Family::default(),
             request_seconds: Family::new_with_constructor(|| Histogram::new(SECONDS)),
             queue_seconds: Histogram::new(SECONDS),
-            batch_rows: sizes(15),
-            batch_requests: sizes(6),
+            batch_rows: powers_of_two(15),
+            batch_requests: powers_of_two(6),
             loads: Counter::default(),
             load_failures: Counter::default(),
-            ids: Default::default(),
+            ids: Family::default(),
+            unseen_ids: Family::default(),
         };
         macro_rules! register {
             ($($name:literal $metric:expr, $help:literal;)*) => {
@@ -69,76 +105,65 @@ impl Metrics {
             "batch_requests" metrics.batch_requests, "Requests that went through the network together";
             "model_loads" metrics.loads, "Checkpoints that were taken up";
             "model_load_failures" metrics.load_failures, "Checkpoints that could not be taken up";
-            "ids" metrics.ids[0], "Ids that were looked up";
-            "unseen_ids" metrics.ids[1], "Ids that had no row, and read as zeros";
+            "ids" metrics.ids, "Ids that were looked up";
+            "unseen_ids" metrics.unseen_ids, "Ids that had no row, and read as zeros";
         }
         metrics
     }
 
     pub fn count_request(&self, route: &'static str, status: StatusCode, began: Instant) {
         let route = [("route", route)];
-        self.requests.get_or_create(&(route, [("code", status.as_u16())])).inc();
+        let code = [("code", status.as_u16())];
+        self.requests.get_or_create(&(route, code)).inc();
         if status.is_success() {
             self.request_seconds.get_or_create(&route).observe(began.elapsed().as_secs_f64());
         }
     }
 
-    pub fn feature(&self, name: &str) -> FeatureIds {
+    /// Returns a sparse feature's counters, for a version of the model that is about to be served.
+    pub fn feature(&self, name: &str) -> FeatureCounters {
         let label = [("feature", name.to_owned())];
-        let totals = self.ids.each_ref().map(|family| family.get_or_create_owned(&label));
-        FeatureIds { label, before: totals.each_ref().map(Counter::get), totals }
+        let ids = VersionCounter::new(self.ids.get_or_create_owned(&label));
+        let unseen_ids = VersionCounter::new(self.unseen_ids.get_or_create_owned(&label));
+        FeatureCounters { label, ids, unseen_ids }
     }
 
-    pub fn count_ids(&self, served: &Served, counts: &[[u64; 2]]) {
-        for (feature, counts) in served.features.iter().zip(counts) {
-            feature.totals.iter().zip(counts).for_each(|(total, &count)| _ = total.inc_by(count));
-        }
+    /// Writes all metrics in the OpenMetrics text format.
+    pub fn render(&self, gauges: &Gauges) -> String {
+        let mut out = String::new();
+        text::encode_registry(&mut out, &self.registry).expect("a string takes any text");
+        text::encode(&mut out, &gauges.registry()).expect("a string takes any text");
+        out
     }
 }
 
-impl State {
-    pub fn render_metrics(&self) -> String {
-        let (mut now, served) = (Registry::with_prefix(PREFIX), self.served().ok());
-        let version = served.as_ref().map_or(0, |served| served.predictor.checkpoint.manifest.step);
-        for (name, help, value) in [
-            ("model_version", "The step of the checkpoint that is being served", version),
-            (
-                "ready",
-                "Whether a model is loaded and the server is not stopping",
-                self.is_ready().into(),
-            ),
-            (
-                "queue_length",
-                "Requests that are waiting for a compute thread",
-                self.queue.len() as u64,
-            ),
-            (
-                "body_bytes",
-                "The bodies of all requests in progress",
-                self.body_bytes.load(Ordering::Relaxed) as u64,
-            ),
-        ] {
+impl Gauges<'_> {
+    fn registry(&self) -> Registry {
+        let mut registry = Registry::with_prefix(PREFIX);
+        let mut add = |name: &str, help: &str, value: u64| {
             let gauge = Gauge::<u64, AtomicU64>::default();
             gauge.set(value);
-            now.register(name, help, gauge);
-        }
-        let shares = Family::<Label<String>, Gauge<f64, AtomicU64>>::default();
-        for FeatureIds { label, totals, before } in
-            served.iter().flat_map(|served| &served.features)
-        {
-            let [all, unseen] = [0, 1].map(|kind| (totals[kind].get() - before[kind]) as f64);
-            shares.get_or_create(label).set(unseen / all.max(1.0));
-        }
-        now.register(
-            "unseen_id_ratio",
-            "The share of ids with no row, since this version was loaded",
-            shares,
+            registry.register(name, help, gauge);
+        };
+        add("model_version", "The step of the checkpoint that is being served", self.model_version);
+        add(
+            "ready",
+            "Whether a model is loaded and the server is not stopping",
+            self.is_ready.into(),
         );
+        add(
+            "queue_length",
+            "Requests that are waiting for a compute thread",
+            self.queue_length as u64,
+        );
+        add("body_bytes", "The bodies of all requests in progress", self.body_bytes as u64);
 
-        let mut out = String::new();
-        let written = text::encode_registry(&mut out, &self.metrics.registry)
-            .and_then(|()| text::encode(&mut out, &now));
-        written.expect("a string takes any text");
-        out
+        let ratios = Family::<Label<String>, Gauge<f64, AtomicU64>>::default();
+        for feature in self.features {
+            ratios.get_or_create(&feature.label).set(feature.unseen_ratio());
+        }
+        let help = "The share of ids with no row, since this version was loaded";
+        registry.register("unseen_id_ratio", help, ratios);
+        registry
     }
 }

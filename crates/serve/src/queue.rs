@@ -3,123 +3,166 @@
 //! Nothing waits for a batch to fill: a free thread takes what is there. A lone request is spread
 //! over all idle threads, and under load each thread works on its own. Small and large requests wait
 //! apart, so that the large ones cannot hold the small ones up.
+//!
+//! The queue starts no thread. It counts those at work, and tells its caller when to start another.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use hyper::StatusCode;
 use tokio::sync::oneshot;
 
-use crate::body::Held;
-use crate::call::{Call, Reply};
+use crate::decoded::DecodedRequest;
 use crate::limits;
+use crate::memory::Reservation;
+use crate::protocol::{RawRequest, Reply};
 use crate::refusal::Refusal;
-use crate::scoring::{Begun, Decoded};
-use crate::server::State;
 
 /// A body up to this size may hold a small request.
 const SMALL_BYTES: usize = 32 << 10;
-/// What one thread takes from the queue at a time.
+/// The most that one thread takes from the queue at a time.
 const BATCH_REQUESTS: usize = 32;
 const BATCH_BYTES: usize = 128 << 10;
-/// The large requests that take turns, for each thread.
-const SLOTS: usize = 2;
+/// How many large requests may be under way, for each thread.
+const SLOTS_PER_THREAD: usize = 2;
 /// Decoding takes up to 30 times a body's size, so the large bodies that are being decoded have at most
 /// this many bytes together, however many threads there are. A larger one is decoded alone.
 const DECODING_BYTES: usize = 8 << 20;
 
-pub(crate) type Asker = oneshot::Sender<Result<Reply, Refusal>>;
+/// The way back to a request's handler. It closes when the client goes.
+pub(crate) struct ReplySender(pub oneshot::Sender<Result<Reply, Refusal>>);
 
-pub(crate) struct Job {
-    pub content: Content,
-    /// Counts up in the order of arrival.
-    pub number: u64,
-    pub since: Instant,
-    pub asker: Asker,
+impl ReplySender {
+    pub fn send(self, reply: Result<Reply, Refusal>) {
+        // A client that has gone needs no reply.
+        drop(self.0.send(reply));
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.0.is_closed()
+    }
 }
 
-/// Its bytes count for as long as it is here, even if its client has gone.
+pub(crate) struct QueuedRequest {
+    pub content: Content,
+    /// Requests are numbered in the order of their arrival.
+    pub number: u64,
+    pub arrived: Instant,
+    pub reply_to: ReplySender,
+}
+
+/// A request's inputs. Their bytes count for as long as they are here, even if the client has gone.
 pub(crate) enum Content {
-    Call {
-        call: Box<Call>,
+    Raw {
+        raw: Box<RawRequest>,
         /// The only version that may answer.
         version: Option<String>,
-        held: Arc<Held>,
+        reservation: Arc<Reservation>,
     },
-    /// One that has a small body, and has turned out to be large.
-    Decoded(Box<Decoded>, Held),
+    /// A request that has a small body, and has turned out to be large once it was decoded.
+    Decoded { decoded: Box<DecodedRequest>, reservation: Reservation },
 }
 
-impl Job {
+impl QueuedRequest {
     /// The size of its body, if it may be a small request.
     fn small_bytes(&self) -> Option<usize> {
         match &self.content {
-            Content::Call { held, .. } => Some(held.bytes()).filter(|&bytes| bytes <= SMALL_BYTES),
-            Content::Decoded(..) => None,
+            Content::Raw { reservation, .. } if reservation.bytes() <= SMALL_BYTES => {
+                Some(reservation.bytes())
+            }
+            _ => None,
         }
     }
 
     /// Its share of [`DECODING_BYTES`].
     fn decoding_bytes(&self) -> usize {
         match &self.content {
-            Content::Call { held, .. } => held.bytes().min(DECODING_BYTES),
-            Content::Decoded(..) => 0,
+            Content::Raw { reservation, .. } => reservation.bytes().min(DECODING_BYTES),
+            Content::Decoded { .. } => 0,
         }
     }
 }
 
-/// A place among the large requests that have begun. It is free again when it is dropped.
-pub(crate) type Slot = Arc<()>;
+/// A large request whose scoring has begun.
+pub(crate) struct SlicedRequest {
+    pub decoded: Box<DecodedRequest>,
+    pub reply_to: ReplySender,
+    pub reservation: Reservation,
+    /// Its place among the large requests that are under way.
+    pub _slot: Permit,
+}
 
-/// The right to decode a large body, until it is dropped.
-pub(crate) struct Decoding(Arc<AtomicUsize>, usize);
+/// An amount that is taken out of a limited supply, until this is dropped.
+pub(crate) struct Permit {
+    taken: Arc<AtomicUsize>,
+    amount: usize,
+}
 
-impl Drop for Decoding {
-    fn drop(&mut self) {
-        self.0.fetch_sub(self.1, Ordering::Relaxed);
+impl Permit {
+    fn take(taken: &Arc<AtomicUsize>, amount: usize) -> Permit {
+        taken.fetch_add(amount, Ordering::Relaxed);
+        Permit { taken: taken.clone(), amount }
     }
 }
 
-/// Takes a job out of the queue if its client goes.
-struct Asking<'a>(&'a Queue, u64);
-
-impl Drop for Asking<'_> {
+impl Drop for Permit {
     fn drop(&mut self) {
-        self.0.withdraw(self.1);
+        self.taken.fetch_sub(self.amount, Ordering::Relaxed);
     }
 }
 
+/// What a compute thread is to do next.
 pub(crate) enum Turn {
-    Small(Vec<Job>),
-    Large(Job, Slot, Decoding),
-    Slice(Begun),
+    /// Decode these requests, and score them together.
+    Small(Vec<QueuedRequest>),
+    /// Decode this request, and score its first slice.
+    Large { request: QueuedRequest, slot: Permit, decoding: Permit },
+    /// Score this request's next slice.
+    Slice(SlicedRequest),
 }
 
 pub(crate) struct Queue {
     waiting: Mutex<Waiting>,
     threads: usize,
-    slots: Slot,
+    /// How long a request may wait for a compute thread.
+    pub max_wait: Duration,
+    slots_taken: Arc<AtomicUsize>,
     decoding_bytes: Arc<AtomicUsize>,
 }
 
 #[derive(Default)]
 struct Waiting {
-    /// Both are in the order of their numbers.
-    small: VecDeque<Job>,
-    large: VecDeque<Job>,
-    begun: VecDeque<Begun>,
+    /// `small` and `large` are both in the order of arrival.
+    small: VecDeque<QueuedRequest>,
+    large: VecDeque<QueuedRequest>,
+    sliced: VecDeque<SlicedRequest>,
     /// The threads that are taking turns, or have been told to.
-    takers: usize,
+    busy_threads: usize,
+}
+
+impl Waiting {
+    fn len(&self) -> usize {
+        self.small.len() + self.large.len()
+    }
+
+    /// Counts one more thread as busy, unless all `threads` are.
+    fn claim_thread(&mut self, threads: usize) -> bool {
+        let is_one_idle = self.busy_threads < threads;
+        if is_one_idle {
+            self.busy_threads += 1;
+        }
+        is_one_idle
+    }
 }
 
 impl Queue {
-    pub fn new(threads: usize) -> Queue {
+    pub fn new(threads: usize, max_wait: Duration) -> Queue {
         Queue {
             waiting: Mutex::default(),
             threads,
-            slots: Slot::default(),
+            max_wait,
+            slots_taken: Arc::default(),
             decoding_bytes: Arc::default(),
         }
     }
@@ -128,137 +171,123 @@ impl Queue {
         self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// How many requests no thread has begun.
     pub fn len(&self) -> usize {
-        let waiting = self.lock();
-        waiting.small.len() + waiting.large.len()
+        self.lock().len()
     }
 
-    /// A request that has begun comes first, unless it is the `others_turn`. With none, the taker is done.
-    pub fn take(&self, others_turn: bool) -> Option<Turn> {
+    /// Lets a request wait, or sends it a refusal. Returns whether the caller must start a thread,
+    /// which it never must unless it `wants_thread`.
+    #[must_use]
+    pub fn push(&self, request: QueuedRequest, wants_thread: bool) -> bool {
         let mut waiting = self.lock();
-        if !others_turn && let Some(begun) = waiting.begun.pop_front() {
-            return Some(Turn::Slice(begun));
-        }
-        let turn = self.oldest(&mut waiting).or_else(|| waiting.begun.pop_front().map(Turn::Slice));
-        waiting.takers -= usize::from(turn.is_none());
-        turn
-    }
-
-    /// The oldest job that can begin and, if it is small, the small ones behind it.
-    fn oldest(&self, Waiting { small, large, .. }: &mut Waiting) -> Option<Turn> {
-        let has_slot = Arc::strong_count(&self.slots) <= SLOTS * self.threads;
-        let is_oldest = |job: &Job| small.front().is_none_or(|other| job.number < other.number);
-        let decoding = self.decoding_bytes.load(Ordering::Relaxed);
-        let fits = |job: &Job| decoding + job.decoding_bytes() <= DECODING_BYTES;
-        if let Some(job) = large.pop_front_if(|job| has_slot && is_oldest(job) && fits(job)) {
-            let bytes = job.decoding_bytes();
-            self.decoding_bytes.fetch_add(bytes, Ordering::Relaxed);
-            let decoding = Decoding(self.decoding_bytes.clone(), bytes);
-            return Some(Turn::Large(job, self.slots.clone(), decoding));
-        }
-        let mut bytes = 0;
-        let batch = small.iter().take(BATCH_REQUESTS).take_while(|job| {
-            bytes += job.small_bytes().unwrap_or_default();
-            bytes <= BATCH_BYTES
-        });
-        let count = batch.count();
-        (count > 0).then(|| {
-            Turn::Small(small.drain(..count).filter(|job| !job.asker.is_closed()).collect())
-        })
-    }
-
-    /// Puts a request back between two of its slices. The caller goes on taking turns.
-    pub fn resume(&self, begun: Begun) {
-        self.lock().begun.push_back(begun);
-    }
-
-    /// Takes a job out, if it is still waiting.
-    fn withdraw(&self, number: u64) -> Option<Job> {
-        let Waiting { small, large, .. } = &mut *self.lock();
-        [small, large].into_iter().find_map(|jobs| {
-            let at = jobs.binary_search_by_key(&number, |job| job.number).ok()?;
-            jobs.remove(at)
-        })
-    }
-}
-
-impl State {
-    /// Answers within `max_wait`, unless a thread has begun to score the request by then.
-    pub async fn ask(
-        self: &Arc<State>,
-        call: Call,
-        version: Option<&str>,
-        held: Arc<Held>,
-    ) -> Result<Reply, Refusal> {
-        let (asker, mut answer) = oneshot::channel();
-        let number = self.requests.fetch_add(1, Ordering::Relaxed);
-        let content = Content::Call { call: call.into(), version: version.map(String::from), held };
-        self.enqueue(Job { content, number, since: Instant::now(), asker }, true);
-        let _asking = Asking(&self.queue, number);
-
-        let answered = match tokio::time::timeout(self.max_wait, &mut answer).await {
-            Ok(answered) => answered,
-            Err(_) if self.queue.withdraw(number).is_some() => return Err(self.waited_too_long()),
-            Err(_) => answer.await,
+        let is_full = waiting.len() >= limits::WAITING_REQUESTS;
+        let line = match request.small_bytes() {
+            Some(_) => &mut waiting.small,
+            None => &mut waiting.large,
         };
-        answered.unwrap_or_else(|_| {
-            let message = "scoring has failed; the server's log says where";
-            Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, message))
-        })
+        let has_waited_before = matches!(request.content, Content::Decoded { .. });
+        let is_slow = line.front().is_some_and(|oldest| {
+            request.arrived.duration_since(oldest.arrived) > self.max_wait / 2
+        });
+        let refusal = if has_waited_before && request.arrived.elapsed() >= self.max_wait {
+            // Its handler may have tried to withdraw it while it was being decoded.
+            self.waited_too_long()
+        } else if is_full {
+            Refusal::overloaded("its queue is full")
+        } else if is_slow {
+            Refusal::overloaded("requests are waiting too long")
+        } else {
+            let place = line.partition_point(|other| other.number < request.number);
+            line.insert(place, request);
+            return wants_thread && waiting.claim_thread(self.threads);
+        };
+        drop(waiting);
+        drop(request.content);
+        request.reply_to.send(Err(refusal));
+        false
     }
 
-    fn waited_too_long(&self) -> Refusal {
+    pub fn waited_too_long(&self) -> Refusal {
         Refusal::unavailable(format!(
             "the server is overloaded: the request has waited for over {:?}; try again shortly",
             self.max_wait
         ))
     }
 
-    /// Lets a job wait, or refuses it. A taker that will come to it itself need not `wake` another.
-    pub fn enqueue(self: &Arc<State>, job: Job, wake: bool) {
-        let mut waiting = self.queue.lock();
-        let is_full = waiting.small.len() + waiting.large.len() >= limits::WAITING_REQUESTS;
-        let jobs = match job.small_bytes() {
-            Some(_) => &mut waiting.small,
-            None => &mut waiting.large,
-        };
-        let was_waiting = matches!(job.content, Content::Decoded(..));
-        let is_slow = |oldest: &Job| job.since.duration_since(oldest.since) > self.max_wait / 2;
-        let refusal = if was_waiting && job.since.elapsed() >= self.max_wait {
-            // Its asker may have looked for it while it was being decoded.
-            Some(self.waited_too_long())
-        } else if is_full {
-            Some(Refusal::overloaded("its queue is full"))
-        } else if jobs.front().is_some_and(is_slow) {
-            Some(Refusal::overloaded("requests are waiting too long"))
-        } else {
-            None
-        };
-        if let Some(refusal) = refusal {
-            drop(waiting);
-            drop(job.content);
-            return drop(job.asker.send(Err(refusal)));
-        }
-        jobs.insert(jobs.partition_point(|other| other.number < job.number), job);
-        if wake {
-            self.add_taker(waiting);
-        }
+    /// Returns whether the caller must start a thread for the large requests that wait. A thread
+    /// that found no room to decode one has stopped looking, so this is asked whenever room is freed.
+    #[must_use]
+    pub fn claim_thread_for_large(&self) -> bool {
+        let mut waiting = self.lock();
+        !waiting.large.is_empty() && waiting.claim_thread(self.threads)
     }
 
-    /// A thread that has found no job that could begin has stopped looking. Now there may be one.
-    pub fn wake_for_large(self: &Arc<State>) {
-        let waiting = self.queue.lock();
-        if !waiting.large.is_empty() {
-            self.add_taker(waiting);
+    /// Gives a thread its next turn: a slice of a request that has begun, unless it `prefers_new`
+    /// requests. After `None` the thread counts as idle, and must stop.
+    pub fn next_turn(&self, prefers_new: bool) -> Option<Turn> {
+        let mut waiting = self.lock();
+        if !prefers_new && let Some(sliced) = waiting.sliced.pop_front() {
+            return Some(Turn::Slice(sliced));
         }
+        let turn = self
+            .take_large(&mut waiting)
+            .or_else(|| take_small(&mut waiting.small))
+            .or_else(|| waiting.sliced.pop_front().map(Turn::Slice));
+        if turn.is_none() {
+            waiting.busy_threads -= 1;
+        }
+        turn
     }
 
-    fn add_taker(self: &Arc<State>, mut waiting: MutexGuard<Waiting>) {
-        if waiting.takers < self.queue.threads {
-            waiting.takers += 1;
-            drop(waiting);
-            let state = self.clone();
-            self.pool.detach(move || state.work());
+    /// Takes the oldest request, if that is a large one and there is room to begin it.
+    fn take_large(&self, waiting: &mut Waiting) -> Option<Turn> {
+        let request = waiting.large.front()?;
+        let bytes = request.decoding_bytes();
+        let is_oldest = waiting.small.front().is_none_or(|small| request.number < small.number);
+        let has_slot = self.slots_taken.load(Ordering::Relaxed) < SLOTS_PER_THREAD * self.threads;
+        let can_decode = self.decoding_bytes.load(Ordering::Relaxed) + bytes <= DECODING_BYTES;
+        if !(is_oldest && has_slot && can_decode) {
+            return None;
         }
+        Some(Turn::Large {
+            request: waiting.large.pop_front()?,
+            slot: Permit::take(&self.slots_taken, 1),
+            decoding: Permit::take(&self.decoding_bytes, bytes),
+        })
     }
+
+    /// Puts a request back between two of its slices. The caller goes on taking turns.
+    pub fn push_sliced(&self, sliced: SlicedRequest) {
+        self.lock().sliced.push_back(sliced);
+    }
+
+    /// Takes a request out, if it is still waiting.
+    pub fn withdraw(&self, number: u64) -> Option<QueuedRequest> {
+        let Waiting { small, large, .. } = &mut *self.lock();
+        for line in [small, large] {
+            if let Ok(at) = line.binary_search_by_key(&number, |request| request.number) {
+                return line.remove(at);
+            }
+        }
+        None
+    }
+}
+
+/// Takes as many of the oldest small requests as make a batch, without those whose client has gone.
+fn take_small(small: &mut VecDeque<QueuedRequest>) -> Option<Turn> {
+    let mut count = 0;
+    let mut bytes = 0;
+    for request in small.iter().take(BATCH_REQUESTS) {
+        bytes += request.small_bytes().unwrap_or_default();
+        if bytes > BATCH_BYTES {
+            break;
+        }
+        count += 1;
+    }
+    if count == 0 {
+        return None;
+    }
+    let batch = small.drain(..count).filter(|request| !request.reply_to.is_closed());
+    Some(Turn::Small(batch.collect()))
 }

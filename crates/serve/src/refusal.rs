@@ -1,6 +1,6 @@
 //! Why a request gets no scores.
 
-use hyper::StatusCode;
+use axum::http::StatusCode;
 use tonic::{Code, Status};
 
 /// A message quotes names from the request, and gRPC sends it in a header.

@@ -1,4 +1,4 @@
-//! What a compute thread does with the queue's jobs.
+//! Hands requests to the compute threads, and is what those threads run.
 //!
 //! ```text
 //! small requests   decoded, merged, and scored as one
@@ -7,262 +7,243 @@
 //!
 //! So no request keeps a thread, and none needs more memory in the network than a slice does.
 
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
+use axum::http::StatusCode;
+use tokio::sync::oneshot;
 use xdl_batch::Request;
+use xdl_kernels::Pool;
 
-use crate::body::Held;
-use crate::call::{Call, Wish};
-use crate::limits;
-use crate::queue::{Asker, Content, Decoding, Job, Slot, Turn};
+use crate::decoded::DecodedRequest;
+use crate::memory::{MemoryBudget, Reservation};
+use crate::metrics::Metrics;
+use crate::model::{CurrentModel, ModelVersion};
+use crate::protocol::{RawRequest, Reply, ReplyFormat};
+use crate::queue::{Content, Permit, Queue, QueuedRequest, ReplySender, SlicedRequest, Turn};
 use crate::refusal::Refusal;
-use crate::server::{Served, State};
 
-/// The work of one slice, in numbers that the layers put out.
-const SLICE_WORK: usize = 1 << 23;
-/// Each slice computes again what the rows share, so it has several times that work, up to this.
-const LONGEST_SLICE_WORK: usize = 1 << 26;
-const SLICE_TO_SHARED: usize = 8;
-/// A request up to these sizes may share a batch.
-const SMALL_ROWS: usize = 64;
-const SMALL_IDS: usize = 8 << 10;
-const SMALL_WORK: usize = SLICE_WORK / 8;
+pub(crate) struct Scheduler {
+    pub queue: Queue,
+    /// The number that the next request gets.
+    pub next_number: AtomicU64,
+    pub pool: Arc<Pool>,
+    pub model: Arc<CurrentModel>,
+    pub memory: MemoryBudget,
+    pub metrics: Arc<Metrics>,
+}
 
-/// A request in the terms of one version of the model, and its scores so far.
-pub(crate) struct Decoded {
-    served: Arc<Served>,
+/// Small requests that are scored as one.
+struct MergedRequests {
     request: Request,
-    wish: Wish,
-    is_small: bool,
-    /// Those that are still to be scored, the next one last.
-    slices: Vec<Range<usize>>,
-    /// By task.
-    scores: Vec<Vec<f32>>,
+    /// The requests that it is made of, in the order of their rows.
+    parts: Vec<MergedPart>,
 }
 
-/// A large request whose scoring has begun.
-pub(crate) struct Begun {
-    decoded: Box<Decoded>,
-    asker: Asker,
-    held: Held,
-    _slot: Slot,
+struct MergedPart {
+    rows: usize,
+    format: ReplyFormat,
+    reply_to: ReplySender,
 }
 
-/// Requests that are scored as one, each with its number of rows.
-struct Merged(Request, Vec<(usize, Wish, Asker)>);
+/// Takes a request out of the queue when its handler is dropped, as happens if the client goes.
+struct WithdrawOnDrop<'a> {
+    queue: &'a Queue,
+    number: u64,
+}
 
-impl Decoded {
-    fn new(served: &Arc<Served>, call: &Call) -> Result<Decoded, Refusal> {
-        let (request, wish) = call.decode(&served.signature, served.predictor.encoder())?;
-        let network = &served.predictor.network;
-        let xdl_inference::RequestCost { shared, rows } =
-            network.graph.costs(&request, &served.feature_dims);
-        if rows.iter().any(|row| shared.floats + row.floats > limits::ROW_FLOATS) {
-            return Err(Refusal::bad(format!(
-                "one row needs more than the limit of {} numbers in the network; send shorter lists",
-                limits::ROW_FLOATS
-            )));
+impl Drop for WithdrawOnDrop<'_> {
+    fn drop(&mut self) {
+        self.queue.withdraw(self.number);
+    }
+}
+
+impl Scheduler {
+    /// Queues a request, and waits for its reply. It is refused after the queue's `max_wait`, unless a
+    /// thread has begun to score it by then.
+    pub async fn score(
+        self: &Arc<Self>,
+        raw: RawRequest,
+        version: Option<&str>,
+        reservation: Arc<Reservation>,
+    ) -> Result<Reply, Refusal> {
+        let (sender, mut receiver) = oneshot::channel();
+        let number = self.next_number.fetch_add(1, Ordering::Relaxed);
+        let version = version.map(String::from);
+        let request = QueuedRequest {
+            content: Content::Raw { raw: Box::new(raw), version, reservation },
+            number,
+            arrived: Instant::now(),
+            reply_to: ReplySender(sender),
+        };
+        if self.queue.push(request, true) {
+            self.start_thread();
         }
-        let work = shared.work + rows.iter().map(|row| row.work).sum::<usize>();
-        let is_small = (1..=SMALL_ROWS).contains(&rows.len())
-            && request.spread_ids() <= SMALL_IDS
-            && work <= SMALL_WORK;
-        let slice_work = (SLICE_TO_SHARED * shared.work).clamp(SLICE_WORK, LONGEST_SLICE_WORK);
-        let mut slices = cut(rows.iter().map(|row| row.work), slice_work);
-        slices.reverse();
-        let scores = vec![Vec::new(); served.signature.outputs.len()];
-        Ok(Decoded { served: served.clone(), request, wish, is_small, slices, scores })
+        let _withdraw = WithdrawOnDrop { queue: &self.queue, number };
+
+        let received = match tokio::time::timeout(self.queue.max_wait, &mut receiver).await {
+            Ok(received) => received,
+            Err(_) => match self.queue.withdraw(number) {
+                Some(_) => return Err(self.queue.waited_too_long()),
+                None => receiver.await,
+            },
+        };
+        received.unwrap_or_else(|_| {
+            let message = "scoring has failed; the server's log says where";
+            Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, message))
+        })
     }
 
-    /// Those of the request and of its scores.
-    fn bytes(&self) -> usize {
-        let batch = &self.request.batch;
-        let sparse = batch.sparse.iter().map(|sparse| {
-            size_of_val(&*sparse.ids)
-                + size_of_val(&*sparse.values)
-                + size_of_val(&*sparse.segments)
-        });
-        let dense = batch.dense.iter().map(|dense| size_of_val(&*dense.values));
-        let scores = batch.rows * self.served.signature.score_width() * size_of::<f32>();
-        sparse.chain(dense).sum::<usize>() + scores
+    fn start_thread(self: &Arc<Self>) {
+        let scheduler = self.clone();
+        self.pool.detach(move || scheduler.work());
     }
-}
 
-/// Consecutive rows whose work stays within `most`, unless one row alone has more. With no rows there
-/// is one empty slice.
-fn cut(rows: impl Iterator<Item = usize>, most: usize) -> Vec<Range<usize>> {
-    let mut slices = Vec::new();
-    let mut slice = 0..0;
-    let mut work = 0;
-    for row in rows {
-        if !slice.is_empty() && work + row > most {
-            slices.push(slice.clone());
-            slice.start = slice.end;
-            work = 0;
-        }
-        slice.end += 1;
-        work += row;
-    }
-    slices.push(slice);
-    slices
-}
-
-impl State {
     /// Takes turns until none is left.
-    pub fn work(self: &Arc<State>) {
-        let mut others_until = Instant::now();
-        while let Some(turn) = self.queue.take(Instant::now() < others_until) {
+    fn work(self: &Arc<Self>) {
+        let mut prefers_new_until = Instant::now();
+        while let Some(turn) = self.queue.next_turn(Instant::now() < prefers_new_until) {
             let began = Instant::now();
             let is_slice = matches!(turn, Turn::Slice(_));
-            // After a panic, the askers hear of it as their channels close.
+            // After a panic, the handlers hear of it as their channels close.
             drop(catch_unwind(AssertUnwindSafe(|| match turn {
-                Turn::Small(jobs) => self.score_small(jobs),
-                Turn::Large(job, slot, decoding) => self.begin(job, slot, decoding),
-                Turn::Slice(begun) => self.score_slice(begun),
+                Turn::Small(requests) => self.score_small(requests),
+                Turn::Large { request, slot, decoding } => {
+                    self.begin_large(request, slot, decoding)
+                }
+                Turn::Slice(sliced) => self.score_slice(sliced),
             })));
             if is_slice {
-                others_until = Instant::now() + began.elapsed();
+                prefers_new_until = Instant::now() + began.elapsed();
             }
         }
     }
 
-    fn decode(&self, served: &Arc<Served>, content: Content) -> Result<Box<Decoded>, Refusal> {
-        match content {
-            Content::Decoded(decoded, _held) => Ok(decoded),
-            Content::Call { call, version, held: _held } => {
-                served.check_version(version.as_deref())?;
-                Decoded::new(served, &call).map(Box::new)
-            }
-        }
+    fn current_model(&self) -> Arc<ModelVersion> {
+        self.model.get().expect("requests are let in only once a model is loaded")
     }
 
-    fn score_small(self: &Arc<State>, jobs: Vec<Job>) {
-        let served = self.served().expect("requests are let in only once a model is loaded");
-        let mut batches: Vec<Merged> = Vec::new();
-        let mut large = 0;
-        for Job { content, number, since, asker } in jobs {
-            let waited = since.elapsed();
-            let decoded = match self.decode(&served, content) {
+    fn score_small(self: &Arc<Self>, requests: Vec<QueuedRequest>) {
+        let model = self.current_model();
+        let mut batches: Vec<MergedRequests> = Vec::new();
+        let mut has_requeued = false;
+        for QueuedRequest { content, number, arrived, reply_to } in requests {
+            let waited = arrived.elapsed();
+            let decoded = match decode(&model, content) {
                 Ok(decoded) => decoded,
                 Err(refusal) => {
-                    drop(asker.send(Err(refusal)));
+                    reply_to.send(Err(refusal));
                     continue;
                 }
             };
-            // A few bytes can ask for much work.
-            if !decoded.is_small {
-                match self.hold(decoded.bytes()) {
-                    Ok(held) => {
-                        let content = Content::Decoded(decoded, held);
-                        self.enqueue(Job { content, number, since, asker }, large > 0);
-                        large += 1;
-                    }
-                    Err(refusal) => drop(asker.send(Err(refusal))),
-                }
+            if decoded.is_small {
+                self.metrics.queue_seconds.observe(waited.as_secs_f64());
+                merge(&mut batches, *decoded, reply_to);
                 continue;
             }
-            self.metrics.queue_seconds.observe(waited.as_secs_f64());
-            let Decoded { request, wish, .. } = *decoded;
-            let member = (request.batch.rows, wish, asker);
-            if let Some(merged) = batches.iter_mut().find(|merged| merged.0.is_like(&request)) {
-                merged.0.append(&request);
-                merged.1.push(member);
-            } else {
-                batches.push(Merged(request, vec![member]));
+            // A few bytes can ask for much work. Such a request waits again, with the large ones.
+            match self.memory.reserve(decoded.bytes()) {
+                Ok(reservation) => {
+                    let content = Content::Decoded { decoded, reservation };
+                    let request = QueuedRequest { content, number, arrived, reply_to };
+                    // This thread will come to the first of them itself.
+                    if self.queue.push(request, has_requeued) {
+                        self.start_thread();
+                    }
+                    has_requeued = true;
+                }
+                Err(refusal) => reply_to.send(Err(refusal)),
             }
         }
         for merged in batches {
-            self.score_merged(&served, merged);
+            self.score_merged(&model, merged);
         }
     }
 
-    fn score_merged(&self, served: &Served, Merged(request, members): Merged) {
+    fn score_merged(&self, model: &ModelVersion, merged: MergedRequests) {
+        let MergedRequests { request, parts } = merged;
         self.metrics.batch_rows.observe(request.batch.rows as f64);
-        self.metrics.batch_requests.observe(members.len() as f64);
-        let scored = served.predictor.score(&request);
-        if let Ok(scored) = &scored {
-            self.metrics.count_ids(served, &scored.ids);
+        self.metrics.batch_requests.observe(parts.len() as f64);
+        let scored = match model.predictor.score(&request) {
+            Ok(scored) => scored,
+            Err(error) => {
+                let refusal = Refusal::from(error);
+                for part in parts {
+                    part.reply_to.send(Err(refusal.clone()));
+                }
+                return;
+            }
+        };
+        for (feature, &[ids, unseen]) in model.features.iter().zip(&scored.ids) {
+            feature.add(ids, unseen);
         }
         let mut first = 0;
-        for (rows, wish, asker) in members {
-            let reply = scored.as_ref().map_err(|error| error.clone().into()).and_then(|scored| {
-                let own: Vec<_> =
-                    scored.scores.iter().map(|task| task.samples(first..first + rows)).collect();
-                wish.answer(&served.signature, rows, &own)
-            });
+        for MergedPart { rows, format, reply_to } in parts {
+            let own: Vec<_> =
+                scored.scores.iter().map(|task| task.samples(first..first + rows)).collect();
+            reply_to.send(format.reply(&model.signature, rows, &own));
             first += rows;
-            // The client may have gone.
-            drop(asker.send(reply));
         }
     }
 
-    fn begin(
-        self: &Arc<State>,
-        Job { content, since, asker, .. }: Job,
-        slot: Slot,
-        decoding: Decoding,
-    ) {
-        self.metrics.queue_seconds.observe(since.elapsed().as_secs_f64());
-        let served = self.served().expect("requests are let in only once a model is loaded");
-        let decoded = self.decode(&served, content);
-        drop((served, decoding));
-        self.wake_for_large();
-        match decoded.and_then(|decoded| Ok((self.hold(decoded.bytes())?, decoded))) {
-            Ok((held, decoded)) => self.score_slice(Begun { decoded, asker, held, _slot: slot }),
-            Err(refusal) => drop(asker.send(Err(refusal))),
+    fn begin_large(self: &Arc<Self>, request: QueuedRequest, slot: Permit, decoding: Permit) {
+        let QueuedRequest { content, arrived, reply_to, .. } = request;
+        self.metrics.queue_seconds.observe(arrived.elapsed().as_secs_f64());
+        let decoded = decode(&self.current_model(), content);
+        drop(decoding);
+        if self.queue.claim_thread_for_large() {
+            self.start_thread();
         }
-    }
-
-    fn score_slice(&self, mut begun: Begun) {
-        if begun.asker.is_closed() {
-            return;
-        }
-        let scored = self.score_next(&mut begun.decoded);
-        if scored.is_ok() && !begun.decoded.slices.is_empty() {
-            return self.queue.resume(begun);
-        }
-        let Begun { decoded, asker, held, .. } = begun;
-        let Decoded { served, request, wish, scores, .. } = *decoded;
-        let rows = request.batch.rows;
-        drop((request, held));
-        let scores: Vec<_> = scores.iter().map(Vec::as_slice).collect();
-        drop(asker.send(scored.and_then(|()| wish.answer(&served.signature, rows, &scores))));
-    }
-
-    fn score_next(&self, decoded: &mut Decoded) -> Result<(), Refusal> {
-        let Decoded { served, request, slices, scores, .. } = decoded;
-        let rows = slices.pop().expect("a request has a slice until it is answered");
-        self.metrics.batch_rows.observe(rows.len() as f64);
-        self.metrics.batch_requests.observe(1.0);
-        let mut scored = if rows.len() == request.batch.rows {
-            served.predictor.score(request)?
-        } else {
-            served.predictor.score(&request.slice(rows.clone()))?
+        let decoded = match decoded {
+            Ok(decoded) => decoded,
+            Err(refusal) => return reply_to.send(Err(refusal)),
         };
-        // The first slice has counted the shared ids.
-        if let Some(shared) = request.shared.as_ref().filter(|_| rows.start > 0) {
-            for (counts, _) in scored.ids.iter_mut().zip(&shared.sparse).filter(|(_, is)| **is) {
-                *counts = [0; 2];
+        match self.memory.reserve(decoded.bytes()) {
+            Ok(reservation) => {
+                self.score_slice(SlicedRequest { decoded, reply_to, reservation, _slot: slot });
+            }
+            Err(refusal) => {
+                drop(decoded);
+                reply_to.send(Err(refusal));
             }
         }
-        self.metrics.count_ids(served, &scored.ids);
-        for (all, more) in scores.iter_mut().zip(scored.scores) {
-            all.extend(more.values);
+    }
+
+    fn score_slice(&self, mut sliced: SlicedRequest) {
+        if sliced.reply_to.is_closed() {
+            return;
         }
-        Ok(())
+        let scored = sliced.decoded.score_next_slice(&self.metrics);
+        if scored.is_ok() && sliced.decoded.has_slices_left() {
+            return self.queue.push_sliced(sliced);
+        }
+        let SlicedRequest { decoded, reply_to, reservation, .. } = sliced;
+        drop(reservation);
+        reply_to.send(scored.and_then(|()| decoded.into_reply()));
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// Decodes a request, unless that has been done, and gives back the memory that it had reserved.
+fn decode(model: &Arc<ModelVersion>, content: Content) -> Result<Box<DecodedRequest>, Refusal> {
+    match content {
+        Content::Decoded { decoded, reservation: _reservation } => Ok(decoded),
+        Content::Raw { raw, version, reservation: _reservation } => {
+            model.check_version(version.as_deref())?;
+            DecodedRequest::new(model, &raw).map(Box::new)
+        }
+    }
+}
 
-    #[test]
-    fn slices_hold_each_row_once_within_their_work() {
-        assert_eq!(cut([4, 4, 4, 30, 1, 9].into_iter(), 10), [0..2, 2..3, 3..4, 4..6]);
-        assert_eq!(cut([].into_iter(), 10).len(), 1);
+/// Appends a small request to a batch that it fits, or begins another batch with it.
+fn merge(batches: &mut Vec<MergedRequests>, decoded: DecodedRequest, reply_to: ReplySender) {
+    let DecodedRequest { request, format, .. } = decoded;
+    let part = MergedPart { rows: request.batch.rows, format, reply_to };
+    if let Some(merged) = batches.iter_mut().find(|merged| merged.request.is_like(&request)) {
+        merged.request.append(&request);
+        merged.parts.push(part);
+    } else {
+        batches.push(MergedRequests { request, parts: vec![part] });
     }
 }

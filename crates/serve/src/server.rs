@@ -1,30 +1,33 @@
-//! A server's life: listen, load, follow, drain.
+//! A server's life: listen, load a checkpoint, serve, and shut down.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::TcpListener;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use tokio::sync::watch;
-use xdl_checkpoint::Checkpoint;
-use xdl_inference::{Error, Predictor, Tables};
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+use xdl_inference::{Error, Tables};
 use xdl_kernels::{Isa, Pool};
-use xdl_net::{Port, Tls};
+use xdl_net::{Listener, Shutdown, Tls, Token};
 
-use crate::listener::{Face, listen};
-use crate::metrics::{FeatureIds, Metrics};
+use crate::loader::Loader;
+use crate::memory::MemoryBudget;
+use crate::metrics::Metrics;
+use crate::model::CurrentModel;
 use crate::queue::Queue;
-use crate::refusal::Refusal;
-use crate::signature::Signature;
+use crate::scoring::Scheduler;
+use crate::state::ServerState;
+use crate::watch::Watcher;
+use crate::{grpc, http, limits};
 
 /// How long requests in progress may take after a stop: within Kubernetes' usual 30 s of grace.
-const DRAIN: Duration = Duration::from_secs(20);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// It has no `Debug`, so that the token cannot reach a log.
 pub struct Settings {
     pub checkpoint: PathBuf,
-    /// Where its rows are kept.
+    /// Where the checkpoint's rows are kept.
     pub tables: Box<dyn Tables>,
     /// The layer whose values stand in for the scores.
     pub layer: Option<String>,
@@ -32,7 +35,7 @@ pub struct Settings {
     pub watch: Option<Duration>,
     pub http: TcpListener,
     pub grpc: Option<TcpListener>,
-    pub token: Option<String>,
+    pub token: Option<Token>,
     pub tls: Option<Tls>,
     pub threads: usize,
     pub isa: Isa,
@@ -42,216 +45,162 @@ pub struct Settings {
     pub client_timeout: Duration,
 }
 
-/// One version of the model.
-pub(crate) struct Served {
-    pub predictor: Predictor,
-    pub signature: Signature,
-    pub features: Vec<FeatureIds>,
-    /// The width of each sparse feature's rows.
-    pub feature_dims: Vec<usize>,
-}
-
-impl Served {
-    pub fn check_version(&self, wanted: Option<&str>) -> Result<(), Refusal> {
-        let Signature { name, version, .. } = &self.signature;
-        match wanted.filter(|wanted| wanted != version) {
-            None => Ok(()),
-            Some(wanted) => Err(Refusal::not_found(format!(
-                "\"{name}\" is served in version {version}, not {wanted:?}"
-            ))),
-        }
-    }
-}
-
-/// What all connections and threads share.
-pub(crate) struct State {
-    served: RwLock<Option<Arc<Served>>>,
-    pub tables: Box<dyn Tables>,
-    pub layer: Option<String>,
-    pub pool: Arc<Pool>,
-    pub threads: usize,
-    pub queue: Queue,
-    /// How many have asked for scores.
-    pub requests: AtomicU64,
-    pub body_bytes: AtomicUsize,
-    pub metrics: Metrics,
-    pub draining: watch::Sender<bool>,
-    pub token: Option<String>,
-    pub max_wait: Duration,
-    pub client_timeout: Duration,
-}
-
-impl State {
-    pub fn served(&self) -> Result<Arc<Served>, Refusal> {
-        let served = self.served.read().unwrap_or_else(PoisonError::into_inner).clone();
-        served.ok_or_else(|| Refusal::unavailable("no checkpoint has been loaded yet"))
-    }
-
-    pub fn is_ready(&self) -> bool {
-        !*self.draining.borrow()
-            && self.served().is_ok_and(|served| served.predictor.tables.is_available())
-    }
-
-    pub fn find(&self, name: &str, version: Option<&str>) -> Result<Arc<Served>, Refusal> {
-        let served = self.served()?;
-        if served.signature.name != name {
-            return Err(Refusal::not_found(format!(
-                "the model here is \"{}\", not {name:?}",
-                served.signature.name
-            )));
-        }
-        served.check_version(version).map(|()| served)
-    }
-
-    /// Serves `predictor` from now on.
-    pub fn take_up(&self, predictor: Predictor) {
-        let (Checkpoint { folder, manifest }, network) =
-            (&predictor.checkpoint, &predictor.network);
-        let signature = Signature::new(network, predictor.inputs.clone(), manifest.step);
-        // A link, or an export's step, does not say which weights these are.
-        let path = folder
-            .path("")
-            .canonicalize()
-            .map_or(folder.to_string(), |path| path.display().to_string());
-        let source = manifest
-            .export
-            .map_or(path.clone(), |precision| format!("{path} ({})", precision.name()));
-        let features = network
-            .model
-            .sparse
-            .iter()
-            .map(|feature| self.metrics.feature(&feature.name))
-            .collect();
-        let model = &network.model;
-        let feature_dims =
-            model.sparse.iter().map(|feature| model.tables[feature.table].dim).collect();
-        let served = Arc::new(Served { predictor, signature, features, feature_dims });
-        let old =
-            self.served.write().unwrap_or_else(PoisonError::into_inner).replace(served.clone());
-        self.metrics.loads.inc();
-        tracing::info!(
-            "serving {} in version {} from {source}",
-            served.signature.name,
-            served.signature.version
-        );
-        // Freed here, once its last request is done, so that no request waits while it is unmapped.
-        while old.as_ref().is_some_and(|old| Arc::strong_count(old) > 1) {
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        drop(old);
-        self.tables.tidy().unwrap_or_else(|error| tracing::warn!("{error}"));
-    }
-}
-
 pub struct Server {
-    state: Arc<State>,
+    state: Arc<ServerState>,
     checkpoint: PathBuf,
     watch: Option<Duration>,
-    sockets: Vec<(Face, TcpListener)>,
+    http: TcpListener,
+    grpc: Option<TcpListener>,
     tls: Option<Tls>,
+    threads: usize,
 }
 
 impl Server {
     pub fn new(settings: Settings) -> Result<Server, Error> {
-        let Settings {
-            checkpoint,
-            tables,
-            layer,
-            watch,
-            http,
-            grpc,
-            token,
-            tls,
-            threads,
-            isa,
-            max_wait,
-            client_timeout,
-        } = settings;
         // A pool counts its caller as one of its threads, and this one has no caller.
-        let pool = Pool::new(threads + 1, isa).map_err(no_threads)?;
-        let state = Arc::new(State {
-            layer,
-            served: RwLock::default(),
-            tables,
-            pool: Arc::new(pool),
-            threads,
-            queue: Queue::new(threads),
-            requests: AtomicU64::new(0),
-            body_bytes: AtomicUsize::new(0),
-            metrics: Metrics::new(),
-            draining: watch::Sender::new(false),
-            token,
-            max_wait,
-            client_timeout,
+        let pool = Arc::new(Pool::new(settings.threads + 1, settings.isa).map_err(no_threads)?);
+        let model = Arc::new(CurrentModel::default());
+        let metrics = Arc::new(Metrics::new());
+        let memory = MemoryBudget::default();
+        let loader = Loader {
+            tables: settings.tables,
+            layer: settings.layer,
+            pool: pool.clone(),
+            model: model.clone(),
+            metrics: metrics.clone(),
+        };
+        let scheduler = Arc::new(Scheduler {
+            queue: Queue::new(settings.threads, settings.max_wait),
+            next_number: AtomicU64::new(0),
+            pool,
+            model: model.clone(),
+            memory: memory.clone(),
+            metrics: metrics.clone(),
         });
-        let sockets =
-            [(Face::Http, http)].into_iter().chain(grpc.map(|grpc| (Face::Grpc, grpc))).collect();
-        Ok(Server { state, checkpoint, watch, sockets, tls })
+        let state = Arc::new(ServerState {
+            model,
+            loader,
+            scheduler,
+            memory,
+            metrics,
+            shutdown: Shutdown::default(),
+            token: settings.token,
+            client_timeout: settings.client_timeout,
+        });
+        Ok(Server {
+            state,
+            checkpoint: settings.checkpoint,
+            watch: settings.watch,
+            http: settings.http,
+            grpc: settings.grpc,
+            tls: settings.tls,
+            threads: settings.threads,
+        })
     }
 
-    /// From any thread: makes [`Server::run`] finish the requests in progress and return.
+    /// Returns a function, for any thread, that makes [`Server::run`] finish the requests in progress
+    /// and return.
     pub fn stopper(&self) -> impl Fn() + Send + Sync + use<> {
         let state = self.state.clone();
-        move || _ = state.draining.send_replace(true)
+        move || state.shutdown.begin()
     }
 
     /// Answers at once, and is ready when the checkpoint has been loaded.
     pub fn run(self) -> Result<(), Error> {
-        let Server { state, checkpoint, watch, sockets, tls } = self;
-        let mut builder = tokio::runtime::Builder::new_multi_thread();
-        builder.worker_threads(state.threads.div_ceil(3)).thread_name("xdl-network").enable_all();
-        let runtime = builder.build().map_err(no_threads)?;
-        let (_entered, mut listeners) = (runtime.enter(), tokio::task::JoinSet::new());
-        for (face, socket) in sockets {
-            let open = |socket: TcpListener| Ok((socket.local_addr()?, Port::new(socket)?));
-            let (address, socket): (SocketAddr, _) = open(socket)
-                .map_err(|error: std::io::Error| Error::Other(format!("cannot listen: {error}")))?;
-            match (face, &tls) {
-                (Face::Http, None) => tracing::info!("HTTP on http://{address}"),
-                (Face::Http, Some(_)) => tracing::info!("HTTP on https://{address}"),
-                (Face::Grpc, _) => tracing::info!("gRPC on {address}"),
-            }
-            listeners.spawn(listen(state.clone(), socket, face, tls.clone()));
-        }
-
+        let Server { state, checkpoint, watch, http, grpc, tls, threads } = self;
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(threads.div_ceil(3))
+            .thread_name("xdl-network")
+            .enable_all()
+            .build()
+            .map_err(no_threads)?;
+        let _entered = runtime.enter();
+        let listeners = start_listeners(&state, http, grpc, tls)?;
         tracing::info!("{} token is needed", if state.token.is_some() { "a" } else { "no" });
-        let ((failure, failed), loading) = (tokio::sync::oneshot::channel(), state.clone());
-        let load = move || {
-            let followed = match watch {
-                Some(every) => crate::watch::follow(&loading, &checkpoint, every),
-                None => Predictor::load_into(
-                    &*loading.tables,
-                    &checkpoint,
-                    loading.layer.as_deref(),
-                    loading.pool.clone(),
-                )
-                .map(|found| loading.take_up(found)),
-            };
-            drop(failure.send(followed));
-        };
-        std::thread::Builder::new().name("xdl-loader".into()).spawn(load).map_err(no_threads)?;
-        let mut draining = state.draining.subscribe();
+        let loading = start_loading(state.clone(), checkpoint, watch, threads)?;
+
         runtime.block_on(async {
-            let failed = async {
-                match failed.await {
-                    Ok(Ok(())) => std::future::pending().await,
-                    Ok(Err(error)) => error,
-                    Err(_) => Error::Other("loading the checkpoint has panicked".into()),
-                }
-            };
             tokio::select! {
-                error = failed => return Err(error),
-                _ = draining.wait_for(|&is_draining| is_draining) => {}
+                error = failure_of(loading) => return Err(error),
+                () = state.shutdown.wait() => {}
             }
             tracing::info!("finishing the requests in progress");
-            if tokio::time::timeout(DRAIN, listeners.join_all()).await.is_err() {
-                tracing::warn!("some requests were not done after {DRAIN:?}, and are dropped");
+            if tokio::time::timeout(SHUTDOWN_TIMEOUT, listeners.join_all()).await.is_err() {
+                tracing::warn!(
+                    "some requests were not done after {SHUTDOWN_TIMEOUT:?}, and are dropped"
+                );
             }
             Ok(())
         })
     }
 }
 
-pub(crate) fn no_threads(error: std::io::Error) -> Error {
+/// Serves each port in a task, which ends when the port's last connection has closed at a shutdown.
+fn start_listeners(
+    state: &Arc<ServerState>,
+    http_socket: TcpListener,
+    grpc_socket: Option<TcpListener>,
+    tls: Option<Tls>,
+) -> Result<JoinSet<()>, Error> {
+    let scheme = if tls.is_some() { "https" } else { "http" };
+    let settings = xdl_net::Settings {
+        tls,
+        handshake_timeout: state.client_timeout,
+        // The idle timeout covers slow headers too.
+        header_timeout: None,
+        idle_timeout: Some(state.client_timeout),
+        max_header_bytes: Some(limits::HEADER_BYTES),
+        max_connections: Some(limits::CONNECTIONS),
+        bulk_transfer: None,
+    };
+    let listen = |socket| {
+        Listener::new(socket, settings.clone())
+            .map_err(|error| Error::Other(format!("cannot listen: {error}")))
+    };
+
+    let mut listeners = JoinSet::new();
+    let listener = listen(http_socket)?;
+    tracing::info!("HTTP on {scheme}://{}", listener.address());
+    listeners.spawn(listener.serve(http::router(state), state.shutdown.clone()));
+    if let Some(socket) = grpc_socket {
+        let listener = listen(socket)?;
+        tracing::info!("gRPC on {}", listener.address());
+        listeners.spawn(listener.serve(grpc::router(state), state.shutdown.clone()));
+    }
+    Ok(listeners)
+}
+
+/// The outcome of the loader's thread. With `--watch`, it comes only if watching cannot begin.
+type Loading = oneshot::Receiver<Result<(), Error>>;
+
+fn start_loading(
+    state: Arc<ServerState>,
+    checkpoint: PathBuf,
+    watch: Option<Duration>,
+    threads: usize,
+) -> Result<Loading, Error> {
+    let load = move || {
+        let loader = &state.loader;
+        let Some(interval) = watch else { return loader.load_once(&checkpoint) };
+        // Loading beside requests takes only a few of the cores.
+        let reload_pool = Pool::new(threads.div_ceil(4), loader.pool.isa()).map_err(no_threads)?;
+        Watcher::new(loader, &checkpoint, reload_pool).run(interval)
+    };
+    let (sender, receiver) = oneshot::channel();
+    let thread = std::thread::Builder::new().name("xdl-loader".into());
+    thread.spawn(move || drop(sender.send(load()))).map_err(no_threads)?;
+    Ok(receiver)
+}
+
+/// Returns only if loading fails.
+async fn failure_of(loading: Loading) -> Error {
+    match loading.await {
+        Ok(Ok(())) => std::future::pending().await,
+        Ok(Err(error)) => error,
+        Err(_) => Error::Other("loading the checkpoint has panicked".into()),
+    }
+}
+
+fn no_threads(error: std::io::Error) -> Error {
     Error::Other(format!("cannot start threads: {error}\n  help: lower --threads"))
 }

@@ -8,9 +8,9 @@ use xdl_batch::{Request, id};
 use xdl_data::{Encoder, Input, Purpose};
 use xdl_inference::Network;
 
-use crate::call::Call;
 use crate::proto::model_infer_request::InferInputTensor;
 use crate::proto::{InferTensorContents, ModelInferRequest};
+use crate::protocol::RawRequest;
 use crate::signature::Signature;
 use crate::{limits, tensors};
 
@@ -50,7 +50,10 @@ const TYPES: [(&str, &str); 12] = [
     ("at", "timestamp"),
 ];
 
-struct Decoder(Signature, Arc<Encoder>);
+struct Decoder {
+    signature: Signature,
+    encoder: Arc<Encoder>,
+}
 
 impl Decoder {
     fn new() -> Decoder {
@@ -58,25 +61,29 @@ impl Decoder {
             Network::compile(xdl_spec::Model::parse(MODEL, "m".as_ref(), &[]).unwrap()).unwrap();
         let inputs =
             Input::of(&network.model, &TYPES.map(|(name, kind)| (name.into(), kind.into())).into());
-        Decoder(Signature::new(&network, inputs, 1), network.encoder(Purpose::Score))
+        Decoder {
+            signature: Signature::new(&network, inputs, 1),
+            encoder: network.encoder(Purpose::Score),
+        }
     }
 
-    fn decode(&self, call: Call) -> Result<Request, String> {
-        let (request, wish) = call.decode(&self.0, &self.1).map_err(|refusal| {
+    fn decode(&self, raw: RawRequest) -> Result<Request, String> {
+        let (request, format) = raw.decode(&self.signature, &self.encoder).map_err(|refusal| {
             assert!(refusal.status.is_client_error());
             refusal.message
         })?;
         let rows = request.batch.rows;
-        assert!(wish.answer(&self.0, rows, &[&vec![0.5; rows]]).is_ok());
+        assert!(format.reply(&self.signature, rows, &[&vec![0.5; rows]]).is_ok());
         Ok(request)
     }
 
     fn predict(&self, body: impl ToString) -> Result<Request, String> {
-        self.decode(Call::Predict(body.to_string().into()))
+        self.decode(RawRequest::Predict(body.to_string().into()))
     }
 
     fn infer(&self, inputs: &[Value]) -> Result<Request, String> {
-        self.decode(Call::Infer(json!({ "inputs": inputs }).to_string().into(), None))
+        let body = json!({ "inputs": inputs }).to_string().into();
+        self.decode(RawRequest::Infer { body, json_length: None })
     }
 }
 
@@ -129,18 +136,19 @@ fn raw_tensors() -> ModelInferRequest {
 
 fn typed_tensors() -> ModelInferRequest {
     let mut contents: [InferTensorContents; 5] = Default::default();
-    (contents[0].int64_contents, contents[1].bytes_contents) = (vec![7, -1], vec!["u1".into()]);
-    (contents[2].int_contents, contents[3].uint_contents) = (vec![3, -9], vec![2]);
+    contents[0].int64_contents = vec![7, -1];
+    contents[1].bytes_contents = vec!["u1".into()];
+    contents[2].int_contents = vec![3, -9];
+    contents[3].uint_contents = vec![2];
     contents[4].fp32_contents = vec![0.5, 2.0];
     let mut request = ModelInferRequest { raw_input_contents: Vec::new(), ..raw_tensors() };
-    request
-        .inputs
-        .iter_mut()
-        .zip(contents)
-        .for_each(|(input, contents)| input.contents = Some(contents));
+    for (input, contents) in request.inputs.iter_mut().zip(contents) {
+        input.contents = Some(contents);
+    }
     request
 }
 
+/// The same tensors as a binary HTTP body, and the length of its JSON.
 fn binary_http() -> (Vec<u8>, usize) {
     let raw = raw_tensors().raw_input_contents;
     let inputs = plain_tensors().into_iter().zip(&raw).map(|(mut tensor, bytes)| {
@@ -171,10 +179,8 @@ fn each_kind_of_json_value_has_its_documented_meaning() {
         &[text("2024-02-29")],
     ];
     assert_eq!(ids, want);
-    assert_eq!(
-        (&batch.sparse[0].values[..], &batch.sparse[5].values[..]),
-        (&[1.0, 0.0, 1.0][..], &[0.5][..])
-    );
+    assert_eq!(batch.sparse[0].values[..], [1.0, 0.0, 1.0]);
+    assert_eq!(batch.sparse[5].values[..], [0.5]);
     let numbers: Vec<_> = batch.dense.iter().map(|dense| dense.values.clone()).collect();
     assert_eq!(numbers, [vec![0.5, 0.0], vec![1.0, 2.5, 0.0, 0.0], vec![0.0, 0.0]]);
     assert_eq!(
@@ -201,16 +207,20 @@ fn ids_keep_all_their_bits_whatever_else_is_in_their_column() {
 
 #[test]
 fn all_five_encodings_give_one_request() {
-    let (decoder, (body, json_length)) = (Decoder::new(), binary_http());
+    let decoder = Decoder::new();
+    let (body, json_length) = binary_http();
     let want = decoder.predict(json!({
         "shared": { "user": "u1", "seen": [3, -9] },
         "instances": [{ "item": 7, "price": 0.5 }, { "item": -1, "price": 2 }],
     }));
     assert!(want.as_ref().is_ok_and(|request| request.shared.is_some()));
     assert_eq!(decoder.infer(&plain_tensors()), want);
-    assert_eq!(decoder.decode(Call::Infer(body.into(), Some(json_length))), want);
-    assert_eq!(decoder.decode(Call::Grpc(raw_tensors())), want);
-    assert_eq!(decoder.decode(Call::Grpc(typed_tensors())), want);
+    assert_eq!(
+        decoder.decode(RawRequest::Infer { body: body.into(), json_length: Some(json_length) }),
+        want
+    );
+    assert_eq!(decoder.decode(RawRequest::Grpc(raw_tensors())), want);
+    assert_eq!(decoder.decode(RawRequest::Grpc(typed_tensors())), want);
 }
 
 #[test]
@@ -276,7 +286,9 @@ fn a_wrong_instance_is_refused_by_name() {
 #[test]
 fn a_cross_is_refused_before_its_ids_are_made() {
     let mut decoder = Decoder::new();
-    decoder.0.inputs.iter_mut().for_each(|input| input.takes_any_form = true);
+    for input in &mut decoder.signature.inputs {
+        input.takes_any_form = true;
+    }
     for (users, items, rows, says) in [
         (90_000, 3000, 2, "has 270000000 ids; the limits are 100000 in a row"),
         (900, 100, 3000, "makes more than the limit"),
@@ -373,7 +385,8 @@ fn mutate(rng: &mut fastrand::Rng, seed: &[u8]) -> Vec<u8> {
 /// `XDL_FUZZ=10000000` runs for longer.
 #[test]
 fn no_mutation_of_a_request_panics_or_gives_a_malformed_batch() {
-    let (decoder, (binary, json_length)) = (Decoder::new(), binary_http());
+    let decoder = Decoder::new();
+    let (binary, json_length) = binary_http();
     let mut wide = plain_tensors();
     wide.extend([
         tensor("likes", "INT64", json!([4])),
@@ -390,24 +403,24 @@ fn no_mutation_of_a_request_panics_or_gives_a_malformed_batch() {
         raw_tensors().encode_to_vec(),
         typed_tensors().encode_to_vec(),
     ];
-    let (mut accepted, rounds) =
-        ([0; 5], std::env::var("XDL_FUZZ").map_or(50_000, |text| text.parse().unwrap()));
+    let rounds = std::env::var("XDL_FUZZ").map_or(50_000, |text| text.parse().unwrap());
+    let mut accepted = [0; 5];
     for round in 0..rounds {
         let kind = round % seeds.len();
         let bytes = mutate(&mut fastrand::Rng::with_seed(round as u64), &seeds[kind]);
-        let call = match kind {
-            0 => Call::Predict(bytes.into()),
-            1 => Call::Infer(bytes.into(), None),
+        let raw = match kind {
+            0 => RawRequest::Predict(bytes.into()),
+            1 => RawRequest::Infer { body: bytes.into(), json_length: None },
             2 => {
                 let json_length = (json_length + bytes.len()).saturating_sub(seeds[2].len());
-                Call::Infer(bytes.into(), Some(json_length))
+                RawRequest::Infer { body: bytes.into(), json_length: Some(json_length) }
             }
             _ => match (tensors::grpc::check_size(&bytes), ModelInferRequest::decode(&bytes[..])) {
-                (Ok(_), Ok(request)) => Call::Grpc(request),
+                (Ok(_), Ok(request)) => RawRequest::Grpc(request),
                 _ => continue,
             },
         };
-        let Ok(Request { batch, shared }) = decoder.decode(call) else { continue };
+        let Ok(Request { batch, shared }) = decoder.decode(raw) else { continue };
         accepted[kind] += 1;
         let samples =
             |is_shared: Option<bool>| if is_shared == Some(true) { 1 } else { batch.rows };
@@ -479,7 +492,7 @@ fn a_near_miss_of_an_absent_optional_input_is_refused_in_every_encoding() {
         inputs.push(tensor(name, "BYTES", json!(["x"])));
         let mut typed = typed_tensors();
         typed.inputs.push(InferInputTensor { name: name.into(), ..typed.inputs[1].clone() });
-        for refused in [decoder.infer(&inputs), decoder.decode(Call::Grpc(typed))] {
+        for refused in [decoder.infer(&inputs), decoder.decode(RawRequest::Grpc(typed))] {
             assert!(refused.unwrap_err().contains(&format!("\"{name}\" is no input")));
         }
     }
@@ -493,7 +506,9 @@ fn lists_of_tensors_and_of_sides_are_refused_as_they_are_read() {
         format!("{{\"inputs\": [{{\"shape\": [{}", "1,".repeat(100)),
         format!("{{\"outputs\": [{}", "{\"name\": \"\"},".repeat(limits::TENSORS + 1)),
     ] {
-        let message = decoder.decode(Call::Infer(start.into(), None)).unwrap_err();
+        let message = decoder
+            .decode(RawRequest::Infer { body: start.into(), json_length: None })
+            .unwrap_err();
         assert!(message.contains("more than the limit"), "{message}");
     }
     let mut request = typed_tensors();

@@ -1,4 +1,4 @@
-//! `--watch`: takes up the checkpoint that a path stands for, whenever that is another one.
+//! `--watch`: loads the checkpoint that a path stands for, whenever that is another one.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
@@ -9,157 +9,167 @@ use xdl_data::Input;
 use xdl_inference::{Error, Network, Predictor};
 use xdl_kernels::Pool;
 
-use crate::server::{State, no_threads};
+use crate::loader::Loader;
 use crate::signature::Signature;
 
 /// A checkpoint that failed to load is tried again after this many times as long as that took. Its
 /// files may still be arriving, but trying must not take the server's time.
-const REST: u32 = 10;
+const RETRY_FACTOR: u32 = 10;
 
-/// A checkpoint's step, its fingerprint and its calibration.
-type Identity = (u64, String, Calibrations);
-
-fn identity(checkpoint: &Checkpoint) -> Identity {
-    let manifest = &checkpoint.manifest;
-    (manifest.step, manifest.fingerprint(), manifest.calibration.clone())
+/// What tells one checkpoint from another.
+#[derive(PartialEq)]
+struct CheckpointId {
+    step: u64,
+    fingerprint: String,
+    calibration: Calibrations,
 }
 
-struct Watch<'a> {
-    state: &'a State,
-    path: &'a Path,
-    /// Loading beside requests takes only a few of the cores.
-    loader: Pool,
-    /// Those that could not be loaded, with why, and when to try them again.
-    failed: Vec<(Identity, Error)>,
-    rest_until: Instant,
-    /// One of an earlier step, which the last look found in place of the one being served.
-    earlier: Option<Identity>,
-}
-
-/// Returns only if it cannot begin.
-pub(crate) fn follow(state: &State, path: &Path, every: Duration) -> Result<(), Error> {
-    let loader = Pool::new(state.threads.div_ceil(4), state.pool.isa()).map_err(no_threads)?;
-    let mut watch = Watch {
-        state,
-        path,
-        loader,
-        failed: Vec::new(),
-        rest_until: Instant::now(),
-        earlier: None,
-    };
-    let mut reported = Vec::new();
-    loop {
-        let (began, problems) = (Instant::now(), watch.look());
-        for problem in problems.iter().filter(|problem| !reported.contains(*problem)) {
-            match state.served() {
-                Ok(served) => {
-                    state.metrics.load_failures.inc();
-                    tracing::warn!(
-                        "still serving version {}, because {problem}",
-                        served.signature.version
-                    );
-                }
-                Err(_) => tracing::info!(
-                    "waiting for a checkpoint: {}",
-                    problem.lines().next().unwrap_or_default()
-                ),
-            }
+impl CheckpointId {
+    fn of(checkpoint: &Checkpoint) -> CheckpointId {
+        let manifest = &checkpoint.manifest;
+        CheckpointId {
+            step: manifest.step,
+            fingerprint: manifest.fingerprint(),
+            calibration: manifest.calibration.clone(),
         }
-        reported = problems;
-        std::thread::sleep(every.saturating_sub(began.elapsed()));
     }
 }
 
-impl Watch<'_> {
-    /// Returns what stands in the way of a newer checkpoint.
+struct FailedLoad {
+    id: CheckpointId,
+    error: Error,
+}
+
+pub(crate) struct Watcher<'a> {
+    loader: &'a Loader,
+    path: &'a Path,
+    /// The threads that load a checkpoint while another is being served.
+    reload_pool: Pool,
+    failed: Vec<FailedLoad>,
+    /// When the checkpoints that have failed may be tried again.
+    retry_at: Instant,
+    /// A checkpoint of an earlier step, which the last look found in place of the one being served.
+    earlier: Option<CheckpointId>,
+}
+
+impl<'a> Watcher<'a> {
+    pub fn new(loader: &'a Loader, path: &'a Path, reload_pool: Pool) -> Watcher<'a> {
+        let retry_at = Instant::now();
+        Watcher { loader, path, reload_pool, failed: Vec::new(), retry_at, earlier: None }
+    }
+
+    /// Looks once in each `interval`, and logs a problem when it first appears.
+    pub fn run(mut self, interval: Duration) -> ! {
+        let mut reported = Vec::new();
+        loop {
+            let began = Instant::now();
+            let problems = self.look();
+            for problem in &problems {
+                if !reported.contains(problem) {
+                    self.report(problem);
+                }
+            }
+            reported = problems;
+            std::thread::sleep(interval.saturating_sub(began.elapsed()));
+        }
+    }
+
+    fn report(&self, problem: &str) {
+        if let Ok(model) = self.loader.model.get() {
+            self.loader.metrics.load_failures.inc();
+            tracing::warn!("still serving version {}, because {problem}", model.signature.version);
+        } else {
+            let first_line = problem.lines().next().unwrap_or_default();
+            tracing::info!("waiting for a checkpoint: {first_line}");
+        }
+    }
+
+    /// Loads the best checkpoint that it can, unless that is being served. Returns what stands in the
+    /// way of a better one.
     fn look(&mut self) -> Vec<String> {
         let candidates = match Checkpoint::candidates(self.path) {
             Ok(candidates) => candidates,
             Err(error) => return vec![error.to_string()],
         };
-        let serving = self.state.served().ok().map(|served| identity(&served.predictor.checkpoint));
-        let (mut problems, mut known, earlier) =
-            (Vec::new(), std::mem::take(&mut self.failed), self.earlier.take());
-        let (began, is_resting) = (Instant::now(), Instant::now() < self.rest_until);
+        let serving =
+            self.loader.model.get().ok().map(|model| CheckpointId::of(&model.predictor.checkpoint));
+        let mut failed_before = std::mem::take(&mut self.failed);
+        let earlier = self.earlier.take();
+        let began = Instant::now();
+        let may_retry = began >= self.retry_at;
+        let mut problems = Vec::new();
         for candidate in candidates {
-            let (found, checkpoint) = match candidate {
-                Ok(checkpoint) => (identity(&checkpoint), checkpoint),
+            let checkpoint = match candidate {
+                Ok(checkpoint) => checkpoint,
                 Err(error) => {
                     problems.push(error.to_string());
                     continue;
                 }
             };
-            match &serving {
-                Some(serving) if *serving == found => return problems,
-                // Going back is right for a run's best, or after a removal. But a listing that has
-                // raced with pruning looks the same, so it must be seen twice.
-                Some((step, ..))
-                    if found.0 < *step
-                        && (!problems.is_empty() || earlier.as_ref() != Some(&found)) =>
-                {
-                    self.earlier = Some(found);
+            let id = CheckpointId::of(&checkpoint);
+            if let Some(serving) = &serving {
+                if id == *serving {
                     return problems;
                 }
-                _ => {}
+                // Going back is right for a run's best, or after a removal. But a listing that has
+                // raced with pruning looks the same, so it must be seen twice.
+                let is_confirmed = problems.is_empty() && earlier.as_ref() == Some(&id);
+                if id.step < serving.step && !is_confirmed {
+                    self.earlier = Some(id);
+                    return problems;
+                }
             }
-            if let Some(why) = self.break_of(&checkpoint) {
+            if let Some(why) = self.breaking_change(&checkpoint) {
                 problems.push(format!(
                     "{} would break clients: {why}\n  help: restart the server to serve it",
                     checkpoint.folder
                 ));
                 return problems;
             }
-            let failure =
-                match known.iter().position(|(other, _)| *other == found).filter(|_| is_resting) {
-                    Some(at) => known.swap_remove(at),
-                    None => {
-                        let Err(error) = self.load(checkpoint, serving.is_some()) else {
-                            return problems;
-                        };
-                        self.rest_until = Instant::now() + began.elapsed() * REST;
-                        (found, error)
-                    }
-                };
-            problems.push(failure.1.to_string());
+            let failure = match failed_before.iter().position(|failure| failure.id == id) {
+                Some(at) if !may_retry => failed_before.swap_remove(at),
+                _ => {
+                    let Err(error) = self.load(checkpoint, serving.is_some()) else {
+                        return problems;
+                    };
+                    self.retry_at = Instant::now() + began.elapsed() * RETRY_FACTOR;
+                    FailedLoad { id, error }
+                }
+            };
+            problems.push(failure.error.to_string());
             // An older one would fare no better, and may take long to find that out.
-            let is_general = matches!(failure.1, Error::Store(_)) && !failure.1.is_damage();
+            let is_general = matches!(failure.error, Error::Store(_)) && !failure.error.is_damage();
             self.failed.push(failure);
             if is_general {
                 break;
             }
         }
         if problems.is_empty() {
-            problems.push(
-                xdl_checkpoint::Error::NoCheckpoint { path: self.path.display().to_string() }
-                    .to_string(),
-            );
+            let path = self.path.display().to_string();
+            problems.push(xdl_checkpoint::Error::NoCheckpoint { path }.to_string());
         }
         problems
     }
 
-    /// From the manifest alone. One whose model does not read is left for loading to report.
-    fn break_of(&self, checkpoint: &Checkpoint) -> Option<String> {
-        let (served, network) = (
-            self.state.served().ok()?,
-            Network::for_scoring(checkpoint, self.state.layer.as_deref()).ok()?,
-        );
+    /// Says from its manifest alone why a checkpoint could fail requests that succeed now. One whose
+    /// model does not read is left for loading to report.
+    fn breaking_change(&self, checkpoint: &Checkpoint) -> Option<String> {
+        let current = self.loader.model.get().ok()?;
+        let network = Network::for_scoring(checkpoint, self.loader.layer.as_deref()).ok()?;
         let inputs = Input::of(&network.model, &checkpoint.manifest.inputs);
-        Signature::new(&network, inputs, checkpoint.manifest.step).break_from(&served.signature)
+        Signature::new(&network, inputs, checkpoint.manifest.step).break_from(&current.signature)
     }
 
     fn load(&self, checkpoint: Checkpoint, is_serving: bool) -> Result<(), Error> {
-        let (pool, folder) = (&self.state.pool, checkpoint.folder.clone());
-        let load = || {
-            Predictor::new(
-                &*self.state.tables,
-                checkpoint,
-                self.state.layer.as_deref(),
-                if is_serving { &self.loader } else { pool },
-                pool.clone(),
-            )
+        let Loader { tables, layer, pool, .. } = self.loader;
+        let folder = checkpoint.folder.clone();
+        let loading_pool = if is_serving { &self.reload_pool } else { pool };
+        let load =
+            || Predictor::new(&**tables, checkpoint, layer.as_deref(), loading_pool, pool.clone());
+        let Ok(loaded) = catch_unwind(AssertUnwindSafe(load)) else {
+            return Err(Error::Other(format!("loading {folder} has panicked")));
         };
-        let loaded = catch_unwind(AssertUnwindSafe(load))
-            .map_err(|_| Error::Other(format!("loading {folder} has panicked")));
-        loaded?.map(|predictor| self.state.take_up(predictor))
+        self.loader.install(loaded?);
+        Ok(())
     }
 }

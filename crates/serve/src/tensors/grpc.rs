@@ -2,17 +2,19 @@
 
 use prost::encoding::{WireType, decode_key, decode_varint};
 
-use super::{Contents, Tensor, UNSUPPORTED, output_shape, raw, unsupported, wanted};
+use super::metadata::output_shape;
+use super::{Contents, Tensor, score_bytes, unsupported, wanted_tasks};
 use crate::limits;
 use crate::proto::model_infer_response::InferOutputTensor;
 use crate::proto::{InferTensorContents, ModelInferRequest, ModelInferResponse};
 use crate::refusal::Refusal;
 use crate::signature::{Signature, Table};
 
-/// What the answer is to hold.
-pub(crate) struct Wish {
+/// What the reply to a request over gRPC is to hold.
+pub(crate) struct GrpcReplyFormat {
     id: String,
-    outputs: Vec<usize>,
+    tasks: Vec<usize>,
+    /// Whether the scores go as raw bytes, as they do if the inputs came so.
     is_raw: bool,
 }
 
@@ -29,13 +31,14 @@ pub(crate) fn check_size(message: &[u8]) -> Result<usize, Refusal> {
     let mut strings = 0;
     for (field, part) in fields(message) {
         parts += 1;
-        for (inner, bytes) in fields(if [INPUTS, OUTPUTS].contains(&field) { part } else { &[] }) {
-            if (field, inner) == (INPUTS, SHAPE) && bytes.len() > 10 * limits::RANK {
+        let tensor = if field == INPUTS || field == OUTPUTS { part } else { &[] };
+        for (inner, bytes) in fields(tensor) {
+            if field == INPUTS && inner == SHAPE && bytes.len() > 10 * limits::RANK {
                 return Err(Refusal::bad(format!(
                     "a shape has more than the limit of {} dimensions",
                     limits::RANK
                 )));
-            } else if (field, inner) != (INPUTS, CONTENTS) {
+            } else if field != INPUTS || inner != CONTENTS {
                 // A shape, a name or a parameter.
                 parts += 1 + bytes.len() / 64;
                 continue;
@@ -50,16 +53,18 @@ pub(crate) fn check_size(message: &[u8]) -> Result<usize, Refusal> {
             }
         }
         if parts > 16 * limits::TENSORS || values > limits::VALUES {
-            let (tensors, values) = (limits::TENSORS, limits::VALUES);
             return Err(Refusal::bad(format!(
-                "the request passes the limits of {tensors} tensors or {values} values"
+                "the request passes the limits of {} tensors or {} values",
+                limits::TENSORS,
+                limits::VALUES
             )));
         }
     }
     Ok((values - strings) * size_of::<u64>() + strings * size_of::<bytes::Bytes>())
 }
 
-/// Each field's number, and its bytes if it has a length. Where it ends early, so will decoding.
+/// Yields each field's number, and its bytes if it has a length. It stops at a malformed field, where
+/// decoding will fail too.
 fn fields(mut message: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
     std::iter::from_fn(move || {
         let (field, kind) = decode_key(&mut message).ok()?;
@@ -68,19 +73,23 @@ fn fields(mut message: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
                 let length = decode_varint(&mut message).ok()?.try_into().ok()?;
                 return Some((field, message.split_off(..length)?));
             }
-            WireType::Varint => decode_varint(&mut message).ok().map(|_| 0)?,
+            WireType::Varint => {
+                decode_varint(&mut message).ok()?;
+                0
+            }
             WireType::ThirtyTwoBit => 4,
             WireType::SixtyFourBit => 8,
             WireType::StartGroup | WireType::EndGroup => 0,
         };
-        message.split_off(..skipped).map(|_| (field, &[][..]))
+        message.split_off(..skipped)?;
+        Some((field, &[][..]))
     })
 }
 
 pub(crate) fn decode<'a>(
     signature: &'a Signature,
     request: &ModelInferRequest,
-) -> Result<(Table<'a>, Wish), Refusal> {
+) -> Result<(Table<'a>, GrpcReplyFormat), Refusal> {
     let ModelInferRequest { id, inputs, outputs, raw_input_contents: all_raw, .. } = request;
     let is_raw = !all_raw.is_empty();
     if is_raw && all_raw.len() != inputs.len() {
@@ -105,39 +114,46 @@ pub(crate) fn decode<'a>(
         Ok(Tensor { name: &input.name, datatype: &input.datatype, shape: &input.shape, contents })
     });
     for output in outputs {
-        if let Some(parameter) =
-            UNSUPPORTED.into_iter().find(|name| output.parameters.contains_key(*name))
-        {
-            return Err(unsupported(&output.name, parameter));
+        for parameter in ["classification", "shared_memory_region"] {
+            if output.parameters.contains_key(parameter) {
+                return Err(unsupported(&output.name, parameter));
+            }
         }
     }
-    let outputs = wanted(signature, outputs.iter().map(|output| &*output.name))?;
+    let tasks = wanted_tasks(signature, outputs.iter().map(|output| &*output.name))?;
     let table = super::decode(signature, &tensors.collect::<Result<Vec<_>, _>>()?)?;
-    Ok((table, Wish { id: id.clone(), outputs, is_raw }))
+    Ok((table, GrpcReplyFormat { id: id.clone(), tasks, is_raw }))
 }
 
-pub(crate) fn answer(
+pub(crate) fn reply(
     signature: &Signature,
-    wish: Wish,
+    format: GrpcReplyFormat,
     rows: usize,
     scores: &[&[f32]],
 ) -> ModelInferResponse {
-    let outputs = wish.outputs.iter().map(|&task| InferOutputTensor {
-        name: signature.outputs[task].0.clone(),
-        datatype: "FP32".into(),
-        shape: output_shape(rows as i64, signature.outputs[task].1),
-        contents: (!wish.is_raw).then(|| InferTensorContents {
-            fp32_contents: scores[task].to_vec(),
-            ..Default::default()
-        }),
-    });
-    let all_raw =
-        wish.outputs.iter().filter(|_| wish.is_raw).map(|&task| raw(scores[task]).collect());
+    let mut outputs = Vec::with_capacity(format.tasks.len());
+    let mut raw_output_contents = Vec::new();
+    for task in format.tasks {
+        let (name, width) = &signature.outputs[task];
+        let mut contents = None;
+        if format.is_raw {
+            raw_output_contents.push(score_bytes(scores[task]).collect());
+        } else {
+            let fp32_contents = scores[task].to_vec();
+            contents = Some(InferTensorContents { fp32_contents, ..Default::default() });
+        }
+        outputs.push(InferOutputTensor {
+            name: name.clone(),
+            datatype: "FP32".into(),
+            shape: output_shape(rows as i64, *width),
+            contents,
+        });
+    }
     ModelInferResponse {
         model_name: signature.name.clone(),
         model_version: signature.version.clone(),
-        outputs: outputs.collect(),
-        raw_output_contents: all_raw.collect(),
-        id: wish.id,
+        id: format.id,
+        outputs,
+        raw_output_contents,
     }
 }

@@ -7,17 +7,19 @@ use serde::de::{Deserializer, Error, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Contents, Tensor, UNSUPPORTED, output_shape, raw, unsupported, wanted};
+use super::metadata::output_shape;
+use super::{Contents, Tensor, score_bytes, unsupported, wanted_tasks};
 use crate::instances::not_json;
 use crate::limits;
 use crate::refusal::Refusal;
 use crate::signature::{Signature, Table};
 
-/// The length of the JSON, when binary tensors follow it.
+/// The header that gives the length of the JSON, when binary tensors follow it.
 pub(crate) const JSON_LENGTH: &str = "inference-header-content-length";
 
-/// More than a shape may have, so that most wrong ones are refused later, with their input's name.
-const MOST_SIDES: usize = 8 * limits::RANK;
+/// The parser reads more dimensions than a shape may have, so that most wrong shapes are refused
+/// later, with their input's name.
+const MOST_DIMENSIONS: usize = 8 * limits::RANK;
 
 /// A list that is refused as soon as it is longer than `N`.
 struct AtMost<T, const N: usize>(Vec<T>);
@@ -61,7 +63,7 @@ struct Request<'a> {
 struct Input<'a> {
     #[serde(borrow)]
     name: Cow<'a, str>,
-    shape: AtMost<i64, MOST_SIDES>,
+    shape: AtMost<i64, MOST_DIMENSIONS>,
     #[serde(borrow)]
     datatype: Cow<'a, str>,
     parameters: Option<Parameters>,
@@ -76,7 +78,7 @@ struct Output {
     parameters: Option<Parameters>,
 }
 
-/// Of a request, an input or an output. Others are hints for other servers.
+/// The parameters of a request, an input or an output. Any others are hints for other servers.
 #[derive(Clone, Copy, Default, Deserialize)]
 struct Parameters {
     binary_data_output: Option<bool>,
@@ -86,18 +88,29 @@ struct Parameters {
     shared_memory_region: Option<serde::de::IgnoredAny>,
 }
 
-/// What the answer is to hold.
-pub(crate) struct Wish {
+/// What the reply to an `infer` request over HTTP is to hold.
+pub(crate) struct HttpReplyFormat {
     id: Option<String>,
-    /// Each task, and whether its scores are wanted in binary.
-    outputs: Vec<(usize, bool)>,
+    outputs: Vec<WantedOutput>,
+}
+
+struct WantedOutput {
+    task: usize,
+    /// Whether the scores follow the JSON as bytes.
+    is_binary: bool,
+}
+
+pub(crate) struct HttpReply {
+    pub body: Vec<u8>,
+    /// The length of the body's JSON, if binary tensors follow it.
+    pub json_length: Option<usize>,
 }
 
 pub(crate) fn decode<'a>(
     signature: &'a Signature,
     body: &[u8],
     json_length: Option<usize>,
-) -> Result<(Table<'a>, Wish), Refusal> {
+) -> Result<(Table<'a>, HttpReplyFormat), Refusal> {
     let (json, mut binary) =
         body.split_at_checked(json_length.unwrap_or(body.len())).ok_or_else(|| {
             Refusal::bad(format!(
@@ -132,26 +145,24 @@ pub(crate) fn decode<'a>(
 
     let outputs = outputs.map_or(Vec::new(), |outputs| outputs.0);
     let all_binary = parameters.unwrap_or_default().binary_data_output;
-    let tasks = wanted(signature, outputs.iter().map(|output| &*output.name))?;
-    let mut wish = Wish { id, outputs: Vec::new() };
+    let tasks = wanted_tasks(signature, outputs.iter().map(|output| &*output.name))?;
+    let mut format = HttpReplyFormat { id, outputs: Vec::new() };
     for (at, task) in tasks.into_iter().enumerate() {
         let own = outputs.get(at).and_then(|output| output.parameters).unwrap_or_default();
-        let asked = [
-            own.classification.is_some_and(|classes| classes > 0),
-            own.shared_memory_region.is_some(),
-        ];
-        if let Some((parameter, _)) =
-            UNSUPPORTED.into_iter().zip(asked).find(|(_, is_asked)| *is_asked)
-        {
-            return Err(unsupported(&outputs[at].name, parameter));
+        if own.classification.is_some_and(|classes| classes > 0) {
+            return Err(unsupported(&outputs[at].name, "classification"));
         }
-        wish.outputs.push((task, own.binary_data.or(all_binary).unwrap_or(false)));
+        if own.shared_memory_region.is_some() {
+            return Err(unsupported(&outputs[at].name, "shared_memory_region"));
+        }
+        let is_binary = own.binary_data.or(all_binary).unwrap_or(false);
+        format.outputs.push(WantedOutput { task, is_binary });
     }
-    Ok((super::decode(signature, &tensors)?, wish))
+    Ok((super::decode(signature, &tensors)?, format))
 }
 
 #[derive(Serialize)]
-struct Answer<'a> {
+struct ReplyJson<'a> {
     model_name: &'a str,
     model_version: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -175,31 +186,34 @@ enum ScoresContents<'a> {
     Parameters { binary_data_size: usize },
 }
 
-/// The body and, if it has a binary part, the length of its JSON.
-pub(crate) fn answer(
+pub(crate) fn reply(
     signature: &Signature,
-    wish: &Wish,
+    format: &HttpReplyFormat,
     rows: usize,
     scores: &[&[f32]],
-) -> (Vec<u8>, Option<usize>) {
-    let outputs = wish.outputs.iter().map(|&(task, is_binary)| Scores {
-        name: &signature.outputs[task].0,
-        datatype: "FP32",
-        shape: output_shape(rows as i64, signature.outputs[task].1),
-        contents: match is_binary {
-            true => ScoresContents::Parameters { binary_data_size: size_of_val(scores[task]) },
-            false => ScoresContents::Data(scores[task]),
-        },
+) -> HttpReply {
+    let outputs = format.outputs.iter().map(|&WantedOutput { task, is_binary }| {
+        let (name, width) = &signature.outputs[task];
+        let contents = if is_binary {
+            ScoresContents::Parameters { binary_data_size: size_of_val(scores[task]) }
+        } else {
+            ScoresContents::Data(scores[task])
+        };
+        Scores { name, datatype: "FP32", shape: output_shape(rows as i64, *width), contents }
     });
-    let answer = Answer {
+    let json = ReplyJson {
         model_name: &signature.name,
         model_version: &signature.version,
-        id: wish.id.as_deref(),
+        id: format.id.as_deref(),
         outputs: outputs.collect(),
     };
-    let mut body = serde_json::to_vec(&answer).expect("plain data");
-    let mut binary = wish.outputs.iter().filter(|(_, is_binary)| *is_binary).peekable();
-    let json_length = binary.peek().map(|_| body.len());
-    binary.for_each(|&(task, _)| body.extend(raw(scores[task])));
-    (body, json_length)
+    let mut body = serde_json::to_vec(&json).expect("plain data");
+    let has_binary = format.outputs.iter().any(|output| output.is_binary);
+    let json_length = has_binary.then_some(body.len());
+    for output in &format.outputs {
+        if output.is_binary {
+            body.extend(score_bytes(scores[output.task]));
+        }
+    }
+    HttpReply { body, json_length }
 }

@@ -7,9 +7,10 @@
 mod contents;
 pub(crate) mod grpc;
 pub(crate) mod http;
+pub(crate) mod metadata;
 
 use ahash::AHashMap;
-use xdl_data::{BadRequest, Form, Input, ValueType};
+use xdl_data::{BadRequest, Form, Input};
 
 use self::contents::Contents;
 use crate::column::{Column, Value, Values};
@@ -17,10 +18,8 @@ use crate::refusal::Refusal;
 use crate::signature::{Key, Signature, Table};
 use crate::{limits, misspelt};
 
-pub(crate) const PLATFORM: &str = "xdl";
-pub(crate) const EXTENSIONS: [&str; 1] = ["binary_tensor_data"];
-/// Parameters of an output that ask for a kind of answer that is not given here.
-const UNSUPPORTED: [&str; 2] = ["classification", "shared_memory_region"];
+/// Of the tensors that are no input, this many are searched for the name of a missing one.
+const SEARCHED_NAMES: usize = 64;
 
 struct Tensor<'a> {
     name: &'a str,
@@ -29,43 +28,8 @@ struct Tensor<'a> {
     contents: Contents<'a>,
 }
 
-/// A tensor's name, datatype and shape, where -1 is any length.
-pub(crate) type Description = (String, &'static str, Vec<i64>);
-
-/// The model's input tensors, and its output tensors.
-pub(crate) fn describe(signature: &Signature) -> [Vec<Description>; 2] {
-    let inputs = signature.inputs.iter().flat_map(|Input { name, kind, .. }| {
-        let datatype = match kind.value {
-            ValueType::Bool => "BOOL",
-            ValueType::Int64 => "INT64",
-            ValueType::Uint64 => "UINT64",
-            ValueType::Float32 => "FP32",
-            ValueType::Float64 | ValueType::Timestamp => "FP64",
-            ValueType::Date | ValueType::String | ValueType::Binary => "BYTES",
-        };
-        let all = [("", datatype), (".lengths", "INT64"), (".weights", "FP32")];
-        let count = match kind.form {
-            Form::Single => 1,
-            Form::List => 2,
-            Form::Map => 3,
-        };
-        all.into_iter()
-            .take(count)
-            .map(move |(end, datatype)| (format!("{name}{end}"), datatype, vec![-1]))
-    });
-    let outputs = signature
-        .outputs
-        .iter()
-        .map(|(name, width)| (name.clone(), "FP32", output_shape(-1, *width)));
-    [inputs.collect(), outputs.collect()]
-}
-
-fn output_shape(rows: i64, width: usize) -> Vec<i64> {
-    if width == 1 { vec![rows] } else { vec![rows, width as i64] }
-}
-
 /// The tasks that a request names, or all if it names none.
-fn wanted<'a>(
+fn wanted_tasks<'a>(
     signature: &Signature,
     names: impl Iterator<Item = &'a str>,
 ) -> Result<Vec<usize>, Refusal> {
@@ -85,13 +49,14 @@ fn wanted<'a>(
     Ok(if tasks.is_empty() { (0..signature.outputs.len()).collect() } else { tasks })
 }
 
+/// Refuses a parameter of an output that asks for a kind of answer that is not given here.
 fn unsupported(output: &str, parameter: &str) -> Refusal {
     Refusal::bad(format!(
         "output {output:?}: the parameter \"{parameter}\" is not supported; leave it out"
     ))
 }
 
-fn raw(scores: &[f32]) -> impl Iterator<Item = u8> {
+fn score_bytes(scores: &[f32]) -> impl Iterator<Item = u8> {
     scores.iter().flat_map(|score| score.to_le_bytes())
 }
 
@@ -100,10 +65,10 @@ fn decode<'a>(signature: &'a Signature, tensors: &[Tensor]) -> Result<Table<'a>,
         return Err(Refusal::bad(format!("more than the limit of {} tensors", limits::TENSORS)));
     }
     let mut request = Tensors { by_name: AHashMap::with_capacity(tensors.len()), values: 0 };
-    if let Some(twice) =
-        tensors.iter().find(|tensor| request.by_name.insert(tensor.name, tensor).is_some())
-    {
-        return Err(Refusal::bad(format!("input {:?} is given twice", twice.name)));
+    for tensor in tensors {
+        if request.by_name.insert(tensor.name, tensor).is_some() {
+            return Err(Refusal::bad(format!("input {:?} is given twice", tensor.name)));
+        }
     }
     let mut columns = Vec::new();
     for input in &signature.inputs {
@@ -115,26 +80,14 @@ fn decode<'a>(signature: &'a Signature, tensors: &[Tensor]) -> Result<Table<'a>,
                 let others = others.filter(|name| {
                     name.len() <= limits::KEY_BYTES && signature.key(name).is_none()
                 });
-                return Err(BadRequest::missing(&input.name, others.take(64)).into());
+                return Err(BadRequest::missing(&input.name, others.take(SEARCHED_NAMES)).into());
             }
         }
     }
 
     request.check_spelling(signature, tensors).map_err(Refusal::bad)?;
 
-    let mut counts = columns
-        .iter()
-        .map(|(input, column)| (&input.name, column.ends.len()))
-        .filter(|(_, rows)| *rows != 1);
-    let first = counts.next();
-    let mut table = Table { rows: first.map_or(1, |(_, rows)| rows), ..Table::default() };
-    if let Some(((first, rows), (other, others))) =
-        first.zip(counts.find(|(_, rows)| *rows != table.rows))
-    {
-        return Err(Refusal::bad(format!(
-            "input \"{other}\" has {others} rows, and \"{first}\" has {rows}; give each input all rows, or one that holds for all"
-        )));
-    }
+    let mut table = Table { rows: count_rows(&columns)?, ..Table::default() };
     for (input, column) in columns {
         let list = if column.ends.len() == table.rows { &mut table.own } else { &mut table.shared };
         list.push((&input.name, column.into_array(input).map_err(Refusal::bad)?));
@@ -142,15 +95,39 @@ fn decode<'a>(signature: &'a Signature, tensors: &[Tensor]) -> Result<Table<'a>,
     Ok(table)
 }
 
+/// The rows of a request. Each input has that many, or one that holds for all.
+fn count_rows(columns: &[(&Input, Column)]) -> Result<usize, Refusal> {
+    let mut unshared = columns.iter().filter(|(_, column)| column.ends.len() != 1);
+    let Some((first, column)) = unshared.next() else { return Ok(1) };
+    let rows = column.ends.len();
+    for (other, column) in unshared {
+        if column.ends.len() != rows {
+            return Err(Refusal::bad(format!(
+                "input \"{}\" has {} rows, and \"{}\" has {rows}; give each input all rows, or one that holds for all",
+                other.name,
+                column.ends.len(),
+                first.name
+            )));
+        }
+    }
+    Ok(rows)
+}
+
+struct TensorValues<'a> {
+    shape: &'a [i64],
+    values: Values,
+}
+
+/// A request's tensors, as they are read into columns.
 struct Tensors<'a> {
     by_name: AHashMap<&'a str, &'a Tensor<'a>>,
-    /// The values that have been read.
+    /// How many values have been read.
     values: usize,
 }
 
 impl<'a> Tensors<'a> {
-    /// The shape and the values of a tensor, if there is one of this name.
-    fn read(&mut self, name: &str) -> Result<Option<(&'a [i64], Values)>, String> {
+    /// Reads a tensor, if there is one of this name.
+    fn read(&mut self, name: &str) -> Result<Option<TensorValues<'a>>, String> {
         let Some(&&Tensor { datatype, shape, ref contents, .. }) = self.by_name.get(name) else {
             return Ok(None);
         };
@@ -167,7 +144,8 @@ impl<'a> Tensors<'a> {
         let count =
             count.ok_or_else(|| named(format!("its shape {shape:?} has a negative length")))?;
         self.count(name, count)?;
-        Ok(Some((shape, contents.read(datatype, count).map_err(named)?)))
+        let values = contents.read(datatype, count).map_err(named)?;
+        Ok(Some(TensorValues { shape, values }))
     }
 
     fn count(&mut self, name: &str, values: usize) -> Result<(), String> {
@@ -196,8 +174,8 @@ impl<'a> Tensors<'a> {
             if let Some(&at) = meant.find(|&&at| is_absent(&signature.inputs[at].name)) {
                 return Err(misspelt::message(name, &signature.inputs[at].name));
             }
-            if let Some((stem, _)) =
-                name.rsplit_once(['.', '_', '-']).filter(|(stem, _)| is_input(stem))
+            if let Some((stem, _)) = name.rsplit_once(['.', '_', '-'])
+                && is_input(stem)
             {
                 let lengths = format!("{stem}.lengths");
                 if is_absent(&lengths) && xdl_spec::near_miss(&lengths, [name]).is_some() {
@@ -208,51 +186,24 @@ impl<'a> Tensors<'a> {
         Ok(())
     }
 
+    /// Reads an input with its lengths and weights, if the request has it.
     fn column(&mut self, input: &Input) -> Result<Option<Column>, String> {
-        let (name, lengths_name) = (&input.name, format!("{}.lengths", input.name));
-        let Some((shape, values)) = self.read(name)? else {
-            return match self.by_name.contains_key(&*lengths_name) {
-                true => Err(format!(
-                    "input \"{name}\" is missing, although \"{lengths_name}\" is there"
-                )),
-                false => Ok(None),
-            };
-        };
-        let (count, may_be_list) =
-            (values.list.len(), input.kind.form != Form::Single || input.takes_any_form);
-        let too_many_rows =
-            || format!("input \"{name}\" has more than the limit of {} rows", limits::ROWS);
-        let lengths: Vec<usize> = match (self.read(&lengths_name)?, shape) {
-            (Some((_, lengths)), _) if lengths.list.len() > limits::ROWS => {
-                return Err(too_many_rows());
-            }
-            (Some((_, lengths)), _) => {
-                let length = |value: Value| match value {
-                    Value::Int(length) => usize::try_from(length).ok(),
-                    _ => None,
-                };
-                let lengths: Option<_> = lengths.list.into_iter().map(length).collect();
-                lengths.ok_or_else(|| {
-                    format!("input \"{lengths_name}\" must hold integers, 0 or more")
-                })?
-            }
-            (None, [] | [_]) if input.kind.form != Form::Single && !input.takes_any_form => {
+        let name = &input.name;
+        let lengths_name = format!("{name}.lengths");
+        let Some(tensor) = self.read(name)? else {
+            if self.by_name.contains_key(&*lengths_name) {
                 return Err(format!(
-                    "input \"{lengths_name}\" is missing; \"{name}\" holds lists, so give each row's length"
+                    "input \"{name}\" is missing, although \"{lengths_name}\" is there"
                 ));
             }
-            (None, []) => vec![1],
-            (None, &[rows, ..]) if rows as usize > limits::ROWS => return Err(too_many_rows()),
-            (None, &[rows, ..]) => {
-                // A row takes room even if it holds no value.
-                self.count(name, (rows as usize).saturating_sub(count))?;
-                vec![count / (rows as usize).max(1); rows as usize]
-            }
+            return Ok(None);
         };
+        let count = tensor.values.list.len();
+        let lengths = self.row_lengths(input, &tensor, &lengths_name)?;
 
-        let (total, longest) = lengths
-            .iter()
-            .fold((0usize, 0), |(total, most), &n| (total.saturating_add(n), n.max(most)));
+        let total = lengths.iter().copied().fold(0, usize::saturating_add);
+        let longest = lengths.iter().copied().max().unwrap_or(0);
+        let may_be_list = input.kind.form != Form::Single || input.takes_any_form;
         if total != count {
             return Err(format!(
                 "\"{lengths_name}\" adds up to {total}, and input \"{name}\" has {count} values"
@@ -268,27 +219,70 @@ impl<'a> Tensors<'a> {
                 input.kind
             ));
         }
-        let weights_name = format!("{name}.weights");
         let weights = match input.kind.form {
-            Form::Map => Some(
-                self.read(&weights_name)?
-                    .ok_or_else(|| format!("input \"{weights_name}\" is missing"))?
-                    .1,
-            ),
+            Form::Map => Some(self.weights(name, count)?),
             _ => None,
         };
-        if let Some(weights) =
-            weights.as_ref().map(|weights| weights.list.len()).filter(|&weights| weights != count)
-        {
+        let mut ends = Vec::with_capacity(lengths.len());
+        let mut end = 0;
+        for length in lengths {
+            end += length as i32;
+            ends.push(end);
+        }
+        let is_list = longest > 1 || input.kind.form != Form::Single;
+        Ok(Some(Column { values: tensor.values, weights, ends, is_list }))
+    }
+
+    /// How many of an input's values each row has, by its tensor of lengths or else by its shape.
+    fn row_lengths(
+        &mut self,
+        input: &Input,
+        tensor: &TensorValues,
+        lengths_name: &str,
+    ) -> Result<Vec<usize>, String> {
+        let name = &input.name;
+        let too_many_rows =
+            || format!("input \"{name}\" has more than the limit of {} rows", limits::ROWS);
+        if let Some(TensorValues { values: lengths, .. }) = self.read(lengths_name)? {
+            if lengths.list.len() > limits::ROWS {
+                return Err(too_many_rows());
+            }
+            let length = |value: Value| match value {
+                Value::Int(length) => usize::try_from(length).ok(),
+                _ => None,
+            };
+            let lengths: Option<_> = lengths.list.into_iter().map(length).collect();
+            return lengths
+                .ok_or_else(|| format!("input \"{lengths_name}\" must hold integers, 0 or more"));
+        }
+        match *tensor.shape {
+            [] | [_] if input.kind.form != Form::Single && !input.takes_any_form => Err(format!(
+                "input \"{lengths_name}\" is missing; \"{name}\" holds lists, so give each row's length"
+            )),
+            [] => Ok(vec![1]),
+            [rows, ..] if rows as usize > limits::ROWS => Err(too_many_rows()),
+            [rows, ..] => {
+                let rows = rows as usize;
+                let count = tensor.values.list.len();
+                // A row takes room even if it holds no value.
+                self.count(name, rows.saturating_sub(count))?;
+                Ok(vec![count / rows.max(1); rows])
+            }
+        }
+    }
+
+    /// Reads the weights of the map `name`, which has `count` ids.
+    fn weights(&mut self, name: &str, count: usize) -> Result<Values, String> {
+        let weights_name = format!("{name}.weights");
+        let Some(TensorValues { values: weights, .. }) = self.read(&weights_name)? else {
+            return Err(format!("input \"{weights_name}\" is missing"));
+        };
+        if weights.list.len() != count {
             return Err(format!(
-                "input \"{weights_name}\" has {weights} values, and \"{name}\" has {count}"
+                "input \"{weights_name}\" has {} values, and \"{name}\" has {count}",
+                weights.list.len()
             ));
         }
-        let ends = lengths.into_iter().scan(0, |end, length| {
-            *end += length as i32;
-            Some(*end)
-        });
-        let is_list = longest > 1 || input.kind.form != Form::Single;
-        Ok(Some(Column { values, weights, ends: ends.collect(), is_list }))
+        Ok(weights)
     }
 }

@@ -1,0 +1,71 @@
+//! Loads a checkpoint, and makes it the version that is served.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use xdl_checkpoint::Checkpoint;
+use xdl_inference::{Error, Predictor, Tables};
+use xdl_kernels::Pool;
+
+use crate::metrics::Metrics;
+use crate::model::{CurrentModel, ModelVersion};
+
+/// How often the loader looks whether the previous version's last request is done.
+const RETIRE_POLL: Duration = Duration::from_millis(5);
+
+pub(crate) struct Loader {
+    pub tables: Box<dyn Tables>,
+    /// The layer whose values stand in for the scores.
+    pub layer: Option<String>,
+    /// The compute threads, which score requests.
+    pub pool: Arc<Pool>,
+    pub model: Arc<CurrentModel>,
+    pub metrics: Arc<Metrics>,
+}
+
+impl Loader {
+    /// Loads the checkpoint that `path` stands for now, and serves it.
+    pub fn load_once(&self, path: &Path) -> Result<(), Error> {
+        let predictor =
+            Predictor::load_into(&*self.tables, path, self.layer.as_deref(), self.pool.clone())?;
+        self.install(predictor);
+        Ok(())
+    }
+
+    /// Serves `predictor` from now on, and returns when the previous version has been freed.
+    pub fn install(&self, predictor: Predictor) {
+        let source = describe(&predictor.checkpoint);
+        let next = Arc::new(ModelVersion::new(predictor, &self.metrics));
+        let previous = self.model.replace(next.clone());
+        self.metrics.loads.inc();
+        tracing::info!(
+            "serving {} in version {} from {source}",
+            next.signature.name,
+            next.signature.version
+        );
+        if let Some(previous) = previous {
+            // It is freed on this thread, so that no request waits while it is unmapped.
+            while Arc::strong_count(&previous) > 1 {
+                std::thread::sleep(RETIRE_POLL);
+            }
+        }
+        if let Err(error) = self.tables.tidy() {
+            tracing::warn!("{error}");
+        }
+    }
+}
+
+/// Names a checkpoint for the log. A link, or an export's step, does not say which weights these are,
+/// so it gives the real path and an export's precision.
+fn describe(checkpoint: &Checkpoint) -> String {
+    let Checkpoint { folder, manifest } = checkpoint;
+    let path = match folder.path("").canonicalize() {
+        Ok(path) => path.display().to_string(),
+        Err(_) => folder.to_string(),
+    };
+    match manifest.export {
+        Some(precision) => format!("{path} ({})", precision.name()),
+        None => path,
+    }
+}

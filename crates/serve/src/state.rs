@@ -1,0 +1,64 @@
+//! What the handlers of both ports share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::{HeaderMap, StatusCode};
+use xdl_net::{Shutdown, Token};
+
+use crate::body::{ReceivedBody, UnreadBody};
+use crate::loader::Loader;
+use crate::memory::MemoryBudget;
+use crate::metrics::{Gauges, Metrics};
+use crate::model::CurrentModel;
+use crate::refusal::Refusal;
+use crate::scoring::Scheduler;
+
+pub(crate) struct ServerState {
+    pub model: Arc<CurrentModel>,
+    /// It owns the tables, so it lives as long as the server does.
+    pub loader: Loader,
+    pub scheduler: Arc<Scheduler>,
+    pub memory: MemoryBudget,
+    pub metrics: Arc<Metrics>,
+    pub shutdown: Shutdown,
+    pub token: Option<Token>,
+    pub client_timeout: Duration,
+}
+
+impl ServerState {
+    pub fn is_ready(&self) -> bool {
+        !self.shutdown.has_begun()
+            && self.model.get().is_ok_and(|model| model.predictor.tables.is_available())
+    }
+
+    pub fn check_token(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        if self.token.as_ref().is_some_and(|token| !token.is_in(headers)) {
+            return Err(Refusal::new(
+                StatusCode::UNAUTHORIZED,
+                "the token is missing or wrong; send `Authorization: Bearer TOKEN`",
+            ));
+        }
+        Ok(())
+    }
+
+    pub async fn receive(&self, body: UnreadBody) -> Result<ReceivedBody, Refusal> {
+        body.receive(&self.memory, self.client_timeout).await
+    }
+
+    pub fn render_metrics(&self) -> String {
+        let mut gauges = Gauges {
+            model_version: 0,
+            is_ready: self.is_ready(),
+            queue_length: self.scheduler.queue.len(),
+            body_bytes: self.memory.used_bytes(),
+            features: &[],
+        };
+        let model = self.model.get();
+        if let Ok(model) = &model {
+            gauges.model_version = model.predictor.checkpoint.manifest.step;
+            gauges.features = &model.features;
+        }
+        self.metrics.render(&gauges)
+    }
+}
