@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use crate::checked::checksum;
 use crate::manifest::MANIFEST;
-use crate::{Checked, Error, Folder, Kind, Manifest, Part};
+use crate::{Checked, Error, Folder, Manifest, Part, PartKind};
 
 /// The name of the folder of the checkpoint at `step`.
 pub(crate) fn folder_name(step: u64) -> String {
@@ -56,7 +56,7 @@ impl Checkpoint {
 
     /// Its list of the followed files that have been learnt, if it has one.
     pub fn followed_part(&self) -> Option<&Part> {
-        self.manifest.files.iter().find(|part| part.kind == Kind::Followed)
+        self.manifest.files.iter().find(|part| part.kind == PartKind::Followed)
     }
 
     /// A file's bytes, once its size and checksum have been found right.

@@ -23,7 +23,8 @@ pub use error::Error;
 pub use evaluation::{Calibration, Calibrations, Curves, FeatureStats, is_nearly_all};
 pub use format::FORMAT_VERSION;
 pub use manifest::{
-    Cursor, Followed, Kind, Manifest, Metrics, Origin, Parent, Part, TableSize, TowerCounts,
+    Cursor, EVALUATION_DUE, Followed, Manifest, Metrics, Origin, Parent, Part, PartKind, TableSize,
+    TowerCounts,
 };
 pub use retention::{Reading, Retention};
 pub use run::{RunFolder, SUMMARY};

@@ -13,6 +13,9 @@ use crate::checked::{Checked, checksum, with_checksum};
 use crate::format::{FORMAT_VERSION, from_format_1};
 use crate::{Calibrations, Curves, Error, FeatureStats, Folder, Starts};
 
+/// A key among a manifest's `hooks`: the step whose evaluation a failure has put off until the resume.
+pub const EVALUATION_DUE: &str = "evaluation_due";
+
 pub(crate) const MANIFEST: &str = "manifest.json";
 
 /// Each task's metrics. An undefined one is `None`.
@@ -94,7 +97,7 @@ pub struct Origin {
     pub starts: Starts,
 }
 
-/// How far a run has followed its data. The files that it has learnt are in a [`Kind::Followed`] file.
+/// How far a run has followed its data. The files that it has learnt are in a [`PartKind::Followed`] file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Followed {
     /// In format 1, for each of those files: 16 hexadecimal digits of its path's XXH3-64.
@@ -110,7 +113,7 @@ pub struct Followed {
 /// What a file holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum PartKind {
     /// A table's rows, or the dense weights.
     #[default]
     Rows,
@@ -167,7 +170,7 @@ pub struct Part {
     /// None for dense weights.
     pub table: Option<String>,
     #[serde(default)]
-    pub kind: Kind,
+    pub kind: PartKind,
     pub partitions: Range<usize>,
     pub generation: u64,
     pub attempt: u64,
@@ -181,10 +184,10 @@ impl Part {
         const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
         let stem = format!("{:03}-g{}-a{}", self.partitions.start, self.generation, self.attempt);
         let folder = match self.kind {
-            Kind::Rows => "tables",
-            Kind::Pending => "pending",
-            Kind::Removed => "removed",
-            Kind::Followed => return format!("followed-{stem}.bin"),
+            PartKind::Rows => "tables",
+            PartKind::Pending => "pending",
+            PartKind::Removed => "removed",
+            PartKind::Followed => return format!("followed-{stem}.bin"),
         };
         let Some(table) = &self.table else { return format!("dense-{stem}.safetensors") };
         let name = utf8_percent_encode(table, UNSAFE).to_string();

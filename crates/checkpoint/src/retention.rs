@@ -129,7 +129,7 @@ impl Retention {
     /// Fails if a checkpoint that an increment on `parent` needs has gone, as far as the last
     /// [`Retention::prune`] or a look at their manifests shows. Unless it `is_thorough`, it looks at
     /// the files of only three: the full one, the parent, and each of the others in turn.
-    pub fn check_line(
+    pub fn check_chain(
         &mut self,
         run: &RunFolder,
         parent: &Parent,

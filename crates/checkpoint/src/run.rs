@@ -53,7 +53,7 @@ impl RunFolder {
     }
 
     /// The record that a generation was claimed with.
-    pub fn claim_note(&self, generation: u64) -> Result<Option<bytes::Bytes>, Error> {
+    pub fn claim_record(&self, generation: u64) -> Result<Option<bytes::Bytes>, Error> {
         Ok(self.generations.read(&generation.to_string())?)
     }
 
@@ -168,7 +168,7 @@ impl RunFolder {
     }
 
     /// Quarantines a damaged checkpoint, and returns its new folder. Nothing of it is deleted.
-    pub fn set_aside(&self, step: u64, generation: u64) -> Result<Folder, Error> {
+    pub fn quarantine(&self, step: u64, generation: u64) -> Result<Folder, Error> {
         let quarantine = self.root.inner(&format!("damaged/{}-g{generation}", folder_name(step)));
         self.step_folder(step).rename(&quarantine)?;
         Ok(quarantine)

@@ -5,7 +5,7 @@ use std::ops::Range;
 use xdl_batch::Precision;
 use xdl_batch::id::{self, PARTITIONS};
 use xdl_checkpoint::{
-    Checked, Checkpoint, Column, Folder, Kind, Manifest, Number, Part, RowFile, encode_rows,
+    Checked, Checkpoint, Column, Folder, Manifest, Number, Part, PartKind, RowFile, encode_rows,
 };
 use xdl_optim::{State, adopt, derives_weights};
 use xdl_spec::Optimizer;
@@ -131,17 +131,17 @@ impl Form {
         }
         let removed = Records { ids: contents.removed.clone(), words: Vec::new() };
         let all = [
-            (Kind::Rows, &contents.rows, self.columns().concat()),
-            (Kind::Pending, &contents.pending, self.note_columns(0).collect()),
-            (Kind::Removed, &removed, Vec::new()),
+            (PartKind::Rows, &contents.rows, self.columns().concat()),
+            (PartKind::Pending, &contents.pending, self.note_columns(0).collect()),
+            (PartKind::Removed, &removed, Vec::new()),
         ];
-        let write = |(kind, Records { ids, words }, columns): (Kind, &Records, Vec<Column>)| {
+        let write = |(kind, Records { ids, words }, columns): (PartKind, &Records, Vec<Column>)| {
             let bytes = encode_rows(ids, words, &in_order(ids), &columns);
             Ok(Part { kind, table: Some(self.name.clone()), ..like.clone() }
                 .write(folder, bytes)?)
         };
         all.into_iter()
-            .filter(|(kind, records, _)| *kind == Kind::Rows || !records.ids.is_empty())
+            .filter(|(kind, records, _)| *kind == PartKind::Rows || !records.ids.is_empty())
             .map(write)
             .collect()
     }

@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex, RwLock, RwLockReadGuard, Weak};
 use ahash::AHashSet;
 use xdl_batch::Distinct;
 use xdl_batch::id::PARTITIONS;
-use xdl_checkpoint::{Checkpoint, Kind};
+use xdl_checkpoint::{Checkpoint, PartKind};
 use xdl_kernels::{Isa, Pool};
 use xdl_spec::Model;
 use xdl_table::{Full, Records, Table};
@@ -109,7 +109,7 @@ impl Shelf {
     /// Loads as much of a full checkpoint as differs from the newest version.
     fn load_difference(&self, isa: Isa, table: usize, mut piece: Piece) -> Result<(), Error> {
         let (form, file) =
-            (piece.form, piece.open(Kind::Rows)?.expect("its partitions are that file's"));
+            (piece.form, piece.open(PartKind::Rows)?.expect("its partitions are that file's"));
         let (full, mut known) = (|_| Error::Full(form.name.clone()), 0);
         file.rows(form, piece.stored, |ids, records| {
             let (mut held, mut unseen) = (vec![0.0; ids.len() * form.dim], vec![false; ids.len()]);
@@ -224,10 +224,10 @@ impl Changes {
 
 /// Loads an increment into an upper layer.
 pub(crate) fn load_changes(mut piece: Piece) -> Result<(), Error> {
-    let (form, gone) = (piece.form, piece.ids(&[Kind::Removed, Kind::Pending])?);
+    let (form, gone) = (piece.form, piece.ids(&[PartKind::Removed, PartKind::Pending])?);
     let full = |_| Error::Full(form.name.clone());
     piece.share.set_rowless(&gone, &[]).map_err(full)?;
-    let file = piece.open(Kind::Rows)?.expect("its partitions are that file's");
+    let file = piece.open(PartKind::Rows)?.expect("its partitions are that file's");
     file.rows(form, piece.stored, |ids, records| {
         piece.share.set_rows(ids, records).map(drop).map_err(full)
     })

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use xdl_batch::{Precision, id};
-use xdl_checkpoint::{Checked, Checkpoint, Kind, Part, Tensor};
+use xdl_checkpoint::{Checked, Checkpoint, Part, PartKind, Tensor};
 use xdl_kernels::Pool;
 use xdl_table::{Share, Table};
 
@@ -14,7 +14,7 @@ use crate::{DenseWeights, Error};
 
 /// The files of a table's rows, or of the dense weights, in order, if they hold each partition once.
 pub(crate) fn covering<'a>(files: &'a [Part], table: Option<&str>) -> Option<Vec<&'a Part>> {
-    let is_wanted = |part: &&Part| part.table.as_deref() == table && part.kind == Kind::Rows;
+    let is_wanted = |part: &&Part| part.table.as_deref() == table && part.kind == PartKind::Rows;
     let mut parts: Vec<&Part> = files.iter().filter(is_wanted).collect();
     parts.sort_by_key(|part| part.partitions.start);
     let follows = |end, part: &&Part| {
@@ -108,7 +108,7 @@ pub(crate) struct Piece<'a> {
 }
 
 impl<'a> Piece<'a> {
-    pub fn open(&self, kind: Kind) -> Result<Option<Opened<'a>>, Error> {
+    pub fn open(&self, kind: PartKind) -> Result<Option<Opened<'a>>, Error> {
         let is_it = |part: &&Part| {
             (part.kind, part.partitions.start, part.table.as_ref())
                 == (kind, self.first_partition, Some(&self.form.name))
@@ -118,7 +118,7 @@ impl<'a> Piece<'a> {
     }
 
     /// The ids that its files of these kinds name.
-    pub fn ids(&self, kinds: &[Kind]) -> Result<Vec<u64>, Error> {
+    pub fn ids(&self, kinds: &[PartKind]) -> Result<Vec<u64>, Error> {
         let mut ids = Vec::new();
         for &kind in kinds {
             ids.extend(self.open(kind)?.iter().flat_map(Opened::ids));
@@ -132,14 +132,15 @@ impl<'a> Piece<'a> {
         if !is_full {
             // An id that awaits admission again has lost its row.
             let gone = self.ids(if self.keeps_pending {
-                &[Kind::Removed]
+                &[PartKind::Removed]
             } else {
-                &[Kind::Removed, Kind::Pending]
+                &[PartKind::Removed, PartKind::Pending]
             })?;
             self.share.remove(&gone);
         }
-        let pending = self.keeps_pending.then(|| self.open(Kind::Pending)).transpose()?.flatten();
-        let rows = self.open(Kind::Rows)?.expect("its partitions are that file's");
+        let pending =
+            self.keeps_pending.then(|| self.open(PartKind::Pending)).transpose()?.flatten();
+        let rows = self.open(PartKind::Rows)?.expect("its partitions are that file's");
         if is_full {
             let ids: Vec<_> = pending.iter().chain([&rows]).flat_map(Opened::ids).collect();
             self.share.expect(&ids, will_grow).map_err(full)?;

@@ -318,7 +318,7 @@ impl Store for Shard {
         if generation <= state.generation {
             return state.check_generation(generation);
         }
-        if self.run.claim_note(generation)?.is_none() {
+        if self.run.claim_record(generation)?.is_none() {
             return Err(Error::Failed(format!(
                 "it finds no generation {generation} in {}; all processes must share that folder",
                 self.run.root

@@ -39,7 +39,8 @@ impl DecodedRequest {
     pub fn new(model: &Arc<ModelVersion>, raw: &RawRequest) -> Result<DecodedRequest, Refusal> {
         let (request, format) = raw.decode(&model.signature, model.predictor.encoder())?;
         let network = &model.predictor.network;
-        let xdl_inference::RequestCost { shared, rows } = network.graph.costs(&request, &model.feature_dims);
+        let xdl_inference::RequestCost { shared, rows } =
+            network.graph.costs(&request, &model.feature_dims);
         if rows.iter().any(|row| shared.floats + row.floats > limits::ROW_FLOATS) {
             return Err(Refusal::bad(format!(
                 "one row needs more than the limit of {} numbers in the network; send shorter lists",

@@ -21,7 +21,8 @@ struct Note {
 /// Claims the next generation, and returns it with the number of rollbacks to `step` that it makes.
 pub(crate) fn claim(run: &RunFolder, step: u64, counts: bool) -> Result<(u64, u64), Error> {
     let last = run.generation()?;
-    let before = run.claim_note(last)?.and_then(|note| serde_json::from_slice::<Note>(&note).ok());
+    let before =
+        run.claim_record(last)?.and_then(|note| serde_json::from_slice::<Note>(&note).ok());
     let rollbacks = match before {
         // A summary means that the last generation was ended, not lost.
         Some(before) if counts && crate::stored_summary(run)?.is_none() => {
@@ -51,5 +52,5 @@ pub fn unique_number() -> u64 {
 
 /// Equal for two processes only if they have the same folder.
 pub fn claim_hash(run: &RunFolder, generation: u64) -> Result<u64, Error> {
-    Ok(xdl_batch::id::of_bytes(&run.claim_note(generation)?.unwrap_or_default()))
+    Ok(xdl_batch::id::of_bytes(&run.claim_record(generation)?.unwrap_or_default()))
 }

@@ -11,7 +11,7 @@ use crate::generation::Generation;
 use crate::outage::Outage;
 use crate::publish::Saving;
 use crate::records::Findings;
-use crate::resume::set_aside;
+use crate::resume::quarantine;
 use crate::watch::Watch;
 use crate::{Briefing, Error, Failure, Opened, Poll, Reply, Report, Review, Summary};
 
@@ -238,7 +238,7 @@ impl Conductor {
             Report::Damaged(damage) => {
                 let step = coordinator.progress().step;
                 self.check_claim()?;
-                set_aside(&self.opened.run, step, &damage)?;
+                quarantine(&self.opened.run, step, &damage)?;
                 self.roll_back(now)?;
             }
             Report::Lost(loss) => {

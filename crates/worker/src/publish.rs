@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use xdl_checkpoint::{Kind, Manifest, Part};
+use xdl_checkpoint::{Manifest, Part, PartKind};
 use xdl_coordinator::Ending;
 use xdl_model_server::{Save, Saved};
 
@@ -137,12 +137,12 @@ impl Conductor {
         let Opened { run, job, .. } = &self.opened;
         let mut manifest = records::complete(job, saving.manifest.clone(), saved);
         if let Some(parent) = &manifest.parent {
-            self.state.retention.check_line(run, parent, saving.is_awaited())?;
+            self.state.retention.check_chain(run, parent, saving.is_awaited())?;
         }
         if let Some(ledger) = &saving.ledger {
             self.ledgers_written += 1;
             let part = Part {
-                kind: Kind::Followed,
+                kind: PartKind::Followed,
                 generation: manifest.generation,
                 attempt: self.ledgers_written,
                 ..Part::default()

@@ -237,15 +237,15 @@ pub(crate) fn newest_checkpoint(run: &RunFolder) -> Result<Option<Checkpoint>, E
     for step in run.steps()?.into_iter().rev() {
         match run.checkpoint(step).map_err(Error::from) {
             Ok(None) => {}
-            Err(error) if error.is_damage() => set_aside(run, step, &error.to_string())?,
+            Err(error) if error.is_damage() => quarantine(run, step, &error.to_string())?,
             found => return found,
         }
     }
     Ok(None)
 }
 
-pub(crate) fn set_aside(run: &RunFolder, step: u64, damage: &str) -> Result<(), Error> {
-    let aside = run.set_aside(step, run.generation()?)?;
+pub(crate) fn quarantine(run: &RunFolder, step: u64, damage: &str) -> Result<(), Error> {
+    let aside = run.quarantine(step, run.generation()?)?;
     let damage = damage.lines().next().unwrap_or_default();
     tracing::warn!(
         "{damage}; the checkpoint is now in {aside}, and the run goes back to before it"

@@ -101,8 +101,11 @@ pub(crate) fn read_save(proto::Save { step, parent }: proto::Save) -> Save {
 }
 
 /// In the order of their numbers on the wire.
-const FILE_KINDS: [xdl_checkpoint::Kind; 3] =
-    [xdl_checkpoint::Kind::Rows, xdl_checkpoint::Kind::Pending, xdl_checkpoint::Kind::Removed];
+const FILE_KINDS: [xdl_checkpoint::PartKind; 3] = [
+    xdl_checkpoint::PartKind::Rows,
+    xdl_checkpoint::PartKind::Pending,
+    xdl_checkpoint::PartKind::Removed,
+];
 
 pub(crate) fn write_saved(model: &Model, saved: &Saved) -> proto::Saved {
     let file = |part: &Part| proto::saved::File {

@@ -1,0 +1,12 @@
+//! The few values that all roles of a run share: which weights are meant, which batch, and how far
+//! the run has come. This crate has no dependency and does no I/O.
+
+mod batches;
+mod epoch;
+mod progress;
+mod version;
+
+pub use batches::Batches;
+pub use epoch::{EpochShape, Position, STREAM_BATCHES};
+pub use progress::{Ending, Progress};
+pub use version::{Commit, Merge, MergeWeight, TowerUpdate, Version};
