@@ -10,16 +10,17 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use xdl_checkpoint::{Folder, RunFolder};
-use xdl_cluster::proto::coordinator_client::CoordinatorClient;
-use xdl_cluster::proto::heartbeat_request::Sender;
-use xdl_cluster::proto::poll_request::{Report, Reviewed, Trained};
-use xdl_cluster::proto::poll_response::Directive;
-use xdl_cluster::proto::{Empty, HeartbeatRequest, PollRequest};
-use xdl_cluster::{Listener, Security, Server};
+use xdl_cluster::{Server, ServerConfig, ServerHost};
+use xdl_coordinator::{Config, CoordinatorService};
+use xdl_job::{OpenOptions, open_run};
 use xdl_kernels::{Isa, Pool};
+use xdl_rpc::proto::coordinator_client::CoordinatorClient;
+use xdl_rpc::proto::heartbeat_request::Sender;
+use xdl_rpc::proto::poll_request::{Report, Reviewed, Trained};
+use xdl_rpc::proto::poll_response::Directive;
+use xdl_rpc::proto::{Empty, HeartbeatRequest, PollRequest};
+use xdl_rpc::{Client, Port, Security, ServerPlace, Timeouts};
 use xdl_spec::Model;
-use xdl_worker::{Conductor, Job, Opened};
 
 const WORKERS: u32 = 1000;
 const SERVERS: u32 = 100;
@@ -34,30 +35,22 @@ fn signed<T>(message: T) -> tonic::Request<T> {
     request
 }
 
-async fn connect(address: &str) -> CoordinatorClient<tonic::transport::Channel> {
-    CoordinatorClient::new(
-        tonic::transport::Endpoint::from_shared(format!("http://{address}"))
-            .unwrap()
-            .connect_lazy(),
-    )
+fn connect(address: &str) -> CoordinatorClient<tonic::transport::Channel> {
+    let endpoint = tonic::transport::Endpoint::from_shared(format!("http://{address}")).unwrap();
+    CoordinatorClient::new(endpoint.connect_lazy())
 }
 
-async fn work(address: String, worker: u32) {
-    let (mut client, mut poll) =
-        (connect(&address).await, PollRequest { worker, ..PollRequest::default() });
-    let mut pulse = client.clone();
+async fn act_as_worker(address: String, worker: u32) {
+    let mut client = connect(&address);
+    let mut heartbeat_client = client.clone();
     tokio::spawn(async move {
-        while pulse
-            .heartbeat(signed(HeartbeatRequest {
-                sender: Some(Sender::Worker(worker)),
-                ..Default::default()
-            }))
-            .await
-            .is_ok()
-        {
+        let sender = Some(Sender::Worker(worker));
+        let heartbeat = HeartbeatRequest { sender, ..HeartbeatRequest::default() };
+        while heartbeat_client.heartbeat(signed(heartbeat)).await.is_ok() {
             tokio::time::sleep(Duration::from_millis(2500)).await;
         }
     });
+    let mut poll = PollRequest { worker, ..PollRequest::default() };
     loop {
         let reply = client.poll(signed(poll.clone())).await.unwrap().into_inner();
         let version = reply.version.unwrap();
@@ -93,87 +86,90 @@ async fn work(address: String, worker: u32) {
     }
 }
 
-async fn watch(address: String, server: u32) {
-    let mut client = connect(&address).await;
-    while client
-        .heartbeat(signed(HeartbeatRequest {
-            sender: Some(Sender::Server(server)),
-            leaves: false,
-            waits: true,
-            process: 0,
-        }))
-        .await
-        .is_ok()
-    {}
+async fn act_as_server(address: String, server: u32) {
+    let mut client = connect(&address);
+    let sender = Some(Sender::Server(server));
+    let heartbeat = HeartbeatRequest { sender, waits: true, ..HeartbeatRequest::default() };
+    while client.heartbeat(signed(heartbeat)).await.is_ok() {}
+}
+
+/// The user and system CPU time in a `stat` file of `/proc`.
+fn cpu_seconds(file: &str) -> f64 {
+    let stat = std::fs::read_to_string(file).unwrap();
+    let (_, after_name) = stat.rsplit_once(')').unwrap();
+    let ticks = after_name.split_whitespace().skip(11).take(2);
+    ticks.map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
 }
 
 /// The CPU seconds of all threads but this one.
 fn coordinator_seconds() -> f64 {
-    let seconds = |file: &str| {
-        let stat = std::fs::read_to_string(file).unwrap();
-        stat.rsplit_once(')')
-            .unwrap()
-            .1
-            .split_whitespace()
-            .skip(11)
-            .take(2)
-            .map(|ticks| ticks.parse::<f64>().unwrap() / 100.0)
-            .sum::<f64>()
-    };
-    seconds("/proc/self/stat") - seconds("/proc/thread-self/stat")
+    cpu_seconds("/proc/self/stat") - cpu_seconds("/proc/thread-self/stat")
+}
+
+/// Serves server 0 of a run in `output` on `port`.
+fn start_first_server(mode: &str, output: &Path, port: Port) -> Arc<CoordinatorService> {
+    let pool = Arc::new(Pool::new(1, Isa::best()).unwrap());
+    let workers = WORKERS as usize;
+    let flags =
+        [format!("train.mode={mode}"), "data.batch_size=1".into(), "train.epochs=1000".into()];
+    let model_file = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../models/din.toml");
+    let model = Model::load(&model_file, &flags).unwrap();
+    let locked = open_run(model, &pool, &OpenOptions::new(output, workers)).unwrap().locked;
+    let network = locked.job.network.clone();
+    let run = locked.run.clone();
+    let config = Config::new(&locked.job, workers, network.model.train.lease);
+    let coordinator = Arc::new(CoordinatorService::start(locked, config, Duration::ZERO).unwrap());
+
+    let timeouts = Timeouts { connection: Duration::MAX, call: Duration::MAX };
+    let no_peers = Client::new(&[], &Security::default(), JOB, timeouts).unwrap();
+    let server = Server::new(ServerConfig {
+        side_inputs: network.load_side_inputs(&pool, 0..0).unwrap(),
+        network,
+        pool,
+        run,
+        place: ServerPlace { index: 0, servers: SERVERS as usize },
+        workers,
+        coordinator: Some(coordinator.clone()),
+        transport: Arc::new(no_peers),
+    });
+    ServerHost::start(server, port, JOB.into()).unwrap();
+    coordinator
 }
 
 fn measure(mode: &str) {
-    let (folder, pool) =
-        (tempfile::tempdir().unwrap(), Arc::new(Pool::new(1, Isa::best()).unwrap()));
-    let flags =
-        [format!("train.mode={mode}"), "data.batch_size=1".into(), "train.epochs=1000".into()];
-    let model =
-        Model::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../models/din.toml"), &flags)
-            .unwrap();
-    let (lease, job) = (model.train.lease, Job::new(model, &pool).unwrap());
-    let run = RunFolder::new(Folder::create(folder.path()).unwrap());
-    let config = job.config(WORKERS as usize, lease).unwrap();
-    let conductor =
-        Conductor::new(Opened::new(job.clone(), run.clone()).unwrap(), config, Duration::ZERO)
-            .unwrap();
-    let no_peers =
-        xdl_cluster::Client::new(&[], &Security::default(), JOB, [Duration::MAX; 2]).unwrap();
-    let supplies = job.network.load_content(&pool, 0..0).unwrap();
-    let server = Server::new(
-        job.network.clone(),
-        pool,
-        run,
-        [0, SERVERS as usize],
-        WORKERS as usize,
-        Some(conductor),
-        (supplies, Arc::new(no_peers)),
-    );
-    let listener = Listener::bind("127.0.0.1:0", &Security::default()).unwrap();
-    let (address, batches) = (listener.address().to_string(), server.conductor.clone().unwrap());
-    let batches = || batches.lock().unwrap().coordinator().progress().samples;
-    listener.serve_server(server, JOB.into(), &job.model().train).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let port = Port::bind("127.0.0.1:0", &Security::default()).unwrap();
+    let address = port.address().to_string();
+    let coordinator = start_first_server(mode, folder.path(), port);
+    // Each batch has one sample.
+    let batches_so_far = || coordinator.status().samples;
 
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-        (0..WORKERS).for_each(|worker| drop(tokio::spawn(work(address.clone(), worker))));
-        (1..SERVERS).for_each(|server| drop(tokio::spawn(watch(address.clone(), server))));
+        for worker in 0..WORKERS {
+            tokio::spawn(act_as_worker(address.clone(), worker));
+        }
+        for server in 1..SERVERS {
+            tokio::spawn(act_as_server(address.clone(), server));
+        }
         tokio::time::sleep(WARM_UP).await;
-        let (start, cpu, before) = (Instant::now(), coordinator_seconds(), batches());
+        let start = Instant::now();
+        let cpu_before = coordinator_seconds();
+        let batches_before = batches_so_far();
         tokio::time::sleep(MEASURED).await;
-        let (seconds, cpu, done) = (
-            start.elapsed().as_secs_f64(),
-            coordinator_seconds() - cpu,
-            (batches() - before) as f64,
-        );
+        let seconds = start.elapsed().as_secs_f64();
+        let cpu = coordinator_seconds() - cpu_before;
+        let batches = (batches_so_far() - batches_before) as f64;
         println!(
             "{mode}: {:.0} batches/s, {:.2} cores, {:.0} us of CPU for each batch",
-            done / seconds,
+            batches / seconds,
             cpu / seconds,
-            cpu / done * 1e6
+            cpu / batches * 1e6
         );
     });
 }
 
 fn main() {
-    ["sync", "async"].into_iter().for_each(measure);
+    for mode in ["sync", "async"] {
+        measure(mode);
+    }
 }

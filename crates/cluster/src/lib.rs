@@ -1,44 +1,33 @@
-//! The cluster: the same worker loop, shard and coordinator, with gRPC between them.
+//! Training over gRPC: the same worker, shard and coordinator as in one process, with a network
+//! between them.
 //!
 //! ```text
-//! Session -> Remote -> Transport -> Server -> Shard
-//!                                          -> Conductor (server 0)
+//! worker -> Remote            -> ClusterClient -> Transport -> Server -> Shard
+//!        -> RemoteCoordinator ->                                      -> CoordinatorService (server 0)
 //! ```
 //!
-//! Workers make every call, and a server calls others only within one of those.
-//! Time and the network are both behind
-//! [`Transport`], so a simulator can run all the rest as it is. A [`Server`] checks the whole of a
-//! message before it changes anything.
+//! - `roles/` is the life of each kind of process, from its start to its exit.
+//! - `server/` answers calls. It checks the whole of a message before it changes anything.
+//! - `modes/` has both ends of the calls that only one way of training makes.
+//! - `wire/` converts between messages and the types that the other crates use.
+//!
+//! Workers make every call, and a server calls others only within one of those. Time and the network
+//! are both behind [`xdl_rpc::Transport`], so a simulator can run all the rest as it is.
 
 mod client;
-mod exchange;
-mod failure;
-mod layout;
-mod listener;
+mod cluster;
 mod metrics;
-mod peers;
-mod process;
+mod modes;
 mod remote;
-mod remote_tables;
-mod security;
+mod remote_coordinator;
+mod roles;
 mod server;
 #[cfg(test)]
 mod simulation;
-mod table_server;
+mod stop;
 mod wire;
 
-pub use client::Client;
-pub use layout::job_hash;
-pub use listener::Listener;
-pub use metrics::Sources;
-pub use process::{Cluster, Exit, Wish, Wishes};
-pub use remote_tables::RemoteTables;
-pub use security::{Security, Tls};
-pub use server::Server;
-pub use table_server::serve_tables;
-pub use wire::{Answer, Call, Transport};
-
-#[allow(clippy::all, missing_docs)]
-pub mod proto {
-    tonic::include_proto!("xdl.cluster.v1");
-}
+pub use cluster::{Cluster, Exit};
+pub use metrics::ProcessMetrics;
+pub use server::{Server, ServerConfig, ServerHost};
+pub use stop::{StopRequest, StopRequests};

@@ -1,44 +1,59 @@
 //! Calls from a server to a server. They happen inside a worker's call, and take no time.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use tonic::Status;
+use xdl_rpc::{Answer, Call, Transport};
 
-use crate::{Answer, Call, Server, Transport};
+use crate::server::Server;
 
-pub struct Between {
-    pub servers: Mutex<BTreeMap<usize, Weak<Server>>>,
-    /// With the chance that a call is lost, which is also that of its answer.
-    pub luck: Mutex<(fastrand::Rng, f64)>,
+pub struct BetweenServers {
+    servers: Mutex<BTreeMap<usize, Weak<Server>>>,
+    losses: Mutex<Losses>,
 }
 
-impl Between {
-    pub fn new(seed: u64) -> Between {
-        Between {
-            servers: Mutex::default(),
-            luck: Mutex::new((fastrand::Rng::with_seed(seed), 0.0)),
-        }
+struct Losses {
+    rng: fastrand::Rng,
+    /// The chance that a call is lost, which is also that of its answer.
+    chance: f64,
+}
+
+impl BetweenServers {
+    pub fn new(seed: u64) -> BetweenServers {
+        let losses = Losses { rng: fastrand::Rng::with_seed(seed), chance: 0.0 };
+        BetweenServers { servers: Mutex::default(), losses: Mutex::new(losses) }
     }
 
-    fn arrives(&self) -> Result<(), Status> {
-        let (rng, trouble) = &mut *self.luck.lock().unwrap();
-        (rng.f64() >= *trouble).then_some(()).ok_or(Status::deadline_exceeded("no answer"))
+    pub fn set_chance_of_loss(&self, chance: f64) {
+        self.losses.lock().unwrap().chance = chance;
+    }
+
+    /// The server can be called until it is dropped.
+    pub fn connect(&self, server: &Arc<Server>) {
+        self.servers.lock().unwrap().insert(server.place.index, Arc::downgrade(server));
+    }
+
+    /// Fails if the message is lost on its way.
+    fn travel(&self) -> Result<(), Status> {
+        let Losses { rng, chance } = &mut *self.losses.lock().unwrap();
+        if rng.f64() < *chance { Err(Status::deadline_exceeded("no answer")) } else { Ok(()) }
+    }
+
+    fn call_one(&self, index: usize, call: Call) -> Result<Answer, Status> {
+        let server = self.servers.lock().unwrap().get(&index).and_then(Weak::upgrade);
+        self.travel()?;
+        let server = server.ok_or(Status::unavailable("connection refused"))?;
+        let answer = server.answer(call, Duration::ZERO);
+        self.travel()?;
+        answer
     }
 }
 
-impl Transport for Between {
+impl Transport for BetweenServers {
     fn call(&self, calls: Vec<(usize, Call)>) -> Vec<Result<Answer, Status>> {
-        let call = |(server, call): (usize, Call)| {
-            let server = self.servers.lock().unwrap().get(&server).and_then(Weak::upgrade);
-            self.arrives()?;
-            let answer = server
-                .ok_or(Status::unavailable("connection refused"))?
-                .answer(call, Duration::ZERO);
-            self.arrives().and(answer)
-        };
-        calls.into_iter().map(call).collect()
+        calls.into_iter().map(|(server, call)| self.call_one(server, call)).collect()
     }
 
     fn call_peers(&self, _: Vec<(String, Call)>) -> Vec<Result<Answer, Status>> {

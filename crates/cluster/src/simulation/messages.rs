@@ -6,14 +6,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use prost::Message;
 use tonic::Code;
-use xdl_worker::{Conductor, Opened};
+use xdl_rpc::proto::poll_request::{Report, Reviewed, Scored, Trained, Written};
+use xdl_rpc::proto::*;
+use xdl_rpc::tensors::copy_to_bytes;
+use xdl_rpc::{Call, Rpc};
 
-use super::Trial;
-use super::between::Between;
-use crate::proto::poll_request::{Report, Reviewed, Scored, Trained, Written};
-use crate::proto::*;
-use crate::wire::tensors::copied;
-use crate::{Answer, Call, Server};
+use super::between::BetweenServers;
+use super::trial::Trial;
+use crate::server::Server;
 
 const NOW: Duration = Duration::ZERO;
 
@@ -22,49 +22,29 @@ fn version() -> Option<Version> {
 }
 
 /// Server 0 of 2, in asynchronous mode, where any push that got through would show at once.
-fn server(trial: &Trial) -> (Server, PushRequest) {
-    server_for(trial, 1, &[])
+pub(super) fn first_server(trial: &Trial, workers: usize, flags: &[String]) -> Server {
+    let flags = [flags, &["train.mode=async".into()]].concat();
+    let setup = trial.setup("run", &flags, 2, workers);
+    let coordinator = setup.start_coordinator(Duration::MAX, NOW).unwrap();
+    let server = setup.server(0, Some(coordinator), Arc::new(BetweenServers::new(1)));
+    let restore = RestoreRequest { generation: 1, step: 0, total_steps: 24 };
+    server.answer(restore.into(), NOW).unwrap();
+    server
 }
 
-pub(super) fn server_for(trial: &Trial, workers: usize, flags: &[String]) -> (Server, PushRequest) {
-    let job = trial.job(&[flags, &["train.mode=async".into()]].concat());
-    let run = trial.run_folder("run");
-    let conductor = Conductor::new(
-        Opened::new(job.clone(), run.clone()).unwrap(),
-        job.config(workers, Duration::MAX).unwrap(),
-        NOW,
-    )
-    .unwrap();
-    let dense = copied(&vec![1f32; job.network.graph.layout.floats()]);
-    let supplies = job.network.load_content(&trial.pool, 0..128).unwrap();
-    let server = Server::new(
-        job.network,
-        trial.pool.clone(),
-        run,
-        [0, 2],
-        workers,
-        Some(conductor),
-        (supplies, Arc::new(Between::new(1))),
-    );
-    server
-        .answer(Call::Restore(RestoreRequest { generation: 1, step: 0, total_steps: 24 }), NOW)
-        .unwrap();
+/// A push that the server takes: a gradient of 1 for one of its ids and for every dense weight.
+pub(super) fn sound_push(server: &Server) -> PushRequest {
     let own = (0..).find(|&id| xdl_batch::id::partition(id) < 128).unwrap();
-    let (ids, gradients) =
-        (vec![copied(&[own]), Bytes::new()], vec![copied(&[1f32]), Bytes::new()]);
-    (
-        server,
-        PushRequest {
-            version: version(),
-            batch: 0,
-            samples: 2,
-            ids,
-            gradients,
-            counts: Vec::new(),
-            dense,
-            apply_now: Some(1.0),
-        },
-    )
+    PushRequest {
+        version: version(),
+        batch: 0,
+        samples: 2,
+        ids: vec![copy_to_bytes(&[own]), Bytes::new()],
+        gradients: vec![copy_to_bytes(&[1f32]), Bytes::new()],
+        counts: Vec::new(),
+        dense: copy_to_bytes(&vec![1f32; server.network.graph.layout.floats()]),
+        apply_now: Some(1.0),
+    }
 }
 
 fn poll(report: Report) -> PollRequest {
@@ -74,19 +54,21 @@ fn poll(report: Report) -> PollRequest {
 #[test]
 fn a_bad_message_is_refused_and_changes_nothing() {
     let trial = Trial::new();
-    let (server, push) = server(&trial);
+    let server = first_server(&trial, 1, &[]);
+    let push = sound_push(&server);
     let pull = PullRequest {
         version: version(),
         ids: push.ids.clone(),
         training: true,
         wants_dense: true,
     };
-    let state = || match server.answer(Call::Pull(pull.clone()), NOW).unwrap() {
-        Answer::Pull(weights) => (weights, server.conductor().unwrap().coordinator().revision()),
-        _ => unreachable!(),
+    let state = || {
+        let weights = PullRequest::response(server.answer(pull.clone().into(), NOW).unwrap());
+        (weights, server.coordinator.as_ref().unwrap().status().revision)
     };
     let before = state();
-    let foreign = copied(&[(0u64..).find(|&id| xdl_batch::id::partition(id) >= 128).unwrap()]);
+    let foreign =
+        copy_to_bytes(&[(0u64..).find(|&id| xdl_batch::id::partition(id) >= 128).unwrap()]);
     let trained = Trained {
         batch: 0,
         samples: 2,
@@ -110,17 +92,20 @@ fn a_bad_message_is_refused_and_changes_nothing() {
         },
         PushRequest {
             ids: vec![push.ids[0].repeat(2).into(), Bytes::new()],
-            gradients: vec![copied(&[1f32; 2]), Bytes::new()],
+            gradients: vec![copy_to_bytes(&[1f32; 2]), Bytes::new()],
             ..push.clone()
         },
         PushRequest { samples: 0, ..push.clone() },
-        PushRequest { counts: vec![copied(&[1u32])], ..push.clone() },
+        PushRequest { counts: vec![copy_to_bytes(&[1u32])], ..push.clone() },
         PushRequest { apply_now: None, ..push.clone() },
         PushRequest { apply_now: Some(f32::NAN), ..push.clone() },
         PushRequest { dense: push.dense.slice(4..), ..push.clone() },
         PushRequest { ids: vec![foreign.clone(), Bytes::new()], ..push.clone() },
         PushRequest { ids: vec![foreign.slice(1..), Bytes::new()], ..push.clone() },
-        PushRequest { gradients: vec![copied(&[f32::INFINITY]), Bytes::new()], ..push.clone() },
+        PushRequest {
+            gradients: vec![copy_to_bytes(&[f32::INFINITY]), Bytes::new()],
+            ..push.clone()
+        },
         PushRequest { gradients: Vec::new(), ..push.clone() },
     ];
     let polls = [
@@ -174,8 +159,10 @@ fn a_bad_message_is_refused_and_changes_nothing() {
 
 #[test]
 fn no_mutated_message_makes_a_server_panic() {
-    let (trial, mut rng) = (Trial::new(), fastrand::Rng::with_seed(1));
-    let (server, push) = server(&trial);
+    let trial = Trial::new();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let server = first_server(&trial, 1, &[]);
+    let push = sound_push(&server);
     let trained = Trained {
         batch: 0,
         samples: 2,
@@ -201,11 +188,9 @@ fn no_mutated_message_makes_a_server_panic() {
             PullRequest::decode(&*bytes).map(Call::Pull),
             PollRequest::decode(&*bytes).map(Call::Poll),
         ];
-        answered += calls
-            .into_iter()
-            .flatten()
-            .filter(|call| server.answer(call.clone(), NOW).is_ok())
-            .count();
+        for call in calls.into_iter().flatten() {
+            answered += usize::from(server.answer(call, NOW).is_ok());
+        }
     }
     assert!(answered > 100, "{answered}");
 }

@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use arrow_ipc::writer::StreamWriter;
-use parquet::arrow::ArrowWriter;
-use xdl_coordinator::Ending;
+use xdl_protocol::Ending;
 
+use super::trial::{RATE, ROWS, Trial, write_parquet};
+use super::trouble::{TROUBLE_RATES, plan_trouble, seeds};
+use super::weights::row_weights;
 use super::world::World;
-use super::{RATE, ROWS, Trial, plan_trouble, row_weights, seeds};
 
 const FILES: i64 = 4;
 /// All files have come by then, and the run waits for longer than that.
@@ -35,29 +36,28 @@ fn rows(ids: &[i64]) -> RecordBatch {
 }
 
 impl Trial {
-    /// Only the first is in the inbox.
+    /// Writes the files that will arrive. Only the first is already in the inbox.
     fn write_files(&self) {
-        std::fs::create_dir(self.folder.path().join("inbox")).unwrap();
+        std::fs::create_dir(self.path("inbox")).unwrap();
         for part in 0..FILES {
             let rows = rows(&Vec::from_iter((0..ROWS).filter(|row| row % FILES == part)));
             let name = if part == 0 { "inbox/0.parquet".into() } else { format!("{part}.parquet") };
-            let file = File::create(self.folder.path().join(name)).unwrap();
-            let mut writer = ArrowWriter::try_new(file, rows.schema(), None).unwrap();
-            writer.write(&rows).and_then(|()| writer.close()).unwrap();
+            write_parquet(&self.path(&name), &rows);
         }
     }
 
-    /// Every stream that the command may be asked for. The shares differ in size.
+    /// Writes every stream that the command may be asked for. The shares differ in size.
     fn write_streams(&self, workers: usize) {
         for rank in 0..workers {
             let share =
                 Vec::from_iter((0..ROWS).filter(|row| (row % 7) as usize % workers == rank));
             for skipped in 0..=share.len() {
                 let rows = rows(&share[skipped..]);
-                let path = self.folder.path().join(format!("{workers}-{rank}-{skipped}"));
+                let path = self.path(&format!("{workers}-{rank}-{skipped}"));
                 let mut writer =
                     StreamWriter::try_new(File::create(path).unwrap(), &rows.schema()).unwrap();
-                writer.write(&rows).and_then(|()| writer.finish()).unwrap();
+                writer.write(&rows).unwrap();
+                writer.finish().unwrap();
             }
         }
     }
@@ -75,37 +75,38 @@ fn simulate(seed: u64, source: Source) -> Result<(), String> {
         _ => "train.mode=sync".into(),
     };
     let mut flags = vec![mode, format!("checkpoint.full_every={}", rng.usize(1..=4))];
-    let (visits, moved) = match source {
+    let visits = match source {
         Source::Followed => {
             trial.write_files();
-            let inbox = trial.folder.path().join("inbox");
+            let inbox = trial.path("inbox");
             flags.extend(FOLLOW.map(|flag| flag.replace("inbox", inbox.to_str().unwrap())));
-            (1, 1.0)
+            1
         }
         Source::Command => {
             trial.write_streams(1);
             trial.write_streams(workers);
-            let folder = format!(", folder='{}'}}", trial.folder.path().display());
+            let folder = format!(", folder='{}'}}", trial.folder().display());
             flags.push(COMMAND.replace('}', &folder));
             // With backup workers a step's size varies, and so does what a second visit adds.
             if seed % 4 == 1 {
                 flags.push("train.epochs=1".into());
-                (1, 1.0)
+                1
             } else {
-                (2, 1.707)
+                2
             }
         }
     };
-    let run = trial.run_folder("run");
-    let job = trial.job(&flags);
-    let mut world = World::new(rng.u64(..), job, run.clone(), trial.pool.clone(), servers, workers);
-    world.trouble = [0.0, 0.01, 0.04][rng.usize(0..3)];
-    plan_trouble(&mut world, &mut rng, [servers, workers]);
-    for part in (1..FILES).filter(|_| source == Source::Followed) {
-        let name = format!("{part}.parquet");
-        let at = world.millis(ARRIVALS_MILLIS);
-        let folder = trial.folder.path();
-        world.plan_move(folder.join(&name), folder.join("inbox").join(&name), at);
+    let setup = trial.setup("run", &flags, servers, workers);
+    let run = setup.run.clone();
+    let mut world = World::new(rng.u64(..), setup);
+    world.trouble = TROUBLE_RATES[rng.usize(0..3)];
+    plan_trouble(&mut world, &mut rng);
+    if source == Source::Followed {
+        for part in 1..FILES {
+            let name = format!("{part}.parquet");
+            let at = world.millis(ARRIVALS_MILLIS);
+            world.plan_move(trial.path(&name), trial.path("inbox").join(&name), at);
+        }
     }
 
     let failed = |what: String| {
@@ -114,8 +115,9 @@ fn simulate(seed: u64, source: Source) -> Result<(), String> {
     if !world.run() || world.endings.iter().any(|ending| *ending != Ok(Ending::Finished)) {
         return Err(failed(format!("it ends with {:?}", world.endings)));
     }
-    let summary = xdl_worker::stored_summary(&run).unwrap().ok_or(failed("no summary".into()))?;
+    let summary = xdl_job::stored_summary(&run).unwrap().ok_or(failed("no summary".into()))?;
     let weights = row_weights(&run, summary.steps);
+    let moved = if visits == 1 { 1.0 } else { 1.707 };
     let is_right = |weight: &f32| (weight.abs() / RATE - moved).abs() < 0.05;
     if summary.samples != visits * ROWS as u64
         || weights.len() != ROWS as usize

@@ -2,15 +2,23 @@
 
 use std::time::Duration;
 
-use super::messages::server_for;
-use super::{RATE, Trial};
-use crate::proto::PullRequest;
-use crate::{Answer, Call};
+use xdl_rpc::Rpc;
+use xdl_rpc::proto::PullRequest;
 
-/// How far a gradient of 1 moves a dense weight and a table's.
-fn moves(workers: usize, flags: &[String]) -> (f32, f32) {
+use super::messages::{first_server, sound_push};
+use super::trial::{RATE, Trial};
+
+/// A value for one dense weight and one weight of a table.
+struct Weights {
+    dense: f32,
+    row: f32,
+}
+
+/// How far a gradient of 1 moves the weights.
+fn moves(workers: usize, flags: &[String]) -> Weights {
     let trial = Trial::new();
-    let (server, push) = server_for(&trial, workers, flags);
+    let server = first_server(&trial, workers, flags);
+    let push = sound_push(&server);
     let pull = PullRequest {
         version: push.version.clone(),
         ids: push.ids.clone(),
@@ -18,15 +26,15 @@ fn moves(workers: usize, flags: &[String]) -> (f32, f32) {
         wants_dense: true,
     };
     let weights = || {
-        let answer = server.answer(Call::Pull(pull.clone()), Duration::ZERO).unwrap();
-        let Answer::Pull(pulled) = answer else { unreachable!() };
+        let pulled =
+            PullRequest::response(server.answer(pull.clone().into(), Duration::ZERO).unwrap());
         let first = |bytes: &[u8]| f32::from_le_bytes(*bytes.first_chunk().unwrap());
-        (first(&pulled.dense), first(&pulled.rows[0]))
+        Weights { dense: first(&pulled.dense), row: first(&pulled.rows[0]) }
     };
     let before = weights();
-    server.answer(Call::Push(push), Duration::ZERO).unwrap();
+    server.answer(push.into(), Duration::ZERO).unwrap();
     let after = weights();
-    (before.0 - after.0, before.1 - after.1)
+    Weights { dense: before.dense - after.dense, row: before.row - after.row }
 }
 
 #[test]
@@ -43,8 +51,10 @@ fn the_dense_rate_falls_past_9_busy_workers_and_that_of_tables_does_not() {
     for rule in ["sgd", "adam"] {
         for (workers, max_staleness, rate) in cases {
             let mut flags = vec![format!("optimizer.dense={{ type = '{rule}', lr = 0.01 }}")];
-            flags.extend(max_staleness.map(|steps| format!("train.max_staleness={steps}")));
-            let (dense, row) = moves(workers, &flags);
+            if let Some(steps) = max_staleness {
+                flags.push(format!("train.max_staleness={steps}"));
+            }
+            let Weights { dense, row } = moves(workers, &flags);
             assert!((dense - rate).abs() < 1e-6, "{workers} workers, {flags:?}: {dense}");
             assert!((row - RATE).abs() < 1e-6, "{workers} workers, {flags:?}: {row}");
         }

@@ -1,0 +1,146 @@
+//! Puts a server on a port, and does for it what it does not do itself: keep time, and wait.
+//!
+//! A poll that finds nothing to do is a long poll. Its answer is held back until the coordinator has
+//! news or a deadline passes, and the call is then made again.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+use tonic::Status;
+use xdl_coordinator::Revision;
+use xdl_rpc::{Answer, Call, Handler, Port, Service, Services, Traffic, proto, run_blocking};
+
+use super::state::Server;
+use crate::wire::reply;
+
+/// The longest that an answer with no news is held back.
+const LONG_POLL: Duration = Duration::from_secs(2);
+
+pub struct ServerHost {
+    pub(crate) server: Server,
+    began: Instant,
+    long_poll: Duration,
+    /// Wakes the polls that are held back.
+    revision: watch::Sender<Revision>,
+    /// Wakes the heartbeats that are held back.
+    has_ended: watch::Sender<bool>,
+}
+
+/// Whether the caller has asked for news and there is none, so that the answer may be held back.
+pub(crate) fn is_idle(answer: &Answer) -> bool {
+    match answer {
+        Answer::Poll(response) => reply::is_idle(response),
+        Answer::Heartbeat(response) => response.ending.is_none(),
+        _ => false,
+    }
+}
+
+/// For a call whose answer may be held back, the call to make again when there may be news.
+fn repetition_of(call: &Call) -> Option<Call> {
+    match call {
+        Call::Poll(poll) => {
+            Some(Call::Poll(proto::PollRequest { report: None, seat: poll.seat.clone(), ..*poll }))
+        }
+        Call::Heartbeat(heartbeat) if heartbeat.waits => Some(call.clone()),
+        _ => None,
+    }
+}
+
+impl ServerHost {
+    /// Serves the calls of `job` in the background, for as long as the process lives.
+    pub fn start(
+        server: Server,
+        port: Port,
+        job: String,
+    ) -> Result<Arc<ServerHost>, xdl_rpc::Error> {
+        let train = &server.network.model.train;
+        let host = Arc::new(ServerHost {
+            began: Instant::now(),
+            long_poll: LONG_POLL.min(train.lease.min(train.peer_timeout) / 4),
+            revision: watch::Sender::default(),
+            has_ended: watch::Sender::default(),
+            server,
+        });
+        port.serve(Services {
+            services: &[Service::ModelServer, Service::Coordinator],
+            handler: host.clone(),
+            job,
+            metrics: Some(host.server.metrics()),
+        })?;
+        Ok(host)
+    }
+
+    /// The coordinator's clock.
+    pub(crate) fn now(&self) -> Duration {
+        self.began.elapsed()
+    }
+
+    /// Wakes the calls that are being held back, if there may be news for them. It must follow every
+    /// call to the coordinator.
+    ///
+    /// Threads may announce out of order. An older revision then only wakes the polls once more, and
+    /// an ending is never taken back.
+    pub(crate) fn announce(&self, status: &xdl_coordinator::Status) {
+        let revision = status.revision;
+        self.revision.send_if_modified(|known| std::mem::replace(known, revision) != revision);
+        if status.ending.is_some() {
+            self.has_ended.send_if_modified(|known| !std::mem::replace(known, true));
+        }
+    }
+
+    /// Calls `wake` on the network's thread once the run has ended.
+    pub(crate) fn on_ending(&self, wake: impl FnOnce() + Send + 'static) {
+        let mut has_ended = self.has_ended.subscribe();
+        xdl_rpc::spawn(async move {
+            if has_ended.wait_for(|has_ended| *has_ended).await.is_ok() {
+                wake();
+            }
+        });
+    }
+
+    async fn answer_now(self: &Arc<Self>, call: Call) -> Result<Answer, Status> {
+        let host = self.clone();
+        run_blocking(move || {
+            let is_for_coordinator = matches!(call, Call::Poll(_) | Call::Heartbeat(_));
+            let answer = host.server.answer(call, host.now());
+            if is_for_coordinator && let Some(coordinator) = &host.server.coordinator {
+                host.announce(&coordinator.status());
+            }
+            answer
+        })
+        .await
+    }
+}
+
+#[tonic::async_trait]
+impl Handler for ServerHost {
+    async fn handle(self: Arc<Self>, call: Call) -> Result<Answer, Status> {
+        let traffic = Traffic::of(&call);
+        let received_bytes = call.bytes();
+        let deadline = tokio::time::Instant::now() + self.long_poll;
+        // These come before the first answer, so that no news after it is missed.
+        let mut revision = self.revision.subscribe();
+        let mut has_ended = self.has_ended.subscribe();
+
+        let repetition = repetition_of(&call);
+        let mut answer = self.answer_now(call).await?;
+        while let Some(call) = &repetition
+            && is_idle(&answer)
+        {
+            let news = async {
+                match call {
+                    Call::Poll(_) => revision.changed().await,
+                    _ => has_ended.changed().await,
+                }
+            };
+            if tokio::time::timeout_at(deadline, news).await.is_err() {
+                break;
+            }
+            answer = self.answer_now(call.clone()).await?;
+        }
+        traffic.add_received(received_bytes);
+        traffic.add_sent(answer.bytes());
+        Ok(answer)
+    }
+}

@@ -1,0 +1,170 @@
+//! A worker's poll of the coordinator, with its report.
+
+use xdl_coordinator::{HookOutcome, Member, Poll, Report, Trained, WorkerFailure};
+use xdl_inference::Network;
+use xdl_protocol::Ending;
+use xdl_rpc::proto::{self, poll_request as wire};
+use xdl_rpc::{Invalid, require};
+use xdl_spec::Model;
+
+use super::errors::{read_ending, write_ending};
+use super::predictions::{read_predictions, write_predictions};
+use super::saves::{read_save, read_saved, write_save, write_saved};
+use super::text::{read_json, read_text};
+use super::version::read_scale;
+
+const ADDRESS_BYTES: usize = 300;
+
+pub(crate) fn write_poll(model: &Model, poll: Poll) -> proto::PollRequest {
+    let seat = |Member { incarnation, address }| wire::Seat { life: incarnation, address };
+    proto::PollRequest {
+        worker: poll.worker as u32,
+        process: poll.process,
+        generation: poll.generation,
+        step: poll.step,
+        term: poll.term,
+        seen: poll.seen_step,
+        report: poll.report.map(|report| write_report(model, report)),
+        seat: poll.member.map(seat),
+    }
+}
+
+pub(crate) fn read_poll(network: &Network, poll: proto::PollRequest) -> Result<Poll, Invalid> {
+    let has_replicas = network.model.train.mode.replicas().is_some();
+    require(poll.seat.is_some() == has_replicas, "it is for another `train.mode`")?;
+    let member = poll.seat.map(read_member).transpose()?;
+    let report = poll.report.map(|report| read_report(network, report)).transpose()?;
+    Ok(Poll {
+        worker: poll.worker as usize,
+        process: poll.process,
+        generation: poll.generation,
+        step: poll.step,
+        term: poll.term,
+        seen_step: poll.seen,
+        report,
+        member,
+    })
+}
+
+fn read_member(wire::Seat { life, address }: wire::Seat) -> Result<Member, Invalid> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b".-_:[]".contains(&byte);
+    require(
+        address.len() <= ADDRESS_BYTES && address.bytes().all(is_allowed),
+        "its address is not HOST:PORT",
+    )?;
+    Ok(Member { incarnation: life, address })
+}
+
+fn write_report(model: &Model, report: Report) -> wire::Report {
+    match report {
+        Report::Restored => wire::Report::Restored(proto::Empty {}),
+        Report::Damaged(text) => wire::Report::Damaged(text),
+        Report::Lost(text) => wire::Report::Lost(text),
+        Report::Trained(trained, predictions) => wire::Report::Trained(wire::Trained {
+            batch: trained.batch,
+            samples: trained.samples,
+            losses: trained.losses,
+            null_labels: trained.null_labels,
+            scored: predictions.map(|predictions| write_predictions(0, &predictions)),
+            ends_stream: trained.ends_stream,
+        }),
+        Report::StreamEnded(batch) => wire::Report::DrainedBatch(batch),
+        Report::Measured { scale } => wire::Report::MeasuredScale(scale),
+        Report::Scored { part, predictions } => {
+            wire::Report::Scored(write_predictions(part, &predictions))
+        }
+        Report::TowersUpdated { end_step } => wire::Report::ExchangedStep(end_step),
+        Report::Flushed { merge } => wire::Report::FlushedRound(merge),
+        Report::Contributed { merge } => wire::Report::ContributedRound(merge),
+        Report::NeedsBarrier => wire::Report::Hold(proto::Empty {}),
+        Report::NeedsEvaluation => wire::Report::Evaluate(proto::Empty {}),
+        Report::HooksDone(outcome) => wire::Report::Reviewed(wire::Reviewed {
+            hooks: serde_json::Value::Object(outcome.hooks).to_string(),
+            save: outcome.save.map(write_save),
+            is_best: outcome.is_best,
+            ending: outcome.ending.as_ref().map(write_ending),
+        }),
+        Report::Saved(save, saved) => wire::Report::Written(wire::Written {
+            save: Some(write_save(save)),
+            saved: Some(write_saved(model, &saved)),
+        }),
+        Report::Unsaved(save, cause) => {
+            wire::Report::Unsaved(wire::Unsaved { save: Some(write_save(save)), cause })
+        }
+        Report::Failed(failure) => wire::Report::Failed(wire::Failed {
+            cause: failure.message,
+            weights_are_sound: failure.weights_are_sound,
+            in_data: failure.in_data,
+            unread_batch: failure.unread,
+        }),
+    }
+}
+
+fn read_report(network: &Network, report: wire::Report) -> Result<Report, Invalid> {
+    Ok(match report {
+        wire::Report::Restored(_) => Report::Restored,
+        wire::Report::Damaged(text) => Report::Damaged(read_text(text)?),
+        wire::Report::Lost(text) => Report::Lost(read_text(text)?),
+        wire::Report::Trained(trained) => read_trained(network, trained)?,
+        wire::Report::DrainedBatch(batch) => Report::StreamEnded(batch),
+        wire::Report::MeasuredScale(scale) => Report::Measured { scale: read_scale(scale)? },
+        wire::Report::Scored(scored) => Report::Scored {
+            part: scored.part as usize,
+            predictions: read_predictions(network, &scored)?,
+        },
+        wire::Report::ExchangedStep(end_step) => Report::TowersUpdated { end_step },
+        wire::Report::FlushedRound(merge) => Report::Flushed { merge },
+        wire::Report::ContributedRound(merge) => Report::Contributed { merge },
+        wire::Report::Hold(_) => Report::NeedsBarrier,
+        wire::Report::Evaluate(_) => Report::NeedsEvaluation,
+        wire::Report::Reviewed(outcome) => Report::HooksDone(read_hook_outcome(outcome)?),
+        wire::Report::Written(wire::Written { save, saved }) => {
+            let (save, saved) = save.zip(saved).ok_or("it names no files")?;
+            let saved = read_saved(&network.model, saved)?;
+            require(saved.is_complete(&network.model), "its files are not a whole checkpoint")?;
+            Report::Saved(read_save(save), saved)
+        }
+        wire::Report::Unsaved(wire::Unsaved { save, cause }) => {
+            Report::Unsaved(read_save(save.ok_or("it names no save")?), read_text(cause)?)
+        }
+        wire::Report::Failed(failed) => Report::Failed(WorkerFailure {
+            message: read_text(failed.cause)?,
+            weights_are_sound: failed.weights_are_sound,
+            in_data: failed.in_data,
+            unread: failed.unread_batch,
+        }),
+    })
+}
+
+fn read_trained(network: &Network, trained: wire::Trained) -> Result<Report, Invalid> {
+    let model = &network.model;
+    let wire::Trained { batch, samples, losses, null_labels, scored, ends_stream } = trained;
+    require(
+        losses.len() == model.losses().len() && null_labels.len() == model.tasks.len(),
+        "it reports on another number of tasks",
+    )?;
+    let is_in_range = (1..=model.data.batch_size as u64).contains(&samples)
+        && (!ends_stream || model.data.command.is_some())
+        && null_labels.iter().all(|&count| count <= samples)
+        && losses.iter().all(|loss| loss.is_finite());
+    require(is_in_range, "its counts or losses are out of range")?;
+
+    // Only a run that follows its data scores each batch before it learns from it.
+    let scored_rows = scored.as_ref().map(|scored| scored.rows);
+    require(
+        scored_rows == model.data.follow.then_some(samples),
+        "its scores do not fit its batch",
+    )?;
+    let predictions = scored.map(|scored| read_predictions(network, &scored)).transpose()?;
+    Ok(Report::Trained(Trained { batch, samples, losses, null_labels, ends_stream }, predictions))
+}
+
+fn read_hook_outcome(outcome: wire::Reviewed) -> Result<HookOutcome, Invalid> {
+    let save = outcome.save.map(read_save);
+    let ending = outcome.ending.map(read_ending);
+    let must_save =
+        outcome.is_best || matches!(ending, Some(Ending::Finished | Ending::StoppedEarly));
+    require(save.is_some() || !must_save, "it has begun no save")?;
+    let hooks = read_json(&read_text(outcome.hooks)?)?;
+    Ok(HookOutcome { hooks, save, is_best: outcome.is_best, ending })
+}

@@ -1,0 +1,177 @@
+//! A process's port: gRPC health, `/metrics` and the process's own services.
+
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use tonic::Status;
+use tonic::service::Routes;
+use xdl_net::{BindError, BulkTransfer, Listener, Settings, Shutdown};
+
+use crate::admission::Admission;
+use crate::calls::{Handler, Service};
+use crate::error::Error;
+use crate::limits::{FRAME_BYTES, WINDOW_BYTES};
+use crate::metrics::{MetricSource, Scrape};
+use crate::runtime::RUNTIME;
+use crate::security::{Identity, Security};
+use crate::traffic::Traffic;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
+const PING_INTERVAL: Duration = Duration::from_secs(60);
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// A bound port, before the process knows what to put on it. Each way to serve it returns at once,
+/// and goes on in the background for as long as the process lives.
+pub struct Port {
+    socket: TcpListener,
+    security: Security,
+}
+
+/// What a process offers on its port.
+pub struct Services<'a> {
+    pub services: &'a [Service],
+    /// It gets the calls of all those services.
+    pub handler: Arc<dyn Handler>,
+    /// A call that names another job is refused.
+    pub job: String,
+    /// What `/metrics` shows besides the process's traffic.
+    pub metrics: Option<Arc<dyn MetricSource>>,
+}
+
+impl Port {
+    pub fn bind(address: &str, security: &Security) -> Result<Port, Error> {
+        match xdl_net::bind(address, security.token.as_ref(), security.insecure) {
+            Ok(socket) => Ok(Port::from_socket(socket, security)),
+            Err(BindError::NoToken(reachable)) => Err(Error::Usage(format!(
+                "{reachable} can be reached from other machines, and there is no token\n  help: set XDL_TOKEN to the same secret for every process, or pass --insecure on a network that you trust"
+            ))),
+            Err(BindError::Io(error)) => Err(Error::Network(format!(
+                "cannot listen on {address}: {error}\n  help: the port must be free, on an address of this machine; for a server, check --task-index and the order of --ps-hosts"
+            ))),
+        }
+    }
+
+    pub fn from_socket(socket: TcpListener, security: &Security) -> Port {
+        Port { socket, security: security.clone() }
+    }
+
+    /// A port for metrics is plain on loopback. Elsewhere it gets the token, so it needs TLS if the
+    /// cluster has it.
+    pub fn for_metrics(mut self) -> Result<Port, Error> {
+        let Security { tls, insecure, .. } = &self.security;
+        if self.address().ip().is_loopback() || *insecure {
+            self.security.tls.identity = None;
+        } else if tls.authority.is_some() && tls.identity.is_none() {
+            let help = "give this process --tls-cert and --tls-key too, or pass --insecure to serve metrics with no token";
+            return Err(Error::Usage(format!(
+                "--metrics would take the token without TLS\n  help: {help}"
+            )));
+        }
+        Ok(self)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.socket.local_addr().expect("a bound socket")
+    }
+
+    /// Serves health, metrics and the given services.
+    pub fn serve(
+        self,
+        Services { services, handler, job, metrics }: Services,
+    ) -> Result<(), Error> {
+        let admission = Admission::for_job(self.security.clone(), job);
+        let mut routes = Routes::default();
+        for service in services {
+            routes = service.add_to(routes, handler.clone(), admission.clone());
+        }
+        self.listen(routes, metrics)
+    }
+
+    /// Serves only health and metrics.
+    pub fn serve_metrics(self, metrics: Arc<dyn MetricSource>) -> Result<(), Error> {
+        let scheme = if self.security.tls.identity.is_some() { "https" } else { "http" };
+        tracing::info!("metrics on {scheme}://{}/metrics", self.address());
+        self.listen(Routes::default(), Some(metrics))
+    }
+
+    /// For a server that could not start. Of the calls that have the token, whatever their job,
+    /// those to the coordinator go to `coordinator`, and all others get `refusal` unread.
+    pub fn serve_refusal(
+        self,
+        coordinator: Arc<dyn Handler>,
+        refusal: Status,
+    ) -> Result<(), Error> {
+        let admission = Admission::Token(Arc::new(self.security.clone()));
+        let routes = Service::Coordinator.add_to(Routes::default(), coordinator, admission.clone());
+        let refuse = move |headers: HeaderMap| async move {
+            let status = admission.check(&headers).err().unwrap_or(refusal);
+            status.into_http::<axum::body::Body>()
+        };
+        self.listen(routes.into_axum_router().fallback(refuse).into(), None)
+    }
+
+    fn listen(self, routes: Routes, source: Option<Arc<dyn MetricSource>>) -> Result<(), Error> {
+        let address = self.address();
+        let failed = |error: &dyn std::fmt::Debug| {
+            Error::Network(format!(
+                "cannot serve on {address}: {error:?}\n  help: check --tls-cert and --tls-key"
+            ))
+        };
+        let Port { socket, security } = self;
+        let mut tls = None;
+        if let Some(Identity { chain, key }) = &security.tls.identity {
+            tls = Some(xdl_net::Tls::new(chain, key).map_err(|error| failed(&error))?);
+        }
+
+        let metrics_need_token = !address.ip().is_loopback() && !security.insecure;
+        let metrics = move |headers: HeaderMap| async move {
+            if metrics_need_token && !security.has_token(&headers) {
+                return StatusCode::UNAUTHORIZED.into_response();
+            }
+            match tokio::task::spawn_blocking(move || render_metrics(source.as_deref())).await {
+                Ok(text) => ([(header::CONTENT_TYPE, OPEN_METRICS)], text).into_response(),
+                Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+            }
+        };
+        // Health needs no token, since Kubernetes' probes cannot send one.
+        let (_reporter, health) = tonic_health::server::health_reporter();
+        let router = routes.add_service(health).into_axum_router().route("/metrics", get(metrics));
+
+        let _entered = RUNTIME.enter();
+        let listener = Listener::new(socket, settings(tls)).map_err(|error| failed(&error))?;
+        RUNTIME.spawn(listener.serve(router, Shutdown::default()));
+        Ok(())
+    }
+}
+
+fn render_metrics(source: Option<&dyn MetricSource>) -> String {
+    let mut scrape = Scrape::default();
+    Traffic::collect_all(&mut scrape);
+    if let Some(source) = source {
+        source.collect(&mut scrape);
+    }
+    scrape.render()
+}
+
+/// A cluster's connections last for the whole run, and may be quiet for long. So pings find those
+/// that are dead, and nothing limits their number or their idle time.
+fn settings(tls: Option<xdl_net::Tls>) -> Settings {
+    Settings {
+        tls,
+        handshake_timeout: HANDSHAKE_TIMEOUT,
+        header_timeout: Some(HEADER_TIMEOUT),
+        idle_timeout: None,
+        max_header_bytes: None,
+        max_connections: None,
+        bulk_transfer: Some(BulkTransfer {
+            frame_bytes: FRAME_BYTES,
+            window_bytes: WINDOW_BYTES,
+            ping_interval: PING_INTERVAL,
+        }),
+    }
+}
