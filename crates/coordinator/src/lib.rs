@@ -1,25 +1,27 @@
-//! Who trains on which batch, when a step is committed, and who is chief.
-//!
-//! The [`Coordinator`] takes events and returns decisions. It has no clock and does no I/O, and it
-//! never calls anyone: workers ask it what to do next. Every event may be repeated, late or lost.
+//! The coordinator: who trains on which batch, when a step is committed, who is chief, and which
+//! checkpoints are published. It never calls anyone: workers poll it for what to do next.
 //!
 //! ```text
-//! restoring -> training <-> held -> ended
+//! worker --Poll--> CoordinatorService --event--> StateMachine --> Scheduler
+//!        <-Reply--   |      ^                        |            leases, steps, barriers
+//!                    |      +---------Effect---------+
+//!                    +--> the run's folder, outside the lock --Outcome--> StateMachine
 //! ```
 //!
-//! While the run is held the weights stand still, and the chief may evaluate and save them.
+//! - `scheduler/` and `machine/` have no clock and do no I/O. Every event may be repeated, late or lost.
+//! - `service/` carries their effects out. It alone claims generations, publishes and prunes.
 
-mod batches;
-mod coordinator;
-mod leases;
+mod config;
+mod machine;
 mod messages;
-mod party;
-mod rounds;
-mod steps;
-#[cfg(test)]
-mod tests;
+mod scheduler;
+mod service;
 
-pub use batches::Batches;
-pub use coordinator::Coordinator;
-pub use messages::*;
-pub use steps::step_weight;
+pub use config::{CommitRule, Config, ReplicaRule, step_weight};
+pub use machine::{Status, initial_progress};
+pub use messages::{
+    ChiefState, CoordinatorClient, Directive, HookOutcome, Member, Peer, PendingSave, Poll,
+    Readings, ReplicaState, Reply, Report, StepRecord, Trained, WorkerFailure,
+};
+pub use scheduler::{Revision, Staleness};
+pub use service::{CoordinatorService, begin_job, claim_hash, unique_number};

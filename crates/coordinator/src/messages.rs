@@ -1,145 +1,67 @@
-//! What the coordinator is told, and what it answers.
+//! The one exchange between a worker and the coordinator: report what was done, learn what to do.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::time::Duration;
 
-use crate::Batches;
+use serde_json::{Map, Value};
+use xdl_checkpoint::Metrics;
+use xdl_inference::Predictions;
+use xdl_job::Error;
+use xdl_model_server::{Save, Saved};
+use xdl_protocol::{Ending, TowerUpdate, Version};
 
-/// The most that one stream may have in an epoch.
-pub const STREAM_BATCHES: u64 = 1 << 30;
+/// A worker's way to the coordinator, in its own process or over the network.
+pub trait CoordinatorClient: Send + Sync {
+    /// It waits a while for a reply that is not [idle](Reply::is_idle).
+    fn poll(&self, poll: Poll) -> Result<Reply, Error>;
+}
 
+#[derive(Clone, Debug, Default)]
+pub struct Poll {
+    pub worker: usize,
+    /// Tells a worker's process from an earlier or later one with the same index.
+    pub process: u64,
+    /// The generation of the weights that the report is about. A report on another is ignored.
+    pub generation: u64,
+    /// The step of those weights.
+    pub step: u64,
+    /// The chief's term, or 0 from any other worker.
+    pub term: u64,
+    /// The last step that the chief's hooks have seen.
+    pub seen_step: u64,
+    pub report: Option<Report>,
+    /// Set by a worker that trains a replica of the dense weights.
+    pub member: Option<Member>,
+}
+
+/// What a worker has done with its last directive.
 #[derive(Clone, Debug)]
-pub struct Config {
-    /// Those that the run starts with. In asynchronous mode more may join.
-    pub workers: usize,
-    pub rule: CommitRule,
-    pub batches_per_epoch: u64,
-    /// Whether an epoch is a round of new files, whose batches are known only once they have come.
-    /// `batches_per_epoch` is then the most that one may have.
-    pub follows: bool,
-    /// Whether each worker's rank has a stream of batches, whose end is known only when it comes. Batch
-    /// `k` of rank `r` is then the epoch's batch `r * STREAM_BATCHES + k`.
-    pub streams: bool,
-    /// Whether workers may take batches from anywhere in the epoch, and not just from its front.
-    pub shuffled: bool,
-    pub epochs: Option<u64>,
-    pub max_steps: Option<u64>,
-    /// The run is held at each multiple of these steps, at each epoch's end, and at its own.
-    pub hold_every: Vec<u64>,
-    /// A step with fewer rows counts for less, as [`step_weight`] says.
-    pub least_samples: u64,
-    /// Whether a step's gradient must be measured before it is committed.
-    pub clips: bool,
-    /// The parts that an evaluation is cut into.
-    pub score_parts: usize,
-    /// How long a worker may be silent, or busy with one piece of work, before another competes.
-    pub lease: Duration,
-    /// Where each worker trains its own dense weights.
-    pub replicas: Option<ReplicaRule>,
-    /// Whether the servers have towers to keep equal.
-    pub exchanges: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ReplicaRule {
-    /// They are averaged after this many steps of all workers together.
-    Average { every: u64 },
-    /// Workers send each other their changes.
-    Share,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CommitRule {
-    /// A step is the average of this many batches. With fewer than there are workers, the first
-    /// to arrive win.
-    Sync { batches_per_step: usize },
-    /// Each batch is a step, and at most this many others are applied while it is computed.
-    Async { max_staleness: u64 },
-}
-
-/// How far a run has come. A checkpoint stores it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Progress {
-    pub step: u64,
-    pub epoch: u64,
-    /// The batches of this epoch that the weights have not learnt from. It is empty only while
-    /// a run waits for more files.
-    pub remaining: Batches,
-    pub samples: u64,
-    /// For each task, the rows so far that had no label.
-    pub null_labels: Vec<u64>,
-    pub train_time: Duration,
-}
-
-/// The weights after `step` steps of one generation.
-///
-/// It carries the commit that led to it, so that every request brings a server up to date, and no
-/// commit needs a message of its own.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Version {
-    pub generation: u64,
-    pub step: u64,
-    /// None in asynchronous mode, and at the step that was restored.
-    pub commit: Option<Commit>,
-    /// The last of this generation, which a server also applies on first sight.
-    pub merge: Option<Merge>,
-}
-
-/// The dense weights become the average of what these workers have contributed in `round`.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Merge {
-    pub round: u64,
-    /// Each worker, and its share of the average.
-    pub shares: Vec<(usize, f32)>,
-}
-
-/// One update of the server towers, by the gradients of some steps.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Round {
-    pub steps: Range<u64>,
-    /// About how many they have had before.
-    pub updates: u64,
-}
-
-/// A worker that trains its own dense weights, as it names itself.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Seat {
-    /// Differs once it has restarted.
-    pub life: u64,
-    /// Where its peers reach it, if they need to.
-    pub address: String,
-}
-
-/// What such a worker must know to keep its weights in step.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Standing {
-    /// When this changes, there has been a merge, whose weights it must take.
-    pub round: u64,
-    /// About how many updates the optimiser state on the servers has had.
-    pub updates: u64,
-    /// The last batch that has counted as its own. It applies no other's gradient.
-    pub credited: Option<u64>,
-    /// The workers to send its changes to, with their addresses.
-    pub peers: Vec<(usize, String)>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Commit {
-    /// In rising order.
-    pub batches: Vec<u64>,
-    /// What clipping multiplies the gradient by.
-    pub scale: f32,
-}
-
-/// Differs between two states of the coordinator if they may give a worker different work.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Revision {
-    pub generation: u64,
-    pub step: u64,
-    pub(crate) phase: u8,
-    /// Counts all other changes.
-    pub(crate) changes: u64,
+pub enum Report {
+    Restored,
+    /// The checkpoint to restore is damaged, as the text says.
+    Damaged(String),
+    /// A server has lost its weights, as the text says.
+    Lost(String),
+    /// Under progressive validation, the batch's predictions come with it.
+    Trained(Trained, Option<Predictions>),
+    /// The stream of this batch has ended before it.
+    StreamEnded(u64),
+    /// Clipping multiplies the step's gradient by `scale`.
+    Measured { scale: f32 },
+    Scored { part: usize, predictions: Predictions },
+    TowersUpdated { end_step: u64 },
+    Flushed { merge: u64 },
+    Contributed { merge: u64 },
+    /// The chief's hooks want the weights to stand still.
+    NeedsBarrier,
+    /// The chief's hooks want the metrics of the weights at this barrier.
+    NeedsEvaluation,
+    HooksDone(HookOutcome),
+    /// Every server has written its files.
+    Saved(Save, Saved),
+    /// The save has failed for a cause that may pass, as the text says.
+    Unsaved(Save, String),
+    Failed(WorkerFailure),
 }
 
 /// A batch whose gradient has reached every server.
@@ -147,10 +69,140 @@ pub struct Revision {
 pub struct Trained {
     pub batch: u64,
     pub samples: u64,
-    /// As in [`StepRecord::losses`].
+    /// In the order of [`StepRecord::losses`].
     pub losses: Vec<f64>,
     pub null_labels: Vec<u64>,
     pub ends_stream: bool,
+}
+
+/// What the chief has done in a hook phase.
+#[derive(Clone, Debug)]
+pub struct HookOutcome {
+    /// Each hook's state, by its name.
+    pub hooks: Map<String, Value>,
+    /// The save that the chief has begun.
+    pub save: Option<Save>,
+    pub is_best: bool,
+    pub ending: Option<Ending>,
+}
+
+#[derive(Clone, Debug)]
+pub struct WorkerFailure {
+    pub message: String,
+    /// Whether the weights are sound, so that a last checkpoint should keep them.
+    pub weights_are_sound: bool,
+    /// Whether a bad row is the cause.
+    pub in_data: bool,
+    /// The batch that cannot be trained on.
+    pub unread: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Reply {
+    pub directive: Directive,
+    pub version: Version,
+    pub total_steps: u64,
+    pub score_parts: usize,
+    /// Set for the chief only.
+    pub chief: Option<ChiefState>,
+    /// Set for a member of the replica group, while the run trains.
+    pub replica: Option<ReplicaState>,
+}
+
+impl Reply {
+    /// Whether it gives the worker nothing to do, even as chief.
+    pub fn is_idle(&self) -> bool {
+        self.directive == Directive::Wait && !self.chief.as_ref().is_some_and(ChiefState::has_news)
+    }
+}
+
+/// What a worker should do next.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Directive {
+    /// To the chief: bring every server to the checkpoint of `step` or, with none, to the first weights.
+    Restore { step: u64 },
+    /// `upcoming` is a guess at the worker's next batches.
+    Train { batch: u64, upcoming: Vec<u64> },
+    /// Find the norm of these batches' average gradient.
+    Measure { batches: Vec<u64> },
+    /// Score one part of the evaluation rows.
+    Score { part: usize },
+    /// Have the servers sum and apply their server towers' gradients.
+    UpdateTowers(TowerUpdate),
+    /// Send the peers every change of the replica that they have not had.
+    Flush,
+    /// Hand the replica to the servers for a merge, with its optimiser state or without.
+    Contribute { with_state: bool },
+    /// To the chief: the run stands at a barrier, so meet the hooks' requests. With an `ending`,
+    /// it will not go on.
+    HookPhase { ending: Option<Ending>, must_save: bool },
+    Wait,
+    End(Ending),
+}
+
+/// What the chief must know to run the hooks.
+#[derive(Clone, Debug)]
+pub struct ChiefState {
+    pub term: u64,
+    /// For a chief that is new in this term: the hooks' states after the last hook phase.
+    pub hooks: Option<Map<String, Value>>,
+    /// The steps that its hooks have not seen.
+    pub records: Vec<StepRecord>,
+    /// Whether the run stands at a barrier, or will as soon as it can.
+    pub has_barrier: bool,
+    /// The newest checkpoint's step, or 0.
+    pub saved_step: u64,
+    /// The step of the checkpoint that the next may be an increment on.
+    pub parent: Option<u64>,
+    pub saving: Option<PendingSave>,
+    /// The metrics of the current weights, once they have been evaluated.
+    pub metrics: Option<Metrics>,
+}
+
+impl ChiefState {
+    pub fn awaits_save(&self) -> bool {
+        self.saving.is_some_and(|pending| pending.is_awaited)
+    }
+
+    fn has_news(&self) -> bool {
+        self.hooks.is_some() || !self.records.is_empty() || self.awaits_save()
+    }
+}
+
+/// A save whose files the servers are writing.
+#[derive(Clone, Copy, Debug)]
+pub struct PendingSave {
+    pub save: Save,
+    /// Whether the run has nothing to do but wait for it.
+    pub is_awaited: bool,
+}
+
+/// How a worker that trains a replica of the dense weights names itself to the replica group.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Member {
+    /// A random number, which differs once the worker has restarted.
+    pub incarnation: u64,
+    /// Where its peers reach it, if they need to.
+    pub address: String,
+}
+
+/// What a member must know to keep its replica in step.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ReplicaState {
+    /// The number of the next merge. When it changes, the member must take the merged weights.
+    pub next_merge: u64,
+    /// About how many updates the optimiser state on the servers has had.
+    pub updates: u64,
+    /// The last batch that has counted as this member's. It applies no other batch's gradient.
+    pub credited: Option<u64>,
+    /// The workers to send its changes to.
+    pub peers: Vec<Peer>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Peer {
+    pub worker: usize,
+    pub address: String,
 }
 
 /// A committed step, as the chief's hooks see it.
@@ -159,7 +211,7 @@ pub struct Trained {
 pub struct StepRecord {
     /// The steps so far, this one included.
     pub step: u64,
-    /// The step's own, counted from 0.
+    /// The step's epoch, counted from 0.
     pub epoch: u64,
     pub ends_epoch: bool,
     pub samples: u64,
@@ -171,8 +223,8 @@ pub struct StepRecord {
     pub staleness: u64,
     /// At the log points of a run that follows its data: each task's metrics on the batches since the
     /// last one, each scored before it was learnt from.
-    pub running: Option<BTreeMap<String, BTreeMap<String, Option<f64>>>>,
-    /// At every log point.
+    pub running: Option<Metrics>,
+    /// Set at every log point.
     pub readings: Option<Readings>,
 }
 
@@ -180,7 +232,7 @@ pub struct StepRecord {
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Readings {
-    /// Of the last batch that it has computed, before clipping.
+    /// The norm of the last batch's gradient that it has computed, before clipping.
     pub gradient_norm: Option<f64>,
     /// Empty if a server did not answer.
     pub table_rows: BTreeMap<String, u64>,
@@ -188,48 +240,4 @@ pub struct Readings {
     pub stage_seconds: BTreeMap<String, f64>,
     /// The part of that which more threads would not shorten.
     pub serial_seconds: f64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Ending {
-    Finished,
-    StoppedEarly,
-    Interrupted,
-    Failed(String),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Directive {
-    /// To the chief: bring every server to the checkpoint of `step` or, with none, to the first weights.
-    Restore {
-        step: u64,
-    },
-    /// `upcoming` is a guess at the worker's next batches.
-    Train {
-        batch: u64,
-        upcoming: Vec<u64>,
-    },
-    /// Find the norm of these batches' average gradient.
-    Measure {
-        batches: Vec<u64>,
-    },
-    Score {
-        part: usize,
-    },
-    /// Have the servers sum and apply their towers' gradients.
-    Exchange(Round),
-    /// Send the peers every change that they have not had.
-    Flush,
-    /// Hand the worker's own dense weights to the servers.
-    Contribute {
-        with_state: bool,
-    },
-    /// To the chief: the run is held. With an `ending`, it will not go on.
-    Review {
-        ending: Option<Ending>,
-        must_save: bool,
-    },
-    Wait,
-    End(Ending),
 }

@@ -1,57 +1,24 @@
-//! The training session, its hooks, and the host of the coordinator.
+//! The worker: it polls the coordinator, and trains on the batches that it is given.
 //!
-//! There is one worker loop, [`Session`]. It talks to a `Store` and to a [`Coordination`], and does
-//! not know whether they are in its own process. The [`Conductor`] gives the pure coordinator a
-//! clock and the run's folder: it alone claims generations, publishes and prunes.
+//! Start at `step.rs`. The step names no mode and no source: where rows come from is a
+//! [`Source`](xdl_job::Source), and how the dense weights keep in step is a `DenseSync`, with one
+//! file for each mode in `dense_sync/`. A worker does not know whether its [`Connections`] lead into
+//! its own process or over the network.
 
-mod ako;
 mod batches;
-mod check;
-mod chief;
-mod claims;
-mod closing;
-mod conductor;
-mod follow;
-mod generation;
-mod hook;
-mod hooks;
-mod importance;
-mod job;
-mod local;
-mod origin;
-mod outage;
-mod protocol;
-mod publish;
+mod context;
+mod dense_sync;
+mod dense_tower;
+mod evaluation;
+mod failure;
+mod progressive;
+mod push;
 mod readings;
-mod records;
-mod replica;
-mod resume;
-mod running;
-mod session;
-mod split;
 mod stats;
-mod stored_job;
-mod summary;
-mod watch;
+mod step;
+mod worker;
 
-pub use ako::{Changes, Inbox};
-pub use check::{Check, check};
-pub use chief::Chief;
-pub use claims::{begin_job, claim_hash, unique_number};
-pub use closing::close;
-pub use conductor::Conductor;
-pub use follow::wait_for_files;
-pub use hook::{Hook, Requests, Start};
-pub use hooks::check_hook_names;
-pub use importance::store_importance;
-pub use job::{Job, check_cpu};
-pub use local::LocalRun;
-pub use origin::describe_origin;
-pub use protocol::{Briefing, Coordination, Failure, Poll, Reply, Report, Review};
-pub use resume::{Opened, first_difference, new_run_folder, refuse_inside_data, stored_ending};
-pub use session::Session;
+pub use context::{Connections, WorkerContext};
+pub use dense_sync::{AkoPeers, Inbox, PartialChanges, ReplicaBase};
 pub use stats::{Stage, Stats};
-pub use stored_job::verify_plans;
-pub use summary::{Summary, stored_summary};
-pub use xdl_coordinator::{Ending, Readings, StepRecord};
-pub use xdl_inference::Error;
+pub use worker::run_worker;

@@ -1,37 +1,41 @@
 //! What the chief measures at a log point.
 
-use xdl_coordinator::{Readings, StepRecord, Version};
-use xdl_model_server::{Push, Store, sum_of_squares};
-use xdl_spec::Model;
+use xdl_coordinator::{Readings, StepRecord};
+use xdl_model_server::sum_of_squares;
+use xdl_protocol::Version;
 
-use crate::{Stage, Stats};
+use crate::context::WorkerContext;
+use crate::stats::Stage;
+use crate::step::Step;
 
-pub(crate) fn is_log_point(model: &Model, record: &StepRecord, total_steps: u64) -> bool {
-    record.step.is_multiple_of(model.train.log_every_steps)
+pub(crate) fn is_log_point(context: &WorkerContext, record: &StepRecord, total_steps: u64) -> bool {
+    let job = context.job;
+    record.step.is_multiple_of(job.model().train.log_every_steps)
         || record.step == total_steps
         || record.running.is_some()
-        // Any of a command's epochs may turn out to hold the last step.
-        || (record.ends_epoch && model.data.command.is_some())
+        // With streams, any epoch may turn out to hold the last step.
+        || (record.ends_epoch && job.epoch_shape(context.workers).has_streams())
 }
 
-/// The last batch's gradient is `dense`, and the tables' in `push`.
-pub(crate) fn take(
-    model: &Model,
-    (store, version): (&dyn Store, &Version),
-    stats: &Stats,
-    push: &Push,
-    dense: &[f32],
-) -> Readings {
+pub(crate) fn take_readings(context: &WorkerContext, step: &Step, version: &Version) -> Readings {
+    let WorkerContext { job, stats, connections, .. } = context;
     let mut readings = Readings::default();
-    let parts = push.gradients.tables.iter().map(Vec::as_slice).chain([dense]);
-    readings.gradient_norm =
-        (push.samples > 0).then(|| parts.map(sum_of_squares).sum::<f64>().sqrt());
+    if step.push.samples > 0 {
+        let trained_floats = job.network.graph.layout.trained_floats();
+        let dense = step.dense_sync.last_gradient(&step.push).get(..trained_floats).unwrap_or_default();
+        let parts = step.push.gradients.tables.iter().map(Vec::as_slice).chain([dense]);
+        readings.gradient_norm = Some(parts.map(sum_of_squares).sum::<f64>().sqrt());
+    }
     // What is wrong with a server shows in the next pull too.
-    let rows = stats.time(Stage::Pull, || store.count_rows(version)).unwrap_or_default();
-    let tables = model.tables.iter().zip(rows).filter(|(table, _)| table.tower.is_none());
-    readings.table_rows = tables.map(|(table, rows)| (table.name.clone(), rows)).collect();
-    readings.stage_seconds =
-        stats.lap().map(|(stage, seconds)| (format!("{stage:?}").to_lowercase(), seconds)).into();
-    readings.serial_seconds = stats.serial_seconds();
+    let rows = stats.time(Stage::Pull, || connections.store.count_rows(version)).unwrap_or_default();
+    for (table, rows) in job.model().tables.iter().zip(rows) {
+        if table.tower.is_none() {
+            readings.table_rows.insert(table.name.clone(), rows);
+        }
+    }
+    for stage in Stage::ALL {
+        readings.stage_seconds.insert(stage.name().into(), stats.lap_seconds(stage));
+    }
+    readings.serial_seconds = stats.lap_serial_seconds();
     readings
 }

@@ -1,14 +1,15 @@
-//! Where a process's workers spend their time.
+//! Where a process's workers spend their time, and how much they have trained on.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use xdl_batch::{Batch, Unique};
+use xdl_data::Prepared;
 use xdl_kernels::Pool;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
-    /// For the coordinator, and so for the other workers.
+    /// Waiting for the coordinator, and so for the other workers.
     Wait,
     Read,
     /// In synchronous mode it includes the last step's update.
@@ -17,64 +18,77 @@ pub enum Stage {
     Push,
 }
 
-const STAGES: [Stage; 5] = [Stage::Wait, Stage::Read, Stage::Pull, Stage::Compute, Stage::Push];
+impl Stage {
+    pub const ALL: [Stage; 5] = [Stage::Wait, Stage::Read, Stage::Pull, Stage::Compute, Stage::Push];
+
+    /// As logs and metrics have it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Stage::Wait => "wait",
+            Stage::Read => "read",
+            Stage::Pull => "pull",
+            Stage::Compute => "compute",
+            Stage::Push => "push",
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct Stats {
-    nanoseconds: [AtomicU64; 5],
-    /// Those at the last log point.
-    lapped: [AtomicU64; 5],
+    stage_nanoseconds: [AtomicU64; Stage::ALL.len()],
+    /// The same at the last log point.
+    lapped_nanoseconds: [AtomicU64; Stage::ALL.len()],
     /// Since then, outside of reading: the time in which other threads could not help.
     serial_nanoseconds: AtomicU64,
     pub batches: AtomicU64,
     pub samples: AtomicU64,
-    /// In the batches, and distinct within each batch and table.
     pub ids: AtomicU64,
+    /// The ids that are distinct within their batch and table.
     pub distinct_ids: AtomicU64,
+}
+
+/// Rounded down to a microsecond, which keeps the log short.
+fn logged_seconds(nanoseconds: u64) -> f64 {
+    (nanoseconds / 1000) as f64 / 1e6
 }
 
 impl Stats {
     pub(crate) fn time<T>(&self, stage: Stage, work: impl FnOnce() -> T) -> T {
-        let (shared, start, result) = (Pool::time_in_loops(), Instant::now(), work());
-        let (all, shared) = (start.elapsed(), Pool::time_in_loops() - shared);
-        self.nanoseconds[stage as usize].fetch_add(all.as_nanos() as u64, Ordering::Relaxed);
-        if !matches!(stage, Stage::Read) {
-            self.serial_nanoseconds
-                .fetch_add(all.saturating_sub(shared).as_nanos() as u64, Ordering::Relaxed);
+        let parallel_before = Pool::time_in_loops();
+        let began = Instant::now();
+        let result = work();
+        let elapsed = began.elapsed();
+        let parallel = Pool::time_in_loops() - parallel_before;
+        self.stage_nanoseconds[stage as usize].fetch_add(elapsed.as_nanos() as u64, Relaxed);
+        if stage != Stage::Read {
+            self.serial_nanoseconds.fetch_add(elapsed.saturating_sub(parallel).as_nanos() as u64, Relaxed);
         }
         result
     }
 
-    pub(crate) fn count(&self, batch: &Batch, unique: &Unique) {
-        let ids = batch.sparse.iter().map(|sparse| sparse.ids.len()).sum();
-        let distinct = unique.tables.iter().map(|table| table.ids.len()).sum();
-        for (counter, amount) in [
-            (&self.batches, 1),
-            (&self.samples, batch.rows),
-            (&self.ids, ids),
-            (&self.distinct_ids, distinct),
-        ] {
-            counter.fetch_add(amount as u64, Ordering::Relaxed);
-        }
+    pub(crate) fn count(&self, Prepared { batch, unique, .. }: &Prepared) {
+        let ids: usize = batch.sparse.iter().map(|sparse| sparse.ids.len()).sum();
+        let distinct_ids: usize = unique.tables.iter().map(|table| table.ids.len()).sum();
+        self.batches.fetch_add(1, Relaxed);
+        self.samples.fetch_add(batch.rows as u64, Relaxed);
+        self.ids.fetch_add(ids as u64, Relaxed);
+        self.distinct_ids.fetch_add(distinct_ids as u64, Relaxed);
     }
 
     /// Since the last call.
-    pub(crate) fn serial_seconds(&self) -> f64 {
-        (self.serial_nanoseconds.swap(0, Ordering::Relaxed) / 1000) as f64 / 1e6
+    pub(crate) fn lap_serial_seconds(&self) -> f64 {
+        logged_seconds(self.serial_nanoseconds.swap(0, Relaxed))
     }
 
-    /// The seconds since the last call.
-    pub(crate) fn lap(&self) -> [(Stage, f64); 5] {
-        STAGES.map(|stage| {
-            let now = self.nanoseconds[stage as usize].load(Ordering::Relaxed);
-            let before = self.lapped[stage as usize].swap(now, Ordering::Relaxed);
-            (stage, (now.saturating_sub(before) / 1000) as f64 / 1e6)
-        })
+    /// Since the last call for this stage.
+    pub(crate) fn lap_seconds(&self, stage: Stage) -> f64 {
+        let now = self.stage_nanoseconds[stage as usize].load(Relaxed);
+        let before = self.lapped_nanoseconds[stage as usize].swap(now, Relaxed);
+        logged_seconds(now.saturating_sub(before))
     }
 
-    pub fn seconds(&self) -> [(Stage, f64); 5] {
-        STAGES.map(|stage| {
-            (stage, self.nanoseconds[stage as usize].load(Ordering::Relaxed) as f64 / 1e9)
-        })
+    /// Since the process began.
+    pub fn seconds(&self, stage: Stage) -> f64 {
+        self.stage_nanoseconds[stage as usize].load(Relaxed) as f64 / 1e9
     }
 }

@@ -1,0 +1,188 @@
+//! One point for each log step or evaluation, in `metrics.jsonl` and for TensorBoard.
+
+use std::io;
+use std::time::{Duration, SystemTime};
+
+use serde_json::{Map, Value, json};
+use xdl_checkpoint::{Folder, Metrics};
+use xdl_coordinator::StepRecord;
+use xdl_job::{Job, METRICS, stored_points};
+use xdl_report::events;
+use xdl_spec::{Optimizer, Optimizers};
+use xdl_storage::{Error, Log};
+
+use crate::hook::{Hook, Requests, Start};
+
+pub(super) const NAME: &str = "metrics_log";
+const EVENTS: &str = "tensorboard";
+
+pub(super) struct MetricsLog {
+    folder: Folder,
+    losses: Vec<LossTerm>,
+    dense_rate: LearningRate,
+    sparse_rate: LearningRate,
+    total_steps: u64,
+    /// They are opened when a term as chief begins.
+    files: Option<LogFiles>,
+    samples_since_point: u64,
+    last_point: PointProgress,
+}
+
+struct LossTerm {
+    name: String,
+    weight: f32,
+    /// The loss summed over the samples since the last point.
+    sum: f64,
+}
+
+struct LearningRate {
+    optimizer: Optimizer,
+    /// The step at which its schedule began.
+    first_step: u64,
+}
+
+struct LogFiles {
+    lines: Log,
+    events: Log,
+}
+
+#[derive(Clone, Copy, Default)]
+struct PointProgress {
+    samples: u64,
+    train_time: Duration,
+}
+
+impl LearningRate {
+    fn of_step(&self, step: u64, total_steps: u64) -> f64 {
+        let taken = (step - 1).saturating_sub(self.first_step);
+        xdl_optim::learning_rate(&self.optimizer, taken, total_steps.saturating_sub(self.first_step))
+    }
+}
+
+impl PointProgress {
+    /// `None` for the point of an evaluation.
+    fn of(point: &Value) -> Option<PointProgress> {
+        Some(PointProgress {
+            samples: point["samples"].as_u64()?,
+            train_time: Duration::try_from_secs_f64(point["train_seconds"].as_f64()?).ok()?,
+        })
+    }
+}
+
+fn unix_seconds() -> f64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as f64 / 1e3
+}
+
+impl MetricsLog {
+    pub fn new(job: &Job, folder: Folder) -> MetricsLog {
+        let model = job.model();
+        let Optimizers { dense, sparse, .. } = model.optimizer;
+        let starts = job.origin.as_ref().map(|origin| origin.starts.clone()).unwrap_or_default();
+        let table = model.tables.iter().find(|table| table.optimizer == Some(sparse));
+        let sparse_start = table.map_or(0, |table| starts.table(&table.name).schedule);
+        let term = |(name, weight)| LossTerm { name, weight, sum: 0.0 };
+        MetricsLog {
+            folder,
+            losses: model.losses().into_iter().map(term).collect(),
+            dense_rate: LearningRate { optimizer: dense, first_step: starts.dense.schedule },
+            sparse_rate: LearningRate { optimizer: sparse, first_step: sparse_start },
+            total_steps: 0,
+            files: None,
+            samples_since_point: 0,
+            last_point: PointProgress::default(),
+        }
+    }
+
+    /// Both files are written anew, without the points of steps that will be taken again. The events
+    /// get a later name, since TensorBoard never goes back in a file that it has read.
+    fn reopen(&mut self, step: u64) -> Result<LogFiles, Error> {
+        let mut points = stored_points(&self.folder)?;
+        points.retain(|point| point["step"].as_u64().is_some_and(|own| own <= step));
+        self.last_point = points.iter().rev().find_map(PointProgress::of).unwrap_or_default();
+
+        let folder = self.folder.inner(EVENTS);
+        let name = format!("events.out.tfevents.{:.3}.xdl", unix_seconds());
+        let mut records = events::start(unix_seconds());
+        records.extend(points.iter().flat_map(events::of_point));
+        let events = Log::create(&folder, &name, records)?;
+        folder.sweep(|other| other == name || !other.ends_with(".xdl"))?;
+
+        let text: String = points.iter().map(|point| format!("{point}\n")).collect();
+        Ok(LogFiles { lines: Log::create(&self.folder, METRICS, text.into())?, events })
+    }
+
+    fn write(&mut self, mut point: Value) -> Result<(), Error> {
+        let Some(files) = &mut self.files else { return Ok(()) };
+        point["time"] = unix_seconds().into();
+        files.lines.append(format!("{point}\n").as_bytes())?;
+        files.events.append(&events::of_point(&point))
+    }
+
+    fn forget_losses(&mut self) {
+        self.samples_since_point = 0;
+        for term in &mut self.losses {
+            term.sum = 0.0;
+        }
+    }
+}
+
+impl Hook for MetricsLog {
+    fn name(&self) -> &str {
+        NAME
+    }
+
+    fn begin(&mut self, start: &Start) -> io::Result<()> {
+        self.total_steps = start.total_steps;
+        self.forget_losses();
+        self.files = Some(self.reopen(start.step).map_err(io::Error::other)?);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let Some(files) = &mut self.files else { return Ok(()) };
+        files.lines.flush().map_err(io::Error::other)?;
+        files.events.flush().map_err(io::Error::other)
+    }
+
+    fn after_step(&mut self, step: &StepRecord) -> io::Result<Requests> {
+        self.samples_since_point += step.samples;
+        for (term, loss) in self.losses.iter_mut().zip(&step.losses) {
+            term.sum += loss * step.samples as f64;
+        }
+        let Some(readings) = &step.readings else { return Ok(Requests::default()) };
+        let mean = |term: &LossTerm| term.sum / self.samples_since_point as f64;
+        let loss: f64 = self.losses.iter().map(|term| f64::from(term.weight) * mean(term)).sum();
+        let losses: Map<_, _> = self.losses.iter().map(|term| (term.name.clone(), json!(mean(term)))).collect();
+        let samples = step.total_samples.saturating_sub(self.last_point.samples);
+        let seconds = step.train_time.saturating_sub(self.last_point.train_time).as_secs_f64();
+        let mut point = json!({
+            "step": step.step,
+            "epoch": step.epoch + 1,
+            "samples": step.total_samples,
+            "train_seconds": step.train_time.as_secs_f64(),
+            "loss": loss,
+            "losses": losses,
+            "learning_rate": {
+                "dense": self.dense_rate.of_step(step.step, self.total_steps),
+                "sparse": self.sparse_rate.of_step(step.step, self.total_steps),
+            },
+            "gradient_norm": readings.gradient_norm,
+            "samples_per_second": samples as f64 / seconds,
+            "table_rows": readings.table_rows,
+            "stage_seconds": readings.stage_seconds,
+            "serial_seconds": readings.serial_seconds,
+        });
+        if let Some(running) = &step.running {
+            point["running"] = json!(running);
+        }
+        self.forget_losses();
+        self.last_point = PointProgress { samples: step.total_samples, train_time: step.train_time };
+        self.write(point).map_err(io::Error::other)?;
+        Ok(Requests::default())
+    }
+
+    fn after_evaluation(&mut self, step: u64, metrics: &Metrics) -> io::Result<Requests> {
+        self.write(json!({ "step": step, "eval": metrics })).map_err(io::Error::other)?;
+        Ok(Requests::default())
+    }
+}

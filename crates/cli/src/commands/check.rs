@@ -1,0 +1,93 @@
+//! `xdl check`.
+
+use indicatif::HumanBytes;
+use xdl_data::Plan;
+use xdl_job::Job;
+
+use crate::error::Error;
+use crate::flags::Check;
+use crate::text::{self, count};
+
+pub fn check(flags: Check) -> Result<(), Error> {
+    let pool = flags.compute.pool()?;
+    let job = Job::new(flags.model.load()?, &pool)?.with_origin()?;
+    let found = crate::meter::watch("checking", |_| xdl_trainer::dry_run(&job, &pool))?;
+    let model = job.model(); let graph = &job.network.graph;
+    crate::warnings::warn_of_likely_mistakes(model);
+    crate::warnings::warn_of_idle_features(&job.features);
+    crate::warnings::warn_of_large_losses(&model.tasks, &found.losses);
+    let shape = |width: usize, is_sequence: bool| {
+        if is_sequence { format!("sequence x {width}") } else { width.to_string() }
+    };
+    let bytes = |bytes: usize| HumanBytes(bytes as u64).to_string();
+
+    let size =
+        |plan: &Plan| format!("{} rows in {} file(s)", count(plan.rows()), count(plan.files.len()));
+    let train = job.source.describe_steps(&size(&job.train), &count(found.total_steps));
+    let mut sections = vec![format!(
+        "model {}\ntrain {train} of up to {} rows\neval  {}",
+        model.name,
+        count(model.data.batch_size),
+        job.eval.as_deref().map_or("none".into(), size),
+    )];
+    sections.extend(job.origin.as_ref().map(xdl_job::describe_origin));
+    let sparse = model.sparse.iter().zip(&found.batch_ids).map(|(feature, &ids)| {
+        let table = &model.tables[feature.table];
+        [
+            feature.name.clone(),
+            shape(table.dim, feature.pooling.is_none()),
+            table.name.clone(),
+            format!("{:.1}", ids as f64 / found.batch_rows as f64),
+        ]
+    });
+    let dense = model.dense.iter().map(|feature| {
+        [
+            feature.name.clone(),
+            shape(feature.width.unwrap_or(0), false),
+            String::new(),
+            String::new(),
+        ]
+    });
+    sections.push(text::table(["feature", "shape", "table", "ids a row"], sparse.chain(dense)));
+    let layers = graph.layers.iter().map(|layer| {
+        [layer.name.clone(), shape(layer.width, layer.is_sequence), count(layer.parameters)]
+    });
+    sections.push(text::table(
+        ["layer", "shape", "parameters"],
+        layers.chain([["total".into(), String::new(), count(graph.layout.trained_floats())]]),
+    ));
+
+    let towers = model.server_towers.iter().zip(&graph.server_towers).zip(&found.content);
+    let towers = towers.map(|((tower, graph), content)| {
+        let shape =
+            format!("{} to {}", tower.content.vector.width.unwrap_or(0), tower.output_width());
+        [tower.name.clone(), shape, count(graph.layout.floats()), count(content.rows), bytes(content.bytes)]
+    });
+    if !found.content.is_empty() {
+        sections.push(text::table(
+            ["server tower", "shape", "parameters", "content rows", "memory"],
+            towers,
+        ));
+    }
+
+    let tables =
+        model.tables.iter().zip(&found.row_bytes).filter(|(table, _)| table.tower.is_none());
+    let tables = tables.map(|(table, row)| {
+        [format!("table {}, for each million ids", table.name), bytes(row * 1_000_000)]
+    });
+    let fixed = [
+        ["dense weights and their state".into(), bytes(found.dense_bytes)],
+        ["one batch in the network, at most".into(), bytes(found.batch_bytes)],
+    ];
+    sections.push(text::table(["memory", ""], tables.chain(fixed)));
+    let losses = model
+        .tasks
+        .iter()
+        .zip(&found.losses)
+        .map(|(task, loss)| format!("{} {loss:.4}", task.name));
+    sections.push(format!(
+        "ok: the first batch trains, with loss {}",
+        losses.collect::<Vec<_>>().join(", ")
+    ));
+    text::print(sections.join("\n\n"))
+}

@@ -1,0 +1,124 @@
+//! `xdl inspect`.
+
+use indicatif::HumanBytes;
+use serde_json::json;
+use xdl_checkpoint::{Checkpoint, Folder, RunFolder};
+use xdl_inference::Network;
+use crate::error::Error;
+
+use crate::flags::Inspect;
+use crate::text::{self, count};
+
+pub fn inspect(flags: Inspect) -> Result<(), Error> {
+    let folder = Folder::open(&flags.run)?;
+    let run = RunFolder::new(folder.clone());
+    let mut all = Vec::from_iter(Checkpoint::open(folder)?);
+    let mut damage = Vec::new();
+    if all.is_empty() && flags.verify && run.generation()? > 0 {
+        damage.extend(xdl_job::verify_plans(&run).err());
+    }
+    for step in run.steps()? {
+        match run.checkpoint(step) { Ok(found) => all.extend(found), Err(error) => damage.push(error), }
+    }
+    crate::meter::watch("verifying", |progress| {
+        for (done, checkpoint) in (1..).zip(&all).filter(|_| flags.verify) {
+            damage.extend(checkpoint.verify());
+            progress(done, all.len() as u64);
+        }
+    });
+
+    let chosen = Checkpoint::load(&flags.run, Ok, xdl_job::Error::is_damage)?;
+    let manifest = &chosen.manifest;
+    let network = Network::compile(Network::stored_model(&chosen)?)?;
+    let model = &network.model;
+    let status = xdl_job::stored_summary(&run)?.map_or_else(
+        || if manifest.finished { "finished" } else { "unfinished" }.into(),
+        |summary| summary.status,
+    );
+    let bytes = |checkpoint: &Checkpoint| {
+        checkpoint.manifest.files.iter().map(|file| file.bytes).sum::<u64>()
+    };
+
+    let parent =
+        |checkpoint: &Checkpoint| checkpoint.manifest.parent.as_ref().map(|parent| parent.step);
+
+    if flags.json {
+        let listed = all.iter().map(|checkpoint| {
+            let manifest = &checkpoint.manifest;
+            json!({ "path": checkpoint.folder.to_string(), "step": manifest.step, "samples": manifest.samples, "bytes": bytes(checkpoint), "parent": parent(checkpoint), "eval": manifest.eval })
+        });
+        let report = json!({
+            "name": model.name,
+            "status": status,
+            "checkpoint": chosen.folder.to_string(),
+            "format_version": manifest.format_version,
+            "step": manifest.step,
+            "samples": manifest.samples,
+            "eval": manifest.eval,
+            "dense_parameters": network.graph.layout.trained_floats(),
+            "tables": manifest.tables,
+            "features": manifest.features,
+            "origin": manifest.origin,
+            "checkpoints": listed.collect::<Vec<_>>(),
+            "verified": flags.verify && damage.is_empty(),
+            "damage": damage.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        });
+        text::print(format!("{report:#}"))?;
+    } else {
+        let mut head = vec![
+            format!("{}: {status}", model.name),
+            format!("checkpoint {}", chosen.folder),
+            format!(
+                "step {}, {} samples, {} dense parameters",
+                count(manifest.step),
+                count(manifest.samples),
+                count(network.graph.layout.trained_floats())
+            ),
+        ];
+        head.extend(manifest.eval.iter().flat_map(text::metrics));
+        let tables = model.tables.iter().map(|table| {
+            let size = manifest.tables.get(&table.name).copied().unwrap_or_default();
+            [
+                table.name.clone(),
+                table.dim.to_string(),
+                count(size.rows),
+                HumanBytes(size.bytes).to_string(),
+            ]
+        });
+        let listed = all.iter().map(|checkpoint| {
+            [
+                checkpoint.folder.to_string(),
+                count(checkpoint.manifest.samples),
+                HumanBytes(bytes(checkpoint)).to_string(),
+                parent(checkpoint).map_or("full".into(), |step| format!("increment on {step}")),
+            ]
+        });
+        crate::warnings::warn_of_idle_features(&manifest.features);
+        crate::warnings::warn_of_empty_tables(&manifest.tables);
+        let percent = |share: f64| format!("{:.1}%", 100.0 * share);
+        let features = manifest.features.iter().map(|(name, stats)| {
+            [
+                name.clone(),
+                format!("{:.2}", stats.mean_length),
+                percent(stats.null_share),
+                stats.unseen_share.map(percent).unwrap_or_default(),
+            ]
+        });
+        let mut sections = vec![
+            head.join("\n"),
+            text::table(["feature", "length", "null", "unseen"], features),
+            text::table(["table", "dim", "rows", "memory"], tables),
+            text::table(["checkpoint", "samples", "size", "kind"], listed),
+        ];
+        if flags.verify && damage.is_empty() {
+            sections.push(format!(
+                "verified: all {} files are whole",
+                all.iter().map(|checkpoint| checkpoint.manifest.files.len()).sum::<usize>()
+            ));
+        }
+        text::print(sections.join("\n\n"))?;
+    }
+    let last = damage.pop();
+    for error in &damage { tracing::error!("{error}"); }
+    last.map_or(Ok(()), |error| Err(error.into()))
+}

@@ -1,0 +1,9 @@
+//! One file or folder for each command, or family of commands.
+
+pub mod check;
+mod importance;
+pub mod inspect;
+pub mod prepare;
+pub mod score;
+pub mod serve;
+pub mod train;

@@ -1,0 +1,57 @@
+//! `xdl init`, with its flags.
+
+use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
+use xdl_prepare::Arch;
+use crate::error::Error;
+
+use super::failed;
+use crate::choices::one_of;
+use crate::{meter, text};
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  xdl init clicks.parquet --label clicked > model.toml
+  xdl init ratings.parquet --label rating --positive '>=4' > model.toml
+  xdl init data --label liked --arch din > din.toml    # a folder that `xdl sequences` has written")]
+pub struct Init {
+    /// Parquet files, folders, globs or URLs. A folder with `train`, and `valid` or `test`, in it gives those sets
+    #[arg(required = true)]
+    data: Vec<String>,
+    /// What to predict
+    #[arg(long, value_name = "COLUMN")]
+    label: String,
+    /// Which labels are 1: a value (may be repeated), or a comparison such as '>=4'. The rest are 0
+    #[arg(long, value_name = "VALUE", allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new())]
+    positive: Vec<String>,
+    /// [default: din where there are histories, deepfm for a few fields with many ids, and otherwise deepctr]
+    #[arg(long, value_name = "NAME", ignore_case = true, value_parser = one_of(Arch::ALL.into(), Arch::name))]
+    arch: Option<Arch>,
+    /// Validation rows, to choose, stop and calibrate on [default: `valid`, or a tenth of DATA]
+    #[arg(long, value_name = "DATA")]
+    eval: Vec<String>,
+    /// Test rows, which are scored once, at the end [default: `test`, if DATA has it]
+    #[arg(long, value_name = "DATA")]
+    test: Vec<String>,
+    /// Use this column although it looks like a leak, a time, text or a row id (may be repeated)
+    #[arg(long, value_name = "COLUMN")]
+    keep: Vec<String>,
+    /// Leave this column out (may be repeated)
+    #[arg(long, value_name = "COLUMN")]
+    drop: Vec<String>,
+}
+
+pub fn init(
+    Init { data, label, positive, arch, eval, test, keep, drop }: Init,
+) -> Result<(), Error> {
+    let job = xdl_prepare::Init { data, eval, test, label, positive, arch, keep, drop };
+    let pool = crate::pool(crate::cores(), xdl_kernels::Isa::best())?;
+    let file = meter::watch("trying a sample", |_| job.model_file(&pool))?;
+    // The file itself is seldom on the screen.
+    if !std::io::IsTerminal::is_terminal(&std::io::stdout()) {
+        file.lines()
+            .filter_map(|line| line.strip_prefix("#   "))
+            .for_each(|why| tracing::info!("left out {why}"));
+    }
+    text::print(file)
+}

@@ -1,0 +1,90 @@
+//! `xdl sequences`, with its flags.
+
+use std::path::PathBuf;
+
+use clap::{Args, value_parser};
+use crate::error::Error;
+
+use super::failed;
+use crate::meter;
+use crate::text::{self, count};
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  xdl sequences ratings.parquet --by user_id --time timestamp --columns movie_id,genre --when liked --output data
+  xdl sequences orders.parquet --by customer --time date --columns item --negatives 4 --valid-from 2024-02-01 --test-from 2024-03-01 --output data")]
+pub struct Sequences {
+    /// Parquet files, folders, globs or URLs, in any order
+    #[arg(required = true)]
+    log: Vec<String>,
+    /// Whose history it is
+    #[arg(long, value_name = "COLUMN")]
+    by: String,
+    /// What orders the events. A history holds strictly earlier ones only
+    #[arg(long, value_name = "COLUMN")]
+    time: String,
+    /// Each gets a column hist_NAME, oldest first. The first is the item
+    #[arg(long, required = true, value_name = "A,B,...", value_delimiter = ',')]
+    columns: Vec<String>,
+    /// A new or empty folder, for train.parquet, valid.parquet and test.parquet
+    #[arg(long, value_name = "DIR")]
+    output: PathBuf,
+    /// Only events where this is true, or above 0, enter histories
+    #[arg(long, value_name = "COLUMN")]
+    when: Option<String>,
+    /// Keep the last this many events
+    #[arg(long, value_name = "N", default_value = "50", value_parser = value_parser!(u32).range(1..=100_000))]
+    max_length: u32,
+    /// Follow each event with this many copies that have another user's item from about that time, and add a label
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(0..=1000))]
+    negatives: Option<u16>,
+    /// That label's column: 1 for an event, and 0 for a negative
+    #[arg(long, value_name = "NAME", default_value = "label", requires = "negatives")]
+    label: String,
+    /// Of the negatives
+    #[arg(long, default_value = "1", requires = "negatives")]
+    seed: u64,
+    /// A negative takes these with its item, such as a price. By default the log's values decide
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',', requires = "negatives")]
+    item_columns: Vec<String>,
+    /// A negative keeps these, such as the user's country or device
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',', requires = "negatives")]
+    context_columns: Vec<String>,
+    /// These are null in all rows, such as a quantity that only a sale has
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',', requires = "negatives")]
+    blank_columns: Vec<String>,
+    /// Rows from this time on, and before --test-from, go to valid.parquet
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    valid_from: Option<String>,
+    /// Rows from this time on go to test.parquet: a date, a time, or a number as the column has them
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    test_from: Option<String>,
+    /// How much of the log is sorted at a time; the rest waits on disk
+    #[arg(long, value_name = "MIB", default_value = "512", value_parser = value_parser!(u32).range(1..))]
+    memory_mib: u32,
+}
+
+pub fn sequences(flags: Sequences) -> Result<(), Error> {
+    let job = xdl_prepare::Sequences {
+        log: flags.log,
+        output: flags.output,
+        by: flags.by,
+        time: flags.time,
+        columns: flags.columns,
+        when: flags.when,
+        max_length: flags.max_length as usize,
+        negatives: flags.negatives.unwrap_or(0).into(),
+        label: flags.label,
+        item_columns: flags.item_columns,
+        context_columns: flags.context_columns,
+        blank_columns: flags.blank_columns,
+        valid_from: flags.valid_from,
+        test_from: flags.test_from,
+        seed: flags.seed,
+        memory_bytes: u64::from(flags.memory_mib) << 20,
+    };
+    let written = meter::watch("making histories", |progress| job.run(progress))?;
+    written.iter().try_for_each(|(path, rows)| {
+        text::print(format!("wrote {} rows to {}", count(*rows), path.display()))
+    })
+}

@@ -1,0 +1,142 @@
+//! `xdl serve`, `xdl serve-tables` and `xdl export`.
+
+use std::io::ErrorKind;
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::ExitCode;
+
+use indicatif::HumanBytes;
+use xdl_batch::id::PARTITIONS;
+use xdl_checkpoint::Checkpoint;
+use xdl_cluster::{Listener, RemoteTables, Security};
+use xdl_inference::{ServingTables, Tables};
+use xdl_net::{BindError, Tls, Token};
+use xdl_serve::{Server, Settings};
+
+use crate::error::Error;
+use crate::secrets;
+use crate::flags::{Export, Serve, ServeTables};
+use crate::cluster_flags::check_hosts;
+use crate::signals::Signals;
+use crate::text;
+
+const DEFAULT_HTTP: &str = "127.0.0.1:8080";
+const DEFAULT_GRPC: &str = "127.0.0.1:8081";
+
+fn bind(
+    flag: &str,
+    address: &str,
+    token: Option<&Token>,
+    insecure: bool,
+) -> Result<TcpListener, Error> {
+    xdl_net::bind(address, token, insecure).map_err(|error| match error {
+        BindError::NoToken(reachable) => Error::Usage(format!(
+            "{flag} {reachable} can be reached from other machines, and there is no token\n  help: set XDL_TOKEN to a secret that the clients send, or pass --insecure on a network that you trust"
+        )),
+        BindError::Io(error) if error.kind() == ErrorKind::InvalidInput => Error::Usage(format!(
+            "{flag}: \"{address}\" is not HOST:PORT\n  help: for example, {flag} {DEFAULT_HTTP}"
+        )),
+        BindError::Io(error) => Error::Failed(format!(
+            "cannot listen on {address}: {error}\n  help: give {flag} a free port, on an address of this machine"
+        )),
+    })
+}
+
+fn tls(chain: &Path, key: &Path) -> Result<Tls, Error> {
+    Tls::new(&secrets::read(chain)?, &secrets::read(key)?).map_err(|error| {
+        Error::Usage(format!(
+            "cannot use {} and {} for TLS: {error}\n  help: give a certificate chain and its private key, both in PEM",
+            chain.display(),
+            key.display()
+        ))
+    })
+}
+
+fn tables(flags: &Serve) -> Result<Box<dyn Tables>, Error> {
+    if flags.ps_hosts.is_empty() {
+        return Ok(Box::new(ServingTables::new(0..PARTITIONS)));
+    }
+    let tls = xdl_cluster::Tls {
+        identity: None,
+        authority: flags.tls_ca.as_deref().map(secrets::read).transpose()?,
+    };
+    let security = Security::new(secrets::tables_token()?.as_deref(), tls, false);
+    Ok(Box::new(RemoteTables::new(&check_hosts(&flags.ps_hosts)?, &security, flags.max_wait)?))
+}
+
+pub fn serve_tables(flags: ServeTables) -> Result<ExitCode, Error> {
+    let _signals = Signals::catch()?; let addresses = check_hosts(&flags.ps_hosts)?; let index = flags.task_index; let servers = addresses.len();
+    let own = addresses.get(index).ok_or_else(|| {
+        Error::Usage(format!("--task-index is {index}, and --ps-hosts names {servers} server(s)\n  help: count from 0"))
+    })?;
+    let read = |(chain, key)| Ok::<_, Error>((secrets::read(chain)?, secrets::read(key)?));
+    let identity = flags.tls_cert.as_deref().zip(flags.tls_key.as_deref()).map(read).transpose()?;
+    let tls = xdl_cluster::Tls { identity, authority: None };
+    let security = Security::new(secrets::tables_token()?.as_deref(), tls, flags.insecure);
+    let listener = Listener::bind(flags.listen.as_ref().unwrap_or(own), &security)?;
+    xdl_cluster::serve_tables(flags.checkpoint, [index, servers], flags.compute.pool()?, listener)?;
+    // It has nothing to save, so a signal ends it at once.
+    loop {
+        std::thread::park();
+    }
+}
+
+pub fn serve(flags: Serve) -> Result<ExitCode, Error> {
+    let signals = Signals::catch()?;
+    let tls =
+        flags.tls_cert.as_deref().zip(flags.tls_key.as_deref()).map(|(chain, key)| tls(chain, key));
+    let tls = tls.transpose()?;
+    let token = secrets::token()?.as_deref().map(Token::new);
+    let http_address = flags.http.as_deref().unwrap_or(DEFAULT_HTTP);
+    let grpc_address = flags.grpc.as_deref().unwrap_or(DEFAULT_GRPC);
+    let http = bind("--http", http_address, token.as_ref(), flags.insecure)?;
+    let grpc = match bind("--grpc", grpc_address, token.as_ref(), flags.insecure) {
+        // Whoever starts a second server with --http alone has no use for gRPC.
+        Err(error) if flags.http.is_some() && flags.grpc.is_none() => {
+            tracing::warn!("gRPC is off: {error}");
+            None
+        }
+        bound => Some(bound?),
+    };
+    let server = Server::new(Settings {
+        tables: tables(&flags)?,
+        checkpoint: flags.checkpoint,
+        layer: flags.layer,
+        watch: flags.watch,
+        http,
+        grpc,
+        token,
+        tls,
+        threads: flags.compute.threads(),
+        isa: flags.compute.isa(),
+        max_wait: flags.max_wait,
+        client_timeout: flags.client_timeout,
+    })?;
+    signals.on_first(server.stopper());
+    server.run()?;
+    Ok(signals.exit_code().map_or(ExitCode::SUCCESS, ExitCode::from))
+}
+
+pub fn export(flags: Export) -> Result<(), Error> {
+    let pool = flags.compute.pool()?;
+    let [from, copy] = crate::meter::watch("exporting", |_| {
+        xdl_inference::export(
+            &flags.checkpoint,
+            &flags.output,
+            flags.precision,
+            &flags.content,
+            &pool,
+        )
+    })?;
+    let size = |checkpoint: &Checkpoint| {
+        HumanBytes(checkpoint.manifest.files.iter().map(|file| file.bytes).sum())
+    };
+    let precision = flags.precision.name();
+    text::print(format!(
+        "exported {} ({}) to {} ({}, {precision})",
+        from.folder,
+        size(&from),
+        copy.folder,
+        size(&copy)
+    ))
+}

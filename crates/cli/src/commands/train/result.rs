@@ -1,0 +1,43 @@
+//! What a run that has ended prints.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use xdl_job::Summary;
+
+use crate::error::Error;
+use crate::text::{self, count};
+use crate::warnings::{warn_of_empty_tables, warn_of_idle_features};
+
+pub fn print_result(output: &Path, summary: &Summary) -> Result<ExitCode, Error> {
+    warn_of_idle_features(&summary.features);
+    warn_of_empty_tables(&summary.tables);
+    let mut lines = vec![format!(
+        "{} after {} steps: {} samples in {:.1} s, {} samples/s",
+        if summary.stopped_early { "stopped early" } else { "finished" },
+        count(summary.steps),
+        count(summary.samples),
+        summary.train_seconds,
+        count(summary.samples_per_second as u64),
+    )];
+    for (task, &rows) in &summary.null_labels {
+        if rows > 0 {
+            lines.push(format!("{task}: {} rows had a null label and were left out", count(rows)));
+        }
+    }
+    for (tower, counts) in &summary.server_towers {
+        if counts.ids_without_content > 0 {
+            let times = count(counts.ids_without_content);
+            lines.push(format!("{tower}: {times} times an id had no content, and read as zeros"));
+        }
+    }
+    lines.extend(text::metrics(&summary.eval));
+    lines.extend(text::metrics(&summary.test).iter().map(|line| format!("test {line}")));
+    if let Some(checkpoint) = &summary.checkpoint {
+        let which = if summary.best_step.is_some() { "best checkpoint" } else { "checkpoint" };
+        lines.push(format!("{which}: {}", output.join(checkpoint).display()));
+        lines.push(format!("report: {}", output.join("report.html").display()));
+    }
+    text::print(lines.join("\n"))?;
+    Ok(ExitCode::SUCCESS)
+}

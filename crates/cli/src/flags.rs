@@ -1,0 +1,346 @@
+//! The command lines.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::{Args, Parser, value_parser};
+use xdl_batch::Precision;
+use xdl_kernels::{Isa, Pool};
+use xdl_spec::Model;
+use crate::error::Error;
+
+use crate::choices::one_of;
+use crate::commands::prepare::{Convert, Init, Sequences};
+use crate::cluster_flags::ClusterFlags;
+
+/// Train, inspect and serve recommender models with huge sparse embeddings.
+#[derive(Parser)]
+#[command(name = "xdl", version)]
+#[command(after_help = "From a raw log to a served model:
+  xdl convert clicks.csv --output clicks.parquet
+  xdl init clicks.parquet --label clicked > model.toml
+  xdl train --model model.toml --output runs/first
+  xdl serve --checkpoint runs/first")]
+pub enum Xdl {
+    /// Turn CSV, JSON Lines or other text into Parquet
+    Convert(Convert),
+    /// Add each user's history to an event log, with negatives and a split by time
+    Sequences(Sequences),
+    /// Print a model file that fits some data
+    Init(Init),
+    /// Train a model (the same as xdl-train)
+    Train(Train),
+    /// Try a model file against its data, and show shapes, parameters and memory
+    Check(Check),
+    /// Measure a checkpoint on labelled data
+    Eval(Eval),
+    /// Write a checkpoint's scores for each row of some data
+    Predict(Predict),
+    /// Answer requests for scores over HTTP and gRPC
+    Serve(Serve),
+    /// Hold a share of the tables for `xdl serve --ps-hosts`, where they exceed one machine
+    ServeTables(ServeTables),
+    /// Write a small, self-contained copy of a checkpoint's weights, for serving
+    Export(Export),
+    /// Show a run or a checkpoint
+    Inspect(Inspect),
+    /// Print the model file's JSON Schema, with which editors complete and check it
+    #[command(after_help = "Example:
+  xdl schema > xdl.schema.json    # then begin a model file with the line  #:schema ./xdl.schema.json")]
+    Schema,
+    /// Print a script with which a shell completes xdl and xdl-train
+    #[command(after_help = "Example:
+  source <(xdl completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Train the model that a model file describes.
+#[derive(Parser)]
+#[command(name = "xdl-train", version)]
+#[command(after_help = "Examples:
+  xdl-train --model din.toml
+  xdl-train --model din.toml --output runs/din --set train.epochs=2    # again, to resume
+  xdl-train --model din.toml --workers 2 --servers 2")]
+pub struct Train {
+    #[command(flatten)]
+    pub model: ModelFlags,
+    /// The run's folder or URL. The same command again resumes it [default: runs/NAME-1, -2, ...]
+    #[arg(long, value_name = "RUN")]
+    pub output: Option<PathBuf>,
+    /// Wait this long for another job to let go of the run's folder [default: fail at once]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub lock_timeout: Option<Duration>,
+    #[command(flatten)]
+    pub compute: Compute,
+    #[command(flatten)]
+    pub cluster: ClusterFlags,
+}
+
+#[derive(Args)]
+#[command(after_help = "Example:
+  xdl check --model din.toml --set data.batch_size=512")]
+pub struct Check {
+    #[command(flatten)]
+    pub model: ModelFlags,
+    #[command(flatten)]
+    pub compute: Compute,
+}
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  xdl eval --checkpoint runs/din --data test.parquet --by country
+  xdl eval --checkpoint runs/din --data valid.parquet --importance")]
+pub struct Eval {
+    #[command(flatten)]
+    pub scoring: Scoring,
+    /// Also measure the rows with each value of this column
+    #[arg(long, value_name = "COLUMN")]
+    pub by: Option<String>,
+    /// Also rank the features by how much worse the metrics get when each is shuffled among the rows
+    #[arg(long, conflicts_with = "by")]
+    pub importance: bool,
+    /// Shuffle a sample of this many rows [default: 100,000, and fewer for 30 columns or more]
+    #[arg(long, value_name = "N", requires = "importance", value_parser = value_parser!(u64).range(2..=1 << 26))]
+    pub importance_rows: Option<u64>,
+    /// Of the shuffle
+    #[arg(long, default_value = "1", requires = "importance")]
+    pub seed: u64,
+    /// The data holds only this share of the negative rows, so weigh them up [default: it is whole]
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    pub negatives_kept: Option<f64>,
+    /// Print the metrics as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    let share = text.parse().ok().filter(|share| (1e-9..=1.0).contains(share));
+    share.ok_or("give a number above 0 and up to 1, such as 0.1")
+}
+
+#[derive(Args)]
+#[command(after_help = "Example:
+  xdl predict --checkpoint runs/din --data test.parquet --output scores.parquet --keep user_id")]
+pub struct Predict {
+    #[command(flatten)]
+    pub scoring: Scoring,
+    /// The file to write: one row for each input row, in order, with a column for each task
+    #[arg(long, value_name = "PARQUET")]
+    pub output: PathBuf,
+    /// Copy this column of the input beside the scores (may be repeated)
+    #[arg(long, value_name = "COLUMN")]
+    pub keep: Vec<String>,
+    /// Write this layer's values in place of the scores; only its own columns are read
+    #[arg(long, value_name = "NAME")]
+    pub layer: Option<String>,
+}
+
+#[derive(Args)]
+#[command(
+    after_help = "With XDL_TOKEN set, all but the health routes need `Authorization: Bearer TOKEN`.
+
+Example:
+  xdl serve --checkpoint runs/din --watch 10
+  curl localhost:8080/v1/models/din"
+)]
+pub struct Serve {
+    /// A run's folder, one checkpoint's, or an export
+    #[arg(long, value_name = "RUN")]
+    pub checkpoint: PathBuf,
+    /// Answer with this layer's values in place of the scores; only its own inputs are needed
+    #[arg(long, value_name = "NAME")]
+    pub layer: Option<String>,
+    /// Where to answer HTTP [default: 127.0.0.1:8080]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub http: Option<String>,
+    /// Where to answer gRPC [default: 127.0.0.1:8081]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub grpc: Option<String>,
+    /// Look for a newer checkpoint this often, and wait for the first
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub watch: Option<Duration>,
+    /// Refuse a request that has waited this long for a compute thread
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "2")]
+    pub max_wait: Duration,
+    /// Close a connection that is this slow with its headers, body or answer, or idle for this long
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "15")]
+    pub client_timeout: Duration,
+    /// Listen beyond loopback although there is no token
+    #[arg(long)]
+    pub insecure: bool,
+    /// Use TLS on both ports, with this certificate chain
+    #[arg(long, value_name = "PEM", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "PEM", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// Look rows up in these `xdl serve-tables` processes, in their order, and hold none here
+    #[arg(long, alias = "ps_hosts", value_name = "HOST:PORT,...", value_delimiter = ',')]
+    pub ps_hosts: Vec<String>,
+    /// Call them over TLS, and trust certificates that this authority has signed
+    #[arg(long, value_name = "PEM", requires = "ps_hosts")]
+    pub tls_ca: Option<PathBuf>,
+    #[command(flatten)]
+    pub compute: Compute,
+}
+
+#[derive(Args)]
+#[command(after_help = "Calls need the token in XDL_TABLES_TOKEN, or else in XDL_TOKEN.
+
+Example:
+  xdl serve-tables --checkpoint runs/din --ps-hosts localhost:7001,localhost:7002 --task-index 0 &
+  xdl serve-tables --checkpoint runs/din --ps-hosts localhost:7001,localhost:7002 --task-index 1 &
+  xdl serve --checkpoint runs/din --ps-hosts localhost:7001,localhost:7002 --watch 10")]
+pub struct ServeTables {
+    /// The same as that of `xdl serve`, which chooses among a run's checkpoints
+    #[arg(long, value_name = "RUN")]
+    pub checkpoint: PathBuf,
+    /// Every table server's address, in order
+    #[arg(
+        long,
+        alias = "ps_hosts",
+        required = true,
+        value_name = "HOST:PORT,...",
+        value_delimiter = ','
+    )]
+    pub ps_hosts: Vec<String>,
+    /// Which of them this is, from 0
+    #[arg(long, alias = "task_index", value_name = "I")]
+    pub task_index: usize,
+    /// Where to listen [default: its own entry in --ps-hosts]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub listen: Option<String>,
+    /// Listen beyond loopback although there is no token
+    #[arg(long)]
+    pub insecure: bool,
+    /// Use TLS, with this certificate chain
+    #[arg(long, value_name = "PEM", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "PEM", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    pub compute: Compute,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (1e-3..=1e6).contains(seconds));
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or("expected a number of seconds from 0.001 to a million")
+}
+
+#[derive(Args)]
+#[command(after_help = "Example:
+  xdl export --checkpoint runs/din --output din-int8 --precision int8")]
+pub struct Export {
+    /// A run's folder, or one checkpoint's
+    #[arg(long, value_name = "RUN")]
+    pub checkpoint: PathBuf,
+    /// A new or empty folder
+    #[arg(long, value_name = "DIR")]
+    pub output: PathBuf,
+    /// How the tables' rows are rounded, on disk and in memory
+    #[arg(long, default_value = "f32", ignore_case = true, value_parser = one_of(Precision::ALL.into(), Precision::name))]
+    pub precision: Precision,
+    /// More content for the server towers that have its columns, such as new items (may be repeated)
+    #[arg(long, value_name = "[TOWER=]FILE")]
+    pub content: Vec<String>,
+    #[command(flatten)]
+    pub compute: Compute,
+}
+
+#[derive(Args)]
+#[command(after_help = "Example:
+  xdl inspect runs/din --verify")]
+pub struct Inspect {
+    /// A run's folder, or one checkpoint's
+    pub run: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Read every file of every checkpoint, and fail if one is damaged
+    #[arg(long)]
+    pub verify: bool,
+}
+
+#[derive(Args)]
+pub struct ModelFlags {
+    /// The model file. A bare name is also looked up in ./models/
+    #[arg(long, value_name = "FILE")]
+    model: PathBuf,
+    /// Replace a key of the model file with a TOML value, or a bare word or path (may be repeated)
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Begin with this finished run's weights, optimiser state, step and admission counts
+    #[arg(long, value_name = "RUN")]
+    init_from: Option<String>,
+    /// Let the tables, layers and features that match start afresh, or be dropped (may be repeated)
+    #[arg(long, value_name = "GLOB")]
+    reset: Vec<String>,
+}
+
+impl ModelFlags {
+    pub fn load(&self) -> Result<Model, Error> {
+        let shipped = Path::new("models").join(&self.model);
+        let is_bare = self.model.components().count() == 1;
+        let path = if is_bare && !self.model.exists() && shipped.exists() {
+            &shipped
+        } else {
+            &self.model
+        };
+        let elsewhere = |error: xdl_spec::Error| {
+            if path.exists() {
+                error
+            } else {
+                error.help(
+                    "a bare name is looked for in the working directory, and then in ./models/",
+                )
+            }
+        };
+        // JSON's strings and lists are TOML's too.
+        let origin =
+            self.init_from.iter().map(|run| format!("train.init_from={}", serde_json::json!(run)));
+        let reset = (!self.reset.is_empty())
+            .then(|| format!("train.reset={}", serde_json::json!(self.reset)));
+        let set: Vec<_> = self.set.iter().cloned().chain(origin).chain(reset).collect();
+        Ok(Model::load(path, &set).map_err(elsewhere)?)
+    }
+}
+
+#[derive(Args)]
+pub struct Scoring {
+    /// A run's folder, or one checkpoint's
+    #[arg(long, value_name = "RUN")]
+    pub checkpoint: PathBuf,
+    /// Parquet files, folders, globs or URLs
+    #[arg(long, required = true, num_args = 1..)]
+    pub data: Vec<String>,
+    #[command(flatten)]
+    pub compute: Compute,
+}
+
+#[derive(Args)]
+pub struct Compute {
+    /// Threads to compute on [default: the cores that this process may use]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    pub threads: Option<u16>,
+    /// The instruction set of the kernels [default: the best that this CPU has]
+    #[arg(long, env = "XDL_ISA", value_parser = one_of(Isa::available(), Isa::name))]
+    isa: Option<Isa>,
+}
+
+impl Compute {
+    pub fn threads(&self) -> usize {
+        self.threads.map_or_else(xdl_trainer::cores, usize::from)
+    }
+
+    pub fn isa(&self) -> Isa {
+        self.isa.unwrap_or_else(Isa::best)
+    }
+
+    pub fn pool(&self) -> Result<Arc<Pool>, Error> {
+        Ok(xdl_trainer::start_pool(self.threads(), self.isa())?)
+    }
+}

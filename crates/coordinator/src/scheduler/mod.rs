@@ -1,0 +1,21 @@
+//! One generation's schedule: leases on batches, commits, barriers and the chief's role.
+//!
+//! ```text
+//! restoring -> training <-> barrier -> ended
+//! ```
+//!
+//! At a barrier the weights stand still, and the chief may evaluate and save them.
+
+mod election;
+mod leases;
+mod phases;
+mod replica_group;
+mod scoring;
+mod steps;
+mod streams;
+#[cfg(test)]
+mod tests;
+mod tower_updates;
+
+pub(crate) use phases::Scheduler;
+pub use phases::{Revision, Staleness};

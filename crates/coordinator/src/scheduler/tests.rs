@@ -1,0 +1,191 @@
+use std::time::Duration;
+
+use xdl_protocol::{Batches, Commit, Ending, EpochShape, Progress};
+
+use super::Scheduler;
+use crate::{CommitRule, Config, Directive, Member, ReplicaRule, Trained};
+
+const START: Duration = Duration::ZERO;
+const LATE: Duration = Duration::from_secs(11);
+
+fn scheduler(workers: usize, rule: CommitRule, batches: u64, epochs: u64) -> Scheduler {
+    configured(workers, rule, batches, epochs, |_| ())
+}
+
+fn configured(
+    workers: usize,
+    rule: CommitRule,
+    batches: u64,
+    epochs: u64,
+    change: fn(&mut Config),
+) -> Scheduler {
+    let mut config = Config {
+        workers,
+        rule,
+        epoch: EpochShape::Fixed { batches },
+        shuffled: true,
+        epochs: Some(epochs),
+        max_steps: None,
+        barrier_every: vec![4],
+        clips: false,
+        score_parts: 2,
+        lease: Duration::from_secs(10),
+        replicas: None,
+        trains_server_towers: false,
+        least_samples: 0,
+    };
+    change(&mut config);
+    let progress = Progress {
+        step: 0,
+        epoch: 0,
+        remaining: Batches::below(batches),
+        samples: 0,
+        null_labels: vec![0],
+        train_time: START,
+    };
+    let mut scheduler = Scheduler::new(config, 1, progress, START);
+    assert_eq!(scheduler.next(0, START), Directive::Restore { step: 0 });
+    scheduler.restored();
+    scheduler
+}
+
+fn batch_of(scheduler: &mut Scheduler, worker: usize, now: Duration) -> Option<u64> {
+    if let Directive::Train { batch, .. } = scheduler.next(worker, now) {
+        Some(batch)
+    } else {
+        None
+    }
+}
+
+fn deliver(scheduler: &mut Scheduler, step: u64, batch: u64) {
+    scheduler.trained(
+        0,
+        step,
+        Trained { batch, samples: 10, ends_stream: false, losses: vec![0.5], null_labels: vec![1] },
+        START,
+    );
+}
+
+#[test]
+fn every_rule_learns_each_batch_once_an_epoch_and_has_its_barriers_on_schedule() {
+    let rules = [1, 2, 3].map(|batches_per_step| CommitRule::Sync { batches_per_step });
+    for rule in rules.into_iter().chain([CommitRule::Async { max_staleness: 1 }]) {
+        for batches in [1, 2, 7, 30] {
+            let mut scheduler = scheduler(3, rule, batches, 2);
+            let total_steps = scheduler.total_steps(); let mut barriers = Vec::new();
+            while scheduler.ended().is_none() {
+                let step = scheduler.version().step;
+                for directive in [0, 1, 2].map(|worker| scheduler.next(worker, START)) {
+                    match directive {
+                        Directive::Train { batch, .. } => {
+                            (0..2).for_each(|_| deliver(&mut scheduler, step, batch))
+                        }
+                        Directive::HookPhase { ending, .. } => {
+                            barriers.push(step);
+                            match ending { Some(ending) => scheduler.end(ending), None => scheduler.leave_barrier(true, START), }
+                        }
+                        _ => {}
+                    }
+                }
+            }
+            let progress = scheduler.progress();
+            assert_eq!(
+                (progress.step, progress.samples, progress.null_labels[0]),
+                (total_steps, 20 * batches, 2 * batches)
+            );
+            let due = |step: &u64| step.is_multiple_of(4) || step.is_multiple_of(total_steps / 2);
+            assert!(barriers.into_iter().eq((1..=total_steps).filter(due)), "{rule:?}");
+            assert!(scheduler.records_after(0).iter().all(|record| record.staleness <= 1));
+        }
+    }
+}
+
+#[test]
+fn a_silent_chief_loses_its_role_and_gains_a_competitor_but_its_work_still_counts() {
+    let mut scheduler = scheduler(2, CommitRule::Sync { batches_per_step: 2 }, 10, 1);
+    assert_eq!([0, 1].map(|worker| batch_of(&mut scheduler, worker, START)), [Some(0), Some(5)]);
+    deliver(&mut scheduler, 0, 5);
+    assert_eq!(scheduler.next(1, START), Directive::Wait);
+    assert_eq!(batch_of(&mut scheduler, 1, LATE), Some(0));
+    assert_eq!([0, 1].map(|worker| scheduler.term_of(worker)), [None, Some(2)]);
+    deliver(&mut scheduler, 0, 0);
+    assert_eq!(scheduler.version().commit, Some(Commit { batches: vec![0, 5], scale: 1.0 }));
+}
+
+#[test]
+fn a_batch_that_loses_to_a_backup_is_computed_again() {
+    let mut scheduler = scheduler(2, CommitRule::Sync { batches_per_step: 1 }, 10, 1);
+    let [fast, slow] = [0, 1].map(|worker| batch_of(&mut scheduler, worker, START).unwrap());
+    deliver(&mut scheduler, 0, fast);
+    deliver(&mut scheduler, 0, slow);
+    assert_eq!(
+        (scheduler.progress().step, batch_of(&mut scheduler, 1, START)),
+        (1, Some(slow))
+    );
+}
+
+#[test]
+fn an_asynchronous_barrier_waits_for_the_batches_that_are_out() {
+    let mut scheduler = scheduler(2, CommitRule::Async { max_staleness: 8 }, 10, 1);
+    let out = batch_of(&mut scheduler, 1, START).unwrap();
+    scheduler.save_and_end(Ending::Interrupted, None);
+    assert_eq!(scheduler.next(0, START), Directive::Wait);
+    deliver(&mut scheduler, 0, out);
+    assert_eq!(
+        scheduler.next(0, START),
+        Directive::HookPhase { ending: Some(Ending::Interrupted), must_save: true }
+    );
+}
+
+#[test]
+fn a_chief_that_is_stuck_in_a_batch_is_replaced_but_one_that_is_saving_is_not() {
+    let mut scheduler = scheduler(2, CommitRule::Sync { batches_per_step: 2 }, 10, 1);
+    batch_of(&mut scheduler, 0, START).unwrap();
+    scheduler.request_save();
+    assert_eq!(scheduler.next(1, START), Directive::Wait);
+    scheduler.hear(0, LATE);
+    assert!(matches!(scheduler.next(1, LATE), Directive::HookPhase { .. }));
+    scheduler.hear(1, 3 * LATE);
+    assert_eq!(scheduler.next(0, 3 * LATE), Directive::Wait);
+}
+
+#[test]
+fn local_sgd_merges_on_schedule_by_each_workers_samples() {
+    let mut scheduler = configured(2, CommitRule::Async { max_staleness: 8 }, 30, 1, |config| {
+        config.replicas = Some(ReplicaRule::Average { every: 4 }); config.barrier_every.clear();
+    });
+    for worker in 0..2 { scheduler.join(worker, &Member::default()); }
+    for (step, worker) in [0, 0, 1, 0].into_iter().enumerate() {
+        let batch = batch_of(&mut scheduler, worker, START).unwrap();
+        let trained = Trained {
+            batch,
+            samples: 10,
+            ends_stream: false,
+            losses: vec![0.5],
+            null_labels: vec![0],
+        };
+        scheduler.trained(worker, step as u64, trained, START);
+    }
+    for worker in 0..2 {
+        assert_eq!(scheduler.next(worker, START), Directive::Contribute { with_state: false });
+        scheduler.contributed(worker, 1);
+    }
+    assert!(batch_of(&mut scheduler, 0, START).is_some());
+    let weights = scheduler.version().merge.unwrap().weights;
+ assert!(weights.iter().map(|own| (own.worker, own.share)).eq([(0, 0.75), (1, 0.25)]));
+}
+
+#[test]
+fn batches_wait_for_an_update_of_the_server_towers_that_is_slow() {
+    let mut scheduler = configured(2, CommitRule::Async { max_staleness: 99 }, 30, 1, |config| {
+        config.trains_server_towers = true; config.barrier_every.clear();
+    });
+    let train = |scheduler: &mut Scheduler, step| {
+        let batch = batch_of(scheduler, 0, START).unwrap();
+        deliver(scheduler, step, batch);
+    };
+    (0..2).for_each(|step| train(&mut scheduler, step));
+    assert!(matches!(scheduler.next(1, START), Directive::UpdateTowers(_)));
+    (2..4).for_each(|step| train(&mut scheduler, step));
+    assert_eq!(scheduler.next(0, START), Directive::Wait);
+}

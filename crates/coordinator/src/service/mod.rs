@@ -1,0 +1,8 @@
+//! The state machine's host: a lock around it, and the run's folder beside it.
+
+mod claims;
+mod executor;
+mod host;
+
+pub use claims::{begin_job, claim_hash, unique_number};
+pub use host::CoordinatorService;

@@ -1,0 +1,150 @@
+//! A model with its data, checked against each other.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use xdl_batch::id::Spelling;
+use xdl_checkpoint::{FeatureStats, Manifest, Origin, RunFolder};
+use xdl_data::{Plan, Prepared};
+use xdl_inference::Network;
+use xdl_kernels::{Isa, Pool};
+use xdl_protocol::EpochShape;
+use xdl_spec::{Float, Mode, Model};
+
+use crate::error::Error;
+use crate::source::{BatchReader, Planner, PlannerStart, Source, TrainingData};
+
+/// It is cheap to clone.
+#[derive(Clone)]
+pub struct Job {
+    pub network: Network,
+    pub source: Arc<dyn Source>,
+    /// The training files and their rows. Where the source has no fixed rows, it is only a sample.
+    pub train: Arc<Plan>,
+    pub eval: Option<Arc<Plan>>,
+    /// Only the process that has listed the data has the test rows' plan.
+    pub test: Option<Arc<Plan>>,
+    /// The checkpoint that a warm start begins with.
+    pub origin: Option<Origin>,
+    /// Each feature's statistics on a sample of the training rows.
+    pub features: BTreeMap<String, FeatureStats>,
+}
+
+/// A column of this job, and its name in the run of a checkpoint.
+pub(crate) struct StoredColumn<'a> {
+    pub name: &'a String,
+    pub stored_name: &'a String,
+}
+
+/// Refuses a precision that this process could not train in.
+pub fn check_cpu(model: &Model, isa: Isa) -> Result<(), Error> {
+    if model.train.precision == Float::F32 || isa.has_bf16() {
+        return Ok(());
+    }
+    let cause = if Isa::best().has_bf16() {
+        format!("{isa}, from --isa or XDL_ISA, leaves out")
+    } else {
+        "this CPU lacks".into()
+    };
+    let message = format!("\"bf16\" needs the AVX-512 BF16 instructions, which {cause}");
+    let help = "set it to \"f32\"; a run may change between the two as it resumes";
+    Err(model.error("train.precision", message).help(help).into())
+}
+
+impl Job {
+    pub fn model(&self) -> &Model {
+        &self.network.model
+    }
+
+    /// The step that the run begins at.
+    pub fn first_step(&self) -> u64 {
+        self.origin.as_ref().map_or(0, |origin| origin.step)
+    }
+
+    /// A step of so many batches has its full weight from half of their rows on, or half of an
+    /// epoch's where those are fewer.
+    pub fn least_samples(&self, batches: u64) -> u64 {
+        let epoch_rows = if self.source.has_fixed_rows() { self.train.rows() } else { u64::MAX };
+        epoch_rows.min(batches * self.model().data.batch_size as u64) / 2
+    }
+
+    /// The rows of one of the `parts` that an evaluation is cut into.
+    pub fn eval_part(&self, part: usize, parts: usize) -> Option<Arc<Plan>> {
+        let plan = self.eval.as_ref()?;
+        let rows = plan.rows().div_ceil(parts as u64);
+        let first = part as u64 * rows;
+        Some(Arc::new(plan.slice(first..first + rows)))
+    }
+
+    /// Refuses a number of workers that could never complete a step.
+    pub(crate) fn check_workers(&self, workers: usize) -> Result<(), Error> {
+        if let Mode::Sync { replicas_to_aggregate: Some(replicas) } = self.model().train.mode
+            && replicas > workers
+        {
+            let message = format!("is {replicas}, and there are {workers} workers");
+            let error = self.model().error("train.replicas_to_aggregate", message);
+            return Err(error.help("lower it, or raise --workers").into());
+        }
+        Ok(())
+    }
+
+    fn training_data(&self) -> TrainingData {
+        TrainingData {
+            network: self.network.clone(),
+            train: self.train.clone(),
+            eval: self.eval.clone(),
+            origin: self.origin.clone(),
+        }
+    }
+
+    pub fn epoch_shape(&self, workers: usize) -> EpochShape {
+        self.source.epoch_shape(&self.training_data(), workers)
+    }
+
+    /// The coordinator's side of the source, for one generation.
+    pub fn planner(&self, start: PlannerStart) -> Result<Box<dyn Planner>, Error> {
+        self.source.planner(self.training_data(), start)
+    }
+
+    /// A worker's side of the source.
+    pub fn reader(&self, run: &RunFolder, pool: &Arc<Pool>, workers: usize) -> Box<dyn BatchReader> {
+        self.source.reader(self.training_data(), run, pool, workers)
+    }
+
+    /// One real batch, read with no run.
+    pub fn first_batch(&self, pool: &Arc<Pool>) -> Result<Prepared, Error> {
+        self.source.first_batch(&self.training_data(), pool)
+    }
+
+    /// Has the network read ids as the training plan spells them.
+    pub(crate) fn with_plan_spellings(mut self) -> Job {
+        Arc::make_mut(&mut self.network.model).set_spellings(&self.train.spellings);
+        self
+    }
+
+    /// Has `columns` give their ids as they did to the checkpoint's tables.
+    pub(crate) fn with_spellings_of<'a>(
+        mut self,
+        manifest: &Manifest,
+        columns: impl Iterator<Item = StoredColumn<'a>>,
+    ) -> Job {
+        let plan = Arc::make_mut(&mut self.train);
+        for StoredColumn { name, stored_name } in columns {
+            let stored_type = manifest.inputs.get(stored_name);
+            let Some(&spelling) = manifest.spellings.get(stored_name) else {
+                // Its partition folders have given numbers, whatever the new files hold.
+                if stored_type.is_some() && plan.spellings.get(name) == Some(&Spelling::Text) {
+                    plan.spellings.remove(name);
+                }
+                continue;
+            };
+            let before = plan.spellings.insert(name.clone(), spelling);
+            if let Some(stored_type) = stored_type
+                && before != Some(spelling)
+            {
+                plan.columns.insert(name.clone(), stored_type.clone());
+            }
+        }
+        self.with_plan_spellings()
+    }
+}

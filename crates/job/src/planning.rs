@@ -1,0 +1,111 @@
+//! Makes a job of a model file: looks at the data, completes the model from it, and plans its rows.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use xdl_checkpoint::{Checkpoint, FeatureStats};
+use xdl_data::{
+    DeltaTable, Plan, Purpose, Survey, infer_classes, infer_content_widths, infer_list_forms,
+};
+use xdl_inference::Network;
+use xdl_kernels::Pool;
+use xdl_spec::Model;
+
+use crate::error::Error;
+use crate::job::Job;
+use crate::source::{Sample, source_of};
+use crate::split::{hold_out, list_eval, plan_test, remove_eval_copies};
+
+impl Job {
+    /// The job of a new run. [`Job::with_origin`] adds what a warm start keeps.
+    pub fn new(model: Model, pool: &Pool) -> Result<Job, Error> {
+        Job::plan(model, pool, &[], None)
+    }
+
+    /// Each Delta table is read at the version that it has among `pinned`. `resumed` is the model
+    /// of the run that goes on.
+    pub(crate) fn plan(
+        mut model: Model,
+        pool: &Pool,
+        pinned: &[Arc<DeltaTable>],
+        resumed: Option<&Model>,
+    ) -> Result<Job, Error> {
+        let source = source_of(&model);
+        let mut sample = source.sample(&model, pinned)?;
+        let eval_files = list_eval(&model, &mut sample, pinned)?;
+        complete_from_data(&mut model, &sample, resumed)?;
+        let network = Network::compile(model)?;
+        let model = &*network.model;
+
+        let purpose = if model.data.holdout.is_some() { Purpose::Evaluate } else { Purpose::Train };
+        let encoder = network.encoder(purpose);
+        let mut train = sample.plan(pool, &encoder)?;
+        let mut eval = None;
+        if !eval_files.is_empty() {
+            let plan = network.plan(pool, &eval_files, Purpose::Evaluate)?;
+            remove_eval_copies(model, &mut train, &plan)?;
+            eval = Some(plan);
+        }
+        let test = plan_test(&network, pool, &mut train, eval.as_mut())?;
+        if source.has_fixed_rows() {
+            train.study_order(pool, &encoder);
+        }
+        if let Some(share) = model.data.holdout {
+            eval = Some(hold_out(model, &mut train, share)?);
+        }
+        if let Sample::Files(_) = sample {
+            refuse_empty(model, "data.train", Some(&train))?;
+        }
+        refuse_empty(model, "data.eval", eval.as_ref())?;
+        refuse_empty(model, "data.test", test.as_ref())?;
+
+        let features = feature_stats(model, &sample.survey(&train, &encoder)?);
+        let job = Job {
+            network,
+            source,
+            train: Arc::new(train),
+            eval: eval.map(Arc::new),
+            test: test.map(Arc::new),
+            origin: None,
+            features,
+        };
+        Ok(job.with_plan_spellings())
+    }
+}
+
+/// Gives the model the widths, the forms of lists and the classes that its file leaves to the data.
+fn complete_from_data(model: &mut Model, sample: &Sample, resumed: Option<&Model>) -> Result<(), Error> {
+    sample.infer_dense_widths(model)?;
+    infer_content_widths(model)?;
+    let earlier = resumed.cloned().or_else(|| origin_model(model));
+    infer_list_forms(model, sample.rows(), earlier.as_ref());
+    Ok(infer_classes(model, sample.rows(), resumed)?)
+}
+
+/// The model of `train.init_from`. What is wrong with that is reported when its weights are sought.
+fn origin_model(model: &Model) -> Option<Model> {
+    let path = model.train.init_from.as_ref()?;
+    let checkpoint = Checkpoint::load(path.as_ref(), Ok, Error::is_damage).ok()?;
+    Network::stored_model(&checkpoint).ok()
+}
+
+fn refuse_empty(model: &Model, key: &str, plan: Option<&Plan>) -> Result<(), Error> {
+    if plan.is_some_and(|plan| plan.rows() == 0) {
+        let error = model.error(key, "the files hold no rows").help("check the job that wrote them");
+        return Err(Error::Other(error.to_string()));
+    }
+    Ok(())
+}
+
+fn feature_stats(model: &Model, survey: &Survey) -> BTreeMap<String, FeatureStats> {
+    let sparse_names = model.sparse.iter().map(|feature| &feature.name);
+    let names = sparse_names.chain(model.dense.iter().map(|feature| &feature.name));
+    let mut features = BTreeMap::new();
+    for (name, &[nulls, values]) in names.zip(&survey.counts) {
+        let mut stats = FeatureStats::default();
+        stats.null_share = nulls as f64 / survey.rows as f64;
+        stats.mean_length = values as f64 / survey.rows as f64;
+        features.insert(name.clone(), stats);
+    }
+    features
+}

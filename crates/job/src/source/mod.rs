@@ -1,0 +1,17 @@
+//! Where a run's rows come from.
+//!
+//! `traits.rs` has the seam. Each source is one file or folder beside it, and is named nowhere but in
+//! [`source_of`].
+
+mod choice;
+mod command;
+mod feeds;
+mod files;
+mod followed;
+mod sample;
+mod traits;
+
+pub(crate) use choice::source_of;
+pub(crate) use sample::Sample;
+pub(crate) use traits::TrainingData;
+pub use traits::{BatchReader, BatchRequest, NextRound, Planner, PlannerStart, Source};

@@ -1,0 +1,42 @@
+//! The seam between the step and the modes.
+
+use xdl_coordinator::{Member, Reply, Report};
+use xdl_job::Error;
+use xdl_model_server::Push;
+
+/// How one worker's dense weights keep in step with the others'. The defaults are those of a mode
+/// whose weights live on the servers.
+#[allow(unused_variables)]
+pub(crate) trait DenseSync {
+    /// Returns `weights` if the step's pull should fill them.
+    fn before_step<'w>(&mut self, weights: &'w mut Vec<f32>) -> Option<&'w mut Vec<f32>>;
+
+    /// Says in `push` how the servers should apply it, and takes out what they should not.
+    fn after_step(&mut self, push: &mut Push);
+
+    /// Brings `weights` up to date with a reply, before its directive is followed.
+    fn catch_up(&mut self, reply: &Reply, weights: &mut Vec<f32>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Whether the worker has the weights for the batch that the reply gives it.
+    fn may_train(&self, reply: &Reply) -> bool {
+        true
+    }
+
+    /// Does the worker's part in a merge, by which the servers get the weights. There is one before
+    /// every barrier.
+    fn merge(&mut self, reply: &Reply) -> Result<Option<Report>, Error> {
+        Ok(None)
+    }
+
+    /// How the worker names itself to the replica group, if there is one.
+    fn member(&self) -> Option<Member> {
+        None
+    }
+
+    /// The dense gradient of the last batch, whose push this is.
+    fn last_gradient<'a>(&'a self, push: &'a Push) -> &'a [f32] {
+        &push.gradients.dense
+    }
+}

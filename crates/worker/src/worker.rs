@@ -1,0 +1,154 @@
+//! The worker's loop: report what was done, learn what to do, and do it.
+
+use std::sync::{Arc, MutexGuard};
+
+use xdl_chief::{Chief, Term, collect_save};
+use xdl_coordinator::{ChiefState, Directive, Poll, Reply, Report};
+use xdl_job::Error;
+use xdl_model_server::clip_scale;
+use xdl_protocol::Ending;
+use xdl_spec::{Mode, Replicas};
+
+use crate::batches::WorkerBatches;
+use crate::context::{Connections, WorkerContext};
+use crate::dense_sync::{Ako, Asynchronous, DenseSync, LocalSgd, Replica, Synchronous};
+use crate::dense_tower::{DenseTower, ForwardBackward, TrainingPass};
+use crate::evaluation::score_part;
+use crate::failure::report_of;
+use crate::progressive::ScoreThenTrain;
+use crate::push::PushBuilder;
+use crate::readings::{is_log_point, take_readings};
+use crate::stats::Stage;
+use crate::step::Step;
+
+/// Works until the run ends. Its own failures go to the coordinator, and come back as the ending.
+pub fn run_worker(context: WorkerContext) -> Result<Ending, Error> {
+    let mut worker = Worker { step: new_step(context), context };
+    let coordinator = context.connections.coordinator;
+    let mut poll = Poll { worker: context.index, member: worker.step.dense_sync.member(), ..Poll::default() };
+    loop {
+        let reply = context.stats.time(Stage::Wait, || coordinator.poll(poll))?;
+        if let Directive::End(ending) = reply.directive {
+            if reply.chief.is_some() {
+                worker.chief().end(&ending);
+            }
+            return Ok(ending);
+        }
+        let report = worker.handle(&reply).unwrap_or_else(|error| report_of(error, &reply));
+        poll = worker.next_poll(&reply, report);
+    }
+}
+
+/// Here alone a mode and a pass are chosen.
+fn new_step(context: WorkerContext) -> Step {
+    let WorkerContext { job, run, pool, workers, stats, connections, .. } = context;
+    let replica = || Replica::new(job, pool, connections.replicas, context.index, workers);
+    let dense_sync: Box<dyn DenseSync> = match job.model().train.mode {
+        Mode::Sync { .. } => Box::new(Synchronous),
+        Mode::Async { replicas: None, .. } => Box::new(Asynchronous::new(job, pool)),
+        Mode::Async { replicas: Some(Replicas::LocalSgd { .. }), .. } => Box::new(LocalSgd::new(replica())),
+        Mode::Async { replicas: Some(Replicas::Ako { partitions }), .. } => {
+            let peers = connections.peers.expect("under Ako a worker is given its peers");
+            Box::new(Ako::new(replica(), peers, partitions))
+        }
+    };
+    let pass: Box<dyn TrainingPass> = if job.source.is_online() {
+        Box::new(ScoreThenTrain::new(&job.network.graph))
+    } else {
+        Box::new(ForwardBackward)
+    };
+    Step {
+        source: WorkerBatches::new(job.reader(run, pool, workers), job.epoch_shape(workers)),
+        store: connections.store,
+        tower: DenseTower::new(job, pool, pass),
+        dense_sync,
+        push_builder: PushBuilder::new(job),
+        stats,
+        rows: Vec::new(),
+        push: Arc::default(),
+    }
+}
+
+struct Worker<'a> {
+    context: WorkerContext<'a>,
+    step: Step<'a>,
+}
+
+impl<'a> Worker<'a> {
+    fn chief(&self) -> MutexGuard<'a, Chief> {
+        self.context.chief.lock().expect("a panic in another thread")
+    }
+
+    fn next_poll(&self, reply: &Reply, report: Option<Report>) -> Poll {
+        let version = &reply.version;
+        let term = match reply.chief {
+            Some(_) => self.chief().term_in(version.generation),
+            None => Term::default(),
+        };
+        Poll {
+            worker: self.context.index,
+            process: 0,
+            generation: version.generation,
+            step: version.step,
+            term: term.number,
+            seen_step: term.seen_step,
+            report,
+            member: self.step.dense_sync.member(),
+        }
+    }
+
+    /// If something comes before the reply's directive, the coordinator gives that again.
+    fn handle(&mut self, reply: &Reply) -> Result<Option<Report>, Error> {
+        if let Some(state) = &reply.chief
+            && let Some(report) = self.act_as_chief(reply, state)?
+        {
+            return Ok(Some(report));
+        }
+        let Step { dense_sync, tower, stats, .. } = &mut self.step;
+        stats.time(Stage::Push, || dense_sync.catch_up(reply, tower.weights_mut()))?;
+        self.follow_directive(reply)
+    }
+
+    fn act_as_chief(&self, reply: &Reply, state: &ChiefState) -> Result<Option<Report>, Error> {
+        let store = self.context.connections.store;
+        if let Some(saved) = collect_save(store, &reply.version, state)? {
+            return Ok(Some(saved));
+        }
+        self.chief().show_steps(reply, state, |record| {
+            let is_due = is_log_point(&self.context, record, reply.total_steps);
+            is_due.then(|| take_readings(&self.context, &self.step, &reply.version))
+        })
+    }
+
+    fn follow_directive(&mut self, reply: &Reply) -> Result<Option<Report>, Error> {
+        let Connections { store, server_towers, .. } = self.context.connections;
+        let version = &reply.version;
+        let report = match &reply.directive {
+            Directive::Train { .. } if !self.step.dense_sync.may_train(reply) => return Ok(None),
+            Directive::Train { batch, upcoming } => self.step.run(version, *batch, upcoming)?,
+            Directive::Restore { step } => {
+                store.restore(version.generation, *step, reply.total_steps)?;
+                Report::Restored
+            }
+            Directive::Measure { batches } => {
+                let max_norm = self.context.job.model().optimizer.clip_norm.unwrap_or(f64::INFINITY);
+                Report::Measured { scale: clip_scale(max_norm, &store.measure(version, batches)?) }
+            }
+            Directive::Score { part } => {
+                let predictions = score_part(&self.context, version, *part, reply.score_parts)?;
+                Report::Scored { part: *part, predictions }
+            }
+            Directive::UpdateTowers(update) => {
+                self.context.stats.time(Stage::Push, || server_towers.update_towers(version, update))?;
+                Report::TowersUpdated { end_step: update.steps.end }
+            }
+            Directive::Flush | Directive::Contribute { .. } => return self.step.dense_sync.merge(reply),
+            Directive::HookPhase { ending, must_save } => {
+                let state = reply.chief.as_ref().expect("a hook phase is the chief's");
+                return self.chief().hook_phase(store, version, state, ending.clone(), *must_save);
+            }
+            Directive::Wait | Directive::End(_) => return Ok(None),
+        };
+        Ok(Some(report))
+    }
+}
