@@ -7,9 +7,8 @@
 use xdl_batch::id::PARTITIONS;
 
 use crate::Full;
-use crate::index::Note;
 use crate::partition::Partition;
-use crate::table::Rows;
+use crate::rows::Rows;
 
 /// How often a partition is swept within one `expire_after_steps`.
 const SWEEPS: u64 = 8;
@@ -17,22 +16,6 @@ const SWEEPS: u64 = 8;
 const WAITING_FOR_EACH_ROW: usize = 4;
 /// More occurrences than this make a row no more useful, or a former hit would stay for good.
 const MOST_USEFUL_COUNT: u32 = 1 << 16;
-
-impl Rows {
-    /// A partition's share of `max_rows`.
-    pub fn quota(&self, partition: usize) -> usize {
-        self.bounds
-            .max_rows
-            .map_or(usize::MAX, |most| (most as usize + PARTITIONS - 1 - partition) / PARTITIONS)
-    }
-
-    /// Once `step` steps have been taken.
-    #[inline(always)]
-    pub fn has_expired(&self, note: Note, step: u64) -> bool {
-        let steps = self.bounds.expire_after_steps.filter(|_| !note.is_lasting());
-        steps.is_some_and(|steps| (step as u32).wrapping_sub(note.seen) >= steps)
-    }
-}
 
 impl Partition {
     /// Brings partition `number` within its bounds after `step` steps. Unless that `ends_step`, only
@@ -57,9 +40,12 @@ impl Partition {
         }
         if rows.bounds.expire_after_steps.is_some() {
             let index = &self.index;
-            let expired = index.places().filter(|&place| rows.has_expired(index.note(place), step));
+            let expired =
+                index.places().filter(|&place| rows.has_expired(index.metadata(place), step));
             let expired: Vec<_> = expired.map(|place| index.get(place).id).collect();
-            expired.into_iter().for_each(|id| self.remove(rows, id));
+            for id in expired {
+                self.remove(rows, id);
+            }
         }
         for (has_row, (count, quota)) in
             [true, false].into_iter().zip(counts(self).into_iter().zip(quotas))
@@ -80,13 +66,15 @@ impl Partition {
     fn evict(&mut self, rows: &Rows, has_row: bool, count: usize, step: u64) {
         let entries = self.index.places().map(|place| self.index.get(place));
         let ranked = entries.filter(|entry| entry.slot.is_some() == has_row).map(|entry| {
-            let idle = f64::from((step as u32).wrapping_sub(entry.note.seen)) + 1.0;
+            let idle = f64::from((step as u32).wrapping_sub(entry.metadata.seen)) + 1.0;
             let usefulness =
-                f64::from(entry.note.count.clamp(1, MOST_USEFUL_COUNT)) / (idle * idle);
-            (entry.note.is_lasting(), usefulness.to_bits(), entry.id)
+                f64::from(entry.metadata.count.clamp(1, MOST_USEFUL_COUNT)) / (idle * idle);
+            (entry.metadata.is_lasting(), usefulness.to_bits(), entry.id)
         });
         let mut ranked: Vec<_> = ranked.collect();
         ranked.select_nth_unstable(count - 1);
-        ranked[..count].iter().for_each(|&(.., id)| self.remove(rows, id));
+        for &(.., id) in &ranked[..count] {
+            self.remove(rows, id);
+        }
     }
 }

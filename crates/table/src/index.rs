@@ -9,7 +9,8 @@ use crate::pages::{Pages, Zeroable};
 
 const ENTRIES: usize = 5;
 
-/// `rowless`, `changed` and `parity` have a bit for each entry. A save sets the last two beside readers.
+/// `rowless`, `changed` and `parity` have a bit for each entry. A save sets the last two beside
+/// readers.
 #[derive(Default)]
 #[repr(C, align(64))]
 struct Bucket {
@@ -27,25 +28,25 @@ unsafe impl Zeroable for Bucket {}
 
 /// What a bounded table knows of an id.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Note {
-    /// The last step that trained on it, modulo 2^32, or [`Note::LASTING`].
+pub(crate) struct RowMetadata {
+    /// The last step that trained on it, modulo 2^32, or [`RowMetadata::LASTING`].
     pub seen: u32,
     /// Its occurrences in training.
     pub count: u32,
 }
 
-impl Note {
+impl RowMetadata {
     /// In place of a step: the row never expires, and is the last to be evicted.
     pub const LASTING: u32 = u32::MAX;
 
     pub fn is_lasting(self) -> bool {
-        self.seen == Note::LASTING
+        self.seen == RowMetadata::LASTING
     }
 
     /// What `seen` is for an id that is trained on at this step.
     #[inline(always)]
     pub fn seen_at(step: u64) -> u32 {
-        (step as u32).min(Note::LASTING - 1)
+        (step as u32).min(RowMetadata::LASTING - 1)
     }
 }
 
@@ -53,10 +54,10 @@ impl Note {
 pub(crate) struct Entry {
     pub id: u64,
     pub slot: Option<u32>,
-    pub note: Note,
-    /// Since the last cut.
+    pub metadata: RowMetadata,
+    /// Whether it has changed since the last snapshot.
     pub is_changed: bool,
-    /// It differs from the partition's until the save of the last cut has visited the entry.
+    /// It differs from the partition's until the save of the last snapshot has visited the entry.
     pub parity: bool,
 }
 
@@ -71,9 +72,9 @@ pub(crate) struct Place {
 pub(crate) struct Index {
     buckets: Pages<Bucket>,
     /// Beside the buckets and not in the rows, so that looking for old ids reads in sequence.
-    notes: Pages<u32>,
-    /// How many fields of a [`Note`] are kept.
-    note_words: usize,
+    metadata: Pages<u32>,
+    /// How many fields of a [`RowMetadata`] are kept.
+    metadata_words: usize,
     len: usize,
 }
 
@@ -96,8 +97,8 @@ fn grown(buckets: usize, partition: usize) -> usize {
 impl Index {
     pub const SIZED_BYTES_A_ROW: usize = size_of::<Bucket>() / (ENTRIES - 1);
 
-    pub fn new(note_words: usize) -> Index {
-        Index { note_words, ..Index::default() }
+    pub fn new(metadata_words: usize) -> Index {
+        Index { metadata_words, ..Index::default() }
     }
 
     pub fn len(&self) -> usize {
@@ -109,7 +110,7 @@ impl Index {
     }
 
     pub fn bytes(&self) -> usize {
-        size_of_val(&*self.buckets) + size_of_val(&*self.notes)
+        size_of_val(&*self.buckets) + size_of_val(&*self.metadata)
     }
 
     /// Scales the hash's low half onto the buckets. That allows any number of them, and keeps
@@ -125,17 +126,17 @@ impl Index {
     }
 
     #[inline(always)]
-    fn note_start(&self, Place { bucket, entry }: Place) -> usize {
-        (bucket as usize * ENTRIES + entry as usize) * self.note_words
+    fn metadata_start(&self, Place { bucket, entry }: Place) -> usize {
+        (bucket as usize * ENTRIES + entry as usize) * self.metadata_words
     }
 
     #[inline(always)]
     pub fn prefetch(&self, hash: u64) {
         let home = self.home(hash);
         xdl_kernels::prefetch(self.buckets.as_ptr().wrapping_add(home));
-        if self.note_words > 0 {
-            let middle = self.note_start(Place { bucket: home as u32, entry: 2 });
-            xdl_kernels::prefetch(self.notes.as_ptr().wrapping_add(middle));
+        if self.metadata_words > 0 {
+            let middle = self.metadata_start(Place { bucket: home as u32, entry: 2 });
+            xdl_kernels::prefetch(self.metadata.as_ptr().wrapping_add(middle));
         }
     }
 
@@ -165,19 +166,25 @@ impl Index {
     }
 
     #[inline(always)]
-    pub fn note(&self, place: Place) -> Note {
-        let word =
-            |at| if at < self.note_words { self.notes[self.note_start(place) + at] } else { 0 };
-        Note { seen: word(0), count: word(1) }
+    pub fn metadata(&self, place: Place) -> RowMetadata {
+        let word = |at| {
+            if at < self.metadata_words {
+                self.metadata[self.metadata_start(place) + at]
+            } else {
+                0
+            }
+        };
+        RowMetadata { seen: word(0), count: word(1) }
     }
 
     #[inline(always)]
     pub fn get(&self, place: Place) -> Entry {
-        let (bucket, at) = (&self.buckets[place.bucket as usize], place.entry);
+        let bucket = &self.buckets[place.bucket as usize];
+        let at = place.entry;
         Entry {
             id: bucket.ids[at as usize],
             slot: self.slot(place),
-            note: self.note(place),
+            metadata: self.metadata(place),
             is_changed: bucket.changed.load(Relaxed) >> at & 1 == 1,
             parity: bucket.parity.load(Relaxed) >> at & 1 == 1,
         }
@@ -185,8 +192,9 @@ impl Index {
 
     #[inline(always)]
     pub fn set(&mut self, place: Place, entry: Entry) {
-        let start = self.note_start(place);
-        let (bucket, at) = (&mut self.buckets[place.bucket as usize], place.entry);
+        let start = self.metadata_start(place);
+        let bucket = &mut self.buckets[place.bucket as usize];
+        let at = place.entry;
         bucket.ids[at as usize] = entry.id;
         bucket.slots[at as usize] = entry.slot.unwrap_or(0);
         bucket.rowless = with_bit(bucket.rowless, at, entry.slot.is_none());
@@ -195,11 +203,11 @@ impl Index {
         {
             *bits.get_mut() = with_bit(*bits.get_mut(), at, is_set);
         }
-        if self.note_words > 0 {
-            self.notes[start] = entry.note.seen;
+        if self.metadata_words > 0 {
+            self.metadata[start] = entry.metadata.seen;
         }
-        if self.note_words > 1 {
-            self.notes[start + 1] = entry.note.count;
+        if self.metadata_words > 1 {
+            self.metadata[start + 1] = entry.metadata.count;
         }
     }
 
@@ -207,7 +215,8 @@ impl Index {
     /// Returns the places of those, and of the changed among them. One thread at a time may call it.
     #[inline(always)]
     pub fn visit(&self, at: usize, parity: bool) -> [Places; 2] {
-        let (bucket, wanted) = (&self.buckets[at], 0u8.wrapping_sub(parity.into()));
+        let bucket = &self.buckets[at];
+        let wanted = 0u8.wrapping_sub(parity.into());
         let due = (bucket.parity.load(Relaxed) ^ wanted) & ((1 << bucket.len) - 1);
         let changed = bucket.changed.load(Relaxed);
         bucket.parity.store(wanted, Relaxed);
@@ -254,8 +263,10 @@ impl Index {
     /// Entries that had spilt past the gap move back into it, so no tombstone slows a later search.
     pub fn remove(&mut self, place: Place) {
         self.len -= 1;
-        let (mut gap, mut at) = (place.bucket as usize, place.bucket as usize);
-        let (mut may_spill, buckets) = (self.unlink(place), self.buckets.len());
+        let mut gap = place.bucket as usize;
+        let mut at = place.bucket as usize;
+        let mut may_spill = self.unlink(place);
+        let buckets = self.buckets.len();
         while may_spill {
             at = self.after(at);
             let back = |to: usize| if to <= at { at - to } else { at + buckets - to };
@@ -271,7 +282,8 @@ impl Index {
         }
     }
 
-    /// Makes room for `ids` in all: as this partition would by growing, or else for four entries of five.
+    /// Makes room for `ids` in all: as this partition would by growing, or else for four entries of
+    /// five.
     pub fn reserve(&mut self, ids: usize, partition: Option<usize>) -> Result<(), Full> {
         let mut buckets = if partition.is_some() { 0 } else { ids.div_ceil(ENTRIES - 1) };
         while !holds(buckets, ids) {
@@ -288,12 +300,13 @@ impl Index {
 
     #[cold]
     fn resize(&mut self, buckets: usize) -> Result<(), Full> {
-        let notes = Pages::new(buckets * ENTRIES * self.note_words)?;
-        let new = Index { buckets: Pages::new(buckets)?, notes, ..*self };
+        let metadata = Pages::new(buckets * ENTRIES * self.metadata_words)?;
+        let new = Index { buckets: Pages::new(buckets)?, metadata, ..*self };
         let old = std::mem::replace(self, new);
-        old.places()
-            .map(|place| old.get(place))
-            .for_each(|entry| self.place(id::hash(entry.id), entry));
+        for place in old.places() {
+            let entry = old.get(place);
+            self.place(id::hash(entry.id), entry);
+        }
         Ok(())
     }
 
@@ -307,7 +320,7 @@ impl Index {
     }
 }
 
-/// Some of one bucket's.
+/// Some of one bucket's places.
 #[derive(Clone, Copy)]
 pub(crate) struct Places {
     bucket: u32,

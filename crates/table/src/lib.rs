@@ -13,16 +13,20 @@
 #![allow(unsafe_code)]
 
 mod bounds;
-mod cut;
+mod full;
 mod index;
 mod pages;
 mod partition;
-mod share;
+mod range;
+mod records;
+mod rows;
 mod slab;
+mod snapshot;
 mod table;
 #[cfg(test)]
 mod tests;
 
-pub use cut::{Contents, Records};
-pub use share::Share;
-pub use table::{Absent, Full, Table};
+pub use full::Full;
+pub use range::PartitionRange;
+pub use records::{Contents, Records};
+pub use table::{Absent, Table};

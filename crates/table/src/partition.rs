@@ -7,9 +7,13 @@ use std::sync::{Mutex, PoisonError};
 use xdl_batch::id;
 
 use crate::Full;
-use crate::cut::Owed;
 use crate::index::{Entry, Index, Place};
-use crate::table::Rows;
+use crate::records::PendingSnapshot;
+use crate::rows::Rows;
+
+/// Ids whose buckets, and then whose rows, are fetched together: enough to hide the memory's
+/// latency, and few enough to stay in the first-level cache.
+pub(crate) const GROUP: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct Partition {
@@ -20,35 +24,36 @@ pub(crate) struct Partition {
     /// Slots to use again, and those that have not been used yet.
     pub free: Vec<u32>,
     pub unused: Range<u32>,
-    /// The ids that have lost their entry since the last cut, where increments are saved.
+    /// The ids that have lost their entry since the last snapshot, where increments are saved.
     pub removed: Vec<u64>,
     /// The entries that have changed since then, removed or not.
     pub changes: usize,
     pub parity: bool,
-    /// The entries that the last cut's save has yet to visit.
+    /// The entries that the last snapshot's save has yet to visit.
     pub unvisited: AtomicUsize,
-    pub owed: Mutex<Owed>,
+    pub pending_snapshot: Mutex<PendingSnapshot>,
 }
 
 impl Partition {
-    /// An entry that is about to get the partition's parity. If a save still needs it as it is, that is set aside first.
+    /// An entry that is about to get the partition's parity. If a save still needs it as it is,
+    /// it is copied first.
     #[inline(always)]
     pub fn take(&mut self, rows: &Rows, place: Place) -> Entry {
         let entry = self.index.get(place);
         if entry.parity != self.parity {
-            self.set_aside(rows, entry);
+            self.copy_on_write(rows, entry);
         }
         entry
     }
 
     #[cold]
-    fn set_aside(&mut self, rows: &Rows, entry: Entry) {
+    fn copy_on_write(&mut self, rows: &Rows, entry: Entry) {
         *self.unvisited.get_mut() -= 1;
-        let owed = self.owed.get_mut().unwrap_or_else(PoisonError::into_inner);
-        let before = owed.contents.bytes();
+        let pending = self.pending_snapshot.get_mut().unwrap_or_else(PoisonError::into_inner);
+        let before = pending.contents.bytes();
         // SAFETY: the entry is of this partition, which is held mutably.
-        unsafe { owed.add(rows, entry) };
-        rows.set_aside_bytes.fetch_add(owed.contents.bytes() - before, Relaxed);
+        unsafe { pending.add(rows, entry) };
+        rows.copy_on_write_bytes.fetch_add(pending.contents.bytes() - before, Relaxed);
     }
 
     #[inline(always)]
@@ -73,7 +78,20 @@ impl Partition {
             let mut entry = self.take(rows, place);
             self.free_row(&mut entry);
             self.index.remove(place);
-            self.removed.extend(rows.saves_increments.then_some(id));
+            if rows.saves_increments {
+                self.removed.push(id);
+            }
         }
     }
+}
+
+/// Hashes a group of ids, and asks for their buckets in the partitions from `first` on.
+#[inline(always)]
+pub(crate) fn hashes(first: usize, partitions: &[Partition], ids: &[u64]) -> [u64; GROUP] {
+    let mut hashes = [0; GROUP];
+    for (hash, &id) in hashes.iter_mut().zip(ids) {
+        *hash = id::hash(id);
+        partitions[id::partition_of_hash(*hash).wrapping_sub(first)].index.prefetch(*hash);
+    }
+    hashes
 }

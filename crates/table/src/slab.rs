@@ -39,7 +39,7 @@ impl Slab {
         }
     }
 
-    /// Sets `count` new rows aside, which is at least one, and returns their slots.
+    /// Reserves `count` new rows, which is at least one, and returns their slots.
     pub fn reserve(&self, count: usize) -> Result<Range<u32>, Full> {
         let first = self.len.fetch_add(count, Ordering::Relaxed);
         let last = u32::try_from(first + count).map_err(|_| Full)? - 1;

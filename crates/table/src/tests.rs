@@ -29,21 +29,22 @@ fn read(table: &Table, ids: &[u64], absent: Absent) -> Vec<f32> {
     out
 }
 
-/// Trains on each id with its count, in `shares` pieces.
+/// Trains on each id with its count, in `ranges` pieces.
 fn step(
     table: &mut Table,
     pool: &Pool,
-    shares: usize,
+    ranges: usize,
     ids: &BTreeMap<u64, u32>,
     gradient: impl Fn(u64, usize) -> f32 + Sync,
 ) {
-    let (dim, update) = (table.dim(), Update::new(&MOMENTUM, 0, 1, 1.0));
-    pool.map(table.shares(0..PARTITIONS, shares), |mut share| {
-        let own = ids.iter().filter(|(id, _)| share.partitions().contains(&partition(**id)));
+    let dim = table.dim();
+    let update = Update::new(&MOMENTUM, 0, 1, 1.0);
+    pool.map(table.partition_ranges(0..PARTITIONS, ranges), |mut range| {
+        let own = ids.iter().filter(|(id, _)| range.partitions().contains(&partition(**id)));
         let (ids, counts): (Vec<u64>, Vec<u32>) = own.unzip();
         let gradients: Vec<_> =
             (0..ids.len() * dim).map(|at| gradient(ids[at / dim], at % dim)).collect();
-        share.update(pool.isa(), &ids, (&gradients, &counts), &update).unwrap();
+        range.update(pool.isa(), &ids, &gradients, &counts, &update).unwrap();
     });
     table.step += 1;
 }
@@ -74,23 +75,23 @@ fn trim(plain: &mut Plain, bounds: Bounds, step: u32) {
 fn restore(spec: &xdl_spec::Table, step: u64, chain: &[Contents]) -> Table {
     let mut table = Table::new(spec, 1, true);
     table.step = step;
-    let mut share = table.share(0..PARTITIONS);
-    share.is_stored = true;
-    share.expect(&chain[0].rows.ids, true).unwrap();
+    let mut range = table.partition_range(0..PARTITIONS);
+    range.is_stored = true;
+    range.expect(&chain[0].rows.ids, true).unwrap();
     for Contents { rows, pending, removed, .. } in chain {
-        share.remove(removed);
-        share.set_rowless(&pending.ids, &pending.words).unwrap();
-        share.set_rows(&rows.ids, &rows.words).unwrap();
+        range.remove(removed);
+        range.set_rowless(&pending.ids, &pending.words).unwrap();
+        range.set_rows(&rows.ids, &rows.words).unwrap();
     }
     table
 }
 
-/// All that a chain of cuts holds, with as much of each note as the table keeps.
+/// All that a chain of snapshots holds, with as much of the row metadata as the table keeps.
 fn assert_holds(table: &Table, chain: &[Contents], want: &Plain) {
     let mut got = BTreeMap::<u64, Vec<u32>>::new();
     for Contents { rows, pending, removed, .. } in chain {
         removed.iter().for_each(|id| drop(got.remove(id)));
-        for (records, words) in [(rows, table.record_words()), (pending, table.note_words())] {
+        for (records, words) in [(rows, table.record_words()), (pending, table.metadata_words())] {
             for (at, &id) in records.ids.iter().enumerate() {
                 got.insert(
                     id,
@@ -102,7 +103,7 @@ fn assert_holds(table: &Table, chain: &[Contents], want: &Plain) {
     let record = |(row, seen, count): &(Vec<f32>, u32, u32)| {
         row.iter()
             .map(|x| x.to_bits())
-            .chain([*seen, *count].into_iter().take(table.note_words()))
+            .chain([*seen, *count].into_iter().take(table.metadata_words()))
             .collect()
     };
     assert!(got == want.iter().map(|(id, all)| (*id, record(all))).collect());
@@ -116,32 +117,34 @@ fn assert_holds(table: &Table, chain: &[Contents], want: &Plain) {
 fn it_behaves_as_a_plain_map_through_updates_bounds_saves_beside_updates_and_restores() {
     let pool = Pool::new(3, Isa::best()).unwrap();
     for seed in 0..16 {
-        let (mut random, dim) = (Random::new(seed, "test"), [1, 3, 16, 21][seed as usize / 4]);
+        let mut random = Random::new(seed, "test");
+        let dim = [1, 3, 16, 21][seed as usize / 4];
         let bounds = Bounds {
             admit_after: (seed & 1 > 0).then_some(3),
             expire_after_steps: (seed & 2 > 0).then_some([2, 24][seed as usize / 8]),
             max_rows: (seed & 4 > 0).then_some([300, 18_000][seed as usize / 8]),
         };
-        let (untouched, spec) = (
-            Table::new(&spec("items", dim), 1, false),
-            xdl_spec::Table { bounds, ..spec("items", dim) },
-        );
-        let (mut table, mut plain, mut chain) =
-            (Table::new(&spec, 1, true), Plain::new(), Vec::new());
+        let untouched = Table::new(&spec("items", dim), 1, false);
+        let spec = xdl_spec::Table { bounds, ..spec("items", dim) };
+        let mut table = Table::new(&spec, 1, true);
+        let mut plain = Plain::new();
+        let mut chain = Vec::new();
         // The save under way: what it must come to, and its partitions still to read.
         let mut saving: Option<(Plain, Vec<usize>)> = None;
         for now in 1..=60 {
             let mut ids = BTreeMap::from([(0, 1), (u64::MAX, 2), (1 << 63, 1)]);
             for _ in 0..random.bits() % 1200 {
                 // Two partitions get half of the ids, and so long runs of full buckets.
-                let (first, is_narrow) = (random.bits() % 9000, random.unit() < 0.5);
+                let first = random.bits() % 9000;
+                let is_narrow = random.unit() < 0.5;
                 let id = (first * 128..).find(|&id| !is_narrow || partition(id) < 2).unwrap();
                 *ids.entry(id).or_default() += 1;
             }
             let gradient = |id: u64, col: usize| (id % 7) as f32 - (now as usize + col) as f32;
             for (&id, more) in &ids {
                 let (row, seen, count) = plain.entry(id).or_default();
-                (*seen, *count) = (now, *count + more);
+                *seen = now;
+                *count = *count + more;
                 if row.is_empty() && *count >= bounds.admit_after.unwrap_or(0) {
                     *row = [read(&untouched, &[id], Absent::Initial), vec![0.0; dim]].concat();
                 }
@@ -164,15 +167,17 @@ fn it_behaves_as_a_plain_map_through_updates_bounds_saves_beside_updates_and_res
                 let is_full = chain.is_empty() || random.unit() < 0.2;
                 chain.truncate(if is_full { 0 } else { usize::MAX });
                 chain.push(Contents::default());
-                table.cut(is_full);
+                table.snapshot(is_full);
                 (plain.clone(), (0..PARTITIONS).collect())
             });
-            let (out, is_at_once) =
-                (chain.last_mut().unwrap(), *want == plain && random.unit() < 0.4);
-            due.retain(|&at| !((is_at_once || random.unit() < 0.8) && table.read_cut(at, out)));
+            let out = chain.last_mut().unwrap();
+            let is_at_once = *want == plain && random.unit() < 0.4;
+            due.retain(|&at| {
+                !((is_at_once || random.unit() < 0.8) && table.read_snapshot(at, out))
+            });
             if due.is_empty() {
                 assert_holds(&table, &chain, want);
-                assert_eq!(table.set_aside_bytes(), 0);
+                assert_eq!(table.copy_on_write_bytes(), 0);
                 if is_at_once {
                     table = restore(&spec, now.into(), &chain);
                 }
@@ -183,16 +188,17 @@ fn it_behaves_as_a_plain_map_through_updates_bounds_saves_beside_updates_and_res
 }
 
 #[test]
-fn a_cut_is_whole_although_its_partition_grows_while_it_is_read() {
-    let (pool, mut table) =
-        (Pool::new(1, Isa::best()).unwrap(), Table::new(&spec("items", 512), 1, true));
+fn a_snapshot_is_whole_although_its_partition_grows_while_it_is_read() {
+    let pool = Pool::new(1, Isa::best()).unwrap();
+    let mut table = Table::new(&spec("items", 512), 1, true);
     let all: Vec<u64> = (0..).filter(|&id| partition(id) == 0).take(3000).collect();
     let ids = |range: std::ops::Range<usize>| all[range].iter().map(|&id| (id, 1)).collect();
     step(&mut table, &pool, 1, &ids(0..600), |_, _| 1.0);
-    let (want, mut out, mut calls) =
-        (read(&table, &all[..600], Absent::Zeros), Contents::default(), 0);
-    table.cut(true);
-    while !table.read_cut(0, &mut out) {
+    let want = read(&table, &all[..600], Absent::Zeros);
+    let mut out = Contents::default();
+    let mut calls = 0;
+    table.snapshot(true);
+    while !table.read_snapshot(0, &mut out) {
         step(&mut table, &pool, 1, &ids(580 - 20 * calls..600 + 200 * calls), |_, _| 1.0);
         calls += 1;
     }
@@ -221,7 +227,8 @@ fn memory_is_flat_on_ids_that_keep_changing() {
 
 #[test]
 fn f16_rows_follow_updates_far_smaller_than_their_spacing() {
-    let (pool, ids) = (Pool::new(1, Isa::best()).unwrap(), (0..200).map(|id| (id, 1)).collect());
+    let pool = Pool::new(1, Isa::best()).unwrap();
+    let ids = (0..200).map(|id| (id, 1)).collect();
     let [exact, half] = [false, true].map(|is_half| {
         let mut table = Table::new(&xdl_spec::Table { is_half, ..spec("items", 5) }, 1, false);
         (0..200).for_each(|_| step(&mut table, &pool, 1, &ids, |_, _| 1e-5));
@@ -250,7 +257,7 @@ fn the_index_takes_under_21_bytes_a_row() {
     let mut table = Table::new(&spec("items", 1), 1, false);
     for block in 0..8 {
         let ids: Vec<u64> = (block * 50_000..(block + 1) * 50_000).collect();
-        table.share(0..PARTITIONS).set_rows(&ids, &[1.0; 100_000]).unwrap();
+        table.partition_range(0..PARTITIONS).set_rows(&ids, &[1.0; 100_000]).unwrap();
         assert!(table.bytes() < table.rows_in(0..PARTITIONS) * (8 + 21));
     }
 }
@@ -261,7 +268,8 @@ fn the_index_takes_under_21_bytes_a_row() {
 fn a_lazy_penalty_finds_the_optimum_of_one_on_the_whole_table() {
     const L2: f32 = 0.1;
     const PERIODS: [u64; 4] = [1, 3, 10, 50];
-    let (eps, initial_accumulator) = (1e-10, 0.0);
+    let eps = 1e-10;
+    let initial_accumulator = 0.0;
     let rules = [
         (Rule::Sgd, 0.3),
         (Rule::Momentum { momentum: 0.5, nesterov: false }, 0.1),
@@ -282,8 +290,8 @@ fn a_lazy_penalty_finds_the_optimum_of_one_on_the_whole_table() {
                 read(&table, &ids, Absent::Initial).iter().map(|w| w - 1.0).collect();
             let update = Update::new(&optimizer, step, 1, 1.0);
             table
-                .share(0..PARTITIONS)
-                .update(Isa::best(), &ids, (&gradients, &[]), &update)
+                .partition_range(0..PARTITIONS)
+                .update(Isa::best(), &ids, &gradients, &[], &update)
                 .unwrap();
             table.step += 1;
             let after = read(&table, &PERIODS, Absent::Zeros);

@@ -9,12 +9,12 @@ use xdl_kernels::Isa;
 use xdl_optim::Update;
 
 use crate::Full;
-use crate::index::{Entry, Note};
-use crate::partition::Partition;
-use crate::table::{GROUP, Rows, hashes};
+use crate::index::{Entry, RowMetadata};
+use crate::partition::{GROUP, Partition, hashes};
+use crate::rows::Rows;
 
 /// The right to change the rows of some partitions, while other threads change the others.
-pub struct Share<'a> {
+pub struct PartitionRange<'a> {
     pub(crate) first: usize,
     pub(crate) partitions: &'a mut [Partition],
     pub(crate) rows: &'a Rows,
@@ -23,13 +23,13 @@ pub struct Share<'a> {
     pub is_stored: bool,
 }
 
-impl<'a> Share<'a> {
+impl<'a> PartitionRange<'a> {
     /// Gives away those of its partitions that lie before `end`.
-    pub fn split_off(&mut self, end: usize) -> Share<'a> {
+    pub fn split_off(&mut self, end: usize) -> PartitionRange<'a> {
         let count = end.saturating_sub(self.first).min(self.partitions.len());
         let partitions = self.partitions.split_off_mut(..count).expect("no more than there are");
         self.first += count;
-        Share { first: self.first - count, partitions, ..*self }
+        PartitionRange { first: self.first - count, partitions, ..*self }
     }
 
     pub fn partitions(&self) -> Range<usize> {
@@ -47,12 +47,16 @@ impl<'a> Share<'a> {
         &mut self,
         isa: Isa,
         ids: &[u64],
-        (gradients, counts): (&[f32], &[u32]),
+        gradients: &[f32],
+        counts: &[u32],
         update: &Update,
     ) -> Result<(), Full> {
-        let (rows, step, dim) = (self.rows, self.step, self.rows.dim);
+        let rows = self.rows;
+        let step = self.step;
+        let dim = self.rows.dim;
         assert_eq!(gradients.len(), ids.len() * dim);
-        let (least, rounding) = (rows.bounds.admit_after.unwrap_or(0), rows.random.fork(!step));
+        let least = rows.bounds.admit_after.unwrap_or(0);
+        let rounding = rows.random.fork(!step);
         let mut wide =
             vec![
                 0.0;
@@ -67,28 +71,29 @@ impl<'a> Share<'a> {
                     ids,
                     #[inline(always)]
                     |partition, at, entry| {
-                        if rows.note_words > 0 {
-                            if rows.has_expired(entry.note, step) {
+                        if rows.metadata_words > 0 {
+                            if rows.has_expired(entry.metadata, step) {
                                 partition.free_row(entry);
-                                entry.note.count = 0;
+                                entry.metadata.count = 0;
                             }
-                            let idle = if entry.note.is_lasting() {
+                            let idle = if entry.metadata.is_lasting() {
                                 1
                             } else {
-                                Note::seen_at(step + 1).wrapping_sub(entry.note.seen)
+                                RowMetadata::seen_at(step + 1).wrapping_sub(entry.metadata.seen)
                             };
                             idle_steps[at % GROUP].set(idle);
                             let occurrences = counts.get(at).copied().unwrap_or(1);
-                            entry.note.count = entry.note.count.saturating_add(occurrences);
-                            if !entry.note.is_lasting() {
-                                entry.note.seen = Note::seen_at(step + 1);
+                            entry.metadata.count = entry.metadata.count.saturating_add(occurrences);
+                            if !entry.metadata.is_lasting() {
+                                entry.metadata.seen = RowMetadata::seen_at(step + 1);
                             }
                         }
-                        entry.slot.is_some() || entry.note.count >= least
+                        entry.slot.is_some() || entry.metadata.count >= least
                     },
                     #[inline(always)]
                     |at, row, is_new| {
-                        let (is_packed, words) = (!wide.is_empty(), rows.precision.words(dim));
+                        let is_packed = !wide.is_empty();
+                        let words = rows.precision.words(dim);
                         if is_packed && !is_new {
                             rows.precision.unpack(&row[..words], &mut wide[..dim]);
                             wide[dim..].copy_from_slice(&row[words..]);
@@ -119,33 +124,39 @@ impl<'a> Share<'a> {
     }
 
     fn trim(&mut self, ends_step: bool) -> Result<(), Full> {
-        let mut all =
-            self.partitions.iter_mut().zip(self.first..).filter(|_| self.rows.note_words > 0);
-        all.try_for_each(|(partition, number)| {
-            partition.trim(self.rows, number, self.step, ends_step)
-        })
+        if self.rows.metadata_words == 0 {
+            return Ok(());
+        }
+        for (partition, number) in self.partitions.iter_mut().zip(self.first..) {
+            partition.trim(self.rows, number, self.step, ends_step)?;
+        }
+        Ok(())
     }
 
     /// Sizes the indexes for these ids. One that `will_grow` gets the size that growing would give it.
     pub fn expect(&mut self, ids: &[u64], will_grow: bool) -> Result<(), Full> {
         let mut counts = [0; PARTITIONS];
-        ids.iter().for_each(|&id| counts[id::partition(id)] += 1);
-        self.partitions.iter_mut().zip(self.first..).try_for_each(|(partition, number)| {
-            partition
-                .index
-                .reserve(counts[number].min(self.rows.quota(number)), will_grow.then_some(number))
-        })
+        for &id in ids {
+            counts[id::partition(id)] += 1;
+        }
+        for (partition, number) in self.partitions.iter_mut().zip(self.first..) {
+            let entries = counts[number].min(self.rows.quota(number));
+            partition.index.reserve(entries, will_grow.then_some(number))?;
+        }
+        Ok(())
     }
 
-    /// Sets each id's row and note from its record, and returns the place of the first that had a row.
+    /// Sets each id's row and metadata from its record, and returns the place of the first that had
+    /// a row.
     pub fn set_rows(&mut self, ids: &[u64], records: &[f32]) -> Result<Option<usize>, Full> {
         let mut known = None;
-        let (words, all) = (self.rows.words(), self.rows.words() + self.rows.note_words);
+        let words = self.rows.words();
+        let all = self.rows.words() + self.rows.metadata_words;
         let record = |at: usize| records[at * all..][..all].split_at(words);
         self.each_row(
             ids,
             |_, at, entry| {
-                entry.note = note(record(at).1);
+                entry.metadata = metadata_of(record(at).1);
                 true
             },
             |at, row, is_new| {
@@ -156,12 +167,12 @@ impl<'a> Share<'a> {
         self.trim(false).map(|()| known)
     }
 
-    /// Gives each id an entry with its note, and no row.
-    pub fn set_rowless(&mut self, ids: &[u64], notes: &[f32]) -> Result<(), Full> {
-        let words = self.rows.note_words;
+    /// Gives each id an entry with its metadata, and no row.
+    pub fn set_rowless(&mut self, ids: &[u64], metadata: &[f32]) -> Result<(), Full> {
+        let words = self.rows.metadata_words;
         let decide = |partition: &mut Partition, at: usize, entry: &mut Entry| {
             partition.free_row(entry);
-            entry.note = note(&notes[at * words..][..words]);
+            entry.metadata = metadata_of(&metadata[at * words..][..words]);
             false
         };
         self.each_row(ids, decide, |_, _, _| ())
@@ -171,7 +182,7 @@ impl<'a> Share<'a> {
     pub fn make_lasting(&mut self, ids: &[u64]) -> Result<(), Full> {
         let decide = |_: &mut Partition, _: usize, entry: &mut Entry| {
             if entry.slot.is_some() {
-                entry.note.seen = Note::LASTING;
+                entry.metadata.seen = RowMetadata::LASTING;
             }
             false
         };
@@ -190,7 +201,7 @@ impl<'a> Share<'a> {
     }
 
     /// Has `decide` change each id's entry and say whether it is to have a row, and then has `fill`
-    /// change that row. It is told whether the row is new. All ids must be in this share.
+    /// change that row. It is told whether the row is new. All ids must be in this range.
     #[inline(always)]
     fn each_row(
         &mut self,
@@ -198,15 +209,17 @@ impl<'a> Share<'a> {
         mut decide: impl FnMut(&mut Partition, usize, &mut Entry) -> bool,
         mut fill: impl FnMut(usize, &mut [f32], bool),
     ) -> Result<(), Full> {
-        let (rows, words) = (self.rows, self.rows.words());
+        let rows = self.rows;
+        let words = self.rows.words();
         for (group, group_ids) in ids.chunks(GROUP).enumerate() {
-            let (hashes, mut slots) =
-                (hashes(self.first, self.partitions, group_ids), [None; GROUP]);
+            let hashes = hashes(self.first, self.partitions, group_ids);
+            let mut slots = [None; GROUP];
             for (at, (&id, &hash)) in group_ids.iter().zip(&hashes).enumerate() {
                 let partition = &mut self.partitions[id::partition_of_hash(hash) - self.first];
                 let place = partition.index.find(id, hash);
                 let old = place.map(|place| partition.take(rows, place));
-                let (is_changed, parity) = (!self.is_stored, partition.parity);
+                let is_changed = !self.is_stored;
+                let parity = partition.parity;
                 let mut entry = Entry { id, is_changed, parity, ..old.unwrap_or_default() };
                 let is_new =
                     decide(partition, group * GROUP + at, &mut entry) && entry.slot.is_none();
@@ -227,7 +240,7 @@ impl<'a> Share<'a> {
             }
             for (at, slot) in slots.into_iter().enumerate().take(group_ids.len()) {
                 let Some((slot, is_new)) = slot else { continue };
-                // SAFETY: the slot was reserved, and only this share's partitions hold it.
+                // SAFETY: the slot was reserved, and only this range's partitions hold it.
                 let row = unsafe { std::slice::from_raw_parts_mut(rows.slab.row(slot), words) };
                 fill(group * GROUP + at, row, is_new);
             }
@@ -236,7 +249,7 @@ impl<'a> Share<'a> {
     }
 }
 
-fn note(words: &[f32]) -> Note {
+fn metadata_of(words: &[f32]) -> RowMetadata {
     let word = |at: usize| words.get(at).map_or(0, |word| word.to_bits());
-    Note { seen: word(0), count: word(1) }
+    RowMetadata { seen: word(0), count: word(1) }
 }
