@@ -13,7 +13,7 @@ use xdl_batch::Dense;
 use xdl_checkpoint::{Calibration, Calibrations};
 use xdl_spec::{Loss, Task};
 
-use crate::Tally;
+use crate::Predictions;
 use crate::metrics::Point;
 
 /// With fewer rows of either class, not even a standard error can be trusted.
@@ -159,8 +159,13 @@ fn fit(points: &[Point]) -> Option<Calibration> {
     (changes && shift.is_finite()).then_some(calibration)
 }
 
-impl Tally {
-    /// For each logistic task whose scores these rows show to be off.
+impl Predictions {
+    /// Calibrates each task's logits.
+    pub fn calibrate(&mut self, calibrations: &Calibrations, tasks: &[Task]) {
+        calibrate(calibrations, tasks, &mut self.rows.dense);
+    }
+
+    /// A calibration for each logistic task whose scores these rows show to be off.
     pub fn fit_calibrations(&self, tasks: &[Task]) -> Calibrations {
         const UNCHANGED: Calibration = Calibration { scale: 1.0, shift: 0.0 };
         let mut all = Calibrations::new();
@@ -180,7 +185,7 @@ impl Tally {
 }
 
 /// Calibrates each task's `logits`. A task that is given another stays at most as likely as that.
-pub fn calibrate(calibrations: &Calibrations, tasks: &[Task], logits: &mut [Dense]) {
+pub(crate) fn calibrate(calibrations: &Calibrations, tasks: &[Task], logits: &mut [Dense]) {
     if calibrations.is_empty() || logits.is_empty() {
         return;
     }
@@ -238,7 +243,8 @@ mod tests {
 
     #[test]
     fn a_few_rows_do_scores_that_are_right_a_tenth_of_the_harm_of_a_plain_fit() {
-        let (mut ours, mut plain) = (0.0, 0.0);
+        let mut ours = 0.0;
+        let mut plain = 0.0;
         for seed in 0..200 {
             let rows = points(seed, 300, 1.0, 0.0);
             let mut line = Line { scale: 1.0, pivot: 0.0, level: 0.0 };

@@ -5,25 +5,36 @@ use std::collections::BTreeMap;
 use xdl_checkpoint::Curves;
 use xdl_spec::{Loss, Task};
 
-use crate::Tally;
+use crate::Predictions;
 use crate::metrics::Point;
 
 /// The ROC gets a point each time that it has moved this far, right and up together.
 const ROC_STEP: f64 = 1.0 / 32.0;
 const CALIBRATION_GROUPS: f64 = 10.0;
 
-impl Tally {
-    /// For each logistic task with one output and both classes.
+impl Predictions {
+    /// The curves of each logistic task with one output and both classes.
     pub fn curves(&self, tasks: &[Task]) -> BTreeMap<String, Curves> {
-        let plain = tasks.iter().zip(&self.rows.dense).enumerate();
-        let plain =
-            plain.filter(|(_, (task, logits))| task.loss == Loss::Logistic && logits.width == 1);
-        plain
-            .filter_map(|(at, (task, _))| {
-                Some((task.name.clone(), curves(self.points(task.loss, at, 0).collect())?))
-            })
-            .collect()
+        let mut all = BTreeMap::new();
+        for (at, (task, logits)) in tasks.iter().zip(&self.rows.dense).enumerate() {
+            if task.loss != Loss::Logistic || logits.width != 1 {
+                continue;
+            }
+            if let Some(curves) = curves(self.points(task.loss, at, 0).collect()) {
+                all.insert(task.name.clone(), curves);
+            }
+        }
+        all
     }
+}
+
+/// Rows of similar scores, which make one point of the calibration curve.
+#[derive(Default)]
+struct Group {
+    weight: f64,
+    /// The scores and the labels are summed by weight.
+    scores: f64,
+    labels: f64,
 }
 
 /// The weights of the negatives and of the positives.
@@ -41,22 +52,28 @@ fn curves(mut points: Vec<Point>) -> Option<Curves> {
     }
     points.sort_unstable_by(|a, b| b.score.total_cmp(&a.score));
     let mut curves = Curves { roc: vec![[0.0; 2]], calibration: Vec::new() };
-    // The group under way has its weight, and its scores and labels summed by that.
-    let (mut passed, mut drawn, mut group) = ([0.0; 2], 0.0, [0.0; 3]);
+    // The shares of the negatives and of the positives that have a higher score.
+    let mut passed = [0.0; 2];
+    let mut drawn = 0.0;
+    let mut group = Group::default();
     let mut ties = points.chunk_by(|a, b| a.score == b.score).peekable();
     while let Some(tied) = ties.next() {
-        let ([negative, positive], is_last) = (classes(tied), ties.peek().is_none());
+        let [negative, positive] = classes(tied);
+        let is_last = ties.peek().is_none();
         passed = [passed[0] + negative / all[0], passed[1] + positive / all[1]];
         if is_last || passed[0] + passed[1] >= drawn + ROC_STEP {
             drawn = passed[0] + passed[1];
             curves.roc.push(passed.map(|share| share as f32));
         }
         let weight = negative + positive;
-        group =
-            [group[0] + weight, group[1] + weight * f64::from(tied[0].score), group[2] + positive];
-        if group[0] >= (all[0] + all[1]) / CALIBRATION_GROUPS || (is_last && group[0] > 0.0) {
-            curves.calibration.insert(0, [group[1], group[2]].map(|sum| (sum / group[0]) as f32));
-            group = [0.0; 3];
+        group.weight += weight;
+        group.scores += weight * f64::from(tied[0].score);
+        group.labels += positive;
+        if group.weight >= (all[0] + all[1]) / CALIBRATION_GROUPS || (is_last && group.weight > 0.0)
+        {
+            let means = [group.scores, group.labels].map(|sum| (sum / group.weight) as f32);
+            curves.calibration.insert(0, means);
+            group = Group::default();
         }
     }
     Some(curves)

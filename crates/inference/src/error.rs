@@ -10,7 +10,7 @@ pub enum Error {
     #[error(transparent)]
     Checkpoint(#[from] xdl_checkpoint::Error),
     #[error(transparent)]
-    Store(xdl_model_server::Error),
+    Weights(xdl_weights::Error),
     #[error(transparent)]
     Executor(#[from] xdl_executor::Error),
     #[error(transparent)]
@@ -41,11 +41,11 @@ impl From<xdl_storage::Error> for Error {
     }
 }
 
-impl From<xdl_model_server::Error> for Error {
-    fn from(error: xdl_model_server::Error) -> Error {
+impl From<xdl_weights::Error> for Error {
+    fn from(error: xdl_weights::Error) -> Error {
         match error {
-            xdl_model_server::Error::Checkpoint(error) => Error::Checkpoint(error),
-            other => Error::Store(other),
+            xdl_weights::Error::Checkpoint(error) => Error::Checkpoint(error),
+            other => Error::Weights(other),
         }
     }
 }
@@ -55,7 +55,7 @@ impl Error {
         matches!(
             self,
             Error::Checkpoint(xdl_checkpoint::Error::Damaged { .. })
-                | Error::Store(xdl_model_server::Error::Damaged(_))
+                | Error::Weights(xdl_weights::Error::Damaged(_))
         )
     }
 }

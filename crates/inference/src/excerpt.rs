@@ -9,10 +9,9 @@ use xdl_batch::id::{self, PARTITIONS};
 use xdl_checkpoint::Checkpoint;
 use xdl_data::{Listed, Purpose};
 use xdl_kernels::Pool;
-use xdl_model_server::{Found, Library, Lookup, Tables};
 use xdl_spec::Model;
 
-use crate::{Error, Network, Predictor};
+use crate::{Error, Found, Lookup, Network, Predictor, ServingTables, Tables};
 
 /// The ids of each table, and how many passes over the checkpoint their rows are gathered in.
 struct Wanted {
@@ -35,7 +34,7 @@ impl Tables for Wanted {
         pool: &Pool,
         model: &Model,
         checkpoint: &Checkpoint,
-    ) -> Result<Arc<dyn Lookup>, xdl_model_server::Error> {
+    ) -> Result<Arc<dyn Lookup>, xdl_weights::Error> {
         let empty = |table: &xdl_spec::Table| Rows {
             dim: table.dim,
             starts: AHashMap::new(),
@@ -51,7 +50,9 @@ impl Tables for Wanted {
             };
             let ids: Vec<Distinct> = self.ids.iter().map(within).collect();
             let mut found = Found::default();
-            Library::new(partitions).hold(pool, model, checkpoint)?.read(pool, &ids, &mut found)?;
+            ServingTables::new(partitions)
+                .hold(pool, model, checkpoint)?
+                .read(pool, &ids, &mut found)?;
             for (at, table) in tables.iter_mut().enumerate() {
                 let rows = ids[at].ids.iter().zip(found.rows[at].chunks(table.dim));
                 for ((&id, row), _) in rows.zip(&found.unseen[at]).filter(|(_, unseen)| !**unseen) {
@@ -70,11 +71,12 @@ impl Lookup for Excerpt {
         _: &Pool,
         ids: &[Distinct],
         found: &mut Found,
-    ) -> Result<(), xdl_model_server::Error> {
+    ) -> Result<(), xdl_weights::Error> {
         found.rows.resize_with(ids.len(), Vec::new);
         found.unseen.resize_with(ids.len(), Vec::new);
         for (at, table) in self.0.iter().enumerate() {
-            let (rows, unseen) = (&mut found.rows[at], &mut found.unseen[at]);
+            let rows = &mut found.rows[at];
+            let unseen = &mut found.unseen[at];
             rows.clear();
             unseen.clear();
             for id in &ids[at].ids {
@@ -91,7 +93,7 @@ impl Lookup for Excerpt {
 }
 
 impl Predictor {
-    /// One that can evaluate these files and no others. Beside their rows, it holds about
+    /// A predictor that can evaluate these files and no others. Beside their rows, it holds about
     /// `most_bytes` of the tables at a time.
     pub fn for_files(
         checkpoint: Checkpoint,
@@ -102,7 +104,7 @@ impl Predictor {
         let bytes: u64 = checkpoint.manifest.tables.values().map(|size| size.bytes).sum();
         if bytes <= most_bytes {
             return Predictor::new(
-                &Library::new(0..PARTITIONS),
+                &ServingTables::new(0..PARTITIONS),
                 checkpoint,
                 None,
                 pool,

@@ -6,6 +6,7 @@ use xdl_batch::Precision;
 use xdl_checkpoint::{Checkpoint, Folder};
 use xdl_kernels::Pool;
 
+use crate::export_files::write_export;
 use crate::{Error, Network};
 
 /// Copies the weights of the checkpoint that `path` stands for, and returns that and the copy.
@@ -35,14 +36,7 @@ pub fn export(
             )));
         }
         let towers = network.tower_outputs(pool, &from, &content)?;
-        match xdl_model_server::export(
-            (network.model, network.graph.layout.clone()),
-            pool,
-            &from,
-            &folder,
-            precision,
-            towers,
-        ) {
+        match write_export(&network, pool, &from, &folder, precision, towers) {
             Ok(manifest) => Ok([from, Checkpoint { folder, manifest }]),
             Err(error) => {
                 // The first failure is the one to report.

@@ -8,10 +8,9 @@ use xdl_batch::{Deduplicator, Random, Unique};
 use xdl_checkpoint::Metrics;
 use xdl_data::{Plan, Progress, Purpose, Sample, Source};
 use xdl_executor::{Executor, Inputs};
-use xdl_model_server::Found;
 use xdl_spec::{Metric, Model, Task};
 
-use crate::{Error, Predictor, Tally};
+use crate::{Error, Found, Predictions, Predictor};
 
 /// However many columns there are, each is measured on this many rows if it may.
 const FEWEST_ROWS: u64 = 2000;
@@ -33,7 +32,7 @@ pub struct Importance {
     /// The paths that the rows are from, as the user gave them.
     pub data: Vec<String>,
     pub data_rows: u64,
-    /// Of the sample.
+    /// The rows of the sample.
     pub rows: u64,
     pub seed: u64,
     /// The sample's metrics with nothing shuffled.
@@ -47,9 +46,9 @@ pub struct Importance {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct FeatureImportance {
     pub name: String,
-    /// Those that were shuffled.
+    /// The columns that were shuffled.
     pub columns: Vec<String>,
-    /// Those that changed with them.
+    /// The features that changed with those columns.
     pub features: Vec<String>,
     /// What it is ranked by: its `worsening` in the first task's `ranked_by`.
     pub importance: Option<f64>,
@@ -89,7 +88,8 @@ fn features_of(model: &Model, source: &Source) -> Vec<String> {
     sparse.chain(source.dense.iter().map(|&index| model.dense[index].name.clone())).collect()
 }
 
-/// The columns but for weights, each with the feature that it is if the model file calls that otherwise.
+/// The columns but for weights, each with the feature that it is if the model file calls that
+/// otherwise.
 fn name_of(model: &Model, source: &Source) -> String {
     let sparse = source.sparse.iter().map(|&index| &model.sparse[index]);
     let mut names = Vec::new();
@@ -124,7 +124,7 @@ impl Predictor {
         self.importance_on(Arc::new(plan), data, budget, progress)
     }
 
-    /// The same on a plan's rows, which `data` only names.
+    /// The importances on a plan's rows, which `data` only names.
     pub fn importance_on(
         &self,
         plan: Arc<Plan>,
@@ -194,15 +194,15 @@ impl Predictor {
         let mut deduplicator = Deduplicator::default();
         let mut unique = Unique::default();
         let mut found = Found::default();
-        let mut tally = Tally::default();
+        let mut predictions = Predictions::default();
         sample.visit(source, order, |batch| {
             deduplicator.batch(batch, &features_by_table, &mut unique);
             self.read(&unique.tables, &mut found)?;
             let inputs = Inputs { batch, unique: &unique, rows: &found.rows };
             let logits = self.network.calibrated(executor.logits(&self.pool, inputs, None)?);
-            tally.add(&Tally::of(batch, logits));
+            predictions.add(&Predictions::of(batch, logits));
             Ok::<_, Error>(())
         })?;
-        Ok(tally.metrics(&model.tasks))
+        Ok(predictions.metrics(&model.tasks))
     }
 }

@@ -2,31 +2,39 @@
 //!
 //! Files are scored by [`Scorer`], and rows in memory by [`Predictor::score`]. Both use training's
 //! encoder and the one forward pass, so evaluation, `xdl predict` and serving cannot disagree.
+//! Nothing here depends on training.
 
 mod calibration;
-mod content;
 mod curves;
 mod error;
 mod excerpt;
 mod export;
+mod export_files;
 mod importance;
+mod layer_changes;
 mod metrics;
 mod network;
 mod online;
 mod output;
+mod predictions;
 mod predictor;
 mod recall;
+mod requests;
 mod scorer;
+mod server_tower_outputs;
+mod serving_tables;
+mod side_inputs;
 mod slices;
+mod tables;
 
-pub use calibration::calibrate;
 pub use error::Error;
 pub use export::export;
 pub use importance::{FeatureImportance, Importance, ImportanceBudget};
-pub use metrics::Tally;
 pub use network::Network;
-pub use online::Scored;
+pub use predictions::{IdCounts, Predictions};
 pub use predictor::Predictor;
+pub use requests::Scored;
 pub use scorer::Scorer;
+pub use serving_tables::ServingTables;
+pub use tables::{Found, Lookup, Tables};
 pub use xdl_graph::RequestCost;
-pub use xdl_model_server::{Library, Tables};

@@ -1,19 +1,12 @@
 //! Exact metrics. Every score is kept and sorted, so no batch size or number of workers shows.
 
-use xdl_batch::{Batch, Dense};
+use xdl_batch::Batch;
 use xdl_checkpoint::Metrics;
 use xdl_executor::{log_sum_exp, logistic_loss, sigmoid};
 use xdl_spec::{Loss, Metric, Task};
 
+use crate::Predictions;
 use crate::recall::{ranks, recall};
-
-/// Scored rows: a batch with no features, whose `dense` holds each task's logits.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Tally {
-    pub rows: Batch,
-    /// In an evaluation, for each sparse feature: its ids, and those that read as zeros.
-    pub ids: Vec<[u64; 2]>,
-}
 
 /// One labelled output of one row. A label between 0 and 1 counts in part as each class.
 #[derive(Clone, Copy)]
@@ -25,31 +18,7 @@ pub(crate) struct Point {
     pub weight: f32,
 }
 
-impl Tally {
-    pub fn of(batch: &Batch, logits: Vec<Dense>) -> Tally {
-        let targets = batch.targets.clone();
-        Tally {
-            rows: Batch { rows: batch.rows, sparse: Vec::new(), dense: logits, targets },
-            ids: Vec::new(),
-        }
-    }
-
-    pub fn add(&mut self, other: &Tally) {
-        self.ids.resize(self.ids.len().max(other.ids.len()), [0; 2]);
-        for (sum, more) in self.ids.as_flattened_mut().iter_mut().zip(other.ids.as_flattened()) {
-            *sum = sum.saturating_add(*more);
-        }
-        // One with no rows has no columns either.
-        if other.rows.rows > 0 {
-            self.rows.append(&other.rows, 0..other.rows.rows);
-        }
-    }
-
-    /// The rows that have no label, for each task.
-    pub fn null_labels(&self) -> Vec<u64> {
-        self.rows.null_labels()
-    }
-
+impl Predictions {
     /// A task with several outputs gets the mean of their metrics.
     pub fn metrics(&self, tasks: &[Task]) -> Metrics {
         let task_metrics = |(index, task): (usize, &Task)| {
@@ -84,7 +53,8 @@ impl Tally {
             (0..values.len())
                 .reduce(|best, other| if values[other] > values[best] { other } else { best })
         };
-        let (mut sum, mut total) = (0.0, 0.0);
+        let mut sum = 0.0;
+        let mut total = 0.0;
         for row in 0..*rows {
             let logits = logits[task].samples(row..row + 1);
             let labels = targets[task].labels().samples(row..row + 1);
@@ -97,7 +67,8 @@ impl Tally {
                 }
             };
             let weight = f64::from(targets[task].weight(row));
-            (sum, total) = (sum + weight * f64::from(value), total + weight);
+            sum += weight * f64::from(value);
+            total += weight;
         }
         sum / total
     }
@@ -123,7 +94,7 @@ impl Tally {
         (0..*rows).map(point).filter(|point| !point.label.is_nan())
     }
 
-    /// Not finite where it is undefined.
+    /// The result is not finite where it is undefined.
     fn metric(&self, metric: Metric, loss: Loss, task: usize, output: usize) -> f64 {
         let points = || self.points(loss, task, output);
         let total = |value: fn(Point) -> f64| {
@@ -146,7 +117,9 @@ impl Tally {
                 total(|point| f64::from(point.score - point.label).abs()) / total(|_| 1.0)
             }
             Metric::Recall(_) => unreachable!("it is not of one output"),
-            Metric::Auc => auc(&mut points().map(|point| ranked((), point)).collect::<Vec<_>>()).0,
+            Metric::Auc => {
+                auc(&mut points().map(|point| ranked((), point)).collect::<Vec<_>>()).value
+            }
             Metric::Gauc => {
                 let group = |point: Point| {
                     let groups = self.rows.targets[task].groups.as_ref()?;
@@ -154,13 +127,16 @@ impl Tally {
                 };
                 let mut all: Vec<_> = points().filter_map(group).collect();
                 all.sort_unstable_by_key(|point| point.group);
-                let mixed = all
-                    .chunk_by_mut(|a, b| a.group == b.group)
-                    .map(auc)
-                    .filter(|(auc, _)| auc.is_finite());
-                let (sum, weight) = mixed.fold((0.0, 0.0), |(sum, total), (auc, weight)| {
-                    (sum + auc * weight, total + weight)
-                });
+                let mut sum = 0.0;
+                let mut weight = 0.0;
+                for group in all.chunk_by_mut(|a, b| a.group == b.group) {
+                    let auc = auc(group);
+                    // A group with only one class has none.
+                    if auc.value.is_finite() {
+                        sum += auc.value * auc.weight;
+                        weight += auc.weight;
+                    }
+                }
                 sum / weight
             }
         }
@@ -179,28 +155,37 @@ fn ranked<G>(group: G, Point { score, label, weight, .. }: Point) -> Ranked<G> {
     Ranked { group, score, positive: weight * label, negative: weight * (1.0 - label) }
 }
 
-/// The chance that a positive is scored above a negative, with ties as half; and the total weight.
-fn auc<G>(points: &mut [Ranked<G>]) -> (f64, f64) {
+struct Auc {
+    /// The chance that a positive is scored above a negative, with ties as half.
+    value: f64,
+    /// The total weight of the rows.
+    weight: f64,
+}
+
+fn auc<G>(points: &mut [Ranked<G>]) -> Auc {
     points.sort_unstable_by(|a, b| a.score.total_cmp(&b.score));
-    let (mut pairs, mut positives, mut negatives) = (0.0, 0.0, 0.0);
+    let mut pairs = 0.0;
+    let mut positives = 0.0;
+    let mut negatives = 0.0;
     for tied in points.chunk_by(|a, b| a.score == b.score) {
         let positive: f64 = tied.iter().map(|point| f64::from(point.positive)).sum();
         let negative: f64 = tied.iter().map(|point| f64::from(point.negative)).sum();
         pairs +=
             if tied[0].score.is_nan() { f64::NAN } else { positive * (negatives + negative / 2.0) };
-        (positives, negatives) = (positives + positive, negatives + negative);
+        positives += positive;
+        negatives += negative;
     }
-    (pairs / (positives * negatives), positives + negatives)
+    Auc { value: pairs / (positives * negatives), weight: positives + negatives }
 }
 
 #[cfg(test)]
 mod tests {
-    use xdl_batch::{GroundTruth, Random, Sparse, TaskTargets};
+    use xdl_batch::{Dense, GroundTruth, Random, Sparse, TaskTargets};
 
     use super::*;
 
     /// Each row is its group, logit, label and weight.
-    fn tally(rows: &[(u64, f32, f32, f32)]) -> Tally {
+    fn predictions(rows: &[(u64, f32, f32, f32)]) -> Predictions {
         let column = |get: fn(&(u64, f32, f32, f32)) -> f32| Dense {
             width: 1,
             values: rows.iter().map(get).collect(),
@@ -215,7 +200,7 @@ mod tests {
             weights: Some(column(|row| row.3)),
             groups: Some(groups),
         };
-        Tally {
+        Predictions {
             rows: Batch {
                 rows: rows.len(),
                 sparse: Vec::new(),
@@ -227,7 +212,8 @@ mod tests {
     }
 
     fn by_all_pairs(rows: &[(u64, f32, f32, f32)]) -> f64 {
-        let (mut right, mut all) = (0.0, 0.0);
+        let mut right = 0.0;
+        let mut all = 0.0;
         for positive in rows.iter().filter(|row| row.2 == 1.0) {
             for negative in rows.iter().filter(|row| row.2 == 0.0) {
                 let weight = f64::from(positive.3 * negative.3);
@@ -257,9 +243,9 @@ mod tests {
                 )
             };
             let rows: Vec<_> = (0..300).map(&mut row).collect();
-            let mut pieces = Tally::default();
-            rows.chunks(1 + seed as usize).for_each(|piece| pieces.add(&tally(piece)));
-            pieces.add(&Tally::default());
+            let mut pieces = Predictions::default();
+            rows.chunks(1 + seed as usize).for_each(|piece| pieces.add(&predictions(piece)));
+            pieces.add(&Predictions::default());
             assert!(
                 (pieces.metric(Metric::Auc, Loss::Logistic, 0, 0) - by_all_pairs(&rows)).abs()
                     < 1e-12
@@ -285,7 +271,7 @@ mod tests {
 
     #[test]
     fn one_class_leaves_ranks_undefined_but_not_the_loss() {
-        let negatives = tally(&[(1, 0.0, 0.0, 1.0), (1, 0.0, 0.0, 3.0)]);
+        let negatives = predictions(&[(1, 0.0, 0.0, 1.0), (1, 0.0, 0.0, 3.0)]);
         assert!(
             [Metric::Auc, Metric::Gauc, Metric::Calibration]
                 .iter()
@@ -293,7 +279,7 @@ mod tests {
         );
         assert!((negatives.metric(Metric::Logloss, Loss::Logistic, 0, 0) - 2f64.ln()).abs() < 1e-7);
         assert_eq!(
-            tally(&[(1, 0.0, 1.0, 1.0), (1, 0.0, 0.0, 3.0)]).metric(
+            predictions(&[(1, 0.0, 1.0, 1.0), (1, 0.0, 0.0, 3.0)]).metric(
                 Metric::Calibration,
                 Loss::Logistic,
                 0,

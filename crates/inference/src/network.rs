@@ -11,12 +11,13 @@ use xdl_kernels::Pool;
 use xdl_spec::Model;
 
 use crate::Error;
+use crate::calibration::calibrate;
 
 #[derive(Clone)]
 pub struct Network {
     pub model: Arc<Model>,
     pub graph: Arc<Graph>,
-    /// That of the checkpoint which it scores with. Training has none.
+    /// The calibration of the checkpoint which it scores with. Training has none.
     pub calibration: Calibrations,
 }
 
@@ -45,7 +46,7 @@ impl Network {
         })
     }
 
-    /// The same for scoring data of any origin, and with a `layer` only as far as that.
+    /// A checkpoint's network for scoring data of any origin. With a `layer`, it ends there.
     pub fn for_scoring(checkpoint: &Checkpoint, layer: Option<&str>) -> Result<Network, Error> {
         let Network { mut model, graph, .. } = Network::stored(checkpoint)?;
         let data = &mut Arc::make_mut(&mut model).data;
@@ -85,17 +86,15 @@ impl Network {
 
     /// The dense tower's logits, as scores and metrics are made of them.
     pub(crate) fn calibrated(&self, mut logits: Vec<Dense>) -> Vec<Dense> {
-        crate::calibrate(&self.calibration, &self.model.tasks, &mut logits);
+        calibrate(&self.calibration, &self.model.tasks, &mut logits);
         logits
     }
 
     /// What users get for each task's logits.
     pub fn scores(&self, mut logits: Vec<Dense>) -> Vec<Dense> {
-        self.model
-            .tasks
-            .iter()
-            .zip(&mut logits)
-            .for_each(|(task, logits)| to_scores(task.loss, logits));
+        for (task, logits) in self.model.tasks.iter().zip(&mut logits) {
+            to_scores(task.loss, logits);
+        }
         logits
     }
 
@@ -117,7 +116,8 @@ impl Network {
         Plan::new(pool, files, &self.encoder(purpose))
     }
 
-    /// With each retrieval task's candidates counted in the plan's first rows, as an epoch shuffles them.
+    /// An encoder that has counted each retrieval task's candidates in the plan's first rows, as an
+    /// epoch shuffles them.
     pub fn training_encoder(
         &self,
         pool: &Arc<Pool>,
@@ -130,13 +130,13 @@ impl Network {
             let mut counted = Frequencies::default();
             if task.candidate.is_some() && plan.rows() > 0 {
                 let mut model = Model::clone(&self.model);
-                (model.sparse, model.dense, model.tables, model.data.negatives_kept) =
-                    Default::default();
+                model.sparse.clear();
+                model.dense.clear();
+                model.tables.clear();
+                model.data.negatives_kept = None;
                 model.tasks = vec![task.clone()];
-                let (order, ids) = (
-                    Order { batch_size: BATCH_ROWS, shuffle_seed: Some(model.seed) },
-                    Encoder::new(Arc::new(model), Purpose::Train, &[], vec![1]),
-                );
+                let order = Order { batch_size: BATCH_ROWS, shuffle_seed: Some(model.seed) };
+                let ids = Encoder::new(Arc::new(model), Purpose::Train, &[], vec![1]);
                 let mut feed = Feed::new(pool.clone(), plan.clone(), Arc::new(ids), order, 1);
                 for number in 0..feed.batches_per_epoch().min(BATCHES) {
                     let prepared = feed.get(number, &[])?;

@@ -38,7 +38,7 @@ impl Output {
         keep: &[String],
     ) -> Result<Output, Error> {
         let kept =
-            (!keep.is_empty()).then(|| Columns::named(inputs, keep, "--keep")).transpose()?;
+            if keep.is_empty() { None } else { Some(Columns::named(inputs, keep, "--keep")?) };
         let mut fields = kept.as_ref().map_or(Vec::new(), |kept| kept.schema.fields().to_vec());
         for (task, width) in network.model.tasks.iter().zip(network.graph.score_widths()) {
             if keep.contains(&task.name) {

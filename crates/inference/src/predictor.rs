@@ -8,13 +8,15 @@ use xdl_batch::id::PARTITIONS;
 use xdl_checkpoint::Checkpoint;
 use xdl_data::{Input, Listed, Plan, Progress, Purpose, list_files_by_name};
 use xdl_kernels::Pool;
-use xdl_model_server::{DenseWeights, Found, Library, Lookup, Pull, ServerTowerOutputs, Tables};
 use xdl_spec::{Correction, Loss, NegativesKept};
 use xdl_storage::is_url;
+use xdl_table::Absent;
+use xdl_weights::DenseWeights;
 
 use crate::online::Online;
 use crate::output::Output;
-use crate::{Error, Network, Scorer, Tally};
+use crate::server_tower_outputs::ServerTowerOutputs;
+use crate::{Error, Found, IdCounts, Lookup, Network, Predictions, Scorer, ServingTables, Tables};
 
 /// It holds weights only, and never adds a row.
 pub struct Predictor {
@@ -24,14 +26,14 @@ pub struct Predictor {
     pub(crate) pool: Arc<Pool>,
     pub tables: Arc<dyn Lookup>,
     /// The server towers' tables, unless the checkpoint holds them.
-    outputs: Vec<(usize, ServerTowerOutputs)>,
+    outputs: Vec<ServerTowerOutputs>,
     pub(crate) online: Online,
 }
 
 impl Predictor {
     /// `path` is a run's folder, or one checkpoint's. With a `layer`, its values are the scores.
     pub fn load(path: &Path, layer: Option<&str>, pool: Arc<Pool>) -> Result<Predictor, Error> {
-        Predictor::load_into(&Library::new(0..PARTITIONS), path, layer, pool)
+        Predictor::load_into(&ServingTables::new(0..PARTITIONS), path, layer, pool)
     }
 
     pub fn load_into(
@@ -75,21 +77,22 @@ impl Predictor {
         &self,
         ids: &[Distinct],
         found: &mut Found,
-    ) -> Result<(), xdl_model_server::Error> {
+    ) -> Result<(), xdl_weights::Error> {
         self.tables.read(&self.pool, ids, found)?;
-        for (table, outputs) in &self.outputs {
+        for outputs in &self.outputs {
+            let table = outputs.place;
             outputs.read(
                 &self.pool,
-                &ids[*table].ids,
-                &mut found.rows[*table],
-                &mut found.unseen[*table],
+                &ids[table].ids,
+                &mut found.rows[table],
+                &mut found.unseen[table],
             );
         }
         Ok(())
     }
 
-    fn with_scorer<T>(&self, progress: Progress, work: impl FnOnce(Scorer) -> T) -> T {
-        let read = |Pull { ids, absent, rows, dense }: Pull| {
+    fn with_scorer<T>(&self, progress: Progress, work: impl FnOnce(Scorer<Error>) -> T) -> T {
+        let read = |ids: &[Distinct], rows: &mut Vec<Vec<f32>>, dense: Option<&mut Vec<f32>>| {
             let mut found = Found { rows: std::mem::take(rows), ..Found::default() };
             if let Some(dense) = dense {
                 self.online.executor.weights().clone_into(dense);
@@ -99,7 +102,7 @@ impl Predictor {
             for ((table, rows), unseen) in tables {
                 let rows = rows.chunks_mut(table.dim).zip(unseen);
                 for (row, _) in rows.filter(|(_, is_unseen)| **is_unseen) {
-                    absent.fill(row);
+                    Absent::Marked.fill(row);
                 }
             }
             *rows = found.rows;
@@ -113,11 +116,11 @@ impl Predictor {
         Ok(Arc::new(self.network.plan(&self.pool, files, purpose).map_err(Error::Data)?))
     }
 
-    pub fn evaluate(&self, files: &[Listed], progress: Progress) -> Result<Tally, Error> {
+    pub fn evaluate(&self, files: &[Listed], progress: Progress) -> Result<Predictions, Error> {
         let plan = self.plan(files, Purpose::Evaluate)?;
-        let tally = self.with_scorer(progress, |scorer| scorer.tally(plan))?;
-        self.warn_of_unseen(&tally.ids);
-        Ok(tally)
+        let predictions = self.with_scorer(progress, |scorer| scorer.predict(plan))?;
+        self.warn_of_unseen(&predictions.ids);
+        Ok(predictions)
     }
 
     /// Has [`Predictor::evaluate`] take its data to hold only this share of the negatives.
@@ -143,10 +146,10 @@ impl Predictor {
         Ok(())
     }
 
-    /// `ids` has each sparse feature's ids, and those that are unseen.
-    fn warn_of_unseen(&self, ids: &[[u64; 2]]) {
-        for (feature, &[all, unseen]) in self.network.model.sparse.iter().zip(ids) {
-            let share = unseen as f64 / all.max(1) as f64;
+    /// Warns of each sparse feature whose ids are nearly all unseen.
+    fn warn_of_unseen(&self, ids: &[IdCounts]) {
+        for (feature, counts) in self.network.model.sparse.iter().zip(ids) {
+            let share = counts.unseen_share().unwrap_or(0.0);
             if xdl_checkpoint::is_nearly_all(share) {
                 tracing::warn!(
                     "{:.1}% of the ids of `{}` are unseen, and read as zeros; check that this data spells them as the training data did",

@@ -28,7 +28,8 @@ struct Enough {
 /// The standard error of a share of this many rows is at most 0.001.
 const ENOUGH: Enough = Enough { scores: 1 << 36, rows: 250_000 };
 
-/// Where the candidate of one row stands among all. Once `better` reaches the deepest K, both counts stop.
+/// Where the candidate of one row stands among all. Once `better` reaches the deepest K, both
+/// counts stop.
 pub(crate) struct Rank {
     weight: f64,
     better: usize,
@@ -94,8 +95,13 @@ pub(crate) fn ranks(batch: &Batch, task: usize, deepest: usize) -> Vec<Rank> {
 
 impl Ranker {
     fn new(dim: usize) -> Ranker {
-        let (queries, scores) = Default::default();
-        Ranker { isa: Isa::best(), dim, queries, scores, computed: 0 }
+        Ranker {
+            isa: Isa::best(),
+            dim,
+            queries: Matrix::default(),
+            scores: Matrix::default(),
+            computed: 0,
+        }
     }
 
     fn rank(
@@ -223,7 +229,8 @@ mod tests {
 
     const DIM: usize = 7;
 
-    /// Every fifth candidate has its neighbour's vector. A query is its candidate times `skill`, and noise.
+    /// Every fifth candidate has its neighbour's vector. A query is its candidate times `skill`,
+    /// and noise.
     fn draw(count: usize, skill: f32) -> [Vec<f32>; 2] {
         let mut random = xdl_batch::Random::new(1, "recall");
         let mut vectors: Vec<f32> = (0..count * DIM).map(|_| random.uniform(1.0)).collect();

@@ -2,72 +2,75 @@
 
 use std::sync::Arc;
 
-use xdl_batch::Dense;
+use xdl_batch::{Dense, Distinct};
 use xdl_data::{Plan, Progress, Purpose};
 use xdl_executor::Inputs;
 use xdl_kernels::Pool;
-use xdl_model_server::{Absent, Pull};
 use xdl_spec::Model;
 
-use crate::{Error, Network, Tally};
+use crate::{Error, IdCounts, Network, Predictions};
+
+/// Takes each table's ids, and fills each table's rows and, if they are wanted, the dense weights.
+/// An id that has no row must read as [`xdl_table::Absent::Marked`].
+type ReadWeights<'a, E> =
+    dyn Fn(&[Distinct], &mut Vec<Vec<f32>>, Option<&mut Vec<f32>>) -> Result<(), E> + 'a;
 
 /// Scores rows with the weights that `read` gives it, which must not change meanwhile.
-#[derive(Clone, Copy)]
-pub struct Scorer<'a> {
+pub struct Scorer<'a, E> {
     pub network: &'a Network,
     pub pool: &'a Arc<Pool>,
-    pub read: &'a dyn Fn(Pull) -> Result<(), xdl_model_server::Error>,
-    /// In rows.
+    pub read: &'a ReadWeights<'a, E>,
+    /// It is told how many rows have been scored.
     pub progress: Progress<'a>,
 }
 
-impl Scorer<'_> {
+impl<E: From<Error>> Scorer<'_, E> {
     /// Calls `visit` with each batch of the plan, in order, and each task's logits for it.
-    /// Returns each sparse feature's ids, and those of them that are unseen.
+    /// Returns the counts of each sparse feature.
     pub fn score(
         &self,
         plan: Arc<Plan>,
         purpose: Purpose,
-        mut visit: impl FnMut(Inputs, Vec<Dense>) -> Result<(), Error>,
-    ) -> Result<Vec<[u64; 2]>, Error> {
-        let (Scorer { network, pool, read, progress }, all) = (*self, plan.rows());
-        let mut feed = network.feed_in_order(pool, plan, purpose);
-        let mut executor = network.executor();
+        mut visit: impl FnMut(Inputs, Vec<Dense>) -> Result<(), E>,
+    ) -> Result<Vec<IdCounts>, E> {
+        let model = &self.network.model;
+        let all_rows = plan.rows();
+        let mut feed = self.network.feed_in_order(self.pool, plan, purpose);
+        let mut executor = self.network.executor();
         let mut rows = Vec::new();
         let batches = feed.batches_per_epoch();
-        let mut ids = vec![[0; 2]; network.model.sparse.len()];
+        let mut ids = vec![IdCounts::default(); model.sparse.len()];
         for number in 0..batches {
-            let prepared = feed.get(number, &(number + 1..batches).take(2).collect::<Vec<_>>())?;
+            let upcoming: Vec<u64> = (number + 1..batches).take(2).collect();
+            let prepared = feed.get(number, &upcoming).map_err(Error::from)?;
             let dense = (number == 0).then(|| executor.weights_mut());
-            read(Pull {
-                ids: &prepared.unique.tables,
-                absent: Absent::Marked,
-                rows: &mut rows,
-                dense,
-            })?;
-            let unseen = take_marks(&network.model, &mut rows);
+            (self.read)(&prepared.unique.tables, &mut rows, dense)?;
+            let unseen = take_marks(model, &mut rows);
             let inputs = Inputs { batch: &prepared.batch, unique: &prepared.unique, rows: &rows };
-            for (sum, own) in ids.iter_mut().zip(count_ids(&network.model, inputs, &unseen)) {
-                *sum = [sum[0] + own[0], sum[1] + own[1]];
+            for (sum, own) in ids.iter_mut().zip(count_ids(model, inputs, &unseen)) {
+                sum.add(own);
             }
-            visit(inputs, network.calibrated(executor.logits(pool, inputs, None)?))?;
-            progress(all.min((number + 1) * network.model.data.batch_size as u64), all);
+            let logits = executor.logits(self.pool, inputs, None).map_err(Error::from)?;
+            visit(inputs, self.network.calibrated(logits))?;
+            let scored_rows = all_rows.min((number + 1) * model.data.batch_size as u64);
+            (self.progress)(scored_rows, all_rows);
             feed.recycle(prepared);
         }
         Ok(ids)
     }
 
-    pub fn tally(&self, plan: Arc<Plan>) -> Result<Tally, Error> {
-        let mut tally = Tally::default();
+    /// Scores all of the plan's rows, and keeps their logits and targets.
+    pub fn predict(&self, plan: Arc<Plan>) -> Result<Predictions, E> {
+        let mut predictions = Predictions::default();
         let ids = self.score(plan, Purpose::Evaluate, |inputs, logits| {
-            tally.add(&Tally::of(inputs.batch, logits));
+            predictions.add(&Predictions::of(inputs.batch, logits));
             Ok(())
         })?;
-        Ok(Tally { ids, ..tally })
+        Ok(Predictions { ids, ..predictions })
     }
 }
 
-/// Makes the rows that are [`Absent::Marked`] zeros, and returns for each table which they were.
+/// Makes the rows that are marked as absent zeros, and returns for each table which they were.
 fn take_marks(model: &Model, rows: &mut [Vec<f32>]) -> Vec<Vec<bool>> {
     let take = |row: &mut [f32]| {
         let is_marked = row[0].is_nan();
@@ -81,12 +84,12 @@ fn take_marks(model: &Model, rows: &mut [Vec<f32>]) -> Vec<Vec<bool>> {
 }
 
 /// For each sparse feature: its ids, and those that are unseen, which is to say have no row.
-pub(crate) fn count_ids(model: &Model, inputs: Inputs, unseen: &[Vec<bool>]) -> Vec<[u64; 2]> {
+pub(crate) fn count_ids(model: &Model, inputs: Inputs, unseen: &[Vec<bool>]) -> Vec<IdCounts> {
     let features = model.sparse.iter().zip(&inputs.batch.sparse).zip(&inputs.unique.slots);
     let counts = features.map(|((feature, sparse), slots)| {
         let given = || (0..slots.len()).filter(|&at| sparse.value(at) != 0.0);
         let is_unseen = |&at: &usize| unseen[feature.table][slots[at] as usize];
-        [given().count() as u64, given().filter(is_unseen).count() as u64]
+        IdCounts { all: given().count() as u64, unseen: given().filter(is_unseen).count() as u64 }
     });
     counts.collect()
 }

@@ -2,46 +2,37 @@
 //! their optimiser state.
 //!
 //! A pull changes nothing. Pushes are held until a commit names them, and are then applied in batch
-//! order, so the weights depend neither on the order of arrival nor on the number of shards.
+//! order, so the weights depend neither on the order of arrival nor on the number of shards. A row
+//! is updated along this path:
+//!
+//! ```text
+//! Store::push              shard/mod.rs        holds the gradient
+//! Shard::commit            shard/commit.rs     averages the step's gradients
+//! Parameters::update       parameters/mod.rs   hands ranges of partitions to threads
+//! PartitionRange::update   xdl-table           runs the optimiser on each row
+//! ```
 
-mod ages;
-mod average;
-mod block;
-mod cache;
-mod content;
-mod dense;
-mod export;
-mod files;
-mod inherit;
-mod library;
-mod load;
-mod meanings;
+mod backward_cache;
+mod error;
+mod forward_cache;
 mod memory;
-mod merge;
-mod outputs;
+mod norm;
 mod parameters;
-mod resets;
-mod restore;
+mod replica_merge;
 mod save;
-mod server_tower_cache;
-mod server_tower_network;
 mod server_towers;
 mod shard;
 mod staleness;
 mod store;
+mod warm_start;
 
-pub use ages::Moment;
-pub use cache::Counts;
-pub use content::{Content, Held, check_content_checksum};
-pub use dense::{DenseWeights, dense_span, exported_span};
-pub use export::export;
-pub use inherit::Inheritance;
-pub use library::{Found, Library, Lookup, Tables};
-pub use merge::{clip_scale, squared_norms, sum_of_squares};
-pub use outputs::ServerTowerOutputs;
-pub use parameters::Parameters;
-pub use restore::{Supplies, TakeVectors};
+pub use error::Error;
+pub use forward_cache::CacheCounts;
+pub use norm::{clip_scale, squared_norms, sum_of_squares};
+pub use parameters::{Parameters, TrainingBytes};
 pub use server_towers::server_tower_span;
-pub use shard::Shard;
-pub use store::{Contribution, Error, Pull, Push, Save, Saved, Store};
-pub use xdl_table::Absent;
+pub use shard::{Shard, ShardConfig};
+pub use store::{
+    Contribution, Pull, PullPurpose, Push, ReplicaStore, Save, Saved, ServerTowerStore, Store,
+};
+pub use warm_start::Inheritance;

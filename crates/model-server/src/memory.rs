@@ -15,36 +15,49 @@ const LOOKS: u64 = 256;
 
 #[derive(Default)]
 pub(crate) struct MemoryWatch {
-    /// 0 before the first look.
+    /// It is 0 before the first look.
     limit: u64,
     /// The tables' size at the last look, and the most that they can have now.
     looked_at: u64,
     at_most: u64,
 }
 
+/// Bytes of memory.
+struct Usage {
+    used: u64,
+    limit: u64,
+}
+
 /// What is in use, and the limit: the container's, this process's or the machine's.
-fn usage(given_limit: Option<u64>) -> Option<[u64; 2]> {
-    let (mut system, pid) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
+fn usage(given_limit: Option<u64>) -> Option<Usage> {
+    let mut system = System::new().ok()?;
+    let pid = sysinfo::get_current_pid().ok()?;
     system.refresh_memory();
     system.refresh_processes_specifics(
         ProcessesToUpdate::Some(&[pid]),
         false,
         ProcessRefreshKind::nothing().with_memory(),
     );
-    let (process, machine) = (system.process(pid)?, system.total_memory());
+    let process = system.process(pid)?;
+    let machine = system.total_memory();
     let container =
         process.cgroup_limits().filter(|group| group.total_memory < given_limit.unwrap_or(machine));
+    if let Some(group) = container {
+        return Some(Usage { used: group.rss, limit: group.total_memory });
+    }
+    if let Some(limit) = given_limit {
+        return Some(Usage { used: process.memory(), limit });
+    }
     // A cluster's processes may share the machine.
-    let whole = [machine.saturating_sub(system.available_memory()), machine];
-    Some(container.map_or(given_limit.map_or(whole, |limit| [process.memory(), limit]), |group| {
-        [group.rss, group.total_memory]
-    }))
+    Some(Usage { used: machine.saturating_sub(system.available_memory()), limit: machine })
 }
 
 impl MemoryWatch {
-    /// After an update by `push`: why training must stop, if it must. Tables that have stopped growing never do.
+    /// After an update by `push`: why training must stop, if it must. Tables that have stopped
+    /// growing never do.
     pub fn check(&mut self, parameters: &Parameters, push: &Push) -> Option<String> {
-        let (tables, model) = (&parameters.tables, &parameters.model);
+        let tables = &parameters.tables;
+        let model = &parameters.model;
         let new = tables
             .iter()
             .zip(&push.unique.tables)
@@ -59,8 +72,9 @@ impl MemoryWatch {
         if bytes < self.looked_at + self.limit / LOOKS {
             return None;
         }
-        let (is_first, [used, limit]) =
-            (self.limit == 0, usage(model.train.memory_limit).unwrap_or([0, u64::MAX]));
+        let is_first = self.limit == 0;
+        let Usage { used, limit } =
+            usage(model.train.memory_limit).unwrap_or(Usage { used: 0, limit: u64::MAX });
         *self = MemoryWatch { limit, looked_at: bytes, at_most: bytes };
         if is_first || used < limit - (limit / RESERVE_SHARE).max(LEAST_RESERVE.min(limit / 3)) {
             return None;

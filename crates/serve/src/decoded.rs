@@ -85,11 +85,11 @@ impl DecodedRequest {
         } else {
             model.predictor.score(&request.slice(rows.clone()))?
         };
-        for (at, (feature, &[ids, unseen])) in model.features.iter().zip(&scored.ids).enumerate() {
+        for (at, (feature, counts)) in model.features.iter().zip(&scored.ids).enumerate() {
             // Every slice looks the shared ids up, and only the first counts them.
             let is_shared = request.shared.as_ref().is_some_and(|shared| shared.sparse[at]);
             if rows.start == 0 || !is_shared {
-                feature.add(ids, unseen);
+                feature.add(counts.all, counts.unseen);
             }
         }
         for (all, more) in scores.iter_mut().zip(scored.scores) {

@@ -176,8 +176,8 @@ impl Scheduler {
                 return;
             }
         };
-        for (feature, &[ids, unseen]) in model.features.iter().zip(&scored.ids) {
-            feature.add(ids, unseen);
+        for (feature, counts) in model.features.iter().zip(&scored.ids) {
+            feature.add(counts.all, counts.unseen);
         }
         let mut first = 0;
         for MergedPart { rows, format, reply_to } in parts {

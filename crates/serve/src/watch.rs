@@ -138,7 +138,8 @@ impl<'a> Watcher<'a> {
             };
             problems.push(failure.error.to_string());
             // An older one would fare no better, and may take long to find that out.
-            let is_general = matches!(failure.error, Error::Store(_)) && !failure.error.is_damage();
+            let is_general =
+                matches!(failure.error, Error::Weights(_)) && !failure.error.is_damage();
             self.failed.push(failure);
             if is_general {
                 break;

@@ -1,0 +1,61 @@
+//! Scored rows with their targets, from which metrics, curves and calibrations are made.
+
+use xdl_batch::{Batch, Dense};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Predictions {
+    /// A batch with no features, whose `dense` holds each task's logits.
+    pub rows: Batch,
+    /// In an evaluation, the counts of each sparse feature.
+    pub ids: Vec<IdCounts>,
+}
+
+/// How many ids one sparse feature has had.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct IdCounts {
+    pub all: u64,
+    /// The ids that have no row, and so read as zeros.
+    pub unseen: u64,
+}
+
+impl IdCounts {
+    /// The share of the ids that are unseen, or `None` if there are no ids.
+    pub fn unseen_share(&self) -> Option<f64> {
+        (self.all > 0).then(|| self.unseen as f64 / self.all as f64)
+    }
+
+    pub(crate) fn add(&mut self, more: IdCounts) {
+        self.all = self.all.saturating_add(more.all);
+        self.unseen = self.unseen.saturating_add(more.unseen);
+    }
+}
+
+impl Predictions {
+    /// The batch's targets, with each task's logits.
+    pub fn of(batch: &Batch, logits: Vec<Dense>) -> Predictions {
+        let targets = batch.targets.clone();
+        let rows = Batch { rows: batch.rows, sparse: Vec::new(), dense: logits, targets };
+        Predictions { rows, ids: Vec::new() }
+    }
+
+    /// How many rows have been scored.
+    pub fn rows(&self) -> usize {
+        self.rows.rows
+    }
+
+    pub fn add(&mut self, other: &Predictions) {
+        self.ids.resize(self.ids.len().max(other.ids.len()), IdCounts::default());
+        for (sum, &more) in self.ids.iter_mut().zip(&other.ids) {
+            sum.add(more);
+        }
+        // Predictions with no rows have no columns either.
+        if other.rows() > 0 {
+            self.rows.append(&other.rows, 0..other.rows());
+        }
+    }
+
+    /// The rows that have no label, for each task.
+    pub fn null_labels(&self) -> Vec<u64> {
+        self.rows.null_labels()
+    }
+}

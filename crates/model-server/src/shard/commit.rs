@@ -1,0 +1,115 @@
+//! Brings a shard up to the version that a request names, by the commit that the version carries.
+
+use std::sync::{Arc, RwLockReadGuard, RwLockWriteGuard};
+use std::time::Duration;
+
+use xdl_protocol::Version;
+use xdl_table::Table;
+use xdl_weights::Moment;
+
+use super::state::{POISONED, State};
+use crate::forward_cache::count_ids;
+use crate::{Error, Push, Shard};
+
+impl Shard {
+    /// Takes one step, by the average gradient of `pushes` times `scale`.
+    pub(super) fn commit(
+        &self,
+        state: &mut State,
+        pushes: &[Arc<Push>],
+        scale: f32,
+    ) -> Result<(), Error> {
+        // They are taken out, so that an update which fails halfway leaves no weights.
+        let mut parameters = state.parameters.take().expect("checked with the generation");
+        let cache = state.backward_cache.get_mut().expect(POISONED);
+        let gradient = cache.average(&self.pool, pushes, &self.gradient_dims());
+        let received = pushes.iter().map(|push| count_ids(&push.unique.tables)).sum();
+        self.backward.add(received, count_ids(&gradient.unique.tables));
+
+        let moment = Moment { step: state.step, total_steps: state.total_steps, scale };
+        if let Err(error) = parameters.update(&self.pool, gradient, moment, self.dense_rate_factor)
+        {
+            return Err(state.fail(error));
+        }
+        if let Some(shortage) = state.memory.check(&parameters, gradient) {
+            state.shortage = Some(shortage);
+        }
+        state.parameters = Some(parameters);
+        state.step += 1;
+        state.pushes.clear();
+        state.forward_cache.clear();
+        Ok(())
+    }
+
+    /// The state for an update, once a save that is far behind has caught up.
+    pub(super) fn state_to_update(&self) -> RwLockWriteGuard<'_, State> {
+        loop {
+            let state = self.state.write().expect(POISONED);
+            let tables = state.parameters.iter().flat_map(|parameters| &parameters.tables);
+            let copied_bytes: usize = tables.map(Table::copy_on_write_bytes).sum();
+            let save = state.last_save.as_ref();
+            if !save
+                .is_some_and(|save| copied_bytes > save.most_copied_bytes && save.is_under_way())
+            {
+                return state;
+            }
+            drop(state);
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+
+    /// The state at `version` or, in the asynchronous modes, the newest of its generation.
+    pub(super) fn state_for(&self, version: &Version) -> Result<RwLockReadGuard<'_, State>, Error> {
+        if self.model.train.mode.is_async() {
+            self.merged_state(version)
+        } else {
+            self.state_at(version)
+        }
+    }
+
+    /// The state at exactly `version`, after applying the commit that it carries if that is still due.
+    ///
+    /// A shard is never more than that one step behind, since a step is committed only with
+    /// batches that every shard has been pulled and pushed for.
+    pub(super) fn state_at(&self, version: &Version) -> Result<RwLockReadGuard<'_, State>, Error> {
+        loop {
+            let state = self.merged_state(version)?;
+            if state.step == version.step {
+                return Ok(state);
+            }
+            if state.step > version.step {
+                return Err(Error::Late);
+            }
+            let commit = match &version.commit {
+                Some(commit) if state.step + 1 == version.step => commit,
+                _ => {
+                    let gap =
+                        format!("it is at step {}, and the run at {}", state.step, version.step);
+                    return Err(Error::Lost(gap));
+                }
+            };
+            drop(state);
+            let mut state = self.state_to_update();
+            // Another request may have applied the commit meanwhile.
+            if state.check_generation(version.generation).is_ok() && state.step + 1 == version.step
+            {
+                let pushes = state.pushes_of(&commit.batches)?;
+                self.commit(&mut state, &pushes, commit.scale)?;
+            }
+        }
+    }
+
+    /// The state of `version`'s generation, after applying its merge of replicas if that is still due.
+    fn merged_state(&self, version: &Version) -> Result<RwLockReadGuard<'_, State>, Error> {
+        loop {
+            let state = self.state.read().expect(POISONED);
+            state.check_generation(version.generation)?;
+            let due = version.merge.as_ref().filter(|merge| state.replicas.is_due(merge));
+            let Some(merge) = due else { return Ok(state) };
+            drop(state);
+            let mut state = self.state.write().expect(POISONED);
+            state.check_generation(version.generation)?;
+            state.merge_replicas(merge)?;
+        }
+    }
+}

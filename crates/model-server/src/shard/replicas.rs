@@ -1,0 +1,17 @@
+//! A shard's side of the modes in which each worker trains a replica of the dense weights.
+
+use xdl_protocol::Version;
+
+use crate::{Contribution, Error, ReplicaStore, Shard};
+
+impl ReplicaStore for Shard {
+    fn fetch(&self, version: &Version, with_state: bool) -> Result<Vec<f32>, Error> {
+        let mut values = Vec::new();
+        self.state_for(version)?.parameters().dense.export(with_state, &mut values);
+        Ok(values)
+    }
+
+    fn contribute(&self, version: &Version, contribution: Contribution) -> Result<(), Error> {
+        self.state_for(version)?.replicas.hold(contribution)
+    }
+}

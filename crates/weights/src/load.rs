@@ -1,0 +1,152 @@
+//! Reads some partitions of tables out of a checkpoint, however many servers wrote it.
+
+use std::ops::Range;
+
+use xdl_checkpoint::{Checkpoint, Part, PartKind};
+use xdl_kernels::Pool;
+use xdl_table::{PartitionRange, Table};
+
+use crate::{Error, RecordFormat, StoredAs, TableFile, parts_of, stored_precision};
+
+/// A table to fill, and how the checkpoint holds it.
+pub struct Target<'a> {
+    pub table: &'a mut Table,
+    pub format: RecordFormat,
+
+    pub stored: StoredAs,
+    /// Whether the ids that await admission are read too.
+    pub keeps_pending: bool,
+}
+
+impl<'a> Target<'a> {
+    /// A table that takes only the weights.
+    pub fn for_scoring(
+        table: &'a mut Table,
+        spec: &xdl_spec::Table,
+        checkpoint: &Checkpoint,
+    ) -> Target<'a> {
+        let precision = stored_precision(&checkpoint.manifest, spec);
+        let stored = StoredAs { precision, with_state: false };
+        Target { format: RecordFormat::of(&spec.name, table), table, stored, keeps_pending: false }
+    }
+}
+
+/// Some partitions of one table, with one checkpoint's files for them.
+pub struct Piece<'a> {
+    /// Its table's place among the targets.
+    pub target: usize,
+    pub range: PartitionRange<'a>,
+    pub format: &'a RecordFormat,
+    pub stored: StoredAs,
+    keeps_pending: bool,
+    checkpoint: &'a Checkpoint,
+    first_partition: usize,
+}
+
+impl<'a> Piece<'a> {
+    /// Its file of this kind, if the checkpoint has one.
+    fn open(&self, kind: PartKind) -> Result<Option<TableFile<'a>>, Error> {
+        let is_wanted = |part: &&Part| {
+            part.kind == kind
+                && part.partitions.start == self.first_partition
+                && part.table.as_ref() == Some(&self.format.name)
+        };
+        let Some(part) = self.checkpoint.manifest.files.iter().find(is_wanted) else {
+            return Ok(None);
+        };
+        Ok(Some(TableFile::open(self.checkpoint, part, self.range.partitions())?))
+    }
+
+    pub fn open_rows(&self) -> Result<TableFile<'a>, Error> {
+        Ok(self.open(PartKind::Rows)?.expect("its partitions are that file's"))
+    }
+
+    /// The ids that its files of these kinds name.
+    pub fn ids(&self, kinds: &[PartKind]) -> Result<Vec<u64>, Error> {
+        let mut ids = Vec::new();
+        for &kind in kinds {
+            if let Some(file) = self.open(kind)? {
+                ids.extend(file.ids());
+            }
+        }
+        Ok(ids)
+    }
+
+    fn load(mut self, will_grow: bool) -> Result<(), Error> {
+        let format = self.format;
+        let is_full = self.checkpoint.manifest.parent.is_none();
+        let full = |_| Error::Full(format.name.clone());
+        if !is_full {
+            // An id that awaits admission again has lost its row.
+            let gone = self.ids(if self.keeps_pending {
+                &[PartKind::Removed]
+            } else {
+                &[PartKind::Removed, PartKind::Pending]
+            })?;
+            self.range.remove(&gone);
+        }
+        let pending = if self.keeps_pending { self.open(PartKind::Pending)? } else { None };
+        let rows = self.open_rows()?;
+        if is_full {
+            let ids: Vec<_> = pending.iter().chain([&rows]).flat_map(TableFile::ids).collect();
+            self.range.expect(&ids, will_grow).map_err(full)?;
+        }
+        if let Some(pending) = pending {
+            pending.metadata(format, |ids, metadata| {
+                self.range.set_rowless(ids, metadata).map_err(full)
+            })?;
+        }
+        rows.rows(format, self.stored, |ids, records| {
+            self.range.set_rows(ids, records).map(drop).map_err(full)
+        })
+    }
+}
+
+/// Calls `load` with every piece of the targets' `partitions`, on all threads.
+pub fn each_piece(
+    pool: &Pool,
+    checkpoint: &Checkpoint,
+    targets: &mut [Target],
+    partitions: Range<usize>,
+    load: impl Fn(Piece) -> Result<(), Error> + Sync,
+) -> Result<(), Error> {
+    let mut pieces = Vec::new();
+    for (target, Target { table, format, stored, keeps_pending }) in targets.iter_mut().enumerate()
+    {
+        let mut rest = table.partition_range(partitions.clone());
+        let format = &*format;
+        let stored = *stored;
+        let keeps_pending = *keeps_pending;
+        rest.is_stored = true;
+        for part in parts_of(checkpoint, Some(&format.name))? {
+            let range = rest.split_off(part.partitions.end);
+            let first_partition = part.partitions.start;
+            if !range.partitions().is_empty() {
+                pieces.push(Piece {
+                    target,
+                    range,
+                    format,
+                    stored,
+                    keeps_pending,
+                    checkpoint,
+                    first_partition,
+                });
+            }
+        }
+    }
+    pool.map(pieces, load).into_iter().collect()
+}
+
+/// Fills tables that are still empty from a full checkpoint and any increments on it.
+pub fn load_tables(
+    pool: &Pool,
+    chain: &[Checkpoint],
+    targets: &mut [Target],
+    partitions: Range<usize>,
+    will_grow: bool,
+) -> Result<(), Error> {
+    for link in chain {
+        each_piece(pool, link, targets, partitions.clone(), |piece| piece.load(will_grow))?;
+    }
+    Ok(())
+}
