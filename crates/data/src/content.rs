@@ -4,12 +4,12 @@ use arrow_array::{RecordBatch, UInt32Array};
 use xdl_spec::{Dense, IdColumn, Model, Vectors, nearest};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::cells::Cells;
-use crate::encode::fixed_width;
-use crate::error::Fault;
-use crate::footer::Footer;
-use crate::sparse::{Budget, encode_column};
-use crate::{Error, Listed, infer_dense_widths, list_files};
+use crate::encoding::{encode_column, fixed_width};
+use crate::error::{Error, Fault};
+use crate::files::{Listed, list_files};
+use crate::inferring::infer_dense_widths;
+use crate::reading::Footer;
+use crate::values::{Budget, Cells};
 
 const BLOCK_FLOATS: usize = 1 << 20;
 
@@ -47,11 +47,13 @@ pub fn check_content(model: &Model, vectors: &Vectors, file: &Listed) -> Result<
 /// Gives each tower that has no `shape` the length of its first vector.
 pub fn infer_content_widths(model: &mut Model) -> Result<(), Error> {
     for tower in model.server_towers.clone() {
-        let (files, mut own) =
-            (content_files(model, &tower.content)?, model.of_server_tower(&tower));
+        let files = content_files(model, &tower.content)?;
+        let mut own = model.of_server_tower(&tower);
         check_content(model, &tower.content, &files[0])?;
         infer_dense_widths(&mut own, &files)?;
-        if let (None, Some(width)) = (tower.content.vector.width, own.dense[0].width) {
+        if tower.content.vector.width.is_none()
+            && let Some(width) = own.dense[0].width
+        {
             model.set_dense_width(&tower.content.vector.key, width);
         }
     }
@@ -126,7 +128,8 @@ pub fn read_content<E: From<Error>>(
     let footer = Footer::open(file)?;
     let key = &vectors.vector.key;
     let vector = &vectors.vector;
-    let (all, block_rows) = (0..footer.rows(), BLOCK_FLOATS.div_ceil(vector.width.unwrap_or(1)));
+    let all = 0..footer.rows();
+    let block_rows = BLOCK_FLOATS.div_ceil(vector.width.unwrap_or(1));
     let mut reader =
         footer.read(&[vectors.id.clone(), vector.column.clone()], all, block_rows.min(4096))?;
     let id_column =
@@ -134,7 +137,8 @@ pub fn read_content<E: From<Error>>(
     let width = vector.width.expect("the network has been compiled");
     let mut reading = Reading::default();
     while !reader.rows.is_empty() {
-        let (first, rows) = (reader.rows.start, reader.next(u64::MAX)?);
+        let first = reader.rows.start;
+        let rows = reader.next(u64::MAX)?;
         let blame = |column: &str, fault: Fault| fault.of(key, column).in_file(model, path, first);
         let ids = encode_column(&rows, key, &id_column, false, &[], &Budget::new(usize::MAX))
             .map_err(|fault| blame(&vectors.id, fault))?;

@@ -1,89 +1,64 @@
 //! From Parquet files to shuffled batches, in bounded memory.
 //!
-//! ```text
-//! paths -> files -> Plan -> an epoch's windows -> Arrow -> Encoder -> Batch -> distinct ids
-//! ```
+//! A training batch goes through these files:
 //!
-//! Batch `k` of epoch `e` is a pure function of the plan and the seed. The [`Encoder`] is the one
-//! place that says what a value means, for training, evaluation and scoring alike.
+//! | When | File | What happens |
+//! |---|---|---|
+//! | once | `files/list.rs` | [`list_files`] turns paths into files. |
+//! | once | `planning/from_footers.rs` | [`Plan::new`] lists their row groups. |
+//! | each window | `batching/epoch.rs` | The seed decides which rows go to which batch. |
+//! | each window | `batching/window.rs` | Pool threads read and encode those rows, and sort them by batch. |
+//! | each window | `reading/reader.rs` | Parquet pages become Arrow rows. |
+//! | each window | `encoding/encoder.rs` | Arrow rows become ids, numbers and targets. |
+//! | each batch | `batching/feed.rs` | [`Feed::get`] starts the window's steps, and gathers a batch. |
+//! | each batch | `batching/prepared.rs` | [`Prepared`] gets each table's distinct ids. |
+//!
+//! A window is as many whole batches as are shuffled together in memory. Batch `k` of epoch `e` is
+//! a pure function of the plan and the seed. The [`Encoder`] is the one place that says what a value
+//! means, for training, evaluation and scoring alike: `command/` and `requests/` bring it rows that
+//! are in no file. Each folder's `mod.rs` says what its stage does.
 
-mod amounts;
-mod cells;
-mod columns;
+mod batching;
+mod command;
 mod content;
-mod encode;
-mod epoch;
+mod encoding;
 mod error;
-mod feed;
 mod files;
-mod footer;
-mod frequencies;
-mod inputs;
-mod label_checks;
-mod labels;
+mod inferring;
 mod ledger;
-mod list_forms;
-mod list_text;
-mod metadata;
-mod mixing;
-#[cfg(test)]
-mod mixing_tests;
-mod outline;
 mod output;
-mod padding;
-mod padding_signs;
-mod pages;
-mod plan;
-mod program;
-mod raw;
-mod reader;
-mod request;
-mod schema;
+mod panics;
+mod planning;
+mod reading;
+mod requests;
 mod shuffled;
-mod source;
-mod sparse;
-mod spelling;
-mod stamp;
-mod strata;
-mod stream;
 mod survey;
-mod targets;
 #[cfg(test)]
 mod tests;
-mod text_lists;
 mod values;
-mod widths;
-mod window;
 
-pub use amounts::Amount;
-pub use columns::Columns;
+pub use batching::{Feed, Order, Prepared};
+pub use command::{Place, Stream, first_rows};
 pub use content::{Reading, check_content, content_files, infer_content_widths, read_content};
-pub use encode::{Encoder, Purpose};
-pub use epoch::Order;
+pub use encoding::{Encoder, Frequencies, Purpose};
 pub use error::Error;
-pub use feed::{Feed, Prepared};
 pub use files::{
-    Listed, list_files, list_files_by_name, list_versions, natural_order, partition_values,
+    Listed, Stamp, list_files, list_files_by_name, list_versions, natural_order, partition_values,
     without_files,
 };
-pub use footer::is_decoding;
-pub use frequencies::Frequencies;
-pub use inputs::{ColumnType, Form, Input, ValueType};
-pub use label_checks::{TrainingRows, infer_classes, inherit_classes};
+pub use inferring::{
+    BadValue, FoundPadding, IdLists, RawColumn, TrainingRows, find_padding, infer_classes,
+    infer_dense_widths, infer_list_forms, inherit_classes, inherit_list_forms, take_dense_widths,
+};
 pub use ledger::{Ledger, Listing, finished_rows};
-pub use list_forms::{infer_list_forms, inherit_list_forms};
-pub use list_text::{ListItem, ListTextError, parse_list_text};
 pub use output::ParquetFile;
-pub use padding_signs::{FoundPadding, IdLists, find_padding};
-pub use plan::{DataFile, Plan};
-pub use program::{Place, first_rows};
-pub use raw::{BadValue, RawColumn};
-pub use request::BadRequest;
-pub use shuffled::{Sample, Source};
-pub use stamp::Stamp;
-pub use stream::Stream;
+pub use panics::is_decoding;
+pub use planning::{DataFile, Plan};
+pub use reading::Columns;
+pub use requests::{BadRequest, Input};
+pub use shuffled::{ColumnGroup, Sample};
 pub use survey::Survey;
-pub use widths::{infer_dense_widths, take_dense_widths};
+pub use values::{Amount, ColumnType, Form, ListItem, ListTextError, ValueType, parse_list_text};
 pub use xdl_delta::Table as DeltaTable;
 
 /// Is told how much of a long job is done, and how much there is.

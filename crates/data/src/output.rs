@@ -11,7 +11,8 @@ use parquet::file::properties::WriterProperties;
 use tempfile::NamedTempFile;
 use xdl_storage::{Folder, is_url};
 
-use crate::{Error, Listed};
+use crate::error::Error;
+use crate::files::Listed;
 
 /// Row groups are what an epoch permutes, and a window of the shuffle should hold several.
 const ROW_GROUP_ROWS: usize = 1 << 16;
@@ -66,7 +67,7 @@ impl ParquetFile {
     }
 
     pub fn create(path: &Path, schema: SchemaRef) -> Result<ParquetFile, Error> {
-        let object = is_url(path).then(|| object(path)).transpose()?;
+        let object = if is_url(path) { Some(object(path)?) } else { None };
         let folder = match object {
             Some(_) => std::env::temp_dir(),
             None => Path::new(".").join(path.parent().unwrap_or(Path::new(""))),

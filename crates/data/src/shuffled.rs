@@ -12,9 +12,11 @@ use xdl_batch::{Batch, Sparse};
 use xdl_kernels::Pool;
 use xdl_spec::{Model, limits};
 
-use crate::encode::{FEWER_IDS, too_many_ids};
-use crate::sparse::{self, Budget};
-use crate::{Encoder, Error, Feed, Order, Plan};
+use crate::batching::{Feed, Order};
+use crate::encoding::{Encoder, FEWER_IDS, cross_pair, too_many_ids};
+use crate::error::Error;
+use crate::planning::Plan;
+use crate::values::Budget;
 
 /// The ids and numbers that a sample may hold.
 const MOST_VALUES: usize = 1 << 26;
@@ -24,7 +26,7 @@ const FEWEST_STRETCHES: u64 = 256;
 
 /// Columns that mean something only together: a list and its weights, or histories that line up.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Source {
+pub struct ColumnGroup {
     /// In the model's order, with weights last.
     pub columns: Vec<String>,
     /// The indices of the model's features that read them.
@@ -38,8 +40,8 @@ fn columns_of(feature: &xdl_spec::Sparse) -> impl Iterator<Item = &String> {
 }
 
 impl Encoder {
-    /// Every column that a feature reads is in one of them.
-    pub fn sources(&self) -> Vec<Source> {
+    /// The groups of columns that are shuffled together. Every column that a feature reads is in one.
+    pub fn sources(&self) -> Vec<ColumnGroup> {
         let Model { sparse, dense, .. } = &*self.model;
         let of_dense = dense.iter().map(|feature| &feature.column);
         let mut names = Vec::new();
@@ -51,7 +53,7 @@ impl Encoder {
             }
         }
 
-        // Each column's source, as the place of its first column.
+        // Each column's group, as the place of its first column.
         let mut firsts: Vec<_> = (0..names.len()).collect();
         let mut join = |together: Vec<&String>| {
             let joined: BTreeSet<_> = together.iter().map(|name| firsts[places[name]]).collect();
@@ -68,21 +70,21 @@ impl Encoder {
             join(group.iter().flat_map(|&feature| columns_of(&sparse[feature])).collect());
         }
 
-        let mut sources = vec![Source::default(); names.len()];
+        let mut groups = vec![ColumnGroup::default(); names.len()];
         for (name, &first) in names.iter().zip(&firsts) {
-            sources[first].columns.push((*name).clone());
+            groups[first].columns.push((*name).clone());
         }
         for (index, feature) in sparse.iter().enumerate() {
             let own: BTreeSet<_> = columns_of(feature).map(|name| firsts[places[name]]).collect();
             for first in own {
-                sources[first].sparse.push(index);
+                groups[first].sparse.push(index);
             }
         }
         for (index, feature) in dense.iter().enumerate() {
-            sources[firsts[places[&feature.column]]].dense.push(index);
+            groups[firsts[places[&feature.column]]].dense.push(index);
         }
-        sources.retain(|source| !source.columns.is_empty());
-        sources
+        groups.retain(|group| !group.columns.is_empty());
+        groups
     }
 }
 
@@ -121,9 +123,11 @@ impl Sample {
         let mut parts = Vec::new();
         for feature in &encoder.model.sparse {
             let first = with_parts.sparse.len();
-            for column in feature.columns.iter().filter(|_| feature.columns.len() > 1) {
-                let columns = vec![column.clone()];
-                with_parts.sparse.push(xdl_spec::Sparse { columns, ..feature.clone() });
+            if feature.columns.len() > 1 {
+                for column in &feature.columns {
+                    let columns = vec![column.clone()];
+                    with_parts.sparse.push(xdl_spec::Sparse { columns, ..feature.clone() });
+                }
             }
             parts.push(first..with_parts.sparse.len());
         }
@@ -134,10 +138,8 @@ impl Sample {
 
         let stretch = (most_rows / FEWEST_STRETCHES).clamp(1, STRETCH_ROWS);
         let stretches = u128::from(plan.rows().div_ceil(stretch));
-        let wanted = match plan.rows() <= most_rows {
-            true => stretches,
-            false => u128::from(most_rows / stretch),
-        };
+        let wanted =
+            if plan.rows() <= most_rows { stretches } else { u128::from(most_rows / stretch) };
         // How many of the stretches before this one are wanted.
         let before = |number: u64| (u128::from(number) * wanted / stretches) as u64;
 
@@ -172,19 +174,19 @@ impl Sample {
         self.rows.rows
     }
 
-    /// Hands the rows to `visit` a batch at a time, in order. In the columns of `source`, row `r` has the
-    /// values of row `order[r]`, which is a permutation. Labels, sample weights and groups stay.
+    /// Hands the rows to `visit` a batch at a time, in order. In the columns of `group`, row `r` has the
+    /// values of row `order[r]`, which is a permutation. Targets stay where they are.
     pub fn visit<E: From<Error>>(
         &mut self,
-        source: &Source,
+        group: &ColumnGroup,
         order: &[u32],
         mut visit: impl FnMut(&Batch) -> Result<(), E>,
     ) -> Result<(), E> {
         let mut sparse = Vec::new();
         let mut crosses = Vec::new();
-        for &index in &source.sparse {
+        for &index in &group.sparse {
             let columns = &self.model.sparse[index].columns;
-            let is_shuffled = |column: &xdl_spec::IdColumn| source.columns.contains(&column.name);
+            let is_shuffled = |column: &xdl_spec::IdColumn| group.columns.contains(&column.name);
             if columns.iter().all(is_shuffled) {
                 sparse.push(index);
             } else {
@@ -197,7 +199,7 @@ impl Sample {
         let mut others = Batch {
             rows: self.rows.rows,
             sparse: sparse.iter().map(|&index| self.rows.sparse[index].clone()).collect(),
-            dense: source.dense.iter().map(|&index| self.rows.dense[index].clone()).collect(),
+            dense: group.dense.iter().map(|&index| self.rows.dense[index].clone()).collect(),
             ..Batch::default()
         };
         others.reorder(order);
@@ -205,7 +207,7 @@ impl Sample {
             for (&index, other) in sparse.iter().zip(&mut others.sparse) {
                 std::mem::swap(&mut rows.sparse[index], other);
             }
-            for (&index, other) in source.dense.iter().zip(&mut others.dense) {
+            for (&index, other) in group.dense.iter().zip(&mut others.dense) {
                 std::mem::swap(&mut rows.dense[index], other);
             }
         };
@@ -225,7 +227,7 @@ impl Sample {
         let budget = Budget::new(limits::BATCH_IDS);
         for &index in crosses {
             let max_length = self.model.sparse[index].max_length;
-            let cross = |crossed: Sparse, part| sparse::cross(&crossed, part, max_length, &budget);
+            let cross = |crossed: Sparse, part| cross_pair(&crossed, part, max_length, &budget);
             let parts = &batch.sparse[self.parts[index].clone()];
             let crossed = parts[1..].iter().try_fold(parts[0].clone(), cross);
             batch.sparse[index] = crossed.map_err(|_| Error::new(too_many_ids(), FEWER_IDS))?;

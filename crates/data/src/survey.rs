@@ -5,11 +5,11 @@ use std::ops::ControlFlow;
 use arrow_array::RecordBatch;
 use xdl_batch::Batch;
 
-use crate::cells::{Cells, Indexed};
-use crate::footer::Footer;
-use crate::plan::slice;
-use crate::values::{State, numbers};
-use crate::{Encoder, Error, Plan};
+use crate::encoding::Encoder;
+use crate::error::Error;
+use crate::planning::{Plan, slice_spans};
+use crate::reading::Footer;
+use crate::values::{self, Cells, Indexed, State};
 
 /// Larger data is sampled in this many evenly spread stretches.
 const STRETCHES: u64 = 8;
@@ -29,12 +29,12 @@ impl Survey {
     /// Rows that do not read are left for training to report, when it comes to them.
     pub fn of_files(plan: &Plan, encoder: &Encoder) -> Survey {
         let widest = plan.spans.iter().map(|span| span.row_bytes).max().unwrap_or(1);
-        let (each, mut survey) =
-            ((MOST_BYTES / widest).clamp(STRETCHES, MOST_ROWS) / STRETCHES, Survey::default());
+        let each = (MOST_BYTES / widest).clamp(STRETCHES, MOST_ROWS) / STRETCHES;
+        let mut survey = Survey::default();
         let stretches = if plan.rows() <= each * STRETCHES { 1 } else { STRETCHES };
         for stretch in 0..stretches {
             let first = plan.rows() / stretches * stretch;
-            let spans = slice(&plan.spans, first..first + each * STRETCHES / stretches);
+            let spans = slice_spans(&plan.spans, first..first + each * STRETCHES / stretches);
             for spans in spans
                 .chunk_by(|a, b| (a.file, a.rows.end) == (b.file, b.rows.start))
                 .take((MOST_READS / stretches) as usize)
@@ -73,7 +73,8 @@ impl Survey {
         let mut count = |feature: usize, length: &dyn Fn(usize) -> usize| {
             let [empty, values] = &mut self.counts[feature];
             for length in (0..batch.rows).map(length) {
-                (*empty, *values) = (*empty + u64::from(length == 0), *values + length as u64);
+                *empty += u64::from(length == 0);
+                *values += length as u64;
             }
         };
         for (feature, sparse) in batch.sparse.iter().enumerate() {
@@ -84,7 +85,7 @@ impl Survey {
         let rows = &Indexed::new(rows);
         for (feature, dense) in (batch.sparse.len()..).zip(&encoder.model.dense) {
             let Ok(cells) = Cells::of_numbers(rows, &dense.column) else { continue };
-            let Ok(numbers) = numbers(&cells.values) else { continue };
+            let Ok(numbers) = values::numbers(&cells.values) else { continue };
             count(feature, &|row| {
                 cells.span(row).filter(|&at| numbers.state(at) == State::Present).count()
             });

@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 
 use walkdir::{DirEntry, WalkDir};
 
+use super::found::Found;
+use super::listed::{Identity, Listed};
 use super::names::{is_leftover, is_passed_over};
-use super::{Found, Identity, Listed};
-use crate::Error;
+use crate::error::Error;
 
 pub(super) const GLOB_HELP: &str = "a glob may hold `*`, `**`, `?` and `[a-z]`";
 
@@ -76,7 +77,8 @@ pub(super) fn listed(path: PathBuf, about: &Metadata) -> Listed {
             device: about.dev(),
             inode: about.ino(),
             bytes: about.len(),
-            modified: [about.mtime(), about.mtime_nsec()],
+            modified_seconds: about.mtime(),
+            modified_nanoseconds: about.mtime_nsec(),
         },
         ..Listed::at(path)
     }

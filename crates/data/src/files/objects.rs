@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use xdl_storage::{File, Folder};
 
+use super::formats::marker;
+use super::found::Found;
+use super::listed::{Identity, Listed};
 use super::local::GLOB_HELP;
 use super::names::{is_leftover, is_passed_over};
-use super::tables::marker;
-use super::{Found, Identity, Listed};
-use crate::Error;
+use crate::error::Error;
 
 pub(super) fn find(url: &str) -> Result<Found, Error> {
     xdl_storage::refuse_signed(url)?;
@@ -32,7 +33,9 @@ pub(super) fn find(url: &str) -> Result<Found, Error> {
     let mut found = Found { listed_folder: Some(base.into()), ..Found::default() };
     for (name, bytes, version) in folder.walk_versions()? {
         let path = folder.path(&name);
-        found.markers.extend(marker(&path));
+        if let Some((root, format)) = marker(&path) {
+            found.markers.insert(root, format);
+        }
         let within = Path::new(&name);
         let Some(root) = within.ancestors().filter(matches).last() else { continue };
         let is_hidden =

@@ -5,63 +5,32 @@ use std::sync::{Arc, Mutex};
 
 use ahash::{AHashMap, AHashSet};
 use xdl_delta::{Entry, Table};
-use xdl_storage::{Folder, is_url};
+use xdl_storage::is_url;
 
-use super::{DeltaFile, Found, Listed, local, natural_order, objects};
-use crate::Error;
-use crate::footer::quietly;
+use super::formats::{Format, stored_format};
+use super::found::Found;
+use super::listed::{DeltaFile, Listed};
+use super::local;
+use super::names::natural_order;
+use super::objects;
+use crate::error::Error;
+use crate::panics::quietly;
 
 /// Gives the files to read of the Delta table with this root.
 pub type ReadLog<'a> = &'a mut dyn FnMut(&Path) -> Result<(Table, Vec<Entry>), Error>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Format {
-    Delta,
-    Iceberg,
-    Hudi,
-}
-
-/// The folder in a table's root that shows its format.
-const MARKERS: [(&str, Format); 3] =
-    [("_delta_log", Format::Delta), (".hoodie", Format::Hudi), ("metadata", Format::Iceberg)];
-
 /// Folders above a URL that are known to be no table. A followed bucket is listed every second.
 static PLAIN_FOLDERS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
-fn is_iceberg_metadata(name: &str) -> bool {
-    name.ends_with(".metadata.json") || name.ends_with(".metadata.json.gz")
-}
-
-/// The root and the format of the table whose log `object` is part of, if it is.
-pub(super) fn marker(object: &Path) -> Option<(PathBuf, Format)> {
-    let folder = object.parent()?;
-    let (_, format) = MARKERS.into_iter().find(|(name, _)| folder.ends_with(name))?;
-    let is_log = format != Format::Iceberg || is_iceberg_metadata(object.to_str()?);
-    is_log.then_some((folder.parent()?.to_owned(), format))
-}
-
-/// Asks storage. A folder that may not be listed is taken to be no table.
-fn look_at(folder: &Path) -> Option<Format> {
-    let has = |(name, format): &(&str, Format)| {
-        let log = folder.join(name);
-        if !is_url(&log) && (*format != Format::Iceberg || !log.is_dir()) {
-            return log.is_dir();
-        }
-        let names = Folder::open(&log).and_then(|log| log.list()).unwrap_or_default().0;
-        names.iter().any(|name| *format != Format::Iceberg || is_iceberg_metadata(name))
-    };
-    MARKERS.into_iter().find(has).map(|(_, format)| format)
-}
-
 /// Finds the table that a folder lies in, and asks about each folder once.
-struct Survey<'a> {
+struct TableFinder<'a> {
     found: &'a Found,
     known: AHashMap<PathBuf, Option<(PathBuf, Format)>>,
 }
 
-impl Survey<'_> {
+impl TableFinder<'_> {
     fn format_of(&self, folder: &Path) -> Option<Format> {
-        let Some(listed) = &self.found.listed_folder else { return look_at(folder) };
+        let Some(listed) = &self.found.listed_folder else { return stored_format(folder) };
         if folder.starts_with(listed) {
             return self.found.markers.get(folder).copied();
         }
@@ -70,7 +39,7 @@ impl Survey<'_> {
         if folder.iter().count() < 2 || plain.iter().any(|known| known == folder) {
             return None;
         }
-        let format = look_at(folder);
+        let format = stored_format(folder);
         if format.is_none() {
             plain.push(folder.to_owned());
         }
@@ -97,7 +66,7 @@ fn real(path: &Path) -> PathBuf {
 
 /// Puts the files that a table's log names in the place of those that lie in its folder.
 pub(super) fn through_logs(found: Found, read_log: ReadLog) -> Result<Vec<Listed>, Error> {
-    let mut survey = Survey { found: &found, known: AHashMap::new() };
+    let mut finder = TableFinder { found: &found, known: AHashMap::new() };
     let mut real_folders = AHashMap::<&Path, PathBuf>::new();
     // For each file, the table that it lies in; and for each table, its files that were found.
     let mut owners = Vec::new();
@@ -106,7 +75,7 @@ pub(super) fn through_logs(found: Found, read_log: ReadLog) -> Result<Vec<Listed
         let folder = file.path.parent().unwrap_or(Path::new(""));
         let or_here = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
         let folder = real_folders.entry(folder).or_insert_with(|| real(or_here));
-        let owner = survey.table_of(folder).map(delta_root).transpose()?;
+        let owner = finder.table_of(folder).map(delta_root).transpose()?;
         if let Some(root) = &owner {
             let name = file.path.file_name().unwrap_or_default();
             stored.entry(root.clone()).or_default().insert(folder.join(name));
@@ -115,8 +84,14 @@ pub(super) fn through_logs(found: Found, read_log: ReadLog) -> Result<Vec<Listed
     }
     let named: AHashSet<PathBuf> = found.roots.iter().map(|root| real(root)).collect();
     // A table may have no file in its own folder.
-    let lone = named.iter().next().filter(|_| named.len() == 1 && found.files.is_empty());
-    let lone = lone.and_then(|root| survey.table_of(root)).map(delta_root).transpose()?;
+    let mut lone = None;
+    if named.len() == 1
+        && found.files.is_empty()
+        && let Some(root) = named.iter().next()
+        && let Some(table) = finder.table_of(root)
+    {
+        lone = Some(delta_root(table)?);
+    }
 
     let mut live_files = |root: &Path, stored: AHashSet<PathBuf>| {
         let (table, mut entries) = quietly(|| read_log(root))?;

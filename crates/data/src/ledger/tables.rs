@@ -7,19 +7,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use ahash::{AHashMap, AHashSet};
-use xdl_batch::id;
 use xdl_delta::{Added, Changes, Entry, Table};
 
-use crate::footer::Footer;
-use crate::{Error, Listed};
+use super::record::file_key;
+use crate::error::Error;
+use crate::files::Listed;
+use crate::reading::Footer;
 
 const WAY_ON: &str = "a new run with --init-from goes on from the table's newest version";
-
-/// The same wherever the table is moved to.
-pub(super) fn file_key(table: &Table, entry: &Entry) -> u64 {
-    let within = entry.path.strip_prefix(&table.root).unwrap_or(&entry.path);
-    id::of_pair(id::of_bytes(table.id.as_bytes()), super::path_key(within))
-}
 
 /// A table at one look.
 #[derive(Clone)]

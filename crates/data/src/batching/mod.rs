@@ -1,0 +1,16 @@
+//! Batching: a plan's rows as shuffled batches, each with its distinct ids.
+//!
+//! An epoch is read a *window* at a time: as many whole batches as are shuffled together in
+//! memory. Start at `feed.rs`. It asks `epoch.rs` which rows a window has, has `window.rs` decode
+//! them, and gathers each batch into the [`Prepared`] of `prepared.rs`.
+
+mod epoch;
+mod feed;
+#[cfg(test)]
+mod mixing_tests;
+mod prepared;
+mod window;
+
+pub use epoch::Order;
+pub use feed::Feed;
+pub use prepared::Prepared;

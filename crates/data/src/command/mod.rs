@@ -1,0 +1,9 @@
+//! A command's stream: batches from a program of the user's, in place of files.
+//!
+//! `program.rs` runs it, and `stream.rs` cuts its rows into batches.
+
+mod program;
+mod stream;
+
+pub use program::{Place, first_rows};
+pub use stream::Stream;

@@ -1,0 +1,127 @@
+//! Batches from a program's rows.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, sync_channel};
+
+use arrow_array::RecordBatch;
+
+use super::program::{IPC_HELP, Place, ProcessGroup, Program};
+use crate::batching::Prepared;
+use crate::encoding::{Encoder, check_absent, missing_column};
+use crate::error::Error;
+use crate::values::{Cells, Indexed};
+
+impl Encoder {
+    /// Encodes rows of the command, of which `first_row` have come before.
+    pub(crate) fn encode_stream(
+        &self,
+        rows: &RecordBatch,
+        rank: u64,
+        first_row: u64,
+    ) -> Result<xdl_batch::Batch, Error> {
+        let name = PathBuf::from(format!("the command's output for rank {rank}"));
+        let indexed = Indexed::new(rows);
+        let names = || rows.schema_ref().fields().iter().map(|field| field.name().clone());
+        for need in self.needed_columns().iter().filter(|need| !Cells::has(&indexed, need.column)) {
+            if !need.optional {
+                let names: Vec<_> = names().collect();
+                return Err(missing_column(&self.model, need, &name, &names, true));
+            } else if first_row == 0 {
+                let unread: Vec<_> = names().filter(|own| !self.model_reads(own)).collect();
+                check_absent(&self.model, need, &name, &unread)?;
+            }
+        }
+        self.encode(rows).map_err(|fault| fault.in_file(&self.model, &name, first_row))
+    }
+}
+
+/// One rank's batches for one epoch, in the program's order. They are made ahead on a thread of their
+/// own, since the pool's threads must not wait for a program.
+pub struct Stream {
+    /// Where the next batch begins.
+    pub place: Place,
+    batches: Receiver<Result<Option<Prepared>, Error>>,
+    _program: ProcessGroup,
+}
+
+impl Stream {
+    pub fn start(encoder: Arc<Encoder>, place: Place) -> Result<Stream, Error> {
+        let program = Program::start(&encoder.model, place, false)?;
+        let (sender, batches) = sync_channel(1);
+        let stream = Stream { place, batches, _program: program.child.clone() };
+        let mut batcher = Batcher { program, encoder, place, waiting: None, has_ended: false };
+        std::thread::spawn(move || {
+            loop {
+                let next = batcher.next();
+                let is_last = !matches!(next, Ok(Some(_)));
+                if sender.send(next).is_err() || is_last {
+                    break;
+                }
+            }
+        });
+        Ok(stream)
+    }
+
+    /// `None` if no row is left.
+    pub fn batch(&mut self) -> Result<Option<Prepared>, Error> {
+        let next = self
+            .batches
+            .recv()
+            .map_err(|_| Error::new("data.train: the command's rows do not decode", IPC_HELP))??;
+        if let Some(prepared) = &next {
+            self.place.skip_rows += prepared.batch.rows as u64;
+        }
+        Ok(next)
+    }
+}
+
+/// Cuts a program's blocks into batches. It looks a row ahead, to tell which is the last.
+struct Batcher {
+    program: Program,
+    encoder: Arc<Encoder>,
+    place: Place,
+    /// Rows that have come and are in no batch yet, or what went wrong in their stead.
+    waiting: Option<Result<RecordBatch, Error>>,
+    has_ended: bool,
+}
+
+impl Batcher {
+    fn wait_for_rows(&mut self) {
+        while self.waiting.is_none() && !self.has_ended {
+            match self.program.next() {
+                Ok(None) => self.has_ended = true,
+                Ok(Some(block)) if block.num_rows() == 0 => {}
+                Ok(Some(block)) => self.waiting = Some(Ok(block)),
+                Err(error) => self.waiting = Some(Err(error)),
+            }
+        }
+    }
+
+    fn next(&mut self) -> Result<Option<Prepared>, Error> {
+        let size = self.encoder.model.data.batch_size;
+        let mut prepared = Prepared::default();
+        self.wait_for_rows();
+        while prepared.batch.rows < size
+            && let Some(block) = self.waiting.clone().transpose()?
+        {
+            let rows = block.num_rows().min(size - prepared.batch.rows);
+            let encoded = self.encoder.encode_stream(
+                &block.slice(0, rows),
+                self.place.rank,
+                self.place.skip_rows,
+            )?;
+            prepared.append(&encoded, 0..rows)?;
+            self.place.skip_rows += rows as u64;
+            let rest = block.num_rows() - rows;
+            self.waiting = if rest > 0 { Some(Ok(block.slice(rows, rest))) } else { None };
+            self.wait_for_rows();
+        }
+        if prepared.batch.rows == 0 {
+            return Ok(None);
+        }
+        prepared.ends_stream = self.has_ended;
+        prepared.deduplicate(&self.encoder)?;
+        Ok(Some(prepared))
+    }
+}

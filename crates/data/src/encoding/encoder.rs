@@ -1,0 +1,261 @@
+//! Arrow rows as a [`Batch`].
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use xdl_batch::id::Spelling;
+use xdl_batch::{Batch, Sparse};
+use xdl_spec::{Model, Spellings, limits};
+
+use super::dense::dense_feature;
+use super::frequencies::Frequencies;
+use super::labels::label_key;
+use super::needed_columns::NeededColumn;
+use super::padding::UnpaddedRanges;
+use super::purpose::Purpose;
+use super::sequences::{LengthMismatch, align_sequences, count_gaps};
+use super::sparse::sparse_feature;
+use super::targets::TargetEncoder;
+use crate::error::Fault;
+use crate::values::{Budget, Cells, ColumnType, Indexed, Rows};
+
+/// The ids that are made at a time, unless one row has more.
+const BLOCK_IDS: usize = 1 << 23;
+
+/// Turns Arrow rows into the features and targets of one model.
+pub struct Encoder {
+    pub(crate) model: Arc<Model>,
+    pub(crate) purpose: Purpose,
+    /// The groups of sparse features whose sequences must line up.
+    pub(crate) paired: Vec<Vec<usize>>,
+    /// Each task's number of outputs.
+    pub(crate) label_widths: Vec<usize>,
+    /// How common each task's candidates are. Only training on a retrieval task needs them.
+    pub frequencies: Vec<Frequencies>,
+    /// For each embedding table, the sparse features that read it.
+    pub(crate) features_by_table: Vec<Vec<usize>>,
+    /// Each distinct column that is read.
+    pub(crate) columns: Vec<String>,
+}
+
+impl Encoder {
+    /// `paired` lists the groups of sequences that must line up, and `label_widths` each task's
+    /// number of outputs. Both come from the compiled network.
+    pub fn new(
+        model: Arc<Model>,
+        purpose: Purpose,
+        paired: &[Vec<usize>],
+        label_widths: Vec<usize>,
+    ) -> Encoder {
+        let features_by_table = model.features_by_table();
+        let mut encoder = Encoder {
+            model,
+            purpose,
+            paired: paired.to_vec(),
+            label_widths,
+            frequencies: Vec::new(),
+            features_by_table,
+            columns: Vec::new(),
+        };
+        let mut columns: Vec<_> =
+            encoder.needed_columns().iter().map(|need| need.column.to_owned()).collect();
+        columns.sort_unstable();
+        columns.dedup();
+        encoder.columns = columns;
+        encoder
+    }
+
+    /// Whether a feature or a task reads the column, if only for another purpose than this.
+    pub(crate) fn model_reads(&self, column: &str) -> bool {
+        let of_tasks = self.model.tasks.iter().flat_map(|task| {
+            [&task.label].into_iter().chain(&task.weight_column).chain(&task.group_by)
+        });
+        self.columns.binary_search_by(|own| own.as_str().cmp(column)).is_ok()
+            || of_tasks.into_iter().any(|own| own == column)
+    }
+
+    pub(crate) fn needed_columns(&self) -> Vec<NeededColumn<'_>> {
+        let mut needs = Vec::new();
+        for feature in &self.model.sparse {
+            for column in &feature.columns {
+                needs.extend(column.names().map(|name| NeededColumn {
+                    key: feature.key.clone(),
+                    column: name,
+                    optional: column.optional,
+                }));
+            }
+        }
+        needs.extend(self.model.dense.iter().map(|dense| NeededColumn {
+            key: dense.key.clone(),
+            column: &dense.column,
+            optional: dense.optional,
+        }));
+        if self.purpose == Purpose::Score {
+            return needs;
+        }
+        for task in &self.model.tasks {
+            let need = |key: &str, column| NeededColumn {
+                key: format!("tasks.{}.{key}", task.name),
+                column,
+                optional: false,
+            };
+            needs.push(need(label_key(task), &task.label));
+            if let Some(column) = &task.weight_column {
+                needs.push(need("weight_column", column));
+            }
+            if let Some(column) = &task.group_by
+                && self.purpose.has_metrics(&self.model)
+            {
+                needs.push(need("group_by", column));
+            }
+        }
+        needs
+    }
+
+    pub(crate) fn note_types(
+        &self,
+        rows: &RecordBatch,
+        types: &mut BTreeMap<String, String>,
+        spellings: &mut Spellings,
+    ) {
+        let rows = Indexed::new(rows);
+        for need in self.needed_columns().iter().filter(|need| !need.key.starts_with("tasks.")) {
+            let Ok(cells) = Cells::of(&rows, need.column) else { continue };
+            ColumnType::note(types, need.column, &cells);
+            if cells.spelling() != Spelling::Plain {
+                let known = spellings.entry(need.column.to_owned()).or_default();
+                *known = cells.spelling().max(*known);
+            }
+        }
+    }
+
+    /// Encodes the features. `sparse_from` and `dense_from` give, by a feature's index, the rows that
+    /// hold its columns, since a request has some columns once for all of its rows.
+    pub(crate) fn features<'a>(
+        &self,
+        rows: usize,
+        sparse_from: impl Fn(usize) -> &'a dyn Rows,
+        dense_from: impl Fn(usize) -> &'a dyn Rows,
+        budget: &Budget,
+    ) -> Result<Batch, Fault> {
+        let model = &*self.model;
+        let mut batch = Batch { rows, ..Batch::default() };
+        // Sequences that pair up lose the same positions.
+        let mut ranges_by_group = Vec::new();
+        for group in &self.paired {
+            let mut unpadded_ranges = Vec::new();
+            for &index in group {
+                let feature = &model.sparse[index];
+                for column in &feature.columns {
+                    let ranges = UnpaddedRanges::of(sparse_from(index), column, budget)
+                        .map_err(|fault| fault.of(&feature.key, &column.name))?;
+                    if let Some(ranges) = ranges {
+                        unpadded_ranges.push(ranges);
+                    }
+                }
+            }
+            ranges_by_group.push(unpadded_ranges);
+        }
+        for (index, feature) in model.sparse.iter().enumerate() {
+            let group = self.paired.iter().position(|group| group.contains(&index));
+            let unpadded_ranges = group.map(|group| &ranges_by_group[group][..]);
+            let sparse = sparse_feature(sparse_from(index), feature, unpadded_ranges, budget)?;
+            batch.sparse.push(sparse);
+        }
+        for group in &self.paired {
+            self.align(&mut batch.sparse, group, budget)?;
+        }
+        for (index, feature) in model.dense.iter().enumerate() {
+            let dense = dense_feature(dense_from(index), feature)
+                .map_err(|fault| fault.of(&feature.key, &feature.column))?;
+            batch.dense.push(dense);
+        }
+        Ok(batch)
+    }
+
+    /// Makes the sequences of one group of paired features equally long in each row.
+    fn align(
+        &self,
+        features: &mut [Sparse],
+        group: &[usize],
+        budget: &Budget,
+    ) -> Result<(), Fault> {
+        let specs = &self.model.sparse;
+        let blame = |feature: usize, fault: Fault| {
+            fault.of(&specs[feature].key, &specs[feature].columns[0].name)
+        };
+        budget.spend(count_gaps(features, group)).map_err(|fault| blame(group[0], fault))?;
+        align_sequences(features, group).map_err(|LengthMismatch { row, shorter, longest }| {
+            let message = format!(
+                "has {} ids, but pairs up with \"{}\", which has {}",
+                shorter.length, specs[longest.feature].columns[0].name, longest.length
+            );
+            let help = "make the lists equally long, with a null where one has no value";
+            blame(shorter.feature, Fault::new(message, help).at(row))
+        })
+    }
+
+    /// Hands `rows` to `visit` in order, in as many parts as keep each part's ids few: cutting and
+    /// crossing can make many of a few bytes. A column that `rows` lacks reads as null.
+    pub(crate) fn encode_parts(
+        &self,
+        rows: &RecordBatch,
+        visit: &mut dyn FnMut(Batch) -> ControlFlow<()>,
+    ) -> Result<ControlFlow<()>, Fault> {
+        let count = rows.num_rows();
+        let budget = Budget::new(if count > 1 { BLOCK_IDS } else { limits::BATCH_IDS });
+        let indexed = Indexed::new(rows);
+        let mut batch = match self.features(count, |_| &indexed, |_| &indexed, &budget) {
+            Err(fault) if fault.is_over_budget && count > 1 => {
+                let half = count / 2;
+                if self.encode_parts(&rows.slice(0, half), visit)?.is_break() {
+                    return Ok(ControlFlow::Break(()));
+                }
+                let second = self.encode_parts(&rows.slice(half, count - half), visit);
+                return second
+                    .map_err(|fault| Fault { row: fault.row.map(|row| half + row), ..fault });
+            }
+            encoded => encoded?,
+        };
+        if self.purpose != Purpose::Score {
+            let targets = TargetEncoder {
+                model: &self.model,
+                purpose: self.purpose,
+                label_widths: &self.label_widths,
+                frequencies: &self.frequencies,
+            };
+            batch.targets = targets.encode(&indexed)?;
+        }
+        Ok(visit(batch))
+    }
+
+    /// All of `rows` as one batch. If they have many ids, those are counted before they are kept.
+    pub(crate) fn encode(&self, rows: &RecordBatch) -> Result<Batch, Fault> {
+        let mut whole = None;
+        let mut ids = 0;
+        let counted = self.encode_parts(rows, &mut |part| {
+            ids += part.ids(0..part.rows);
+            whole = if part.rows == rows.num_rows() { Some(part) } else { None };
+            if ids > limits::BATCH_IDS { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })?;
+        if counted.is_break() {
+            return Err(Fault::new(too_many_ids(), FEWER_IDS));
+        } else if let Some(whole) = whole {
+            return Ok(whole);
+        }
+        let mut whole = Batch::default();
+        let _ = self.encode_parts(rows, &mut |part| {
+            whole.append(&part, 0..part.rows);
+            ControlFlow::Continue(())
+        })?;
+        Ok(whole)
+    }
+}
+
+pub(crate) const FEWER_IDS: &str = "lower `data.batch_size`, or give long lists a `max_length`";
+
+pub(crate) fn too_many_ids() -> String {
+    format!("a batch has more than the limit of {} ids", limits::BATCH_IDS)
+}

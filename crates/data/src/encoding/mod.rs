@@ -1,0 +1,24 @@
+//! Encoding: Arrow rows as a model's features and targets.
+//!
+//! Start at `encoder.rs`, which calls `sparse.rs`, `dense.rs` and `targets.rs`.
+
+mod dense;
+mod encoder;
+mod frequencies;
+mod labels;
+mod needed_columns;
+mod padding;
+mod purpose;
+mod sequences;
+mod sparse;
+mod targets;
+
+pub(crate) use dense::fixed_width;
+pub use encoder::Encoder;
+pub(crate) use encoder::{FEWER_IDS, too_many_ids};
+pub use frequencies::Frequencies;
+pub(crate) use labels::{Label, Labels, Seen};
+pub(crate) use needed_columns::{NeededColumn, check_absent, missing_column};
+pub(crate) use padding::trimmed;
+pub use purpose::Purpose;
+pub(crate) use sparse::{Weights, cross_pair, encode_column};

@@ -1,0 +1,73 @@
+//! A data file as a listing finds it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use xdl_storage::is_url;
+
+use super::names::partition_values;
+use super::stamp::Stamp;
+
+/// A data file, and all that is needed to read its rows.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Listed {
+    pub path: PathBuf,
+    pub bytes: u64,
+    /// It differs once the file has been written again.
+    pub(crate) version: String,
+    pub(crate) identity: Identity,
+    pub(crate) delta: Option<DeltaFile>,
+    /// What it held when it was planned, and must still hold.
+    pub(crate) planned: Option<Stamp>,
+}
+
+/// Identifies a file, whichever of its names it was found by.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Identity {
+    /// The size and time are part of it, since some network file systems reuse the numbers.
+    Inode {
+        device: u64,
+        inode: u64,
+        bytes: u64,
+        modified_seconds: i64,
+        modified_nanoseconds: i64,
+    },
+    Name(PathBuf),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct DeltaFile {
+    pub table: Arc<xdl_delta::Table>,
+    pub entry: xdl_delta::Entry,
+}
+
+impl Listed {
+    /// A file that no listing has looked at.
+    pub fn at(path: PathBuf) -> Listed {
+        let identity = Identity::Name(path.clone());
+        Listed { path, bytes: 0, version: String::new(), identity, delta: None, planned: None }
+    }
+
+    /// Whether a local file has been written to between its listing and this stamp.
+    pub fn has_changed_by(&self, stamp: &Stamp) -> bool {
+        self.delta.is_none() && !is_url(&self.path) && self.version != stamp.version
+    }
+
+    pub fn table(&self) -> Option<&Arc<xdl_delta::Table>> {
+        self.delta.as_ref().map(|delta| &delta.table)
+    }
+
+    /// The values that its place gives to all of its rows.
+    pub(crate) fn partition(&self) -> Vec<(String, Option<String>)> {
+        match &self.delta {
+            Some(delta) => delta.entry.partition.clone(),
+            None => partition_values(&self.path),
+        }
+    }
+}
+
+impl AsRef<Path> for Listed {
+    fn as_ref(&self) -> &Path {
+        &self.path
+    }
+}

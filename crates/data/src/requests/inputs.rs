@@ -1,0 +1,86 @@
+//! The columns that a model scores from, with the types that its training files gave them.
+
+use std::collections::BTreeMap;
+
+use ahash::AHashMap;
+use xdl_spec::Model;
+
+use crate::values::{ColumnType, Form, ValueType};
+
+/// A column that a request gives.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Input {
+    pub name: String,
+    pub kind: ColumnType,
+    pub optional: bool,
+    /// Whether some feature reads it as ids, not as numbers.
+    pub is_id: bool,
+    /// Whether one value and a list both fit: its strings may spell lists, or training never saw it.
+    pub takes_any_form: bool,
+    /// For a dense feature, the numbers in a row.
+    pub width: Option<usize>,
+}
+
+impl Input {
+    /// In the order in which the layers read them. `types` are those of [`crate::Plan::columns`].
+    pub fn of(model: &Model, types: &BTreeMap<String, String>) -> Vec<Input> {
+        let mut inputs: Vec<Input> = Vec::new();
+        let mut places = AHashMap::new();
+        let mut add = |name: &str, optional, is_id, is_cut: bool, width, is_list: bool| {
+            let seen = types.get(name).and_then(|text| ColumnType::parse(text));
+            let kind = seen.unwrap_or(ColumnType {
+                value: if is_id { ValueType::String } else { ValueType::Float64 },
+                form: if is_list { Form::List } else { Form::Single },
+            });
+            let takes_any_form =
+                is_cut || seen.is_none() || (!is_id && kind.value == ValueType::String);
+            let place = *places.entry(name.to_owned()).or_insert(inputs.len());
+            match inputs.get_mut(place) {
+                None => inputs.push(Input {
+                    name: name.into(),
+                    kind,
+                    optional,
+                    is_id,
+                    takes_any_form,
+                    width,
+                }),
+                Some(input) => {
+                    input.optional &= optional;
+                    input.is_id |= is_id;
+                    input.takes_any_form |= takes_any_form;
+                    input.width = input.width.or(width);
+                }
+            }
+        };
+        for feature in &model.sparse {
+            for column in &feature.columns {
+                let is_cut = column.is_cut();
+                let is_list = feature.pooling.is_none();
+                add(
+                    &column.name,
+                    column.optional,
+                    column.boundaries.is_none(),
+                    is_cut,
+                    None,
+                    is_list,
+                );
+                if let Some(weights) = &column.weight_column {
+                    add(weights, column.optional, false, is_cut, None, is_list);
+                }
+                if let Some(guide) = &column.lists.padding_column {
+                    add(guide, column.optional, true, is_cut, None, true);
+                }
+            }
+        }
+        for dense in &model.dense {
+            add(&dense.column, dense.optional, false, false, dense.width, dense.width > Some(1));
+        }
+        // Ids that pandas has made floats, for their nulls, are integers to whoever sends them.
+        for input in inputs.iter_mut().filter(|input| input.is_id) {
+            if matches!(input.kind.value, ValueType::Float32 | ValueType::Float64) {
+                input.kind.value = ValueType::Int64;
+            }
+        }
+        inputs
+    }
+}
