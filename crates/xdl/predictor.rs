@@ -56,4 +56,3 @@ impl fmt::Debug for Predictor {
         write!(f, "Predictor({})", self.0.checkpoint.folder)
     }
 }
-

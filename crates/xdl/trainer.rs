@@ -45,7 +45,14 @@ pub struct Trainer {
 impl Trainer {
     /// `output` is the run's folder. A run that is already there is resumed.
     pub fn new(model: impl Into<PathBuf>, output: impl Into<PathBuf>) -> Trainer {
-        Trainer { model: model.into(), output: output.into(), overrides: Vec::new(), threads: cores(), workers: 1, hooks: Vec::new() }
+        Trainer {
+            model: model.into(),
+            output: output.into(),
+            overrides: Vec::new(),
+            threads: cores(),
+            workers: 1,
+            hooks: Vec::new(),
+        }
     }
 
     /// Replaces a key of the model file, as `--set KEY=VALUE` does.
@@ -77,7 +84,10 @@ impl Trainer {
 
     fn run(self) -> Result<Summary, xdl_job::Error> {
         if !(1..=limits::WORKERS).contains(&self.workers) {
-            return Err(xdl_job::Error::Usage(format!("`workers` must be from 1 to {}", limits::WORKERS)));
+            return Err(xdl_job::Error::Usage(format!(
+                "`workers` must be from 1 to {}",
+                limits::WORKERS
+            )));
         }
         check_hook_names(&self.hooks)?;
         let pool = start_pool(self.threads, Isa::best())?;

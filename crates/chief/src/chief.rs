@@ -39,7 +39,11 @@ fn hook_failed(error: io::Error) -> Error {
 }
 
 /// The report on the save that is under way, once every server has written its files.
-pub fn collect_save(store: &dyn Store, version: &Version, state: &ChiefState) -> Result<Option<Report>, Error> {
+pub fn collect_save(
+    store: &dyn Store,
+    version: &Version,
+    state: &ChiefState,
+) -> Result<Option<Report>, Error> {
     let Some(PendingSave { save, is_awaited }) = state.saving else { return Ok(None) };
     let saved = store.finish_save(version.generation, save, is_awaited)?;
     Ok(saved.map(|saved| Report::Saved(save, saved)))
@@ -105,14 +109,21 @@ impl Chief {
         Ok(needs_barrier.then_some(Report::NeedsBarrier))
     }
 
-    fn begin_term(&mut self, reply: &Reply, state: &ChiefState, hook_states: &Map<String, Value>) -> Result<(), Error> {
+    fn begin_term(
+        &mut self,
+        reply: &Reply,
+        state: &ChiefState,
+        hook_states: &Map<String, Value>,
+    ) -> Result<(), Error> {
         let step = state.records.first().map_or(reply.version.step, |record| record.step - 1);
-        self.term = Term { generation: reply.version.generation, number: state.term, seen_step: step };
+        self.term =
+            Term { generation: reply.version.generation, number: state.term, seen_step: step };
         self.evaluated_step = None;
         self.requests = Requests::default();
         self.requests.evaluate = hook_states.get(EVALUATION_DUE) == Some(&step.into());
         for hook in &mut self.hooks {
-            let start = Start { step, total_steps: reply.total_steps, state: hook_states.get(hook.name()) };
+            let start =
+                Start { step, total_steps: reply.total_steps, state: hook_states.get(hook.name()) };
             hook.begin(&start).map_err(hook_failed)?;
         }
         Ok(())
@@ -135,7 +146,8 @@ impl Chief {
         let has_failed = matches!(ending, Some(Ending::Failed(_)));
         let has_finished = ending == Some(Ending::Finished);
         let wants_metrics = self.requests.evaluate || self.requests.stop || has_finished;
-        let is_evaluation_due = wants_metrics && self.has_eval_rows && self.evaluated_step != Some(step);
+        let is_evaluation_due =
+            wants_metrics && self.has_eval_rows && self.evaluated_step != Some(step);
         if is_evaluation_due && !has_failed {
             let Some(metrics) = &state.metrics else { return Ok(Some(Report::NeedsEvaluation)) };
             self.evaluated_step = Some(step);

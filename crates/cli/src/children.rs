@@ -64,7 +64,8 @@ impl Children {
                 .collect::<Result<String, _>>()
                 .map_err(|error| io::Error::other(error.to_string()))?,
         };
-        let (events, inbox) = channel(); let program = std::env::current_exe()?;
+        let (events, inbox) = channel();
+        let program = std::env::current_exe()?;
         let start = |at: usize, events: Sender<Event>| {
             let (job, index) = self.role(at);
             let (line, theirs) = UnixStream::pair()?;
@@ -102,7 +103,8 @@ impl Children {
         let mut children = (0..self.servers + self.workers)
             .map(|at| start(at, events.clone()))
             .collect::<io::Result<Vec<_>>>()?;
-        let mut quick_deaths = vec![0; children.len()]; let mut codes = vec![None; children.len()];
+        let mut quick_deaths = vec![0; children.len()];
+        let mut codes = vec![None; children.len()];
         while codes.contains(&None) {
             let has_begun_to_end =
                 codes[0].is_some() || codes.iter().flatten().any(|&code| code != 0);
@@ -112,7 +114,8 @@ impl Children {
                 break;
             };
             if let Event::Ended(at) = event {
-                let status = children[at].child.wait()?; let (job, index) = self.role(at);
+                let status = children[at].child.wait()?;
+                let (job, index) = self.role(at);
                 quick_deaths[at] = if children[at].started.elapsed() < Duration::from_secs(60) {
                     quick_deaths[at] + 1
                 } else {
@@ -120,7 +123,9 @@ impl Children {
                 };
                 let was_stopped = status.code().is_none_or(|code| code > 128);
                 if !was_stopped || codes[0].is_some() || quick_deaths[at] == MOST_QUICK_DEATHS {
-                    if was_stopped { tracing::error!("{job} {index} has ended ({status})"); }
+                    if was_stopped {
+                        tracing::error!("{job} {index} has ended ({status})");
+                    }
                     codes[at] = Some(if was_stopped { 1 } else { status.code().unwrap_or(1) });
                     continue;
                 }

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
+use crate::error::Error;
 use clap::{Args, ValueEnum, value_parser};
 use serde_json::Value;
 use xdl_cluster::{Security, Tls};
 use xdl_spec::{Mode, limits};
-use crate::error::Error;
 
 use crate::secrets;
 
@@ -193,7 +193,10 @@ impl ClusterFlags {
                     "--servers starts a whole cluster, and --job-name, --task-index, --ps-hosts and --listen are for one process of one\n  help: give one or the other",
                 ));
             }
-            return Ok(Topology::Children { workers: workers.unwrap_or(1), servers: servers.into() });
+            return Ok(Topology::Children {
+                workers: workers.unwrap_or(1),
+                servers: servers.into(),
+            });
         }
         let says_all = self.job_name.is_some()
             && self.task_index.is_some()
@@ -320,7 +323,10 @@ mod tests {
             ),
             member(JobName::Worker, 3, 4)
         );
-        assert_eq!(start("--workers 2", false, &both[1..]), Ok(Topology::OneProcess { workers: 2 }));
+        assert_eq!(
+            start("--workers 2", false, &both[1..]),
+            Ok(Topology::OneProcess { workers: 2 })
+        );
     }
 
     #[test]

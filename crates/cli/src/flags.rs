@@ -4,15 +4,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::error::Error;
 use clap::{Args, Parser, value_parser};
 use xdl_batch::Precision;
 use xdl_kernels::{Isa, Pool};
 use xdl_spec::Model;
-use crate::error::Error;
 
 use crate::choices::one_of;
-use crate::commands::prepare::{Convert, Init, Sequences};
 use crate::cluster_flags::ClusterFlags;
+use crate::commands::prepare::{Convert, Init, Sequences};
 
 /// Train, inspect and serve recommender models with huge sparse embeddings.
 #[derive(Parser)]

@@ -13,10 +13,12 @@ const TICKS_BETWEEN_LINES: u32 = 20;
 
 /// Work that ends within a tick shows nothing. Work that tells no progress shows its time.
 pub fn watch<T>(what: &str, work: impl FnOnce(Progress) -> T) -> T {
-    let counter = &ProgressBar::hidden(); let (running, has_ended) = channel::<()>();
+    let counter = &ProgressBar::hidden();
+    let (running, has_ended) = channel::<()>();
     std::thread::scope(|scope| {
         scope.spawn(move || {
-            let mut ticks = 0; let mut bar = None;
+            let mut ticks = 0;
+            let mut bar = None;
             while has_ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
                 ticks += 1;
                 let share = counter.length().map(|all| 100 * counter.position() / all.max(1));
@@ -38,7 +40,9 @@ pub fn watch<T>(what: &str, work: impl FnOnce(Progress) -> T) -> T {
                     tracing::info!("{line}");
                 }
             }
-            if let Some(bar) = bar { bar.finish_and_clear(); }
+            if let Some(bar) = bar {
+                bar.finish_and_clear();
+            }
         });
         let _running = running;
         work(&|done, all| {

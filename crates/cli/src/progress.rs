@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use indicatif::{FormattedDuration, ProgressBar, ProgressStyle};
 use xdl_checkpoint::Metrics;
-use xdl_spec::{Model, Task};
 use xdl_chief::{Hook, Requests, Start};
 use xdl_coordinator::StepRecord;
 use xdl_protocol::Ending;
+use xdl_spec::{Model, Task};
 
 use crate::logging::BARS;
 use crate::text;
@@ -60,7 +60,8 @@ impl Hook for ProgressHook {
     }
 
     fn begin(&mut self, start: &Start) -> io::Result<()> {
-        self.total_steps = start.total_steps; self.window = Window::new();
+        self.total_steps = start.total_steps;
+        self.window = Window::new();
         if !BARS.is_hidden() {
             let template = if start.total_steps == u64::MAX { "{msg}" } else { "{wide_bar} {msg}" };
             let style = ProgressStyle::with_template(template).expect("a fixed template");
@@ -76,14 +77,22 @@ impl Hook for ProgressHook {
         if step.step == 1 {
             warn_of_large_losses(&self.tasks, &step.losses);
         }
-        if let Some(running) = &step.running && (step.ends_epoch || self.told_running.elapsed() >= LINE_EVERY) {
-            for line in text::metrics(running) { tracing::info!("step {}  running {line}", step.step); }
+        if let Some(running) = &step.running
+            && (step.ends_epoch || self.told_running.elapsed() >= LINE_EVERY)
+        {
+            for line in text::metrics(running) {
+                tracing::info!("step {}  running {line}", step.step);
+            }
             self.told_running = Instant::now();
         }
         let window = &mut self.window;
         window.steps += 1;
         window.samples += step.samples;
-        let weighted = step.losses.iter().zip(&self.terms).map(|(loss, (_, weight))| loss * f64::from(*weight));
+        let weighted = step
+            .losses
+            .iter()
+            .zip(&self.terms)
+            .map(|(loss, (_, weight))| loss * f64::from(*weight));
         window.loss += step.samples as f64 * weighted.sum::<f64>();
         let elapsed = window.began.elapsed();
         let interval = if self.bar.is_some() { BAR_EVERY } else { LINE_EVERY };
@@ -117,11 +126,15 @@ impl Hook for ProgressHook {
     }
 
     fn after_evaluation(&mut self, step: u64, metrics: &Metrics) -> io::Result<Requests> {
-        for line in text::metrics(metrics) { tracing::info!("step {step}  {line}"); }
+        for line in text::metrics(metrics) {
+            tracing::info!("step {step}  {line}");
+        }
         Ok(Requests::default())
     }
 
     fn end(&mut self, _: &Ending) {
-        if let Some(bar) = self.bar.take() { bar.finish_and_clear(); }
+        if let Some(bar) = self.bar.take() {
+            bar.finish_and_clear();
+        }
     }
 }

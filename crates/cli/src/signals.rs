@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use signal_hook::consts::{SIGINT, SIGTERM};
 use crate::error::Error;
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 #[derive(Default)]
 pub struct Signals {

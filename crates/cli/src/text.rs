@@ -2,9 +2,9 @@
 
 use std::io::Write;
 
+use crate::error::Error;
 use indicatif::HumanCount;
 use xdl_checkpoint::Metrics;
-use crate::error::Error;
 
 pub fn count(number: impl TryInto<u64>) -> String {
     HumanCount(number.try_into().unwrap_or(u64::MAX)).to_string()

@@ -48,6 +48,8 @@ pub fn warn_of_empty_tables(tables: &BTreeMap<String, xdl_checkpoint::TableSize>
 
 pub fn warn_of_idle_features(features: &BTreeMap<String, FeatureStats>) {
     for (name, stats) in features {
-        if let Some(warning) = stats.warning() { tracing::warn!("`{name}` {warning}"); }
+        if let Some(warning) = stats.warning() {
+            tracing::warn!("`{name}` {warning}");
+        }
     }
 }

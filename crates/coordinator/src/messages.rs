@@ -47,11 +47,22 @@ pub enum Report {
     /// The stream of this batch has ended before it.
     StreamEnded(u64),
     /// Clipping multiplies the step's gradient by `scale`.
-    Measured { scale: f32 },
-    Scored { part: usize, predictions: Predictions },
-    TowersUpdated { end_step: u64 },
-    Flushed { merge: u64 },
-    Contributed { merge: u64 },
+    Measured {
+        scale: f32,
+    },
+    Scored {
+        part: usize,
+        predictions: Predictions,
+    },
+    TowersUpdated {
+        end_step: u64,
+    },
+    Flushed {
+        merge: u64,
+    },
+    Contributed {
+        merge: u64,
+    },
     /// The chief's hooks want the weights to stand still.
     NeedsBarrier,
     /// The chief's hooks want the metrics of the weights at this barrier.
@@ -120,22 +131,36 @@ impl Reply {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Directive {
     /// To the chief: bring every server to the checkpoint of `step` or, with none, to the first weights.
-    Restore { step: u64 },
+    Restore {
+        step: u64,
+    },
     /// `upcoming` is a guess at the worker's next batches.
-    Train { batch: u64, upcoming: Vec<u64> },
+    Train {
+        batch: u64,
+        upcoming: Vec<u64>,
+    },
     /// Find the norm of these batches' average gradient.
-    Measure { batches: Vec<u64> },
+    Measure {
+        batches: Vec<u64>,
+    },
     /// Score one part of the evaluation rows.
-    Score { part: usize },
+    Score {
+        part: usize,
+    },
     /// Have the servers sum and apply their server towers' gradients.
     UpdateTowers(TowerUpdate),
     /// Send the peers every change of the replica that they have not had.
     Flush,
     /// Hand the replica to the servers for a merge, with its optimiser state or without.
-    Contribute { with_state: bool },
+    Contribute {
+        with_state: bool,
+    },
     /// To the chief: the run stands at a barrier, so meet the hooks' requests. With an `ending`,
     /// it will not go on.
-    HookPhase { ending: Option<Ending>, must_save: bool },
+    HookPhase {
+        ending: Option<Ending>,
+        must_save: bool,
+    },
     Wait,
     End(Ending),
 }

@@ -41,7 +41,7 @@ fn columns_of(feature: &xdl_spec::Sparse) -> impl Iterator<Item = &String> {
 
 impl Encoder {
     /// The groups of columns that are shuffled together. Every column that a feature reads is in one.
-    pub fn sources(&self) -> Vec<ColumnGroup> {
+    pub fn column_groups(&self) -> Vec<ColumnGroup> {
         let Model { sparse, dense, .. } = &*self.model;
         let of_dense = dense.iter().map(|feature| &feature.column);
         let mut names = Vec::new();

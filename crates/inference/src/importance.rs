@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use xdl_batch::{Deduplicator, Random, Unique};
 use xdl_checkpoint::Metrics;
-use xdl_data::{Plan, Progress, Purpose, Sample, Source};
+use xdl_data::{ColumnGroup, Plan, Progress, Purpose, Sample};
 use xdl_executor::{Executor, Inputs};
 use xdl_spec::{Metric, Model, Task};
 
@@ -83,14 +83,14 @@ fn leading_metric(task: &Task, baseline: &Metrics) -> Option<String> {
     defined.min_by_key(|&&metric| metric == Metric::Calibration).map(|metric| metric.name())
 }
 
-fn features_of(model: &Model, source: &Source) -> Vec<String> {
+fn features_of(model: &Model, source: &ColumnGroup) -> Vec<String> {
     let sparse = source.sparse.iter().map(|&index| model.sparse[index].name.clone());
     sparse.chain(source.dense.iter().map(|&index| model.dense[index].name.clone())).collect()
 }
 
 /// The columns but for weights, each with the feature that it is if the model file calls that
 /// otherwise.
-fn name_of(model: &Model, source: &Source) -> String {
+fn name_of(model: &Model, source: &ColumnGroup) -> String {
     let sparse = source.sparse.iter().map(|&index| &model.sparse[index]);
     let mut names = Vec::new();
     for column in &source.columns {
@@ -134,7 +134,7 @@ impl Predictor {
     ) -> Result<Importance, Error> {
         let model = &*self.network.model;
         let encoder = self.network.encoder(Purpose::Evaluate);
-        let sources = encoder.sources();
+        let sources = encoder.column_groups();
         let passes = sources.len() as u64 + 1;
         let most_rows = (budget.most_scored_rows / passes).max(FEWEST_ROWS).min(budget.most_rows);
         let data_rows = plan.rows();
@@ -150,7 +150,7 @@ impl Predictor {
         let mut order: Vec<_> = (0..rows as u32).collect();
         Random::new(budget.seed, "importance").shuffle(&mut order);
         let mut executor = self.online.executor.share();
-        let baseline = self.measure(&mut executor, &mut sample, &Source::default(), &order)?;
+        let baseline = self.measure(&mut executor, &mut sample, &ColumnGroup::default(), &order)?;
         let leading = |task: &Task| Some((task.name.clone(), leading_metric(task, &baseline)?));
         let ranked_by: Vec<_> = model.tasks.iter().filter_map(leading).collect();
 
@@ -186,7 +186,7 @@ impl Predictor {
         &self,
         executor: &mut Executor,
         sample: &mut Sample,
-        source: &Source,
+        source: &ColumnGroup,
         order: &[u32],
     ) -> Result<Metrics, Error> {
         let model = &self.network.model;

@@ -79,7 +79,11 @@ fn is_tuning(change: &Change, model: &Model) -> bool {
 }
 
 /// Why a run whose newest checkpoint is `last` has nothing left to do, or `None` if it goes on.
-pub(crate) fn why_finished(model: &Model, changes: &[Change], last: &Checkpoint) -> Result<Option<String>, Error> {
+pub(crate) fn why_finished(
+    model: &Model,
+    changes: &[Change],
+    last: &Checkpoint,
+) -> Result<Option<String>, Error> {
     let source = source_of(model);
     source.check_changes(model, changes, last)?;
     if !last.manifest.finished || changes.iter().any(|change| is_any(change, &LENGTH_KEYS)) {
@@ -89,7 +93,12 @@ pub(crate) fn why_finished(model: &Model, changes: &[Change], last: &Checkpoint)
 }
 
 /// Refuses the first change that could not take effect in a run that `goes_on`, or does not.
-pub(crate) fn check_changes(model: &Model, changes: &[Change], goes_on: bool, run: &RunFolder) -> Result<(), Error> {
+pub(crate) fn check_changes(
+    model: &Model,
+    changes: &[Change],
+    goes_on: bool,
+    run: &RunFolder,
+) -> Result<(), Error> {
     for change in changes {
         let is_tuning = is_tuning(change, model);
         if is_any(change, &LENGTH_KEYS) || is_harmless(change) || (goes_on && is_tuning) {
@@ -97,7 +106,8 @@ pub(crate) fn check_changes(model: &Model, changes: &[Change], goes_on: bool, ru
         }
         let why = if is_tuning { "has finished" } else { "cannot follow that" };
         let mend = if is_tuning { "raise `train.epochs` too" } else { "put it back" };
-        let error = model.error(&change.key, format!("{change}, and the run in {} {why}", run.root));
+        let error =
+            model.error(&change.key, format!("{change}, and the run in {} {why}", run.root));
         return Err(error.help(format!("{mend}, or choose a new --output")).into());
     }
     Ok(())
@@ -127,7 +137,7 @@ pub fn stored_ending(
     if generation > 0 && summary.generation >= generation {
         return Ok(Some(summary.ending()));
     }
- if !summary.is_finished() {
+    if !summary.is_finished() {
         return Ok(None);
     }
     // Server 0 goes back to an earlier checkpoint if this one has gone.

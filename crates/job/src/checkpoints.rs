@@ -20,7 +20,9 @@ pub fn newest_checkpoint(run: &RunFolder) -> Result<Option<Checkpoint>, Error> {
 pub fn quarantine(run: &RunFolder, step: u64, damage: &str) -> Result<(), Error> {
     let folder = run.quarantine(step, run.generation()?)?;
     let damage = damage.lines().next().unwrap_or_default();
-    tracing::warn!("{damage}; the checkpoint is now in {folder}, and the run goes back to before it");
+    tracing::warn!(
+        "{damage}; the checkpoint is now in {folder}, and the run goes back to before it"
+    );
     Ok(())
 }
 

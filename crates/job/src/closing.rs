@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use xdl_checkpoint::{Checkpoint, Metrics, RunFolder};
+use xdl_checkpoint::{Checked, Checkpoint, Metrics, RunFolder};
 use xdl_data::{DataFile, Plan};
 use xdl_inference::{Importance, ImportanceBudget, Predictor};
 use xdl_kernels::Pool;
@@ -27,7 +27,12 @@ const SAMPLES_FOR_A_SCORED_ROW: u64 = 10;
 const LEAST_RANKING_WORK: u64 = 200_000;
 
 /// Completes the `summary` of a run that has ended. The caller holds the run's lock.
-pub fn close_run(job: &Job, run: &RunFolder, summary: Summary, pool: &Arc<Pool>) -> Result<Summary, Error> {
+pub fn close_run(
+    job: &Job,
+    run: &RunFolder,
+    summary: Summary,
+    pool: &Arc<Pool>,
+) -> Result<Summary, Error> {
     if !summary.is_finished() {
         return Ok(summary);
     }
@@ -35,7 +40,8 @@ pub fn close_run(job: &Job, run: &RunFolder, summary: Summary, pool: &Arc<Pool>)
     let mut closed = summary.clone();
     if let Some(plan) = &job.test {
         closed.test = test(job, plan, run, &checkpoint, pool).map_err(|error| {
-            let note = "the run has finished and is saved; the same command scores the test rows again";
+            let note =
+                "the run has finished and is saved; the same command scores the test rows again";
             Error::Other(format!("data.test: {error}\n  note: {note}"))
         })?;
     } else if !closed.test.is_empty() {
@@ -51,7 +57,13 @@ pub fn close_run(job: &Job, run: &RunFolder, summary: Summary, pool: &Arc<Pool>)
     Ok(closed)
 }
 
-fn test(job: &Job, plan: &Plan, run: &RunFolder, checkpoint: &Checkpoint, pool: &Arc<Pool>) -> Result<Metrics, Error> {
+fn test(
+    job: &Job,
+    plan: &Plan,
+    run: &RunFolder,
+    checkpoint: &Checkpoint,
+    pool: &Arc<Pool>,
+) -> Result<Metrics, Error> {
     let identity = |file: &DataFile| (file.path.clone(), file.stamp.fingerprint.clone());
     let rows = TestRows {
         files: plan.files.iter().map(identity).collect(),
@@ -75,7 +87,12 @@ fn test(job: &Job, plan: &Plan, run: &RunFolder, checkpoint: &Checkpoint, pool: 
 }
 
 /// A first look at the importances, where that costs little beside the training.
-fn rank_features(job: &Job, run: &RunFolder, checkpoint: Checkpoint, pool: &Arc<Pool>) -> Result<(), Error> {
+fn rank_features(
+    job: &Job,
+    run: &RunFolder,
+    checkpoint: Checkpoint,
+    pool: &Arc<Pool>,
+) -> Result<(), Error> {
     let model = job.model();
     let manifest = &checkpoint.manifest;
     let Some(plan) = job.eval.clone().filter(|plan| plan.rows() >= LEAST_RANKED_ROWS) else {

@@ -107,7 +107,12 @@ impl Job {
     }
 
     /// A worker's side of the source.
-    pub fn reader(&self, run: &RunFolder, pool: &Arc<Pool>, workers: usize) -> Box<dyn BatchReader> {
+    pub fn reader(
+        &self,
+        run: &RunFolder,
+        pool: &Arc<Pool>,
+        workers: usize,
+    ) -> Box<dyn BatchReader> {
         self.source.reader(self.training_data(), run, pool, workers)
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use xdl_checkpoint::{Lock, RunFolder, SUMMARY};
+use xdl_checkpoint::{Checked, Lock, RunFolder, SUMMARY};
 
 use crate::error::Error;
 use crate::job::Job;
@@ -34,7 +34,9 @@ impl LockedRun {
             match run.lock(address) {
                 Err(xdl_checkpoint::Error::InUse { path }) if began.elapsed() < timeout => {
                     if !has_said {
-                        tracing::info!("waiting up to {timeout:?} for the job that is using {path}");
+                        tracing::info!(
+                            "waiting up to {timeout:?} for the job that is using {path}"
+                        );
                         has_said = true;
                     }
                     std::thread::sleep(LOCK_RETRY_PAUSE);

@@ -35,7 +35,12 @@ pub struct OpenOptions {
 impl OpenOptions {
     /// For one process, which does not wait for the lock.
     pub fn new(output: impl Into<PathBuf>, workers: usize) -> OpenOptions {
-        OpenOptions { output: Some(output.into()), workers, address: None, lock_timeout: Duration::ZERO }
+        OpenOptions {
+            output: Some(output.into()),
+            workers,
+            address: None,
+            lock_timeout: Duration::ZERO,
+        }
     }
 }
 
@@ -64,7 +69,8 @@ pub fn open_run(model: Model, pool: &Arc<Pool>, options: &OpenOptions) -> Result
         None => new_run_folder(&job.model().name)?,
     };
     let run = RunFolder::new(Folder::create(&output)?);
-    let mut locked = LockedRun::acquire(job, run, options.address.as_deref(), options.lock_timeout)?;
+    let mut locked =
+        LockedRun::acquire(job, run, options.address.as_deref(), options.lock_timeout)?;
     let mut finished = None;
     if let Some(summary) = resume(&mut locked)? {
         finished = Some(close_run(&locked.job, &locked.run, summary, pool)?);
@@ -126,7 +132,12 @@ fn job_without_checkpoint(job: &Job, run: &RunFolder) -> Result<Job, Error> {
 }
 
 /// `stored` is the checkpoint's model.
-fn job_at_checkpoint(job: &Job, run: &RunFolder, newest: &Checkpoint, stored: &Model) -> Result<Job, Error> {
+fn job_at_checkpoint(
+    job: &Job,
+    run: &RunFolder,
+    newest: &Checkpoint,
+    stored: &Model,
+) -> Result<Job, Error> {
     let manifest = &newest.manifest;
     // The last start may have stored other files, and have ended before its first checkpoint.
     let planned_for = stored_model_file(run).unwrap_or_else(|_| stored.clone());
@@ -139,7 +150,9 @@ fn job_at_checkpoint(job: &Job, run: &RunFolder, newest: &Checkpoint, stored: &M
 /// Makes `runs/NAME-1`, or the next number that is free.
 fn new_run_folder(name: &str) -> Result<PathBuf, Error> {
     let failed = |error| {
-        Error::Other(format!("cannot create a folder in runs: {error}\n  help: choose one with --output"))
+        Error::Other(format!(
+            "cannot create a folder in runs: {error}\n  help: choose one with --output"
+        ))
     };
     std::fs::create_dir_all("runs").map_err(failed)?;
     let number_of = |entry: std::fs::DirEntry| {
@@ -165,7 +178,8 @@ pub fn refuse_inside_data(model: &Model, output: &Path) -> Result<(), Error> {
     } else {
         std::path::absolute(output).unwrap_or_default()
     };
-    let is_listed = |rest: &Path| rest.iter().all(|name| !name.to_string_lossy().starts_with(['_', '.']));
+    let is_listed =
+        |rest: &Path| rest.iter().all(|name| !name.to_string_lossy().starts_with(['_', '.']));
     let data = &model.data;
     for path in data.train.iter().chain(&data.eval).chain(&data.test) {
         if output.strip_prefix(path).is_ok_and(is_listed) {

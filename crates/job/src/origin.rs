@@ -99,7 +99,10 @@ impl Job {
             // Its column may have been renamed.
             let theirs = before.get(&feature.name).copied().unwrap_or(feature);
             let pairs = feature.columns.iter().zip(&theirs.columns);
-            columns.extend(pairs.map(|(ours, theirs)| StoredColumn { name: &ours.name, stored_name: &theirs.name }));
+            columns.extend(pairs.map(|(ours, theirs)| StoredColumn {
+                name: &ours.name,
+                stored_name: &theirs.name,
+            }));
         }
         Ok(self.with_spellings_of(&from.manifest, columns.into_iter()))
     }

@@ -74,7 +74,11 @@ impl Job {
 }
 
 /// Gives the model the widths, the forms of lists and the classes that its file leaves to the data.
-fn complete_from_data(model: &mut Model, sample: &Sample, resumed: Option<&Model>) -> Result<(), Error> {
+fn complete_from_data(
+    model: &mut Model,
+    sample: &Sample,
+    resumed: Option<&Model>,
+) -> Result<(), Error> {
     sample.infer_dense_widths(model)?;
     infer_content_widths(model)?;
     let earlier = resumed.cloned().or_else(|| origin_model(model));
@@ -91,7 +95,8 @@ fn origin_model(model: &Model) -> Option<Model> {
 
 fn refuse_empty(model: &Model, key: &str, plan: Option<&Plan>) -> Result<(), Error> {
     if plan.is_some_and(|plan| plan.rows() == 0) {
-        let error = model.error(key, "the files hold no rows").help("check the job that wrote them");
+        let error =
+            model.error(key, "the files hold no rows").help("check the job that wrote them");
         return Err(Error::Other(error.to_string()));
     }
     Ok(())

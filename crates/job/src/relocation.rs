@@ -62,7 +62,8 @@ impl Search<'_> {
             } else if !file.has_rows_of(then) && file.path == then.path {
                 return Err(self.refusal(key, then, "has changed since"));
             } else if !file.has_rows_of(then) {
-let problem = format!("differs from {}", file.path.display()); return Err(self.refusal(key, then, &problem));
+                let problem = format!("differs from {}", file.path.display());
+                return Err(self.refusal(key, then, &problem));
             }
             plan.replace_file(at, now, place);
         }
@@ -113,7 +114,9 @@ pub(crate) fn with_stored_plan(job: &Job, run: &RunFolder, stored: &Model) -> Re
         train = Plan::clone(&job.train);
         train.spellings = spellings;
     } else {
-        if let Some(eval) = &job.eval && model.data.holdout.is_none() {
+        if let Some(eval) = &job.eval
+            && model.data.holdout.is_none()
+        {
             search.refuse_trained("data.eval", &train, eval)?;
         }
         if let Some(test) = &job.test {

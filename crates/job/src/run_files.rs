@@ -20,7 +20,8 @@ pub const METRICS: &str = "metrics.jsonl";
 
 /// The model file that the run's coordinator has stored.
 pub(crate) fn stored_model_file(run: &RunFolder) -> Result<Model, Error> {
-    let bytes = run.root.read(MODEL)?.ok_or_else(|| run.root.damaged(MODEL, "the file is missing"))?;
+    let bytes =
+        run.root.read(MODEL)?.ok_or_else(|| run.root.damaged(MODEL, "the file is missing"))?;
     Ok(Model::parse_stored(&String::from_utf8_lossy(&bytes), &run.root.path(MODEL))?)
 }
 

@@ -65,7 +65,11 @@ pub(crate) fn copies_in(plan: &Plan, other: &Plan, model: &Model) -> Vec<usize> 
 }
 
 /// Takes the copies of evaluation files out of the training plan.
-pub(crate) fn remove_eval_copies(model: &Model, train: &mut Plan, eval: &Plan) -> Result<(), Error> {
+pub(crate) fn remove_eval_copies(
+    model: &Model,
+    train: &mut Plan,
+    eval: &Plan,
+) -> Result<(), Error> {
     let copies = copies_in(train, eval, model);
     let Some(&first) = copies.first() else { return Ok(()) };
     let path = train.files[first].path.clone();
@@ -120,8 +124,12 @@ pub(crate) fn hold_out(model: &Model, train: &mut Plan, share: f64) -> Result<Pl
     let rows = train.rows();
     let [kept, held] = train.hold_out(share, model.data.holdout_parts);
     if rows > 0 && (kept.rows() == 0 || kept.rows() == rows) {
-        let message = format!("{share} of {rows} rows leaves none to train on or none to evaluate on");
-        return Err(model.error("data.holdout", message).help("change it, or bring more rows").into());
+        let message =
+            format!("{share} of {rows} rows leaves none to train on or none to evaluate on");
+        return Err(model
+            .error("data.holdout", message)
+            .help("change it, or bring more rows")
+            .into());
     }
     *train = kept;
     Ok(held)

@@ -46,7 +46,8 @@ pub fn dry_run(job: &Job, pool: &Arc<Pool>) -> Result<DryRun, Error> {
     let Prepared { batch, unique, .. } = &job.first_batch(pool)?;
 
     let (side_inputs, content) = side_inputs_for(job, pool, unique)?;
-    let mut parameters = Parameters::new(model.clone(), &graph.server_side(), 0..PARTITIONS, &side_inputs.towers);
+    let mut parameters =
+        Parameters::new(model.clone(), &graph.server_side(), 0..PARTITIONS, &side_inputs.towers);
     parameters.pretrain(&side_inputs, &vec![job.origin.is_some(); model.tables.len()])?;
     let mut executor = job.network.executor();
     let mut rows = Vec::new();
@@ -57,7 +58,7 @@ pub fn dry_run(job: &Job, pool: &Arc<Pool>) -> Result<DryRun, Error> {
     let inputs = Inputs { batch, unique, rows: &rows };
     let losses = executor.gradients(pool, inputs, 0, &mut Gradients::default())?;
 
-    let (row_bytes, stored_bytes) = parameters.training_bytes();
+    let stored = parameters.training_bytes();
     // The worker has a copy of the weights, two packed forms of it, and the gradient.
     let worker_bytes = 4 * graph.layout.floats() * size_of::<f32>();
     let activations = graph.activation_floats(batch.rows, |axis| batch.sparse[axis].ids.len());
@@ -65,8 +66,8 @@ pub fn dry_run(job: &Job, pool: &Arc<Pool>) -> Result<DryRun, Error> {
         total_steps: total_steps(job)?,
         batch_rows: batch.rows,
         batch_ids: batch.sparse.iter().map(|sparse| sparse.ids.len()).collect(),
-        row_bytes,
-        dense_bytes: stored_bytes + worker_bytes,
+        row_bytes: stored.row_bytes,
+        dense_bytes: stored.dense_bytes + worker_bytes,
         batch_bytes: 2 * activations * size_of::<f32>(),
         losses,
         content,
@@ -84,9 +85,14 @@ fn total_steps(job: &Job) -> Result<u64, Error> {
 }
 
 /// Loads the side inputs of one batch's ids and counts the rest, since all of them may need several servers.
-fn side_inputs_for(job: &Job, pool: &Arc<Pool>, unique: &Unique) -> Result<(SideInputs, Vec<ContentSize>), Error> {
+fn side_inputs_for(
+    job: &Job,
+    pool: &Arc<Pool>,
+    unique: &Unique,
+) -> Result<(SideInputs, Vec<ContentSize>), Error> {
     let towers = &job.model().server_towers;
-    let wanted: HashSet<u64> = unique.tables.iter().flat_map(|table| table.ids.iter().copied()).collect();
+    let wanted: HashSet<u64> =
+        unique.tables.iter().flat_map(|table| table.ids.iter().copied()).collect();
     let counts: Arc<[AtomicUsize]> = towers.iter().map(|_| AtomicUsize::new(0)).collect();
     let counting = counts.clone();
     let is_wanted = move |tower: Option<usize>, id| {

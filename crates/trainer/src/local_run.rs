@@ -120,7 +120,8 @@ impl CoordinatorClient for LocalRun {
             let before = self.coordinator.status().revision;
             let report = poll.report.take();
             let has_report = report.is_some();
-            let reply = self.coordinator.poll(Poll { report, ..poll.clone() }, self.began.elapsed());
+            let reply =
+                self.coordinator.poll(Poll { report, ..poll.clone() }, self.began.elapsed());
             if has_report || self.coordinator.status().revision != before {
                 self.news.announce();
                 announced += 1;
@@ -155,7 +156,10 @@ impl News {
     }
 
     fn wait_for_more_than(&self, known: u64) {
-        drop(self.changed.wait_timeout_while(self.lock(), IDLE_POLL_INTERVAL, |count| *count <= known));
+        drop(
+            self.changed
+                .wait_timeout_while(self.lock(), IDLE_POLL_INTERVAL, |count| *count <= known),
+        );
     }
 }
 

@@ -25,8 +25,14 @@ impl WorkerBatches {
     }
 
     /// `None` if the batch lies past its stream's end.
-    pub fn read(&mut self, generation: u64, number: u64, upcoming: &[u64]) -> Result<Option<&Prepared>, Error> {
-        let is_current = |batch: &NumberedBatch| batch.generation == generation && batch.number == number;
+    pub fn read(
+        &mut self,
+        generation: u64,
+        number: u64,
+        upcoming: &[u64],
+    ) -> Result<Option<&Prepared>, Error> {
+        let is_current =
+            |batch: &NumberedBatch| batch.generation == generation && batch.number == number;
         if !self.current.as_ref().is_some_and(is_current) {
             if let Some(previous) = self.previous.take() {
                 self.reader.recycle(previous);

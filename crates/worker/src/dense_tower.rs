@@ -10,7 +10,14 @@ use xdl_kernels::Pool;
 /// What is computed for a training batch.
 pub(crate) trait TrainingPass {
     /// `dropout_seed` picks the units that are dropped.
-    fn run(&self, executor: &mut Executor, pool: &Pool, inputs: Inputs, dropout_seed: u64, gradients: &mut Gradients) -> Result<Computed, Error>;
+    fn run(
+        &self,
+        executor: &mut Executor,
+        pool: &Pool,
+        inputs: Inputs,
+        dropout_seed: u64,
+        gradients: &mut Gradients,
+    ) -> Result<Computed, Error>;
 }
 
 /// What a pass gives besides the gradients.
@@ -36,7 +43,14 @@ impl Computed {
 pub(crate) struct ForwardBackward;
 
 impl TrainingPass for ForwardBackward {
-    fn run(&self, executor: &mut Executor, pool: &Pool, inputs: Inputs, dropout_seed: u64, gradients: &mut Gradients) -> Result<Computed, Error> {
+    fn run(
+        &self,
+        executor: &mut Executor,
+        pool: &Pool,
+        inputs: Inputs,
+        dropout_seed: u64,
+        gradients: &mut Gradients,
+    ) -> Result<Computed, Error> {
         let losses = executor.gradients(pool, inputs, dropout_seed, gradients)?;
         Ok(Computed { losses, predictions: None })
     }
@@ -65,7 +79,13 @@ impl<'a> DenseTower<'a> {
     }
 
     /// Fills `gradients` with those of the mean loss of batch `number`.
-    pub fn gradients(&mut self, number: u64, prepared: &Prepared, rows: &[Vec<f32>], gradients: &mut Gradients) -> Result<Computed, Error> {
+    pub fn gradients(
+        &mut self,
+        number: u64,
+        prepared: &Prepared,
+        rows: &[Vec<f32>],
+        gradients: &mut Gradients,
+    ) -> Result<Computed, Error> {
         let inputs = Inputs { batch: &prepared.batch, unique: &prepared.unique, rows };
         let dropout_seed = self.first_dropout_seed.wrapping_add(number);
         self.pass.run(&mut self.executor, self.pool, inputs, dropout_seed, gradients)

@@ -11,11 +11,17 @@ use crate::context::WorkerContext;
 /// A part takes many pulls, and one lost message should not cost them all.
 const PULL_ATTEMPTS: usize = 10;
 
-pub(crate) fn score_part(context: &WorkerContext, version: &Version, part: usize, parts: usize) -> Result<Predictions, Error> {
+pub(crate) fn score_part(
+    context: &WorkerContext,
+    version: &Version,
+    part: usize,
+    parts: usize,
+) -> Result<Predictions, Error> {
     let Some(plan) = context.job.eval_part(part, parts) else { return Ok(Predictions::default()) };
     let read = |ids: &[Distinct], rows: &mut Vec<Vec<f32>>, mut dense: Option<&mut Vec<f32>>| {
         for _ in 0..PULL_ATTEMPTS {
-            let pull = Pull { ids, purpose: PullPurpose::Evaluation, rows, dense: dense.as_deref_mut() };
+            let pull =
+                Pull { ids, purpose: PullPurpose::Evaluation, rows, dense: dense.as_deref_mut() };
             match context.connections.store.pull(version, pull) {
                 Err(xdl_model_server::Error::Unreachable) => {}
                 answered => return Ok(answered?),
@@ -23,6 +29,11 @@ pub(crate) fn score_part(context: &WorkerContext, version: &Version, part: usize
         }
         Err(Error::Store(xdl_model_server::Error::Unreachable))
     };
-    let scorer = Scorer { network: &context.job.network, pool: context.pool, read: &read, progress: &|_, _| () };
+    let scorer = Scorer {
+        network: &context.job.network,
+        pool: context.pool,
+        read: &read,
+        progress: &|_, _| (),
+    };
     scorer.predict(plan)
 }

@@ -12,7 +12,9 @@ pub(crate) fn report_of(error: Error, reply: &Reply) -> Option<Report> {
     Some(match &error {
         Error::Store(StoreError::Late | StoreError::Unreachable) => return None,
         Error::Store(StoreError::Lost(_)) => Report::Lost(message),
-        Error::Store(StoreError::Unsaved(_)) => Report::Unsaved(reply.chief.as_ref()?.saving?.save, message),
+        Error::Store(StoreError::Unsaved(_)) => {
+            Report::Unsaved(reply.chief.as_ref()?.saving?.save, message)
+        }
         _ if error.is_damage() => Report::Damaged(message),
         _ => Report::Failed(failure_of(&error, reply)),
     })
@@ -24,10 +26,14 @@ fn failure_of(error: &Error, reply: &Reply) -> WorkerFailure {
         Error::Executor(xdl_executor::Error::Diverged) | Error::Store(StoreError::Diverged(_))
     );
     let lacks_memory = matches!(error, Error::Store(StoreError::Shortage(_)));
-    let has_server_failed = matches!(error, Error::Store(_) | Error::Checkpoint(_)) && !lacks_memory;
+    let has_server_failed =
+        matches!(error, Error::Store(_) | Error::Checkpoint(_)) && !lacks_memory;
     let was_never_pushed = lacks_memory || matches!(error, Error::Data(_) | Error::Executor(_));
     let message = if has_diverged {
-        format!("training diverged after step {}: {error}\n  help: {DIVERGENCE_HELP}", reply.version.step)
+        format!(
+            "training diverged after step {}: {error}\n  help: {DIVERGENCE_HELP}",
+            reply.version.step
+        )
     } else {
         error.to_string()
     };

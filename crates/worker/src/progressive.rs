@@ -20,7 +20,14 @@ impl ScoreThenTrain {
 }
 
 impl TrainingPass for ScoreThenTrain {
-    fn run(&self, executor: &mut Executor, pool: &Pool, inputs: Inputs, dropout_seed: u64, gradients: &mut Gradients) -> Result<Computed, Error> {
+    fn run(
+        &self,
+        executor: &mut Executor,
+        pool: &Pool,
+        inputs: Inputs,
+        dropout_seed: u64,
+        gradients: &mut Gradients,
+    ) -> Result<Computed, Error> {
         let mut logits = None;
         if self.needs_own_forward_pass {
             logits = Some(executor.logits(pool, inputs, None)?);

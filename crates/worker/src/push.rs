@@ -21,7 +21,13 @@ impl<'a> PushBuilder<'a> {
     }
 
     /// `push` has the gradients of batch `number`, as they were computed with `dense_weights`.
-    pub fn complete(&self, push: &mut Push, number: u64, prepared: &Prepared, dense_weights: &[f32]) {
+    pub fn complete(
+        &self,
+        push: &mut Push,
+        number: u64,
+        prepared: &Prepared,
+        dense_weights: &[f32],
+    ) {
         let Prepared { batch, unique, .. } = prepared;
         push.batch = number;
         push.samples = batch.rows as u64;
@@ -44,7 +50,9 @@ impl<'a> PushBuilder<'a> {
         let weight = batch_weight(self.job, push.samples);
         if weight < 1.0 {
             let trained = self.job.network.graph.layout.trained_floats();
-            for (observed, running) in push.gradients.dense.iter_mut().zip(dense_weights).skip(trained) {
+            for (observed, running) in
+                push.gradients.dense.iter_mut().zip(dense_weights).skip(trained)
+            {
                 *observed = running + weight * (*observed - running);
             }
         }

@@ -22,12 +22,14 @@ pub(crate) fn take_readings(context: &WorkerContext, step: &Step, version: &Vers
     let mut readings = Readings::default();
     if step.push.samples > 0 {
         let trained_floats = job.network.graph.layout.trained_floats();
-        let dense = step.dense_sync.last_gradient(&step.push).get(..trained_floats).unwrap_or_default();
+        let dense =
+            step.dense_sync.last_gradient(&step.push).get(..trained_floats).unwrap_or_default();
         let parts = step.push.gradients.tables.iter().map(Vec::as_slice).chain([dense]);
         readings.gradient_norm = Some(parts.map(sum_of_squares).sum::<f64>().sqrt());
     }
     // What is wrong with a server shows in the next pull too.
-    let rows = stats.time(Stage::Pull, || connections.store.count_rows(version)).unwrap_or_default();
+    let rows =
+        stats.time(Stage::Pull, || connections.store.count_rows(version)).unwrap_or_default();
     for (table, rows) in job.model().tables.iter().zip(rows) {
         if table.tower.is_none() {
             readings.table_rows.insert(table.name.clone(), rows);

@@ -19,7 +19,8 @@ pub enum Stage {
 }
 
 impl Stage {
-    pub const ALL: [Stage; 5] = [Stage::Wait, Stage::Read, Stage::Pull, Stage::Compute, Stage::Push];
+    pub const ALL: [Stage; 5] =
+        [Stage::Wait, Stage::Read, Stage::Pull, Stage::Compute, Stage::Push];
 
     /// As logs and metrics have it.
     pub fn name(self) -> &'static str {
@@ -61,7 +62,8 @@ impl Stats {
         let parallel = Pool::time_in_loops() - parallel_before;
         self.stage_nanoseconds[stage as usize].fetch_add(elapsed.as_nanos() as u64, Relaxed);
         if stage != Stage::Read {
-            self.serial_nanoseconds.fetch_add(elapsed.saturating_sub(parallel).as_nanos() as u64, Relaxed);
+            self.serial_nanoseconds
+                .fetch_add(elapsed.saturating_sub(parallel).as_nanos() as u64, Relaxed);
         }
         result
     }

@@ -35,10 +35,16 @@ pub(crate) struct Step<'a> {
 
 impl Step<'_> {
     /// Trains on batch `number` with the weights of `version`. `upcoming` batches are prepared ahead.
-    pub fn run(&mut self, version: &Version, number: u64, upcoming: &[u64]) -> Result<Report, Error> {
+    pub fn run(
+        &mut self,
+        version: &Version,
+        number: u64,
+        upcoming: &[u64],
+    ) -> Result<Report, Error> {
         let Step { source, store, tower, dense_sync, push_builder, stats, rows, push } = self;
 
-        let batch = stats.time(Stage::Read, || source.read(version.generation, number, upcoming))?;
+        let batch =
+            stats.time(Stage::Read, || source.read(version.generation, number, upcoming))?;
         let Some(batch) = batch else { return Ok(Report::StreamEnded(number)) };
 
         let dense = dense_sync.before_step(tower.weights_mut());
@@ -47,7 +53,8 @@ impl Step<'_> {
 
         let next_push = Arc::make_mut(push);
         let gradients = &mut next_push.gradients;
-        let computed = stats.time(Stage::Compute, || tower.gradients(number, batch, rows, gradients))?;
+        let computed =
+            stats.time(Stage::Compute, || tower.gradients(number, batch, rows, gradients))?;
         push_builder.complete(next_push, number, batch, tower.weights());
         dense_sync.after_step(next_push);
 

@@ -25,7 +25,8 @@ use crate::step::Step;
 pub fn run_worker(context: WorkerContext) -> Result<Ending, Error> {
     let mut worker = Worker { step: new_step(context), context };
     let coordinator = context.connections.coordinator;
-    let mut poll = Poll { worker: context.index, member: worker.step.dense_sync.member(), ..Poll::default() };
+    let mut poll =
+        Poll { worker: context.index, member: worker.step.dense_sync.member(), ..Poll::default() };
     loop {
         let reply = context.stats.time(Stage::Wait, || coordinator.poll(poll))?;
         if let Directive::End(ending) = reply.directive {
@@ -46,7 +47,9 @@ fn new_step(context: WorkerContext) -> Step {
     let dense_sync: Box<dyn DenseSync> = match job.model().train.mode {
         Mode::Sync { .. } => Box::new(Synchronous),
         Mode::Async { replicas: None, .. } => Box::new(Asynchronous::new(job, pool)),
-        Mode::Async { replicas: Some(Replicas::LocalSgd { .. }), .. } => Box::new(LocalSgd::new(replica())),
+        Mode::Async { replicas: Some(Replicas::LocalSgd { .. }), .. } => {
+            Box::new(LocalSgd::new(replica()))
+        }
         Mode::Async { replicas: Some(Replicas::Ako { partitions }), .. } => {
             let peers = connections.peers.expect("under Ako a worker is given its peers");
             Box::new(Ako::new(replica(), peers, partitions))
@@ -131,7 +134,8 @@ impl<'a> Worker<'a> {
                 Report::Restored
             }
             Directive::Measure { batches } => {
-                let max_norm = self.context.job.model().optimizer.clip_norm.unwrap_or(f64::INFINITY);
+                let max_norm =
+                    self.context.job.model().optimizer.clip_norm.unwrap_or(f64::INFINITY);
                 Report::Measured { scale: clip_scale(max_norm, &store.measure(version, batches)?) }
             }
             Directive::Score { part } => {
@@ -139,10 +143,14 @@ impl<'a> Worker<'a> {
                 Report::Scored { part: *part, predictions }
             }
             Directive::UpdateTowers(update) => {
-                self.context.stats.time(Stage::Push, || server_towers.update_towers(version, update))?;
+                self.context
+                    .stats
+                    .time(Stage::Push, || server_towers.update_towers(version, update))?;
                 Report::TowersUpdated { end_step: update.steps.end }
             }
-            Directive::Flush | Directive::Contribute { .. } => return self.step.dense_sync.merge(reply),
+            Directive::Flush | Directive::Contribute { .. } => {
+                return self.step.dense_sync.merge(reply);
+            }
             Directive::HookPhase { ending, must_save } => {
                 let state = reply.chief.as_ref().expect("a hook phase is the chief's");
                 return self.chief().hook_phase(store, version, state, ending.clone(), *must_save);

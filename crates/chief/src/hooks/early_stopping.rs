@@ -50,7 +50,8 @@ impl Hook for EarlyStopping {
     }
 
     fn after_evaluation(&mut self, step: u64, metrics: &Metrics) -> io::Result<Requests> {
-        let task = &self.settings.task; let metric = self.settings.metric.name();
+        let task = &self.settings.task;
+        let metric = self.settings.metric.name();
         let Some(value) = metrics.get(task).and_then(|task| *task.get(&metric)?) else {
             tracing::warn!(
                 "early stopping cannot judge step {step}: {task}.{metric} is undefined on this data"

@@ -55,7 +55,11 @@ struct PointProgress {
 impl LearningRate {
     fn of_step(&self, step: u64, total_steps: u64) -> f64 {
         let taken = (step - 1).saturating_sub(self.first_step);
-        xdl_optim::learning_rate(&self.optimizer, taken, total_steps.saturating_sub(self.first_step))
+        xdl_optim::learning_rate(
+            &self.optimizer,
+            taken,
+            total_steps.saturating_sub(self.first_step),
+        )
     }
 }
 
@@ -152,7 +156,8 @@ impl Hook for MetricsLog {
         let Some(readings) = &step.readings else { return Ok(Requests::default()) };
         let mean = |term: &LossTerm| term.sum / self.samples_since_point as f64;
         let loss: f64 = self.losses.iter().map(|term| f64::from(term.weight) * mean(term)).sum();
-        let losses: Map<_, _> = self.losses.iter().map(|term| (term.name.clone(), json!(mean(term)))).collect();
+        let losses: Map<_, _> =
+            self.losses.iter().map(|term| (term.name.clone(), json!(mean(term)))).collect();
         let samples = step.total_samples.saturating_sub(self.last_point.samples);
         let seconds = step.train_time.saturating_sub(self.last_point.train_time).as_secs_f64();
         let mut point = json!({
@@ -176,7 +181,8 @@ impl Hook for MetricsLog {
             point["running"] = json!(running);
         }
         self.forget_losses();
-        self.last_point = PointProgress { samples: step.total_samples, train_time: step.train_time };
+        self.last_point =
+            PointProgress { samples: step.total_samples, train_time: step.train_time };
         self.write(point).map_err(io::Error::other)?;
         Ok(Requests::default())
     }

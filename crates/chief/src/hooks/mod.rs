@@ -12,8 +12,13 @@ use crate::hook::Hook;
 
 /// A hook's state is stored under its name, so no two may have the same.
 pub fn check_hook_names(extra: &[Box<dyn Hook>]) -> Result<(), Error> {
-    let mut taken =
-        vec![metrics_log::NAME, checkpoint::NAME, evaluation::NAME, early_stopping::NAME, EVALUATION_DUE];
+    let mut taken = vec![
+        metrics_log::NAME,
+        checkpoint::NAME,
+        evaluation::NAME,
+        early_stopping::NAME,
+        EVALUATION_DUE,
+    ];
     for name in extra.iter().map(|hook| hook.name()) {
         if taken.contains(&name) {
             return Err(Error::Usage(format!(

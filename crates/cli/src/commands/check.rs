@@ -12,7 +12,8 @@ pub fn check(flags: Check) -> Result<(), Error> {
     let pool = flags.compute.pool()?;
     let job = Job::new(flags.model.load()?, &pool)?.with_origin()?;
     let found = crate::meter::watch("checking", |_| xdl_trainer::dry_run(&job, &pool))?;
-    let model = job.model(); let graph = &job.network.graph;
+    let model = job.model();
+    let graph = &job.network.graph;
     crate::warnings::warn_of_likely_mistakes(model);
     crate::warnings::warn_of_idle_features(&job.features);
     crate::warnings::warn_of_large_losses(&model.tasks, &found.losses);
@@ -61,7 +62,13 @@ pub fn check(flags: Check) -> Result<(), Error> {
     let towers = towers.map(|((tower, graph), content)| {
         let shape =
             format!("{} to {}", tower.content.vector.width.unwrap_or(0), tower.output_width());
-        [tower.name.clone(), shape, count(graph.layout.floats()), count(content.rows), bytes(content.bytes)]
+        [
+            tower.name.clone(),
+            shape,
+            count(graph.layout.floats()),
+            count(content.rows),
+            bytes(content.bytes),
+        ]
     });
     if !found.content.is_empty() {
         sections.push(text::table(

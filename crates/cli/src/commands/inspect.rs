@@ -1,10 +1,10 @@
 //! `xdl inspect`.
 
+use crate::error::Error;
 use indicatif::HumanBytes;
 use serde_json::json;
 use xdl_checkpoint::{Checkpoint, Folder, RunFolder};
 use xdl_inference::Network;
-use crate::error::Error;
 
 use crate::flags::Inspect;
 use crate::text::{self, count};
@@ -18,7 +18,10 @@ pub fn inspect(flags: Inspect) -> Result<(), Error> {
         damage.extend(xdl_job::verify_plans(&run).err());
     }
     for step in run.steps()? {
-        match run.checkpoint(step) { Ok(found) => all.extend(found), Err(error) => damage.push(error), }
+        match run.checkpoint(step) {
+            Ok(found) => all.extend(found),
+            Err(error) => damage.push(error),
+        }
     }
     crate::meter::watch("verifying", |progress| {
         for (done, checkpoint) in (1..).zip(&all).filter(|_| flags.verify) {
@@ -119,6 +122,8 @@ pub fn inspect(flags: Inspect) -> Result<(), Error> {
         text::print(sections.join("\n\n"))?;
     }
     let last = damage.pop();
-    for error in &damage { tracing::error!("{error}"); }
+    for error in &damage {
+        tracing::error!("{error}");
+    }
     last.map_or(Ok(()), |error| Err(error.into()))
 }

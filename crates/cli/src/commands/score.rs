@@ -1,7 +1,7 @@
 //! `xdl eval` and `xdl predict`.
 
 use serde_json::json;
-use xdl_inference::{Predictor, Predictions};
+use xdl_inference::{Predictions, Predictor};
 
 use crate::error::Error;
 use crate::flags::{Eval, Predict, Scoring};
@@ -9,7 +9,8 @@ use crate::meter;
 use crate::text::{self, count};
 
 fn load(flags: &Scoring, layer: Option<&str>) -> Result<Predictor, Error> {
-    let pool = flags.compute.pool()?; let predictor = meter::watch("loading", |_| Predictor::load(&flags.checkpoint, layer, pool))?;
+    let pool = flags.compute.pool()?;
+    let predictor = meter::watch("loading", |_| Predictor::load(&flags.checkpoint, layer, pool))?;
     tracing::info!("loaded {}", predictor.checkpoint.folder);
     Ok(predictor)
 }
@@ -19,7 +20,8 @@ pub fn eval(flags: Eval) -> Result<(), Error> {
     if let Some(share) = flags.negatives_kept {
         predictor.set_negatives_kept(share)?;
     }
-    let files = xdl_data::list_files(&flags.scoring.data)?; let tasks = &predictor.network.model.tasks;
+    let files = xdl_data::list_files(&flags.scoring.data)?;
+    let tasks = &predictor.network.model.tasks;
     let (predictions, slices) = meter::watch("scoring", |progress| match &flags.by {
         Some(column) => predictor.evaluate_by(&files, column, progress),
         None => Ok((predictor.evaluate(&files, progress)?, Vec::new())),
@@ -70,12 +72,13 @@ pub fn eval(flags: Eval) -> Result<(), Error> {
             own,
         )
     });
-    let lines = [("(all)".into(), predictions.rows(), metrics.clone())].into_iter().chain(slices).map(
-        |(value, rows, own)| {
+    let lines = [("(all)".into(), predictions.rows(), metrics.clone())]
+        .into_iter()
+        .chain(slices)
+        .map(|(value, rows, own)| {
             let figures = own.into_values().flat_map(|own| own.into_values()).map(text::figure);
             [value, count(rows)].into_iter().chain(figures).collect()
-        },
-    );
+        });
     text::print(text::aligned([header].into_iter().chain(lines).collect()))
 }
 

@@ -13,10 +13,10 @@ use xdl_inference::{ServingTables, Tables};
 use xdl_net::{BindError, Tls, Token};
 use xdl_serve::{Server, Settings};
 
-use crate::error::Error;
-use crate::secrets;
-use crate::flags::{Export, Serve, ServeTables};
 use crate::cluster_flags::check_hosts;
+use crate::error::Error;
+use crate::flags::{Export, Serve, ServeTables};
+use crate::secrets;
 use crate::signals::Signals;
 use crate::text;
 
@@ -65,7 +65,10 @@ fn tables(flags: &Serve) -> Result<Box<dyn Tables>, Error> {
 }
 
 pub fn serve_tables(flags: ServeTables) -> Result<ExitCode, Error> {
-    let _signals = Signals::catch()?; let addresses = check_hosts(&flags.ps_hosts)?; let index = flags.task_index; let servers = addresses.len();
+    let _signals = Signals::catch()?;
+    let addresses = check_hosts(&flags.ps_hosts)?;
+    let index = flags.task_index;
+    let servers = addresses.len();
     let own = addresses.get(index).ok_or_else(|| {
         Error::Usage(format!("--task-index is {index}, and --ps-hosts names {servers} server(s)\n  help: count from 0"))
     })?;

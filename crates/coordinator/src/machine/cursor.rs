@@ -81,7 +81,10 @@ fn refuse_passed_limits(job: &Job, config: &Config, progress: &Progress) -> Resu
             && limit < reached
         {
             let message = format!("is {limit}, and the stored run has already reached {reached}");
-            return Err(model.error(key, message).help("raise it, or choose a new --output").into());
+            return Err(model
+                .error(key, message)
+                .help("raise it, or choose a new --output")
+                .into());
         }
     }
     Ok(())

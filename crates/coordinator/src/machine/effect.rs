@@ -34,7 +34,10 @@ pub(crate) enum Effect {
 impl Effect {
     /// Whether no worker can be given a directive before the outcome is known.
     pub fn pauses_workers(&self) -> bool {
-        matches!(self, Effect::RollBack { .. } | Effect::RunningMetrics { .. } | Effect::Conclude(_))
+        matches!(
+            self,
+            Effect::RollBack { .. } | Effect::RunningMetrics { .. } | Effect::Conclude(_)
+        )
     }
 }
 

@@ -85,7 +85,12 @@ impl Liveness {
     }
 
     /// Notes which workers are alive. It returns why the run should fail, if it has waited too long.
-    pub fn check(&mut self, scheduler: &Scheduler, timeout: Duration, now: Duration) -> Option<String> {
+    pub fn check(
+        &mut self,
+        scheduler: &Scheduler,
+        timeout: Duration,
+        now: Duration,
+    ) -> Option<String> {
         self.note_lost_workers(scheduler, now);
         if self.workers.keys().any(|&worker| scheduler.is_alive(worker, now)) {
             self.last_alive = now;

@@ -206,7 +206,10 @@ impl Saves {
         now: Duration,
     ) -> Result<(), Error> {
         if self.outage.is_none() {
-            tracing::warn!("the checkpoint of step {} will be tried again: {cause}", begun.save.step);
+            tracing::warn!(
+                "the checkpoint of step {} will be tried again: {cause}",
+                begun.save.step
+            );
         }
         let outage = self.outage.get_or_insert(Outage::new(now));
         if !outage.fail(begun.is_awaited(), model.train.peer_timeout, now) {

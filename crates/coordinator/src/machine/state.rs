@@ -258,7 +258,9 @@ impl StateMachine {
                 }
             }
             Report::Unsaved(save, cause) => {
-                if let Err(error) = saves.write_failed(save, &cause, self.job.model(), scheduler, now) {
+                if let Err(error) =
+                    saves.write_failed(save, &cause, self.job.model(), scheduler, now)
+                {
                     self.fail(&error);
                 }
             }
@@ -464,7 +466,12 @@ impl StateMachine {
             scheduler.end(ending.clone());
         }
         if let Some(Rollback { loss: Some(loss) }) = rollback {
-            self.liveness.note_rollback(&loss, lost.step(), scheduler.step(), scheduler.generation());
+            self.liveness.note_rollback(
+                &loss,
+                lost.step(),
+                scheduler.step(),
+                scheduler.generation(),
+            );
         }
         if self.is_interrupted {
             self.interrupt();

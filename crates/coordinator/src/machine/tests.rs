@@ -87,7 +87,13 @@ impl Run {
             Directive::Restore { .. } => Some(Report::Restored),
             &Directive::Train { batch, .. } => {
                 self.trained.insert(batch);
-                let trained = Trained { batch, samples: 1, losses: vec![0.5], null_labels: vec![0], ends_stream: false };
+                let trained = Trained {
+                    batch,
+                    samples: 1,
+                    losses: vec![0.5],
+                    null_labels: vec![0],
+                    ends_stream: false,
+                };
                 Some(Report::Trained(trained, None))
             }
             Directive::HookPhase { ending, .. } => Some(Report::HooksDone(HookOutcome {
@@ -154,7 +160,8 @@ impl Run {
 }
 
 #[test]
-fn however_long_effects_take_each_checkpoint_is_published_once_and_the_summary_comes_before_the_end() {
+fn however_long_effects_take_each_checkpoint_is_published_once_and_the_summary_comes_before_the_end()
+ {
     for seed in 0..200 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut run = Run::new();

@@ -89,7 +89,9 @@ impl Scheduler {
             roster: Roster::new(config.workers, config.lease, now),
             election: Election::default(),
             replica_group: config.replicas.map(|rule| ReplicaGroup::new(rule, step)),
-            tower_updates: config.trains_server_towers.then(|| TowerUpdates::new(update_steps, step)),
+            tower_updates: config
+                .trains_server_towers
+                .then(|| TowerUpdates::new(update_steps, step)),
             steps: Steps::new(config, progress),
             measuring: Leases::default(),
             records: VecDeque::new(),
@@ -204,7 +206,8 @@ impl Scheduler {
 
     /// Whether the dense weights were lost with their workers, so that the run must roll back.
     pub fn has_lost_weights(&self) -> bool {
-        self.replica_group.as_ref().is_some_and(|group| group.has_lost_all) && self.ended().is_none()
+        self.replica_group.as_ref().is_some_and(|group| group.has_lost_all)
+            && self.ended().is_none()
     }
 
     /// A step's record, until the chief has seen it.
@@ -243,7 +246,8 @@ impl Scheduler {
         };
         let directive = directive.unwrap_or(Directive::Wait);
         if is_chief {
-            let has_duty = matches!(directive, Directive::Restore { .. } | Directive::HookPhase { .. });
+            let has_duty =
+                matches!(directive, Directive::Restore { .. } | Directive::HookPhase { .. });
             self.election.note_poll(has_duty, now);
         }
         directive
@@ -332,8 +336,9 @@ impl Scheduler {
                 group.advance(step, wants_barrier, &self.roster, now);
             }
         }
-        let is_on_servers = self.replica_group.as_ref().is_none_or(|group| group.is_on_servers(step))
-            && self.tower_updates.as_ref().is_none_or(|updates| updates.applied_step == step);
+        let is_on_servers =
+            self.replica_group.as_ref().is_none_or(|group| group.is_on_servers(step))
+                && self.tower_updates.as_ref().is_none_or(|updates| updates.applied_step == step);
         if wants_barrier && is_still && is_on_servers {
             self.phase = Phase::Barrier(None);
             self.is_barrier_due = false;

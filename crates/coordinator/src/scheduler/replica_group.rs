@@ -160,7 +160,8 @@ impl ReplicaGroup {
     pub fn advance(&mut self, step: u64, for_barrier: bool, roster: &Roster, now: Duration) {
         while !self.has_lost_all {
             let Some(merging) = self.merging else {
-                let is_due = step >= self.next_merge_step() || (for_barrier && self.state_step < step);
+                let is_due =
+                    step >= self.next_merge_step() || (for_barrier && self.state_step < step);
                 if !is_due {
                     return;
                 }
@@ -174,9 +175,8 @@ impl ReplicaGroup {
                 return;
             }
             match merging.stage {
-                MergeStage::Flush => {
-                    self.begin(Merging { stage: MergeStage::Contribute, since: now, ..merging }, step)
-                }
+                MergeStage::Flush => self
+                    .begin(Merging { stage: MergeStage::Contribute, since: now, ..merging }, step),
                 MergeStage::Contribute => self.finish(step, merging.with_state),
             }
         }

@@ -70,8 +70,9 @@ impl Steps {
         let lanes = self.needed() as u64;
         let length = remaining.len() / lanes;
         let longer_lanes = remaining.len() % lanes;
-        let head =
-            |lane: u64| if self.config.shuffled { lane * length + lane.min(longer_lanes) } else { lane };
+        let head = |lane: u64| {
+            if self.config.shuffled { lane * length + lane.min(longer_lanes) } else { lane }
+        };
         for (worker, batch) in remaining.at((0..lanes).map(head)).into_iter().enumerate() {
             self.leases.grant(self.first_of_epoch() + batch, worker, now);
         }

@@ -72,7 +72,8 @@ fn every_rule_learns_each_batch_once_an_epoch_and_has_its_barriers_on_schedule()
     for rule in rules.into_iter().chain([CommitRule::Async { max_staleness: 1 }]) {
         for batches in [1, 2, 7, 30] {
             let mut scheduler = scheduler(3, rule, batches, 2);
-            let total_steps = scheduler.total_steps(); let mut barriers = Vec::new();
+            let total_steps = scheduler.total_steps();
+            let mut barriers = Vec::new();
             while scheduler.ended().is_none() {
                 let step = scheduler.version().step;
                 for directive in [0, 1, 2].map(|worker| scheduler.next(worker, START)) {
@@ -82,7 +83,10 @@ fn every_rule_learns_each_batch_once_an_epoch_and_has_its_barriers_on_schedule()
                         }
                         Directive::HookPhase { ending, .. } => {
                             barriers.push(step);
-                            match ending { Some(ending) => scheduler.end(ending), None => scheduler.leave_barrier(true, START), }
+                            match ending {
+                                Some(ending) => scheduler.end(ending),
+                                None => scheduler.leave_barrier(true, START),
+                            }
                         }
                         _ => {}
                     }
@@ -118,10 +122,7 @@ fn a_batch_that_loses_to_a_backup_is_computed_again() {
     let [fast, slow] = [0, 1].map(|worker| batch_of(&mut scheduler, worker, START).unwrap());
     deliver(&mut scheduler, 0, fast);
     deliver(&mut scheduler, 0, slow);
-    assert_eq!(
-        (scheduler.progress().step, batch_of(&mut scheduler, 1, START)),
-        (1, Some(slow))
-    );
+    assert_eq!((scheduler.progress().step, batch_of(&mut scheduler, 1, START)), (1, Some(slow)));
 }
 
 #[test]
@@ -152,9 +153,12 @@ fn a_chief_that_is_stuck_in_a_batch_is_replaced_but_one_that_is_saving_is_not() 
 #[test]
 fn local_sgd_merges_on_schedule_by_each_workers_samples() {
     let mut scheduler = configured(2, CommitRule::Async { max_staleness: 8 }, 30, 1, |config| {
-        config.replicas = Some(ReplicaRule::Average { every: 4 }); config.barrier_every.clear();
+        config.replicas = Some(ReplicaRule::Average { every: 4 });
+        config.barrier_every.clear();
     });
-    for worker in 0..2 { scheduler.join(worker, &Member::default()); }
+    for worker in 0..2 {
+        scheduler.join(worker, &Member::default());
+    }
     for (step, worker) in [0, 0, 1, 0].into_iter().enumerate() {
         let batch = batch_of(&mut scheduler, worker, START).unwrap();
         let trained = Trained {
@@ -172,13 +176,14 @@ fn local_sgd_merges_on_schedule_by_each_workers_samples() {
     }
     assert!(batch_of(&mut scheduler, 0, START).is_some());
     let weights = scheduler.version().merge.unwrap().weights;
- assert!(weights.iter().map(|own| (own.worker, own.share)).eq([(0, 0.75), (1, 0.25)]));
+    assert!(weights.iter().map(|own| (own.worker, own.share)).eq([(0, 0.75), (1, 0.25)]));
 }
 
 #[test]
 fn batches_wait_for_an_update_of_the_server_towers_that_is_slow() {
     let mut scheduler = configured(2, CommitRule::Async { max_staleness: 99 }, 30, 1, |config| {
-        config.trains_server_towers = true; config.barrier_every.clear();
+        config.trains_server_towers = true;
+        config.barrier_every.clear();
     });
     let train = |scheduler: &mut Scheduler, step| {
         let batch = batch_of(scheduler, 0, START).unwrap();

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use xdl_checkpoint::{Manifest, Part, PartKind, Retention};
 use xdl_job::{
-    Error, LockedRun, Planner, PlannerStart, Summary, describe_origin, newest_checkpoint, quarantine,
+    Error, LockedRun, Planner, PlannerStart, Summary, describe_origin, newest_checkpoint,
+    quarantine,
 };
 use xdl_model_server::Saved;
 use xdl_protocol::Ending;
@@ -88,7 +89,9 @@ impl EffectExecutor {
         match effect {
             Effect::CheckClaim => Outcome::ClaimChecked(self.check_claim()),
             Effect::RollBack { damage, now } => Outcome::RolledBack(self.roll_back(damage, now)),
-            Effect::PlanRound { epoch, now } => Outcome::RoundPlanned(planner.next_round(epoch, now)),
+            Effect::PlanRound { epoch, now } => {
+                Outcome::RoundPlanned(planner.next_round(epoch, now))
+            }
             Effect::Evaluate { step, parts } => {
                 Outcome::Evaluated(Box::new(Evaluation::new(step, parts, model)))
             }
@@ -100,7 +103,9 @@ impl EffectExecutor {
                 self.generation.draft = Some(Draft { manifest: *manifest, source_state });
                 Outcome::Drafted
             }
-            Effect::Publish { saved, is_awaited } => Outcome::Published(self.publish(saved, is_awaited)),
+            Effect::Publish { saved, is_awaited } => {
+                Outcome::Published(self.publish(saved, is_awaited))
+            }
             Effect::Conclude(conclusion) => self.conclude(*conclusion),
         }
     }
@@ -109,7 +114,11 @@ impl EffectExecutor {
         self.generation.claim.check(&self.locked.run)
     }
 
-    fn roll_back(&mut self, damage: Option<Damage>, now: Duration) -> Result<Box<GenerationStart>, Error> {
+    fn roll_back(
+        &mut self,
+        damage: Option<Damage>,
+        now: Duration,
+    ) -> Result<Box<GenerationStart>, Error> {
         self.check_claim()?;
         if let Some(Damage { step, message }) = damage {
             quarantine(&self.locked.run, step, &message)?;

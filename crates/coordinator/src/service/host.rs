@@ -25,7 +25,11 @@ pub struct CoordinatorService {
 
 impl CoordinatorService {
     /// Claims the run's next generation, at its newest checkpoint.
-    pub fn start(locked: LockedRun, config: Config, now: Duration) -> Result<CoordinatorService, Error> {
+    pub fn start(
+        locked: LockedRun,
+        config: Config,
+        now: Duration,
+    ) -> Result<CoordinatorService, Error> {
         let job = locked.job.clone();
         let (executor, start) = EffectExecutor::start(locked, config.clone(), now)?;
         let machine = StateMachine::new(job, config, start, now);
@@ -45,7 +49,10 @@ impl CoordinatorService {
     }
 
     /// Carries out all effects that are due, unless another thread is at that.
-    fn run_effects<'a>(&'a self, mut machine: MutexGuard<'a, StateMachine>) -> MutexGuard<'a, StateMachine> {
+    fn run_effects<'a>(
+        &'a self,
+        mut machine: MutexGuard<'a, StateMachine>,
+    ) -> MutexGuard<'a, StateMachine> {
         while let Some(effect) = machine.take_effect() {
             drop(machine);
             let outcome = catch_unwind(AssertUnwindSafe(|| self.executor().execute(effect)));

@@ -35,8 +35,19 @@ impl Source for Command {
         EpochShape::Streams { ranks: workers as u64 }
     }
 
-    fn reader(&self, data: TrainingData, _: &RunFolder, pool: &Arc<Pool>, workers: usize) -> Box<dyn BatchReader> {
-        Box::new(StreamReader { data, pool: pool.clone(), ranks: workers as u64, streams: Vec::new() })
+    fn reader(
+        &self,
+        data: TrainingData,
+        _: &RunFolder,
+        pool: &Arc<Pool>,
+        workers: usize,
+    ) -> Box<dyn BatchReader> {
+        Box::new(StreamReader {
+            data,
+            pool: pool.clone(),
+            ranks: workers as u64,
+            streams: Vec::new(),
+        })
     }
 
     fn first_batch(&self, data: &TrainingData, pool: &Arc<Pool>) -> Result<Prepared, Error> {

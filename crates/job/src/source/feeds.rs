@@ -42,7 +42,13 @@ struct OpenFeed {
 
 impl Feeds {
     /// No batch of epoch `epochs` or later will be asked for.
-    pub fn new(network: &Network, pool: &Arc<Pool>, plan: Arc<Plan>, order: Order, epochs: u64) -> Result<Feeds, Error> {
+    pub fn new(
+        network: &Network,
+        pool: &Arc<Pool>,
+        plan: Arc<Plan>,
+        order: Order,
+        epochs: u64,
+    ) -> Result<Feeds, Error> {
         let encoder = network.training_encoder(pool, &plan)?;
         Ok(Feeds { pool: pool.clone(), plan, encoder, order, epochs, open: Vec::new() })
     }
@@ -51,7 +57,13 @@ impl Feeds {
     pub fn read(&mut self, number: u64, upcoming: &[u64]) -> Result<Prepared, Error> {
         let feed = match self.open.iter().position(|open| open.feed.is_near(number)) {
             Some(at) => self.open.remove(at).feed,
-            None => Feed::new(self.pool.clone(), self.plan.clone(), self.encoder.clone(), self.order, self.epochs),
+            None => Feed::new(
+                self.pool.clone(),
+                self.plan.clone(),
+                self.encoder.clone(),
+                self.order,
+                self.epochs,
+            ),
         };
         for other in &mut self.open {
             other.idle_batches += 1;

@@ -33,7 +33,13 @@ impl Source for Files {
         EpochShape::Fixed { batches: batches_per_epoch(data) }
     }
 
-    fn reader(&self, data: TrainingData, _: &RunFolder, pool: &Arc<Pool>, _: usize) -> Box<dyn BatchReader> {
+    fn reader(
+        &self,
+        data: TrainingData,
+        _: &RunFolder,
+        pool: &Arc<Pool>,
+        _: usize,
+    ) -> Box<dyn BatchReader> {
         let batches_per_epoch = batches_per_epoch(&data);
         Box::new(FileReader { data, pool: pool.clone(), batches_per_epoch, feeds: None })
     }

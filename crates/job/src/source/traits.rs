@@ -54,13 +54,24 @@ pub trait Source: Send + Sync {
     }
 
     /// One worker's side.
-    fn reader(&self, data: TrainingData, run: &RunFolder, pool: &Arc<Pool>, workers: usize) -> Box<dyn BatchReader>;
+    fn reader(
+        &self,
+        data: TrainingData,
+        run: &RunFolder,
+        pool: &Arc<Pool>,
+        workers: usize,
+    ) -> Box<dyn BatchReader>;
 
     /// One real batch for `xdl check`, which has no run.
     fn first_batch(&self, data: &TrainingData, pool: &Arc<Pool>) -> Result<Prepared, Error>;
 
     /// Refuses `changes` to the model file that the source could not follow from checkpoint `last`.
-    fn check_changes(&self, model: &Model, changes: &[Change], last: &Checkpoint) -> Result<(), Error> {
+    fn check_changes(
+        &self,
+        model: &Model,
+        changes: &[Change],
+        last: &Checkpoint,
+    ) -> Result<(), Error> {
         Ok(())
     }
 
@@ -106,13 +117,22 @@ pub trait Planner: Send {
 
     /// Adds the source's position to the manifest of a checkpoint with these batches `remaining`, and
     /// returns the bytes of a file to store with it. `has_bad_row` says that a row has failed the run.
-    fn store_position(&self, remaining: &Batches, has_bad_row: bool, manifest: &mut Manifest) -> Option<Vec<u8>>;
+    fn store_position(
+        &self,
+        remaining: &Batches,
+        has_bad_row: bool,
+        manifest: &mut Manifest,
+    ) -> Option<Vec<u8>>;
 }
 
 pub enum NextRound {
-    Planned { batches: u64 },
+    Planned {
+        batches: u64,
+    },
     /// Ask again after this pause, which is not zero.
-    NotYet { pause: Duration },
+    NotYet {
+        pause: Duration,
+    },
     /// The run should finish.
     NoMore,
 }

@@ -101,7 +101,8 @@ impl<'a> Ako<'a> {
     /// Succeeds once every peer has the last message, or has been given up by the coordinator.
     fn deliver(&mut self, state: &ReplicaState) -> Result<(), Error> {
         let Outbox { waiting, message, .. } = &mut self.outbox;
-        let due: Vec<_> = state.peers.iter().filter(|peer| waiting.contains(&peer.worker)).collect();
+        let due: Vec<_> =
+            state.peers.iter().filter(|peer| waiting.contains(&peer.worker)).collect();
         *waiting = if due.is_empty() { Vec::new() } else { self.peers.send(&due, message)? };
         if waiting.is_empty() { Ok(()) } else { Err(xdl_model_server::Error::Unreachable.into()) }
     }

@@ -71,7 +71,9 @@ impl Inbox {
         let Some(mut received) = self.received_for(base) else { return false };
         let filled = std::mem::take(&mut received.filled);
         for span in &filled {
-            for (weight, change) in weights[span.clone()].iter_mut().zip(&mut received.sum[span.clone()]) {
+            for (weight, change) in
+                weights[span.clone()].iter_mut().zip(&mut received.sum[span.clone()])
+            {
                 *weight += std::mem::take(change);
             }
         }

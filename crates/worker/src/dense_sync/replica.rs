@@ -43,7 +43,13 @@ struct UncreditedBatch {
 }
 
 impl<'a> Replica<'a> {
-    pub fn new(job: &'a Job, pool: &'a Pool, store: &'a dyn ReplicaStore, worker: usize, workers: usize) -> Replica<'a> {
+    pub fn new(
+        job: &'a Job,
+        pool: &'a Pool,
+        store: &'a dyn ReplicaStore,
+        worker: usize,
+        workers: usize,
+    ) -> Replica<'a> {
         let states = xdl_optim::states(&job.model().optimizer.dense.rule);
         let mut dense = DenseWeights::new(job.network.graph.layout.clone(), 0..PARTITIONS, states);
         if let Some(origin) = &job.origin {
@@ -125,7 +131,8 @@ impl<'a> Replica<'a> {
             return Err(xdl_executor::Error::Diverged.into());
         }
         let merge = self.base.next_merge;
-        self.store.contribute(version, Contribution { merge, worker: self.worker, with_state, values })?;
+        self.store
+            .contribute(version, Contribution { merge, worker: self.worker, with_state, values })?;
         Ok(Report::Contributed { merge })
     }
 }

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
+use crate::error::Error;
 use clap::Args;
 use xdl_prepare::{DateOrder, Format};
-use crate::error::Error;
 
 use super::failed;
 use crate::choices::one_of;

@@ -1,9 +1,9 @@
 //! `xdl init`, with its flags.
 
+use crate::error::Error;
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use xdl_prepare::Arch;
-use crate::error::Error;
 
 use super::failed;
 use crate::choices::one_of;

@@ -4,8 +4,6 @@ mod convert;
 mod init;
 mod sequences;
 
-
 pub use self::convert::{Convert, convert};
 pub use self::init::{Init, init};
 pub use self::sequences::{Sequences, sequences};
-

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, value_parser};
 use crate::error::Error;
+use clap::{Args, value_parser};
 
 use super::failed;
 use crate::meter;

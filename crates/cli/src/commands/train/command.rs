@@ -23,7 +23,9 @@ pub fn train(flags: Train) -> Result<ExitCode, Error> {
     let launch = Launch { flags, signals, security, pool };
     match topology {
         Topology::OneProcess { workers } => whole_run::in_one_process(&launch, model, workers),
-        Topology::Children { workers, servers } => whole_run::as_children(&launch, model, workers, servers),
+        Topology::Children { workers, servers } => {
+            whole_run::as_children(&launch, model, workers, servers)
+        }
         Topology::Member(process) => member::run(&launch, model, process),
     }
 }

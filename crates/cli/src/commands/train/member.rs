@@ -60,7 +60,9 @@ pub fn run(launch: &Launch, model: Model, process: ClusterProcess) -> Result<Exi
     match exit {
         Ok(exit) => conclude(launch, exit, output, is_first_server.then_some(&run)),
         // Server 0 tells the terminal that all children share.
-        Err(error) if flags.supervised && !is_first_server && is_stored(&run, &error) => Ok(ExitCode::FAILURE),
+        Err(error) if flags.supervised && !is_first_server && is_stored(&run, &error) => {
+            Ok(ExitCode::FAILURE)
+        }
         Err(error) => Err(error.into()),
     }
 }
@@ -93,11 +95,17 @@ fn is_stored(run: &RunFolder, error: &xdl_job::Error) -> bool {
 }
 
 /// The process prints the result of `reported_run`, if it is given one.
-fn conclude(launch: &Launch, exit: Exit, output: &Path, reported_run: Option<&RunFolder>) -> Result<ExitCode, Error> {
+fn conclude(
+    launch: &Launch,
+    exit: Exit,
+    output: &Path,
+    reported_run: Option<&RunFolder>,
+) -> Result<ExitCode, Error> {
     let is_child = launch.flags.cluster.supervised;
     match exit {
         Exit::Left => {
-            let advice = if is_child { "" } else { "; to rejoin or resume it, run the same command again" };
+            let advice =
+                if is_child { "" } else { "; to rejoin or resume it, run the same command again" };
             tracing::info!("has left the run{advice}");
             Ok(ExitCode::from(launch.signals.exit_code().unwrap_or(1)))
         }

@@ -38,7 +38,9 @@ pub fn in_one_process(launch: &Launch, model: Model, workers: usize) -> Result<E
     let metrics_port = launch.metrics_port(0)?;
     announce(&locked, &format!("workers: {workers}, threads: {}, {}", pool.threads(), pool.isa()));
     if locked.job.model().train.wire_precision != Float::F32 {
-        tracing::warn!("train.wire_precision has no effect in one process; it applies with --servers");
+        tracing::warn!(
+            "train.wire_precision has no effect in one process; it applies with --servers"
+        );
     }
     let progress = ProgressHook::new(locked.job.model());
     let run = Arc::new(LocalRun::new(locked, pool.clone(), workers)?);
@@ -59,7 +61,12 @@ pub fn in_one_process(launch: &Launch, model: Model, workers: usize) -> Result<E
     conclude(launch, &output, &summary)
 }
 
-pub fn as_children(launch: &Launch, model: Model, workers: usize, servers: usize) -> Result<ExitCode, Error> {
+pub fn as_children(
+    launch: &Launch,
+    model: Model,
+    workers: usize,
+    servers: usize,
+) -> Result<ExitCode, Error> {
     let OpenedRun { output, locked, finished } = open(launch, model, workers)?;
     if let Some(summary) = finished {
         return print_result(&output, &summary);
@@ -67,7 +74,10 @@ pub fn as_children(launch: &Launch, model: Model, workers: usize, servers: usize
     let Launch { flags, pool, signals, .. } = launch;
     let threads = flags.compute.threads.map_or((pool.threads() / workers).max(1), usize::from);
     let isa = pool.isa();
-    announce(&locked, &format!("servers: {servers}, workers: {workers}, threads in each: {threads}, {isa}"));
+    announce(
+        &locked,
+        &format!("servers: {servers}, workers: {workers}, threads in each: {threads}, {isa}"),
+    );
 
     // The children get this process's flags, and what it has chosen for those that were left out.
     let mut arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
@@ -90,7 +100,9 @@ pub fn as_children(launch: &Launch, model: Model, workers: usize, servers: usize
     // The test rows are scored after the summary is written, so only the exit code shows that they failed.
     let has_test_failed = |summary: &Summary| has_test && summary.is_finished() && code != 0;
     match stored_summary(&run)? {
-        Some(summary) if summary.error.is_none() && !has_test_failed(&summary) => conclude(launch, &output, &summary),
+        Some(summary) if summary.error.is_none() && !has_test_failed(&summary) => {
+            conclude(launch, &output, &summary)
+        }
         // A child has said why.
         _ => Ok(ExitCode::from(code.max(1) as u8)),
     }

@@ -67,7 +67,8 @@ impl Planner for Follower {
         let model = &self.data.network.model;
         let pause = pause(model).max(began.elapsed() * PAUSE_FACTOR);
         let idle = now.saturating_sub(*self.idle_since.get_or_insert(now));
-        let gives_up = look.round.is_none() && model.train.max_idle.is_some_and(|most| idle >= most);
+        let gives_up =
+            look.round.is_none() && model.train.max_idle.is_some_and(|most| idle >= most);
         if let Some(error) = look.fatal_problem(gives_up) {
             return Err(error.clone().into());
         }
@@ -78,7 +79,9 @@ impl Planner for Follower {
             return Ok(if gives_up { NextRound::NoMore } else { NextRound::NotYet { pause } });
         };
         self.idle_since = None;
-        if let Err(error) = found.round.write(&self.run, RoundName { generation: self.generation, epoch }) {
+        if let Err(error) =
+            found.round.write(&self.run, RoundName { generation: self.generation, epoch })
+        {
             self.put_off(error, now)?;
             return Ok(NextRound::NotYet { pause });
         }
@@ -88,7 +91,12 @@ impl Planner for Follower {
         Ok(NextRound::Planned { batches })
     }
 
-    fn store_position(&self, remaining: &Batches, has_bad_row: bool, manifest: &mut Manifest) -> Option<Vec<u8>> {
+    fn store_position(
+        &self,
+        remaining: &Batches,
+        has_bad_row: bool,
+        manifest: &mut Manifest,
+    ) -> Option<Vec<u8>> {
         for (column, &spelling) in &self.spellings {
             manifest.spellings.entry(column.clone()).or_insert(spelling);
         }
@@ -102,7 +110,8 @@ impl Planner for Follower {
                 position::store(&ledger, None, manifest)
             }
             Some(CurrentRound { round, .. }) if remaining.len() < round.batches() => {
-                let rest = HalfLearnt { round: round.clone(), remaining: remaining.clone(), has_bad_row };
+                let rest =
+                    HalfLearnt { round: round.clone(), remaining: remaining.clone(), has_bad_row };
                 position::store(&self.ledger, Some(rest), manifest)
             }
             // An untouched round is left out, so that a resume looks afresh.
@@ -180,7 +189,10 @@ impl Follower {
     }
 
     /// A round of the backlog's first finished files.
-    fn round_of_backlog(&mut self, problems: &mut Vec<xdl_data::Error>) -> Result<Option<CurrentRound>, Error> {
+    fn round_of_backlog(
+        &mut self,
+        problems: &mut Vec<xdl_data::Error>,
+    ) -> Result<Option<CurrentRound>, Error> {
         while !self.backlog.is_empty() {
             let mut files = self.take_finished_files(problems);
             let planned = plan_files(&self.data.network, &files);
@@ -249,7 +261,9 @@ impl Follower {
         let mut known = std::mem::take(&mut self.problems);
         for problem in problems {
             let mut unreported_since = known.remove(&problem).unwrap_or(Some(now));
-            if unreported_since.is_some_and(|since| is_last || now.saturating_sub(since) >= PATIENCE) {
+            if unreported_since
+                .is_some_and(|since| is_last || now.saturating_sub(since) >= PATIENCE)
+            {
                 tracing::warn!("passed over for now: {problem}");
                 unreported_since = None;
             }

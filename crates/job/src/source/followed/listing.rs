@@ -88,6 +88,7 @@ fn refuse_inside_eval(model: &Model) -> Result<(), xdl_spec::Error> {
     if !model.data.train.iter().all(is_inside) {
         return Ok(());
     }
-    let error = model.error("data.eval", "holds all that is followed, so no row is left to train on");
+    let error =
+        model.error("data.eval", "holds all that is followed, so no row is left to train on");
     Err(error.help("name the evaluation files alone"))
 }

@@ -14,7 +14,11 @@ use crate::run_files::stored_plans;
 
 pub(super) fn inherited_ledger(model: &Model, origin: &Checkpoint) -> Result<Ledger, Error> {
     let theirs = Network::stored_model(origin)?;
-    let mut ledger = if theirs.data.follow { stored_ledger(origin)? } else { ledger_of_epochs(origin).unwrap_or_default() };
+    let mut ledger = if theirs.data.follow {
+        stored_ledger(origin)?
+    } else {
+        ledger_of_epochs(origin).unwrap_or_default()
+    };
     if theirs.data.follow && origin.followed_part().is_none() {
         refuse_unknown_past(model, &theirs, origin, &ledger)?;
     }

@@ -33,12 +33,18 @@ struct StoredRound {
 }
 
 /// Adds the position to the manifest, and returns the bytes of the ledger's file.
-pub(super) fn store(ledger: &Ledger, half_learnt: Option<HalfLearnt>, manifest: &mut Manifest) -> Vec<u8> {
-    let mut followed = Followed { taken: String::new(), tables: ledger.versions.clone(), round: None };
+pub(super) fn store(
+    ledger: &Ledger,
+    half_learnt: Option<HalfLearnt>,
+    manifest: &mut Manifest,
+) -> Vec<u8> {
+    let mut followed =
+        Followed { taken: String::new(), tables: ledger.versions.clone(), round: None };
     match half_learnt {
         Some(HalfLearnt { round, remaining, has_bad_row }) => {
             let remaining = remaining.runs().to_vec();
-            let stored = StoredRound { plan: round.plan, order: Some(round.order), remaining, has_bad_row };
+            let stored =
+                StoredRound { plan: round.plan, order: Some(round.order), remaining, has_bad_row };
             followed.round = Some(serde_json::to_value(stored).expect("it has been stored before"));
         }
         None => manifest.cursor.remaining.clear(),
@@ -69,7 +75,8 @@ pub(super) fn stored_round(checkpoint: &Checkpoint) -> Result<Option<HalfLearnt>
     let Some(stored) = followed.and_then(|followed| followed.round.clone()) else {
         return Ok(None);
     };
-    let damaged = || checkpoint.folder.damaged("manifest.json", "its cursor does not fit its files");
+    let damaged =
+        || checkpoint.folder.damaged("manifest.json", "its cursor does not fit its files");
     let StoredRound { plan, order, remaining, has_bad_row } =
         serde_json::from_value(stored).map_err(|_| damaged())?;
     let order = match order {

@@ -66,7 +66,12 @@ fn origin_checkpoint(data: &TrainingData) -> Result<Option<Checkpoint>, Error> {
 
 /// Finds a half-learnt round's files where they are now, and marks the others as gone. A file that
 /// `may_be_mended` keeps its place if it has as many rows.
-fn find_files(network: &Network, ledger: &mut Ledger, mut round: Round, may_be_mended: bool) -> Result<CurrentRound, Error> {
+fn find_files(
+    network: &Network,
+    ledger: &mut Ledger,
+    mut round: Round,
+    may_be_mended: bool,
+) -> Result<CurrentRound, Error> {
     let Listing { mut new, problems, .. } = new_files(&network.model, ledger);
     // With a folder that is not mounted, every file would seem to have gone.
     let is_away = |path: &String| !xdl_storage::is_url(path.as_ref()) && !Path::new(path).exists();
@@ -90,7 +95,8 @@ fn find_files(network: &Network, ledger: &mut Ledger, mut round: Round, may_be_m
                 _ => continue,
             }
             let now = plan_files(network, std::slice::from_ref(listed))?;
-            if now.files[0].has_rows_of(&planned) || (may_be_mended && listed.path == planned.path) {
+            if now.files[0].has_rows_of(&planned) || (may_be_mended && listed.path == planned.path)
+            {
                 round.plan.replace_file(at, &now, 0);
                 found = Some(new.remove(candidate));
                 break;

@@ -46,7 +46,8 @@ impl Round {
         let path = name.path();
         run.root.write_json(&path, self)?;
         let generation_of = |file: &str| file[1..].split('-').next()?.parse::<u64>().ok();
-        let is_kept = |file: &str| path.ends_with(file) || generation_of(file) > Some(name.generation);
+        let is_kept =
+            |file: &str| path.ends_with(file) || generation_of(file) > Some(name.generation);
         Ok(run.root.inner(ROUNDS).sweep(is_kept)?)
     }
 }

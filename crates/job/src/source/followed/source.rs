@@ -18,7 +18,9 @@ use super::round::{Round, RoundName};
 use crate::error::Error;
 use crate::source::feeds::{self, Feeds};
 use crate::source::sample::Sample;
-use crate::source::traits::{BatchReader, BatchRequest, Planner, PlannerStart, Source, TrainingData};
+use crate::source::traits::{
+    BatchReader, BatchRequest, Planner, PlannerStart, Source, TrainingData,
+};
 
 pub(crate) struct FollowedFolder;
 
@@ -51,7 +53,8 @@ impl Source for FollowedFolder {
     }
 
     fn sample(&self, model: &Model, _: &[Arc<DeltaTable>]) -> Result<Sample, Error> {
-        let files = sample_files(model).map_err(|error| Error::at_key(model, "data.train", error))?;
+        let files =
+            sample_files(model).map_err(|error| Error::at_key(model, "data.train", error))?;
         Ok(Sample::Files(files))
     }
 
@@ -63,15 +66,31 @@ impl Source for FollowedFolder {
         Ok(Box::new(Follower::new(data, start)?))
     }
 
-    fn reader(&self, data: TrainingData, run: &RunFolder, pool: &Arc<Pool>, _: usize) -> Box<dyn BatchReader> {
-        Box::new(RoundReader { network: data.network, run: run.clone(), pool: pool.clone(), open: None })
+    fn reader(
+        &self,
+        data: TrainingData,
+        run: &RunFolder,
+        pool: &Arc<Pool>,
+        _: usize,
+    ) -> Box<dyn BatchReader> {
+        Box::new(RoundReader {
+            network: data.network,
+            run: run.clone(),
+            pool: pool.clone(),
+            open: None,
+        })
     }
 
     fn first_batch(&self, data: &TrainingData, pool: &Arc<Pool>) -> Result<Prepared, Error> {
         feeds::first_batch(data, pool)
     }
 
-    fn check_changes(&self, model: &Model, changes: &[Change], last: &Checkpoint) -> Result<(), Error> {
+    fn check_changes(
+        &self,
+        model: &Model,
+        changes: &[Change],
+        last: &Checkpoint,
+    ) -> Result<(), Error> {
         if knows_only_paths(last) && changes.iter().any(|change| change.is_within("data.train")) {
             let error = model.error("data.train", "the run knows its files only by their paths");
             let help = "start the run once with its old `data.train`, and then change it";
@@ -107,7 +126,8 @@ struct OpenRound {
 
 impl RoundReader {
     fn open(&self, name: RoundName) -> Result<OpenRound, Error> {
-        let Round { plan, order } = Round::read(&self.run, name)?.ok_or(xdl_model_server::Error::Late)?;
+        let Round { plan, order } =
+            Round::read(&self.run, name)?.ok_or(xdl_model_server::Error::Late)?;
         let feeds = Feeds::new(&self.network, &self.pool, Arc::new(plan), order, 1)?;
         Ok(OpenRound { name, feeds })
     }
