@@ -29,7 +29,7 @@ struct Silence {
     is_logged: bool,
 }
 
-#[derive(Clone)]
+/// What a failed call means, and the gRPC code that it came with.
 pub(crate) struct CallError {
     pub error: Error,
     pub code: Code,

@@ -10,7 +10,7 @@ use tonic::Status;
 use xdl_coordinator::Peer;
 use xdl_job::Error;
 use xdl_kernels::Isa;
-use xdl_model_server::Error as CallError;
+use xdl_model_server::Error as StoreError;
 use xdl_rpc::tensors::copy_to_bytes;
 use xdl_rpc::{
     Answer, Call, Handler, Port, Security, Traffic, invalid_request, proto, require, root_cause,
@@ -73,7 +73,7 @@ impl RemotePeers {
         message_number: u64,
         peers: &[&Peer],
         results: Vec<Result<Answer, Status>>,
-    ) -> Result<Vec<usize>, CallError> {
+    ) -> Result<Vec<usize>, StoreError> {
         let now = self.client.transport.now();
         let timeout = self.client.peer_timeout;
         let mut silences = self.silences.lock().expect("no panic under the lock");
@@ -90,10 +90,10 @@ impl RemotePeers {
                 now
             });
             match read_error(&status, &name) {
-                CallError::Unreachable if now - since <= timeout => waiting.push(peer.worker),
-                CallError::Unreachable => {
+                StoreError::Unreachable if now - since <= timeout => waiting.push(peer.worker),
+                StoreError::Unreachable => {
                     let help = "under Ako the workers must reach each other; give each a --listen that the others can";
-                    return Err(CallError::Failed(format!(
+                    return Err(StoreError::Failed(format!(
                         "{name} has not answered for {timeout:?}: {why}\n  help: {help}"
                     )));
                 }
@@ -115,7 +115,7 @@ impl AkoPeers for RemotePeers {
 
     fn send(&self, peers: &[&Peer], changes: &PartialChanges) -> Result<Vec<usize>, Error> {
         if !Isa::best().all_finite(&changes.values) {
-            return Err(CallError::Diverged("the dense layers".into()).into());
+            return Err(StoreError::Diverged("the dense layers".into()).into());
         }
         let call = Call::Give(proto::GiveRequest {
             generation: changes.base.generation,
