@@ -26,7 +26,7 @@ pub enum Error {
     )]
     Replaced { path: String },
     #[error(
-        "{path} is missing, and it is that of the run's last checkpoint\n  help: copy the run's folder again, or name an earlier checkpoint's own folder; training again goes on from an earlier one"
+        "{path} is missing, and it is the manifest of the run's last checkpoint\n  help: copy the run's folder again, or name an earlier checkpoint's own folder; training again goes on from an earlier one"
     )]
     LastMissing { path: String },
 }

@@ -26,8 +26,8 @@ pub use manifest::{
     Cursor, EVALUATION_DUE, Followed, Manifest, Metrics, Origin, Parent, Part, PartKind, TableSize,
     TowerCounts,
 };
-pub use retention::{Reading, Retention};
+pub use retention::{ReadLease, Retention};
 pub use run::{RunFolder, SUMMARY};
-pub use starts::{Start, Starts, Stretch};
+pub use starts::{OptimizerStart, OptimizerStarts, Stretch};
 pub use table::{Column, Number, RowFile, encode_rows};
 pub use xdl_storage::{Folder, Lock};

@@ -11,7 +11,7 @@ use xdl_batch::id::Spelling;
 
 use crate::checked::{Checked, checksum, with_checksum};
 use crate::format::{FORMAT_VERSION, from_format_1};
-use crate::{Calibrations, Curves, Error, FeatureStats, Folder, Starts};
+use crate::{Calibrations, Curves, Error, FeatureStats, Folder, OptimizerStarts};
 
 /// A key among a manifest's `hooks`: the step whose evaluation a failure has put off until the resume.
 pub const EVALUATION_DUE: &str = "evaluation_due";
@@ -94,7 +94,7 @@ pub struct Origin {
     pub dropped: Vec<String>,
     #[doc(hidden)]
     #[serde(default)]
-    pub starts: Starts,
+    pub starts: OptimizerStarts,
 }
 
 /// How far a run has followed its data. The files that it has learnt are in a [`PartKind::Followed`] file.
@@ -155,7 +155,7 @@ impl TableSize {
 #[non_exhaustive]
 pub struct TowerCounts {
     pub content_rows: u64,
-    /// Ids that went through it, in training and evaluation.
+    /// Ids that went through a server tower, in training and evaluation.
     pub runs: u64,
     /// The ids that read as zeros, counted once in each batch.
     pub ids_without_content: u64,

@@ -15,25 +15,25 @@ fn now() -> Duration {
 }
 
 /// While it lives, pruning leaves a checkpoint and all that it builds on.
-pub struct Reading {
+pub struct ReadLease {
     folder: Folder,
     name: String,
 }
 
 impl Checkpoint {
     /// `None` if no run can be pruning it, or its folder cannot be written to.
-    pub fn mark_as_read(&self) -> Option<Reading> {
+    pub fn mark_as_read(&self) -> Option<ReadLease> {
         if self.manifest.export.is_some() || self.manifest.finished {
             return None;
         }
         let name =
             format!("{READING}{}-{}", (now() + READING_TIME).as_secs(), xdl_storage::nonce());
         self.folder.write(&name, "reading\n").ok()?;
-        Some(Reading { folder: self.folder.clone(), name })
+        Some(ReadLease { folder: self.folder.clone(), name })
     }
 }
 
-impl Drop for Reading {
+impl Drop for ReadLease {
     fn drop(&mut self) {
         // A mark that stays runs out by itself.
         let _ = self.folder.remove(&self.name);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::error::Error;
 use clap::{Args, ValueEnum, value_parser};
 use serde_json::Value;
-use xdl_cluster::{Security, Tls};
+use xdl_rpc::{Security, Tls};
 use xdl_spec::{Mode, limits};
 
 use crate::secrets;
@@ -52,7 +52,7 @@ pub struct ClusterFlags {
     /// A server's certificate chain
     #[arg(long, value_name = "PEM", requires_all = ["tls_key", "tls_ca"])]
     tls_cert: Option<PathBuf>,
-    /// Its private key
+    /// The private key for --tls-cert
     #[arg(long, value_name = "PEM", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
     /// Use TLS, and trust servers whose certificates this authority has signed
@@ -190,7 +190,7 @@ impl ClusterFlags {
         if let Some(servers) = self.servers.filter(|_| !self.supervised) {
             if has_role || self.listen.is_some() {
                 return Err(usage(
-                    "--servers starts a whole cluster, and --job-name, --task-index, --ps-hosts and --listen are for one process of one\n  help: give one or the other",
+                    "--servers starts a whole cluster, and --job-name, --task-index, --ps-hosts and --listen are for a single process of a cluster\n  help: give one or the other",
                 ));
             }
             return Ok(Topology::Children {
@@ -264,9 +264,10 @@ impl ClusterFlags {
     }
 
     pub fn security(&self) -> Result<Security, Error> {
-        let [certificate, key, authority] = [&self.tls_cert, &self.tls_key, &self.tls_ca]
-            .map(|path| path.as_deref().map(secrets::read).transpose());
-        let tls = Tls { identity: certificate?.zip(key?), authority: authority? };
+        let tls = Tls {
+            identity: secrets::identity(self.tls_cert.as_deref(), self.tls_key.as_deref())?,
+            authority: secrets::read_optional(self.tls_ca.as_deref())?,
+        };
         Ok(Security::new(secrets::token()?.as_deref(), tls, self.insecure))
     }
 }

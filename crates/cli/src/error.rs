@@ -29,6 +29,15 @@ impl From<xdl_job::Error> for Error {
     }
 }
 
+impl From<xdl_rpc::Error> for Error {
+    fn from(error: xdl_rpc::Error) -> Error {
+        match error {
+            xdl_rpc::Error::Usage(message) => Error::Usage(message),
+            xdl_rpc::Error::Network(message) => Error::Failed(message),
+        }
+    }
+}
+
 impl From<xdl_prepare::Error> for Error {
     fn from(error: xdl_prepare::Error) -> Error {
         match error {

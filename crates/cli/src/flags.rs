@@ -39,7 +39,7 @@ pub enum Xdl {
     Predict(Predict),
     /// Answer requests for scores over HTTP and gRPC
     Serve(Serve),
-    /// Hold a share of the tables for `xdl serve --ps-hosts`, where they exceed one machine
+    /// Hold a shard of the tables for `xdl serve --ps-hosts`, where they exceed one machine
     ServeTables(ServeTables),
     /// Write a small, self-contained copy of a checkpoint's weights, for serving
     Export(Export),
@@ -68,7 +68,7 @@ pub struct Train {
     /// The run's folder or URL. The same command again resumes it [default: runs/NAME-1, -2, ...]
     #[arg(long, value_name = "RUN")]
     pub output: Option<PathBuf>,
-    /// Wait this long for another job to let go of the run's folder [default: fail at once]
+    /// Wait this long for another job to release the run's folder [default: fail at once]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub lock_timeout: Option<Duration>,
     #[command(flatten)]
@@ -103,10 +103,10 @@ pub struct Eval {
     /// Shuffle a sample of this many rows [default: 100,000, and fewer for 30 columns or more]
     #[arg(long, value_name = "N", requires = "importance", value_parser = value_parser!(u64).range(2..=1 << 26))]
     pub importance_rows: Option<u64>,
-    /// Of the shuffle
+    /// The random seed for --importance
     #[arg(long, default_value = "1", requires = "importance")]
     pub seed: u64,
-    /// The data holds only this share of the negative rows, so weigh them up [default: it is whole]
+    /// The data holds only this share of the negative rows, so weight them up [default: not down-sampled]
     #[arg(long, value_name = "SHARE", value_parser = share)]
     pub negatives_kept: Option<f64>,
     /// Print the metrics as JSON
@@ -172,13 +172,13 @@ pub struct Serve {
     /// Use TLS on both ports, with this certificate chain
     #[arg(long, value_name = "PEM", requires = "tls_key")]
     pub tls_cert: Option<PathBuf>,
-    /// Its private key
+    /// The private key for --tls-cert
     #[arg(long, value_name = "PEM", requires = "tls_cert")]
     pub tls_key: Option<PathBuf>,
     /// Look rows up in these `xdl serve-tables` processes, in their order, and hold none here
     #[arg(long, alias = "ps_hosts", value_name = "HOST:PORT,...", value_delimiter = ',')]
     pub ps_hosts: Vec<String>,
-    /// Call them over TLS, and trust certificates that this authority has signed
+    /// Call the table servers over TLS, and trust certificates that this authority has signed
     #[arg(long, value_name = "PEM", requires = "ps_hosts")]
     pub tls_ca: Option<PathBuf>,
     #[command(flatten)]
@@ -193,7 +193,7 @@ Example:
   xdl serve-tables --checkpoint runs/din --ps-hosts localhost:7001,localhost:7002 --task-index 1 &
   xdl serve --checkpoint runs/din --ps-hosts localhost:7001,localhost:7002 --watch 10")]
 pub struct ServeTables {
-    /// The same as that of `xdl serve`, which chooses among a run's checkpoints
+    /// The same path as `xdl serve --checkpoint`. `xdl serve` chooses among a run's checkpoints
     #[arg(long, value_name = "RUN")]
     pub checkpoint: PathBuf,
     /// Every table server's address, in order
@@ -205,7 +205,7 @@ pub struct ServeTables {
         value_delimiter = ','
     )]
     pub ps_hosts: Vec<String>,
-    /// Which of them this is, from 0
+    /// This table server's position in --ps-hosts, from 0
     #[arg(long, alias = "task_index", value_name = "I")]
     pub task_index: usize,
     /// Where to listen [default: its own entry in --ps-hosts]
@@ -217,7 +217,7 @@ pub struct ServeTables {
     /// Use TLS, with this certificate chain
     #[arg(long, value_name = "PEM", requires = "tls_key")]
     pub tls_cert: Option<PathBuf>,
-    /// Its private key
+    /// The private key for --tls-cert
     #[arg(long, value_name = "PEM", requires = "tls_cert")]
     pub tls_key: Option<PathBuf>,
     #[command(flatten)]
@@ -241,7 +241,7 @@ pub struct Export {
     /// A new or empty folder
     #[arg(long, value_name = "DIR")]
     pub output: PathBuf,
-    /// How the tables' rows are rounded, on disk and in memory
+    /// How the tables' rows are quantised, on disk and in memory
     #[arg(long, default_value = "f32", ignore_case = true, value_parser = one_of(Precision::ALL.into(), Precision::name))]
     pub precision: Precision,
     /// More content for the server towers that have its columns, such as new items (may be repeated)
@@ -273,10 +273,10 @@ pub struct ModelFlags {
     /// Replace a key of the model file with a TOML value, or a bare word or path (may be repeated)
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
-    /// Begin with this finished run's weights, optimiser state, step and admission counts
+    /// Warm start (fine-tune) from this finished run's weights, optimiser state, step and admission counts
     #[arg(long, value_name = "RUN")]
     init_from: Option<String>,
-    /// Let the tables, layers and features that match start afresh, or be dropped (may be repeated)
+    /// Reinitialise the tables, layers and features that match, or allow dropping them (may be repeated)
     #[arg(long, value_name = "GLOB")]
     reset: Vec<String>,
 }

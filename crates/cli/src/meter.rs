@@ -4,7 +4,7 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
 use indicatif::{FormattedDuration, ProgressBar, ProgressStyle};
-use xdl_data::Progress;
+use xdl_data::ProgressCallback;
 
 use crate::logging::BARS;
 
@@ -12,7 +12,7 @@ const TICK: Duration = Duration::from_millis(250);
 const TICKS_BETWEEN_LINES: u32 = 20;
 
 /// Work that ends within a tick shows nothing. Work that tells no progress shows its time.
-pub fn watch<T>(what: &str, work: impl FnOnce(Progress) -> T) -> T {
+pub fn watch<T>(what: &str, work: impl FnOnce(ProgressCallback) -> T) -> T {
     let counter = &ProgressBar::hidden();
     let (running, has_ended) = channel::<()>();
     std::thread::scope(|scope| {

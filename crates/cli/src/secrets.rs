@@ -2,12 +2,25 @@
 
 use std::path::Path;
 
+use xdl_rpc::Identity;
+
 use crate::error::Error;
 
 /// A file that a flag names.
 pub fn read(path: &Path) -> Result<Vec<u8>, Error> {
     std::fs::read(path)
         .map_err(|error| Error::Usage(format!("cannot read {}: {error}", path.display())))
+}
+
+/// As [`read`], for a flag that may be left out.
+pub fn read_optional(path: Option<&Path>) -> Result<Option<Vec<u8>>, Error> {
+    path.map(read).transpose()
+}
+
+/// The files of `--tls-cert` and `--tls-key`.
+pub fn identity(chain: Option<&Path>, key: Option<&Path>) -> Result<Option<Identity>, Error> {
+    let Some((chain, key)) = chain.zip(key) else { return Ok(None) };
+    Ok(Some(Identity { chain: read(chain)?, key: read(key)? }))
 }
 
 pub fn token() -> Result<Option<String>, Error> {

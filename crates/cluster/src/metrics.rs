@@ -43,7 +43,11 @@ fn collect_cache(scrape: &mut Scrape, cache: &str, received: &AtomicU64, distinc
 fn collect_workers(scrape: &mut Scrape, stats: &Stats) {
     let mut add = |name, help, count| scrape.add(name, help, &[], read(count));
     add("worker_batches_total", "Batches that this process has pushed", &stats.batches);
-    add("worker_samples_total", "Rows in those batches", &stats.samples);
+    add(
+        "worker_samples_total",
+        "Samples in the batches that this process has pushed",
+        &stats.samples,
+    );
     collect_cache(scrape, "worker", &stats.ids, &stats.distinct_ids);
     for stage in Stage::ALL {
         let labels = [("stage", stage.name())];
@@ -61,8 +65,12 @@ fn collect_shard(scrape: &mut Scrape, shard: &Shard) {
         let ids_without_content = read(&counts.ids_without_content);
         add("tower_content_rows", "Ids whose content this process holds", rows);
         add("tower_ids_total", "Ids that were pulled from a server tower", read(&counts.ids));
-        add("tower_runs_total", "Ids that went through it", read(&counts.runs));
-        add("tower_ids_without_content_total", "Ids that read as zeros", ids_without_content);
+        add("tower_runs_total", "Ids that went through a server tower", read(&counts.runs));
+        add(
+            "tower_ids_without_content_total",
+            "Ids with no content for a server tower, which read as zeros",
+            ids_without_content,
+        );
     }
     for (table, size) in shard.table_sizes() {
         let labels = [("table", table.as_str())];
@@ -84,5 +92,9 @@ fn collect_coordinator(scrape: &mut Scrape, coordinator: &CoordinatorService) {
         "The most steps that were applied while one batch was computed",
         staleness.max,
     );
-    add("staleness_total", "The same, summed over this generation's batches", staleness.total);
+    add(
+        "staleness_total",
+        "Staleness in steps, summed over this generation's batches",
+        staleness.total,
+    );
 }

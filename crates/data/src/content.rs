@@ -6,14 +6,14 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::encoding::{encode_column, fixed_width};
 use crate::error::{Error, Fault};
-use crate::files::{Listed, list_files};
+use crate::files::{ListedFile, list_files};
 use crate::inferring::infer_dense_widths;
 use crate::reading::Footer;
 use crate::values::{Budget, Cells};
 
 const BLOCK_FLOATS: usize = 1 << 20;
 
-pub fn content_files(model: &Model, vectors: &Vectors) -> Result<Vec<Listed>, Error> {
+pub fn content_files(model: &Model, vectors: &Vectors) -> Result<Vec<ListedFile>, Error> {
     let key = format!("{}.{}", vectors.vector.key, vectors.files_key);
     list_files(&vectors.files).map_err(|error| {
         Error::Data(format!("{key}: {error}\n  --> {}", model.error(&key, "").place))
@@ -21,7 +21,7 @@ pub fn content_files(model: &Model, vectors: &Vectors) -> Result<Vec<Listed>, Er
 }
 
 /// The first of the two columns that the file lacks, as an error.
-pub fn check_content(model: &Model, vectors: &Vectors, file: &Listed) -> Result<(), Error> {
+pub fn check_content(model: &Model, vectors: &Vectors, file: &ListedFile) -> Result<(), Error> {
     let footer = Footer::open(file)?;
     let path = &file.path;
     let columns = [("id", &vectors.id), ("vector", &vectors.vector.column)];
@@ -62,7 +62,7 @@ pub fn infer_content_widths(model: &mut Model) -> Result<(), Error> {
 
 /// What reading has found out about all vectors of some files, wanted or not.
 #[derive(Default)]
-pub struct Reading {
+pub struct ContentSummary {
     /// It depends on the ids and their vectors, and neither on their order nor on their files.
     pub checksum: u64,
     /// The first vector with a NaN or a null, which has been read as 0. Only a model that has
@@ -70,8 +70,8 @@ pub struct Reading {
     pub gap: Option<Error>,
 }
 
-impl Reading {
-    pub fn add(&mut self, other: Reading) {
+impl ContentSummary {
+    pub fn add(&mut self, other: ContentSummary) {
         self.checksum = self.checksum.wrapping_add(other.checksum);
         self.gap = self.gap.take().or(other.gap);
     }
@@ -103,7 +103,7 @@ fn vector_numbers(rows: &RecordBatch, vector: &Dense) -> Result<(Vec<f32>, Optio
         Some(x) if scaled(x).is_finite() => Ok(scaled(x)),
         Some(x) => Err(Fault::new(format!("holds {x:e}, which is no finite 32-bit float"), MEND)),
     };
-    let width_help = "every vector has the table's `dim`, or the tower's `shape`, which is by default that of its first";
+    let width_help = "every vector has the table's `dim`, or the server tower's `shape`, which defaults to the first vector's length";
     let mut numbers = fixed_width(rows, &vector.column, width, width_help, convert)?.values;
     let Some(first) = numbers.iter().position(|number| number.is_nan()) else {
         return Ok((numbers, None));
@@ -119,10 +119,10 @@ fn vector_numbers(rows: &RecordBatch, vector: &Dense) -> Result<(Vec<f32>, Optio
 pub fn read_content<E: From<Error>>(
     model: &Model,
     vectors: &Vectors,
-    file: &Listed,
+    file: &ListedFile,
     wanted: impl Fn(u64) -> bool,
     mut visit: impl FnMut(&[u64], Vec<f32>) -> Result<Option<usize>, E>,
-) -> Result<Reading, E> {
+) -> Result<ContentSummary, E> {
     check_content(model, vectors, file)?;
     let path = &file.path;
     let footer = Footer::open(file)?;
@@ -135,7 +135,7 @@ pub fn read_content<E: From<Error>>(
     let id_column =
         IdColumn { name: vectors.id.clone(), spelling: vectors.id_spelling, ..IdColumn::default() };
     let width = vector.width.expect("the network has been compiled");
-    let mut reading = Reading::default();
+    let mut reading = ContentSummary::default();
     while !reader.rows.is_empty() {
         let first = reader.rows.start;
         let rows = reader.next(u64::MAX)?;
@@ -162,7 +162,7 @@ pub fn read_content<E: From<Error>>(
         let (numbers, gap) =
             vector_numbers(&own, vector).map_err(|fault| blame_kept(&vector.column, fault))?;
         let gap = gap.map(|fault| blame_kept(&vector.column, fault));
-        reading.add(Reading { checksum: checksum(&ids, &numbers, width), gap });
+        reading.add(ContentSummary { checksum: checksum(&ids, &numbers, width), gap });
 
         let places: Vec<usize> = (0..ids.len()).filter(|&at| wanted(ids[at])).collect();
         let wanted_ids: Vec<u64> = places.iter().map(|&at| ids[at]).collect();

@@ -11,7 +11,7 @@
 //! | each window | `reading/reader.rs` | Parquet pages become Arrow rows. |
 //! | each window | `encoding/encoder.rs` | Arrow rows become ids, numbers and targets. |
 //! | each batch | `batching/feed.rs` | [`Feed::get`] starts the window's steps, and gathers a batch. |
-//! | each batch | `batching/prepared.rs` | [`Prepared`] gets each table's distinct ids. |
+//! | each batch | `batching/prepared.rs` | [`PreparedBatch`] gets each table's distinct ids. |
 //!
 //! A window is as many whole batches as are shuffled together in memory. Batch `k` of epoch `e` is
 //! a pure function of the plan and the seed. The [`Encoder`] is the one place that says what a value
@@ -37,14 +37,16 @@ mod survey;
 mod tests;
 mod values;
 
-pub use batching::{Feed, Order, Prepared};
-pub use command::{Place, Stream, first_rows};
-pub use content::{Reading, check_content, content_files, infer_content_widths, read_content};
+pub use batching::{Feed, Order, PreparedBatch};
+pub use command::{Stream, StreamPosition, first_rows};
+pub use content::{
+    ContentSummary, check_content, content_files, infer_content_widths, read_content,
+};
 pub use encoding::{Encoder, Frequencies, Purpose};
 pub use error::Error;
 pub use files::{
-    Listed, Stamp, list_files, list_files_by_name, list_versions, natural_order, partition_values,
-    without_files,
+    ListedFile, Stamp, list_files, list_files_by_name, list_versions, natural_order,
+    partition_values, without_files,
 };
 pub use inferring::{
     BadValue, FoundPadding, IdLists, RawColumn, TrainingRows, find_padding, infer_classes,
@@ -62,4 +64,4 @@ pub use values::{Amount, ColumnType, Form, ListItem, ListTextError, ValueType, p
 pub use xdl_delta::Table as DeltaTable;
 
 /// Is told how much of a long job is done, and how much there is.
-pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Sync);
+pub type ProgressCallback<'a> = &'a (dyn Fn(u64, u64) + Sync);

@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 use xdl_storage::{Folder, is_url};
 
 use crate::error::Error;
-use crate::files::Listed;
+use crate::files::ListedFile;
 
 /// Row groups are what an epoch permutes, and a window of the shuffle should hold several.
 const ROW_GROUP_ROWS: usize = 1 << 16;
@@ -44,12 +44,12 @@ fn object(url: &Path) -> Result<(Folder, String), Error> {
 
 impl ParquetFile {
     /// Fails if `path` cannot be the output for these inputs.
-    pub fn check(path: &Path, inputs: &[Listed]) -> Result<(), Error> {
+    pub fn check(path: &Path, inputs: &[ListedFile]) -> Result<(), Error> {
         let is_text = |kind: &std::ffi::OsStr| {
             ["csv", "tsv", "json", "jsonl"].iter().any(|text| kind.eq_ignore_ascii_case(text))
         };
         let existing = if is_url(path) { Some(path.to_owned()) } else { path.canonicalize().ok() };
-        let is_input = |Listed { path: input, .. }: &Listed| {
+        let is_input = |ListedFile { path: input, .. }: &ListedFile| {
             input == path || input.canonicalize().is_ok_and(|input| Some(input) == existing)
         };
         let why = if path.extension().is_some_and(is_text) {

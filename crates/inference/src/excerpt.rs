@@ -7,7 +7,7 @@ use ahash::{AHashMap, AHashSet};
 use xdl_batch::Distinct;
 use xdl_batch::id::{self, PARTITIONS};
 use xdl_checkpoint::Checkpoint;
-use xdl_data::{Listed, Purpose};
+use xdl_data::{ListedFile, Purpose};
 use xdl_kernels::Pool;
 use xdl_spec::Model;
 
@@ -97,7 +97,7 @@ impl Predictor {
     /// `most_bytes` of the tables at a time.
     pub fn for_files(
         checkpoint: Checkpoint,
-        files: &[Listed],
+        files: &[ListedFile],
         most_bytes: u64,
         pool: &Arc<Pool>,
     ) -> Result<Predictor, Error> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use xdl_batch::{Deduplicator, Random, Unique};
 use xdl_checkpoint::Metrics;
-use xdl_data::{ColumnGroup, Plan, Progress, Purpose, Sample};
+use xdl_data::{ColumnGroup, Plan, ProgressCallback, Purpose, Sample};
 use xdl_executor::{Executor, Inputs};
 use xdl_spec::{Metric, Model, Task};
 
@@ -117,7 +117,7 @@ impl Predictor {
         &self,
         data: &[String],
         budget: ImportanceBudget,
-        progress: Progress,
+        progress: ProgressCallback,
     ) -> Result<Importance, Error> {
         let files = xdl_data::list_files(data)?;
         let plan = self.network.plan(&self.pool, &files, Purpose::Evaluate).map_err(Error::Data)?;
@@ -130,7 +130,7 @@ impl Predictor {
         plan: Arc<Plan>,
         data: &[String],
         budget: ImportanceBudget,
-        progress: Progress,
+        progress: ProgressCallback,
     ) -> Result<Importance, Error> {
         let model = &*self.network.model;
         let encoder = self.network.encoder(Purpose::Evaluate);

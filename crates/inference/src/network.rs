@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use xdl_batch::Dense;
 use xdl_checkpoint::{Calibrations, Checked, Checkpoint};
-use xdl_data::{Encoder, Feed, Frequencies, Listed, Order, Plan, Purpose};
+use xdl_data::{Encoder, Feed, Frequencies, ListedFile, Order, Plan, Purpose};
 use xdl_executor::{Executor, to_scores};
 use xdl_graph::Graph;
 use xdl_kernels::Pool;
@@ -110,7 +110,7 @@ impl Network {
     pub fn plan(
         &self,
         pool: &Pool,
-        files: &[Listed],
+        files: &[ListedFile],
         purpose: Purpose,
     ) -> Result<Plan, xdl_data::Error> {
         Plan::new(pool, files, &self.encoder(purpose))

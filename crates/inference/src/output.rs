@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, FixedSizeListArray, Float32Array, RecordBatch};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use xdl_batch::Dense;
-use xdl_data::{Columns, Listed, ParquetFile};
+use xdl_data::{Columns, ListedFile, ParquetFile};
 
 use crate::{Error, Network};
 
@@ -34,7 +34,7 @@ impl Output {
     pub fn create(
         path: &Path,
         network: &Network,
-        inputs: &[Listed],
+        inputs: &[ListedFile],
         keep: &[String],
     ) -> Result<Output, Error> {
         let kept =

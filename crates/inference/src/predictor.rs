@@ -6,7 +6,7 @@ use std::sync::Arc;
 use xdl_batch::Distinct;
 use xdl_batch::id::PARTITIONS;
 use xdl_checkpoint::Checkpoint;
-use xdl_data::{Input, Listed, Plan, Progress, Purpose, list_files_by_name};
+use xdl_data::{Input, ListedFile, Plan, ProgressCallback, Purpose, list_files_by_name};
 use xdl_kernels::Pool;
 use xdl_spec::{Correction, Loss, NegativesKept};
 use xdl_storage::is_url;
@@ -91,7 +91,11 @@ impl Predictor {
         Ok(())
     }
 
-    fn with_scorer<T>(&self, progress: Progress, work: impl FnOnce(Scorer<Error>) -> T) -> T {
+    fn with_scorer<T>(
+        &self,
+        progress: ProgressCallback,
+        work: impl FnOnce(Scorer<Error>) -> T,
+    ) -> T {
         let read = |ids: &[Distinct], rows: &mut Vec<Vec<f32>>, dense: Option<&mut Vec<f32>>| {
             let mut found = Found { rows: std::mem::take(rows), ..Found::default() };
             if let Some(dense) = dense {
@@ -112,11 +116,15 @@ impl Predictor {
     }
 
     /// The model is known to be right, so whatever does not fit it is the data's fault.
-    fn plan(&self, files: &[Listed], purpose: Purpose) -> Result<Arc<Plan>, Error> {
+    fn plan(&self, files: &[ListedFile], purpose: Purpose) -> Result<Arc<Plan>, Error> {
         Ok(Arc::new(self.network.plan(&self.pool, files, purpose).map_err(Error::Data)?))
     }
 
-    pub fn evaluate(&self, files: &[Listed], progress: Progress) -> Result<Predictions, Error> {
+    pub fn evaluate(
+        &self,
+        files: &[ListedFile],
+        progress: ProgressCallback,
+    ) -> Result<Predictions, Error> {
         let plan = self.plan(files, Purpose::Evaluate)?;
         let predictions = self.with_scorer(progress, |scorer| scorer.predict(plan))?;
         self.warn_of_unseen(&predictions.ids);
@@ -166,7 +174,7 @@ impl Predictor {
         data: &[String],
         keep: &[String],
         output: &Path,
-        progress: Progress,
+        progress: ProgressCallback,
     ) -> Result<u64, Error> {
         let absolute = |path: &Path| std::path::absolute(path).unwrap_or_default();
         if let Some(folder) = data.iter().find(|folder| {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use xdl_batch::{Dense, Distinct};
-use xdl_data::{Plan, Progress, Purpose};
+use xdl_data::{Plan, ProgressCallback, Purpose};
 use xdl_executor::Inputs;
 use xdl_kernels::Pool;
 use xdl_spec::Model;
@@ -21,7 +21,7 @@ pub struct Scorer<'a, E> {
     pub pool: &'a Arc<Pool>,
     pub read: &'a ReadWeights<'a, E>,
     /// It is told how many rows have been scored.
-    pub progress: Progress<'a>,
+    pub progress: ProgressCallback<'a>,
 }
 
 impl<E: From<Error>> Scorer<'_, E> {

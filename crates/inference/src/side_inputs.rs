@@ -8,7 +8,8 @@ use std::sync::{Arc, Mutex};
 use xdl_batch::id;
 use xdl_checkpoint::Checkpoint;
 use xdl_data::{
-    Listed, Reading, check_content, content_files, list_files, read_content, without_files,
+    ContentSummary, ListedFile, check_content, content_files, list_files, read_content,
+    without_files,
 };
 use xdl_kernels::Pool;
 use xdl_spec::{Model, ServerTower, Vectors};
@@ -20,7 +21,7 @@ use crate::{Error, Network};
 /// A file that `--content` names, with a server tower that takes it.
 pub(crate) struct AddedContent {
     tower: String,
-    file: Listed,
+    file: ListedFile,
 }
 
 /// Reads a server tower's content for the ids that `wants`.
@@ -39,7 +40,7 @@ fn load_content(
         };
         read_content(model, &tower.content, &path, &wants, insert)
     });
-    let mut reading = Reading::default();
+    let mut reading = ContentSummary::default();
     for file in files {
         reading.add(file?);
     }
@@ -127,7 +128,7 @@ impl Network {
                     let file = path.path.display();
                     let [a, b] = [&fitting[0].name, &other.name];
                     return Err(Error::Usage(format!(
-                        "{file} has the columns of both `{a}` and `{b}`\n  help: name its tower, as in --content {a}={files}"
+                        "{file} has the columns of both `{a}` and `{b}`\n  help: name its server tower, as in --content {a}={files}"
                     )));
                 }
                 for tower in fitting {
@@ -154,10 +155,10 @@ impl Network {
             let mut outputs =
                 ServerTowerOutputs::new(pool, model, &self.graph.server_towers, place, checkpoint)?;
             let added = more.iter().filter(|added| added.tower == tower.name);
-            let added: Vec<Listed> = added.map(|added| added.file.clone()).collect();
-            let mut read = |files: &[Listed]| {
+            let added: Vec<ListedFile> = added.map(|added| added.file.clone()).collect();
+            let mut read = |files: &[ListedFile]| {
                 let mut seen = HashSet::new();
-                let mut reading = Reading::default();
+                let mut reading = ContentSummary::default();
                 for path in files {
                     let visit = |ids: &[u64], vectors| {
                         outputs.add(pool, ids, vectors)?;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use arrow_array::Array;
-use xdl_data::{Columns, Form, Listed, Progress, RawColumn, ValueType};
+use xdl_data::{Columns, Form, ListedFile, ProgressCallback, RawColumn, ValueType};
 
 use crate::{Error, Predictions, Predictor};
 
@@ -17,9 +17,9 @@ impl Predictor {
     /// values.
     pub fn evaluate_by(
         &self,
-        files: &[Listed],
+        files: &[ListedFile],
         column: &str,
-        progress: Progress,
+        progress: ProgressCallback,
     ) -> Result<(Predictions, Vec<Slice>), Error> {
         let mut source = Columns::named(files, &[column.to_owned()], "--by")?;
         let mut members = HashMap::<Option<String>, Vec<usize>>::new();

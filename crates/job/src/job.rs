@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use xdl_batch::id::Spelling;
 use xdl_checkpoint::{FeatureStats, Manifest, Origin, RunFolder};
-use xdl_data::{Plan, Prepared};
+use xdl_data::{Plan, PreparedBatch};
 use xdl_inference::Network;
 use xdl_kernels::{Isa, Pool};
 use xdl_protocol::EpochShape;
@@ -117,7 +117,7 @@ impl Job {
     }
 
     /// One real batch, read with no run.
-    pub fn first_batch(&self, pool: &Arc<Pool>) -> Result<Prepared, Error> {
+    pub fn first_batch(&self, pool: &Arc<Pool>) -> Result<PreparedBatch, Error> {
         self.source.first_batch(&self.training_data(), pool)
     }
 

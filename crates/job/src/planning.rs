@@ -13,7 +13,7 @@ use xdl_spec::Model;
 
 use crate::error::Error;
 use crate::job::Job;
-use crate::source::{Sample, source_of};
+use crate::source::{SourceSample, source_of};
 use crate::split::{hold_out, list_eval, plan_test, remove_eval_copies};
 
 impl Job {
@@ -48,12 +48,12 @@ impl Job {
         }
         let test = plan_test(&network, pool, &mut train, eval.as_mut())?;
         if source.has_fixed_rows() {
-            train.study_order(pool, &encoder);
+            train.detect_sorting(pool, &encoder);
         }
         if let Some(share) = model.data.holdout {
             eval = Some(hold_out(model, &mut train, share)?);
         }
-        if let Sample::Files(_) = sample {
+        if let SourceSample::Files(_) = sample {
             refuse_empty(model, "data.train", Some(&train))?;
         }
         refuse_empty(model, "data.eval", eval.as_ref())?;
@@ -76,7 +76,7 @@ impl Job {
 /// Gives the model the widths, the forms of lists and the classes that its file leaves to the data.
 fn complete_from_data(
     model: &mut Model,
-    sample: &Sample,
+    sample: &SourceSample,
     resumed: Option<&Model>,
 ) -> Result<(), Error> {
     sample.infer_dense_widths(model)?;

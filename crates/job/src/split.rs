@@ -3,13 +3,13 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use xdl_data::{DeltaTable, Listed, Plan, Purpose, list_versions, without_files};
+use xdl_data::{DeltaTable, ListedFile, Plan, Purpose, list_versions, without_files};
 use xdl_inference::Network;
 use xdl_kernels::Pool;
 use xdl_spec::Model;
 
 use crate::error::Error;
-use crate::source::Sample;
+use crate::source::SourceSample;
 
 fn no_row_is_left(model: &Model, file: &Path) -> Error {
     let message = format!(
@@ -28,17 +28,17 @@ fn say_left_out(files: usize, key: &str, other_key: &str) {
 /// evaluation files include all the training files: then it is no evaluation file.
 pub(crate) fn list_eval(
     model: &Model,
-    sample: &mut Sample,
+    sample: &mut SourceSample,
     pinned: &[Arc<DeltaTable>],
-) -> Result<Vec<Listed>, Error> {
+) -> Result<Vec<ListedFile>, Error> {
     let mut no_files = Vec::new();
     let train = match sample {
-        Sample::Files(files) => files,
-        Sample::Rows(_) => &mut no_files,
+        SourceSample::Files(files) => files,
+        SourceSample::Rows(_) => &mut no_files,
     };
     // Two parts of one table are read at one version.
     let mut pinned = pinned.to_vec();
-    pinned.extend(train.iter().filter_map(Listed::table).cloned());
+    pinned.extend(train.iter().filter_map(ListedFile::table).cloned());
     let eval = list_versions(&model.data.eval, &pinned)
         .map_err(|error| Error::at_key(model, "data.eval", error))?;
 

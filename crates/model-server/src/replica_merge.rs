@@ -51,8 +51,9 @@ impl ReplicaMerge {
             let replica = self.contributions.get(&(merge.number, worker));
             let replica =
                 replica.filter(|replica| sums.is_empty() || replica.with_state == with_state);
-            let replica =
-                replica.ok_or_else(|| Error::Lost("it lacks a worker's weights".into()))?;
+            let replica = replica.ok_or_else(|| {
+                Error::Lost("it lacks a worker's replica of the dense weights".into())
+            })?;
             with_state = replica.with_state;
             sums.resize(replica.values.len(), 0.0);
             for (sum, value) in sums.iter_mut().zip(&replica.values) {

@@ -9,7 +9,7 @@ static WITH_SERVERS: Traffic =
     Traffic::new("message_bytes_total", "Bytes of gRPC messages between workers and servers");
 static BETWEEN_PEERS: Traffic = Traffic::new(
     "peer_bytes_total",
-    "The same between servers, for their towers, or between workers",
+    "Bytes of gRPC messages between servers for server towers, or between workers under Ako",
 );
 
 pub struct Traffic {

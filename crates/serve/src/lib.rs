@@ -1,4 +1,4 @@
-//! Serves a `Predictor` over HTTP and gRPC. `docs/serving.md` describes both.
+//! Serves a `Predictor` over HTTP and gRPC. `docs/inference-api.md` describes both.
 //!
 //! ```text
 //! network threads   listener -> route (`http`, `grpc`) -> token -> `body` limits -> bounded `queue`

@@ -1,4 +1,4 @@
-//! Sizes past which a request is refused. `docs/serving.md` states them.
+//! Sizes past which a request is refused. `docs/inference-api.md` states them.
 
 pub const HEADER_BYTES: u32 = 64 << 10;
 pub const BODY_BYTES: usize = 32 << 20;

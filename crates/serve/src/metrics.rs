@@ -103,8 +103,8 @@ impl Metrics {
             "queue_wait_seconds" metrics.queue_seconds, "Time spent waiting for a compute thread";
             "batch_rows" metrics.batch_rows, "Rows that went through the network together";
             "batch_requests" metrics.batch_requests, "Requests that went through the network together";
-            "model_loads" metrics.loads, "Checkpoints that were taken up";
-            "model_load_failures" metrics.load_failures, "Checkpoints that could not be taken up";
+            "model_loads" metrics.loads, "Checkpoints that were loaded";
+            "model_load_failures" metrics.load_failures, "Checkpoints that could not be loaded";
             "ids" metrics.ids, "Ids that were looked up";
             "unseen_ids" metrics.unseen_ids, "Ids that had no row, and read as zeros";
         }

@@ -25,7 +25,7 @@ use crate::protocol::{RawRequest, Reply, ReplyFormat};
 use crate::queue::{Content, Permit, Queue, QueuedRequest, ReplySender, SlicedRequest, Turn};
 use crate::refusal::Refusal;
 
-pub(crate) struct Scheduler {
+pub(crate) struct RequestScheduler {
     pub queue: Queue,
     /// The number that the next request gets.
     pub next_number: AtomicU64,
@@ -60,7 +60,7 @@ impl Drop for WithdrawOnDrop<'_> {
     }
 }
 
-impl Scheduler {
+impl RequestScheduler {
     /// Queues a request, and waits for its reply. It is refused after the queue's `max_wait`, unless a
     /// thread has begun to score it by then.
     pub async fn score(

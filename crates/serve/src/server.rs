@@ -17,7 +17,7 @@ use crate::memory::MemoryBudget;
 use crate::metrics::Metrics;
 use crate::model::CurrentModel;
 use crate::queue::Queue;
-use crate::scoring::Scheduler;
+use crate::scoring::RequestScheduler;
 use crate::state::ServerState;
 use crate::watch::Watcher;
 use crate::{grpc, http, limits};
@@ -69,7 +69,7 @@ impl Server {
             model: model.clone(),
             metrics: metrics.clone(),
         };
-        let scheduler = Arc::new(Scheduler {
+        let scheduler = Arc::new(RequestScheduler {
             queue: Queue::new(settings.threads, settings.max_wait),
             next_number: AtomicU64::new(0),
             pool,

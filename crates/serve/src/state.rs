@@ -12,13 +12,13 @@ use crate::memory::MemoryBudget;
 use crate::metrics::{Gauges, Metrics};
 use crate::model::CurrentModel;
 use crate::refusal::Refusal;
-use crate::scoring::Scheduler;
+use crate::scoring::RequestScheduler;
 
 pub(crate) struct ServerState {
     pub model: Arc<CurrentModel>,
     /// It owns the tables, so it lives as long as the server does.
     pub loader: Loader,
-    pub scheduler: Arc<Scheduler>,
+    pub scheduler: Arc<RequestScheduler>,
     pub memory: MemoryBudget,
     pub metrics: Arc<Metrics>,
     pub shutdown: Shutdown,

@@ -224,7 +224,7 @@ impl Part {
 /// Refuses FTRL where each worker trains dense weights of its own.
 fn check_dense_rule(file: &ModelFile, dense: &Optimizer, train: &Train) -> Result<()> {
     if matches!(dense.rule, Rule::Ftrl { .. }) && train.mode.replicas().is_some() {
-        let message = "\"ftrl\" makes each weight afresh from its own sums, and would undo what \
+        let message = "\"ftrl\" recomputes each weight from its own sums, and would undo what \
                        the other workers have learnt";
         let error = file.error("optimizer.dense.type", message);
         return Err(error.help("use \"adagrad\", or another `train.mode`"));

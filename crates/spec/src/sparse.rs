@@ -106,7 +106,7 @@ keys! {
         /// The ids are all combinations of these
         cross: Optional<Vec<String>> =
             List(Text).with_length(2..=8, Refusal::new("needs two to eight names"));
-        /// The embeddings are this tower's outputs
+        /// The embeddings are this server tower's outputs
         server_tower: Optional<String> = Text;
     }
 }
@@ -202,7 +202,8 @@ fn refuse_settings_with_no_table(
     }
     let about_a_table = if share.is_some() { Some("share") } else { setting };
     if has_tower && let Some(key) = about_a_table {
-        let error = section.error("server_tower", "a tower's outputs take the place of a table");
+        let error =
+            section.error("server_tower", "a server tower's outputs take the place of a table");
         return Err(error.help(format!("remove `{key}`")));
     }
     Ok(())

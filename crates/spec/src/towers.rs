@@ -82,7 +82,7 @@ pub(crate) fn read_server_tower(
     // A misspelt key is the likelier mistake, so it is reported first.
     section.refuse_unread()?;
     if tower.mlp.units.is_empty() && tower.mlp.output_units.is_none() {
-        let error = section.error("units", "the tower has no layer");
+        let error = section.error("units", "the server tower has no layer");
         return Err(error.help("add some, such as `units = [256, 64, 12]`"));
     }
     if tower.output_width() > limits::EMBEDDING_DIM {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use xdl_batch::Unique;
 use xdl_batch::id::PARTITIONS;
 use xdl_coordinator::{Config, initial_progress};
-use xdl_data::Prepared;
+use xdl_data::PreparedBatch;
 use xdl_executor::{Gradients, Inputs};
 use xdl_job::{Error, Job, check_cpu};
 use xdl_kernels::Pool;
@@ -43,7 +43,7 @@ pub fn dry_run(job: &Job, pool: &Arc<Pool>) -> Result<DryRun, Error> {
     let model = &job.network.model;
     let graph = &job.network.graph;
     check_cpu(model, pool.isa())?;
-    let Prepared { batch, unique, .. } = &job.first_batch(pool)?;
+    let PreparedBatch { batch, unique, .. } = &job.first_batch(pool)?;
 
     let (side_inputs, content) = side_inputs_for(job, pool, unique)?;
     let mut parameters =

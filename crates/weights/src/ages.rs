@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use xdl_checkpoint::{Start, Starts, Stretch};
+use xdl_checkpoint::{OptimizerStart, OptimizerStarts, Stretch};
 use xdl_graph::Layout;
 use xdl_optim::Update;
 use xdl_spec::Optimizer;
@@ -22,7 +22,7 @@ pub struct Moment {
 
 impl Moment {
     /// The optimiser's update at this step, for state that has had so many `updates`.
-    pub fn update(self, optimizer: &Optimizer, start: Start, updates: u64) -> Update {
+    pub fn update(self, optimizer: &Optimizer, start: OptimizerStart, updates: u64) -> Update {
         let step = start.scheduled(self.step);
         Update::after(updates, optimizer, step, start.scheduled(self.total_steps), self.scale)
     }
@@ -35,7 +35,7 @@ pub fn state_starts(stretches: &[Stretch], len: usize) -> impl Iterator<Item = u
 }
 
 /// The trained part of a layout's flat vector, cut wherever the start of its state changes.
-pub(crate) fn cohorts(layout: &Layout, starts: &Starts) -> Vec<(Range<usize>, u64)> {
+pub(crate) fn cohorts(layout: &Layout, starts: &OptimizerStarts) -> Vec<(Range<usize>, u64)> {
     let mut parameters: Vec<_> = layout.parameters().iter().collect();
     parameters.retain(|parameter| parameter.range.end <= layout.trained_floats());
     parameters.sort_by_key(|parameter| parameter.range.start);

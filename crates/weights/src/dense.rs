@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use xdl_batch::Precision;
-use xdl_checkpoint::{Start, Starts, Tensor};
+use xdl_checkpoint::{OptimizerStart, OptimizerStarts, Tensor};
 use xdl_graph::{Layout, Parameter};
 use xdl_kernels::Pool;
 use xdl_optim::{State, Update, adopt};
@@ -34,7 +34,7 @@ pub struct DenseWeights {
     layout: Arc<Layout>,
     states: Vec<State>,
     blocks: Vec<Block>,
-    start: Start,
+    start: OptimizerStart,
     /// Each step at which some of its state was fresh, in rising order.
     state_starts: Vec<u64>,
     /// The most steps that the average of the dense tower's weights spans in training, or 0 if they
@@ -52,7 +52,7 @@ impl DenseWeights {
             layout,
             states,
             blocks,
-            start: Start::default(),
+            start: OptimizerStart::default(),
             state_starts: vec![0],
             average_steps: None,
         }
@@ -87,7 +87,7 @@ impl DenseWeights {
     }
 
     /// Tells it from which steps its schedule and its state count.
-    pub fn set_starts(&mut self, starts: &Starts) {
+    pub fn set_starts(&mut self, starts: &OptimizerStarts) {
         let cohorts = ages::cohorts(&self.layout, starts);
         self.start = starts.dense;
         self.state_starts = cohorts.iter().map(|(_, state)| *state).collect();

@@ -1,6 +1,6 @@
 //! A worker's batches from the job's source, by their numbers.
 
-use xdl_data::Prepared;
+use xdl_data::PreparedBatch;
 use xdl_job::{BatchReader, BatchRequest, Error};
 use xdl_protocol::EpochShape;
 
@@ -10,13 +10,13 @@ pub(crate) struct WorkerBatches {
     /// A step that did not get through is given out again, and a stream cannot cheaply go back.
     current: Option<NumberedBatch>,
     /// The store holds the ids of a batch until the next pull, so its memory is recycled a step later.
-    previous: Option<Prepared>,
+    previous: Option<PreparedBatch>,
 }
 
 struct NumberedBatch {
     generation: u64,
     number: u64,
-    prepared: Prepared,
+    prepared: PreparedBatch,
 }
 
 impl WorkerBatches {
@@ -30,7 +30,7 @@ impl WorkerBatches {
         generation: u64,
         number: u64,
         upcoming: &[u64],
-    ) -> Result<Option<&Prepared>, Error> {
+    ) -> Result<Option<&PreparedBatch>, Error> {
         let is_current =
             |batch: &NumberedBatch| batch.generation == generation && batch.number == number;
         if !self.current.as_ref().is_some_and(is_current) {

@@ -1,7 +1,7 @@
 //! A worker's dense tower: from a batch and its embedding rows to losses and gradients.
 
 use xdl_coordinator::{Report, Trained};
-use xdl_data::Prepared;
+use xdl_data::PreparedBatch;
 use xdl_executor::{Error, Executor, Gradients, Inputs};
 use xdl_inference::Predictions;
 use xdl_job::Job;
@@ -27,7 +27,7 @@ pub(crate) struct Computed {
 }
 
 impl Computed {
-    pub fn report(self, number: u64, prepared: &Prepared) -> Report {
+    pub fn report(self, number: u64, prepared: &PreparedBatch) -> Report {
         let trained = Trained {
             batch: number,
             samples: prepared.batch.rows as u64,
@@ -82,7 +82,7 @@ impl<'a> DenseTower<'a> {
     pub fn gradients(
         &mut self,
         number: u64,
-        prepared: &Prepared,
+        prepared: &PreparedBatch,
         rows: &[Vec<f32>],
         gradients: &mut Gradients,
     ) -> Result<Computed, Error> {

@@ -1,7 +1,7 @@
 //! Makes a batch's gradients into a push for the model servers.
 
 use xdl_coordinator::step_weight;
-use xdl_data::Prepared;
+use xdl_data::PreparedBatch;
 use xdl_job::Job;
 use xdl_model_server::Push;
 
@@ -25,10 +25,10 @@ impl<'a> PushBuilder<'a> {
         &self,
         push: &mut Push,
         number: u64,
-        prepared: &Prepared,
+        prepared: &PreparedBatch,
         dense_weights: &[f32],
     ) {
-        let Prepared { batch, unique, .. } = prepared;
+        let PreparedBatch { batch, unique, .. } = prepared;
         push.batch = number;
         push.samples = batch.rows as u64;
         push.unique = unique.clone();

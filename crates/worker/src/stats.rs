@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use xdl_data::Prepared;
+use xdl_data::PreparedBatch;
 use xdl_kernels::Pool;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +68,7 @@ impl Stats {
         result
     }
 
-    pub(crate) fn count(&self, Prepared { batch, unique, .. }: &Prepared) {
+    pub(crate) fn count(&self, PreparedBatch { batch, unique, .. }: &PreparedBatch) {
         let ids: usize = batch.sparse.iter().map(|sparse| sparse.ids.len()).sum();
         let distinct_ids: usize = unique.tables.iter().map(|table| table.ids.len()).sum();
         self.batches.fetch_add(1, Relaxed);

@@ -8,10 +8,11 @@ use std::process::ExitCode;
 use indicatif::HumanBytes;
 use xdl_batch::id::PARTITIONS;
 use xdl_checkpoint::Checkpoint;
-use xdl_cluster::{Listener, RemoteTables, Security};
 use xdl_inference::{ServingTables, Tables};
 use xdl_net::{BindError, Tls, Token};
+use xdl_rpc::{Port, Security, ServerPlace};
 use xdl_serve::{Server, Settings};
+use xdl_table_server::RemoteTables;
 
 use crate::cluster_flags::check_hosts;
 use crate::error::Error;
@@ -56,9 +57,9 @@ fn tables(flags: &Serve) -> Result<Box<dyn Tables>, Error> {
     if flags.ps_hosts.is_empty() {
         return Ok(Box::new(ServingTables::new(0..PARTITIONS)));
     }
-    let tls = xdl_cluster::Tls {
+    let tls = xdl_rpc::Tls {
         identity: None,
-        authority: flags.tls_ca.as_deref().map(secrets::read).transpose()?,
+        authority: secrets::read_optional(flags.tls_ca.as_deref())?,
     };
     let security = Security::new(secrets::tables_token()?.as_deref(), tls, false);
     Ok(Box::new(RemoteTables::new(&check_hosts(&flags.ps_hosts)?, &security, flags.max_wait)?))
@@ -72,12 +73,16 @@ pub fn serve_tables(flags: ServeTables) -> Result<ExitCode, Error> {
     let own = addresses.get(index).ok_or_else(|| {
         Error::Usage(format!("--task-index is {index}, and --ps-hosts names {servers} server(s)\n  help: count from 0"))
     })?;
-    let read = |(chain, key)| Ok::<_, Error>((secrets::read(chain)?, secrets::read(key)?));
-    let identity = flags.tls_cert.as_deref().zip(flags.tls_key.as_deref()).map(read).transpose()?;
-    let tls = xdl_cluster::Tls { identity, authority: None };
+    let identity = secrets::identity(flags.tls_cert.as_deref(), flags.tls_key.as_deref())?;
+    let tls = xdl_rpc::Tls { identity, authority: None };
     let security = Security::new(secrets::tables_token()?.as_deref(), tls, flags.insecure);
-    let listener = Listener::bind(flags.listen.as_ref().unwrap_or(own), &security)?;
-    xdl_cluster::serve_tables(flags.checkpoint, [index, servers], flags.compute.pool()?, listener)?;
+    let port = Port::bind(flags.listen.as_ref().unwrap_or(own), &security)?;
+    xdl_table_server::serve_tables(
+        flags.checkpoint,
+        ServerPlace { index, servers },
+        flags.compute.pool()?,
+        port,
+    )?;
     // It has nothing to save, so a signal ends it at once.
     loop {
         std::thread::park();

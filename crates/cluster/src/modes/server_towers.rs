@@ -91,8 +91,10 @@ impl Server {
         let mut shares = Vec::with_capacity(self.place.servers);
         for (server, answer) in others.zip(answers) {
             let answer = answer.map_err(|status| {
-                let message =
-                    format!("it cannot get server {server}'s towers: {}", status.message());
+                let message = format!(
+                    "it cannot get server {server}'s server tower gradients: {}",
+                    status.message()
+                );
                 Status::with_details(status.code(), message, status.details().to_vec().into())
             })?;
             let summer = request.summer.map_or(server, |summer| summer as usize);

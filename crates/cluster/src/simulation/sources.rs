@@ -22,7 +22,7 @@ const COMMAND: &str =
     "data.train={command=['sh', '-c', 'cat $XDL_WORKERS-$XDL_RANK-$XDL_SKIP_ROWS']}";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Source {
+enum SimulatedSource {
     Followed,
     Command,
 }
@@ -63,7 +63,7 @@ impl Trial {
     }
 }
 
-fn simulate(seed: u64, source: Source) -> Result<(), String> {
+fn simulate(seed: u64, source: SimulatedSource) -> Result<(), String> {
     let trial = Trial::new();
     let mut rng = fastrand::Rng::with_seed(seed);
     let servers = rng.usize(1..=3);
@@ -76,13 +76,13 @@ fn simulate(seed: u64, source: Source) -> Result<(), String> {
     };
     let mut flags = vec![mode, format!("checkpoint.full_every={}", rng.usize(1..=4))];
     let visits = match source {
-        Source::Followed => {
+        SimulatedSource::Followed => {
             trial.write_files();
             let inbox = trial.path("inbox");
             flags.extend(FOLLOW.map(|flag| flag.replace("inbox", inbox.to_str().unwrap())));
             1
         }
-        Source::Command => {
+        SimulatedSource::Command => {
             trial.write_streams(1);
             trial.write_streams(workers);
             let folder = format!(", folder='{}'}}", trial.folder().display());
@@ -101,7 +101,7 @@ fn simulate(seed: u64, source: Source) -> Result<(), String> {
     let mut world = World::new(rng.u64(..), setup);
     world.trouble = TROUBLE_RATES[rng.usize(0..3)];
     plan_trouble(&mut world, &mut rng);
-    if source == Source::Followed {
+    if source == SimulatedSource::Followed {
         for part in 1..FILES {
             let name = format!("{part}.parquet");
             let at = world.millis(ARRIVALS_MILLIS);
@@ -128,7 +128,7 @@ fn simulate(seed: u64, source: Source) -> Result<(), String> {
     Ok(())
 }
 
-fn check_seeds(source: Source) {
+fn check_seeds(source: SimulatedSource) {
     let failures = seeds(0..100).filter_map(|seed| simulate(seed, source).err());
     let failures: Vec<_> = failures.take(5).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n"));
@@ -136,10 +136,10 @@ fn check_seeds(source: Source) {
 
 #[test]
 fn every_seed_learns_each_row_of_a_followed_folder_once() {
-    check_seeds(Source::Followed);
+    check_seeds(SimulatedSource::Followed);
 }
 
 #[test]
 fn every_seed_learns_each_row_of_a_command_once_an_epoch() {
-    check_seeds(Source::Command);
+    check_seeds(SimulatedSource::Command);
 }

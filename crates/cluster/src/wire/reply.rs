@@ -26,9 +26,10 @@ pub(crate) fn read_reply(reply: proto::PollResponse) -> Result<Reply, Invalid> {
     let directive = read_directive(reply.directive)?;
     match directive {
         Directive::Score { part } => require((part as u64) < reply.score_parts, "no such part")?,
-        Directive::HookPhase { .. } => {
-            require(reply.briefing.is_some(), "a review comes with no briefing")?
-        }
+        Directive::HookPhase { .. } => require(
+            reply.briefing.is_some(),
+            "a request for the chief's hooks comes without the run's state",
+        )?,
         _ => {}
     }
     Ok(Reply {

@@ -62,7 +62,7 @@ pub(crate) fn read_tower_update(update: Option<proto::Round>) -> Result<TowerUpd
         Some(proto::Round { first_step, end_step, updates }) if first_step < end_step => {
             Ok(TowerUpdate { steps: first_step..end_step, earlier_updates: updates })
         }
-        _ => Err("its round has no steps".into()),
+        _ => Err("its server tower update has no steps".into()),
     }
 }
 

@@ -11,7 +11,7 @@ use xdl_kernels::{Pool, Task};
 use xdl_storage::{Pending, is_url};
 
 use super::epoch::{Epoch, Order, Piece};
-use super::prepared::Prepared;
+use super::prepared::PreparedBatch;
 use super::window::{Assignment, Block, DecodedPiece, MOST_UNCHECKED_IDS, WindowDecoder};
 use crate::encoding::Encoder;
 use crate::error::Error;
@@ -37,7 +37,7 @@ pub struct Feed {
     /// The batches that have been begun and not yet handed out.
     ahead: VecDeque<BatchTask>,
     /// Batches that were handed back, whose memory is used again.
-    spare: Vec<Prepared>,
+    spare: Vec<PreparedBatch>,
 }
 
 /// A window that has been decoded.
@@ -69,7 +69,7 @@ struct PieceTask {
 
 struct BatchTask {
     number: u64,
-    task: Task<Result<Prepared, Error>>,
+    task: Task<Result<PreparedBatch, Error>>,
 }
 
 /// The reader of a lane whose window ended in the middle of a span. It goes on without a search.
@@ -117,7 +117,7 @@ impl Feed {
     }
 
     /// Batch `number`. The `upcoming` ones are begun in the background.
-    pub fn get(&mut self, number: u64, upcoming: &[u64]) -> Result<Prepared, Error> {
+    pub fn get(&mut self, number: u64, upcoming: &[u64]) -> Result<PreparedBatch, Error> {
         self.ahead.retain(|begun| begun.number == number || upcoming.contains(&begun.number));
         for &wanted in [number].iter().chain(upcoming) {
             if self.ahead.iter().all(|begun| begun.number != wanted) {
@@ -130,12 +130,12 @@ impl Feed {
     }
 
     /// Hands a batch's memory back for a later one.
-    pub fn recycle(&mut self, prepared: Prepared) {
+    pub fn recycle(&mut self, prepared: PreparedBatch) {
         self.spare.push(prepared);
     }
 
     /// Begins to gather a batch's rows from its window's blocks, and to find its distinct ids.
-    fn prepare(&mut self, number: u64) -> Task<Result<Prepared, Error>> {
+    fn prepare(&mut self, number: u64) -> Task<Result<PreparedBatch, Error>> {
         let Window { batches, blocks } = self.window_of(number);
         let encoder = self.decoder.encoder.clone();
         let mut prepared = self.spare.pop().unwrap_or_default();

@@ -36,7 +36,7 @@ fn windows(user: impl Fn(i64) -> i64, label: impl Fn(i64) -> bool) -> (Plan, Vec
     let mut plan = Plan::new(&pool, &files, &encoder).unwrap();
     // As if the rows were wide.
     plan.spans[0].row_bytes = (64 << 20) * WINDOWS as u64 / ROWS as u64;
-    plan.study_order(&pool, &encoder);
+    plan.detect_sorting(&pool, &encoder);
 
     let order = Order { batch_size: 1000, shuffle_seed: Some(3) };
     let new_feed = || Feed::new(pool.clone(), Arc::new(plan.clone()), encoder.clone(), order, 2);

@@ -2,7 +2,7 @@
 //!
 //! An epoch is read a *window* at a time: as many whole batches as are shuffled together in
 //! memory. Start at `feed.rs`. It asks `epoch.rs` which rows a window has, has `window.rs` decode
-//! them, and gathers each batch into the [`Prepared`] of `prepared.rs`.
+//! them, and gathers each batch into the [`PreparedBatch`] of `prepared.rs`.
 
 mod epoch;
 mod feed;
@@ -13,4 +13,4 @@ mod window;
 
 pub use epoch::Order;
 pub use feed::Feed;
-pub use prepared::Prepared;
+pub use prepared::PreparedBatch;

@@ -11,7 +11,7 @@ use crate::error::Error;
 
 /// A batch with its distinct ids.
 #[derive(Default)]
-pub struct Prepared {
+pub struct PreparedBatch {
     pub batch: Batch,
     pub unique: Arc<Unique>,
     /// Whether a command has no more rows after it.
@@ -19,7 +19,7 @@ pub struct Prepared {
     deduplicator: Deduplicator,
 }
 
-impl Prepared {
+impl PreparedBatch {
     pub(crate) fn append(&mut self, more: &Batch, rows: Range<usize>) -> Result<(), Error> {
         if self.batch.ids(0..self.batch.rows) + more.ids(rows.clone()) > limits::BATCH_IDS {
             return Err(Error::new(too_many_ids(), FEWER_IDS));

@@ -5,5 +5,5 @@
 mod program;
 mod stream;
 
-pub use program::{Place, first_rows};
+pub use program::{StreamPosition, first_rows};
 pub use stream::Stream;

@@ -26,7 +26,7 @@ pub(crate) const IPC_HELP: &str = "write an Arrow IPC stream to stdout, as `pyar
 
 /// Which rows the program is asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct StreamPosition {
     pub rank: u64,
     pub workers: u64,
     pub epoch: u64,
@@ -93,7 +93,11 @@ fn read_blocks(
 }
 
 impl Program {
-    pub(crate) fn start(model: &Model, place: Place, is_trial: bool) -> Result<Program, Error> {
+    pub(crate) fn start(
+        model: &Model,
+        place: StreamPosition,
+        is_trial: bool,
+    ) -> Result<Program, Error> {
         let Command { words, folder } =
             model.data.command.as_ref().expect("a model with a command");
         let name = format!("`{}`", shell_words::join(words));
@@ -213,8 +217,11 @@ fn wait_until(most: Duration, mut is_done: impl FnMut() -> bool) {
 
 /// Runs the model's command on trial, for its first rows only.
 pub fn first_rows(model: &Model) -> Result<RecordBatch, Error> {
-    let mut program =
-        Program::start(model, Place { rank: 0, workers: 1, epoch: 0, skip_rows: 0 }, true)?;
+    let mut program = Program::start(
+        model,
+        StreamPosition { rank: 0, workers: 1, epoch: 0, skip_rows: 0 },
+        true,
+    )?;
     let mut blocks = Vec::new();
     let mut rows = 0;
     while rows < FIRST_ROWS

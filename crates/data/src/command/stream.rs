@@ -6,8 +6,8 @@ use std::sync::mpsc::{Receiver, sync_channel};
 
 use arrow_array::RecordBatch;
 
-use super::program::{IPC_HELP, Place, ProcessGroup, Program};
-use crate::batching::Prepared;
+use super::program::{IPC_HELP, ProcessGroup, Program, StreamPosition};
+use crate::batching::PreparedBatch;
 use crate::encoding::{Encoder, check_absent, missing_column};
 use crate::error::Error;
 use crate::values::{Cells, Indexed};
@@ -40,13 +40,13 @@ impl Encoder {
 /// own, since the pool's threads must not wait for a program.
 pub struct Stream {
     /// Where the next batch begins.
-    pub place: Place,
-    batches: Receiver<Result<Option<Prepared>, Error>>,
+    pub place: StreamPosition,
+    batches: Receiver<Result<Option<PreparedBatch>, Error>>,
     _program: ProcessGroup,
 }
 
 impl Stream {
-    pub fn start(encoder: Arc<Encoder>, place: Place) -> Result<Stream, Error> {
+    pub fn start(encoder: Arc<Encoder>, place: StreamPosition) -> Result<Stream, Error> {
         let program = Program::start(&encoder.model, place, false)?;
         let (sender, batches) = sync_channel(1);
         let stream = Stream { place, batches, _program: program.child.clone() };
@@ -64,7 +64,7 @@ impl Stream {
     }
 
     /// `None` if no row is left.
-    pub fn batch(&mut self) -> Result<Option<Prepared>, Error> {
+    pub fn batch(&mut self) -> Result<Option<PreparedBatch>, Error> {
         let next = self
             .batches
             .recv()
@@ -80,7 +80,7 @@ impl Stream {
 struct Batcher {
     program: Program,
     encoder: Arc<Encoder>,
-    place: Place,
+    place: StreamPosition,
     /// Rows that have come and are in no batch yet, or what went wrong in their stead.
     waiting: Option<Result<RecordBatch, Error>>,
     has_ended: bool,
@@ -98,9 +98,9 @@ impl Batcher {
         }
     }
 
-    fn next(&mut self) -> Result<Option<Prepared>, Error> {
+    fn next(&mut self) -> Result<Option<PreparedBatch>, Error> {
         let size = self.encoder.model.data.batch_size;
-        let mut prepared = Prepared::default();
+        let mut prepared = PreparedBatch::default();
         self.wait_for_rows();
         while prepared.batch.rows < size
             && let Some(block) = self.waiting.clone().transpose()?

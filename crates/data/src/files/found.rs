@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use ahash::AHashMap;
 
 use super::formats::Format;
-use super::listed::Listed;
+use super::listed::ListedFile;
 
 /// What is stored under one path, before any table's log is asked.
 #[derive(Default)]
 pub(super) struct Found {
-    pub files: Vec<Listed>,
+    pub files: Vec<ListedFile>,
     /// The files and folders that the path names itself, or that its glob matches.
     pub roots: Vec<PathBuf>,
     /// Leftovers, and links that lead nowhere.

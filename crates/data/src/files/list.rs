@@ -12,7 +12,7 @@ use ahash::{AHashMap, AHashSet};
 use xdl_storage::is_url;
 
 use super::found::Found;
-use super::listed::{Identity, Listed};
+use super::listed::{Identity, ListedFile};
 use super::local;
 use super::names::natural_order;
 use super::objects;
@@ -20,7 +20,7 @@ use super::tables::{ReadLog, through_logs};
 use crate::error::Error;
 
 /// Each of `paths` is a file, a folder, a glob or a Delta table, local or a URL.
-pub fn list_files(paths: &[String]) -> Result<Vec<Listed>, Error> {
+pub fn list_files(paths: &[String]) -> Result<Vec<ListedFile>, Error> {
     list_versions(paths, &[])
 }
 
@@ -28,7 +28,7 @@ pub fn list_files(paths: &[String]) -> Result<Vec<Listed>, Error> {
 pub fn list_versions(
     paths: &[String],
     pinned: &[Arc<xdl_delta::Table>],
-) -> Result<Vec<Listed>, Error> {
+) -> Result<Vec<ListedFile>, Error> {
     let mut read_log = |root: &Path| {
         let (newest, entries) = xdl_delta::read_log(root, None)?;
         match pinned.iter().find(|table| table.id == newest.id) {
@@ -52,7 +52,7 @@ pub fn list_versions(
 }
 
 /// Each path's files by the bytes of their names, which is the order in which pyarrow reads them.
-pub fn list_files_by_name(paths: &[String]) -> Result<Vec<Listed>, Error> {
+pub fn list_files_by_name(paths: &[String]) -> Result<Vec<ListedFile>, Error> {
     let mut files = Vec::new();
     for path in paths {
         let mut own = list_files(std::slice::from_ref(path))?;
@@ -74,14 +74,14 @@ fn find(text: &str) -> Result<Found, Error> {
 }
 
 /// One path's files, whatever a table's log says of them.
-pub(crate) fn stored_files(text: &str) -> Result<Vec<Listed>, Error> {
+pub(crate) fn stored_files(text: &str) -> Result<Vec<ListedFile>, Error> {
     Ok(find(text)?.files)
 }
 
 /// What one path of a model file or a command line stands for.
 pub(crate) struct PathListing {
     /// They are in natural order.
-    pub files: Vec<Listed>,
+    pub files: Vec<ListedFile>,
     /// Unfinished copies, and links that lead nowhere.
     pub passed_over: Vec<PathBuf>,
 }
@@ -100,15 +100,15 @@ pub(crate) fn list_path(text: &str, read_log: ReadLog) -> Result<PathListing, Er
 }
 
 /// The files that are none of `others`, under any name.
-pub fn without_files(files: &[Listed], others: &[Listed]) -> Vec<Listed> {
+pub fn without_files(files: &[ListedFile], others: &[ListedFile]) -> Vec<ListedFile> {
     let others: AHashSet<_> = others.iter().map(|file| &file.identity).collect();
     files.iter().filter(|file| !others.contains(&file.identity)).cloned().collect()
 }
 
 /// Of a file's several names, the one through the fewest links stays, since its folders are the
 /// ones that give it columns.
-pub(crate) fn each_once(files: Vec<Listed>) -> Vec<Listed> {
-    let links = |file: &Listed| file.path.ancestors().filter(|path| path.is_symlink()).count();
+pub(crate) fn each_once(files: Vec<ListedFile>) -> Vec<ListedFile> {
+    let links = |file: &ListedFile| file.path.ancestors().filter(|path| path.is_symlink()).count();
     let mut chosen = AHashMap::<&Identity, usize>::new();
     let mut is_kept = vec![true; files.len()];
     for (at, file) in files.iter().enumerate() {

@@ -10,7 +10,7 @@ use super::stamp::Stamp;
 
 /// A data file, and all that is needed to read its rows.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Listed {
+pub struct ListedFile {
     pub path: PathBuf,
     pub bytes: u64,
     /// It differs once the file has been written again.
@@ -41,11 +41,11 @@ pub(crate) struct DeltaFile {
     pub entry: xdl_delta::Entry,
 }
 
-impl Listed {
+impl ListedFile {
     /// A file that no listing has looked at.
-    pub fn at(path: PathBuf) -> Listed {
+    pub fn at(path: PathBuf) -> ListedFile {
         let identity = Identity::Name(path.clone());
-        Listed { path, bytes: 0, version: String::new(), identity, delta: None, planned: None }
+        ListedFile { path, bytes: 0, version: String::new(), identity, delta: None, planned: None }
     }
 
     /// Whether a local file has been written to between its listing and this stamp.
@@ -66,7 +66,7 @@ impl Listed {
     }
 }
 
-impl AsRef<Path> for Listed {
+impl AsRef<Path> for ListedFile {
     fn as_ref(&self) -> &Path {
         &self.path
     }

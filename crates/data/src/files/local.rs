@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use walkdir::{DirEntry, WalkDir};
 
 use super::found::Found;
-use super::listed::{Identity, Listed};
+use super::listed::{Identity, ListedFile};
 use super::names::{is_leftover, is_passed_over};
 use crate::error::Error;
 
@@ -69,8 +69,8 @@ fn pass_over(root: &Path, error: &walkdir::Error, found: &mut Found) -> Result<(
     Ok(())
 }
 
-pub(super) fn listed(path: PathBuf, about: &Metadata) -> Listed {
-    Listed {
+pub(super) fn listed(path: PathBuf, about: &Metadata) -> ListedFile {
+    ListedFile {
         bytes: about.len(),
         version: xdl_storage::local_version(about),
         identity: Identity::Inode {
@@ -80,7 +80,7 @@ pub(super) fn listed(path: PathBuf, about: &Metadata) -> Listed {
             modified_seconds: about.mtime(),
             modified_nanoseconds: about.mtime_nsec(),
         },
-        ..Listed::at(path)
+        ..ListedFile::at(path)
     }
 }
 

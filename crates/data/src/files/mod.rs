@@ -15,7 +15,7 @@ mod tables;
 
 pub(crate) use list::{PathListing, each_once, list_path, stored_files, why_passed_over};
 pub use list::{list_files, list_files_by_name, list_versions, without_files};
-pub use listed::Listed;
+pub use listed::ListedFile;
 pub(crate) use listed::{DeltaFile, Identity};
 pub use names::{natural_order, partition_values};
 pub use stamp::Stamp;

@@ -6,7 +6,7 @@ use xdl_storage::{File, Folder};
 
 use super::formats::marker;
 use super::found::Found;
-use super::listed::{Identity, Listed};
+use super::listed::{Identity, ListedFile};
 use super::local::GLOB_HELP;
 use super::names::{is_leftover, is_passed_over};
 use crate::error::Error;
@@ -61,7 +61,7 @@ pub(super) fn find(url: &str) -> Result<Found, Error> {
     Ok(found)
 }
 
-pub(super) fn listed(url: PathBuf, bytes: u64, version: String) -> Listed {
+pub(super) fn listed(url: PathBuf, bytes: u64, version: String) -> ListedFile {
     let identity = Identity::Name(url.to_string_lossy().replacen("s3a:", "s3:", 1).into());
-    Listed { bytes, version, identity, ..Listed::at(url) }
+    ListedFile { bytes, version, identity, ..ListedFile::at(url) }
 }

@@ -9,7 +9,7 @@ use xdl_storage::is_url;
 
 use super::formats::{Format, stored_format};
 use super::found::Found;
-use super::listed::{DeltaFile, Listed};
+use super::listed::{DeltaFile, ListedFile};
 use super::local;
 use super::names::natural_order;
 use super::objects;
@@ -65,7 +65,7 @@ fn real(path: &Path) -> PathBuf {
 }
 
 /// Puts the files that a table's log names in the place of those that lie in its folder.
-pub(super) fn through_logs(found: Found, read_log: ReadLog) -> Result<Vec<Listed>, Error> {
+pub(super) fn through_logs(found: Found, read_log: ReadLog) -> Result<Vec<ListedFile>, Error> {
     let mut finder = TableFinder { found: &found, known: AHashMap::new() };
     let mut real_folders = AHashMap::<&Path, PathBuf>::new();
     // For each file, the table that it lies in; and for each table, its files that were found.
@@ -136,7 +136,7 @@ fn delta_root((root, format): (PathBuf, Format)) -> Result<PathBuf, Error> {
 }
 
 /// By partition in natural order, and within one in the order of their writing.
-fn files_of(table: Table, mut entries: Vec<Entry>) -> Vec<Listed> {
+fn files_of(table: Table, mut entries: Vec<Entry>) -> Vec<ListedFile> {
     entries.sort_by(|a, b| {
         let values = a.partition.iter().zip(&b.partition);
         let mut orders = values.map(|((_, a), (_, b))| match (a, b) {
@@ -155,7 +155,7 @@ fn files_of(table: Table, mut entries: Vec<Entry>) -> Vec<Listed> {
             // An object, or a missing file that is reported when it is opened.
             Err(_) => objects::listed(entry.path.clone(), entry.bytes, String::new()),
         };
-        Listed { delta: Some(DeltaFile { table: table.clone(), entry }), ..file }
+        ListedFile { delta: Some(DeltaFile { table: table.clone(), entry }), ..file }
     };
     entries.into_iter().map(listed).collect()
 }

@@ -10,7 +10,7 @@ use xdl_spec::{Classes, Loss, Model, Task};
 
 use crate::encoding::{Label, Labels, Seen};
 use crate::error::Error;
-use crate::files::Listed;
+use crate::files::ListedFile;
 use crate::reading::Footer;
 use crate::values::Cells;
 
@@ -19,7 +19,7 @@ const BLOCK_ROWS: usize = 8192;
 /// Where a run's rows come from.
 #[derive(Clone, Copy)]
 pub enum TrainingRows<'a> {
-    Files(&'a [Listed]),
+    Files(&'a [ListedFile]),
     /// A command's first rows.
     Rows(&'a RecordBatch),
 }
@@ -42,7 +42,7 @@ fn scan(
             return;
         }
     };
-    let mut visit_file = |file: &Listed| {
+    let mut visit_file = |file: &ListedFile| {
         let footer = Footer::open(file).ok()?;
         let rows = 0..footer.rows();
         if !rows.is_empty() && !footer.has(column) {

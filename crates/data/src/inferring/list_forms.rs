@@ -8,7 +8,7 @@ use xdl_spec::{IdColumn, Lists, Model, padding_to_toml};
 use super::label_checks::TrainingRows;
 use super::padding_signs::{IdLists, find_padding};
 use super::raw::RawColumn;
-use crate::files::Listed;
+use crate::files::ListedFile;
 use crate::reading::Footer;
 use crate::values::{Budget, Cells, Indexed};
 
@@ -18,7 +18,7 @@ const STRETCH_ROWS: u64 = 1024;
 const STRETCH_BYTES: usize = 8 << 20;
 
 /// Stretches from all over the files. Rows that do not read are left for training to report.
-fn sample(files: &[Listed], columns: &[String]) -> Vec<RecordBatch> {
+fn sample(files: &[ListedFile], columns: &[String]) -> Vec<RecordBatch> {
     let mut blocks = Vec::new();
     let mut read = |stretch: usize| {
         let place = stretch * files.len();
@@ -185,7 +185,7 @@ pub fn infer_list_forms(model: &mut Model, data: TrainingRows, earlier: Option<&
             || (lists.are_text == Some(true) && now.are_text != Some(true));
         if is_unheeded {
             tracing::warn!(
-                "{entry}: \"{name}\" seems to need {keys}, and is read without, as the stored weights were trained; a new run can set that"
+                "{entry}: \"{name}\" seems to need {keys}, but is read without it, because the stored weights were trained that way; a new run can set it"
             );
         } else {
             tracing::info!("{entry}: a sample of \"{name}\" shows {keys}; `false` turns that off");

@@ -7,7 +7,7 @@ use arrow_array::RecordBatch;
 use xdl_spec::{Dense, Model, limits};
 
 use crate::error::{Error, Fault};
-use crate::files::Listed;
+use crate::files::ListedFile;
 use crate::reading::Footer;
 use crate::values::{Cells, Indexed};
 
@@ -19,7 +19,7 @@ fn unknown(model: &Model) -> Vec<Dense> {
 }
 
 /// Gives each the length of its first value in `files`.
-pub fn infer_dense_widths(model: &mut Model, files: &[Listed]) -> Result<(), Error> {
+pub fn infer_dense_widths(model: &mut Model, files: &[ListedFile]) -> Result<(), Error> {
     let mut lists = HashSet::new();
     for file in files {
         let columns: Vec<_> = unknown(model).into_iter().map(|dense| dense.column).collect();

@@ -16,7 +16,7 @@ use super::record::{RECORD_WORDS, Record, path_key, version_key};
 use super::tables::Snapshot;
 use crate::error::Error;
 use crate::files::{
-    Listed, PathListing, Stamp, each_once, list_path, stored_files, why_passed_over,
+    ListedFile, PathListing, Stamp, each_once, list_path, stored_files, why_passed_over,
 };
 use crate::planning::Plan;
 use crate::reading::Footer;
@@ -43,7 +43,7 @@ pub struct Ledger {
 #[derive(Default)]
 pub struct Listing {
     /// In natural order. Not all need be finished.
-    pub new: Vec<Listed>,
+    pub new: Vec<ListedFile>,
     /// Why some of the paths gave no files. A folder may be empty, or not made yet.
     pub problems: Vec<Error>,
     /// Each leftover and each link that leads nowhere, in words.
@@ -52,7 +52,7 @@ pub struct Listing {
 
 /// The rows of a file whose writer has finished it, which shows in its footer. Otherwise, why it
 /// seems unfinished.
-pub fn finished_rows(file: &Listed) -> Result<u64, Error> {
+pub fn finished_rows(file: &ListedFile) -> Result<u64, Error> {
     Ok(Footer::open(file)?.rows())
 }
 
@@ -147,13 +147,13 @@ impl Ledger {
     }
 
     /// `stamp` is that of the bytes that were learnt.
-    pub fn take(&mut self, file: &Listed, stamp: &Stamp) {
+    pub fn take(&mut self, file: &ListedFile, stamp: &Stamp) {
         let version = version_key(file, &stamp.version);
         self.add(Record { version, ..Record::of_place(file).with_bytes(stamp) });
     }
 
     /// Notes a file that is not to be learnt.
-    pub fn pass_over(&mut self, file: &Listed) {
+    pub fn pass_over(&mut self, file: &ListedFile) {
         self.pass_over_key(version_key(file, &file.version));
     }
 
@@ -243,7 +243,7 @@ impl Ledger {
         self.records = kept.map(|(_, record)| record).collect();
     }
 
-    fn without_obstacles(&mut self, files: Vec<Listed>) -> Result<Vec<Listed>, Error> {
+    fn without_obstacles(&mut self, files: Vec<ListedFile>) -> Result<Vec<ListedFile>, Error> {
         let mut clear = Vec::new();
         for file in files {
             let snapshot = file.table().map(|table| &self.snapshots[&table.root]);
@@ -260,7 +260,11 @@ impl Ledger {
     }
 
     /// Returns the files that have no record of their very version.
-    fn match_versions(&self, mut files: Vec<Listed>, is_present: &mut [bool]) -> Vec<Listed> {
+    fn match_versions(
+        &self,
+        mut files: Vec<ListedFile>,
+        is_present: &mut [bool],
+    ) -> Vec<ListedFile> {
         let known: AHashMap<_, _> = self.records.iter().map(|own| own.version).zip(0..).collect();
         files.retain(|file| {
             let Some(&at) = known.get(&version_key(file, &file.version)) else { return true };
@@ -273,10 +277,10 @@ impl Ledger {
     /// Returns the files that are not one of the absent ones, moved or written again as it was.
     fn match_bytes(
         &mut self,
-        files: Vec<Listed>,
+        files: Vec<ListedFile>,
         is_present: &mut [bool],
         problems: &mut Vec<Error>,
-    ) -> Vec<Listed> {
+    ) -> Vec<ListedFile> {
         if !is_present.contains(&false) {
             return files;
         }
@@ -310,7 +314,7 @@ impl Ledger {
     /// Finds the candidate that has the file's bytes, and gives it the file's place.
     fn recognise(
         &mut self,
-        file: &Listed,
+        file: &ListedFile,
         place: Record,
         candidates: &mut Vec<usize>,
     ) -> Result<Option<usize>, Error> {

@@ -5,7 +5,7 @@ use std::path::Path;
 use xdl_batch::id;
 use xdl_delta::{Entry, Table};
 
-use crate::files::{Identity, Listed, Stamp};
+use crate::files::{Identity, ListedFile, Stamp};
 
 pub(super) const RECORD_WORDS: usize = 7;
 
@@ -34,7 +34,7 @@ pub(super) fn file_key(table: &Table, entry: &Entry) -> u64 {
     id::of_pair(id::of_bytes(table.id.as_bytes()), path_key(within))
 }
 
-pub(super) fn version_key(file: &Listed, version: &str) -> u64 {
+pub(super) fn version_key(file: &ListedFile, version: &str) -> u64 {
     match &file.delta {
         Some(delta) => file_key(&delta.table, &delta.entry),
         None => id::of_pair(path_key(&file.path), id::of_bytes(version.as_bytes())),
@@ -54,7 +54,7 @@ impl Record {
     }
 
     /// What a listing shows.
-    pub fn of_place(file: &Listed) -> Record {
+    pub fn of_place(file: &ListedFile) -> Record {
         let mut name = file.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         for (key, value) in file.partition() {
             name += &format!("/{key}={}", value.unwrap_or_default());

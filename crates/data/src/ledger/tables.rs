@@ -11,7 +11,7 @@ use xdl_delta::{Added, Changes, Entry, Table};
 
 use super::record::file_key;
 use crate::error::Error;
-use crate::files::Listed;
+use crate::files::ListedFile;
 use crate::reading::Footer;
 
 const WAY_ON: &str = "a new run with --init-from goes on from the table's newest version";
@@ -75,7 +75,7 @@ impl Snapshot {
     }
 
     /// Why an offered file's rows cannot be learnt once each, if they cannot.
-    pub fn obstacle(&self, file: &Listed) -> Option<String> {
+    pub fn obstacle(&self, file: &ListedFile) -> Option<String> {
         if let Some(version) = self.rewritten.get(&file.path) {
             return Some(format!(
                 "version {version} has rewritten rows, so its new ones cannot be told from those that were learnt"

@@ -12,7 +12,7 @@ use super::plan::{Plan, Span};
 use super::scan::for_files;
 use crate::encoding::{Encoder, NeededColumn, Purpose, check_absent, missing_column};
 use crate::error::Error;
-use crate::files::{Listed, Stamp};
+use crate::files::{ListedFile, Stamp};
 use crate::inferring::{TrainingRows, refuse_one_class, warn_of_one_class};
 use crate::reading::Footer;
 use crate::values::is_padded;
@@ -47,7 +47,7 @@ struct RowGroupSize {
 
 impl Plan {
     /// Reads each file's footer, and the first rows of each file whose columns are of a new kind.
-    pub fn new(pool: &Pool, files: &[Listed], encoder: &Encoder) -> Result<Plan, Error> {
+    pub fn new(pool: &Pool, files: &[ListedFile], encoder: &Encoder) -> Result<Plan, Error> {
         let needs = encoder.needed_columns();
         // A followed run's workers wait while a round is planned.
         let most_hashed = if encoder.model.data.follow { HASHED_BYTES / 4 } else { HASHED_BYTES };
@@ -89,7 +89,7 @@ impl Plan {
     }
 
     /// Encodes a file's first rows, notes their types, and returns the bytes that one takes.
-    fn sample(&mut self, file: &Listed, encoder: &Encoder) -> Result<u64, Error> {
+    fn sample(&mut self, file: &ListedFile, encoder: &Encoder) -> Result<u64, Error> {
         let footer = Footer::open(file)?;
         let rows = 0..footer.rows().min(SAMPLE_ROWS as u64);
         let rows = footer.read(&encoder.columns, rows, SAMPLE_ROWS)?.next(u64::MAX)?;
@@ -158,7 +158,7 @@ impl FileSummary {
 fn check_columns(
     model: &Model,
     needs: &[NeededColumn],
-    files: &[Listed],
+    files: &[ListedFile],
     summaries: &[FileSummary],
 ) -> Result<(), Error> {
     let with_rows = || files.iter().zip(summaries).filter(|(_, summary)| summary.rows > 0);

@@ -13,7 +13,7 @@ use xdl_storage::is_url;
 
 use super::mixing::Mixing;
 use crate::encoding::Encoder;
-use crate::files::{DeltaFile, Listed, Stamp};
+use crate::files::{DeltaFile, ListedFile, Stamp};
 
 /// Smaller row groups are read together, so that a footer is parsed once for a worthwhile read.
 const LEAST_SPAN_BYTES: u64 = 2 << 20;
@@ -119,7 +119,7 @@ impl Plan {
         }
     }
 
-    pub(crate) fn data_file(&mut self, listed: &Listed, rows: u64, stamp: Stamp) -> DataFile {
+    pub(crate) fn data_file(&mut self, listed: &ListedFile, rows: u64, stamp: Stamp) -> DataFile {
         let delta = listed.delta.as_ref().map(|DeltaFile { table, entry }| {
             let is_it = |known: &Arc<xdl_delta::Table>| Arc::ptr_eq(known, table) || known == table;
             let place = self.tables.iter().position(is_it).unwrap_or_else(|| {
@@ -138,16 +138,16 @@ impl Plan {
     }
 
     /// One of its files, which opens only while it holds what it did.
-    pub fn listed(&self, file: usize) -> Listed {
+    pub fn listed(&self, file: usize) -> ListedFile {
         let DataFile { path, stamp, delta, .. } = &self.files[file];
         let delta = delta.as_ref().map(|(table, entry)| DeltaFile {
             table: self.tables[*table].clone(),
             entry: entry.clone(),
         });
-        Listed { delta, planned: Some(stamp.clone()), ..Listed::at(path.clone()) }
+        ListedFile { delta, planned: Some(stamp.clone()), ..ListedFile::at(path.clone()) }
     }
 
-    pub fn all_listed(&self) -> Vec<Listed> {
+    pub fn all_listed(&self) -> Vec<ListedFile> {
         (0..self.files.len()).map(|file| self.listed(file)).collect()
     }
 

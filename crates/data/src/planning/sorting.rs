@@ -60,7 +60,7 @@ impl Plan {
 
     /// Finds how the rows are sorted. `encoder` is one that reads labels. Rows that do not read are
     /// left for training to report, when it comes to them.
-    pub fn study_order(&mut self, pool: &Pool, encoder: &Encoder) {
+    pub fn detect_sorting(&mut self, pool: &Pool, encoder: &Encoder) {
         let model = &encoder.model;
         let windows = self.windows();
         let must_mix = model.data.shuffle && windows > 1;

@@ -11,7 +11,7 @@ use xdl_spec::nearest;
 use super::footer::Footer;
 use super::reader::Reader;
 use crate::error::Error;
-use crate::files::Listed;
+use crate::files::ListedFile;
 use crate::values::{Indexed, Rows, cast, is_uuid, uuids_as_text, with_nulls_of};
 
 const BLOCK_ROWS: usize = 8192;
@@ -24,7 +24,7 @@ pub struct Columns {
     /// The columns that not every file has.
     pub in_some_files: Vec<String>,
     /// Each with its number of rows.
-    files: Vec<(Listed, u64)>,
+    files: Vec<(ListedFile, u64)>,
     /// The file of the next row.
     next_file: usize,
     /// The next row, counted from that file's start.
@@ -34,7 +34,7 @@ pub struct Columns {
 
 impl Columns {
     /// Every column of any file, with UUIDs as text. One that a file lacks is null there.
-    pub fn all(files: &[Listed]) -> Result<Columns, Error> {
+    pub fn all(files: &[ListedFile]) -> Result<Columns, Error> {
         let mut all = Columns::open(files, |footer| Ok(footer.top_names()))?;
         let fields = all.schema.fields().iter().map(|field| {
             if is_uuid(field) {
@@ -48,7 +48,7 @@ impl Columns {
     }
 
     /// Those that the command line's `flag` names, which every file must have.
-    pub fn named(files: &[Listed], names: &[String], flag: &str) -> Result<Columns, Error> {
+    pub fn named(files: &[ListedFile], names: &[String], flag: &str) -> Result<Columns, Error> {
         Columns::open(files, |footer| {
             let Some(missing) = names.iter().find(|name| !footer.has(name)) else {
                 return Ok(names.to_vec());
@@ -67,7 +67,7 @@ impl Columns {
     }
 
     fn open(
-        paths: &[Listed],
+        paths: &[ListedFile],
         names: impl Fn(&Footer) -> Result<Vec<String>, Error>,
     ) -> Result<Columns, Error> {
         let mut fields = Vec::<Field>::new();

@@ -16,7 +16,7 @@ use super::input::ParquetInput;
 use super::metadata::parse_footer;
 use super::schema::FileSchema;
 use crate::error::Error;
-use crate::files::{DeltaFile, Listed};
+use crate::files::{DeltaFile, ListedFile};
 use crate::panics::quietly;
 use crate::values::padded_field;
 
@@ -91,7 +91,7 @@ pub(crate) struct Footer {
 }
 
 impl Footer {
-    pub fn open(listed: &Listed) -> Result<Footer, Error> {
+    pub fn open(listed: &ListedFile) -> Result<Footer, Error> {
         let file = Arc::new(File::open(&listed.path)?);
         if let Some(stamp) = &listed.planned {
             stamp.confirm(&file)?;

@@ -48,7 +48,7 @@ fn stream(
     let node = builder.vector(key, inputs)?;
     let width = builder.width(node);
     if !width.is_multiple_of(heads) {
-        let message = format!("is {width} wide, which {heads} heads cannot share");
+        let message = format!("is {width} wide, which is not divisible by {heads} heads");
         let help = "choose `heads` that divide both streams' widths";
         return Err(builder.error(key, message).help(help));
     }

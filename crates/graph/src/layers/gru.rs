@@ -56,7 +56,7 @@ fn add_auxiliary_loss(builder: &mut Builder, items: NodeId, states: NodeId) -> R
     let parts = match &builder.nodes[items].op {
         Op::Concat(concat) if concat.parts.iter().all(is_embedding) => concat.parts.clone(),
         _ => {
-            let message = "draws other rows' embeddings, and `inputs` has a layer's output";
+            let message = "takes its negatives from other rows' embeddings, and `inputs` has a layer's output";
             let help = "give `inputs` sparse features only, or remove it";
             return Err(builder.error("aux_loss", message).help(help));
         }

@@ -6,18 +6,22 @@
 use std::sync::Arc;
 
 use xdl_checkpoint::RunFolder;
-use xdl_data::{DeltaTable, Place, Prepared, Stream, first_rows};
+use xdl_data::{DeltaTable, PreparedBatch, Stream, StreamPosition, first_rows};
 use xdl_kernels::Pool;
 use xdl_protocol::{EpochShape, Position};
 use xdl_spec::Model;
 
-use super::sample::Sample;
+use super::sample::SourceSample;
 use super::traits::{BatchReader, BatchRequest, Source, TrainingData};
 use crate::error::Error;
 
 pub(super) struct Command;
 
-fn start_stream(data: &TrainingData, pool: &Arc<Pool>, place: Place) -> Result<Stream, Error> {
+fn start_stream(
+    data: &TrainingData,
+    pool: &Arc<Pool>,
+    place: StreamPosition,
+) -> Result<Stream, Error> {
     let encoder = data.network.training_encoder(pool, &data.train)?;
     Ok(Stream::start(encoder, place)?)
 }
@@ -27,8 +31,8 @@ impl Source for Command {
         false
     }
 
-    fn sample(&self, model: &Model, _: &[Arc<DeltaTable>]) -> Result<Sample, Error> {
-        Ok(Sample::Rows(first_rows(model)?))
+    fn sample(&self, model: &Model, _: &[Arc<DeltaTable>]) -> Result<SourceSample, Error> {
+        Ok(SourceSample::Rows(first_rows(model)?))
     }
 
     fn epoch_shape(&self, _: &TrainingData, workers: usize) -> EpochShape {
@@ -50,8 +54,8 @@ impl Source for Command {
         })
     }
 
-    fn first_batch(&self, data: &TrainingData, pool: &Arc<Pool>) -> Result<Prepared, Error> {
-        let place = Place { rank: 0, workers: 1, epoch: 0, skip_rows: 0 };
+    fn first_batch(&self, data: &TrainingData, pool: &Arc<Pool>) -> Result<PreparedBatch, Error> {
+        let place = StreamPosition { rank: 0, workers: 1, epoch: 0, skip_rows: 0 };
         let batch = start_stream(data, pool, place)?.batch()?;
         batch.ok_or_else(|| Error::Other("data.train: the command has given no rows".into()))
     }
@@ -74,10 +78,10 @@ struct StreamReader {
 }
 
 impl BatchReader for StreamReader {
-    fn read(&mut self, request: BatchRequest) -> Result<Option<Prepared>, Error> {
+    fn read(&mut self, request: BatchRequest) -> Result<Option<PreparedBatch>, Error> {
         let Position { epoch, stream: rank, index } = request.position;
         let skip_rows = index * self.data.network.model.data.batch_size as u64;
-        let place = Place { rank, workers: self.ranks, epoch, skip_rows };
+        let place = StreamPosition { rank, workers: self.ranks, epoch, skip_rows };
         // A stream of an earlier epoch, or of this rank at another row, is of no more use.
         self.streams.retain(|stream| {
             stream.place == place || (stream.place.epoch == epoch && stream.place.rank != rank)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use xdl_data::{Encoder, Feed, Order, Plan, Prepared};
+use xdl_data::{Encoder, Feed, Order, Plan, PreparedBatch};
 use xdl_inference::Network;
 use xdl_kernels::Pool;
 use xdl_spec::Model;
@@ -19,7 +19,7 @@ pub(super) fn order_of(model: &Model) -> Order {
 }
 
 /// The first batch of the job's plan.
-pub(super) fn first_batch(data: &TrainingData, pool: &Arc<Pool>) -> Result<Prepared, Error> {
+pub(super) fn first_batch(data: &TrainingData, pool: &Arc<Pool>) -> Result<PreparedBatch, Error> {
     let order = order_of(&data.network.model);
     Feeds::new(&data.network, pool, data.train.clone(), order, 1)?.read(0, &[])
 }
@@ -54,7 +54,7 @@ impl Feeds {
     }
 
     /// Batches are numbered through the plan's epochs.
-    pub fn read(&mut self, number: u64, upcoming: &[u64]) -> Result<Prepared, Error> {
+    pub fn read(&mut self, number: u64, upcoming: &[u64]) -> Result<PreparedBatch, Error> {
         let feed = match self.open.iter().position(|open| open.feed.is_near(number)) {
             Some(at) => self.open.remove(at).feed,
             None => Feed::new(
@@ -73,7 +73,7 @@ impl Feeds {
         Ok(self.open[0].feed.get(number, upcoming)?)
     }
 
-    pub fn recycle(&mut self, batch: Prepared) {
+    pub fn recycle(&mut self, batch: PreparedBatch) {
         if let Some(open) = self.open.first_mut() {
             open.feed.recycle(batch);
         }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use xdl_checkpoint::RunFolder;
-use xdl_data::{DeltaTable, Prepared, list_versions};
+use xdl_data::{DeltaTable, PreparedBatch, list_versions};
 use xdl_kernels::Pool;
 use xdl_protocol::{EpochShape, Position};
 use xdl_spec::Model;
 
 use super::feeds::{self, Feeds, order_of};
-use super::sample::Sample;
+use super::sample::SourceSample;
 use super::traits::{BatchReader, BatchRequest, Source, TrainingData};
 use crate::error::Error;
 
@@ -24,9 +24,9 @@ impl Source for Files {
         true
     }
 
-    fn sample(&self, model: &Model, pinned: &[Arc<DeltaTable>]) -> Result<Sample, Error> {
+    fn sample(&self, model: &Model, pinned: &[Arc<DeltaTable>]) -> Result<SourceSample, Error> {
         let files = list_versions(&model.data.train, pinned);
-        Ok(Sample::Files(files.map_err(|error| Error::at_key(model, "data.train", error))?))
+        Ok(SourceSample::Files(files.map_err(|error| Error::at_key(model, "data.train", error))?))
     }
 
     fn epoch_shape(&self, data: &TrainingData, _: usize) -> EpochShape {
@@ -44,7 +44,7 @@ impl Source for Files {
         Box::new(FileReader { data, pool: pool.clone(), batches_per_epoch, feeds: None })
     }
 
-    fn first_batch(&self, data: &TrainingData, pool: &Arc<Pool>) -> Result<Prepared, Error> {
+    fn first_batch(&self, data: &TrainingData, pool: &Arc<Pool>) -> Result<PreparedBatch, Error> {
         feeds::first_batch(data, pool)
     }
 
@@ -80,14 +80,14 @@ impl FileReader {
 }
 
 impl BatchReader for FileReader {
-    fn read(&mut self, request: BatchRequest) -> Result<Option<Prepared>, Error> {
+    fn read(&mut self, request: BatchRequest) -> Result<Option<PreparedBatch>, Error> {
         let batches = self.batches_per_epoch;
         let number = |position: &Position| position.epoch * batches + position.index;
         let upcoming: Vec<_> = request.upcoming.iter().map(number).collect();
         self.feeds()?.read(number(&request.position), &upcoming).map(Some)
     }
 
-    fn recycle(&mut self, batch: Prepared) {
+    fn recycle(&mut self, batch: PreparedBatch) {
         if let Some(feeds) = &mut self.feeds {
             feeds.recycle(batch);
         }

@@ -12,6 +12,6 @@ mod sample;
 mod traits;
 
 pub(crate) use choice::source_of;
-pub(crate) use sample::Sample;
+pub(crate) use sample::SourceSample;
 pub(crate) use traits::TrainingData;
 pub use traits::{BatchReader, BatchRequest, NextRound, Planner, PlannerStart, Source};

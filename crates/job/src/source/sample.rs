@@ -1,44 +1,44 @@
 //! Rows that show what a source's data is like, before any is trained on.
 
 use arrow_array::RecordBatch;
-use xdl_data::{Encoder, Error, Listed, Plan, Survey, TrainingRows};
+use xdl_data::{Encoder, Error, ListedFile, Plan, Survey, TrainingRows};
 use xdl_kernels::Pool;
 use xdl_spec::Model;
 
-pub enum Sample {
+pub enum SourceSample {
     /// All of the files of a source with fixed rows, and otherwise some.
-    Files(Vec<Listed>),
+    Files(Vec<ListedFile>),
     /// The first rows of a source that has no files.
     Rows(RecordBatch),
 }
 
-impl Sample {
+impl SourceSample {
     pub(crate) fn rows(&self) -> TrainingRows<'_> {
         match self {
-            Sample::Files(files) => TrainingRows::Files(files),
-            Sample::Rows(rows) => TrainingRows::Rows(rows),
+            SourceSample::Files(files) => TrainingRows::Files(files),
+            SourceSample::Rows(rows) => TrainingRows::Rows(rows),
         }
     }
 
     pub(crate) fn infer_dense_widths(&self, model: &mut Model) -> Result<(), Error> {
         match self {
-            Sample::Files(files) => xdl_data::infer_dense_widths(model, files),
-            Sample::Rows(rows) => xdl_data::take_dense_widths(model, rows),
+            SourceSample::Files(files) => xdl_data::infer_dense_widths(model, files),
+            SourceSample::Rows(rows) => xdl_data::take_dense_widths(model, rows),
         }
     }
 
     pub(crate) fn plan(&self, pool: &Pool, encoder: &Encoder) -> Result<Plan, Error> {
         match self {
-            Sample::Files(files) => Plan::new(pool, files, encoder),
-            Sample::Rows(rows) => Ok(Plan::of_command(encoder, rows)),
+            SourceSample::Files(files) => Plan::new(pool, files, encoder),
+            SourceSample::Rows(rows) => Ok(Plan::of_command(encoder, rows)),
         }
     }
 
     /// `train` is its plan, without the rows that are not trained on.
     pub(crate) fn survey(&self, train: &Plan, encoder: &Encoder) -> Result<Survey, Error> {
         match self {
-            Sample::Files(_) => Ok(Survey::of_files(train, encoder)),
-            Sample::Rows(rows) => Survey::of_command(rows, encoder),
+            SourceSample::Files(_) => Ok(Survey::of_files(train, encoder)),
+            SourceSample::Rows(rows) => Survey::of_command(rows, encoder),
         }
     }
 }

@@ -14,13 +14,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use xdl_checkpoint::{Checkpoint, Manifest, Origin, RunFolder};
-use xdl_data::{DeltaTable, Plan, Prepared};
+use xdl_data::{DeltaTable, Plan, PreparedBatch};
 use xdl_inference::Network;
 use xdl_kernels::Pool;
 use xdl_protocol::{Batches, EpochShape, Position, Progress};
 use xdl_spec::{Change, Model};
 
-use super::sample::Sample;
+use super::sample::SourceSample;
 use crate::error::Error;
 
 /// One kind of training data. The defaults are those of a source whose rows are all there at the start.
@@ -44,7 +44,7 @@ pub trait Source: Send + Sync {
     }
 
     /// Each Delta table is read at the version that it has among `pinned`.
-    fn sample(&self, model: &Model, pinned: &[Arc<DeltaTable>]) -> Result<Sample, Error>;
+    fn sample(&self, model: &Model, pinned: &[Arc<DeltaTable>]) -> Result<SourceSample, Error>;
 
     fn epoch_shape(&self, data: &TrainingData, workers: usize) -> EpochShape;
 
@@ -63,7 +63,7 @@ pub trait Source: Send + Sync {
     ) -> Box<dyn BatchReader>;
 
     /// One real batch for `xdl check`, which has no run.
-    fn first_batch(&self, data: &TrainingData, pool: &Arc<Pool>) -> Result<Prepared, Error>;
+    fn first_batch(&self, data: &TrainingData, pool: &Arc<Pool>) -> Result<PreparedBatch, Error>;
 
     /// Refuses `changes` to the model file that the source could not follow from checkpoint `last`.
     fn check_changes(
@@ -162,8 +162,8 @@ pub struct BatchRequest<'a> {
 /// Reads one worker's batches, in any order.
 pub trait BatchReader: Send {
     /// `None` if the batch lies past its stream's end.
-    fn read(&mut self, request: BatchRequest) -> Result<Option<Prepared>, Error>;
+    fn read(&mut self, request: BatchRequest) -> Result<Option<PreparedBatch>, Error>;
 
     /// Takes a batch's memory back for a later one.
-    fn recycle(&mut self, _batch: Prepared) {}
+    fn recycle(&mut self, _batch: PreparedBatch) {}
 }

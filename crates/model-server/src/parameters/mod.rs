@@ -6,7 +6,7 @@ mod server_towers;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use xdl_checkpoint::{Starts, TableSize};
+use xdl_checkpoint::{OptimizerStarts, TableSize};
 use xdl_graph::{Layout, ServerSide};
 use xdl_kernels::Pool;
 use xdl_optim::{Update, states};
@@ -28,7 +28,7 @@ pub struct Parameters {
     /// A server tower's table is empty.
     pub(crate) tables: Vec<Table>,
     pub(crate) dense: DenseWeights,
-    starts: Starts,
+    starts: OptimizerStarts,
     towers: Mutex<ServerTowers>,
 }
 
@@ -66,7 +66,7 @@ impl Parameters {
         Parameters {
             tables: tables.collect(),
             dense: dense.averaged(model.optimizer.average_steps),
-            starts: Starts::default(),
+            starts: OptimizerStarts::default(),
             towers: Mutex::new(ServerTowers::new(model.clone(), &graph.server_towers, contents)),
             model,
             layout: graph.layout.clone(),

@@ -2,7 +2,7 @@
 
 use xdl_batch::Precision;
 use xdl_batch::id::PARTITIONS;
-use xdl_checkpoint::{Checkpoint, RunFolder, Starts};
+use xdl_checkpoint::{Checkpoint, OptimizerStarts, RunFolder};
 use xdl_kernels::Pool;
 use xdl_spec::{Bounds, Model};
 use xdl_table::Table;
@@ -109,7 +109,7 @@ impl Parameters {
         towers.map(|tower| tower.dense).chain([&mut self.dense])
     }
 
-    fn set_starts(&mut self, starts: &Starts) {
+    fn set_starts(&mut self, starts: &OptimizerStarts) {
         for dense in self.all_dense() {
             dense.set_starts(starts);
         }

@@ -46,7 +46,10 @@ impl Shard {
         if towers.summed.is_none() {
             towers.summed = computed;
         }
-        towers.summed.clone().ok_or_else(|| Error::Lost("it lacks its towers' sum".into()))
+        towers
+            .summed
+            .clone()
+            .ok_or_else(|| Error::Lost("it lacks the summed gradient of the server towers".into()))
     }
 
     /// Applies all servers' summed gradient. Without `sum`, this server is the only one.

@@ -1,16 +1,20 @@
 //! From which step schedules and optimiser state count after a warm start.
 
-use xdl_checkpoint::{Start, Stretch};
+use xdl_checkpoint::{OptimizerStart, Stretch};
 use xdl_optim::can_go_on;
 use xdl_spec::Optimizer;
 use xdl_weights::state_starts;
 
 /// An optimiser's start in a run that begins at `step`. `kept` is the one whose state it takes over.
-pub(crate) fn start(optimizer: &Optimizer, kept: Option<(Optimizer, Start)>, step: u64) -> Start {
-    let Some((before, start)) = kept else { return Start { schedule: step, state: step } };
+pub(crate) fn start(
+    optimizer: &Optimizer,
+    kept: Option<(Optimizer, OptimizerStart)>,
+    step: u64,
+) -> OptimizerStart {
+    let Some((before, start)) = kept else { return OptimizerStart { schedule: step, state: step } };
     let goes_on = before.schedule == optimizer.schedule
         && can_go_on(&optimizer.schedule, start.scheduled(step));
-    if goes_on { start } else { Start { schedule: step, ..start } }
+    if goes_on { start } else { OptimizerStart { schedule: step, ..start } }
 }
 
 /// The starts along one axis of a parameter, whose `places` are among `stored_len` stored ones or

@@ -7,7 +7,7 @@ mod resets;
 
 use std::collections::{HashMap, HashSet};
 
-use xdl_checkpoint::{Checkpoint, Start, Starts, Stretch};
+use xdl_checkpoint::{Checkpoint, OptimizerStart, OptimizerStarts, Stretch};
 use xdl_graph::Parameter;
 use xdl_graph::passes::AxisPart;
 use xdl_optim::states;
@@ -28,7 +28,7 @@ pub struct Inheritance {
     pub(crate) tables: Vec<Option<StoredAs>>,
     dense: HashMap<String, Places>,
     pub(crate) keeps_dense_state: bool,
-    pub starts: Starts,
+    pub starts: OptimizerStarts,
     pub kept: Vec<String>,
     pub added: Vec<String>,
     pub dropped: Vec<String>,
@@ -95,7 +95,7 @@ impl Inheritance {
             if let Some(optimizer) = &table.optimizer {
                 let kept = kept.map(|kept| (kept, before.table(&table.name)));
                 let start = all.start(&of, optimizer, kept, step);
-                if start != Start::default() {
+                if start != OptimizerStart::default() {
                     all.starts.tables.insert(table.name.clone(), start);
                 }
             }
@@ -173,9 +173,9 @@ impl Inheritance {
         &mut self,
         of: &str,
         optimizer: &Optimizer,
-        kept: Option<(Optimizer, Start)>,
+        kept: Option<(Optimizer, OptimizerStart)>,
         step: u64,
-    ) -> Start {
+    ) -> OptimizerStart {
         let start = ages::start(optimizer, kept, step);
         if start.schedule == step && optimizer.schedule != Schedule::default() {
             self.added.push(format!("schedule of {of}"));
@@ -184,7 +184,7 @@ impl Inheritance {
     }
 
     /// Notes which weights have younger state than the dense optimiser itself.
-    fn date_dense(&mut self, new: &[Labelled], old: &Model, before: &Starts, step: u64) {
+    fn date_dense(&mut self, new: &[Labelled], old: &Model, before: &OptimizerStarts, step: u64) {
         let frozen = old.server_towers.iter().filter(|tower| tower.frozen);
         let frozen: Vec<_> = frozen.map(|tower| &tower.content.vector.key).collect();
         for (Parameter { name, shape, .. }, _) in new {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::mpsc::sync_channel;
 
 use arrow_schema::{Schema, SchemaRef};
-use xdl_data::{ParquetFile, Progress, partition_values};
+use xdl_data::{ParquetFile, ProgressCallback, partition_values};
 
 use super::builder::Blocks;
 use super::column::Column;
@@ -36,7 +36,7 @@ struct Input {
 }
 
 impl Convert {
-    pub fn run(&self, progress: Progress) -> Result<Converted, Error> {
+    pub fn run(&self, progress: ProgressCallback) -> Result<Converted, Error> {
         let mut inputs = self.open()?;
         let like = self.like.as_deref().map(Like::open).transpose()?;
         let is_known = self.text.is_empty()

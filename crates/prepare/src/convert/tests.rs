@@ -17,7 +17,9 @@ fn convert_with(bytes: &[u8], options: Convert) -> Result<RecordBatch, String> {
         Convert { inputs: vec![input.to_str().unwrap().into()], output: output.clone(), ..options };
     let done = convert.run(&|_, _| ()).map_err(|error| error.to_string());
     assert_eq!(folder.path().read_dir().unwrap().count(), 1 + usize::from(done.is_ok()));
-    done.map(|_| Columns::all(&[xdl_data::Listed::at(output)]).unwrap().take(usize::MAX).unwrap())
+    done.map(|_| {
+        Columns::all(&[xdl_data::ListedFile::at(output)]).unwrap().take(usize::MAX).unwrap()
+    })
 }
 
 /// A line for each column: its name, type and values.

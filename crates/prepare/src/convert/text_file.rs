@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use encoding_rs::Encoding;
-use xdl_data::{Listed, list_files};
+use xdl_data::{ListedFile, list_files};
 
 use super::documents::is_document;
 use super::fault::{no_rows, unreadable};
@@ -77,13 +77,13 @@ fn is_zip(path: &Path) -> Result<bool, Error> {
 pub(super) fn list(
     inputs: &[String],
     encoding: Option<&'static Encoding>,
-) -> Result<(Vec<Listed>, Vec<TextFile>), Error> {
+) -> Result<(Vec<ListedFile>, Vec<TextFile>), Error> {
     let paths = || inputs.iter().map(Path::new);
     let outer = paths().map(|path| within_archive(path).map_or(path, |(archive, _)| archive));
     let files = list_files(&Vec::from_iter(outer.map(|path| path.to_string_lossy().into_owned())))?;
     let inner_paths: Vec<_> = paths().filter_map(within_archive).collect();
     let mut text_files = Vec::new();
-    for Listed { path, bytes, .. } in &files {
+    for ListedFile { path, bytes, .. } in &files {
         let is_named = || paths().any(|input| input == path);
         if is_document(path) && files.len() > 1 && !is_named() {
             tracing::info!("passing over {}, which is no data", path.display());

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use ahash::AHashSet;
-use xdl_data::{Columns, Listed, RawColumn, list_files, without_files};
+use xdl_data::{Columns, ListedFile, RawColumn, list_files, without_files};
 
 use super::options::Init;
 use super::profile::Profile;
@@ -104,7 +104,7 @@ impl DataSets {
     }
 
     /// The training files, less any that are validation or test files too.
-    pub fn train_files(&self) -> Result<Vec<Listed>, Error> {
+    pub fn train_files(&self) -> Result<Vec<ListedFile>, Error> {
         let others = list_files(&[&self.valid[..], &self.test].concat())?;
         let files = without_files(&list_files(&self.train)?, &others);
         if files.is_empty() {

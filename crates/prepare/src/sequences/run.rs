@@ -11,7 +11,7 @@ use arrow_select::filter::filter_record_batch;
 use arrow_select::interleave::interleave_record_batch;
 use arrow_select::take::take_record_batch;
 use xdl_batch::id;
-use xdl_data::{Columns, Listed, ParquetFile, Progress, list_files};
+use xdl_data::{Columns, ListedFile, ParquetFile, ProgressCallback, list_files};
 
 use super::bucket::Bucket;
 use super::events::{PART, TIME, USER};
@@ -65,7 +65,7 @@ fn report_draws(item: &str, avoids_repeats: bool, unchanged: u64) {
 
 impl Sequences {
     /// Returns each file that it has written, with its number of rows.
-    pub fn run(&self, progress: Progress) -> Result<Vec<(PathBuf, u64)>, Error> {
+    pub fn run(&self, progress: ProgressCallback) -> Result<Vec<(PathBuf, u64)>, Error> {
         let files = list_files(&self.log)?;
         let mut log = Columns::all(&files)?;
         let sample = plain(&sample(&mut log)?)?;
@@ -95,7 +95,7 @@ impl Sequences {
     }
 
     /// Checks that the output folder is empty, and returns the file of each part.
-    fn output_paths(&self, inputs: &[Listed], roles: &Roles) -> Result<Vec<PathBuf>, Error> {
+    fn output_paths(&self, inputs: &[ListedFile], roles: &Roles) -> Result<Vec<PathBuf>, Error> {
         let folder = xdl_storage::Folder::create(&self.output).map_err(xdl_data::Error::from)?;
         let (files, folders) = folder.list().map_err(xdl_data::Error::from)?;
         if let Some(name) = files.iter().chain(&folders).find(|name| !name.starts_with('.')) {
@@ -137,7 +137,7 @@ struct Passes<'a> {
     log_rows: u64,
     /// The work so far. A row counts once in each of the first two passes, and twice in the last.
     done: u64,
-    progress: Progress<'a>,
+    progress: ProgressCallback<'a>,
 }
 
 /// The training, validation or test file, while it is written.

@@ -6,7 +6,6 @@ use crate::error::Error;
 use clap::Args;
 use xdl_prepare::{DateOrder, Format};
 
-use super::failed;
 use crate::choices::one_of;
 use crate::meter;
 use crate::text::{self, count};

@@ -5,7 +5,6 @@ use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use xdl_prepare::Arch;
 
-use super::failed;
 use crate::choices::one_of;
 use crate::{meter, text};
 
@@ -45,7 +44,7 @@ pub fn init(
     Init { data, label, positive, arch, eval, test, keep, drop }: Init,
 ) -> Result<(), Error> {
     let job = xdl_prepare::Init { data, eval, test, label, positive, arch, keep, drop };
-    let pool = crate::pool(crate::cores(), xdl_kernels::Isa::best())?;
+    let pool = xdl_trainer::start_pool(xdl_trainer::cores(), xdl_kernels::Isa::best())?;
     let file = meter::watch("trying a sample", |_| job.model_file(&pool))?;
     // The file itself is seldom on the screen.
     if !std::io::IsTerminal::is_terminal(&std::io::stdout()) {

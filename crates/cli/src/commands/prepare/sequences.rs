@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use crate::error::Error;
 use clap::{Args, value_parser};
 
-use super::failed;
 use crate::meter;
 use crate::text::{self, count};
 
@@ -17,10 +16,10 @@ pub struct Sequences {
     /// Parquet files, folders, globs or URLs, in any order
     #[arg(required = true)]
     log: Vec<String>,
-    /// Whose history it is
+    /// The user column: each of its values has a history
     #[arg(long, value_name = "COLUMN")]
     by: String,
-    /// What orders the events. A history holds strictly earlier ones only
+    /// The time column, which orders the events. A history holds strictly earlier ones only
     #[arg(long, value_name = "COLUMN")]
     time: String,
     /// Each gets a column hist_NAME, oldest first. The first is the item
@@ -38,19 +37,19 @@ pub struct Sequences {
     /// Follow each event with this many copies that have another user's item from about that time, and add a label
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(0..=1000))]
     negatives: Option<u16>,
-    /// That label's column: 1 for an event, and 0 for a negative
+    /// The label column that --negatives adds: 1 for an event, and 0 for a negative
     #[arg(long, value_name = "NAME", default_value = "label", requires = "negatives")]
     label: String,
-    /// Of the negatives
+    /// The random seed for sampling negatives
     #[arg(long, default_value = "1", requires = "negatives")]
     seed: u64,
-    /// A negative takes these with its item, such as a price. By default the log's values decide
+    /// Columns that a negative takes with its item, such as a price. By default the log's values decide
     #[arg(long, value_name = "A,B,...", value_delimiter = ',', requires = "negatives")]
     item_columns: Vec<String>,
-    /// A negative keeps these, such as the user's country or device
+    /// Columns that a negative keeps, such as the user's country or device
     #[arg(long, value_name = "A,B,...", value_delimiter = ',', requires = "negatives")]
     context_columns: Vec<String>,
-    /// These are null in all rows, such as a quantity that only a sale has
+    /// Columns to make null in all rows, such as a quantity that only a sale has
     #[arg(long, value_name = "A,B,...", value_delimiter = ',', requires = "negatives")]
     blank_columns: Vec<String>,
     /// Rows from this time on, and before --test-from, go to valid.parquet

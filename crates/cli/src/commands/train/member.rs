@@ -42,7 +42,7 @@ pub fn run(launch: &Launch, model: Model, process: ClusterProcess) -> Result<Exi
     let progress = ProgressHook::new(&model);
     let cluster = Cluster {
         model,
-        run: run.clone(),
+        output: output.clone(),
         addresses,
         workers,
         security: launch.security.clone(),

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use xdl_cluster::Metrics;
+use xdl_cluster::ProcessMetrics;
 use xdl_job::{LockedRun, OpenOptions, OpenedRun, Summary, open_run, stored_summary};
 use xdl_spec::{Float, Model};
 use xdl_trainer::LocalRun;
@@ -45,12 +45,12 @@ pub fn in_one_process(launch: &Launch, model: Model, workers: usize) -> Result<E
     let progress = ProgressHook::new(locked.job.model());
     let run = Arc::new(LocalRun::new(locked, pool.clone(), workers)?);
     if let Some(port) = metrics_port {
-        let metrics = Metrics {
+        let metrics = ProcessMetrics {
             workers: Some(run.stats.clone()),
             shard: Some(run.shard.clone()),
             coordinator: Some(run.coordinator.clone()),
         };
-        metrics.serve(port)?;
+        port.serve_metrics(Arc::new(metrics))?;
     }
     let interrupted = run.clone();
     launch.signals.on_first(move || {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use xdl_batch::id::Spelling;
 use xdl_checkpoint::{Manifest, RunFolder};
-use xdl_data::{Ledger, Listed, Plan, Purpose, finished_rows};
+use xdl_data::{Ledger, ListedFile, Plan, Purpose, finished_rows};
 use xdl_protocol::Batches;
 use xdl_spec::Spellings;
 
@@ -31,7 +31,7 @@ pub(super) struct Follower {
     ledger: Ledger,
     current: Option<CurrentRound>,
     /// The new files of the last listing that no round has had, so that a backlog is listed once.
-    backlog: VecDeque<Listed>,
+    backlog: VecDeque<ListedFile>,
     /// Whether every file of that listing that has left the backlog could be read.
     is_listing_sound: bool,
     /// Since when each look has found nothing.
@@ -213,14 +213,14 @@ impl Follower {
                 last.path.display()
             );
             let network = &self.data.network;
-            plan.study_order(&one_thread(), &network.encoder(Purpose::Train));
+            plan.detect_sorting(&one_thread(), &network.encoder(Purpose::Train));
             let round = Round { plan, order: order_of(&network.model) };
             return Ok(Some(CurrentRound { round, files: files.into_iter().map(Some).collect() }));
         }
         Ok(None)
     }
 
-    fn take_finished_files(&mut self, problems: &mut Vec<xdl_data::Error>) -> Vec<Listed> {
+    fn take_finished_files(&mut self, problems: &mut Vec<xdl_data::Error>) -> Vec<ListedFile> {
         let mut files = Vec::new();
         while files.len() < ROUND_FILES
             && let Some(file) = self.backlog.pop_front()
@@ -238,7 +238,7 @@ impl Follower {
 
     /// The places of the files that have changed since they were listed, and of those that have no
     /// rows to learn. The latter go into the ledger.
-    fn files_to_leave_out(&mut self, files: &[Listed], plan: &Plan) -> Vec<usize> {
+    fn files_to_leave_out(&mut self, files: &[ListedFile], plan: &Plan) -> Vec<usize> {
         let model = &self.data.network.model;
         let eval_copies = self.data.eval.as_ref().map(|eval| copies_in(plan, eval, model));
         let eval_copies = eval_copies.unwrap_or_default();

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use xdl_data::{
-    Error, Ledger, Listed, Listing, Plan, Purpose, finished_rows, list_files, without_files,
+    Error, Ledger, ListedFile, Listing, Plan, Purpose, finished_rows, list_files, without_files,
 };
 use xdl_inference::Network;
 use xdl_kernels::{Isa, Pool};
@@ -55,12 +55,15 @@ pub(super) fn one_thread() -> Pool {
     Pool::new(1, Isa::best()).expect("it starts no thread")
 }
 
-pub(super) fn plan_files(network: &Network, files: &[Listed]) -> Result<Plan, crate::error::Error> {
+pub(super) fn plan_files(
+    network: &Network,
+    files: &[ListedFile],
+) -> Result<Plan, crate::error::Error> {
     network.plan(&one_thread(), files, Purpose::Train).map_err(crate::error::Error::Data)
 }
 
 /// The last few finished files, which show the columns' types and widths.
-pub(super) fn sample_files(model: &Model) -> Result<Vec<Listed>, Error> {
+pub(super) fn sample_files(model: &Model) -> Result<Vec<ListedFile>, Error> {
     refuse_inside_eval(model)?;
     let Listing { new, mut problems, .. } = new_files(model, &mut Ledger::default());
     problems.sort_by_key(is_serious);

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use xdl_checkpoint::{Checkpoint, Folder, RunFolder};
-use xdl_data::{Ledger, Listed, without_files};
+use xdl_data::{Ledger, ListedFile, without_files};
 use xdl_inference::Network;
 use xdl_spec::Model;
 
@@ -35,7 +35,7 @@ fn ledger_of_epochs(origin: &Checkpoint) -> Option<Ledger> {
     Some(Ledger::of_plan(&stored_plans(&run).ok()?.train))
 }
 
-fn all_files(model: &Model) -> Vec<Listed> {
+fn all_files(model: &Model) -> Vec<ListedFile> {
     new_files(model, &mut Ledger::default()).new
 }
 
@@ -47,7 +47,7 @@ fn refuse_unknown_past(
     ledger: &Ledger,
 ) -> Result<(), Error> {
     let ours = all_files(model);
-    let former_paths = |file: &Listed| -> Vec<PathBuf> {
+    let former_paths = |file: &ListedFile| -> Vec<PathBuf> {
         let folders = model.data.train.iter().zip(&theirs.data.train);
         let former = |(now, then): (&String, &String)| {
             Some(Path::new(then).join(file.path.strip_prefix(now).ok()?))

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use xdl_checkpoint::Checkpoint;
-use xdl_data::{DataFile, Ledger, Listed, Listing, finished_rows};
+use xdl_data::{DataFile, Ledger, ListedFile, Listing, finished_rows};
 use xdl_inference::Network;
 use xdl_protocol::Batches;
 
@@ -115,8 +115,8 @@ fn find_files(
 }
 
 /// The places of the files that may be `planned`, likeliest first: by its path, its name and its size.
-fn candidates(planned: &DataFile, files: &[Listed]) -> Vec<usize> {
-    let rank = |file: &Listed| {
+fn candidates(planned: &DataFile, files: &[ListedFile]) -> Vec<usize> {
+    let rank = |file: &ListedFile| {
         let has_size = file.bytes == planned.stamp.bytes;
         let has_name = has_size && file.path.file_name() == planned.path.file_name();
         [file.path == planned.path, has_name, has_size].iter().position(|fits| *fits)

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use xdl_checkpoint::{Checked, RunFolder};
-use xdl_data::{Ledger, Listed, Order, Plan};
+use xdl_data::{Ledger, ListedFile, Order, Plan};
 
 use crate::error::Error;
 
@@ -56,7 +56,7 @@ impl Round {
 pub(super) struct CurrentRound {
     pub round: Round,
     /// Where each of the plan's files is, unless it has gone.
-    pub files: Vec<Option<Listed>>,
+    pub files: Vec<Option<ListedFile>>,
 }
 
 impl CurrentRound {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use xdl_checkpoint::{Checkpoint, RunFolder};
-use xdl_data::{DeltaTable, Prepared};
+use xdl_data::{DeltaTable, PreparedBatch};
 use xdl_inference::Network;
 use xdl_kernels::Pool;
 use xdl_protocol::EpochShape;
@@ -17,7 +17,7 @@ use super::position::knows_only_paths;
 use super::round::{Round, RoundName};
 use crate::error::Error;
 use crate::source::feeds::{self, Feeds};
-use crate::source::sample::Sample;
+use crate::source::sample::SourceSample;
 use crate::source::traits::{
     BatchReader, BatchRequest, Planner, PlannerStart, Source, TrainingData,
 };
@@ -52,10 +52,10 @@ impl Source for FollowedFolder {
         sample_files(model).is_ok()
     }
 
-    fn sample(&self, model: &Model, _: &[Arc<DeltaTable>]) -> Result<Sample, Error> {
+    fn sample(&self, model: &Model, _: &[Arc<DeltaTable>]) -> Result<SourceSample, Error> {
         let files =
             sample_files(model).map_err(|error| Error::at_key(model, "data.train", error))?;
-        Ok(Sample::Files(files))
+        Ok(SourceSample::Files(files))
     }
 
     fn epoch_shape(&self, _: &TrainingData, _: usize) -> EpochShape {
@@ -81,7 +81,7 @@ impl Source for FollowedFolder {
         })
     }
 
-    fn first_batch(&self, data: &TrainingData, pool: &Arc<Pool>) -> Result<Prepared, Error> {
+    fn first_batch(&self, data: &TrainingData, pool: &Arc<Pool>) -> Result<PreparedBatch, Error> {
         feeds::first_batch(data, pool)
     }
 
@@ -134,7 +134,7 @@ impl RoundReader {
 }
 
 impl BatchReader for RoundReader {
-    fn read(&mut self, request: BatchRequest) -> Result<Option<Prepared>, Error> {
+    fn read(&mut self, request: BatchRequest) -> Result<Option<PreparedBatch>, Error> {
         let name = RoundName { generation: request.generation, epoch: request.position.epoch };
         let round = match self.open.take().filter(|round| round.name == name) {
             Some(round) => round,
@@ -144,7 +144,7 @@ impl BatchReader for RoundReader {
         self.open.insert(round).feeds.read(request.position.index, &upcoming).map(Some)
     }
 
-    fn recycle(&mut self, batch: Prepared) {
+    fn recycle(&mut self, batch: PreparedBatch) {
         if let Some(round) = &mut self.open {
             round.feeds.recycle(batch);
         }

@@ -57,7 +57,7 @@ pub(super) fn sample(
     let mut train = Plan::new(pool, &train, &encoder)?;
     let [train, valid] = match model.data.holdout {
         Some(share) => {
-            train.study_order(pool, &encoder);
+            train.detect_sorting(pool, &encoder);
             train.hold_out(share, model.data.holdout_parts)
         }
         None => [train, Plan::new(pool, &valid, &encoder)?],
