@@ -125,15 +125,15 @@ fn an_excerpt_of_the_tables_scores_as_all_of_them_do() {
     let files =
         xdl_data::list_files(&[project.path("test.parquet").display().to_string()]).unwrap();
     for folder in project.step_folders("run") {
-        let tally = |most_bytes| {
+        let predict = |most_bytes| {
             let checkpoint =
                 xdl_checkpoint::Checkpoint::load(&folder, Ok, xdl_inference::Error::is_damage);
             let predictor =
                 xdl_inference::Predictor::for_files(checkpoint.unwrap(), &files, most_bytes, &pool);
             predictor.unwrap().evaluate(&files, &|_, _| ()).unwrap()
         };
-        let whole = tally(u64::MAX);
-        assert!(whole.ids.iter().any(|[_, unseen]| *unseen > 0));
-        assert_eq!(tally(3000), whole);
+        let whole = predict(u64::MAX);
+        assert!(whole.ids.iter().any(|ids| ids.unseen > 0));
+        assert_eq!(predict(3000), whole);
     }
 }

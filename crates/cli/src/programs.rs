@@ -25,7 +25,7 @@ fn run(command: Xdl) -> ExitCode {
         Xdl::Convert(flags) => prepare::convert(flags).map(succeeded),
         Xdl::Sequences(flags) => prepare::sequences(flags).map(succeeded),
         Xdl::Init(flags) => prepare::init(flags).map(succeeded),
-        Xdl::Schema => text::print(&xdl_spec::json_schema()).map(succeeded),
+        Xdl::Schema => text::print(xdl_spec::json_schema()).map(succeeded),
         Xdl::Completions { shell } => completions(shell).map(succeeded),
         Xdl::Check(flags) => check::check(flags).map(succeeded),
         Xdl::Eval(flags) => score::eval(flags).map(succeeded),

@@ -144,7 +144,7 @@ fn it_behaves_as_a_plain_map_through_updates_bounds_saves_beside_updates_and_res
             for (&id, more) in &ids {
                 let (row, seen, count) = plain.entry(id).or_default();
                 *seen = now;
-                *count = *count + more;
+                *count += more;
                 if row.is_empty() && *count >= bounds.admit_after.unwrap_or(0) {
                     *row = [read(&untouched, &[id], Absent::Initial), vec![0.0; dim]].concat();
                 }

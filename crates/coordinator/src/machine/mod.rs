@@ -9,6 +9,9 @@ mod effect;
 mod evaluation;
 mod generation;
 mod liveness;
+mod outcomes;
+mod replies;
+mod reports;
 mod saves;
 mod state;
 #[cfg(test)]

@@ -6,10 +6,12 @@
 //!
 //! At a barrier the weights stand still, and the chief may evaluate and save them.
 
+mod directives;
 mod election;
 mod leases;
 mod phases;
 mod replica_group;
+mod reports;
 mod scoring;
 mod steps;
 mod streams;

@@ -1,4 +1,4 @@
-//! A generation's phases, and what each worker is told to do in them.
+//! A generation's phases, and how it moves between them.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -7,44 +7,44 @@ use xdl_protocol::{Batches, Ending, Progress, Version};
 
 use super::election::Election;
 use super::leases::{Leases, Roster};
-use super::replica_group::{MergeStage, ReplicaGroup};
+use super::replica_group::ReplicaGroup;
 use super::scoring::Scoring;
 use super::steps::Steps;
 use super::tower_updates::TowerUpdates;
 use crate::config::Config;
-use crate::messages::{Directive, Member, ReplicaState, StepRecord, Trained};
+use crate::messages::{ReplicaState, StepRecord};
 
 /// The most steps that wait for the chief's hooks. Past this the oldest go unseen.
 const MOST_RECORDS: usize = 10_000;
 
 /// One generation of a run. `now` is the time since any fixed moment.
 pub(crate) struct Scheduler {
-    generation: u64,
-    total_steps: u64,
-    phase: Phase,
-    steps: Steps,
-    roster: Roster,
-    election: Election,
-    replica_group: Option<ReplicaGroup>,
-    tower_updates: Option<TowerUpdates>,
+    pub(super) generation: u64,
+    pub(super) total_steps: u64,
+    pub(super) phase: Phase,
+    pub(super) steps: Steps,
+    pub(super) roster: Roster,
+    pub(super) election: Election,
+    pub(super) replica_group: Option<ReplicaGroup>,
+    pub(super) tower_updates: Option<TowerUpdates>,
     /// The lease on measuring the step's gradient, for clipping.
-    measuring: Leases,
+    pub(super) measuring: Leases,
     /// The steps that the chief's hooks have yet to see.
-    records: VecDeque<StepRecord>,
+    pub(super) records: VecDeque<StepRecord>,
     /// Whether the schedule has a barrier here, once the weights are all on the servers.
-    is_barrier_due: bool,
+    pub(super) is_barrier_due: bool,
     /// A barrier that was asked for from outside the schedule.
-    request: Option<BarrierRequest>,
+    pub(super) request: Option<BarrierRequest>,
     /// How the run will end, after a last checkpoint.
-    ending: Option<Ending>,
+    pub(super) ending: Option<Ending>,
     /// Since when the time counts as training.
-    training_since: Option<Duration>,
-    staleness: Staleness,
+    pub(super) training_since: Option<Duration>,
+    pub(super) staleness: Staleness,
     /// Counts departures, new rounds and ends of streams.
-    changes: u64,
+    pub(super) changes: u64,
 }
 
-enum Phase {
+pub(super) enum Phase {
     Restoring,
     Training,
     /// The weights stand still, and may be being evaluated.
@@ -53,7 +53,7 @@ enum Phase {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum BarrierRequest {
+pub(super) enum BarrierRequest {
     Hooks,
     Save,
 }
@@ -169,7 +169,7 @@ impl Scheduler {
         self.is_training() && self.progress().remaining.is_empty()
     }
 
-    fn wants_barrier(&self) -> bool {
+    pub(super) fn wants_barrier(&self) -> bool {
         self.is_barrier_due || self.request.is_some()
     }
 
@@ -221,267 +221,6 @@ impl Scheduler {
             self.records.pop_front();
         }
         self.records.iter().filter(|record| record.step > seen_step).cloned().collect()
-    }
-}
-
-/// What it tells a worker.
-impl Scheduler {
-    /// What `worker` should do now, with the weights of [`Scheduler::version`].
-    pub fn next(&mut self, worker: usize, now: Duration) -> Directive {
-        self.hear(worker, now);
-        let is_chief_due = matches!(self.phase, Phase::Restoring | Phase::Barrier(None));
-        self.election.offer(worker, is_chief_due, &self.roster, now);
-        self.enter_barrier_if_ready(now);
-        let is_chief = self.election.is_chief(worker);
-        let directive = match &mut self.phase {
-            Phase::Restoring if is_chief => Some(Directive::Restore { step: self.step() }),
-            Phase::Training => self.next_in_training(worker, now),
-            Phase::Barrier(Some(scoring)) if !scoring.is_complete() => {
-                let part = scoring.assign(worker, &self.roster, now);
-                part.map(|part| Directive::Score { part: part as usize })
-            }
-            Phase::Barrier(_) if is_chief => Some(self.hook_phase()),
-            Phase::Restoring | Phase::Barrier(_) => None,
-            Phase::Ended(ending) => Some(Directive::End(ending.clone())),
-        };
-        let directive = directive.unwrap_or(Directive::Wait);
-        if is_chief {
-            let has_duty =
-                matches!(directive, Directive::Restore { .. } | Directive::HookPhase { .. });
-            self.election.note_poll(has_duty, now);
-        }
-        directive
-    }
-
-    fn next_in_training(&mut self, worker: usize, now: Duration) -> Option<Directive> {
-        let last_step = self.last_step_to_begin();
-        // A part in a merge, or an update of the server towers, comes before any batch.
-        if let Some(group) = &mut self.replica_group
-            && let Some(directive) = group.assign(worker)
-        {
-            return Some(directive);
-        }
-        if let Some(directive) = self.next_for_server_towers(worker, now) {
-            return Some(directive);
-        }
-        if let Some(batches) = self.steps.complete_step() {
-            return self.assign_measuring(worker, now).then_some(Directive::Measure { batches });
-        }
-        let batch = self.steps.assign(worker, last_step, &self.roster, now)?;
-        self.training_since.get_or_insert(now);
-        Some(Directive::Train { batch, upcoming: self.steps.upcoming(batch) })
-    }
-
-    fn next_for_server_towers(&mut self, worker: usize, now: Duration) -> Option<Directive> {
-        let step = self.step();
-        let catches_up = self.wants_barrier() && self.steps.is_still();
-        let updates = self.tower_updates.as_mut()?;
-        // A worker with a batch of its own finishes that first, or its lease could run out.
-        if self.steps.leases.own(worker).is_none()
-            && let Some(update) = updates.assign(worker, step, catches_up, &self.roster, now)
-        {
-            return Some(Directive::UpdateTowers(update));
-        }
-        // A synchronous step must see the server towers that the last one made.
-        let must_wait = !self.steps.config.is_async() && updates.applied_step < step;
-        must_wait.then_some(Directive::Wait)
-    }
-
-    /// Returns whether `worker` is to measure the step's gradient.
-    fn assign_measuring(&mut self, worker: usize, now: Duration) -> bool {
-        let measures = self.measuring.is_empty()
-            || self.measuring.own(worker).is_some()
-            || self.measuring.compete(worker, &self.roster, now).is_some();
-        if measures {
-            self.measuring.grant(self.steps.progress.step, worker, now);
-        }
-        measures
-    }
-
-    fn hook_phase(&self) -> Directive {
-        let is_finished = self.step() >= self.total_steps;
-        let ending = match &self.ending {
-            Some(Ending::Interrupted) | None if is_finished => Some(Ending::Finished),
-            ending => ending.clone(),
-        };
-        let must_save = ending.is_some() || self.request == Some(BarrierRequest::Save);
-        Directive::HookPhase { ending, must_save }
-    }
-
-    fn next_barrier_step(&self) -> u64 {
-        let step = self.step();
-        let limit = if self.wants_barrier() { step } else { self.total_steps };
-        let next_multiple = |every: &u64| (step / every + 1).saturating_mul(*every);
-        self.config().barrier_every.iter().map(next_multiple).fold(limit, u64::min)
-    }
-
-    /// No batch may be begun that would pass this step.
-    fn last_step_to_begin(&self) -> u64 {
-        let merge = self.replica_group.as_ref().map_or(u64::MAX, ReplicaGroup::next_merge_step);
-        let towers = self.tower_updates.as_ref().map_or(u64::MAX, TowerUpdates::furthest_step);
-        self.next_barrier_step().min(merge).min(towers)
-    }
-
-    /// A barrier that is wanted begins once all that the run has learnt is on the servers.
-    fn enter_barrier_if_ready(&mut self, now: Duration) {
-        if !self.is_training() {
-            return;
-        }
-        let step = self.step();
-        let wants_barrier = self.wants_barrier();
-        let is_still = self.steps.is_still();
-        if let Some(group) = &mut self.replica_group {
-            group.drop_lost_peers(&self.roster, now);
-            if is_still {
-                group.advance(step, wants_barrier, &self.roster, now);
-            }
-        }
-        let is_on_servers =
-            self.replica_group.as_ref().is_none_or(|group| group.is_on_servers(step))
-                && self.tower_updates.as_ref().is_none_or(|updates| updates.applied_step == step);
-        if wants_barrier && is_still && is_on_servers {
-            self.phase = Phase::Barrier(None);
-            self.is_barrier_due = false;
-        }
-    }
-}
-
-/// What workers report.
-impl Scheduler {
-    /// A heartbeat, or any other message.
-    pub fn hear(&mut self, worker: usize, now: Duration) {
-        self.roster.hear(worker, now);
-    }
-
-    /// The worker returns its leases and, if it is chief, that role.
-    pub fn leave(&mut self, worker: usize) {
-        self.roster.leave(worker);
-        if let Some(group) = &mut self.replica_group {
-            group.leave(worker);
-        }
-        self.changes += 1;
-    }
-
-    /// Takes note of a worker that trains a replica, before anything that it reports.
-    pub fn join(&mut self, worker: usize, member: &Member) {
-        if let Some(group) = &mut self.replica_group {
-            group.join(worker, member, self.steps.progress.step);
-        }
-    }
-
-    pub fn flushed(&mut self, worker: usize, merge: u64) {
-        if let Some(group) = &mut self.replica_group {
-            group.complete(worker, merge, MergeStage::Flush);
-        }
-    }
-
-    pub fn contributed(&mut self, worker: usize, merge: u64) {
-        if let Some(group) = &mut self.replica_group {
-            group.complete(worker, merge, MergeStage::Contribute);
-        }
-    }
-
-    /// Every server has applied the update that ends at `end_step`.
-    pub fn towers_updated(&mut self, end_step: u64) {
-        if let Some(updates) = &mut self.tower_updates {
-            updates.finish(end_step);
-        }
-    }
-
-    pub fn restored(&mut self) {
-        if self.is_restoring() {
-            let is_finished = self.step() >= self.total_steps;
-            self.phase = if is_finished { Phase::Barrier(None) } else { Phase::Training };
-        }
-    }
-
-    /// `step` is the step of the weights that the batch was computed from.
-    pub fn trained(&mut self, worker: usize, step: u64, trained: Trained, now: Duration) {
-        let barrier_step = self.next_barrier_step();
-        let batch = trained.batch;
-        let Some(record) = self.steps.arrive(step, trained) else {
-            return self.commit_unclipped(now);
-        };
-        if let Some(group) = &mut self.replica_group {
-            group.credit(worker, batch, record.samples);
-        }
-        self.record(record, barrier_step, now);
-    }
-
-    /// A stream has no `batch`, and no later one.
-    pub fn stream_ended(&mut self, batch: u64, now: Duration) {
-        self.changes += 1;
-        if !self.steps.end_stream(batch) {
-            let epoch = self.progress().epoch;
-            let message = format!("data.train: the command has given no rows in epoch {epoch}");
-            return self.save_and_end(Ending::Failed(message), None);
-        }
-        self.finish_after_last_stream();
-        self.commit_unclipped(now);
-    }
-
-    /// Clipping multiplies the gradient of the step after `step` by `scale`.
-    pub fn measured(&mut self, step: u64, scale: f32, now: Duration) {
-        if step == self.step() {
-            self.commit(scale, now);
-        }
-    }
-
-    /// Returns whether this part of the evaluation was still wanted.
-    pub fn scored(&mut self, step: u64, part: usize, now: Duration) -> bool {
-        let Phase::Barrier(Some(scoring)) = &mut self.phase else { return false };
-        let is_wanted = step == self.steps.progress.step && scoring.finish(part);
-        if is_wanted
-            && scoring.is_complete()
-            && let Some(since) = &mut self.training_since
-        {
-            // Evaluating is not training.
-            *since += now.saturating_sub(scoring.began);
-        }
-        is_wanted
-    }
-
-    /// With streams, the run's last step is known only when the last epoch has ended.
-    fn finish_after_last_stream(&mut self) {
-        let Config { epoch, epochs, .. } = self.config();
-        if epoch.has_streams() && epochs.is_some_and(|all| self.progress().epoch >= all) {
-            self.finish();
-        }
-    }
-
-    fn commit_unclipped(&mut self, now: Duration) {
-        if !self.config().clips {
-            self.commit(1.0, now);
-        }
-    }
-
-    fn commit(&mut self, clip_scale: f32, now: Duration) {
-        let barrier_step = self.next_barrier_step();
-        if self.is_training()
-            && let Some(record) = self.steps.commit(clip_scale)
-        {
-            self.measuring.clear();
-            self.record(record, barrier_step, now);
-        }
-    }
-
-    fn record(&mut self, record: StepRecord, barrier_step: u64, now: Duration) {
-        if let Some(since) = self.training_since {
-            self.steps.progress.train_time += now.saturating_sub(since);
-        }
-        // Waiting for rows is not training.
-        self.training_since = if self.progress().remaining.is_empty() { None } else { Some(now) };
-        self.finish_after_last_stream();
-        if self.steps.is_still() && (record.ends_epoch || record.step >= barrier_step) {
-            self.is_barrier_due = true;
-        }
-        self.enter_barrier_if_ready(now);
-        self.staleness.max = self.staleness.max.max(record.staleness);
-        self.staleness.total += record.staleness;
-        if self.records.len() == MOST_RECORDS {
-            self.records.pop_front();
-        }
-        self.records.push_back(StepRecord { train_time: self.progress().train_time, ..record });
     }
 }
 
@@ -549,5 +288,86 @@ impl Scheduler {
         if self.ended().is_none() {
             self.phase = Phase::Ended(ending);
         }
+    }
+}
+
+/// How it moves on.
+impl Scheduler {
+    /// A heartbeat, or any other message.
+    pub fn hear(&mut self, worker: usize, now: Duration) {
+        self.roster.hear(worker, now);
+    }
+
+    pub(super) fn next_barrier_step(&self) -> u64 {
+        let step = self.step();
+        let limit = if self.wants_barrier() { step } else { self.total_steps };
+        let next_multiple = |every: &u64| (step / every + 1).saturating_mul(*every);
+        self.config().barrier_every.iter().map(next_multiple).fold(limit, u64::min)
+    }
+
+    /// A barrier that is wanted begins once all that the run has learnt is on the servers.
+    pub(super) fn enter_barrier_if_ready(&mut self, now: Duration) {
+        if !self.is_training() {
+            return;
+        }
+        let step = self.step();
+        let wants_barrier = self.wants_barrier();
+        let is_still = self.steps.is_still();
+        if let Some(group) = &mut self.replica_group {
+            group.drop_lost_peers(&self.roster, now);
+            if is_still {
+                group.advance(step, wants_barrier, &self.roster, now);
+            }
+        }
+        let is_on_servers =
+            self.replica_group.as_ref().is_none_or(|group| group.is_on_servers(step))
+                && self.tower_updates.as_ref().is_none_or(|updates| updates.applied_step == step);
+        if wants_barrier && is_still && is_on_servers {
+            self.phase = Phase::Barrier(None);
+            self.is_barrier_due = false;
+        }
+    }
+
+    /// With streams, the run's last step is known only when the last epoch has ended.
+    pub(super) fn finish_after_last_stream(&mut self) {
+        let Config { epoch, epochs, .. } = self.config();
+        if epoch.has_streams() && epochs.is_some_and(|all| self.progress().epoch >= all) {
+            self.finish();
+        }
+    }
+
+    pub(super) fn commit_unclipped(&mut self, now: Duration) {
+        if !self.config().clips {
+            self.commit(1.0, now);
+        }
+    }
+
+    pub(super) fn commit(&mut self, clip_scale: f32, now: Duration) {
+        let barrier_step = self.next_barrier_step();
+        if self.is_training()
+            && let Some(record) = self.steps.commit(clip_scale)
+        {
+            self.measuring.clear();
+            self.record(record, barrier_step, now);
+        }
+    }
+
+    pub(super) fn record(&mut self, record: StepRecord, barrier_step: u64, now: Duration) {
+        if let Some(since) = self.training_since {
+            self.steps.progress.train_time += now.saturating_sub(since);
+        }
+        // Waiting for rows is not training.
+        self.training_since = if self.progress().remaining.is_empty() { None } else { Some(now) };
+        self.finish_after_last_stream();
+        if self.steps.is_still() && (record.ends_epoch || record.step >= barrier_step) {
+            self.is_barrier_due = true;
+        }
+        self.enter_barrier_if_ready(now);
+        self.staleness.max = self.staleness.max.max(record.staleness);
+        self.staleness.total += record.staleness;
+        if self.records.len() == MOST_RECORDS {
+            self.records.pop_front();
+        }
+        self.records.push_back(StepRecord { train_time: self.progress().train_time, ..record });
     }
 }

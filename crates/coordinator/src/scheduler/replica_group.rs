@@ -53,7 +53,7 @@ struct Membership {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum MergeStage {
+pub(super) enum MergeStage {
     Flush,
     Contribute,
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use xdl_job::{Error, LockedRun, Summary};
 use xdl_protocol::Version;
 
-use super::executor::EffectExecutor;
+use super::effects::EffectRunner;
 use crate::config::Config;
 use crate::machine::{Outcome, StateMachine, Status};
 use crate::messages::{Poll, Reply};
@@ -20,7 +20,7 @@ use crate::messages::{Poll, Reply};
 pub struct CoordinatorService {
     machine: Mutex<StateMachine>,
     /// The machine gives out one effect at a time, so this lock is not contended.
-    executor: Mutex<EffectExecutor>,
+    runner: Mutex<EffectRunner>,
 }
 
 impl CoordinatorService {
@@ -31,9 +31,9 @@ impl CoordinatorService {
         now: Duration,
     ) -> Result<CoordinatorService, Error> {
         let job = locked.job.clone();
-        let (executor, start) = EffectExecutor::start(locked, config.clone(), now)?;
+        let (runner, start) = EffectRunner::start(locked, config.clone(), now)?;
         let machine = StateMachine::new(job, config, start, now);
-        Ok(CoordinatorService { machine: Mutex::new(machine), executor: Mutex::new(executor) })
+        Ok(CoordinatorService { machine: Mutex::new(machine), runner: Mutex::new(runner) })
     }
 
     fn machine(&self) -> MutexGuard<'_, StateMachine> {
@@ -44,8 +44,8 @@ impl CoordinatorService {
         })
     }
 
-    fn executor(&self) -> MutexGuard<'_, EffectExecutor> {
-        self.executor.lock().unwrap_or_else(PoisonError::into_inner)
+    fn runner(&self) -> MutexGuard<'_, EffectRunner> {
+        self.runner.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Carries out all effects that are due, unless another thread is at that.
@@ -55,7 +55,7 @@ impl CoordinatorService {
     ) -> MutexGuard<'a, StateMachine> {
         while let Some(effect) = machine.take_effect() {
             drop(machine);
-            let outcome = catch_unwind(AssertUnwindSafe(|| self.executor().execute(effect)));
+            let outcome = catch_unwind(AssertUnwindSafe(|| self.runner().run(effect)));
             machine = self.machine();
             machine.complete(outcome.unwrap_or(Outcome::Panicked));
         }
@@ -133,6 +133,6 @@ impl CoordinatorService {
 
     /// Gives the folder up, as the process is about to end.
     pub fn unlock(&self) {
-        self.executor().locked.unlock();
+        self.runner().locked.unlock();
     }
 }

@@ -1,7 +1,7 @@
 //! The state machine's host: a lock around it, and the run's folder beside it.
 
 mod claims;
-mod executor;
+mod effects;
 mod host;
 
 pub use claims::{begin_job, claim_hash, unique_number};

@@ -17,7 +17,7 @@ use crate::machine::{
     running_metrics,
 };
 
-pub(super) struct EffectExecutor {
+pub(super) struct EffectRunner {
     pub locked: LockedRun,
     config: Config,
     generation: ClaimedGeneration,
@@ -70,20 +70,20 @@ fn claim_generation(
     Ok((ClaimedGeneration { claim, planner, retention: Retention::default(), draft: None }, start))
 }
 
-impl EffectExecutor {
+impl EffectRunner {
     /// Claims a generation, stores the job for the other processes, and clears away what earlier ones left.
     pub fn start(
         locked: LockedRun,
         config: Config,
         now: Duration,
-    ) -> Result<(EffectExecutor, GenerationStart), Error> {
+    ) -> Result<(EffectRunner, GenerationStart), Error> {
         let (generation, start) = claim_generation(&locked, &config, now)?;
         locked.store_job()?;
         locked.run.sweep(start.generation)?;
-        Ok((EffectExecutor { locked, config, generation, source_states_written: 0 }, start))
+        Ok((EffectRunner { locked, config, generation, source_states_written: 0 }, start))
     }
 
-    pub fn execute(&mut self, effect: Effect) -> Outcome {
+    pub fn run(&mut self, effect: Effect) -> Outcome {
         let model = self.locked.job.model();
         let planner = &mut self.generation.planner;
         match effect {

@@ -1,0 +1,108 @@
+//! What the outcome of each effect leads to.
+
+use xdl_job::{Error, NextRound, Summary};
+use xdl_protocol::Ending;
+
+use super::effect::{GenerationStart, Outcome, Published};
+use super::generation::Generation;
+use super::state::{Rollback, StateMachine};
+
+impl StateMachine {
+    pub fn complete(&mut self, outcome: Outcome) {
+        self.effects.running = None;
+        self.effects.completed += 1;
+        match outcome {
+            Outcome::ClaimChecked(Err(error)) if error.is_lost_claim() => self.fail(&error),
+            // Storage that does not answer is left for a save to find.
+            Outcome::ClaimChecked(checked) => self.claim.is_unreachable = checked.is_err(),
+            Outcome::RolledBack(start) => self.rolled_back(start),
+            Outcome::RoundPlanned(round) => self.round_planned(round),
+            Outcome::Evaluated(evaluation) => self.generation.evaluation = Some(*evaluation),
+            Outcome::RunningMetrics { step, metrics } => {
+                if let Some(record) = self.generation.scheduler.record_of(step) {
+                    record.running = Some(metrics);
+                }
+            }
+            Outcome::Drafted => {}
+            Outcome::Published(published) => {
+                if let Err(error) = self.published(published) {
+                    self.fail(&error);
+                }
+            }
+            Outcome::Concluded { summary, is_replaced } => {
+                self.summary = Some(*summary);
+                self.is_replaced = is_replaced;
+            }
+            Outcome::Panicked => self.give_up_after_panic(),
+        }
+    }
+
+    /// Ends the run, and writes nothing more: the state can no longer be trusted.
+    pub fn give_up_after_panic(&mut self) {
+        let cause = "the coordinator has panicked";
+        self.abort(cause.into());
+        self.effects.due.clear();
+        self.summary.get_or_insert_with(|| Summary::unwritten(cause.into()));
+    }
+
+    fn rolled_back(&mut self, start: Result<Box<GenerationStart>, Error>) {
+        let rollback = self.rollback.take();
+        let start = match start {
+            Ok(start) => *start,
+            Err(error) => return self.fail(&error),
+        };
+        let config = self.generation.scheduler.config().clone();
+        let generation = Generation::new(start, &self.job, config, self.now);
+        let lost = std::mem::replace(&mut self.generation, generation).scheduler;
+        let scheduler = &mut self.generation.scheduler;
+        for &worker in self.left.keys() {
+            scheduler.leave(worker);
+        }
+        // The run may have been aborted meanwhile.
+        if let Some(ending) = lost.ended() {
+            scheduler.end(ending.clone());
+        }
+        if let Some(Rollback { loss: Some(loss) }) = rollback {
+            self.liveness.note_rollback(
+                &loss,
+                lost.step(),
+                scheduler.step(),
+                scheduler.generation(),
+            );
+        }
+        if self.is_interrupted {
+            self.interrupt();
+        }
+    }
+
+    fn round_planned(&mut self, round: Result<NextRound, Error>) {
+        let Generation { scheduler, next_plan_at, .. } = &mut self.generation;
+        match round {
+            Ok(NextRound::Planned { batches }) => scheduler.begin_round(batches),
+            Ok(NextRound::NotYet { pause }) => *next_plan_at = self.now + pause,
+            Ok(NextRound::NoMore) => scheduler.finish(),
+            Err(error) => scheduler.save_and_end(Ending::Failed(error.to_string()), None),
+        }
+    }
+
+    fn published(&mut self, published: Result<Box<Published>, Error>) -> Result<(), Error> {
+        let model = self.job.model();
+        let Generation { scheduler, saves, .. } = &mut self.generation;
+        let Published { manifest, pruned } = match published {
+            Ok(published) => *published,
+            Err(error) => return saves.publish_failed(error, model, scheduler, self.now),
+        };
+        saves.published(manifest, model);
+        match pruned {
+            Err(error) if error.is_transient() => {
+                tracing::warn!("old checkpoints stay until the next save: {error}")
+            }
+            pruned => pruned?,
+        }
+        // Leaving the barrier may commit a step that was complete.
+        let step_before = scheduler.step();
+        saves.finish(scheduler, self.now);
+        self.validate_new_step(step_before);
+        Ok(())
+    }
+}

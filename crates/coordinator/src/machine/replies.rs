@@ -1,0 +1,106 @@
+//! What a worker is told, and what must be done before it can be.
+
+use std::time::Duration;
+
+use super::effect::Effect;
+use super::generation::Generation;
+use super::state::StateMachine;
+use crate::messages::{Directive, Poll, Reply};
+
+/// Between two looks at whether the folder is still this job's. There is also one before each hook phase.
+const CLAIM_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+
+impl StateMachine {
+    /// The second half of a poll. If an effect is due afterwards, the reply is only `Wait`: the
+    /// caller should carry that out and ask again.
+    pub fn reply(&mut self, poll: &Poll) -> Reply {
+        if self.has_left(poll) {
+            return self.bare_reply(Directive::Wait);
+        }
+        self.act_on_time();
+        let Some(directive) = self.directive(poll.worker) else {
+            return self.bare_reply(Directive::Wait);
+        };
+        self.liveness.note_chief(poll.worker, &self.generation.scheduler);
+        Reply {
+            chief: self.generation.chief_state(poll),
+            replica: self.generation.scheduler.replica_state(poll.worker),
+            ..self.bare_reply(directive)
+        }
+    }
+
+    fn bare_reply(&self, directive: Directive) -> Reply {
+        let scheduler = &self.generation.scheduler;
+        Reply {
+            directive,
+            version: scheduler.version(),
+            total_steps: scheduler.total_steps(),
+            score_parts: scheduler.config().score_parts,
+            chief: None,
+            replica: None,
+        }
+    }
+
+    /// Does what is due because time has passed.
+    fn act_on_time(&mut self) {
+        if self.has_ended() || !self.effects.is_empty() {
+            return;
+        }
+        let now = self.now;
+        let Generation { scheduler, saves, next_plan_at, .. } = &mut self.generation;
+        if saves.take_retry(now) {
+            scheduler.request_save();
+        }
+        if scheduler.is_starved() && !scheduler.has_barrier() {
+            let is_unsaved = scheduler.step() > saves.saved_step().max(self.job.first_step());
+            if now >= *next_plan_at {
+                let epoch = scheduler.progress().epoch;
+                self.effects.due.push_back(Effect::PlanRound { epoch, now });
+            } else if is_unsaved && saves.is_due_while_idle(self.job.model(), now) {
+                scheduler.request_save();
+            }
+        }
+        let is_check_due = now.saturating_sub(self.claim.last_at) >= CLAIM_CHECK_INTERVAL;
+        if is_check_due && !self.claim.is_unreachable {
+            self.check_claim(None);
+        }
+    }
+
+    fn check_claim(&mut self, hook_phase_step: Option<u64>) {
+        self.claim.last_at = self.now;
+        self.claim.hook_phase_step = hook_phase_step;
+        self.effects.due.push_back(Effect::CheckClaim);
+    }
+
+    /// `None` while the worker must wait for an effect.
+    fn directive(&mut self, worker: usize) -> Option<Directive> {
+        if self.effects.pauses_workers() || self.has_effect_due() {
+            return None;
+        }
+        let directive = self.generation.scheduler.next(worker, self.now);
+        if self.generation.scheduler.has_lost_weights() {
+            self.roll_back(Some("every worker that had the dense weights was lost".into()), None);
+            return None;
+        }
+        match directive {
+            // No worker hears of the end before the summary is written.
+            Directive::End(_) => self.ending().map(Directive::End),
+            Directive::HookPhase { .. } => self.admit_hook_phase(directive),
+            _ => Some(directive),
+        }
+    }
+
+    /// The chief may write in a hook phase, and acts on metrics and checkpoints. So that waits until
+    /// the folder is known to be this job's, and every effect is done.
+    fn admit_hook_phase(&mut self, hook_phase: Directive) -> Option<Directive> {
+        if !self.effects.is_empty() {
+            return Some(Directive::Wait);
+        }
+        let step = self.generation.scheduler.step();
+        if self.claim.hook_phase_step != Some(step) {
+            self.check_claim(Some(step));
+            return None;
+        }
+        Some(if self.generation.saves.is_backing_off() { Directive::Wait } else { hook_phase })
+    }
+}
