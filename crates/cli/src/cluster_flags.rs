@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::error::Error;
 use clap::{Args, ValueEnum, value_parser};
 use serde_json::Value;
-use xdl_rpc::{Security, Tls};
+use xdl_rpc::{Certificates, Security};
 use xdl_spec::{Mode, limits};
 
 use crate::secrets;
@@ -264,7 +264,7 @@ impl ClusterFlags {
     }
 
     pub fn security(&self) -> Result<Security, Error> {
-        let tls = Tls {
+        let tls = Certificates {
             identity: secrets::identity(self.tls_cert.as_deref(), self.tls_key.as_deref())?,
             authority: secrets::read_optional(self.tls_ca.as_deref())?,
         };

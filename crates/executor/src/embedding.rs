@@ -9,7 +9,7 @@ use crate::inputs::Inputs;
 use crate::math::kernel_pooling;
 
 /// Some neighbouring rows of a chunk, each of which pools one bag of a table's rows.
-pub(crate) struct Lookup<'a> {
+pub(crate) struct PooledBags<'a> {
     pub rows: Range<usize>,
     pub pooling: Pooling,
     pub bags: Bags<'a>,
@@ -23,7 +23,7 @@ pub(crate) fn lookups<'a>(
     feature: usize,
     pooling: Option<xdl_spec::Pooling>,
     is_rolled: bool,
-) -> impl Iterator<Item = Lookup<'a>> {
+) -> impl Iterator<Item = PooledBags<'a>> {
     let sparse = &inputs.batch.sparse[feature];
     let slots = &inputs.unique.slots[feature];
     // In a sequence, each of these positions of the batch is a bag of its own.
@@ -31,14 +31,14 @@ pub(crate) fn lookups<'a>(
         let rows = first_row..first_row + positions.len();
         let weights = sparse.values.get(positions.clone()).unwrap_or(&[]);
         let bags = Bags { bounds: None, slots: Some(&slots[positions]), weights };
-        Lookup { rows, pooling: Pooling::Sum, bags }
+        PooledBags { rows, pooling: Pooling::Sum, bags }
     };
     let positions = sparse.span(chunk.samples.clone());
     let mut wrapped = None;
     let first = if let Some(pooling) = pooling {
         let bounds = &sparse.segments[chunk.samples.start..=chunk.samples.end];
         let bags = Bags { bounds: Some(bounds), slots: Some(slots), weights: &sparse.values };
-        Lookup { rows: 0..chunk.samples.len(), pooling: kernel_pooling(pooling), bags }
+        PooledBags { rows: 0..chunk.samples.len(), pooling: kernel_pooling(pooling), bags }
     } else if is_rolled {
         let start = (positions.start + slots.len() / 2) % slots.len().max(1);
         let before_end = positions.len().min(slots.len() - start);

@@ -95,7 +95,7 @@ pub struct TableInput {
 }
 
 /// What a model server needs of a compiled model. It only stores the dense tower's weights, and it
-/// runs the server towers.
+/// runs the server towers. A warm start alone compiles both models again, to match their parameters.
 #[derive(Clone, Debug)]
 pub struct ServerSide {
     pub layout: Arc<Layout>,

@@ -6,9 +6,9 @@ use xdl_batch::Precision;
 use xdl_batch::id::PARTITIONS;
 use xdl_checkpoint::{Checkpoint, Folder, Manifest, Part, Tensor};
 use xdl_kernels::Pool;
-use xdl_table::{Contents, Table};
+use xdl_table::{SnapshotRows, Table};
 use xdl_weights::{
-    DenseWeights, Error, RecordFormat, Target, each_piece, load_dense, load_tables, parts_of,
+    DenseWeights, Error, RecordFormat, TableToLoad, each_piece, load_dense, load_tables, parts_of,
     plan_files, stored_precision,
 };
 
@@ -43,7 +43,7 @@ pub(crate) fn write_export(
     load_dense(from, [&mut dense])?;
     let whole = Part { partitions: 0..PARTITIONS, ..parts_of(from, None)?[0].clone() };
     let write = |format: &RecordFormat, table: &Table, partitions: Range<usize>| {
-        let mut contents = Contents::default();
+        let mut contents = SnapshotRows::default();
         let mut rounded = Vec::new();
         for partition in partitions.clone() {
             while !table.read_snapshot(partition, &mut contents) {}
@@ -92,7 +92,7 @@ pub(crate) fn write_export(
             each_piece(
                 pool,
                 increment,
-                &mut [Target::for_scoring(&mut changed, spec, from)],
+                &mut [TableToLoad::for_scoring(&mut changed, spec, from)],
                 0..PARTITIONS,
                 load_changes,
             )?;
@@ -103,7 +103,7 @@ pub(crate) fn write_export(
                 load_tables(
                     pool,
                     &chain[..1],
-                    &mut [Target::for_scoring(&mut table, spec, from)],
+                    &mut [TableToLoad::for_scoring(&mut table, spec, from)],
                     partitions.clone(),
                     false,
                 )?;

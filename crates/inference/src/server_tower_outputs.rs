@@ -9,7 +9,7 @@ use xdl_graph::Graph;
 use xdl_kernels::Pool;
 use xdl_spec::Model;
 use xdl_table::Table;
-use xdl_weights::{DenseWeights, Error, ServerTowerNetwork, Target, load_dense, load_tables};
+use xdl_weights::{DenseWeights, Error, ServerTowerNetwork, TableToLoad, load_dense, load_tables};
 
 pub(crate) struct ServerTowerOutputs {
     /// The place of its table among the model's.
@@ -36,7 +36,7 @@ impl ServerTowerOutputs {
         load_dense(checkpoint, [&mut dense])?;
         let mut table = Table::for_scoring(spec, Precision::F32);
         if checkpoint.manifest.export.is_some() {
-            let target = Target::for_scoring(&mut table, spec, checkpoint);
+            let target = TableToLoad::for_scoring(&mut table, spec, checkpoint);
             let chain = std::slice::from_ref(checkpoint);
             load_tables(pool, chain, &mut [target], 0..PARTITIONS, false)?;
         }

@@ -19,7 +19,7 @@ use xdl_checkpoint::Checkpoint;
 use xdl_kernels::{Isa, Pool};
 use xdl_spec::Model;
 use xdl_table::{Records, Table};
-use xdl_weights::{Error, Piece, Target, each_piece, load_tables, stored_precision};
+use xdl_weights::{Error, Piece, TableToLoad, each_piece, load_tables, stored_precision};
 
 use crate::layer_changes::{LayerChanges, load_changes};
 use crate::{Found, Lookup, Tables};
@@ -37,11 +37,11 @@ pub struct ServingTables {
 /// Versions whose tables have the same names and shapes, with a layer for each.
 struct VersionStack {
     names: Vec<String>,
-    layers: RwLock<Vec<Layer>>,
+    layers: RwLock<Vec<VersionDelta>>,
 }
 
 /// What one version has changed in the versions below it.
-struct Layer {
+struct VersionDelta {
     number: u64,
     fingerprint: String,
     tables: Vec<Table>,
@@ -56,7 +56,7 @@ struct TableVersion {
 
 fn read_layers(
     isa: Isa,
-    layers: &[Layer],
+    layers: &[VersionDelta],
     table: usize,
     ids: &[u64],
     out: &mut [f32],
@@ -79,7 +79,7 @@ fn have_same_bits(one: &[f32], other: &[f32]) -> bool {
 }
 
 impl VersionStack {
-    fn layers(&self) -> RwLockReadGuard<'_, Vec<Layer>> {
+    fn layers(&self) -> RwLockReadGuard<'_, Vec<VersionDelta>> {
         self.layers.read().expect(POISONED)
     }
 
@@ -155,9 +155,9 @@ impl VersionStack {
             }
         }
         let mut layers = self.layers.write().expect(POISONED);
-        let Layer { number, fingerprint, tables: folded, readers } = layers.remove(at + 1);
+        let VersionDelta { number, fingerprint, tables: folded, readers } = layers.remove(at + 1);
         let tables = std::mem::take(&mut layers[at].tables);
-        layers[at] = Layer { number, fingerprint, tables, readers };
+        layers[at] = VersionDelta { number, fingerprint, tables, readers };
         // Readers need not wait while the folded tables are freed.
         drop(layers);
         drop(folded);
@@ -194,7 +194,7 @@ impl Tables for ServingTables {
             // Only an export holds a server tower's outputs.
             if spec.tower.is_none() || manifest.export.is_some() {
                 places.push(place);
-                targets.push(Target::for_scoring(table, spec, checkpoint));
+                targets.push(TableToLoad::for_scoring(table, spec, checkpoint));
             }
         }
         let mut number = 0;
@@ -220,7 +220,7 @@ impl Tables for ServingTables {
             stack.unwrap_or_else(|| Arc::new(VersionStack { names, layers: RwLock::default() }));
         let version = Arc::new(TableVersion { stack: stack.clone(), number });
         let readers = Arc::downgrade(&version);
-        let layer = Layer { number, fingerprint: manifest.fingerprint(), tables, readers };
+        let layer = VersionDelta { number, fingerprint: manifest.fingerprint(), tables, readers };
         stack.layers.write().expect(POISONED).push(layer);
         *self.newest.lock().expect(POISONED) = Arc::downgrade(&stack);
         Ok(version)

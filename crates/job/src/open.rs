@@ -61,9 +61,12 @@ pub fn open_run(model: Model, pool: &Arc<Pool>, options: &OpenOptions) -> Result
     source_of(&model).wait_for_rows(&model);
     let job = match options.output.as_deref().and_then(|output| Folder::open(output).ok()) {
         Some(folder) => Job::for_run(model, pool, &RunFolder::new(folder))?,
-        None => Job::new(model, pool)?.with_origin()?,
+        None => {
+            let job = Job::new(model, pool)?.with_origin()?;
+            job.check_workers(options.workers)?;
+            job
+        }
     };
-    job.check_workers(options.workers)?;
     let output = match &options.output {
         Some(output) => output.clone(),
         None => new_run_folder(&job.model().name)?,
@@ -74,6 +77,8 @@ pub fn open_run(model: Model, pool: &Arc<Pool>, options: &OpenOptions) -> Result
     let mut finished = None;
     if let Some(summary) = resume(&mut locked)? {
         finished = Some(close_run(&locked.job, &locked.run, summary, pool)?);
+    } else {
+        locked.job.check_workers(options.workers)?;
     }
     Ok(OpenedRun { output, locked, finished })
 }

@@ -6,7 +6,7 @@ use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
 use xdl_checkpoint::{Folder, Part, Tensor};
-use xdl_table::Contents;
+use xdl_table::SnapshotRows;
 use xdl_weights::{RecordFormat, plan_files};
 
 use crate::{Error, Parameters, Save, Saved};
@@ -119,8 +119,8 @@ impl SaveTask {
 
     /// Writes files until none is left. `read` is [`xdl_table::Table::read_snapshot`] on one of the
     /// tables.
-    pub fn work(&self, read: impl Fn(usize, usize, &mut Contents) -> Result<bool, Error>) {
-        let mut contents = Contents::default();
+    pub fn work(&self, read: impl Fn(usize, usize, &mut SnapshotRows) -> Result<bool, Error>) {
+        let mut contents = SnapshotRows::default();
         let next = || self.state().items.pop();
         while let Some(item) = next() {
             contents.clear();

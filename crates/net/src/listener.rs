@@ -51,7 +51,7 @@ impl Listener {
         let Listener { mut acceptor, settings } = self;
         let limit = settings.max_connections.unwrap_or(ANY_NUMBER);
         let permits = Arc::new(Semaphore::new(limit as usize));
-        let handler = Arc::new(Handler {
+        let handler = Arc::new(ConnectionServer {
             // Without `with_state`, axum would build a handler's route anew for each request.
             router: TowerToHyperService::new(router.with_state(())),
             http: settings.http(),
@@ -91,15 +91,15 @@ impl Listener {
 }
 
 /// Serves the connections of one port.
-struct Handler {
+struct ConnectionServer {
     router: TowerToHyperService<Router>,
     http: Builder<TokioExecutor>,
     settings: Settings,
     shutdown: Shutdown,
 }
 
-impl Handler {
-    async fn serve_connection(self: Arc<Handler>, accepted: Accepted) {
+impl ConnectionServer {
+    async fn serve_connection(self: Arc<ConnectionServer>, accepted: Accepted) {
         let Accepted { stream, client_address } = accepted;
         let Some(tls) = &self.settings.tls else {
             return self.serve_http(stream, client_address).await;
@@ -111,7 +111,7 @@ impl Handler {
 
     /// Answers requests until the client leaves, stays idle too long, or the shutdown begins.
     async fn serve_http(
-        self: &Arc<Handler>,
+        self: &Arc<ConnectionServer>,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         client_address: SocketAddr,
     ) {
@@ -140,7 +140,7 @@ impl Handler {
 
     /// The connection is busy from this call on, even before the future is first polled.
     fn answer(
-        self: Arc<Handler>,
+        self: Arc<ConnectionServer>,
         mut request: Request<Incoming>,
         connection: &Arc<Connection>,
     ) -> impl Future<Output = Result<Response, Infallible>> + use<> {

@@ -7,10 +7,12 @@
 //! number = epoch * batch_numbers + stream * STREAM_BATCHES + index
 //! ```
 
+use std::ops::Range;
+
 use crate::Batches;
 
 /// The most batches that one stream may have in an epoch.
-pub const STREAM_BATCHES: u64 = 1 << 30;
+const STREAM_BATCHES: u64 = 1 << 30;
 /// The most batches that one round may have.
 const ROUND_BATCHES: u64 = 1 << 32;
 
@@ -33,6 +35,21 @@ pub struct Position {
     pub stream: u64,
     /// The batch's index in its epoch or stream.
     pub index: u64,
+}
+
+/// The numbers, within an epoch, of the stream of `rank`.
+pub fn stream_of_rank(rank: u64) -> Range<u64> {
+    rank * STREAM_BATCHES..(rank + 1) * STREAM_BATCHES
+}
+
+/// The same for the stream that holds the epoch's `batch`.
+pub fn stream_of_batch(batch: u64) -> Range<u64> {
+    stream_of_rank(batch / STREAM_BATCHES)
+}
+
+/// How many streams an epoch of so many numbers has.
+pub fn streams_among(batch_numbers: u64) -> u64 {
+    batch_numbers / STREAM_BATCHES
 }
 
 impl EpochShape {

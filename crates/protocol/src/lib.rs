@@ -7,6 +7,6 @@ mod progress;
 mod version;
 
 pub use batches::Batches;
-pub use epoch::{EpochShape, Position, STREAM_BATCHES};
+pub use epoch::{EpochShape, Position, stream_of_batch, stream_of_rank, streams_among};
 pub use progress::{Ending, Progress};
 pub use version::{Commit, Merge, MergeWeight, TowerUpdate, Version};

@@ -30,7 +30,7 @@ pub use metrics::{MetricSource, Scrape};
 pub use partitions::{ServerPlace, partitions_of};
 pub use port::{Port, Services};
 pub use runtime::{run_blocking, spawn};
-pub use security::{Identity, Security, Tls};
+pub use security::{Certificates, Identity, Security};
 pub use status::{
     CallFailure, Invalid, invalid_answer, invalid_request, refusal, require, root_cause,
 };

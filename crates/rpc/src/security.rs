@@ -7,14 +7,14 @@ use xdl_net::Token;
 #[derive(Clone, Default)]
 pub struct Security {
     pub(crate) token: Option<Token>,
-    pub tls: Tls,
+    pub tls: Certificates,
     /// Allows a port beyond loopback with no token.
     pub insecure: bool,
 }
 
 /// A process's certificates, all in PEM.
 #[derive(Clone, Default)]
-pub struct Tls {
+pub struct Certificates {
     /// What this process's port presents.
     pub identity: Option<Identity>,
     /// The authority that must have signed the servers' certificates.
@@ -30,7 +30,7 @@ pub struct Identity {
 
 impl Security {
     /// `token` must be printable ASCII.
-    pub fn new(token: Option<&str>, tls: Tls, insecure: bool) -> Security {
+    pub fn new(token: Option<&str>, tls: Certificates, insecure: bool) -> Security {
         Security { token: token.map(Token::new), tls, insecure }
     }
 

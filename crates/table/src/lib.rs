@@ -28,5 +28,5 @@ mod tests;
 
 pub use full::Full;
 pub use range::PartitionRange;
-pub use records::{Contents, Records};
+pub use records::{Records, SnapshotRows};
 pub use table::{Absent, Table};

@@ -55,20 +55,19 @@ impl<'a> PartitionRange<'a> {
         let step = self.step;
         let dim = self.rows.dim;
         assert_eq!(gradients.len(), ids.len() * dim);
-        let least = rows.bounds.admit_after.unwrap_or(0);
+        let admit_after = rows.bounds.admit_after.unwrap_or(0);
         let rounding = rows.random.fork(!step);
-        let mut wide =
-            vec![
-                0.0;
-                if rows.precision == Precision::F32 { 0 } else { dim + rows.initial_state.len() }
-            ];
-        // For the ids of one group: each entry knows it, and its row is reached only afterwards.
+        // A 16-bit row is updated in an `f32` copy, and rounded back.
+        let is_half = rows.precision != Precision::F32;
+        let mut f32_copy = vec![0.0; if is_half { dim + rows.initial_state.len() } else { 0 }];
+        // For each id of a group, the steps since its last update. Its entry tells that before its row is reached.
         let idle_steps = [const { Cell::new(0) }; GROUP];
         isa.vectorize(
             #[inline(always)]
             || {
                 self.each_row(
                     ids,
+                    // First each id's entry in the index: is it to have a row?
                     #[inline(always)]
                     |partition, at, entry| {
                         if rows.metadata_words > 0 {
@@ -76,44 +75,49 @@ impl<'a> PartitionRange<'a> {
                                 partition.free_row(entry);
                                 entry.metadata.count = 0;
                             }
-                            let idle = if entry.metadata.is_lasting() {
+                            let steps_since_update = if entry.metadata.is_lasting() {
                                 1
                             } else {
                                 RowMetadata::seen_at(step + 1).wrapping_sub(entry.metadata.seen)
                             };
-                            idle_steps[at % GROUP].set(idle);
+                            idle_steps[at % GROUP].set(steps_since_update);
                             let occurrences = counts.get(at).copied().unwrap_or(1);
                             entry.metadata.count = entry.metadata.count.saturating_add(occurrences);
                             if !entry.metadata.is_lasting() {
                                 entry.metadata.seen = RowMetadata::seen_at(step + 1);
                             }
                         }
-                        entry.slot.is_some() || entry.metadata.count >= least
+                        entry.slot.is_some() || entry.metadata.count >= admit_after
                     },
+                    // Then its row: the optimiser moves the weights and their state.
                     #[inline(always)]
                     |at, row, is_new| {
-                        let is_packed = !wide.is_empty();
                         let words = rows.precision.words(dim);
-                        if is_packed && !is_new {
-                            rows.precision.unpack(&row[..words], &mut wide[..dim]);
-                            wide[dim..].copy_from_slice(&row[words..]);
+                        if is_half && !is_new {
+                            rows.precision.unpack(&row[..words], &mut f32_copy[..dim]);
+                            f32_copy[dim..].copy_from_slice(&row[words..]);
                         }
-                        let block = if is_packed { &mut wide[..] } else { &mut *row };
+                        let weights_and_state = if is_half { &mut f32_copy[..] } else { &mut *row };
                         if is_new {
-                            rows.initial_weights(ids[at], &mut block[..dim]);
-                            block[dim..].copy_from_slice(&rows.initial_state);
+                            rows.initial_weights(ids[at], &mut weights_and_state[..dim]);
+                            weights_and_state[dim..].copy_from_slice(&rows.initial_state);
                         }
-                        update.apply(block, &gradients[at * dim..][..dim]);
+                        update.apply(weights_and_state, &gradients[at * dim..][..dim]);
                         if rows.l2 > 0.0 {
-                            update.shrink(block, dim, rows.l2, idle_steps[at % GROUP].get());
+                            update.shrink(
+                                weights_and_state,
+                                dim,
+                                rows.l2,
+                                idle_steps[at % GROUP].get(),
+                            );
                         }
-                        if is_packed {
+                        if is_half {
                             Precision::halve_at_random(
-                                &mut wide[..dim],
+                                &mut f32_copy[..dim],
                                 rounding.fork(ids[at]),
                                 &mut row[..words],
                             );
-                            row[words..].copy_from_slice(&wide[dim..]);
+                            row[words..].copy_from_slice(&f32_copy[dim..]);
                         }
                     },
                 )

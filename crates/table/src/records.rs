@@ -19,7 +19,7 @@ impl Records {
 
 /// Some partitions at a snapshot or, for an increment, their changes. They are in no order.
 #[derive(Debug, Default)]
-pub struct Contents {
+pub struct SnapshotRows {
     /// Each is a row, and then its metadata: the last step that saw it and its count, as far as kept.
     pub rows: Records,
     /// The ids that await admission, with their metadata.
@@ -30,7 +30,7 @@ pub struct Contents {
     pub live_rows: usize,
 }
 
-impl Contents {
+impl SnapshotRows {
     pub(crate) fn bytes(&self) -> usize {
         size_of_val(&*self.rows.words) + size_of_val(&*self.pending.words)
     }
@@ -68,7 +68,7 @@ pub(crate) struct PendingSnapshot {
     /// Where the save goes on. Entries may move behind it, so it goes round until all are visited.
     pub bucket: usize,
     /// The entries that updates have copied before changing them.
-    pub contents: Contents,
+    pub contents: SnapshotRows,
     /// The rows at the snapshot, less those found to have expired.
     pub live_rows: usize,
 }

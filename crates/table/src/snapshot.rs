@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::index::Entry;
 use crate::records::PendingSnapshot;
-use crate::{Contents, Table};
+use crate::{SnapshotRows, Table};
 
 /// What one call reads at most, so that an update never waits long for it.
 const BUCKETS_AT_A_TIME: usize = 16 << 10;
@@ -30,7 +30,7 @@ impl Table {
             if is_full {
                 removed = Vec::new();
             }
-            let contents = Contents { removed, ..Contents::default() };
+            let contents = SnapshotRows { removed, ..SnapshotRows::default() };
             let step = self.step;
             let live_rows = partition.rows;
             partition.pending_snapshot =
@@ -52,7 +52,7 @@ impl Table {
     }
 
     /// Adds a little more of a partition's snapshot to `out`, and returns whether that was the last.
-    pub fn read_snapshot(&self, partition: usize, out: &mut Contents) -> bool {
+    pub fn read_snapshot(&self, partition: usize, out: &mut SnapshotRows) -> bool {
         let partition = &self.partitions[partition];
         let rows = &self.rows;
         let pending =

@@ -6,7 +6,7 @@ use xdl_kernels::{Isa, Pool};
 use xdl_optim::Update;
 use xdl_spec::{Bounds, Init, Optimizer, Rule, Schedule};
 
-use crate::{Absent, Contents, Table};
+use crate::{Absent, SnapshotRows, Table};
 
 const MOMENTUM: Optimizer = Optimizer {
     rule: Rule::Momentum { momentum: 0.5, nesterov: false },
@@ -72,13 +72,13 @@ fn trim(plain: &mut Plain, bounds: Bounds, step: u32) {
     }
 }
 
-fn restore(spec: &xdl_spec::Table, step: u64, chain: &[Contents]) -> Table {
+fn restore(spec: &xdl_spec::Table, step: u64, chain: &[SnapshotRows]) -> Table {
     let mut table = Table::new(spec, 1, true);
     table.step = step;
     let mut range = table.partition_range(0..PARTITIONS);
     range.is_stored = true;
     range.expect(&chain[0].rows.ids, true).unwrap();
-    for Contents { rows, pending, removed, .. } in chain {
+    for SnapshotRows { rows, pending, removed, .. } in chain {
         range.remove(removed);
         range.set_rowless(&pending.ids, &pending.words).unwrap();
         range.set_rows(&rows.ids, &rows.words).unwrap();
@@ -87,9 +87,9 @@ fn restore(spec: &xdl_spec::Table, step: u64, chain: &[Contents]) -> Table {
 }
 
 /// All that a chain of snapshots holds, with as much of the row metadata as the table keeps.
-fn assert_holds(table: &Table, chain: &[Contents], want: &Plain) {
+fn assert_holds(table: &Table, chain: &[SnapshotRows], want: &Plain) {
     let mut got = BTreeMap::<u64, Vec<u32>>::new();
-    for Contents { rows, pending, removed, .. } in chain {
+    for SnapshotRows { rows, pending, removed, .. } in chain {
         removed.iter().for_each(|id| drop(got.remove(id)));
         for (records, words) in [(rows, table.record_words()), (pending, table.metadata_words())] {
             for (at, &id) in records.ids.iter().enumerate() {
@@ -166,7 +166,7 @@ fn it_behaves_as_a_plain_map_through_updates_bounds_saves_beside_updates_and_res
             let (want, due) = saving.get_or_insert_with(|| {
                 let is_full = chain.is_empty() || random.unit() < 0.2;
                 chain.truncate(if is_full { 0 } else { usize::MAX });
-                chain.push(Contents::default());
+                chain.push(SnapshotRows::default());
                 table.snapshot(is_full);
                 (plain.clone(), (0..PARTITIONS).collect())
             });
@@ -195,7 +195,7 @@ fn a_snapshot_is_whole_although_its_partition_grows_while_it_is_read() {
     let ids = |range: std::ops::Range<usize>| all[range].iter().map(|&id| (id, 1)).collect();
     step(&mut table, &pool, 1, &ids(0..600), |_, _| 1.0);
     let want = read(&table, &all[..600], Absent::Zeros);
-    let mut out = Contents::default();
+    let mut out = SnapshotRows::default();
     let mut calls = 0;
     table.snapshot(true);
     while !table.read_snapshot(0, &mut out) {

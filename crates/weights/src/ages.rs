@@ -12,7 +12,7 @@ use xdl_spec::Optimizer;
 
 /// One step of a run, as an optimiser sees it.
 #[derive(Clone, Copy)]
-pub struct Moment {
+pub struct StepContext {
     /// The steps before it.
     pub step: u64,
     pub total_steps: u64,
@@ -20,7 +20,7 @@ pub struct Moment {
     pub scale: f32,
 }
 
-impl Moment {
+impl StepContext {
     /// The optimiser's update at this step, for state that has had so many `updates`.
     pub fn update(self, optimizer: &Optimizer, start: OptimizerStart, updates: u64) -> Update {
         let step = start.scheduled(self.step);

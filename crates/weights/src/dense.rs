@@ -11,7 +11,7 @@ use xdl_optim::{State, Update, adopt};
 use xdl_spec::Optimizer;
 
 use crate::Error;
-use crate::ages::{self, Moment};
+use crate::ages::{self, StepContext};
 use crate::average::{self, LAST};
 use crate::block::{Block, update_blocks};
 use crate::record_format::LARGEST_WEIGHT;
@@ -111,7 +111,7 @@ impl DenseWeights {
     pub fn updates(
         &self,
         optimizer: &Optimizer,
-        moment: Moment,
+        moment: StepContext,
         updates_since: impl Fn(u64) -> u64,
     ) -> Vec<Update> {
         let update = |&state: &u64| moment.update(optimizer, self.start, updates_since(state));

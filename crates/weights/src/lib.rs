@@ -25,13 +25,13 @@ mod side_inputs;
 mod span;
 mod table_file;
 
-pub use ages::{Moment, state_starts};
+pub use ages::{StepContext, state_starts};
 pub use block::{Block, update_blocks};
 pub use content::{Content, ContentCounts, LoadedContent, check_content_checksum};
 pub use dense::{DenseWeights, TensorKind};
 pub use dense_files::{Tensors, load_dense};
 pub use error::Error;
-pub use load::{Piece, Target, each_piece, load_tables};
+pub use load::{Piece, TableToLoad, each_piece, load_tables};
 pub use parts::{PlannedFile, covering, incomplete, parts_of, plan_files};
 pub use record_format::{RecordFormat, StoredAs, stored_precision};
 pub use server_tower_network::ServerTowerNetwork;

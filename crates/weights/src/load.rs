@@ -9,7 +9,7 @@ use xdl_table::{PartitionRange, Table};
 use crate::{Error, RecordFormat, StoredAs, TableFile, parts_of, stored_precision};
 
 /// A table to fill, and how the checkpoint holds it.
-pub struct Target<'a> {
+pub struct TableToLoad<'a> {
     pub table: &'a mut Table,
     pub format: RecordFormat,
 
@@ -18,16 +18,21 @@ pub struct Target<'a> {
     pub keeps_pending: bool,
 }
 
-impl<'a> Target<'a> {
+impl<'a> TableToLoad<'a> {
     /// A table that takes only the weights.
     pub fn for_scoring(
         table: &'a mut Table,
         spec: &xdl_spec::Table,
         checkpoint: &Checkpoint,
-    ) -> Target<'a> {
+    ) -> TableToLoad<'a> {
         let precision = stored_precision(&checkpoint.manifest, spec);
         let stored = StoredAs { precision, with_state: false };
-        Target { format: RecordFormat::of(&spec.name, table), table, stored, keeps_pending: false }
+        TableToLoad {
+            format: RecordFormat::of(&spec.name, table),
+            table,
+            stored,
+            keeps_pending: false,
+        }
     }
 }
 
@@ -106,12 +111,13 @@ impl<'a> Piece<'a> {
 pub fn each_piece(
     pool: &Pool,
     checkpoint: &Checkpoint,
-    targets: &mut [Target],
+    targets: &mut [TableToLoad],
     partitions: Range<usize>,
     load: impl Fn(Piece) -> Result<(), Error> + Sync,
 ) -> Result<(), Error> {
     let mut pieces = Vec::new();
-    for (target, Target { table, format, stored, keeps_pending }) in targets.iter_mut().enumerate()
+    for (target, TableToLoad { table, format, stored, keeps_pending }) in
+        targets.iter_mut().enumerate()
     {
         let mut rest = table.partition_range(partitions.clone());
         let format = &*format;
@@ -141,7 +147,7 @@ pub fn each_piece(
 pub fn load_tables(
     pool: &Pool,
     chain: &[Checkpoint],
-    targets: &mut [Target],
+    targets: &mut [TableToLoad],
     partitions: Range<usize>,
     will_grow: bool,
 ) -> Result<(), Error> {

@@ -5,7 +5,7 @@ use xdl_batch::id::{self, PARTITIONS};
 use xdl_checkpoint::{Column, Folder, Manifest, Number, Part, PartKind, encode_rows};
 use xdl_optim::{State, adopt, derives_weights};
 use xdl_spec::Optimizer;
-use xdl_table::{Contents, Records, Table};
+use xdl_table::{Records, SnapshotRows, Table};
 
 use crate::Error;
 
@@ -108,7 +108,7 @@ impl RecordFormat {
         &self,
         folder: &Folder,
         like: &Part,
-        contents: &Contents,
+        contents: &SnapshotRows,
     ) -> Result<Vec<Part>, Error> {
         let weights = self.precision.words(self.dim);
         let state = self.blank_rest.len() - self.metadata_words;

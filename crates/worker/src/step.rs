@@ -4,6 +4,9 @@
 //! batch -> distinct ids -> PULL -> dense tower forward, backward -> one gradient for each id -> PUSH
 //! ```
 //!
+//! A mode whose dense weights are the worker's own has brought them up to date before the step, in
+//! `DenseSync::catch_up`.
+//!
 //! No row changes here. A model server updates a row when the step that the push belongs to is
 //! committed: see `Parameters::update` in the `model-server` crate.
 
@@ -21,7 +24,7 @@ use crate::push::PushBuilder;
 use crate::stats::{Stage, Stats};
 
 pub(crate) struct Step<'a> {
-    pub source: WorkerBatches,
+    pub batches: WorkerBatches,
     pub store: &'a dyn Store,
     pub tower: DenseTower<'a>,
     pub dense_sync: Box<dyn DenseSync + 'a>,
@@ -41,10 +44,10 @@ impl Step<'_> {
         number: u64,
         upcoming: &[u64],
     ) -> Result<Report, Error> {
-        let Step { source, store, tower, dense_sync, push_builder, stats, rows, push } = self;
+        let Step { batches, store, tower, dense_sync, push_builder, stats, rows, push } = self;
 
         let batch =
-            stats.time(Stage::Read, || source.read(version.generation, number, upcoming))?;
+            stats.time(Stage::Read, || batches.read(version.generation, number, upcoming))?;
         let Some(batch) = batch else { return Ok(Report::StreamEnded(number)) };
 
         let dense = dense_sync.before_step(tower.weights_mut());

@@ -61,7 +61,7 @@ fn new_step(context: WorkerContext) -> Step {
         Box::new(ForwardBackward)
     };
     Step {
-        source: WorkerBatches::new(job.reader(run, pool, workers), job.epoch_shape(workers)),
+        batches: WorkerBatches::new(job.reader(run, pool, workers), job.epoch_shape(workers)),
         store: connections.store,
         tower: DenseTower::new(job, pool, pass),
         dense_sync,

@@ -57,7 +57,7 @@ fn tables(flags: &Serve) -> Result<Box<dyn Tables>, Error> {
     if flags.ps_hosts.is_empty() {
         return Ok(Box::new(ServingTables::new(0..PARTITIONS)));
     }
-    let tls = xdl_rpc::Tls {
+    let tls = xdl_rpc::Certificates {
         identity: None,
         authority: secrets::read_optional(flags.tls_ca.as_deref())?,
     };
@@ -74,7 +74,7 @@ pub fn serve_tables(flags: ServeTables) -> Result<ExitCode, Error> {
         Error::Usage(format!("--task-index is {index}, and --ps-hosts names {servers} server(s)\n  help: count from 0"))
     })?;
     let identity = secrets::identity(flags.tls_cert.as_deref(), flags.tls_key.as_deref())?;
-    let tls = xdl_rpc::Tls { identity, authority: None };
+    let tls = xdl_rpc::Certificates { identity, authority: None };
     let security = Security::new(secrets::tables_token()?.as_deref(), tls, flags.insecure);
     let port = Port::bind(flags.listen.as_ref().unwrap_or(own), &security)?;
     xdl_table_server::serve_tables(

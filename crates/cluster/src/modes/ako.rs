@@ -8,17 +8,19 @@ use std::time::Duration;
 
 use tonic::Status;
 use xdl_coordinator::Peer;
-use xdl_job::Error;
+use xdl_job::{Error, Job};
 use xdl_kernels::Isa;
 use xdl_model_server::Error as StoreError;
 use xdl_rpc::tensors::copy_to_bytes;
 use xdl_rpc::{
-    Answer, Call, Handler, Port, Security, Traffic, invalid_request, proto, require, root_cause,
+    Answer, Call, Handler, Port, Security, Service, Services, Traffic, invalid_request, proto,
+    require, root_cause,
 };
 use xdl_worker::{AkoPeers, Inbox, PartialChanges, ReplicaBase};
 
 use crate::client::ClusterClient;
 use crate::cluster::network_error;
+use crate::metrics::ProcessMetrics;
 use crate::wire::errors::read_error;
 use crate::wire::precision::Rounding;
 
@@ -45,6 +47,30 @@ impl RemotePeers {
     /// `floats` is the number of dense weights that are trained.
     pub fn new(address: String, floats: usize, client: Arc<ClusterClient>) -> RemotePeers {
         RemotePeers { address, inbox: Inbox::new(floats), client, silences: Mutex::default() }
+    }
+
+    /// Listens for the other workers, if the job is trained under Ako.
+    pub fn start(
+        job: &Job,
+        client: Arc<ClusterClient>,
+        settings: PeerPortSettings,
+    ) -> Result<Option<Arc<RemotePeers>>, Error> {
+        if !job.model().train.mode.is_ako() {
+            return Ok(None);
+        }
+        let PeerPortSettings { listen, first_server, security, job_hash, metrics } = settings;
+        let PeerPort { port, address } = PeerPort::bind(listen.as_deref(), first_server, security)?;
+        tracing::info!("listening for the other workers on {address}");
+        let floats = job.network.graph.layout.trained_floats();
+        let peers = Arc::new(RemotePeers::new(address, floats, client));
+        let services = Services {
+            services: &[Service::Peer],
+            handler: peers.clone(),
+            job: job_hash,
+            metrics: Some(metrics),
+        };
+        port.serve(services).map_err(network_error)?;
+        Ok(Some(peers))
     }
 
     pub fn answer(&self, call: Call) -> Result<Answer, Status> {
@@ -145,8 +171,17 @@ impl Handler for RemotePeers {
     }
 }
 
+pub(crate) struct PeerPortSettings<'a> {
+    /// The address of `--listen`.
+    pub listen: Option<String>,
+    pub first_server: &'a str,
+    pub security: &'a Security,
+    pub job_hash: String,
+    pub metrics: Arc<ProcessMetrics>,
+}
+
 /// Where a worker listens for its peers.
-pub(crate) struct PeerPort {
+struct PeerPort {
     pub port: Port,
     /// The address that the peers are told.
     pub address: String,

@@ -170,10 +170,12 @@ fn supervise(
         if status.ending.is_some() {
             return status.ending;
         }
-        if let Some(Leaving { step, since }) = leaving
-            && (status.saved_step >= step || since.elapsed() > LAST_SAVE_TIMEOUT)
-        {
-            return None;
+        if let Some(Leaving { step, since }) = leaving {
+            // A run that has just ended is seen to its close.
+            let is_saved = status.saved_step >= step && !status.is_concluding;
+            if is_saved || since.elapsed() > LAST_SAVE_TIMEOUT {
+                return None;
+            }
         }
     }
 }

@@ -8,15 +8,15 @@ use xdl_chief::{Chief, Hook};
 use xdl_job::{Error, Job};
 use xdl_kernels::Pool;
 use xdl_protocol::Ending;
+use xdl_rpc::Transport;
 use xdl_rpc::proto::HeartbeatRequest;
 use xdl_rpc::proto::heartbeat_request::Sender;
-use xdl_rpc::{Service, Services, Transport};
 use xdl_worker::{AkoPeers, Connections, Stats, WorkerContext, run_worker};
 
 use super::timing::LINGER;
 use crate::cluster::{Cluster, Exit, network_error};
 use crate::metrics::ProcessMetrics;
-use crate::modes::ako::{PeerPort, RemotePeers};
+use crate::modes::ako::{PeerPortSettings, RemotePeers};
 use crate::remote::Remote;
 use crate::remote_coordinator::{RemoteCoordinator, heartbeat};
 
@@ -89,23 +89,14 @@ impl Cluster {
                 }
                 keep_sending_heartbeats(heartbeat_transport, sender, model.train.lease / 4);
                 let job = Job::stored(model, &run)?;
-                let mut peers = None;
-                if job.model().train.mode.is_ako() {
-                    let PeerPort { port, address } =
-                        PeerPort::bind(listen.as_deref(), &addresses[0], &security)?;
-                    tracing::info!("listening for the other workers on {address}");
-                    let floats = job.network.graph.layout.trained_floats();
-                    let handler =
-                        Arc::new(RemotePeers::new(address, floats, coordinator.client.clone()));
-                    peers = Some(handler.clone());
-                    let services = Services {
-                        services: &[Service::Peer],
-                        handler,
-                        job: job_hash,
-                        metrics: Some(metrics),
-                    };
-                    port.serve(services).map_err(network_error)?;
-                }
+                let port = PeerPortSettings {
+                    listen,
+                    first_server: &addresses[0],
+                    security: &security,
+                    job_hash,
+                    metrics,
+                };
+                let peers = RemotePeers::start(&job, coordinator.client.clone(), port)?;
                 RemoteWorker { index, workers, job, run, pool, stats, coordinator, peers }
                     .train(hooks)
             }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use xdl_checkpoint::{Checked, Checkpoint, Cursor, FORMAT_VERSION, Manifest};
 use xdl_job::{Error, Job};
-use xdl_protocol::{Batches, Ending, EpochShape, Progress, STREAM_BATCHES};
+use xdl_protocol::{Batches, Ending, EpochShape, Progress, streams_among};
 
 use crate::config::Config;
 use crate::scheduler::Scheduler;
@@ -49,7 +49,7 @@ fn remaining_batches(checkpoint: &Checkpoint, shape: EpochShape) -> Result<Batch
             return Ok(shape.new_epoch());
         }
         if !has_same_numbers {
-            let workers = batches_per_epoch / STREAM_BATCHES;
+            let workers = streams_among(*batches_per_epoch);
             return Err(Error::Usage(format!(
                 "the run is in the middle of its command's rows for {workers} worker(s)\n  help: pass --workers {workers}; the number may change between epochs"
             )));

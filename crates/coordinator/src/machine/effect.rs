@@ -16,7 +16,7 @@ pub(crate) enum Effect {
     /// Look whether the run's folder is still this job's.
     CheckClaim,
     /// Claim a new generation at the newest sound checkpoint.
-    RollBack { damage: Option<Damage>, now: Duration },
+    RollBack { damage: Option<Damage> },
     /// Ask the source for the rows of `epoch`.
     PlanRound { epoch: u64, now: Duration },
     /// Compute the metrics of the weights of `step`.

@@ -7,14 +7,20 @@ use super::effect::{GenerationStart, Outcome, Published};
 use super::generation::Generation;
 use super::state::{Rollback, StateMachine};
 
+const PANICKED: &str = "the coordinator has panicked";
+
 impl StateMachine {
     pub fn complete(&mut self, outcome: Outcome) {
-        self.effects.running = None;
+        let effect = self.effects.running.take();
         self.effects.completed += 1;
         match outcome {
             Outcome::ClaimChecked(Err(error)) if error.is_lost_claim() => self.fail(&error),
             // Storage that does not answer is left for a save to find.
-            Outcome::ClaimChecked(checked) => self.claim.is_unreachable = checked.is_err(),
+            Outcome::ClaimChecked(checked) => {
+                self.claim.is_unreachable = checked.is_err();
+                // The interval begins now, or a slow check would be followed at once by another.
+                self.claim.last_at = self.now;
+            }
             Outcome::RolledBack(start) => self.rolled_back(start),
             Outcome::RoundPlanned(round) => self.round_planned(round),
             Outcome::Evaluated(evaluation) => self.generation.evaluation = Some(*evaluation),
@@ -33,16 +39,21 @@ impl StateMachine {
                 self.summary = Some(*summary);
                 self.is_replaced = is_replaced;
             }
-            Outcome::Panicked => self.give_up_after_panic(),
+            Outcome::Panicked if effect.is_some_and(|effect| effect.is_conclusion) => {
+                self.give_up_after_panic()
+            }
+            Outcome::Panicked => {
+                self.abort(PANICKED.into());
+                self.effects.due.clear();
+            }
         }
     }
 
     /// Ends the run, and writes nothing more: the state can no longer be trusted.
     pub fn give_up_after_panic(&mut self) {
-        let cause = "the coordinator has panicked";
-        self.abort(cause.into());
+        self.abort(PANICKED.into());
         self.effects.due.clear();
-        self.summary.get_or_insert_with(|| Summary::unwritten(cause.into()));
+        self.summary.get_or_insert_with(|| Summary::unwritten(PANICKED.into()));
     }
 
     fn rolled_back(&mut self, start: Result<Box<GenerationStart>, Error>) {

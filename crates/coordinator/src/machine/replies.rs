@@ -67,7 +67,6 @@ impl StateMachine {
     }
 
     fn check_claim(&mut self, hook_phase_step: Option<u64>) {
-        self.claim.last_at = self.now;
         self.claim.hook_phase_step = hook_phase_step;
         self.effects.due.push_back(Effect::CheckClaim);
     }

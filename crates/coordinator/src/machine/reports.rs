@@ -2,7 +2,7 @@
 
 use xdl_protocol::Ending;
 
-use super::effect::{Damage, Effect};
+use super::effect::Damage;
 use super::generation::Generation;
 use super::state::StateMachine;
 use crate::messages::{HookOutcome, Poll, Report, WorkerFailure};
@@ -21,9 +21,11 @@ impl StateMachine {
             scheduler.join(poll.worker, member);
         }
         let is_current = poll.generation == scheduler.generation() && self.rollback.is_none();
+        // The last checkpoint is whole by then, so nothing that a straggler says can matter.
+        let is_ending = saves.is_publishing_last() || scheduler.ended().is_some();
         if let Some(report) = report
             && is_current
-            && !self.has_ended()
+            && !is_ending
         {
             let step_before = self.generation.scheduler.step();
             self.take_report(poll, report);
@@ -59,9 +61,7 @@ impl StateMachine {
             Report::HooksDone(outcome) if is_in_hook_phase => self.hooks_done(outcome),
             Report::NeedsEvaluation | Report::HooksDone(_) => {}
             Report::Saved(save, saved) => {
-                if let Some(is_awaited) = saves.begin_publishing(save) {
-                    self.effects.due.push_back(Effect::Publish { saved, is_awaited });
-                }
+                self.effects.due.extend(saves.begin_publishing(save, saved));
             }
             Report::Unsaved(save, cause) => {
                 if let Err(error) =

@@ -10,10 +10,11 @@ use std::time::Duration;
 
 use xdl_checkpoint::{Manifest, Parent};
 use xdl_job::{Error, Outage};
-use xdl_model_server::Save;
+use xdl_model_server::{Save, Saved};
 use xdl_protocol::Ending;
 use xdl_spec::Model;
 
+use super::effect::Effect;
 use crate::messages::PendingSave;
 use crate::scheduler::Scheduler;
 
@@ -131,15 +132,18 @@ impl Saves {
         self.last_begun_at = now;
     }
 
-    /// The servers have written the files of `save`. If that is news, it returns whether the run
-    /// waits for the manifest.
-    pub fn begin_publishing(&mut self, save: Save) -> Option<bool> {
+    pub fn is_publishing_last(&self) -> bool {
+        self.under_way.as_ref().is_some_and(|begun| begun.is_publishing && begun.ending.is_some())
+    }
+
+    /// The servers have written the files of `save`. If that is news, it asks for the manifest.
+    pub fn begin_publishing(&mut self, save: Save, saved: Saved) -> Option<Effect> {
         let begun = self.under_way.as_mut()?;
         if begun.save != save || begun.is_publishing {
             return None;
         }
         begun.is_publishing = true;
-        Some(begun.is_awaited())
+        Some(Effect::Publish { saved, is_awaited: begun.is_awaited() })
     }
 
     /// The manifest is in storage.

@@ -37,9 +37,15 @@ pub(crate) struct StateMachine {
 #[derive(Default)]
 pub(super) struct EffectQueue {
     pub(super) due: VecDeque<Effect>,
-    /// While an effect is being carried out: whether it pauses the workers.
-    pub(super) running: Option<bool>,
+    pub(super) running: Option<RunningEffect>,
     pub(super) completed: u64,
+}
+
+/// What must be known of the effect that is being carried out.
+#[derive(Clone, Copy)]
+pub(super) struct RunningEffect {
+    pauses_workers: bool,
+    pub(super) is_conclusion: bool,
 }
 
 impl EffectQueue {
@@ -48,7 +54,8 @@ impl EffectQueue {
     }
 
     pub(super) fn pauses_workers(&self) -> bool {
-        self.running == Some(true) || self.due.iter().any(Effect::pauses_workers)
+        self.running.is_some_and(|running| running.pauses_workers)
+            || self.due.iter().any(Effect::pauses_workers)
     }
 }
 
@@ -78,6 +85,8 @@ pub struct Status {
     pub claim_hash: u64,
     /// Whether another job has taken the run's folder over.
     pub is_replaced: bool,
+    /// Whether the run has ended, and its summary is still being written.
+    pub is_concluding: bool,
     /// Set once the run has ended and its summary is written.
     pub ending: Option<Ending>,
 }
@@ -130,6 +139,7 @@ impl StateMachine {
             staleness: scheduler.staleness(),
             claim_hash: self.generation.claim_hash,
             is_replaced: self.is_replaced,
+            is_concluding: self.has_ended() && self.summary.is_none(),
             ending: self.ending(),
         }
     }
@@ -160,6 +170,11 @@ impl StateMachine {
     pub fn leave(&mut self, worker: usize, process: u64) {
         self.left.insert(worker, process);
         self.generation.scheduler.leave(worker);
+    }
+
+    /// Names the worker whose poll is carrying out effects, or none. It is not stuck, however long that takes.
+    pub fn excuse(&mut self, worker: Option<usize>) {
+        self.generation.scheduler.excuse(worker);
     }
 
     pub fn request_save(&mut self) {
@@ -195,7 +210,7 @@ impl StateMachine {
 
     pub(super) fn roll_back(&mut self, loss: Option<String>, damage: Option<Damage>) {
         self.rollback = Some(Rollback { loss });
-        self.effects.due.push_back(Effect::RollBack { damage, now: self.now });
+        self.effects.due.push_back(Effect::RollBack { damage });
     }
 }
 
@@ -213,8 +228,14 @@ impl StateMachine {
         if !self.has_effect_due() {
             return None;
         }
+        if self.has_ended() {
+            self.effects.due.retain(|effect| !matches!(effect, Effect::RollBack { .. }));
+        }
         let effect = self.effects.due.pop_front().or_else(|| self.conclusion())?;
-        self.effects.running = Some(effect.pauses_workers());
+        self.effects.running = Some(RunningEffect {
+            pauses_workers: effect.pauses_workers(),
+            is_conclusion: matches!(effect, Effect::Conclude(_)),
+        });
         Some(effect)
     }
 

@@ -223,3 +223,39 @@ fn an_end_that_is_asked_for_during_a_rollback_outlasts_it() {
         assert_eq!(run.poll(1, false), Directive::End(ending));
     }
 }
+
+#[test]
+fn a_slow_look_at_the_claim_is_not_followed_at_once_by_another() {
+    let mut run = Run::new();
+    run.machine.advance_clock(Duration::from_secs(6));
+    run.work_until(|effect| matches!(effect, Effect::CheckClaim));
+    run.machine.advance_clock(Duration::from_secs(12));
+    run.finish_effect();
+    run.poll(0, false);
+    assert!(run.running.is_none());
+}
+
+#[test]
+fn a_stragglers_loss_does_not_undo_the_last_checkpoint() {
+    let mut run = Run::new();
+    run.work_until(|effect| matches!(effect, Effect::Publish { is_awaited: true, .. }));
+    run.polls[1].generation = 1;
+    run.polls[1].report = Some(Report::Damaged("too late".into()));
+    run.poll(1, false);
+    run.finish_effect();
+    let status = run.machine.status();
+    assert!(status.is_concluding && status.saved_step == BATCHES);
+    run.finish_effect();
+    assert_eq!(run.poll(1, false), Directive::End(Ending::Finished));
+}
+
+#[test]
+fn after_a_panic_in_an_effect_the_summary_is_tried_once() {
+    let mut run = Run::new();
+    run.work_until(|effect| matches!(effect, Effect::Publish { .. }));
+    run.machine.complete(Outcome::Panicked);
+    assert!(matches!(run.machine.take_effect(), Some(Effect::Conclude(_))));
+    run.machine.complete(Outcome::Panicked);
+    assert!(run.machine.take_effect().is_none());
+    assert!(matches!(run.machine.status().ending, Some(Ending::Failed(_))));
+}

@@ -25,7 +25,8 @@ impl Election {
         let is_vacant = match self.chief {
             None => true,
             Some(chief) if chief == worker => false,
-            Some(chief) => (is_due && is_away) || !roster.is_alive(chief, now),
+            Some(chief) if !roster.is_alive(chief, now) => true,
+            Some(chief) => is_due && is_away && roster.excused != Some(chief),
         };
         if is_vacant {
             self.chief = Some(worker);

@@ -6,6 +6,8 @@ use std::time::Duration;
 /// When each worker was last heard from.
 pub(super) struct Roster {
     pub lease: Duration,
+    /// The worker that cannot poll because it is doing the coordinator's own work.
+    pub excused: Option<usize>,
     /// `None` for a worker that has left.
     heard: Vec<Option<Duration>>,
 }
@@ -13,7 +15,7 @@ pub(super) struct Roster {
 impl Roster {
     /// Every worker has one lease's time to turn up.
     pub fn new(workers: usize, lease: Duration, now: Duration) -> Roster {
-        Roster { lease, heard: vec![Some(now); workers] }
+        Roster { lease, excused: None, heard: vec![Some(now); workers] }
     }
 
     pub fn hear(&mut self, worker: usize, now: Duration) {

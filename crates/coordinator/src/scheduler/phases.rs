@@ -293,6 +293,10 @@ impl Scheduler {
 
 /// How it moves on.
 impl Scheduler {
+    pub fn excuse(&mut self, worker: Option<usize>) {
+        self.roster.excused = worker;
+    }
+
     /// A heartbeat, or any other message.
     pub fn hear(&mut self, worker: usize, now: Duration) {
         self.roster.hear(worker, now);

@@ -186,8 +186,9 @@ impl ReplicaGroup {
         self.members.retain(|&worker, membership| {
             // After a pause of the coordinator's own, every worker looks lost until it is heard again.
             let is_lost = !roster.is_alive(worker, now) && waited > roster.lease / 2;
-            let is_stuck =
-                !membership.is_told && waited > roster.lease.saturating_mul(PATIENCE_LEASES);
+            let is_stuck = !membership.is_told
+                && roster.excused != Some(worker)
+                && waited > roster.lease.saturating_mul(PATIENCE_LEASES);
             !(membership.is_pending && (is_lost || is_stuck))
         });
     }

@@ -4,19 +4,18 @@
 
 use std::time::Duration;
 
-use xdl_protocol::{Batches, STREAM_BATCHES};
+use xdl_protocol::{Batches, stream_of_batch, stream_of_rank};
 
 use super::leases::Roster;
 
 /// The next batch of a rank's stream, unless that has ended.
 pub(super) fn head(remaining: &Batches, rank: usize) -> Option<u64> {
-    let first = rank as u64 * STREAM_BATCHES;
-    remaining.first_within(first..first + STREAM_BATCHES)
+    remaining.first_within(stream_of_rank(rank as u64))
 }
 
 /// Removes `batch` and the rest of its stream.
 pub(super) fn end_at(remaining: &mut Batches, batch: u64) {
-    remaining.remove_until(batch, (batch + 1).next_multiple_of(STREAM_BATCHES));
+    remaining.remove_until(batch, stream_of_batch(batch).end);
 }
 
 /// The ranks whose streams `worker` reads: its own, and those of the lost workers just before it.

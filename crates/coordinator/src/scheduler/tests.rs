@@ -194,3 +194,27 @@ fn batches_wait_for_an_update_of_the_server_towers_that_is_slow() {
     (2..4).for_each(|step| train(&mut scheduler, step));
     assert_eq!(scheduler.next(0, START), Directive::Wait);
 }
+
+#[test]
+fn a_worker_that_does_the_coordinators_work_stays_chief_and_in_the_merge() {
+    let mut scheduler = configured(2, CommitRule::Async { max_staleness: 8 }, 30, 1, |config| {
+        config.replicas = Some(ReplicaRule::Average { every: 100 });
+    });
+    for worker in 0..2 {
+        scheduler.join(worker, &Member::default());
+    }
+    let batch = batch_of(&mut scheduler, 0, START).unwrap();
+    deliver(&mut scheduler, 0, batch);
+    scheduler.excuse(Some(0));
+    scheduler.request_save();
+    assert_eq!(scheduler.next(1, START), Directive::Wait);
+    scheduler.hear(0, 4 * LATE);
+    assert_eq!(scheduler.next(1, 4 * LATE), Directive::Wait);
+    assert_eq!(scheduler.next(0, 4 * LATE), Directive::Contribute { with_state: true });
+    scheduler.contributed(0, 1);
+    for now in [4 * LATE, 6 * LATE] {
+        scheduler.hear(0, now);
+        assert_eq!(scheduler.next(1, now), Directive::Wait);
+    }
+    assert!(matches!(scheduler.next(0, 6 * LATE), Directive::HookPhase { .. }));
+}

@@ -1,7 +1,5 @@
 //! Carries out the state machine's effects: all of the coordinator's I/O, and its metrics.
 
-use std::time::Duration;
-
 use xdl_checkpoint::{Manifest, Part, PartKind, Retention};
 use xdl_job::{
     Error, LockedRun, Planner, PlannerStart, Summary, describe_origin, newest_checkpoint,
@@ -42,7 +40,6 @@ struct Draft {
 fn claim_generation(
     locked: &LockedRun,
     config: &Config,
-    now: Duration,
 ) -> Result<(ClaimedGeneration, GenerationStart), Error> {
     let LockedRun { run, job, .. } = locked;
     let checkpoint = newest_checkpoint(run)?;
@@ -58,7 +55,6 @@ fn claim_generation(
         generation: claim.generation,
         checkpoint: checkpoint.as_ref(),
         progress: &mut progress,
-        now,
     })?;
     let start = GenerationStart {
         generation: claim.generation,
@@ -75,9 +71,8 @@ impl EffectRunner {
     pub fn start(
         locked: LockedRun,
         config: Config,
-        now: Duration,
     ) -> Result<(EffectRunner, GenerationStart), Error> {
-        let (generation, start) = claim_generation(&locked, &config, now)?;
+        let (generation, start) = claim_generation(&locked, &config)?;
         locked.store_job()?;
         locked.run.sweep(start.generation)?;
         Ok((EffectRunner { locked, config, generation, source_states_written: 0 }, start))
@@ -88,7 +83,7 @@ impl EffectRunner {
         let planner = &mut self.generation.planner;
         match effect {
             Effect::CheckClaim => Outcome::ClaimChecked(self.check_claim()),
-            Effect::RollBack { damage, now } => Outcome::RolledBack(self.roll_back(damage, now)),
+            Effect::RollBack { damage } => Outcome::RolledBack(self.roll_back(damage)),
             Effect::PlanRound { epoch, now } => {
                 Outcome::RoundPlanned(planner.next_round(epoch, now))
             }
@@ -114,16 +109,12 @@ impl EffectRunner {
         self.generation.claim.check(&self.locked.run)
     }
 
-    fn roll_back(
-        &mut self,
-        damage: Option<Damage>,
-        now: Duration,
-    ) -> Result<Box<GenerationStart>, Error> {
+    fn roll_back(&mut self, damage: Option<Damage>) -> Result<Box<GenerationStart>, Error> {
         self.check_claim()?;
         if let Some(Damage { step, message }) = damage {
             quarantine(&self.locked.run, step, &message)?;
         }
-        let (generation, start) = claim_generation(&self.locked, &self.config, now)?;
+        let (generation, start) = claim_generation(&self.locked, &self.config)?;
         self.generation = generation;
         Ok(Box::new(start))
     }

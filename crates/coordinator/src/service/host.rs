@@ -1,8 +1,8 @@
 //! The coordinator as other threads see it.
 //!
 //! The lock on the state machine is held only while an event is taken in. The thread whose event
-//! makes an effect due carries that out with the lock released, so that heartbeats and other
-//! workers' steps never wait for storage or for metrics.
+//! makes an effect due carries that out with the lock released, so that heartbeats never
+//! wait for storage or for metrics, and in the asynchronous modes the other workers train on.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -31,7 +31,7 @@ impl CoordinatorService {
         now: Duration,
     ) -> Result<CoordinatorService, Error> {
         let job = locked.job.clone();
-        let (runner, start) = EffectRunner::start(locked, config.clone(), now)?;
+        let (runner, start) = EffectRunner::start(locked, config.clone())?;
         let machine = StateMachine::new(job, config, start, now);
         Ok(CoordinatorService { machine: Mutex::new(machine), runner: Mutex::new(runner) })
     }
@@ -74,10 +74,18 @@ impl CoordinatorService {
         let mut machine = self.machine();
         machine.advance_clock(now);
         machine.receive(&poll, report);
+        let mut is_excused = false;
         loop {
-            machine = self.run_effects(machine);
+            if machine.has_effect_due() {
+                machine.excuse(Some(poll.worker));
+                is_excused = true;
+                machine = self.run_effects(machine);
+            }
             let reply = machine.reply(&poll);
             if !machine.has_effect_due() {
+                if is_excused {
+                    machine.excuse(None);
+                }
                 return reply;
             }
         }

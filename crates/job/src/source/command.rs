@@ -11,6 +11,7 @@ use xdl_kernels::Pool;
 use xdl_protocol::{EpochShape, Position};
 use xdl_spec::Model;
 
+use super::encoder::training_encoder;
 use super::sample::SourceSample;
 use super::traits::{BatchReader, BatchRequest, Source, TrainingData};
 use crate::error::Error;
@@ -22,7 +23,7 @@ fn start_stream(
     pool: &Arc<Pool>,
     place: StreamPosition,
 ) -> Result<Stream, Error> {
-    let encoder = data.network.training_encoder(pool, &data.train)?;
+    let encoder = training_encoder(&data.network, pool, &data.train)?;
     Ok(Stream::start(encoder, place)?)
 }
 

@@ -7,6 +7,7 @@ use xdl_inference::Network;
 use xdl_kernels::Pool;
 use xdl_spec::Model;
 
+use super::encoder::training_encoder;
 use super::traits::TrainingData;
 use crate::error::Error;
 
@@ -49,7 +50,7 @@ impl Feeds {
         order: Order,
         epochs: u64,
     ) -> Result<Feeds, Error> {
-        let encoder = network.training_encoder(pool, &plan)?;
+        let encoder = training_encoder(network, pool, &plan)?;
         Ok(Feeds { pool: pool.clone(), plan, encoder, order, epochs, open: Vec::new() })
     }
 

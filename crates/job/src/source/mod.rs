@@ -1,10 +1,11 @@
 //! Where a run's rows come from.
 //!
-//! `traits.rs` has the seam. Each source is one file or folder beside it, and is named nowhere but in
-//! [`source_of`].
+//! `traits.rs` has the seam. Each source is one file or folder beside it, and [`source_of`] chooses
+//! among them. The coordinator and the workers see only a source's `EpochShape`, and whether it is online.
 
 mod choice;
 mod command;
+mod encoder;
 mod feeds;
 mod files;
 mod followed;

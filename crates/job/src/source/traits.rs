@@ -105,8 +105,6 @@ pub struct PlannerStart<'a> {
     pub checkpoint: Option<&'a Checkpoint>,
     /// A planner may correct the batches that remain.
     pub progress: &'a mut Progress,
-    /// The time since any fixed moment.
-    pub now: Duration,
 }
 
 /// Plans a source's epochs, and tells checkpoints how far the source has been read.

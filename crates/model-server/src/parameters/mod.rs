@@ -12,7 +12,7 @@ use xdl_kernels::Pool;
 use xdl_optim::{Update, states};
 use xdl_spec::Model;
 use xdl_table::{PartitionRange, Table};
-use xdl_weights::{Block, DenseWeights, LoadedContent, Moment, dense_span, update_blocks};
+use xdl_weights::{Block, DenseWeights, LoadedContent, StepContext, dense_span, update_blocks};
 
 use crate::server_towers::ServerTowers;
 use crate::{Error, Pull, PullPurpose, Push};
@@ -132,7 +132,7 @@ impl Parameters {
         &mut self,
         pool: &Pool,
         push: &Push,
-        moment: Moment,
+        moment: StepContext,
         dense_rate_factor: f32,
     ) -> Result<(), Error> {
         let step = moment.step;

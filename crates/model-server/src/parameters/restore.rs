@@ -7,7 +7,7 @@ use xdl_kernels::Pool;
 use xdl_spec::{Bounds, Model};
 use xdl_table::Table;
 use xdl_weights::{
-    DenseWeights, Error, RecordFormat, SideInputs, StoredAs, Target, check_content_checksum,
+    DenseWeights, Error, RecordFormat, SideInputs, StoredAs, TableToLoad, check_content_checksum,
     load_dense, load_tables, stored_precision,
 };
 
@@ -129,7 +129,7 @@ impl Parameters {
             let Some(stored) = *stored else { continue };
             let format = RecordFormat::of(&spec.name, table);
             let keeps_pending = spec.bounds.admit_after.is_some();
-            targets.push(Target { table, format, stored, keeps_pending });
+            targets.push(TableToLoad { table, format, stored, keeps_pending });
         }
         load_tables(pool, &checkpoint.chain(None)?, &mut targets, self.partitions.clone(), true)
     }

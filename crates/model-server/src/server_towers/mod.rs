@@ -23,7 +23,7 @@ use xdl_optim::states;
 use xdl_protocol::TowerUpdate;
 use xdl_spec::Model;
 use xdl_table::Absent;
-use xdl_weights::{DenseWeights, LoadedContent, Moment, ServerTowerNetwork};
+use xdl_weights::{DenseWeights, LoadedContent, ServerTowerNetwork, StepContext};
 
 use self::cache::CachedServerTower;
 use crate::Error;
@@ -170,7 +170,7 @@ impl ServerTowers {
         self.is_applied = true;
         let sum = sum.unwrap_or(&self.sealed);
         let mean = 1.0 / (update.steps.end - update.steps.start) as f32;
-        let moment = Moment { step: update.steps.start, total_steps, scale: mean };
+        let moment = StepContext { step: update.steps.start, total_steps, scale: mean };
         // An update may take several steps, so optimiser state has had its share of the updates.
         let updates_since = |start: u64| {
             let share = moment.step.saturating_sub(start) as f64 / moment.step.max(1) as f64;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use xdl_protocol::Version;
 use xdl_table::Table;
-use xdl_weights::Moment;
+use xdl_weights::StepContext;
 
 use super::state::{POISONED, State};
 use crate::forward_cache::count_ids;
@@ -26,7 +26,7 @@ impl Shard {
         let received = pushes.iter().map(|push| count_ids(&push.unique.tables)).sum();
         self.backward.add(received, count_ids(&gradient.unique.tables));
 
-        let moment = Moment { step: state.step, total_steps: state.total_steps, scale };
+        let moment = StepContext { step: state.step, total_steps: state.total_steps, scale };
         if let Err(error) = parameters.update(&self.pool, gradient, moment, self.dense_rate_factor)
         {
             return Err(state.fail(error));

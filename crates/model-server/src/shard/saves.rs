@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use xdl_checkpoint::Part;
 use xdl_protocol::Version;
-use xdl_table::Contents;
+use xdl_table::SnapshotRows;
 
 use super::state::POISONED;
 use crate::save::SaveTask;
@@ -84,7 +84,7 @@ impl Shard {
     /// Writes a snapshot's files: a small one's at once, and otherwise on threads of their own.
     fn write_files(&self, generation: u64, task: Arc<SaveTask>) {
         let state = Arc::downgrade(&self.state);
-        let read = move |table: usize, partition: usize, out: &mut Contents| {
+        let read = move |table: usize, partition: usize, out: &mut SnapshotRows| {
             let shared = state.upgrade().ok_or(Error::Late)?;
             let state = shared.read().expect(POISONED);
             state.check_generation(generation)?;

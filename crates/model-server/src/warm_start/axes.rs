@@ -73,7 +73,10 @@ pub(crate) fn listed<'a>(names: impl IntoIterator<Item = &'a String>) -> String 
 }
 
 /// The labels' names that no label of the `other` side has, or else all of them.
-pub(crate) fn telling<'a>(labels: &[&'a AxisPart], other: &[Vec<AxisPart>; 2]) -> Vec<&'a String> {
+pub(crate) fn distinguishing_names<'a>(
+    labels: &[&'a AxisPart],
+    other: &[Vec<AxisPart>; 2],
+) -> Vec<&'a String> {
     let known: HashSet<_> = other.iter().flatten().flat_map(|label| &label.names).collect();
     let all = || labels.iter().flat_map(|label| &label.names);
     let own: Vec<_> = all().filter(|name| !known.contains(name)).collect();

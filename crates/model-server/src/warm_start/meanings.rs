@@ -21,7 +21,7 @@ const LAYER_KEYS: [&str; 9] = [
 const TOWER_KEYS: [&str; 4] = ["scale", "offset", "activation", "l2_normalize"];
 
 /// A changed setting that gives stored weights another meaning.
-pub(crate) struct Shift {
+pub(crate) struct MeaningChange {
     pub key: String,
     /// The change in words, such as "was 1 and is now 2".
     pub change: String,
@@ -116,7 +116,7 @@ impl Comparison<'_> {
     }
 }
 
-pub(crate) fn shifts(old: &Model, new: &Model, stored: &[Labelled]) -> Vec<Shift> {
+pub(crate) fn shifts(old: &Model, new: &Model, stored: &[Labelled]) -> Vec<MeaningChange> {
     let compare = Comparison { old, new, columns: [old, new].map(columns) };
     let changes = new.changes_since(old);
     let change = |key: &str| changes.iter().find(|change| change.key == key);
@@ -124,7 +124,7 @@ pub(crate) fn shifts(old: &Model, new: &Model, stored: &[Labelled]) -> Vec<Shift
     let mut note = |entry: &str, key: Option<&str>, subject| {
         let Some(key) = key.map(|key| format!("{entry}.{key}")) else { return };
         let change = change(&key).map_or("has changed".into(), Change::to_string);
-        shifts.push(Shift { key, change, subject });
+        shifts.push(MeaningChange { key, change, subject });
     };
     let changed_among = |entry: &str, keys: &[&'static str]| {
         keys.iter().copied().find(|key| change(&format!("{entry}.{key}")).is_some())
@@ -183,7 +183,7 @@ fn nearest_weighted(
     seen.into_iter().filter(|&layer| has_weights(layer)).collect()
 }
 
-impl Shift {
+impl MeaningChange {
     /// The name of the feature or the layer whose values have another meaning.
     pub fn input<'a>(&self, old: &'a Model) -> Option<&'a str> {
         match self.subject {

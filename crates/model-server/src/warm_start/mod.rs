@@ -16,8 +16,8 @@ use xdl_weights::{
     DenseWeights, Error, StoredAs, TensorKind, Tensors, incomplete, stored_precision,
 };
 
-use self::axes::{Alignment, Labelled, align, listed, parameters, telling};
-use self::meanings::{Shift, Subject, is_within};
+use self::axes::{Alignment, Labelled, align, distinguishing_names, listed, parameters};
+use self::meanings::{MeaningChange, Subject, is_within};
 use self::resets::Resets;
 
 const DENSE: &str = "the dense weights";
@@ -107,7 +107,7 @@ impl Inheritance {
         let mut gone: Vec<_> = old.tables.iter().filter(|table| table.tower.is_none()).collect();
         gone.retain(|table| !is_kept(&table.name));
         // Nothing has been learnt about the rows of a table that starts afresh.
-        let is_moot = |shift: &Shift| match shift.subject {
+        let is_moot = |shift: &MeaningChange| match shift.subject {
             Subject::Input(Input::Sparse(feature)) => {
                 let name = &old.sparse[feature].name;
                 let own = model.sparse.iter().find(|own| own.name == *name);
@@ -116,7 +116,8 @@ impl Inheritance {
             }
             _ => false,
         };
-        let shifts: Vec<Shift> = shifts.into_iter().filter(|shift| !is_moot(shift)).collect();
+        let shifts: Vec<MeaningChange> =
+            shifts.into_iter().filter(|shift| !is_moot(shift)).collect();
         for table in gone {
             resets.require(&table.name);
             all.dropped.push(format!("table {}", table.name));
@@ -241,13 +242,16 @@ impl Inheritance {
                     !label.names.iter().any(|name| resets.has(name) || resets.has(&table_of(name)))
                 })
                 .collect();
-            resets.lacking.extend(telling(&unnamed, axes).into_iter().cloned());
+            resets.lacking.extend(distinguishing_names(&unnamed, axes).into_iter().cloned());
             if !added.is_empty() {
-                self.added
-                    .push(format!("{name} for {}, as zeros", listed(telling(&added, before))));
+                self.added.push(format!(
+                    "{name} for {}, as zeros",
+                    listed(distinguishing_names(&added, before))
+                ));
             }
             if !dropped.is_empty() {
-                self.dropped.push(format!("{name} for {}", listed(telling(&dropped, axes))));
+                self.dropped
+                    .push(format!("{name} for {}", listed(distinguishing_names(&dropped, axes))));
             }
             let stored_shape =
                 [0, 1].map(|axis| before[axis].iter().map(|label| label.width).sum());

@@ -5,7 +5,7 @@ use xdl_checkpoint::Checkpoint;
 use xdl_spec::{Error, Model, nearest};
 
 use super::axes::{Labelled, listed};
-use super::meanings::Shift;
+use super::meanings::MeaningChange;
 
 pub(crate) struct Resets {
     globs: Vec<Pattern>,
@@ -63,7 +63,7 @@ impl Resets {
         old: &Model,
         new: &[Labelled],
         stored: &[Labelled],
-        shifts: &[Shift],
+        shifts: &[MeaningChange],
     ) -> Result<(), Error> {
         if new.iter().map(|(_, axes)| axes).ne(stored.iter().map(|(_, axes)| axes)) {
             return Ok(());
@@ -105,7 +105,7 @@ impl Resets {
         &self,
         model: &Model,
         origin: &Checkpoint,
-        cause: Option<&Shift>,
+        cause: Option<&MeaningChange>,
     ) -> Result<(), Error> {
         if self.lacking.is_empty() {
             return Ok(());

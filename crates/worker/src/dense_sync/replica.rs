@@ -9,7 +9,7 @@ use xdl_job::{Error, Job};
 use xdl_kernels::Pool;
 use xdl_model_server::{Contribution, Push, ReplicaStore};
 use xdl_protocol::Version;
-use xdl_weights::{DenseWeights, Moment};
+use xdl_weights::{DenseWeights, StepContext};
 
 use super::asynchronous::step_scale;
 
@@ -107,7 +107,7 @@ impl<'a> Replica<'a> {
             return false;
         }
         let step = reply.version.step.saturating_sub(1);
-        let moment = Moment { step, total_steps: reply.total_steps, scale };
+        let moment = StepContext { step, total_steps: reply.total_steps, scale };
         let updates_since = |start: u64| self.updates.saturating_sub(start / self.workers);
         let updates = self.dense.updates(&self.job.model().optimizer.dense, moment, updates_since);
         self.dense.update(self.pool, &self.gradient, &updates);

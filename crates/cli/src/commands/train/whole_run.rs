@@ -18,8 +18,6 @@ use crate::progress::ProgressHook;
 use crate::text::count;
 
 fn open(launch: &Launch, model: Model, workers: usize) -> Result<OpenedRun, Error> {
-    // A port that cannot be had is refused before a folder is made.
-    drop(launch.metrics_port(0)?);
     let options = OpenOptions {
         output: launch.flags.output.clone(),
         workers,
@@ -30,12 +28,12 @@ fn open(launch: &Launch, model: Model, workers: usize) -> Result<OpenedRun, Erro
 }
 
 pub fn in_one_process(launch: &Launch, model: Model, workers: usize) -> Result<ExitCode, Error> {
+    let metrics_port = launch.metrics_port(0)?;
     let OpenedRun { output, locked, finished } = open(launch, model, workers)?;
     if let Some(summary) = finished {
         return print_result(&output, &summary);
     }
     let pool = &launch.pool;
-    let metrics_port = launch.metrics_port(0)?;
     announce(&locked, &format!("workers: {workers}, threads: {}, {}", pool.threads(), pool.isa()));
     if locked.job.model().train.wire_precision != Float::F32 {
         tracing::warn!(
@@ -67,6 +65,8 @@ pub fn as_children(
     workers: usize,
     servers: usize,
 ) -> Result<ExitCode, Error> {
+    // A port that a child could not have is refused before a folder is made.
+    drop(launch.metrics_port(0)?);
     let OpenedRun { output, locked, finished } = open(launch, model, workers)?;
     if let Some(summary) = finished {
         return print_result(&output, &summary);
