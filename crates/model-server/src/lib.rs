@@ -7,7 +7,7 @@
 //!
 //! ```text
 //! Store::push              shard/mod.rs        holds the gradient
-//! Shard::commit            shard/commit.rs     averages the step's gradients
+//! Shard::apply_commit      shard/commit.rs     averages the step's gradients
 //! Parameters::update       parameters/mod.rs   hands ranges of partitions to threads
 //! PartitionRange::update   xdl-table           runs the optimiser on each row
 //! ```

@@ -1,4 +1,4 @@
-//! Batched changes.
+//! Changes to the rows of a range of partitions. [`PartitionRange::update`] is where a row is trained.
 
 use std::cell::Cell;
 use std::ops::Range;

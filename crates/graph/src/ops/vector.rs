@@ -15,6 +15,8 @@ pub struct Linear {
 }
 
 /// `y = input * factor + addend`.
+///
+/// With both, a warm start takes the columns of `y` to be those of `factor`, as in a cross layer.
 #[derive(Clone, Debug)]
 pub struct MultiplyAdd {
     pub input: NodeId,

@@ -13,7 +13,7 @@ use crate::{Error, Push, Shard};
 
 impl Shard {
     /// Takes one step, by the average gradient of `pushes` times `scale`.
-    pub(super) fn commit(
+    pub(super) fn apply_commit(
         &self,
         state: &mut State,
         pushes: &[Arc<Push>],
@@ -58,12 +58,16 @@ impl Shard {
         }
     }
 
-    /// The state at `version` or, in the asynchronous modes, the newest of its generation.
-    pub(super) fn state_for(&self, version: &Version) -> Result<RwLockReadGuard<'_, State>, Error> {
+    /// The state at `version`, which may first need the last step's update. In the asynchronous modes it
+    /// is the newest of its generation.
+    pub(super) fn caught_up_state(
+        &self,
+        version: &Version,
+    ) -> Result<RwLockReadGuard<'_, State>, Error> {
         if self.model.train.mode.is_async() {
             self.merged_state(version)
         } else {
-            self.state_at(version)
+            self.catch_up_to(version)
         }
     }
 
@@ -71,7 +75,10 @@ impl Shard {
     ///
     /// A shard is never more than that one step behind, since a step is committed only with
     /// batches that every shard has been pulled and pushed for.
-    pub(super) fn state_at(&self, version: &Version) -> Result<RwLockReadGuard<'_, State>, Error> {
+    pub(super) fn catch_up_to(
+        &self,
+        version: &Version,
+    ) -> Result<RwLockReadGuard<'_, State>, Error> {
         loop {
             let state = self.merged_state(version)?;
             if state.step == version.step {
@@ -94,7 +101,7 @@ impl Shard {
             if state.check_generation(version.generation).is_ok() && state.step + 1 == version.step
             {
                 let pushes = state.pushes_of(&commit.batches)?;
-                self.commit(&mut state, &pushes, commit.scale)?;
+                self.apply_commit(&mut state, &pushes, commit.scale)?;
             }
         }
     }

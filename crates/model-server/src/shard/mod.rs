@@ -113,7 +113,7 @@ impl Store for Shard {
 
     fn pull(&self, version: &Version, pull: Pull) -> Result<(), Error> {
         let Pull { ids, purpose, rows, dense } = pull;
-        let state = self.state_for(version)?;
+        let state = self.caught_up_state(version)?;
         let is_training = purpose == PullPurpose::Training;
         if is_training && let Some(shortage) = &state.shortage {
             return Err(Error::Shortage(shortage.clone()));
@@ -133,20 +133,20 @@ impl Store for Shard {
     fn push(&self, version: &Version, push: Arc<Push>) -> Result<(), Error> {
         let Some(scale) = push.apply_now else {
             // The first request for the next step carries the commit that names it.
-            self.state_at(version)?.pushes.entry(push.batch).or_insert(push);
+            self.catch_up_to(version)?.pushes.entry(push.batch).or_insert(push);
             return Ok(());
         };
         let mut state = self.state_to_update();
         state.check_generation(version.generation)?;
         if state.unapplied.contains(push.batch) {
             state.unapplied.remove(push.batch);
-            self.commit(&mut state, &[push], scale)?;
+            self.apply_commit(&mut state, &[push], scale)?;
         }
         Ok(())
     }
 
     fn measure(&self, version: &Version, batches: &[u64]) -> Result<Vec<f64>, Error> {
-        let state = self.state_at(version)?;
+        let state = self.catch_up_to(version)?;
         let pushes = state.pushes_of(batches)?;
         let mut cache = state.backward_cache.lock().expect(POISONED);
         let gradient = cache.average(&self.pool, &pushes, &self.gradient_dims());
@@ -154,7 +154,7 @@ impl Store for Shard {
     }
 
     fn count_rows(&self, version: &Version) -> Result<Vec<u64>, Error> {
-        let state = self.state_for(version)?;
+        let state = self.caught_up_state(version)?;
         let tables = state.parameters().tables.iter();
         Ok(tables.map(|table| table.rows_in(self.partitions.clone()) as u64).collect())
     }

@@ -7,11 +7,11 @@ use crate::{Contribution, Error, ReplicaStore, Shard};
 impl ReplicaStore for Shard {
     fn fetch(&self, version: &Version, with_state: bool) -> Result<Vec<f32>, Error> {
         let mut values = Vec::new();
-        self.state_for(version)?.parameters().dense.export(with_state, &mut values);
+        self.caught_up_state(version)?.parameters().dense.export(with_state, &mut values);
         Ok(values)
     }
 
     fn contribute(&self, version: &Version, contribution: Contribution) -> Result<(), Error> {
-        self.state_for(version)?.replicas.hold(contribution)
+        self.caught_up_state(version)?.replicas.hold(contribution)
     }
 }

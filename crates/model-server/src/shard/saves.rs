@@ -23,7 +23,7 @@ impl Shard {
     ) -> Result<bool, Error> {
         let save = Save { step: version.step, parent };
         loop {
-            let earlier = self.state_at(version)?.last_save.clone();
+            let earlier = self.catch_up_to(version)?.last_save.clone();
             match &earlier {
                 Some(earlier) if earlier.is_to_repeat() => {}
                 Some(earlier) if earlier.save == save => return Ok(true),

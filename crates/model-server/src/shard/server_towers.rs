@@ -28,7 +28,7 @@ impl Shard {
         partitions: Range<usize>,
     ) -> Result<Vec<f32>, Error> {
         let span = server_tower_span(&self.model, &self.graph.server_towers, partitions);
-        let state = self.state_for(version)?;
+        let state = self.caught_up_state(version)?;
         let mut towers = state.parameters().towers();
         Ok(towers.sealed(update)?[span].to_vec())
     }
@@ -40,7 +40,7 @@ impl Shard {
         update: &TowerUpdate,
         computed: Option<Vec<f32>>,
     ) -> Result<Vec<f32>, Error> {
-        let state = self.state_for(version)?;
+        let state = self.caught_up_state(version)?;
         let mut towers = state.parameters().towers();
         towers.sealed(update)?;
         if towers.summed.is_none() {
@@ -59,7 +59,7 @@ impl Shard {
         update: &TowerUpdate,
         sum: Option<&[f32]>,
     ) -> Result<(), Error> {
-        let state = self.state_for(version)?;
+        let state = self.caught_up_state(version)?;
         state.parameters().towers().apply(&self.pool, update, state.total_steps, sum)
     }
 }
