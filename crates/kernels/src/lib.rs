@@ -20,6 +20,8 @@ mod pooling;
 mod rows;
 mod sequence;
 mod simd;
+#[cfg(test)]
+mod tests;
 
 pub use activation::Activation;
 pub use gemm::{Epilogue, Packed};

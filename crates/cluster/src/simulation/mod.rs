@@ -3,7 +3,7 @@
 //! `world.rs` is the network and the clock, and `trial.rs` the model and its data. `modes.rs` and
 //! `sources.rs` run them through trouble, and check that each row was learnt once an epoch.
 //!
-//! `XDL_SEEDS=17..18 cargo test -p xdl-cluster simulation` replays one seed, and a wider range
+//! `XDL_SEEDS=17..18 cargo test --lib every_seed` replays one seed, and a wider range
 //! searches further.
 
 mod between;

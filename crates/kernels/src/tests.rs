@@ -1,14 +1,10 @@
 //! Each kernel against plain `f64` arithmetic, on every instruction set that this CPU has.
-//!
-//! They are a crate of their own so that the kernels are not optimised a second time for them.
-
-#![cfg(test)]
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ndarray::{Array1, Array2, Axis, s};
 
-use xdl_kernels::*;
+use crate::*;
 
 fn random(rng: &mut fastrand::Rng, rows: usize, cols: usize) -> Array2<f32> {
     Array2::from_shape_simple_fn((rows, cols), || rng.f32() * 2.0 - 1.0)
