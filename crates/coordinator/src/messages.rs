@@ -265,4 +265,6 @@ pub struct Readings {
     pub stage_seconds: BTreeMap<String, f64>,
     /// The part of that which more threads would not shorten.
     pub serial_seconds: f64,
+    /// What their matrix products have really done in that time.
+    pub multiply_adds: u64,
 }

@@ -6,6 +6,8 @@ use std::ops::Range;
 use xdl_batch::Batch;
 use xdl_graph::{Graph, NodeId};
 
+use crate::inputs::Inputs;
+
 /// Enough rows to pay for reading a layer's weights, and few enough to stay in cache.
 const MOST_ROWS: usize = 64;
 /// A batch of up to this many rows is cut finer, so that it still feeds many threads.
@@ -25,15 +27,32 @@ impl SequenceAxis<'_> {
     pub fn of(batch: &Batch, feature: usize) -> SequenceAxis<'_> {
         SequenceAxis { feature, segments: Cow::from(&batch.sparse[feature].segments) }
     }
+
+    /// The axis as the rows see it: if the feature is shared, each row has a copy of its request's.
+    pub fn by_row(inputs: Inputs<'_>, feature: usize) -> SequenceAxis<'_> {
+        if !inputs.is_shared(feature) {
+            return SequenceAxis::of(inputs.batch, feature);
+        }
+        let sparse = &inputs.batch.sparse[feature];
+        let mut segments = Vec::with_capacity(inputs.batch.rows + 1);
+        let mut end = 0u32;
+        segments.push(end);
+        for &request in inputs.requests() {
+            let length = sparse.span(request as usize..request as usize + 1).len();
+            end = end.saturating_add(length as u32);
+            segments.push(end);
+        }
+        SequenceAxis { feature, segments: segments.into() }
+    }
 }
 
 /// Cuts a batch by its rows and their lengths, and by nothing else.
-pub(crate) fn cut(batch_rows: usize, axes: &[SequenceAxis]) -> Vec<Range<usize>> {
+pub(crate) fn cut(batch_rows: usize, axes: &[&SequenceAxis]) -> Vec<Range<usize>> {
     let most_rows = if batch_rows <= SMALL_BATCH_ROWS { MOST_ROWS / 2 } else { MOST_ROWS };
     let mut chunks = Vec::new();
     let mut start = 0;
     for end in 1..=batch_rows {
-        let is_long = |axis: &SequenceAxis| {
+        let is_long = |axis: &&SequenceAxis| {
             (axis.segments[end] - axis.segments[start]) as usize >= ENOUGH_POSITIONS
         };
         if end == batch_rows || end - start == most_rows || axes.iter().any(is_long) {
@@ -46,7 +65,7 @@ pub(crate) fn cut(batch_rows: usize, axes: &[SequenceAxis]) -> Vec<Range<usize>>
 
 #[derive(Default)]
 pub(crate) struct Chunk {
-    /// Its rows of the batch.
+    /// Its rows of the batch, or its requests.
     pub samples: Range<usize>,
     /// For each sparse feature that is an axis, its segments counted from the chunk's start.
     bounds: Vec<Vec<u32>>,
@@ -54,7 +73,7 @@ pub(crate) struct Chunk {
 
 impl Chunk {
     /// Makes it these `samples` of a batch. `axes` are in the order of their features.
-    pub fn set(&mut self, axes: &[SequenceAxis], samples: Range<usize>) {
+    pub fn set(&mut self, axes: &[&SequenceAxis], samples: Range<usize>) {
         self.bounds.resize_with(axes.last().map_or(0, |axis| axis.feature + 1), Vec::new);
         for axis in axes {
             let segments = &axis.segments[samples.start..=samples.end];
@@ -73,11 +92,12 @@ impl Chunk {
         }
     }
 
-    /// Where its first sample or, along an axis, its first position is in the batch.
-    pub fn first_row_in_batch(&self, batch: &Batch, axis: Option<usize>) -> usize {
-        match axis {
-            Some(axis) => batch.sparse[axis].segments[self.samples.start] as usize,
-            None => self.samples.start,
+    /// The rows of a node's value that belong to one of its samples, counted in the batch.
+    pub fn rows_of(&self, graph: &Graph, node: NodeId, sample: usize) -> Range<usize> {
+        let own = sample - self.samples.start;
+        match graph.nodes[node].axis {
+            Some(axis) => self.bounds[axis][own] as usize..self.bounds[axis][own + 1] as usize,
+            None => own..own + 1,
         }
     }
 

@@ -4,14 +4,15 @@
 
 use xdl_batch::Dense;
 use xdl_graph::{Graph, Layout, NodeId, ParameterId};
-use xdl_kernels::{Isa, Matrix, View};
+use xdl_kernels::{Isa, Matrix, NonZeros, View};
 
-use crate::chunk::Chunk;
+use crate::chunk::{Chunk, SequenceAxis};
+use crate::frame::Frame;
+use crate::id_blocks::IdBlocks;
 use crate::in_batch_softmax::InBatchSoftmax;
 use crate::inputs::Inputs;
 use crate::math::matrix;
 use crate::moments::Moments;
-use crate::sharing::Sharing;
 use crate::weights::Weights;
 
 /// An op's two passes over one chunk of the batch.
@@ -37,6 +38,8 @@ pub(crate) struct Forward<'a> {
     /// A buffer for what its backward pass needs besides the nodes' values.
     pub saved: &'a mut Matrix,
     pub scratch: &'a mut Scratch,
+    /// It is the thread's, like `scratch`.
+    pub non_zeros: &'a mut NonZeros,
 }
 
 pub(crate) struct Backward<'a> {
@@ -51,7 +54,10 @@ pub(crate) struct Backward<'a> {
     pub saved: &'a mut Matrix,
     pub d_inputs: NodeGradients<'a>,
     pub d_parameters: ParameterGradients<'a>,
+    /// For the non-zeros of the transpose of `d_out`, which stay in the frame.
+    pub d_out_by_column: &'a mut NonZeros,
     pub scratch: &'a mut Scratch,
+    pub non_zeros: &'a mut NonZeros,
 }
 
 /// What all chunks share while one batch goes through.
@@ -62,7 +68,12 @@ pub(crate) struct Context<'a> {
     pub weights: &'a Weights,
     pub inputs: Inputs<'a>,
     pub mode: Mode<'a>,
-    pub sharing: Sharing<'a>,
+    /// The batch's sequences as its rows see them, in the order of their features.
+    pub axes: &'a [SequenceAxis<'a>],
+    /// For a chunk of the rows, the frames of the requests, and the other way round.
+    pub other_frames: &'a [Frame],
+    /// In training.
+    pub id_blocks: Option<&'a IdBlocks>,
     /// For each node that is a batch norm, the batch's statistics in training.
     pub moments: &'a [Moments],
     /// For each task that is for retrieval, its loss.
@@ -89,10 +100,31 @@ impl<'a> Context<'a> {
         graph: &'a Graph,
         weights: &'a Weights,
         inputs: Inputs<'a>,
+        axes: &'a [SequenceAxis<'a>],
         mode: Mode<'a>,
     ) -> Context<'a> {
-        let sharing = Sharing::Off;
-        Context { isa, graph, weights, inputs, mode, sharing, moments: &[], in_batch: &[] }
+        Context {
+            isa,
+            graph,
+            weights,
+            inputs,
+            mode,
+            axes,
+            other_frames: &[],
+            id_blocks: None,
+            moments: &[],
+            in_batch: &[],
+        }
+    }
+
+    pub fn axis(&self, feature: usize) -> &'a SequenceAxis<'a> {
+        let place = self.axes.binary_search_by_key(&feature, |axis| axis.feature);
+        &self.axes[place.expect("every axis is listed")]
+    }
+
+    /// Where each row's positions along an axis start in the flat batch, and where the last row's end.
+    pub fn segments(&self, feature: usize) -> &'a [u32] {
+        &self.axis(feature).segments
     }
 
     /// A parameter's values.

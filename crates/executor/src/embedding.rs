@@ -5,6 +5,7 @@ use std::ops::Range;
 use xdl_kernels::{Bags, Pooling};
 
 use crate::chunk::Chunk;
+use crate::context::Context;
 use crate::inputs::Inputs;
 use crate::math::kernel_pooling;
 
@@ -15,37 +16,70 @@ pub(crate) struct PooledBags<'a> {
     pub bags: Bags<'a>,
 }
 
-/// The lookups that make a chunk's embeddings of one sparse feature. There are two for a sequence
-/// that `is_rolled`, which may wrap around the end of the batch, and otherwise one.
-pub(crate) fn lookups<'a>(
+/// A sparse feature as a part of a concatenation.
+#[derive(Clone, Copy)]
+pub(crate) struct Embedded {
+    pub feature: usize,
+    pub pooling: Option<xdl_spec::Pooling>,
+    /// If the concatenation is rolled, its axis.
+    pub rolled_axis: Option<usize>,
+}
+
+/// Calls `visit` with the lookups that make a chunk's embeddings of one sparse feature. There is
+/// one, unless the feature is rolled.
+pub(crate) fn for_each_lookup<'a>(
+    context: Context<'a>,
+    chunk: &Chunk,
+    Embedded { feature, pooling, rolled_axis }: Embedded,
+    mut visit: impl FnMut(PooledBags<'a>),
+) {
+    let inputs = context.inputs;
+    let sparse = &inputs.batch.sparse[feature];
+    if let Some(pooling) = pooling {
+        let bounds = &sparse.segments[chunk.samples.start..=chunk.samples.end];
+        let slots = Some(&inputs.unique.slots[feature][..]);
+        let bags = Bags { bounds: Some(bounds), slots, weights: &sparse.values };
+        visit(PooledBags { rows: 0..chunk.samples.len(), pooling: kernel_pooling(pooling), bags });
+    } else if let Some(axis) = rolled_axis {
+        rolled(inputs, context.segments(axis), chunk, feature, visit);
+    } else {
+        visit(sequence(inputs, feature, 0, sparse.span(chunk.samples.clone())));
+    }
+}
+
+/// Each of these positions of the feature is a bag of its own.
+fn sequence(
+    inputs: Inputs<'_>,
+    feature: usize,
+    first_row: usize,
+    positions: Range<usize>,
+) -> PooledBags<'_> {
+    let rows = first_row..first_row + positions.len();
+    let weights = inputs.batch.sparse[feature].values.get(positions.clone()).unwrap_or(&[]);
+    let slots = Some(&inputs.unique.slots[feature][positions]);
+    PooledBags { rows, pooling: Pooling::Sum, bags: Bags { bounds: None, slots, weights } }
+}
+
+/// Takes the positions that lie half a batch further on, row by row. They are those of the flat
+/// batch, which `segments` describes, even if the feature is shared.
+fn rolled<'a>(
     inputs: Inputs<'a>,
+    segments: &[u32],
     chunk: &Chunk,
     feature: usize,
-    pooling: Option<xdl_spec::Pooling>,
-    is_rolled: bool,
-) -> impl Iterator<Item = PooledBags<'a>> {
-    let sparse = &inputs.batch.sparse[feature];
-    let slots = &inputs.unique.slots[feature];
-    // In a sequence, each of these positions of the batch is a bag of its own.
-    let sequence = |first_row: usize, positions: Range<usize>| {
-        let rows = first_row..first_row + positions.len();
-        let weights = sparse.values.get(positions.clone()).unwrap_or(&[]);
-        let bags = Bags { bounds: None, slots: Some(&slots[positions]), weights };
-        PooledBags { rows, pooling: Pooling::Sum, bags }
-    };
-    let positions = sparse.span(chunk.samples.clone());
-    let mut wrapped = None;
-    let first = if let Some(pooling) = pooling {
-        let bounds = &sparse.segments[chunk.samples.start..=chunk.samples.end];
-        let bags = Bags { bounds: Some(bounds), slots: Some(slots), weights: &sparse.values };
-        PooledBags { rows: 0..chunk.samples.len(), pooling: kernel_pooling(pooling), bags }
-    } else if is_rolled {
-        let start = (positions.start + slots.len() / 2) % slots.len().max(1);
-        let before_end = positions.len().min(slots.len() - start);
-        wrapped = Some(sequence(before_end, 0..positions.len() - before_end));
-        sequence(0, start..start + before_end)
-    } else {
-        sequence(0, positions)
-    };
-    std::iter::once(first).chain(wrapped)
+    mut visit: impl FnMut(PooledBags<'a>),
+) {
+    let all = segments[inputs.batch.rows] as usize;
+    let own = segments[chunk.samples.start] as usize..segments[chunk.samples.end] as usize;
+    let mut done = 0;
+    while done < own.len() {
+        let position = (own.start + done + all / 2) % all;
+        let row = segments.partition_point(|&start| start as usize <= position) - 1;
+        let sample = if inputs.is_shared(feature) { inputs.requests()[row] as usize } else { row };
+        let stored = inputs.batch.sparse[feature].span(sample..sample + 1);
+        let start = stored.start + position - segments[row] as usize;
+        let len = (stored.end - start).min(own.len() - done);
+        visit(sequence(inputs, feature, done, start..start + len));
+        done += len;
+    }
 }

@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 
-use xdl_batch::{Dense, Shared};
+use xdl_batch::Dense;
 use xdl_graph::{Graph, LossFunction, NodeId, Op, TaskLoss};
 use xdl_kernels::Pool;
 
 use crate::bf16::may_round;
 use crate::context::{Context, Mode};
 use crate::error::Error;
+use crate::id_blocks::IdBlocks;
 use crate::inputs::{Gradients, Inputs};
+use crate::plan::{Plan, PlanCache, Repetition};
 use crate::program::{Program, cached_nodes};
-use crate::reduce::reduce;
+use crate::reduce::Reducer;
 use crate::weights::{Packing, Weights};
-use crate::workspace::Workspace;
+use crate::workspace::{Workspace, row_axes};
 
 /// A mean loss that only runaway weights reach.
 const DIVERGED_LOSS: f64 = 1e12;
@@ -25,15 +27,21 @@ const DIVERGED_LOSS: f64 = 1e12;
 pub struct Executor {
     graph: Arc<Graph>,
     pub(crate) weights: Arc<Weights>,
-    programs: Arc<Programs>,
+    fixed: Arc<FixedPlans>,
+    scoring_plan: PlanCache,
+    training_plan: PlanCache,
+    /// The graph that the last batch went through.
+    pub(crate) last_graph: Arc<Graph>,
     workspace: Workspace,
+    pub(crate) id_blocks: IdBlocks,
+    reducer: Reducer,
 }
 
-struct Programs {
-    logits: Program,
-    gradients: Program,
-    forward: Program,
-    backward: Program,
+/// The plans that do not depend on the batch.
+struct FixedPlans {
+    logits: Plan,
+    forward: Plan,
+    backward: Plan,
     /// The nodes whose values `forward` puts out, and `backward` takes.
     cached_nodes: Vec<NodeId>,
 }
@@ -42,17 +50,29 @@ impl Executor {
     /// It has no weights yet.
     pub fn new(graph: Arc<Graph>) -> Executor {
         let cached_nodes = cached_nodes(&graph);
-        let programs = Programs {
-            logits: Program::forward(&graph, &graph.outputs),
-            gradients: Program::training(&graph),
-            forward: Program::forward(&graph, &cached_nodes),
-            backward: Program::backward(&graph, &cached_nodes),
+        let fixed = FixedPlans {
+            logits: Plan::flat(&graph, Program::forward(&graph, &graph.outputs)),
+            forward: Plan::flat(&graph, Program::forward(&graph, &cached_nodes)),
+            backward: Plan::flat(&graph, Program::backward(&graph, &cached_nodes)),
             cached_nodes,
         };
+        Executor::with_new_buffers(graph, Arc::default(), Arc::new(fixed))
+    }
+
+    fn with_new_buffers(
+        graph: Arc<Graph>,
+        weights: Arc<Weights>,
+        fixed: Arc<FixedPlans>,
+    ) -> Executor {
         Executor {
-            weights: Arc::default(),
-            programs: Arc::new(programs),
-            workspace: Workspace::new(&graph),
+            weights,
+            fixed,
+            scoring_plan: PlanCache::default(),
+            training_plan: PlanCache::default(),
+            last_graph: graph.clone(),
+            workspace: Workspace::default(),
+            id_blocks: IdBlocks::new(&graph),
+            reducer: Reducer::default(),
             graph,
         }
     }
@@ -77,27 +97,18 @@ impl Executor {
     /// An executor for another thread, with buffers of its own. The two share their weights until
     /// one of them changes or repacks them.
     pub fn share(&self) -> Executor {
-        Executor {
-            graph: self.graph.clone(),
-            weights: self.weights.clone(),
-            programs: self.programs.clone(),
-            workspace: Workspace::new(&self.graph),
-        }
+        Executor::with_new_buffers(self.graph.clone(), self.weights.clone(), self.fixed.clone())
     }
 
-    /// Each task's logits. A row's do not depend on the other rows. `shared` says which features a
-    /// ranking request gives only once for each group of rows.
-    pub fn logits(
-        &mut self,
-        pool: &Pool,
-        inputs: Inputs,
-        shared: Option<&Shared>,
-    ) -> Result<Vec<Dense>, Error> {
+    /// Each task's logits. A row's depend neither on the other rows nor on what it shares with them.
+    pub fn logits(&mut self, pool: &Pool, inputs: Inputs) -> Result<Vec<Dense>, Error> {
         self.pack(pool, Packing::Scoring);
-        let context = Context::new(pool.isa(), &self.graph, &self.weights, inputs, Mode::Scoring);
-        match shared {
-            Some(shared) => self.workspace.run_shared(pool, context, shared)?,
-            None => self.workspace.run(pool, context, &self.programs.logits)?,
+        if let Some(shared) = inputs.shared {
+            let repetition = Repetition::new(Some(shared), &[]);
+            let plan = self.scoring_plan.get(repetition, || Plan::scoring(&self.graph, shared));
+            self.run(pool, &plan, inputs, Mode::Scoring, None)?;
+        } else {
+            self.run(pool, &self.fixed.clone().logits, inputs, Mode::Scoring, None)?;
         }
         Ok(self.last_logits())
     }
@@ -111,18 +122,31 @@ impl Executor {
         batch_number: u64,
         gradients: &mut Gradients,
     ) -> Result<Vec<f64>, Error> {
-        self.pack(pool, Packing::Training { is_bf16: may_round(&self.graph, inputs) });
-        let mode = Mode::Training { batch_number };
-        let context = Context::new(pool.isa(), &self.graph, &self.weights, inputs, mode);
-        self.workspace.run(pool, context, &self.programs.gradients)?;
-        let is_finite = reduce(pool, context, self.workspace.frames(), gradients);
+        let per_id = self.id_blocks.fields.choose(pool, &self.graph, inputs);
+        let repetition = Repetition::new(inputs.shared, &per_id);
+        let new_plan = || Plan::training(&self.graph, inputs.shared, &per_id);
+        let plan = self.training_plan.get(repetition, new_plan);
+        self.gradients_by(pool, &plan, inputs, batch_number, gradients)
+    }
+
+    pub(crate) fn gradients_by(
+        &mut self,
+        pool: &Pool,
+        plan: &Plan,
+        inputs: Inputs,
+        batch_number: u64,
+        gradients: &mut Gradients,
+    ) -> Result<Vec<f64>, Error> {
+        let packing = Packing::Step { is_bf16: may_round(&self.graph, inputs) };
+        Arc::make_mut(&mut self.weights).pack(pool, &plan.graph, packing);
+        self.run(pool, plan, inputs, Mode::Training { batch_number }, Some(gradients))?;
         self.write_batch_statistics(&mut gradients.dense);
 
         let statistics = &gradients.dense[self.graph.layout.trained_floats()..];
         let losses = self.workspace.losses();
         let mut tasks = self.graph.task_losses.iter().zip(&losses);
         let are_losses_sound = tasks.all(|(task, &loss)| loss < loss_limit(task));
-        if is_finite && pool.isa().all_finite(statistics) && are_losses_sound {
+        if pool.isa().all_finite(statistics) && are_losses_sound {
             Ok(losses)
         } else {
             Err(Error::Diverged)
@@ -131,13 +155,13 @@ impl Executor {
 
     /// The logits that the last call of [`Executor::logits`] or [`Executor::gradients`] computed.
     pub fn last_logits(&self) -> Vec<Dense> {
-        self.workspace.values(&self.graph, &self.graph.outputs)
+        self.workspace.values(&self.last_graph, &self.last_graph.outputs)
     }
 
     /// The nodes whose values [`Executor::forward`] returns, in order: the vectors that linear ops,
     /// activations and L2 normalisation put out.
     pub fn cached_nodes(&self) -> &[NodeId] {
-        &self.programs.cached_nodes
+        &self.fixed.cached_nodes
     }
 
     /// The first half of training a graph whose outputs' gradients come from elsewhere, and later.
@@ -146,8 +170,7 @@ impl Executor {
     /// The graph must have no dropout, batch norm or auxiliary loss.
     pub fn forward(&mut self, pool: &Pool, inputs: Inputs) -> Result<Vec<Dense>, Error> {
         self.pack_for_given_gradients(pool);
-        let context = Context::new(pool.isa(), &self.graph, &self.weights, inputs, Mode::Scoring);
-        self.workspace.run(pool, context, &self.programs.forward)?;
+        self.run(pool, &self.fixed.clone().forward, inputs, Mode::Scoring, None)?;
         Ok(self.workspace.values(&self.graph, self.cached_nodes()))
     }
 
@@ -166,10 +189,31 @@ impl Executor {
         assert_eq!(d_outputs.len(), self.graph.outputs.len(), "a gradient for each output");
         self.pack_for_given_gradients(pool);
         let mode = Mode::Backward { cached_values, d_outputs };
-        let context = Context::new(pool.isa(), &self.graph, &self.weights, inputs, mode);
-        self.workspace.run(pool, context, &self.programs.backward)?;
-        let is_finite = reduce(pool, context, self.workspace.frames(), gradients);
-        if is_finite { Ok(()) } else { Err(Error::Diverged) }
+        self.run(pool, &self.fixed.clone().backward, inputs, mode, Some(gradients))
+    }
+
+    /// Takes the batch through a plan, for which the weights are packed.
+    fn run(
+        &mut self,
+        pool: &Pool,
+        plan: &Plan,
+        inputs: Inputs,
+        mode: Mode,
+        gradients: Option<&mut Gradients>,
+    ) -> Result<(), Error> {
+        self.last_graph = plan.graph.clone();
+        let axes = row_axes(&self.graph, plan, inputs);
+        let context = Context::new(pool.isa(), &plan.graph, &self.weights, inputs, &axes, mode);
+        self.workspace.cut(&self.graph, context)?;
+        self.id_blocks.forward(pool, &plan.graph, &self.weights, inputs);
+        let context = Context { id_blocks: Some(&self.id_blocks), ..context };
+        self.workspace.run(pool, context, plan);
+        if let Some(gradients) = gradients
+            && !self.reducer.run(pool, context, self.workspace.frames(), gradients)
+        {
+            return Err(Error::Diverged);
+        }
+        Ok(())
     }
 
     /// Both halves use one packing, so that calls of them can alternate at no cost.
@@ -178,7 +222,7 @@ impl Executor {
             !self.graph.differs_in_training() && self.graph.auxiliary_losses.is_empty(),
             "this graph can only be trained on its own losses"
         );
-        self.pack(pool, Packing::Training { is_bf16: false });
+        self.pack(pool, Packing::GivenGradients);
     }
 
     fn pack(&mut self, pool: &Pool, packing: Packing) {
@@ -190,7 +234,7 @@ impl Executor {
     /// In place of a gradient, each running statistic gets the value that the batch showed for it.
     fn write_batch_statistics(&self, gradient: &mut [f32]) {
         let layout = &self.graph.layout;
-        for (id, node) in self.graph.nodes.iter().enumerate() {
+        for (id, node) in self.last_graph.nodes.iter().enumerate() {
             if let Op::BatchNorm(op) = &node.op {
                 let moments = self.workspace.moments(id);
                 gradient[layout.range(op.running_mean)].copy_from_slice(&moments.observed_means);

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use xdl_graph::{LossFunction, NodeId};
-use xdl_kernels::Matrix;
+use xdl_kernels::{Matrix, NonZeros};
 
 use crate::context::{
     Backward, Context, Forward, Mode, NodeGradients, ParameterGradients, Scratch,
@@ -11,9 +11,8 @@ use crate::context::{
 use crate::frame::Frame;
 use crate::loss::mean_loss;
 use crate::math::matrix;
-use crate::ops::implementation;
+use crate::ops::{gather, implementation};
 use crate::program::{Instruction, Program};
-use crate::sharing::Sharing;
 
 /// A thread lends these to each chunk in turn, for what is not needed once the chunk is done.
 #[derive(Default)]
@@ -22,6 +21,7 @@ struct ThreadBuffers {
     gradients: Vec<Matrix>,
     saved: Vec<Matrix>,
     scratch: Scratch,
+    non_zeros: NonZeros,
 }
 
 thread_local! {
@@ -29,6 +29,7 @@ thread_local! {
 }
 
 pub(crate) fn run_stage(context: Context, program: &Program, stage: usize, frame: &mut Frame) {
+    let nodes = context.graph.nodes.len();
     BUFFERS.with_borrow_mut(|buffers| {
         for matrices in [
             &mut frame.values,
@@ -38,11 +39,12 @@ pub(crate) fn run_stage(context: Context, program: &Program, stage: usize, frame
             &mut buffers.gradients,
             &mut buffers.saved,
         ] {
-            matrices.resize_with(context.graph.nodes.len(), Matrix::default);
+            matrices.resize_with(nodes.max(matrices.len()), Matrix::default);
         }
+        frame.gradients_by_column.resize_with(nodes, NonZeros::default);
         swap_transient(program, frame, buffers);
         for &instruction in &program.stages[stage] {
-            execute(context, instruction, frame, &mut buffers.scratch);
+            execute(context, instruction, frame, buffers);
         }
         swap_transient(program, frame, buffers);
     });
@@ -60,14 +62,20 @@ fn swap_transient(program: &Program, frame: &mut Frame, buffers: &mut ThreadBuff
     }
 }
 
-fn execute(context: Context, instruction: Instruction, frame: &mut Frame, scratch: &mut Scratch) {
+fn execute(
+    context: Context,
+    instruction: Instruction,
+    frame: &mut Frame,
+    buffers: &mut ThreadBuffers,
+) {
     match instruction {
-        Instruction::Forward(node) => forward(context, node, frame, scratch),
-        Instruction::Backward(node) => backward(context, node, frame, scratch),
+        Instruction::Forward(node) => forward(context, node, frame, buffers),
+        Instruction::Backward(node) => backward(context, node, frame, buffers),
         Instruction::Losses => losses(context, frame),
         Instruction::GivenGradients => given_gradients(context, frame),
         Instruction::Restore { node, place } => restore(context, node, place, frame),
-        Instruction::Spread(node) => spread(context, node, frame),
+        Instruction::BeginBackward => begin_backward(context, frame),
+        Instruction::Gather(spread) => gather_gradient(context, spread, frame),
         Instruction::SumValues(node) => {
             let x = &frame.values[context.graph.nodes[node].op.inputs()[0]];
             frame.sums.set(x, x);
@@ -85,7 +93,7 @@ fn resize_value(context: Context, node: NodeId, frame: &mut Frame) {
     frame.values[node].resize(frame.chunk.rows(shape.axis), shape.width);
 }
 
-fn forward(context: Context, node: NodeId, frame: &mut Frame, scratch: &mut Scratch) {
+fn forward(context: Context, node: NodeId, frame: &mut Frame, buffers: &mut ThreadBuffers) {
     resize_value(context, node, frame);
     let (earlier, rest) = frame.values.split_at_mut(node);
     implementation(&context.graph.nodes[node].op).forward(Forward {
@@ -95,13 +103,23 @@ fn forward(context: Context, node: NodeId, frame: &mut Frame, scratch: &mut Scra
         values: earlier,
         out: &mut rest[0],
         saved: &mut frame.saved[node],
-        scratch,
+        scratch: &mut buffers.scratch,
+        non_zeros: &mut buffers.non_zeros,
     });
 }
 
-fn backward(context: Context, node: NodeId, frame: &mut Frame, scratch: &mut Scratch) {
+fn backward(context: Context, node: NodeId, frame: &mut Frame, buffers: &mut ThreadBuffers) {
     let Context { isa, graph, .. } = context;
-    let Frame { chunk, values, gradients, has_gradient, saved, d_parameters, .. } = frame;
+    let Frame {
+        chunk,
+        values,
+        gradients,
+        has_gradient,
+        saved,
+        d_parameters,
+        gradients_by_column,
+        ..
+    } = frame;
     let (earlier, rest) = gradients.split_at_mut(node);
     implementation(&graph.nodes[node].op).backward(Backward {
         context,
@@ -112,7 +130,9 @@ fn backward(context: Context, node: NodeId, frame: &mut Frame, scratch: &mut Scr
         saved: &mut saved[node],
         d_inputs: NodeGradients { isa, graph, values, gradients: earlier, has_gradient },
         d_parameters: ParameterGradients { layout: &graph.layout, flat: d_parameters },
-        scratch,
+        d_out_by_column: &mut gradients_by_column[node],
+        scratch: &mut buffers.scratch,
+        non_zeros: &mut buffers.non_zeros,
     });
 }
 
@@ -172,11 +192,11 @@ fn restore(context: Context, node: NodeId, place: usize, frame: &mut Frame) {
     context.isa.assign(own_rows, frame.values[node].view_mut(), false);
 }
 
-fn spread(context: Context, node: NodeId, frame: &mut Frame) {
-    let Context { isa, graph, sharing: Sharing::PerRow(groups), .. } = context else {
-        unreachable!("only the rows of a request that shares features have values spread")
-    };
-    resize_value(context, node, frame);
-    let columns = 0..graph.nodes[node].width;
-    groups.spread(isa, graph, &frame.chunk, node, columns, frame.values[node].view_mut());
+fn gather_gradient(context: Context, spread: NodeId, frame: &mut Frame) {
+    let Context { isa, graph, .. } = context;
+    let Frame { chunk, values, gradients, has_gradient, .. } = frame;
+    let mut d_values = NodeGradients { isa, graph, values, gradients, has_gradient };
+    if let Some(dx) = d_values.accumulator(graph.nodes[spread].op.inputs()[0]) {
+        gather(context, chunk, spread, dx);
+    }
 }

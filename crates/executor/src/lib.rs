@@ -1,7 +1,9 @@
 //! Runs a graph on the CPU: from embedding rows to logits, and back to gradients.
 //!
 //! ```text
-//! executor    packs the weights, and picks a program: a list of instructions
+//! executor    packs the weights, and runs a plan
+//! plan        the graph as rewritten for what repeats in the batch, and its lists of instructions
+//! id_blocks   a first layer's products for each distinct id, for the fields that `field_ids` picks
 //! workspace   cuts the batch into chunks, and gives each a frame of buffers and a thread
 //! interpreter takes one chunk through the instructions: ops/ forward, the loss, ops/ backward
 //! reduce      sums all chunks into one gradient for each weight and each distinct id
@@ -16,8 +18,10 @@ mod context;
 mod embedding;
 mod error;
 mod executor;
+mod field_ids;
 mod folded;
 mod frame;
+mod id_blocks;
 mod in_batch_softmax;
 mod inputs;
 mod interpreter;
@@ -25,10 +29,10 @@ mod loss;
 mod math;
 mod moments;
 mod ops;
+mod plan;
 mod program;
 mod reduce;
 mod scores;
-mod sharing;
 #[cfg(test)]
 mod tests;
 mod weights;

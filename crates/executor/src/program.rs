@@ -1,8 +1,8 @@
 //! What each chunk does for one batch: a graph's nodes as a list of instructions.
 
 use xdl_graph::ops::Linear;
-use xdl_graph::passes::{SharedNodes, needed_nodes};
-use xdl_graph::{Graph, LossFunction, NodeId, Op, ParameterKind};
+use xdl_graph::passes::needed_nodes;
+use xdl_graph::{Graph, LossFunction, Node, NodeId, Op, ParameterKind};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Instruction {
@@ -17,8 +17,10 @@ pub(crate) enum Instruction {
         node: NodeId,
         place: usize,
     },
-    /// Copies a shared node's value from each group to its rows.
-    Spread(NodeId),
+    /// Starts the backward pass of a chunk of requests, with no gradient yet.
+    BeginBackward,
+    /// Gives each request the sum of its rows' gradients of this node, which is a spread.
+    Gather(NodeId),
     /// Sums a batch norm's input over the chunk. It ends a stage.
     SumValues(NodeId),
     /// Sums the gradient of a batch norm's output over the chunk. It ends a stage.
@@ -43,12 +45,6 @@ pub(crate) struct Program {
     pub transient_gradients: Vec<NodeId>,
 }
 
-/// The two phases of a request that has shared features.
-pub(crate) struct SharingPrograms {
-    pub per_group: Program,
-    pub per_row: Program,
-}
-
 /// Whether the gradient of a linear op's weight waits until all chunks are done, and is then summed
 /// by tile. That of any other parameter is summed by each chunk.
 pub(crate) fn is_tiled(graph: &Graph, linear: &Linear) -> bool {
@@ -69,10 +65,19 @@ pub(crate) fn cached_nodes(graph: &Graph) -> Vec<NodeId> {
     needed(graph, false).into_iter().filter(is_cached).collect()
 }
 
-/// The nodes to compute, in order.
+/// The nodes to compute for the rows, in order.
 fn needed(graph: &Graph, is_training: bool) -> Vec<NodeId> {
     let is_needed = needed_nodes(graph, is_training);
-    (0..graph.nodes.len()).filter(|&node| is_needed[node]).collect()
+    (0..graph.nodes.len()).filter(|&id| is_needed[id] && !graph.nodes[id].is_per_request).collect()
+}
+
+fn needed_for_requests(graph: &Graph, is_training: bool) -> Vec<NodeId> {
+    let is_needed = needed_nodes(graph, is_training);
+    (0..graph.nodes.len()).filter(|&id| is_needed[id] && graph.nodes[id].is_per_request).collect()
+}
+
+fn spread_input(node: &Node) -> Option<NodeId> {
+    if let Op::Spread(spread) = &node.op { Some(spread.input) } else { None }
 }
 
 fn is_batch_norm(graph: &Graph, node: NodeId) -> bool {
@@ -130,48 +135,34 @@ impl Program {
         Program::new(graph, instructions, &[]).keep_for_reduce(graph)
     }
 
-    pub fn sharing(graph: &Graph, shared: &SharedNodes) -> SharingPrograms {
-        // Whether the rows need their own copy of a node's value. A concatenation needs none,
-        // because it spreads its shared parts straight into its columns.
-        let mut is_read_by_rows = vec![false; graph.nodes.len()];
-        for &output in &graph.outputs {
-            is_read_by_rows[output] = true;
-        }
-        let mut per_group = Vec::new();
-        let mut per_row = Vec::new();
-        for node in needed(graph, false).into_iter().rev() {
-            if shared.has_node(node) {
-                per_group.push(Instruction::Forward(node));
-                if is_read_by_rows[node] {
-                    per_row.push(Instruction::Spread(node));
-                }
-                continue;
-            }
-            per_row.push(Instruction::Forward(node));
-            let op = &graph.nodes[node].op;
-            if let Op::Concat(concat) = op {
-                if concat.parts.iter().any(|part| shared.has(part.operand)) {
-                    per_group.push(Instruction::Forward(node));
-                }
-            } else {
-                for input in op.inputs() {
-                    is_read_by_rows[input] = true;
-                }
-            }
-        }
-        per_group.reverse();
-        per_row.reverse();
-        SharingPrograms {
-            per_group: Program::keeping_all(vec![per_group]),
-            per_row: Program::new(graph, per_row, &graph.outputs),
-        }
+    /// The forward pass of the nodes that are computed for each request.
+    pub fn scoring_requests(graph: &Graph) -> Program {
+        let nodes = needed_for_requests(graph, false);
+        let spread: Vec<_> = graph.nodes.iter().filter_map(spread_input).collect();
+        Program::new(graph, nodes.into_iter().map(Instruction::Forward).collect(), &spread)
+    }
+
+    /// Those nodes' forward pass, and as a second stage their backward pass.
+    pub fn training_requests(graph: &Graph) -> Program {
+        let nodes = needed_for_requests(graph, true);
+        let forward = nodes.iter().copied().map(Instruction::Forward).collect();
+        let mut backward = vec![Instruction::BeginBackward];
+        let spreads = (0..graph.nodes.len()).filter(|&id| spread_input(&graph.nodes[id]).is_some());
+        backward.extend(spreads.map(Instruction::Gather));
+        push_backward(&mut backward, graph, &nodes);
+        // All gradients are written and read within the second stage.
+        let transient_gradients = (0..graph.nodes.len()).collect();
+        Program { transient_gradients, ..Program::keeping_all(vec![forward, backward]) }
+            .keep_for_reduce(graph)
     }
 
     /// Cuts the instructions into stages. The values of `results` stay in the frames. With several
     /// stages everything does, because a chunk may change threads between them.
     fn new(graph: &Graph, instructions: Vec<Instruction>, results: &[NodeId]) -> Program {
         let stages = instructions.split_inclusive(Instruction::ends_stage);
-        let stages: Vec<_> = stages.map(<[_]>::to_vec).collect();
+        let mut stages: Vec<_> = stages.map(<[_]>::to_vec).collect();
+        // A request may share nothing that the graph reads.
+        stages.resize_with(stages.len().max(1), Vec::new);
         if stages.len() > 1 {
             return Program::keeping_all(stages);
         }
@@ -187,7 +178,7 @@ impl Program {
         Program { stages, transient_values: Vec::new(), transient_gradients: Vec::new() }
     }
 
-    /// Also keeps in the frames what the gradients of large matrices and of tables are summed from.
+    /// Also keeps in the frames what the gradients of large matrices, tables and requests are summed from.
     fn keep_for_reduce(mut self, graph: &Graph) -> Program {
         let mut keeps_value = vec![false; graph.nodes.len()];
         let mut keeps_gradient = vec![false; graph.nodes.len()];
@@ -198,6 +189,7 @@ impl Program {
                     keeps_gradient[id] = true;
                 }
                 Op::Concat(concat) if concat.reads_tables() => keeps_gradient[id] = true,
+                Op::IdProducts(_) | Op::Spread(_) => keeps_gradient[id] = true,
                 _ => {}
             }
         }

@@ -1,10 +1,11 @@
-//! Runs a program on all chunks of a batch in parallel, and does what needs the whole batch between
-//! the program's stages.
+//! Runs a plan on all chunks of a batch in parallel, and does what needs the whole batch between
+//! the stages.
+//!
+//! ```text
+//! requests, forward -> distinct ids' products -> rows, forward and backward -> requests, backward
+//! ```
 
-use std::ops::Range;
-
-use xdl_batch::{Dense, Shared};
-use xdl_graph::passes::SharedNodes;
+use xdl_batch::Dense;
 use xdl_graph::{Graph, LossFunction, NodeId, Op};
 use xdl_kernels::Pool;
 use xdl_spec::limits;
@@ -12,101 +13,149 @@ use xdl_spec::limits;
 use crate::chunk::{self, SequenceAxis};
 use crate::context::{Context, Mode};
 use crate::error::Error;
-use crate::frame::Frame;
+use crate::frame::{Frame, Frames};
 use crate::in_batch_softmax::{InBatchSoftmax, RetrievalTask};
+use crate::inputs::Inputs;
 use crate::interpreter::run_stage;
 use crate::moments::{ColumnSums, Moments};
+use crate::plan::Plan;
 use crate::program::{Instruction, Program};
-use crate::sharing::{GroupValues, Sharing, axis_by_row};
 
 /// All buffers for one batch at a time.
+#[derive(Default)]
 pub(crate) struct Workspace {
-    /// The sparse features that some nodes are sequences along, in rising order.
-    sequence_features: Vec<usize>,
-    /// For the nodes that a request's rows share.
-    group_frame: Frame,
-    chunks: ChunkBuffers,
-}
-
-struct ChunkBuffers {
-    frames: Vec<Frame>,
-    /// How many of the frames the last batch has used.
-    used: usize,
+    rows: ChunkFrames,
+    requests: ChunkFrames,
     /// For each node that is a batch norm.
     moments: Vec<Moments>,
     /// For each task that is for retrieval.
     in_batch: Vec<InBatchSoftmax>,
 }
 
-impl Workspace {
-    pub fn new(graph: &Graph) -> Workspace {
-        let mut sequence_features: Vec<_> =
-            graph.nodes.iter().filter_map(|node| node.axis).collect();
-        sequence_features.sort_unstable();
-        sequence_features.dedup();
-        let chunks = ChunkBuffers {
-            frames: Vec::new(),
-            used: 0,
-            moments: vec![Moments::default(); graph.nodes.len()],
-            in_batch: graph.task_losses.iter().map(|_| InBatchSoftmax::default()).collect(),
-        };
-        Workspace { sequence_features, group_frame: Frame::default(), chunks }
+#[derive(Default)]
+struct ChunkFrames {
+    frames: Vec<Frame>,
+    /// How many of the frames the last batch has used.
+    used: usize,
+}
+
+impl ChunkFrames {
+    fn used(&self) -> &[Frame] {
+        &self.frames[..self.used]
     }
 
-    pub fn run(&mut self, pool: &Pool, context: Context, program: &Program) -> Result<(), Error> {
-        let batch = context.inputs.batch;
-        let features = self.sequence_features.iter();
-        let axes: Vec<_> = features.map(|&feature| SequenceAxis::of(batch, feature)).collect();
-        let chunks = chunk::cut(batch.rows, &axes);
-        check_limits(context, &axes, chunks.len())?;
-        self.chunks.run(pool, context, program, &axes, &chunks);
-        Ok(())
+    /// Cuts `samples` rows or requests into chunks, and gives each a frame.
+    fn cut(&mut self, samples: usize, axes: &[&SequenceAxis]) {
+        let chunks = chunk::cut(samples, axes);
+        self.used = chunks.len();
+        self.frames.resize_with(self.used.max(self.frames.len()), Frame::default);
+        for (frame, samples) in self.frames.iter_mut().zip(chunks) {
+            frame.chunk.set(axes, samples);
+        }
     }
 
-    /// Scores a request whose rows share some features.
-    pub fn run_shared(
-        &mut self,
-        pool: &Pool,
-        context: Context,
-        shared: &Shared,
-    ) -> Result<(), Error> {
-        let batch = context.inputs.batch;
-        let features = self.sequence_features.iter().copied();
-        let axes: Vec<_> = features.clone().map(|id| axis_by_row(batch, shared, id)).collect();
-        let chunks = chunk::cut(batch.rows, &axes);
-        check_limits(context, &axes, chunks.len())?;
-
-        let nodes = &SharedNodes::new(context.graph, shared);
-        let programs = Program::sharing(context.graph, nodes);
-        let shared_features = features.filter(|&feature| shared.sparse[feature]);
-        let group_axes: Vec<_> = shared_features.map(|id| SequenceAxis::of(batch, id)).collect();
-        self.group_frame.chunk.set(&group_axes, 0..shared.group_count());
-        let per_group = Context { sharing: Sharing::PerGroup(nodes), ..context };
-        // It is one piece of work, but the pool must run it, because that flushes denormals.
-        pool.for_each(std::slice::from_mut(&mut self.group_frame), |_, frame| {
-            run_stage(per_group, &programs.per_group, 0, frame);
+    fn run(&mut self, pool: &Pool, context: Context, program: &Program, stage: usize) {
+        pool.for_each(&mut self.frames[..self.used], |_, frame| {
+            run_stage(context, program, stage, frame);
         });
+    }
+}
 
-        let groups = GroupValues { nodes, frame: &self.group_frame };
-        let per_row = Context { sharing: Sharing::PerRow(groups), ..context };
-        self.chunks.run(pool, per_row, &programs.per_row, &axes, &chunks);
+/// The sparse features that the nodes of the requests, or those of the rows, are sequences along.
+fn sequence_features(graph: &Graph, is_per_request: bool) -> Vec<usize> {
+    let nodes = graph.nodes.iter().filter(|node| node.is_per_request == is_per_request);
+    let mut features: Vec<_> = nodes.filter_map(|node| node.axis).collect();
+    features.sort_unstable();
+    features.dedup();
+    features
+}
+
+/// Each axis of the model's graph and of the plan's, as the rows see it.
+pub(crate) fn row_axes<'a>(
+    graph: &Graph,
+    plan: &Plan,
+    inputs: Inputs<'a>,
+) -> Vec<SequenceAxis<'a>> {
+    let mut features = sequence_features(graph, false);
+    features.extend(sequence_features(&plan.graph, false));
+    features.sort_unstable();
+    features.dedup();
+    features.into_iter().map(|feature| SequenceAxis::by_row(inputs, feature)).collect()
+}
+
+impl Workspace {
+    /// Cuts the batch into chunks, or refuses it if the model's `graph` would take too much memory
+    /// or time on its rows.
+    pub fn cut(&mut self, graph: &Graph, context: Context) -> Result<(), Error> {
+        let batch = context.inputs.batch;
+        check_sequences(graph, context)?;
+        let features = sequence_features(context.graph, false).into_iter();
+        let axes: Vec<_> = features.map(|feature| context.axis(feature)).collect();
+        self.rows.cut(batch.rows, &axes);
+
+        let features = sequence_features(context.graph, true).into_iter();
+        let axes: Vec<_> = features.map(|feature| SequenceAxis::of(batch, feature)).collect();
+        let requests = context.inputs.shared.map_or(0, |shared| shared.group_count());
+        self.requests.cut(requests, &axes.iter().collect::<Vec<_>>());
+
+        let copies = if let Mode::Scoring = context.mode { 0 } else { self.rows.used };
+        if copies * graph.layout.small_floats() > limits::BATCH_ACTIVATIONS {
+            return Err(Error::BatchTooLarge);
+        }
         Ok(())
+    }
+
+    /// Runs the plan on the chunks that [`Workspace::cut`] has made.
+    pub fn run(&mut self, pool: &Pool, context: Context, plan: &Plan) {
+        if let Some(program) = &plan.requests {
+            self.requests.run(pool, context, program, 0);
+        }
+        self.run_rows(pool, context, &plan.rows);
+        if let Some(program) = &plan.requests
+            && program.stages.len() > 1
+        {
+            let with_rows = Context { other_frames: self.rows.used(), ..context };
+            self.requests.run(pool, with_rows, program, 1);
+        }
+    }
+
+    fn run_rows(&mut self, pool: &Pool, context: Context, program: &Program) {
+        self.moments.resize_with(context.graph.nodes.len(), Moments::default);
+        self.in_batch.resize_with(context.graph.task_losses.len(), InBatchSoftmax::default);
+        for (stage, instructions) in program.stages.iter().enumerate() {
+            let with_sums = Context {
+                other_frames: self.requests.used(),
+                moments: &self.moments,
+                in_batch: &self.in_batch,
+                ..context
+            };
+            self.rows.run(pool, with_sums, program, stage);
+            match instructions.last() {
+                Some(&Instruction::SumValues(node)) => self.set_moments(context, node),
+                Some(&Instruction::SumGradients(node)) => {
+                    let sums = self.total_sums(context, node);
+                    self.moments[node].set_gradient_sums(&sums, rows_of(context, node));
+                }
+                Some(Instruction::AwaitCandidates) => self.compute_in_batch_losses(pool, context),
+                _ => {}
+            }
+        }
     }
 
     /// The last batch's chunks, in order.
-    pub fn frames(&self) -> &[Frame] {
-        &self.chunks.frames[..self.chunks.used]
+    pub fn frames(&self) -> Frames<'_> {
+        Frames { rows: self.rows.used(), requests: self.requests.used() }
     }
 
     /// A batch norm's statistics in the last batch that was trained on.
     pub fn moments(&self, node: NodeId) -> &Moments {
-        &self.chunks.moments[node]
+        &self.moments[node]
     }
 
-    /// The values of some nodes for the whole of the last batch. Its program must have kept them.
+    /// The values of some nodes for all rows of the last batch. Its program must have kept them.
     pub fn values(&self, graph: &Graph, nodes: &[NodeId]) -> Vec<Dense> {
         let gather = |&node: &NodeId| {
-            let parts = self.frames().iter().map(|frame| &frame.values[node]);
+            let parts = self.rows.used().iter().map(|frame| &frame.values[node]);
             let width = graph.nodes[node].width;
             let rows: usize = parts.clone().map(|part| part.rows()).sum();
             let mut values = Vec::with_capacity(rows * width);
@@ -122,45 +171,13 @@ impl Workspace {
 
     /// Each task's loss on the last batch, and then each auxiliary loss.
     pub fn losses(&self) -> Vec<f64> {
-        let frames = self.frames();
+        let frames = self.rows.used();
         let count = frames.first().map_or(0, |frame| frame.losses.len());
         (0..count).map(|loss| frames.iter().map(|frame| frame.losses[loss]).sum()).collect()
     }
-}
-
-impl ChunkBuffers {
-    fn run(
-        &mut self,
-        pool: &Pool,
-        context: Context,
-        program: &Program,
-        axes: &[SequenceAxis],
-        chunks: &[Range<usize>],
-    ) {
-        self.used = chunks.len();
-        self.frames.resize_with(self.used.max(self.frames.len()), Frame::default);
-        for (stage, instructions) in program.stages.iter().enumerate() {
-            let with_sums = Context { moments: &self.moments, in_batch: &self.in_batch, ..context };
-            pool.for_each(&mut self.frames[..self.used], |index, frame| {
-                if stage == 0 {
-                    frame.chunk.set(axes, chunks[index].clone());
-                }
-                run_stage(with_sums, program, stage, frame);
-            });
-            match instructions.last() {
-                Some(&Instruction::SumValues(node)) => self.set_moments(context, node),
-                Some(&Instruction::SumGradients(node)) => {
-                    let sums = self.total_sums(context, node);
-                    self.moments[node].set_gradient_sums(&sums, rows_of(context, node));
-                }
-                Some(Instruction::AwaitCandidates) => self.compute_in_batch_losses(pool, context),
-                _ => {}
-            }
-        }
-    }
 
     fn total_sums(&self, context: Context, node: NodeId) -> ColumnSums {
-        let chunks = self.frames[..self.used].iter().map(|frame| &frame.sums);
+        let chunks = self.rows.used().iter().map(|frame| &frame.sums);
         ColumnSums::total(chunks, context.graph.nodes[node].width)
     }
 
@@ -185,32 +202,25 @@ impl ChunkBuffers {
                 loss_weight: loss.weight,
                 targets: &batch.targets[index],
             };
-            self.in_batch[index].compute(pool, &task, &self.frames[..self.used], batch.rows);
+            self.in_batch[index].compute(pool, &task, self.rows.used(), batch.rows);
         }
     }
 }
 
 /// How many rows a node has in the whole batch.
 fn rows_of(context: Context, node: NodeId) -> usize {
-    let batch = context.inputs.batch;
+    let rows = context.inputs.batch.rows;
     match context.graph.nodes[node].axis {
-        Some(feature) => batch.sparse[feature].ids.len(),
-        None => batch.rows,
+        Some(feature) => context.segments(feature)[rows] as usize,
+        None => rows,
     }
 }
 
-/// Refuses a batch that would take too much memory or time, before any of it is computed.
-fn check_limits(context: Context, axes: &[SequenceAxis], chunks: usize) -> Result<(), Error> {
-    let graph = context.graph;
+/// Refuses sequences that are too many or too long, before any of them is computed.
+fn check_sequences(graph: &Graph, context: Context) -> Result<(), Error> {
     let batch = context.inputs.batch;
-    let positions = |feature: usize| {
-        let place = axes.binary_search_by_key(&feature, |axis| axis.feature);
-        axes[place.expect("every axis is listed")].segments[batch.rows] as usize
-    };
-    let gradient_copies = if let Mode::Scoring = context.mode { 0 } else { chunks };
-    let gradient_floats = gradient_copies * graph.layout.small_floats();
-    let value_floats = graph.activation_floats(batch.rows, positions);
-    if value_floats.max(gradient_floats) > limits::BATCH_ACTIVATIONS {
+    let positions = |feature: usize| context.segments(feature)[batch.rows] as usize;
+    if graph.activation_floats(batch.rows, positions) > limits::BATCH_ACTIVATIONS {
         return Err(Error::BatchTooLarge);
     }
     for node in &graph.nodes {

@@ -71,7 +71,7 @@ pub(crate) fn linear_with(
     if let Some(initializer) = initializers.bias {
         bias = Some(builder.parameter(&format!("{name}.bias"), &[units], initializer)?);
     }
-    let op = Linear { input, weight, bias, activation: FusibleActivation::Identity };
+    let op = Linear { bias, ..Linear::new(input, weight) };
     Ok(builder.add(Op::Linear(op), units, builder.axis(input)))
 }
 

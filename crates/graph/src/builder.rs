@@ -98,7 +98,14 @@ impl<'a> Builder<'a> {
     pub fn add(&mut self, op: Op, width: usize, axis: Option<usize>) -> NodeId {
         let layer = self.open_layers.last().copied();
         // A pass finds out which nodes need a gradient.
-        self.nodes.push(Node { op, width, axis, needs_gradient: false, layer });
+        self.nodes.push(Node {
+            op,
+            width,
+            axis,
+            needs_gradient: false,
+            is_per_request: false,
+            layer,
+        });
         self.nodes.len() - 1
     }
 

@@ -77,7 +77,7 @@ impl Graph {
     /// What a request costs. `dims` has the width of each sparse feature's embeddings.
     pub fn costs(&self, request: &Request, dims: &[usize]) -> RequestCost {
         let shared = request.shared.as_ref();
-        let shared_nodes = shared.map(|shared| SharedNodes::new(self, shared));
+        let shared_nodes = shared.map(|shared| SharedNodes::new(self, shared, false));
         let is_shared_node = |node| shared_nodes.as_ref().is_some_and(|all| all.has_node(node));
         let is_shared_feature = |feature: usize| shared.is_some_and(|all| all.sparse[feature]);
 

@@ -39,6 +39,8 @@ pub struct Node {
     pub axis: Option<usize>,
     /// Whether its value depends on an embedding or a trained parameter.
     pub needs_gradient: bool,
+    /// Whether its samples are a batch's requests, and not its rows. Only `share_requests` sets it.
+    pub is_per_request: bool,
     /// The model's layer that made it. A node that a task made has none.
     pub layer: Option<usize>,
 }

@@ -198,8 +198,8 @@ impl Predictor {
         sample.visit(source, order, |batch| {
             deduplicator.batch(batch, &features_by_table, &mut unique);
             self.read(&unique.tables, &mut found)?;
-            let inputs = Inputs { batch, unique: &unique, rows: &found.rows };
-            let logits = self.network.calibrated(executor.logits(&self.pool, inputs, None)?);
+            let inputs = Inputs { batch, unique: &unique, rows: &found.rows, shared: None };
+            let logits = self.network.calibrated(executor.logits(&self.pool, inputs)?);
             predictions.add(&Predictions::of(batch, logits));
             Ok::<_, Error>(())
         })?;

@@ -56,8 +56,8 @@ impl Predictor {
             return Err(xdl_executor::Error::BatchTooLarge.into());
         }
         self.read(&unique.tables, found)?;
-        let inputs = Inputs { batch, unique, rows: &found.rows };
-        let logits = executor.logits(&self.pool, inputs, shared.as_ref())?;
+        let inputs = Inputs { batch, unique, rows: &found.rows, shared: shared.as_ref() };
+        let logits = executor.logits(&self.pool, inputs)?;
 
         let ids = count_ids(model, inputs, &found.unseen);
         Ok(Scored { scores: self.network.scores(self.network.calibrated(logits)), ids })

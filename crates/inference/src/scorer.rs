@@ -46,11 +46,16 @@ impl<E: From<Error>> Scorer<'_, E> {
             let dense = (number == 0).then(|| executor.weights_mut());
             (self.read)(&prepared.unique.tables, &mut rows, dense)?;
             let unseen = take_marks(model, &mut rows);
-            let inputs = Inputs { batch: &prepared.batch, unique: &prepared.unique, rows: &rows };
+            let inputs = Inputs {
+                batch: &prepared.batch,
+                unique: &prepared.unique,
+                rows: &rows,
+                shared: None,
+            };
             for (sum, own) in ids.iter_mut().zip(count_ids(model, inputs, &unseen)) {
                 sum.add(own);
             }
-            let logits = executor.logits(self.pool, inputs, None).map_err(Error::from)?;
+            let logits = executor.logits(self.pool, inputs).map_err(Error::from)?;
             visit(inputs, self.network.calibrated(logits))?;
             let scored_rows = all_rows.min((number + 1) * model.data.batch_size as u64);
             (self.progress)(scored_rows, all_rows);

@@ -143,6 +143,16 @@ impl Isa {
         unsafe { dispatch!(self, S => multiply::<S>(product)) }
     }
 
+    /// How many floats a vector has.
+    #[inline]
+    pub fn lanes(self) -> usize {
+        #[allow(unused_unsafe)]
+        // SAFETY: no memory is touched.
+        unsafe {
+            dispatch!(self, S => S::LANES)
+        }
+    }
+
     #[inline]
     pub(crate) fn panel_cols(self) -> usize {
         #[allow(unused_unsafe)]

@@ -14,12 +14,16 @@ mod gemm;
 mod isa;
 mod matmul;
 mod matrix;
+mod non_zeros;
 mod outer;
 mod pool;
 mod pooling;
+mod row_sums;
 mod rows;
 mod sequence;
 mod simd;
+mod skip_zeros;
+mod tally;
 #[cfg(test)]
 mod tests;
 
@@ -28,9 +32,13 @@ pub use gemm::{Epilogue, Packed};
 pub use isa::Isa;
 pub use matmul::Rhs;
 pub use matrix::{Matrix, View, ViewMut};
+pub use non_zeros::NonZeros;
 pub use outer::OuterScratch;
 pub use pool::{Pool, Task};
-pub use pooling::{Bags, Pooling};
+pub use pooling::{Bags, Pooling, RowGradients};
+pub use row_sums::RowSums;
+pub use skip_zeros::SparseOuterPart;
+pub use tally::multiply_adds;
 
 /// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]

@@ -5,7 +5,7 @@ use std::ptr;
 
 use crate::gemm::{Epilogue, Packed, Panels, Product, STRIP_ROWS, Strips};
 use crate::matrix::Rows;
-use crate::{Activation, Isa, View, ViewMut};
+use crate::{Activation, Isa, View, ViewMut, tally};
 
 /// A transposed A is walked down its columns, so fewer of its rows fit in the first-level cache.
 const TRANSPOSED_DEPTH: usize = 64;
@@ -19,6 +19,15 @@ pub enum Rhs<'a> {
 }
 
 impl Packed {
+    pub fn cols(&self) -> usize {
+        self.cols
+    }
+
+    /// Whether its products are computed in `bf16`.
+    pub fn is_bf16(&self) -> bool {
+        self.is_paired
+    }
+
     /// Makes the products with it round both operands to `bf16`, if `isa` has that. Sums stay `f32`.
     pub fn round_to_bf16(&mut self, isa: Isa) {
         if isa.has_bf16() && !self.is_paired {
@@ -34,6 +43,7 @@ impl Packed {
 impl Isa {
     /// `a` may be a transposed view, unless `b` has been rounded to `bf16`.
     pub fn gemm(self, a: View, b: Rhs, mut c: ViewMut, epilogue: Epilogue) {
+        tally::add(a.len() * c.ncols());
         #[cfg(target_arch = "x86_64")]
         if let Rhs::Packed(b @ Packed { is_paired: true, .. }) = b {
             // SAFETY: only a CPU that has it makes pairs.

@@ -6,7 +6,7 @@ use ndarray::s;
 
 use crate::gemm::{Product, STRIP_ROWS, Strips};
 use crate::matrix::{Aligned, LINE_FLOATS, Rows};
-use crate::{Activation, Isa, Packed, View, ViewMut, prefetch};
+use crate::{Activation, Isa, Packed, View, ViewMut, prefetch, tally};
 
 /// Rows packed at a time: one panel of them fills half of a first-level cache.
 const DEPTH: usize = 256;
@@ -28,6 +28,7 @@ impl Isa {
         is_bf16: bool,
         scratch: &mut OuterScratch,
     ) {
+        let parts = parts.inspect(|(a, b)| tally::add(a.len() * b.ncols()));
         if is_bf16 && self.has_bf16() {
             // SAFETY: the CPU has it.
             #[cfg(target_arch = "x86_64")]

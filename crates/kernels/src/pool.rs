@@ -15,8 +15,8 @@ use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, bounded};
 
-use crate::Isa;
 use crate::denormals::FlushDenormals;
+use crate::{Isa, tally};
 
 /// Longer than the serial gaps within a step, and about the cost of a few wake-ups.
 const SPIN: Duration = Duration::from_micros(200);
@@ -57,6 +57,7 @@ struct Loop {
     len: usize,
     next: AtomicUsize,
     unfinished: AtomicUsize,
+    multiply_adds: AtomicUsize,
     caller: Thread,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
@@ -141,6 +142,7 @@ impl Pool {
             len,
             next: AtomicUsize::new(0),
             unfinished: AtomicUsize::new(len),
+            multiply_adds: AtomicUsize::new(0),
             caller: thread::current(),
             panic: Mutex::new(None),
         });
@@ -151,6 +153,7 @@ impl Pool {
         while !spin_until(finished) {
             thread::park();
         }
+        tally::add(job.multiply_adds.load(Ordering::Relaxed));
         if let Some(panic) = lock(&job.panic).take() {
             resume_unwind(panic);
         }
@@ -290,9 +293,12 @@ impl Loop {
             }
             // SAFETY: this index is unfinished, so the owner of `body` is still waiting.
             let body = unsafe { &*self.body };
-            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| body(index))) {
-                *lock(&self.panic) = Some(panic);
-            }
+            let multiply_adds = tally::apart(|| {
+                if let Err(panic) = catch_unwind(AssertUnwindSafe(|| body(index))) {
+                    *lock(&self.panic) = Some(panic);
+                }
+            });
+            self.multiply_adds.fetch_add(multiply_adds, Ordering::Relaxed);
             if self.unfinished.fetch_sub(1, Ordering::Release) == 1 {
                 self.caller.unpark();
             }

@@ -1,8 +1,10 @@
 //! From a batch's distinct embedding rows to one vector for each sample or position, and back.
 
+use std::hint::select_unpredictable;
+
 use crate::isa::dispatch;
 use crate::matrix::Rows;
-use crate::simd::{Simd, for_vectors};
+use crate::simd::Simd;
 use crate::{Isa, View, ViewMut, prefetch};
 
 /// How a bag of weighted rows becomes one. An empty bag gives zeros.
@@ -59,9 +61,11 @@ impl Bags<'_> {
 
     #[inline(always)]
     fn scale(&self, pooling: Pooling, bag: usize) -> f32 {
-        let weights = self.entries(bag).map(|entry| self.weight(entry));
+        let entries = self.entries(bag);
+        let weights = entries.clone().map(|entry| self.weight(entry));
         let divisor = match pooling {
             Pooling::Sum | Pooling::Max => return 1.0,
+            Pooling::Mean if self.weights.is_empty() => entries.len() as f32,
             Pooling::Mean => weights.sum::<f32>(),
             Pooling::Sqrtn => weights.map(|weight| weight * weight).sum::<f32>().sqrt(),
         };
@@ -69,41 +73,91 @@ impl Bags<'_> {
     }
 }
 
+/// The gradient of some neighbouring rows. What a bag gives to any other row is left out.
+pub struct RowGradients<'a> {
+    pub first_row: usize,
+    pub values: ViewMut<'a>,
+}
+
+/// Entries that are sorted into own and others' at a time.
+const SIEVED_ENTRIES: usize = 64;
+
+/// Runs `$body` for each piece of a row of `$len` floats. A piece starts at `$at` and has
+/// `$vectors` vectors, which is a constant, each of `$n` floats.
+macro_rules! for_pieces {
+    ($simd:ty, $len:expr, |$at:ident, $vectors:ident, $n:ident| $body:block) => {{
+        let (len, mut $at) = ($len, 0);
+        for_pieces!(@whole 4, $simd, len, $at, $vectors, $n, $body);
+        for_pieces!(@whole 2, $simd, len, $at, $vectors, $n, $body);
+        while $at < len {
+            const $vectors: usize = 1;
+            let $n = <$simd>::LANES.min(len - $at);
+            $body
+            $at += $n;
+        }
+    }};
+    (@whole $count:literal, $simd:ty, $len:ident, $at:ident, $vectors:ident, $n:ident, $body:block) => {
+        while $at + $count * <$simd>::LANES <= $len {
+            const $vectors: usize = $count;
+            let $n = <$simd>::LANES;
+            $body
+            $at += $count * <$simd>::LANES;
+        }
+    };
+}
+
 impl Isa {
     /// `out[b] = pooling of weight[i] * rows[slot[i]]` over the entries `i` of bag `b`.
     pub fn pool(self, pooling: Pooling, bags: Bags, rows: View, mut out: ViewMut) {
         assert_eq!(rows.ncols(), out.ncols());
-        let (count, from, to) = (out.nrows(), Rows::of(&rows), Rows::of_mut(&mut out));
+        let count = out.nrows();
+        let (known_rows, dim) = rows.dim();
+        let from = Rows::of(&rows);
+        let to = Rows::of_mut(&mut out);
         if let Some(slots) = bags.plain_slots(pooling, count) {
-            // SAFETY: each slot is checked, and both views have rows of this length.
+            check_slots(slots, known_rows);
+            // SAFETY: the slots are checked, and both views have rows of this length.
             return unsafe {
-                dispatch!(self, S => for (bag, &slot) in slots.iter().enumerate() {
-                    assert!((slot as usize) < rows.nrows(), "a bag names a row that does not exist");
-                    slots.get(bag + 8).inspect(|&&ahead| prefetch(from.at(ahead as usize, 0)));
-                    for_vectors!(S, rows.ncols(), |at, n| {
-                        // Adding 0 turns -0 into 0, as the general sum does.
-                        S::load_up_to(from.at(slot as usize, at), n).add(S::splat(0.0)).store_up_to(to.at(bag, at), n);
-                    });
-                })
+                dispatch!(self, S => for_pieces!(S, dim, |at, VECTORS, n| {
+                    for (bag, &slot) in slots.iter().enumerate() {
+                        if let Some(&ahead) = slots.get(bag + 8) {
+                            prefetch(from.at(ahead as usize, at));
+                        }
+                        for at in (0..VECTORS).map(|v| at + v * S::LANES) {
+                            let row = S::load_up_to(from.at(slot as usize, at), n);
+                            // Adding 0 turns -0 into 0, as the general sum does.
+                            row.add(S::splat(0.0)).store_up_to(to.at(bag, at), n);
+                        }
+                    }
+                }))
             };
         }
         // SAFETY: `Bags::row` checks each row's number, and both views have rows of this length.
         unsafe {
             dispatch!(self, S => for bag in 0..count {
                 let scale = S::splat(bags.scale(pooling, bag));
-                for_vectors!(S, rows.ncols(), |at, n| {
-                    let (mut pooled, mut first) = (S::splat(0.0), true);
-                    for entry in bags.entries(bag).filter(|&entry| bags.weight(entry) != 0.0) {
-                        let row = S::load_up_to(from.at(bags.row(entry, rows.nrows()), at), n);
-                        let row = row.mul(S::splat(bags.weight(entry)));
-                        pooled = match pooling {
-                            Pooling::Max if first => row,
-                            Pooling::Max => pooled.max(row),
-                            _ => pooled.add(row),
-                        };
-                        first = false;
+                for_pieces!(S, dim, |at, VECTORS, n| {
+                    let mut pooled = [S::splat(0.0); VECTORS];
+                    let mut is_first = true;
+                    for entry in bags.entries(bag) {
+                        let weight = bags.weight(entry);
+                        if weight == 0.0 {
+                            continue;
+                        }
+                        let row = from.at(bags.row(entry, known_rows), at);
+                        for (v, pooled) in pooled.iter_mut().enumerate() {
+                            let term = S::load_up_to(row.add(v * S::LANES), n).mul(S::splat(weight));
+                            *pooled = match pooling {
+                                Pooling::Max if is_first => term,
+                                Pooling::Max => pooled.max(term),
+                                _ => pooled.add(term),
+                            };
+                        }
+                        is_first = false;
                     }
-                    pooled.mul(scale).store_up_to(to.at(bag, at), n);
+                    for (v, pooled) in pooled.iter().enumerate() {
+                        pooled.mul(scale).store_up_to(to.at(bag, at + v * S::LANES), n);
+                    }
                 });
             })
         }
@@ -116,56 +170,99 @@ impl Isa {
         bags: Bags,
         rows: View,
         d_out: View,
-        mut d_rows: ViewMut,
+        mut d_rows: RowGradients,
     ) {
-        assert!(rows.dim() == d_rows.dim() && rows.ncols() == d_out.ncols());
+        let (known_rows, dim) = rows.dim();
+        assert_eq!([d_rows.values.ncols(), d_out.ncols()], [dim; 2]);
         if pooling == Pooling::Max {
             return max_backward(bags, rows, d_out, d_rows);
         }
-        let (from, to) = (Rows::of(&d_out), Rows::of_mut(&mut d_rows));
         if let Some(slots) = bags.plain_slots(pooling, d_out.nrows()) {
-            // SAFETY: each slot is checked, and both views have rows of this length.
-            return unsafe {
-                dispatch!(self, S => {
-                    (0..slots.len()).for_each(|bag| prefetch(from.at(bag, 0)));
-                    for (bag, &slot) in slots.iter().enumerate() {
-                        assert!((slot as usize) < rows.nrows(), "a bag names a row that does not exist");
-                        for_vectors!(S, rows.ncols(), |at, n| {
-                            let sum = to.at(slot as usize, at);
-                            S::load_up_to(from.at(bag, at), n).add(S::load_up_to(sum, n)).store_up_to(sum, n);
-                        });
-                    }
-                })
-            };
+            check_slots(slots, known_rows);
+            return self.add_to_rows(slots, d_out, d_rows);
         }
-        // SAFETY: `Bags::row` checks each row's number, and both views have rows of this length.
+        let first_row = d_rows.first_row;
+        let own_rows = d_rows.values.nrows();
+        let from = Rows::of(&d_out);
+        let to = Rows::of_mut(&mut d_rows.values);
+        // SAFETY: each row is checked to be one of `d_rows`, and both views have rows of this length.
         unsafe {
             dispatch!(self, S => for bag in 0..d_out.nrows() {
                 // The gradients are a narrow column of a wide matrix, written by another core.
                 prefetch(from.at(bag + 8, 0));
                 let scale = bags.scale(pooling, bag);
-                for entry in bags.entries(bag).filter(|&entry| bags.weight(entry) != 0.0) {
-                    let (row, weight) = (bags.row(entry, rows.nrows()), S::splat(scale * bags.weight(entry)));
-                    for_vectors!(S, rows.ncols(), |at, n| {
-                        let sum = S::load_up_to(to.at(row, at), n);
-                        S::load_up_to(from.at(bag, at), n).mul_add(weight, sum).store_up_to(to.at(row, at), n);
-                    });
+                for_pieces!(S, dim, |at, VECTORS, n| {
+                    let mut gradient = [S::splat(0.0); VECTORS];
+                    for (v, gradient) in gradient.iter_mut().enumerate() {
+                        *gradient = S::load_up_to(from.at(bag, at + v * S::LANES), n);
+                    }
+                    // Another range's row is written here, which is faster than a branch around it.
+                    let mut unread = [S::splat(0.0); VECTORS];
+                    for entry in bags.entries(bag).filter(|&entry| bags.weight(entry) != 0.0) {
+                        let row = bags.row(entry, known_rows).wrapping_sub(first_row);
+                        let own = to.at(row % (1 << 32), at);
+                        let sums = select_unpredictable(row < own_rows, own, unread.as_mut_ptr().cast());
+                        let weight = S::splat(scale * bags.weight(entry));
+                        for (v, gradient) in gradient.iter().enumerate() {
+                            let sum = sums.add(v * S::LANES);
+                            gradient.mul_add(weight, S::load_up_to(sum, n)).store_up_to(sum, n);
+                        }
+                    }
+                });
+            })
+        }
+    }
+
+    /// `d_rows[slots[r]] += d_out[r]`.
+    fn add_to_rows(self, slots: &[u32], d_out: View, mut d_rows: RowGradients) {
+        assert_eq!(d_out.dim(), (slots.len(), d_rows.values.ncols()));
+        let first_row = d_rows.first_row;
+        let (own_rows, dim) = d_rows.values.dim();
+        let from = Rows::of(&d_out);
+        let to = Rows::of_mut(&mut d_rows.values);
+        // SAFETY: only the entries of rows in `d_rows` pass the sieve, and the shapes are checked.
+        unsafe {
+            dispatch!(self, S => for first in (0..slots.len()).step_by(SIEVED_ENTRIES) {
+                let mut own = [0; SIEVED_ENTRIES];
+                let mut count = 0;
+                for (entry, &slot) in slots.iter().enumerate().skip(first).take(SIEVED_ENTRIES) {
+                    own[count % SIEVED_ENTRIES] = entry;
+                    count += usize::from((slot as usize).wrapping_sub(first_row) < own_rows);
                 }
+                for &entry in &own[..count] {
+                    prefetch(from.at(entry, 0));
+                }
+                for_pieces!(S, dim, |at, VECTORS, n| {
+                    for &entry in &own[..count] {
+                        let row = slots[entry] as usize - first_row;
+                        for at in (0..VECTORS).map(|v| at + v * S::LANES) {
+                            let sum = S::load_up_to(to.at(row, at), n);
+                            S::load_up_to(from.at(entry, at), n).add(sum).store_up_to(to.at(row, at), n);
+                        }
+                    }
+                });
             })
         }
     }
 }
 
+fn check_slots(slots: &[u32], rows: usize) {
+    let highest = slots.iter().fold(0, |highest, &slot| slot.max(highest));
+    assert!(slots.is_empty() || (highest as usize) < rows, "a bag names a row that does not exist");
+}
+
 /// Each element's gradient goes to the first entry that holds its maximum.
-fn max_backward(bags: Bags, rows: View, d_out: View, mut d_rows: ViewMut) {
+fn max_backward(bags: Bags, rows: View, d_out: View, mut d_rows: RowGradients) {
     for ((bag, col), gradient) in d_out.indexed_iter() {
         let present = bags.entries(bag).filter(|&entry| bags.weight(entry) != 0.0);
         let candidates = present.map(|entry| (bags.row(entry, rows.nrows()), bags.weight(entry)));
         let value = |(row, weight): (usize, f32)| weight * rows[(row, col)];
         if let Some((row, weight)) =
             candidates.reduce(|a, b| if value(b) > value(a) { b } else { a })
+            && let Some(own) = row.checked_sub(d_rows.first_row)
+            && let Some(sum) = d_rows.values.get_mut((own, col))
         {
-            d_rows[(row, col)] += weight * gradient;
+            *sum += weight * gradient;
         }
     }
 }

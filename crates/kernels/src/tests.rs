@@ -100,6 +100,119 @@ fn outer_products_sum_over_parts() {
     });
 }
 
+/// Zero in a random share of its places, with some rows all zero and some with none.
+fn with_zeros(rng: &mut fastrand::Rng, rows: usize, cols: usize) -> Array2<f32> {
+    let mut x = random(rng, rows, cols);
+    let share = rng.f32();
+    for mut row in x.rows_mut() {
+        let share = [0.0, 1.0, share, share, share][rng.usize(0..5)];
+        row.mapv_inplace(|x| if rng.f32() < share { 0.0 } else { x });
+    }
+    x
+}
+
+fn bits(x: &Array2<f32>) -> Array2<u32> {
+    x.mapv(f32::to_bits)
+}
+
+#[test]
+fn skipping_zeros_changes_no_bit_of_a_product() {
+    cases(100, |isa, rng| {
+        let (m, k, n) = (rng.usize(0..140), rng.usize(0..200), rng.usize(1..300));
+        let (a, b, bias) = (with_zeros(rng, m, k), random(rng, k, n), random(rng, 1, n));
+        let mut packed = Packed::default();
+        packed.pack(isa, b.view());
+        let mut non_zeros = NonZeros::default();
+        non_zeros.find(isa, a.view());
+        assert_eq!(non_zeros.count(), a.iter().filter(|&&x| x != 0.0).count());
+        let accumulate = rng.bool();
+        let epilogue = Epilogue {
+            accumulate,
+            bias: bias.as_slice().filter(|_| !accumulate && rng.bool()),
+            activation: ACTIVATIONS[rng.usize(0..4)],
+        };
+        let mut want = random(rng, m + 2, n + 2);
+        let mut got = want.clone();
+        let block = s![1..m + 1, 1..n + 1];
+        isa.gemm(a.view(), Rhs::Packed(&packed), want.slice_mut(block), epilogue);
+        let before = multiply_adds();
+        isa.gemm_skipping_zeros(a.view(), &non_zeros, &packed, got.slice_mut(block), epilogue);
+        assert_eq!(bits(&got), bits(&want), "{isa}");
+        assert_eq!(multiply_adds() - before, (non_zeros.count() * n) as u64);
+    });
+}
+
+#[test]
+fn skipping_zeros_changes_no_bit_of_a_weight_gradient() {
+    cases(40, |isa, rng| {
+        let (m, n) = (rng.usize(1..200), rng.usize(1..200));
+        let outputs = rng.usize(0..m)..m;
+        let mut parts = Vec::new();
+        for _ in 0..rng.usize(0..4) {
+            let rows = rng.usize(0..200);
+            let a = with_zeros(rng, rows, m);
+            let (mut by_row, mut by_column) = (NonZeros::default(), NonZeros::default());
+            by_row.find(isa, a.view());
+            by_column.transpose(&by_row);
+            parts.push((a, by_column, random(rng, rows, n)));
+        }
+        let parts = parts.iter().map(|(a, non_zeros, b)| SparseOuterPart {
+            a: a.slice(s![.., outputs.clone()]),
+            non_zeros,
+            first_column: outputs.start,
+            b: b.view(),
+        });
+        let mut want = random(rng, outputs.len(), n);
+        let mut got = want.clone();
+        let views = parts.clone().map(|part| (part.a, part.b));
+        isa.sum_outer_products(views, want.view_mut(), false, &mut OuterScratch::default());
+        isa.sum_outer_products_skipping_zeros(parts, got.view_mut());
+        assert_eq!(bits(&got), bits(&want), "{isa}");
+    });
+}
+
+#[test]
+fn a_nan_is_not_skipped() {
+    for isa in Isa::available() {
+        let mut non_zeros = NonZeros::default();
+        non_zeros.find(isa, ndarray::array![[0.0, -0.0, f32::NAN, f32::INFINITY]].view());
+        assert_eq!(non_zeros.count(), 2, "{isa}");
+    }
+}
+
+#[test]
+fn rows_from_anywhere_are_summed() {
+    cases(40, |isa, rng| {
+        let cols = rng.usize(1..300);
+        let rows = random(rng, 9, cols);
+        let mut sums = RowSums::default();
+        let mut want = Array2::zeros((5, cols));
+        for mut want in want.rows_mut() {
+            for _ in 0..rng.usize(0..6) {
+                let term = rows.row(rng.usize(0..9));
+                want += &term.mapv(f64::from);
+                sums.push(term.to_slice().unwrap());
+            }
+            sums.end_sum();
+        }
+        let mut got = random(rng, 5, cols);
+        isa.sum_rows(&sums, got.view_mut());
+        assert_close(isa, got.view(), &want, 1e-6);
+    });
+}
+
+#[test]
+fn a_loop_counts_the_multiply_adds_of_all_its_threads() {
+    let pool = Pool::new(3, Isa::best()).unwrap();
+    let before = multiply_adds();
+    pool.map(0..200, |_| {
+        let (a, b) = (Array2::zeros((20, 30)), Array2::zeros((30, 50)));
+        let mut c = Array2::zeros((20, 50));
+        pool.isa().gemm(a.view(), Rhs::View(b.view()), c.view_mut(), Epilogue::default());
+    });
+    assert_eq!(multiply_adds() - before, 200 * 20 * 30 * 50);
+}
+
 #[test]
 fn bf16_products_are_those_of_the_rounded_operands_where_the_cpu_has_them() {
     cases(60, |isa, rng| {
@@ -275,7 +388,12 @@ fn pooling_and_its_gradient() {
         };
         let (mut out, mut d_rows) = (g.clone(), Array2::zeros((7, dim)));
         isa.pool(pooling, bags, rows.view(), out.view_mut());
-        isa.pool_backward(pooling, bags, rows.view(), g.view(), d_rows.view_mut());
+        let cut = rng.usize(0..=7);
+        for own in [0..cut, cut..7] {
+            let d_rows =
+                RowGradients { first_row: own.start, values: d_rows.slice_mut(s![own, ..]) };
+            isa.pool_backward(pooling, bags, rows.view(), g.view(), d_rows);
+        }
         assert_close(isa, out.view(), &reference(&wide(&rows)), 1e-6);
         let slopes = Array2::from_shape_fn((7, dim), |at| {
             let mut moved = wide(&rows);

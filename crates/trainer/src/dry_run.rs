@@ -55,7 +55,7 @@ pub fn dry_run(job: &Job, pool: &Arc<Pool>) -> Result<DryRun, Error> {
     let dense = Some(executor.weights_mut());
     parameters.read(pool, Pull { ids: &unique.tables, purpose, rows: &mut rows, dense });
     parameters.run_towers(pool, &unique.tables, purpose, &mut rows)?;
-    let inputs = Inputs { batch, unique, rows: &rows };
+    let inputs = Inputs { batch, unique, rows: &rows, shared: None };
     let losses = executor.gradients(pool, inputs, 0, &mut Gradients::default())?;
 
     let stored = parameters.training_bytes();

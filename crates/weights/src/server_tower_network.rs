@@ -37,7 +37,12 @@ impl ServerTowerNetwork {
     /// The value of each of its layers for these content vectors. The last is the output.
     pub fn forward(&mut self, pool: &Pool, content: Dense) -> Result<Vec<Dense>, Error> {
         self.load_weights();
-        let inputs = Inputs { batch: &batch_of(content), unique: &Unique::default(), rows: &[] };
+        let inputs = Inputs {
+            batch: &batch_of(content),
+            unique: &Unique::default(),
+            rows: &[],
+            shared: None,
+        };
         self.executor.forward(pool, inputs).map_err(|error| Error::Failed(error.to_string()))
     }
 
@@ -52,7 +57,12 @@ impl ServerTowerNetwork {
         gradients: &mut Gradients,
     ) -> Result<(), xdl_executor::Error> {
         self.load_weights();
-        let inputs = Inputs { batch: &batch_of(content), unique: &Unique::default(), rows: &[] };
+        let inputs = Inputs {
+            batch: &batch_of(content),
+            unique: &Unique::default(),
+            rows: &[],
+            shared: None,
+        };
         self.executor.backward(pool, inputs, values, &[d_output], gradients)
     }
 

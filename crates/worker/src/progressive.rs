@@ -30,7 +30,7 @@ impl TrainingPass for ScoreThenTrain {
     ) -> Result<Computed, Error> {
         let mut logits = None;
         if self.needs_own_forward_pass {
-            logits = Some(executor.logits(pool, inputs, None)?);
+            logits = Some(executor.logits(pool, inputs)?);
         }
         let losses = executor.gradients(pool, inputs, dropout_seed, gradients)?;
         let logits = logits.unwrap_or_else(|| executor.last_logits());

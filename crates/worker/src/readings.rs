@@ -39,5 +39,6 @@ pub(crate) fn take_readings(context: &WorkerContext, step: &Step, version: &Vers
         readings.stage_seconds.insert(stage.name().into(), stats.lap_seconds(stage));
     }
     readings.serial_seconds = stats.lap_serial_seconds();
+    readings.multiply_adds = stats.lap_multiply_adds();
     readings
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use xdl_data::PreparedBatch;
-use xdl_kernels::Pool;
+use xdl_kernels::{Pool, multiply_adds};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
@@ -41,6 +41,8 @@ pub struct Stats {
     lapped_nanoseconds: [AtomicU64; Stage::ALL.len()],
     /// Since then, outside of reading: the time in which other threads could not help.
     serial_nanoseconds: AtomicU64,
+    /// Since then too.
+    multiply_adds: AtomicU64,
     pub batches: AtomicU64,
     pub samples: AtomicU64,
     pub ids: AtomicU64,
@@ -56,11 +58,13 @@ fn logged_seconds(nanoseconds: u64) -> f64 {
 impl Stats {
     pub(crate) fn time<T>(&self, stage: Stage, work: impl FnOnce() -> T) -> T {
         let parallel_before = Pool::time_in_loops();
+        let multiply_adds_before = multiply_adds();
         let began = Instant::now();
         let result = work();
         let elapsed = began.elapsed();
         let parallel = Pool::time_in_loops() - parallel_before;
         self.stage_nanoseconds[stage as usize].fetch_add(elapsed.as_nanos() as u64, Relaxed);
+        self.multiply_adds.fetch_add(multiply_adds() - multiply_adds_before, Relaxed);
         if stage != Stage::Read {
             self.serial_nanoseconds
                 .fetch_add(elapsed.saturating_sub(parallel).as_nanos() as u64, Relaxed);
@@ -80,6 +84,11 @@ impl Stats {
     /// Since the last call.
     pub(crate) fn lap_serial_seconds(&self) -> f64 {
         logged_seconds(self.serial_nanoseconds.swap(0, Relaxed))
+    }
+
+    /// Since the last call.
+    pub(crate) fn lap_multiply_adds(&self) -> u64 {
+        self.multiply_adds.swap(0, Relaxed)
     }
 
     /// Since the last call for this stage.

@@ -176,6 +176,7 @@ impl Hook for MetricsLog {
             "table_rows": readings.table_rows,
             "stage_seconds": readings.stage_seconds,
             "serial_seconds": readings.serial_seconds,
+            "multiply_adds": readings.multiply_adds,
         });
         if let Some(running) = &step.running {
             point["running"] = json!(running);

@@ -15,7 +15,7 @@ impl CpuOp for BatchNorm {
         let Forward { context, node, values, out, .. } = args;
         let moments = match context.mode {
             Mode::Training { .. } => &context.moments[node],
-            _ => &context.weights.packed(node).running,
+            _ => &context.weights.packed(self.running_mean).running,
         };
         scale_and_shift(context.isa, &values[self.input], &moments.scales, &moments.shifts, out);
     }

@@ -10,30 +10,23 @@ use ndarray::Axis;
 use xdl_graph::ops::{Concat, Operand};
 
 use crate::context::{Backward, Context, CpuOp, Forward};
-use crate::embedding::lookups;
+use crate::embedding::{Embedded, for_each_lookup};
 use crate::math::matrix;
-use crate::sharing::Sharing;
 
 impl CpuOp for Concat {
     fn forward(&self, args: Forward) {
         let Forward { context, chunk, node, values, out, .. } = args;
         let Context { isa, graph, inputs, .. } = context;
+        let rolled_axis = if self.is_rolled { graph.nodes[node].axis } else { None };
         for part in &self.parts {
             let mut out = out.block_mut(0..out.rows(), part.columns.clone());
-            match context.sharing {
-                Sharing::PerGroup(shared) if !shared.has(part.operand) => continue,
-                Sharing::PerRow(groups) if groups.nodes.has(part.operand) => {
-                    groups.spread(isa, graph, chunk, node, part.columns.clone(), out);
-                    continue;
-                }
-                _ => {}
-            }
             match part.operand {
                 Operand::Sparse { feature, table, pooling } => {
-                    for lookup in lookups(inputs, chunk, feature, pooling, self.is_rolled) {
+                    let embedded = Embedded { feature, pooling, rolled_axis };
+                    for_each_lookup(context, chunk, embedded, |lookup| {
                         let out = out.slice_axis_mut(Axis(0), lookup.rows.into());
                         isa.pool(lookup.pooling, lookup.bags, context.table_rows(table), out);
-                    }
+                    });
                 }
                 Operand::Dense { feature } => {
                     let dense = &inputs.batch.dense[feature];

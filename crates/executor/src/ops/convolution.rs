@@ -17,11 +17,11 @@ use crate::math::{kernel_activation, matrix, matrix_mut};
 
 impl CpuOp for Convolution {
     fn forward(&self, args: Forward) {
-        let Forward { context, node, values, out, scratch: [patches, ..], .. } = args;
+        let Forward { context, values, out, scratch: [patches, ..], .. } = args;
         let bias = context.parameter(self.bias);
         let activation = kernel_activation(self.activation);
         let epilogue = Epilogue { accumulate: false, bias: Some(bias), activation };
-        let weight = Rhs::Packed(&context.weights.packed(node).forward);
+        let weight = Rhs::Packed(&context.weights.packed(self.weight).forward);
         clear_patches(self, patches);
         for row in 0..out.rows() {
             fill_patches(self, values[self.input].row(row), patches);
@@ -49,7 +49,7 @@ impl CpuOp for Convolution {
             isa.gemm(dy.t(), Rhs::View(patches.view()), d_weight, Epilogue::accumulate(true));
 
             let Some(d_input) = &mut d_input else { continue };
-            let weight = Rhs::Packed(&context.weights.packed(node).backward);
+            let weight = Rhs::Packed(&context.weights.packed(self.weight).backward);
             isa.gemm(dy, weight, d_patches.view_mut(), Epilogue::default());
             let dx = d_input.row_mut(row);
             isa.vectorize(

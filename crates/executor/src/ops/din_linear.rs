@@ -22,7 +22,7 @@ impl CpuOp for DinLinear {
         let Forward { context, chunk, node, values, out, scratch, .. } = args;
         let [constants, sample_weight, ..] = scratch;
         let isa = context.isa;
-        let folded = &context.weights.packed(node).folded;
+        let folded = &context.weights.packed(self.weight).folded;
         let activation = kernel_activation(self.activation);
         let queries = &values[self.query];
         let keys = &values[self.keys];
@@ -55,7 +55,7 @@ impl CpuOp for DinLinear {
         let mut d_parameters = args.d_parameters;
         let [d_constants, sample_weight, d_sample_weight, d_wk, d_wp, d_queries] = args.scratch;
         let isa = context.isa;
-        let folded = &context.weights.packed(node).folded;
+        let folded = &context.weights.packed(self.weight).folded;
         let activation = kernel_activation(self.activation);
         let queries = &values[self.query];
         let keys = &values[self.keys];

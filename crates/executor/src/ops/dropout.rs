@@ -28,7 +28,10 @@ impl CpuOp for Dropout {
 /// The mask is a function of the batch's number and the row's place in it, so it is not stored.
 fn apply_mask(op: &Dropout, context: Context, chunk: &Chunk, node: NodeId, values: &mut Matrix) {
     let Mode::Training { batch_number } = context.mode else { return };
-    let first = chunk.first_row_in_batch(context.inputs.batch, context.graph.nodes[node].axis);
+    let first = match context.graph.nodes[node].axis {
+        Some(axis) => context.segments(axis)[chunk.samples.start] as usize,
+        None => chunk.samples.start,
+    };
     let scale = 1.0 / (1.0 - op.rate);
     for row in 0..values.rows() {
         let mut random = op.random.fork(batch_number).fork((first + row) as u64);

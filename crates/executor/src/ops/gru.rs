@@ -57,14 +57,14 @@ impl Schedule {
 
 impl CpuOp for Gru {
     fn forward(&self, args: Forward) {
-        let Forward { context, chunk, node, values, out, saved: cells, scratch } = args;
+        let Forward { context, chunk, values, out, saved: cells, scratch, .. } = args;
         let [states, ..] = scratch;
         let isa = context.isa;
         let x = &values[self.input];
         let attention = self.attention.map(|node| values[node].column());
         let units = out.cols();
         let schedule = Schedule::new(context.graph, chunk, self.input);
-        let weight = Rhs::Packed(&context.weights.packed(node).forward);
+        let weight = Rhs::Packed(&context.weights.packed(self.weight).forward);
         let with_bias =
             Epilogue { bias: Some(context.parameter(self.bias)), ..Epilogue::default() };
         cells.resize(x.rows(), 5 * units);
@@ -94,14 +94,14 @@ impl CpuOp for Gru {
 
     /// Each cell's first `3 * units` columns become the gradient of the state's product.
     fn backward(&self, args: Backward) {
-        let Backward { context, chunk, node, values, d_out, saved: cells, mut d_inputs, .. } = args;
+        let Backward { context, chunk, values, d_out, saved: cells, mut d_inputs, .. } = args;
         let mut d_parameters = args.d_parameters;
         let [d_states, d_attention, ..] = args.scratch;
         let isa = context.isa;
         let attention = self.attention.map(|node| values[node].column());
         let units = d_out.cols();
         let schedule = Schedule::new(context.graph, chunk, self.input);
-        let weight = Rhs::Packed(&context.weights.packed(node).backward);
+        let weight = Rhs::Packed(&context.weights.packed(self.weight).backward);
         let dx = d_inputs.exclusive(self.input);
         d_states.resize_zeroed(schedule.sequences.len(), units);
         d_attention.resize(dx.rows(), 1);

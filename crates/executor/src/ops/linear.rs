@@ -1,14 +1,18 @@
-//! `y = activation(x W' + b)`.
+//! `y = activation(x W' + b + addend)`.
 //!
 //! ```text
-//! x   [rows, inputs]
-//! W   [outputs, inputs]
-//! b   [outputs]
-//! y   [rows, outputs]
+//! x           [rows, inputs]
+//! W           [outputs, inputs]
+//! b           [outputs]
+//! addend, y   [rows, outputs]
 //! ```
+//!
+//! A ReLU leaves zeros in its value, which the next layer's forward product skips, and in its
+//! gradient, which both of its own backward products skip. Either way gives the same numbers.
 
-use xdl_graph::ops::Linear;
-use xdl_kernels::{Epilogue, Rhs};
+use xdl_graph::ops::{FusibleActivation, Linear};
+use xdl_graph::{Graph, NodeId, Op};
+use xdl_kernels::{Epilogue, Isa, NonZeros, Packed, Rhs, View, ViewMut};
 
 use crate::context::{Backward, CpuOp, Forward};
 use crate::math::{kernel_activation, matrix_mut};
@@ -16,19 +20,29 @@ use crate::program::is_tiled;
 
 impl CpuOp for Linear {
     fn forward(&self, args: Forward) {
-        let Forward { context, node, values, out, .. } = args;
+        let Forward { context, node, values, out, non_zeros, .. } = args;
+        let isa = context.isa;
+        if let Some(addend) = self.addend {
+            isa.assign(values[addend].view(), out.view_mut(), false);
+        }
         let epilogue = Epilogue {
-            accumulate: false,
+            accumulate: self.addend.is_some(),
             bias: self.bias.map(|bias| context.parameter(bias)),
             activation: kernel_activation(self.activation),
         };
-        let weight = Rhs::Packed(&context.weights.packed(node).forward);
-        context.isa.gemm(values[self.input].view(), weight, out.view_mut(), epilogue);
+        let x = values[self.input].view();
+        let weight = &context.weights.of_linear(node, self).forward;
+        let may_skip = has_zeros(context.graph, self.input) && could_skip(isa, x, weight);
+        if may_skip {
+            non_zeros.find(isa, x);
+        }
+        multiply(isa, x, may_skip.then_some(non_zeros), weight, out.view_mut(), epilogue);
     }
 
     /// Leaves the gradient from before the activation in `d_out`, where a tiled weight finds it.
     fn backward(&self, args: Backward) {
         let Backward { context, node, values, d_out, mut d_inputs, mut d_parameters, .. } = args;
+        let Backward { non_zeros, d_out_by_column, .. } = args;
         let isa = context.isa;
         let x = &values[self.input];
         let activation = kernel_activation(self.activation);
@@ -37,13 +51,62 @@ impl CpuOp for Linear {
         if let Some(bias) = self.bias {
             isa.add_column_sums(dy, d_parameters.of(bias));
         }
+        if let Some(addend) = self.addend {
+            d_inputs.add(addend, dy);
+        }
+        let may_skip = finds_gradient_zeros(context.graph, self);
+        if may_skip {
+            non_zeros.find(isa, dy);
+            d_out_by_column.transpose(non_zeros);
+        }
         if !is_tiled(context.graph, self) {
             let d_weight = matrix_mut(d_parameters.of(self.weight), x.cols());
             isa.gemm(dy.t(), Rhs::View(x.view()), d_weight, Epilogue::default());
         }
         if let Some(dx) = d_inputs.slot(self.input) {
-            let weight = Rhs::Packed(&context.weights.packed(node).backward);
-            isa.gemm(dy, weight, dx.gradient.view_mut(), Epilogue::accumulate(dx.accumulate));
+            let weight = &context.weights.of_linear(node, self).backward;
+            let epilogue = Epilogue::accumulate(dx.accumulate);
+            let non_zeros = may_skip.then_some(&*non_zeros);
+            multiply(isa, dy, non_zeros, weight, dx.gradient.view_mut(), epilogue);
         }
+    }
+}
+
+/// Whether the op's backward pass leaves the non-zeros of its gradient, by column, in the frame.
+pub(crate) fn finds_gradient_zeros(graph: &Graph, linear: &Linear) -> bool {
+    linear.activation == FusibleActivation::Relu && is_tiled(graph, linear)
+}
+
+/// Whether a node's value comes out of a ReLU.
+fn has_zeros(graph: &Graph, node: NodeId) -> bool {
+    match &graph.nodes[node].op {
+        Op::Linear(op) => op.activation == FusibleActivation::Relu,
+        Op::DinLinear(op) => op.activation == FusibleActivation::Relu,
+        Op::Activate(op) => op.activation == FusibleActivation::Relu,
+        Op::Dropout(op) => has_zeros(graph, op.input),
+        _ => false,
+    }
+}
+
+/// Whether it is worth looking for zeros: the product would gain if a quarter of `x` were left.
+fn could_skip(isa: Isa, x: View, weight: &Packed) -> bool {
+    isa.gains_from_skipping(x.len() / 4, x.len(), weight.cols())
+}
+
+fn multiply(
+    isa: Isa,
+    a: View,
+    non_zeros: Option<&NonZeros>,
+    weight: &Packed,
+    c: ViewMut,
+    epilogue: Epilogue,
+) {
+    if let Some(non_zeros) = non_zeros
+        && !weight.is_bf16()
+        && isa.gains_from_skipping(non_zeros.count(), a.len(), c.ncols())
+    {
+        isa.gemm_skipping_zeros(a, non_zeros, weight, c, epilogue);
+    } else {
+        isa.gemm(a, Rhs::Packed(weight), c, epilogue);
     }
 }

@@ -16,6 +16,7 @@ mod esmm_product;
 mod fm;
 mod gelu;
 mod gru;
+mod id_products;
 mod l2_normalize;
 mod layer_norm;
 mod linear;
@@ -30,10 +31,13 @@ mod self_attention;
 mod sequence_pool;
 mod sequence_softmax;
 mod slice;
+mod spread;
 mod sum_fields;
 
 use xdl_graph::Op;
 
+pub(crate) use self::linear::finds_gradient_zeros;
+pub(crate) use self::spread::gather;
 use crate::context::CpuOp;
 
 pub(crate) fn implementation(op: &Op) -> &dyn CpuOp {
@@ -51,6 +55,7 @@ pub(crate) fn implementation(op: &Op) -> &dyn CpuOp {
         Op::Fm(op) => op,
         Op::Gelu(op) => op,
         Op::Gru(op) => op,
+        Op::IdProducts(op) => op,
         Op::L2Normalize(op) => op,
         Op::LayerNorm(op) => op,
         Op::Linear(op) => op,
@@ -65,6 +70,7 @@ pub(crate) fn implementation(op: &Op) -> &dyn CpuOp {
         Op::SequencePool(op) => op,
         Op::SequenceSoftmax(op) => op,
         Op::Slice(op) => op,
+        Op::Spread(op) => op,
         Op::SumFields(op) => op,
     }
 }

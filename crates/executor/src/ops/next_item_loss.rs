@@ -32,7 +32,7 @@ impl CpuOp for NextItemLoss {
     fn forward(&self, args: Forward) {
         let Forward { context, chunk, node, values, out, saved: slopes, .. } = args;
         let feature = context.graph.nodes[node].axis.expect("a sequence");
-        let bounds = context.inputs.batch.sparse[feature].segments.windows(2);
+        let bounds = context.segments(feature).windows(2);
         let pairs: u32 = bounds.map(|pair| (pair[1] - pair[0]).saturating_sub(1)).sum();
         let pairs = pairs as f32;
         out.resize_zeroed(out.rows(), 1);

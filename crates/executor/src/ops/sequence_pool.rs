@@ -7,7 +7,7 @@
 //! ```
 
 use xdl_graph::ops::SequencePool;
-use xdl_kernels::{Bags, Matrix};
+use xdl_kernels::{Bags, Matrix, RowGradients};
 
 use crate::context::{Backward, CpuOp, Forward};
 use crate::math::kernel_pooling;
@@ -27,7 +27,8 @@ impl CpuOp for SequencePool {
         if let Some(dx) = d_inputs.accumulator(self.input) {
             let bags = bags(self, chunk.bounds(context.graph, self.input), values);
             let pooling = kernel_pooling(self.pooling);
-            isa.pool_backward(pooling, bags, x.view(), d_out.view(), dx.view_mut());
+            let dx = RowGradients { first_row: 0, values: dx.view_mut() };
+            isa.pool_backward(pooling, bags, x.view(), d_out.view(), dx);
         }
         if let Some(weights) = self.weights {
             let [d_weights, ..] = scratch;

@@ -15,6 +15,7 @@ use crate::{Executor, Gradients, Inputs};
 
 pub(super) struct Case {
     pub graph: Arc<Graph>,
+    pub sparse_names: Vec<String>,
     pub batch: Batch,
     pub unique: Unique,
     pub rows: Vec<Vec<f32>>,
@@ -93,11 +94,17 @@ impl Case {
         for weight in &mut weights {
             *weight = 2.0 * *weight + random.uniform(0.05);
         }
-        Case { graph, batch, unique, rows, weights }
+        let sparse_names = model.sparse.iter().map(|feature| feature.name.clone()).collect();
+        Case { graph, sparse_names, batch, unique, rows, weights }
+    }
+
+    /// For each sparse feature, whether it has one of these names.
+    pub fn features(&self, names: &[&str]) -> Vec<bool> {
+        self.sparse_names.iter().map(|name| names.contains(&name.as_str())).collect()
     }
 
     pub fn inputs(&self) -> Inputs<'_> {
-        Inputs { batch: &self.batch, unique: &self.unique, rows: &self.rows }
+        Inputs { batch: &self.batch, unique: &self.unique, rows: &self.rows, shared: None }
     }
 
     pub fn executor(&self) -> Executor {

@@ -1,9 +1,10 @@
 mod case;
 mod models;
+mod repeats;
 
 use std::sync::Arc;
 
-use xdl_batch::{Batch, Dense, Random, Shared, Unique};
+use xdl_batch::{Batch, Dense, Random, Unique};
 use xdl_kernels::{Isa, Pool};
 use xdl_spec::Loss;
 
@@ -70,7 +71,7 @@ fn given_the_logits_gradient_the_backward_pass_alone_changes_no_bit() {
         let (_, want) = case.gradients(&pool);
 
         let mut executor = case.executor();
-        let mut d_logits = executor.logits(&pool, case.inputs(), None).unwrap();
+        let mut d_logits = executor.logits(&pool, case.inputs()).unwrap();
         let labels = &case.batch.targets[0].labels().values;
         let share = 1.0 / labels.len() as f32;
         for (logit, label) in d_logits[0].values.iter_mut().zip(labels) {
@@ -89,16 +90,16 @@ fn changed_weights_are_packed_again_and_leave_a_shared_executor_alone() {
     let pool = Pool::new(1, Isa::best()).unwrap();
     let mut case = Case::new(r#"x = { type = "mlp", inputs = ["price"], units = [4] }"#, &[2; 5]);
     let mut executor = case.executor();
-    let before = executor.logits(&pool, case.inputs(), None).unwrap();
+    let before = executor.logits(&pool, case.inputs()).unwrap();
     let mut shared = executor.share();
     for weight in &mut case.weights {
         *weight *= 0.5;
     }
     executor.weights_mut().clone_from(&case.weights);
-    let after = executor.logits(&pool, case.inputs(), None).unwrap();
-    assert_eq!(after, case.executor().logits(&pool, case.inputs(), None).unwrap());
+    let after = executor.logits(&pool, case.inputs()).unwrap();
+    assert_eq!(after, case.executor().logits(&pool, case.inputs()).unwrap());
     assert_ne!(after, before);
-    assert_eq!(shared.logits(&pool, case.inputs(), None).unwrap(), before);
+    assert_eq!(shared.logits(&pool, case.inputs()).unwrap(), before);
 }
 
 #[test]
@@ -109,8 +110,8 @@ fn a_score_does_not_depend_on_the_neighbours() {
         let case = Case::new(&layers, &[1, long, 0, 3]);
         let mut executor = case.executor();
         let mut score = |batch: &Batch, unique: &Unique| {
-            let inputs = Inputs { batch, unique, rows: &case.rows };
-            executor.logits(&pool, inputs, None).unwrap().remove(0)
+            let inputs = Inputs { batch, unique, rows: &case.rows, shared: None };
+            executor.logits(&pool, inputs).unwrap().remove(0)
         };
         let together = score(&case.batch, &case.unique);
         assert!(together.values.iter().all(|logit| logit.is_finite()));
@@ -122,54 +123,6 @@ fn a_score_does_not_depend_on_the_neighbours() {
                 unique.slots.push(slots[sparse.span(row..row + 1)].to_vec());
             }
             assert_eq!(score(&alone, &unique).values, together.samples(row..row + 1), "{layers}");
-        }
-    }
-}
-
-/// The case's batch, but with only these of its `rows` in the features that are shared.
-fn pick_shared_rows(case: &Case, shared: &Shared, rows: &[u32]) -> (Batch, Unique) {
-    let rows = || rows.iter().map(|&row| row as usize..row as usize + 1);
-    let mut picked = Batch::default();
-    for row in rows() {
-        picked.append(&case.batch, row);
-    }
-    let mut batch = case.batch.clone();
-    let mut slots = case.unique.slots.clone();
-    for feature in (0..shared.sparse.len()).filter(|&feature| shared.sparse[feature]) {
-        let spans = rows().map(|row| case.batch.sparse[feature].span(row));
-        slots[feature] = spans.flat_map(|span| case.unique.slots[feature][span].to_vec()).collect();
-        batch.sparse[feature] = picked.sparse[feature].clone();
-    }
-    for feature in (0..shared.dense.len()).filter(|&feature| shared.dense[feature]) {
-        batch.dense[feature] = picked.dense[feature].clone();
-    }
-    (batch, Unique { slots, ..Unique::default() })
-}
-
-#[test]
-fn sharing_any_features_changes_no_bit() {
-    let pool = Pool::new(2, Isa::best()).unwrap();
-    let groups: Vec<u32> = [vec![0; 40], vec![1; 1], vec![2; 3], vec![3; 30]].concat();
-    let lengths: Vec<_> = (0..groups.len()).map(|row| [70, 0, 2, 5][row % 4]).collect();
-    for layers in layers() {
-        let case = Case::new(&layers, &lengths);
-        let mut executor = case.executor();
-        let features = case.batch.sparse.len();
-        // It has a bit for each sparse feature, and one for both dense features.
-        for mask in 0..2 << features {
-            let is_shared = |feature: usize| mask >> feature & 1 == 1;
-            let shared = Shared {
-                sparse: (0..features).map(is_shared).collect(),
-                dense: vec![is_shared(features); 2],
-                groups: groups.clone(),
-            };
-            let mut score = |rows: &[u32], sharing: Option<&Shared>| {
-                let (batch, unique) = pick_shared_rows(&case, &shared, rows);
-                let inputs = Inputs { batch: &batch, unique: &unique, rows: &case.rows };
-                executor.logits(&pool, inputs, sharing).unwrap()
-            };
-            let once_for_each_group = score(&[0, 1, 2, 3], Some(&shared));
-            assert_eq!(once_for_each_group, score(&groups, None), "{layers}, {mask:b}");
         }
     }
 }

@@ -7,6 +7,7 @@ mod activation;
 mod concat;
 mod image;
 mod normalization;
+mod repeats;
 mod sequence;
 mod vector;
 
@@ -14,6 +15,7 @@ pub use self::activation::*;
 pub use self::concat::*;
 pub use self::image::*;
 pub use self::normalization::*;
+pub use self::repeats::*;
 pub use self::sequence::*;
 pub use self::vector::*;
 use crate::ids::NodeId;
@@ -33,6 +35,7 @@ pub enum Op {
     Fm(Fm),
     Gelu(Gelu),
     Gru(Gru),
+    IdProducts(IdProducts),
     L2Normalize(L2Normalize),
     LayerNorm(LayerNorm),
     Linear(Linear),
@@ -47,6 +50,7 @@ pub enum Op {
     SequencePool(SequencePool),
     SequenceSoftmax(SequenceSoftmax),
     Slice(Slice),
+    Spread(Spread),
     SumFields(SumFields),
 }
 
@@ -64,7 +68,6 @@ macro_rules! input_fields {
             | Op::Fm(Fm { input, .. })
             | Op::Gelu(Gelu { input })
             | Op::L2Normalize(L2Normalize { input })
-            | Op::Linear(Linear { input, .. })
             | Op::MaxPool(MaxPool { input, .. })
             | Op::PiecewiseLinear(PiecewiseLinear { input, .. })
             | Op::PositionEmbedding(PositionEmbedding { input, .. })
@@ -72,7 +75,9 @@ macro_rules! input_fields {
             | Op::Rescale(Rescale { input, .. })
             | Op::SelfAttention(SelfAttention { input, .. })
             | Op::SequenceSoftmax(SequenceSoftmax { input })
-            | Op::Slice(Slice { input, .. }) => vec![input],
+            | Op::Slice(Slice { input, .. })
+            | Op::Spread(Spread { input }) => vec![input],
+            Op::IdProducts(IdProducts { addend, .. }) => addend.into_iter().collect(),
             Op::Dice(Dice { input, normalized, .. }) => vec![input, normalized],
             Op::DinLinear(DinLinear { query, keys, .. }) => vec![query, keys],
             Op::EsmmProduct(EsmmProduct { given, conditional }) => vec![given, conditional],
@@ -81,6 +86,7 @@ macro_rules! input_fields {
                 vec![states, positives, negatives]
             }
             Op::Gru(Gru { input, attention: optional, .. })
+            | Op::Linear(Linear { input, addend: optional, .. })
             | Op::SequencePool(SequencePool { input, weights: optional, .. })
             | Op::SumFields(SumFields { input, gate: optional }) => {
                 std::iter::once(input).chain(optional).collect()
@@ -122,6 +128,7 @@ impl Op {
             | Op::Dice(_)
             | Op::DinLinear(_)
             | Op::Gru(_)
+            | Op::IdProducts(_)
             | Op::Linear(_)
             | Op::PositionEmbedding(_)
             | Op::Prelu(_) => true,
@@ -143,6 +150,7 @@ impl Op {
             | Op::SequencePool(_)
             | Op::SequenceSoftmax(_)
             | Op::Slice(_)
+            | Op::Spread(_)
             | Op::SumFields(_) => false,
         }
     }

@@ -1,17 +1,31 @@
 //! Ops on each row by itself, whether the rows are samples or a sequence's positions.
 
+use std::ops::Range;
+
 use crate::ids::{NodeId, ParameterId};
 use crate::ops::activation::FusibleActivation;
 
-/// `y = activation(W x + bias)`.
+/// `y = activation(W x + bias + addend)`. It has at most one of the last two.
 #[derive(Clone, Debug)]
 pub struct Linear {
     pub input: NodeId,
     /// `[outputs, inputs]`.
     pub weight: ParameterId,
+    /// In an op that has been split, the only columns of the weight that multiply `input`.
+    pub columns: Option<Vec<Range<usize>>>,
     /// `[outputs]`.
     pub bias: Option<ParameterId>,
+    /// In an op that has been split, the product with the weight's other columns.
+    pub addend: Option<NodeId>,
     pub activation: FusibleActivation,
+}
+
+impl Linear {
+    /// `y = W x`.
+    pub(crate) fn new(input: NodeId, weight: ParameterId) -> Linear {
+        let activation = FusibleActivation::Identity;
+        Linear { input, weight, columns: None, bias: None, addend: None, activation }
+    }
 }
 
 /// `y = input * factor + addend`.

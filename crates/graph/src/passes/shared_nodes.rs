@@ -9,16 +9,21 @@ use crate::ops::{Op, Operand};
 
 /// The nodes that depend only on a request's shared features.
 pub struct SharedNodes<'a> {
-    pub features: &'a Shared,
+    features: &'a Shared,
     /// For each node.
     is_shared: Vec<bool>,
 }
 
 impl<'a> SharedNodes<'a> {
-    pub fn new(graph: &Graph, features: &'a Shared) -> SharedNodes<'a> {
+    /// In training, an op that draws for each row or averages over the rows is never shared, so that
+    /// the gradients are those of the flat batch.
+    pub fn new(graph: &Graph, features: &'a Shared, is_training: bool) -> SharedNodes<'a> {
         let mut shared = SharedNodes { features, is_shared: Vec::with_capacity(graph.nodes.len()) };
         for node in &graph.nodes {
             let is_shared = match &node.op {
+                Op::BatchNorm(_) | Op::Dropout(_) if is_training => false,
+                Op::Concat(concat) if concat.is_rolled => false,
+                Op::IdProducts(_) => false,
                 Op::Concat(concat) => concat.parts.iter().all(|part| shared.has(part.operand)),
                 op => op.inputs().iter().all(|&input| shared.has_node(input)),
             };

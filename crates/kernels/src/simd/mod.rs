@@ -32,6 +32,8 @@ pub(crate) trait Simd: Copy {
     /// Shifts each lane's bits left by 23, which moves its low bits into the exponent.
     unsafe fn low_bits_as_exponent(self) -> Self;
     unsafe fn sum(self) -> f32;
+    /// A bit for each lane that is not zero, the first lane lowest.
+    unsafe fn non_zero_lanes(self) -> u32;
 
     /// What a matrix product adds to its sums `c`.
     #[inline(always)]
@@ -132,6 +134,7 @@ impl<const N: usize, const T: usize> Simd for Portable<N, T> {
             Self::lanes(|i| f32::from_bits(self.0[i].to_bits() << 23))
         }
         fn sum(self) -> f32 { self.0.iter().sum() }
+        fn non_zero_lanes(self) -> u32 { (0..N).map(|i| u32::from(self.0[i] != 0.0) << i).sum() }
     }
 }
 

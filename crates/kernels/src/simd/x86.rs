@@ -27,12 +27,21 @@ impl Simd for Avx2 {
         }
         fn store(self, to: *mut f32) { _mm256_storeu_ps(to, self.0) }
         fn store_first(self, to: *mut f32, n: usize) {
-            // A masked store is microcoded on AMD, and one column is the commonest tail.
-            if n == 1 {
-                to.write(_mm256_cvtss_f32(self.0))
-            } else {
-                let mask = _mm256_loadu_si256(MASKS.as_ptr().add(8 - n).cast());
-                _mm256_maskstore_ps(to, mask, self.0)
+            // A masked store is microcoded on AMD, and far slower than these.
+            if n == 8 {
+                return self.store(to);
+            }
+            let mut lanes = _mm256_castps256_ps128(self.0);
+            if n & 4 != 0 {
+                _mm_storeu_ps(to, lanes);
+                lanes = _mm256_extractf128_ps::<1>(self.0);
+            }
+            if n & 2 != 0 {
+                _mm_storeu_si64(to.add(n & 4).cast(), _mm_castps_si128(lanes));
+                lanes = _mm_movehl_ps(lanes, lanes);
+            }
+            if n & 1 != 0 {
+                to.add(n - 1).write(_mm_cvtss_f32(lanes));
             }
         }
         fn add(self, b: Self) -> Self { Self(_mm256_add_ps(self.0, b.0)) }
@@ -53,6 +62,9 @@ impl Simd for Avx2 {
             let four = _mm_add_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
             let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
             _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+        }
+        fn non_zero_lanes(self) -> u32 {
+            _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_NEQ_UQ>(self.0, _mm256_setzero_ps())) as u32
         }
     }
 }
@@ -95,6 +107,9 @@ impl<const PAIRS: bool> Simd for Avx512<PAIRS> {
             Self(_mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(self.0))))
         }
         fn sum(self) -> f32 { _mm512_reduce_add_ps(self.0) }
+        fn non_zero_lanes(self) -> u32 {
+            _mm512_cmp_ps_mask::<_CMP_NEQ_UQ>(self.0, _mm512_setzero_ps()).into()
+        }
     }
 }
 

@@ -1,0 +1,159 @@
+//! Each field's own distinct ids in a batch, and which fields repeat enough for their part of the
+//! first layer to be computed once for each id.
+//!
+//! The choice changes the order of sums, so it depends on the batch and the graph alone.
+
+use std::cell::RefCell;
+
+use xdl_graph::Graph;
+use xdl_graph::passes::{SplittableField, splittable_fields};
+use xdl_kernels::Pool;
+
+use crate::inputs::Inputs;
+
+/// The place of a row that has no id.
+pub(crate) const NO_ID: u32 = u32::MAX;
+
+// Times are counted in tenths of a multiply-add for each unit of the layer.
+/// The three products of one column of an embedding, for one row.
+const FOR_EACH_ROW: usize = 30;
+/// The same for one distinct id. They are slower, since they are narrow and skip no zeros.
+const FOR_EACH_ID: usize = 36;
+/// Adding an id's product to a row, and the row's gradient to the id's.
+const GATHERING: usize = 80;
+/// What a row pays for the layer being split at all.
+const SPLITTING: usize = 200;
+/// More products than these would not stay in any cache.
+const MOST_PRODUCT_FLOATS: usize = 1 << 22;
+
+thread_local! {
+    /// For each slot of a table, its place among one field's ids. All are `NO_ID` between uses.
+    static PLACES: RefCell<Vec<u32>> = RefCell::default();
+}
+
+/// One sparse feature in one batch.
+#[derive(Default)]
+pub(crate) struct FieldIds {
+    /// Its distinct ids in order of appearance, as slots of its table.
+    pub slots: Vec<u32>,
+    /// For each row, the place of its id in `slots`.
+    pub places: Vec<u32>,
+    /// The rows, sorted by the place of their id.
+    rows: Vec<u32>,
+    /// For each id, where its rows end.
+    ends: Vec<u32>,
+}
+
+pub(crate) struct Fields {
+    candidates: Vec<SplittableField>,
+    /// For each candidate.
+    ids: Vec<FieldIds>,
+}
+
+impl FieldIds {
+    /// The rows that have the id at this place, in order.
+    pub fn rows_of(&self, place: usize) -> &[u32] {
+        let start = if place == 0 { 0 } else { self.ends[place - 1] };
+        &self.rows[start as usize..self.ends[place] as usize]
+    }
+
+    /// Fills itself, and returns the time that it would save, if any.
+    fn find(&mut self, inputs: Inputs, feature: usize, table: usize, dim: usize) -> Option<usize> {
+        let sparse = &inputs.batch.sparse[feature];
+        let lengths = || sparse.segments.windows(2).map(|pair| pair[1] - pair[0]);
+        let is_plain = sparse.values.is_empty() && lengths().max() <= Some(1);
+        if inputs.is_shared(feature) || !is_plain {
+            return None;
+        }
+        let slots = &inputs.unique.slots[feature];
+        self.find_places(&sparse.segments, slots, inputs.rows[table].len() / dim);
+        let plain = inputs.batch.rows * dim * FOR_EACH_ROW;
+        let saved =
+            plain.checked_sub(self.slots.len() * dim * FOR_EACH_ID + slots.len() * GATHERING)?;
+        self.sort_rows();
+        Some(saved)
+    }
+
+    fn find_places(&mut self, segments: &[u32], slots: &[u32], table_ids: usize) {
+        // It has room for one id more, so that each can be written before it is known to be new.
+        self.slots.resize(slots.len() + 1, 0);
+        let mut count = 0;
+        PLACES.with_borrow_mut(|places| {
+            places.resize(table_ids.max(places.len()), NO_ID);
+            self.places.clear();
+            self.places.extend(segments.windows(2).map(|pair| {
+                if pair[0] == pair[1] {
+                    return NO_ID;
+                }
+                let slot = slots[pair[0] as usize];
+                let place = places[slot as usize].min(count);
+                places[slot as usize] = place;
+                self.slots[count as usize] = slot;
+                count += u32::from(place == count);
+                place
+            }));
+            self.slots.truncate(count as usize);
+            for &slot in &self.slots {
+                places[slot as usize] = NO_ID;
+            }
+        });
+    }
+
+    /// A counting sort.
+    fn sort_rows(&mut self) {
+        self.ends.clear();
+        self.ends.resize(self.slots.len(), 0);
+        for &place in self.places.iter().filter(|&&place| place != NO_ID) {
+            self.ends[place as usize] += 1;
+        }
+        // Each id's count becomes its start, and then moves up to its end.
+        let mut total = 0;
+        for end in &mut self.ends {
+            total += std::mem::replace(end, total);
+        }
+        self.rows.resize(total as usize, 0);
+        for (row, &place) in self.places.iter().enumerate().filter(|(_, place)| **place != NO_ID) {
+            let end = &mut self.ends[place as usize];
+            self.rows[*end as usize] = row as u32;
+            *end += 1;
+        }
+    }
+}
+
+impl Fields {
+    pub fn new(graph: &Graph) -> Fields {
+        let candidates = splittable_fields(graph);
+        Fields { ids: candidates.iter().map(|_| FieldIds::default()).collect(), candidates }
+    }
+
+    /// Returns for each sparse feature whether to multiply it once for each distinct id.
+    pub fn choose(&mut self, pool: &Pool, graph: &Graph, inputs: Inputs) -> Vec<bool> {
+        let savings = pool.map(self.candidates.iter().zip(&mut self.ids), |(candidate, ids)| {
+            ids.find(inputs, candidate.feature, candidate.table, graph.tables[candidate.table].dim)
+        });
+        let mut paying: Vec<_> = (0..savings.len()).filter(|&at| savings[at].is_some()).collect();
+        paying.sort_by_key(|&at| self.ids[at].slots.len());
+
+        let mut per_id = vec![false; inputs.batch.sparse.len()];
+        let mut floats = 0;
+        let mut saved = 0;
+        for at in paying {
+            floats += self.ids[at].slots.len() * self.candidates[at].units;
+            if floats > MOST_PRODUCT_FLOATS {
+                break;
+            }
+            per_id[self.candidates[at].feature] = true;
+            saved += savings[at].unwrap_or(0);
+        }
+        if saved < inputs.batch.rows * SPLITTING {
+            per_id.fill(false);
+        }
+        per_id
+    }
+
+    /// The ids of a feature that the last call of [`Fields::choose`] has chosen.
+    pub fn of(&self, feature: usize) -> &FieldIds {
+        let at = self.candidates.binary_search_by_key(&feature, |candidate| candidate.feature);
+        &self.ids[at.expect("a chosen feature")]
+    }
+}

@@ -1,0 +1,32 @@
+//! Ops that only a rewrite for one batch makes, to compute what repeats in it once.
+
+use std::ops::Range;
+
+use crate::ids::{NodeId, ParameterId};
+
+/// Gives each row the value that `input` has for the row's request.
+#[derive(Clone, Debug)]
+pub struct Spread {
+    pub input: NodeId,
+}
+
+/// `y = bias + addend + sum over the fields of W[.., columns] embedding`. Each product is computed
+/// once for each distinct id.
+#[derive(Clone, Debug)]
+pub struct IdProducts {
+    pub fields: Vec<IdField>,
+    /// `[outputs, inputs]`. Other ops may have its other columns.
+    pub weight: ParameterId,
+    /// `[outputs]`.
+    pub bias: Option<ParameterId>,
+    pub addend: Option<NodeId>,
+}
+
+/// A sparse feature that has at most one id in each row.
+#[derive(Clone, Debug)]
+pub struct IdField {
+    pub feature: usize,
+    pub table: usize,
+    /// The columns of the weight that multiply its embedding.
+    pub columns: Range<usize>,
+}
