@@ -7,6 +7,7 @@ use xdl_batch::Batch;
 use xdl_graph::{Graph, NodeId};
 
 use crate::inputs::Inputs;
+use crate::merged::{MergedFeature, MergedSequence};
 
 /// Enough rows to pay for reading a layer's weights, and few enough to stay in cache.
 const MOST_ROWS: usize = 64;
@@ -69,6 +70,8 @@ pub(crate) struct Chunk {
     pub samples: Range<usize>,
     /// For each sparse feature that is an axis, its segments counted from the chunk's start.
     bounds: Vec<Vec<u32>>,
+    /// The sequences whose equal positions are merged. `bounds` then counts the merged positions.
+    merged: Vec<MergedSequence>,
 }
 
 impl Chunk {
@@ -82,6 +85,32 @@ impl Chunk {
             bounds.extend(segments.iter().map(|bound| bound - segments[0]));
         }
         self.samples = samples;
+    }
+
+    /// Merges equal positions in each of these groups of paired features, and in no others.
+    pub fn merge_repeats(&mut self, inputs: Inputs, groups: &[Vec<usize>]) {
+        self.merged.resize_with(groups.len(), MergedSequence::default);
+        for (merged, features) in self.merged.iter_mut().zip(groups) {
+            merged.set(inputs, features, self.samples.clone());
+            for &feature in features {
+                if let Some(bounds) = self.bounds.get_mut(feature) {
+                    bounds.clone_from(&merged.bounds);
+                }
+            }
+        }
+    }
+
+    /// A feature's merged positions, if they are merged.
+    pub fn merged(&self, feature: usize) -> Option<&MergedFeature> {
+        let mut features = self.merged.iter().flat_map(|merged| &merged.features);
+        features.find(|merged| merged.feature == feature)
+    }
+
+    /// If a node's positions are merged, how many each stands for.
+    pub fn counts(&self, graph: &Graph, node: NodeId) -> Option<&[f32]> {
+        let axis = graph.nodes[node].axis?;
+        let has_axis = |it: &&MergedSequence| it.features.iter().any(|own| own.feature == axis);
+        self.merged.iter().find(has_axis).map(|merged| &merged.counts[..])
     }
 
     /// The number of its samples or, along an axis, of its positions.

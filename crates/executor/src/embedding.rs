@@ -29,7 +29,7 @@ pub(crate) struct Embedded {
 /// one, unless the feature is rolled.
 pub(crate) fn for_each_lookup<'a>(
     context: Context<'a>,
-    chunk: &Chunk,
+    chunk: &'a Chunk,
     Embedded { feature, pooling, rolled_axis }: Embedded,
     mut visit: impl FnMut(PooledBags<'a>),
 ) {
@@ -42,6 +42,9 @@ pub(crate) fn for_each_lookup<'a>(
         visit(PooledBags { rows: 0..chunk.samples.len(), pooling: kernel_pooling(pooling), bags });
     } else if let Some(axis) = rolled_axis {
         rolled(inputs, context.segments(axis), chunk, feature, visit);
+    } else if let Some(merged) = chunk.merged(feature) {
+        let bags = Bags { bounds: None, slots: Some(&merged.slots), weights: &merged.weights };
+        visit(PooledBags { rows: 0..merged.slots.len(), pooling: Pooling::Sum, bags });
     } else {
         visit(sequence(inputs, feature, 0, sparse.span(chunk.samples.clone())));
     }

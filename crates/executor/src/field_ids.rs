@@ -4,15 +4,16 @@
 //! The choice changes the order of sums, so it depends on the batch and the graph alone.
 
 use std::cell::RefCell;
+use std::ops::Range;
 
 use xdl_graph::Graph;
 use xdl_graph::passes::{SplittableField, splittable_fields};
-use xdl_kernels::Pool;
+use xdl_kernels::{Bags, Isa, Matrix, Pool, Pooling, View};
 
 use crate::inputs::Inputs;
 
 /// The place of a row that has no id.
-pub(crate) const NO_ID: u32 = u32::MAX;
+const NO_ID: u32 = u32::MAX;
 
 // Times are counted in tenths of a multiply-add for each unit of the layer.
 /// The three products of one column of an embedding, for one row.
@@ -34,8 +35,11 @@ thread_local! {
 /// One sparse feature in one batch.
 #[derive(Default)]
 pub(crate) struct FieldIds {
-    /// Its distinct ids in order of appearance, as slots of its table.
+    /// Its distinct ids as slots of its table: those that repeat, and then the lone ones, each in
+    /// order of appearance.
     pub slots: Vec<u32>,
+    /// How many of them repeat.
+    pub repeated: usize,
     /// For each row, the place of its id in `slots`.
     pub places: Vec<u32>,
     /// The rows, sorted by the place of their id.
@@ -57,6 +61,20 @@ impl FieldIds {
         &self.rows[start as usize..self.ends[place] as usize]
     }
 
+    /// The places of the lone ids that these rows have.
+    pub fn lone_in(&self, rows: Range<usize>) -> Range<usize> {
+        let lone_rows = &self.rows[self.rows.len() - (self.slots.len() - self.repeated)..];
+        let place = |row: usize| lone_rows.partition_point(|&own| (own as usize) < row);
+        self.repeated + place(rows.start)..self.repeated + place(rows.end)
+    }
+
+    /// Copies the embeddings of the ids at these places out of their table's rows.
+    pub fn gather(&self, isa: Isa, places: Range<usize>, table_rows: View, out: &mut Matrix) {
+        out.resize(places.len(), table_rows.ncols());
+        let bags = Bags { bounds: None, slots: Some(&self.slots[places]), weights: &[] };
+        isa.pool(Pooling::Sum, bags, table_rows, out.view_mut());
+    }
+
     /// Fills itself, and returns the time that it would save, if any.
     fn find(&mut self, inputs: Inputs, feature: usize, table: usize, dim: usize) -> Option<usize> {
         let sparse = &inputs.batch.sparse[feature];
@@ -70,6 +88,7 @@ impl FieldIds {
         let plain = inputs.batch.rows * dim * FOR_EACH_ROW;
         let saved =
             plain.checked_sub(self.slots.len() * dim * FOR_EACH_ID + slots.len() * GATHERING)?;
+        self.put_repeated_first();
         self.sort_rows();
         Some(saved)
     }
@@ -99,13 +118,31 @@ impl FieldIds {
         });
     }
 
+    /// Also leaves each id's count in `ends`.
+    fn put_repeated_first(&mut self) {
+        let mut counts = vec![0; self.slots.len()];
+        for &place in self.places.iter().filter(|&&place| place != NO_ID) {
+            counts[place as usize] += 1;
+        }
+        self.repeated = counts.iter().filter(|&&count| count > 1).count();
+        self.ends.resize(counts.len(), 0);
+        // The next place for an id that repeats, and for a lone one.
+        let mut next = [0, self.repeated as u32];
+        let mut new_places = self.slots.clone();
+        for (entry, count) in new_places.iter_mut().zip(counts) {
+            let next = &mut next[usize::from(count == 1)];
+            self.slots[*next as usize] = *entry;
+            self.ends[*next as usize] = count;
+            *entry = *next;
+            *next += 1;
+        }
+        for place in self.places.iter_mut().filter(|place| **place != NO_ID) {
+            *place = new_places[*place as usize];
+        }
+    }
+
     /// A counting sort.
     fn sort_rows(&mut self) {
-        self.ends.clear();
-        self.ends.resize(self.slots.len(), 0);
-        for &place in self.places.iter().filter(|&&place| place != NO_ID) {
-            self.ends[place as usize] += 1;
-        }
         // Each id's count becomes its start, and then moves up to its end.
         let mut total = 0;
         for end in &mut self.ends {
@@ -138,7 +175,7 @@ impl Fields {
         let mut floats = 0;
         let mut saved = 0;
         for at in paying {
-            floats += self.ids[at].slots.len() * self.candidates[at].units;
+            floats += self.ids[at].repeated * self.candidates[at].units;
             if floats > MOST_PRODUCT_FLOATS {
                 break;
             }

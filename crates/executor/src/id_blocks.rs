@@ -1,5 +1,5 @@
-//! The products of a batch's distinct ids with their columns of a first layer, before the chunks
-//! run, and the gradients of both once the chunks are done.
+//! The products of a batch's repeated ids with their columns of a first layer, before the chunks
+//! run, and the gradients of all its ids and of those columns once the chunks are done.
 //!
 //! ```text
 //! embeddings   [ids, dim]
@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use xdl_graph::ops::IdField;
 use xdl_graph::{Graph, NodeId, Op};
-use xdl_kernels::{Bags, Epilogue, Isa, Matrix, Pool, Pooling, Rhs, RowSums};
+use xdl_kernels::{Epilogue, Isa, Matrix, Pool, Rhs, RowSums, View};
 
 use crate::field_ids::{FieldIds, Fields};
 use crate::inputs::Inputs;
@@ -24,9 +24,10 @@ use crate::weights::Weights;
 /// gives other bits.
 const BLOCK_IDS: usize = 256;
 /// The ids whose summed gradients stay in cache for both products.
-const BACKWARD_IDS: usize = 24;
+const BACKWARD_IDS: usize = 48;
 
 thread_local! {
+    static EMBEDDINGS: RefCell<Matrix> = RefCell::default();
     static D_PRODUCTS: RefCell<Matrix> = RefCell::default();
 }
 
@@ -37,10 +38,10 @@ pub(crate) struct IdBlock {
     /// The field's place in the node's op.
     field: usize,
     feature: usize,
-    table: usize,
+    pub table: usize,
     /// Places among the field's ids.
     pub ids: Range<usize>,
-    embeddings: Matrix,
+    /// For those of its ids that repeat.
     products: Matrix,
 }
 
@@ -65,10 +66,12 @@ pub(crate) struct FieldProducts<'a> {
 }
 
 impl<'a> FieldProducts<'a> {
-    /// The product of the id at this place.
+    /// The product of a row's id, if it has one that repeats.
     #[inline]
-    pub fn of(&self, place: usize) -> &'a [f32] {
-        self.blocks[place / BLOCK_IDS].products.row(place % BLOCK_IDS)
+    pub fn of_row(&self, row: usize) -> Option<&'a [f32]> {
+        let place = self.ids.places[row] as usize;
+        let product = || self.blocks[place / BLOCK_IDS].products.row(place % BLOCK_IDS);
+        (place < self.ids.repeated).then(product)
     }
 }
 
@@ -88,17 +91,15 @@ impl IdBlocks {
         }
         let isa = pool.isa();
         pool.for_each(&mut self.blocks[..self.used], |_, block| {
-            let dim = graph.tables[block.table].dim;
-            let slots = &self.fields.of(block.feature).slots[block.ids.clone()];
-            let bags = Bags { bounds: None, slots: Some(slots), weights: &[] };
-            let table_rows = matrix(&inputs.rows[block.table], dim);
-            block.embeddings.resize(slots.len(), dim);
-            isa.pool(Pooling::Sum, bags, table_rows, block.embeddings.view_mut());
-
+            let ids = self.fields.of(block.feature);
+            let repeated = block.ids.start..ids.repeated.clamp(block.ids.start, block.ids.end);
+            block.products.resize(repeated.len(), graph.nodes[block.node].width);
+            let table_rows = matrix(&inputs.rows[block.table], graph.tables[block.table].dim);
             let weight = Rhs::Packed(&weights.columns(block.node, block.field).forward);
-            block.products.resize(slots.len(), graph.nodes[block.node].width);
-            let products = block.products.view_mut();
-            isa.gemm(block.embeddings.view(), weight, products, Epilogue::default());
+            EMBEDDINGS.with_borrow_mut(|embeddings| {
+                ids.gather(isa, repeated, table_rows, embeddings);
+                isa.gemm(embeddings.view(), weight, block.products.view_mut(), Epilogue::default());
+            });
         });
     }
 
@@ -141,18 +142,21 @@ impl IdBlocks {
         isa: Isa,
         weights: &Weights,
         block: &IdBlock,
+        table_rows: View,
         dy: &[&[f32]],
         gradients: &mut IdBlockGradients,
     ) {
         let IdBlockGradients { d_embeddings, d_weight } = gradients;
         let ids = self.fields.of(block.feature);
-        let dim = block.embeddings.cols();
+        let dim = table_rows.ncols();
         let units = block.products.cols();
         let weight = Rhs::Packed(&weights.columns(block.node, block.field).backward);
         d_embeddings.resize(block.ids.len(), dim);
         d_weight.resize(dim, units);
 
         let mut sums = RowSums::default();
+        let mut embeddings = EMBEDDINGS.take();
+        ids.gather(isa, block.ids.clone(), table_rows, &mut embeddings);
         let mut d_products = D_PRODUCTS.take();
         for first in (0..block.ids.len()).step_by(BACKWARD_IDS) {
             let rows = first..block.ids.len().min(first + BACKWARD_IDS);
@@ -168,10 +172,11 @@ impl IdBlocks {
 
             let own = d_embeddings.block_mut(rows.clone(), 0..dim);
             isa.gemm(d_products.view(), weight, own, Epilogue::default());
-            let embeddings = block.embeddings.block(rows, 0..dim);
+            let embeddings = embeddings.block(rows, 0..dim);
             let epilogue = Epilogue::accumulate(first > 0);
             isa.gemm(embeddings.t(), Rhs::View(d_products.view()), d_weight.view_mut(), epilogue);
         }
+        EMBEDDINGS.set(embeddings);
         D_PRODUCTS.set(d_products);
     }
 }

@@ -30,6 +30,9 @@ thread_local! {
 
 pub(crate) fn run_stage(context: Context, program: &Program, stage: usize, frame: &mut Frame) {
     let nodes = context.graph.nodes.len();
+    if stage == 0 {
+        frame.chunk.merge_repeats(context.inputs, &program.merged_sequences);
+    }
     BUFFERS.with_borrow_mut(|buffers| {
         for matrices in [
             &mut frame.values,

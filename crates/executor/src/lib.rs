@@ -27,6 +27,7 @@ mod inputs;
 mod interpreter;
 mod loss;
 mod math;
+mod merged;
 mod moments;
 mod ops;
 mod plan;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use xdl_batch::Shared;
 use xdl_graph::Graph;
-use xdl_graph::passes::{SharedNodes, share_requests, split_linears};
+use xdl_graph::passes::{SharedNodes, share_requests, split_linears, unordered_sequences};
 
 use crate::program::Program;
 
@@ -42,7 +42,9 @@ impl Plan {
             graph = share_requests(&graph, &SharedNodes::new(&graph, shared, true));
             requests = Some(Program::training_requests(&graph));
         }
-        Plan { rows: Program::training(&graph), requests, graph: Arc::new(graph) }
+        let merged_sequences = unordered_sequences(&graph);
+        let rows = Program { merged_sequences, ..Program::training(&graph) };
+        Plan { rows, requests, graph: Arc::new(graph) }
     }
 }
 

@@ -43,6 +43,8 @@ pub(crate) struct Program {
     pub transient_values: Vec<NodeId>,
     /// The nodes whose gradient is transient in the same way.
     pub transient_gradients: Vec<NodeId>,
+    /// Groups of paired sparse features in which a chunk first merges equal positions.
+    pub merged_sequences: Vec<Vec<usize>>,
 }
 
 /// Whether the gradient of a linear op's weight waits until all chunks are done, and is then summed
@@ -171,11 +173,17 @@ impl Program {
             stages,
             transient_values: nodes.clone().filter(|node| !results.contains(node)).collect(),
             transient_gradients: nodes.collect(),
+            merged_sequences: Vec::new(),
         }
     }
 
     fn keeping_all(stages: Vec<Vec<Instruction>>) -> Program {
-        Program { stages, transient_values: Vec::new(), transient_gradients: Vec::new() }
+        Program {
+            stages,
+            transient_values: Vec::new(),
+            transient_gradients: Vec::new(),
+            merged_sequences: Vec::new(),
+        }
     }
 
     /// Also keeps in the frames what the gradients of large matrices, tables and requests are summed from.

@@ -1,8 +1,10 @@
 //! Activations, and their derivatives.
 
+use std::ops::Range;
+
 use crate::isa::dispatch;
 use crate::matrix::Rows;
-use crate::simd::{Simd, for_vectors};
+use crate::simd::{Four, Simd, for_vectors};
 use crate::{Isa, View, ViewMut};
 
 /// The activations whose derivative follows from their output, so that a product can apply them
@@ -66,25 +68,67 @@ unsafe fn normal<S: Simd>(x: S) -> (S, S) {
     }
 }
 
+#[inline(always)]
+unsafe fn tanh<S: Simd>(x: S) -> S {
+    // SAFETY: arithmetic only.
+    unsafe { logistic(x, 2.0, 2.0).sub(S::splat(1.0)) }
+}
+
+macro_rules! map {
+    ($simd:ty, $from:ident, $to:ident, $len:ident, |$x:ident| $y:expr) => {
+        for_vectors!($simd, $len, |at, n| {
+            let $x = <$simd>::load_up_to($from.add(at), n);
+            $y.store_up_to($to.add(at), n);
+        })
+    };
+}
+
 impl Activation {
     /// Both pointers cover `len` floats, and may be equal.
     #[inline(always)]
     pub(crate) unsafe fn apply_row<S: Simd>(self, from: *const f32, to: *mut f32, len: usize) {
-        macro_rules! map {
-            (|$x:ident| $y:expr) => {
-                for_vectors!(S, len, |at, n| {
-                    let $x = S::load_up_to(from.add(at), n);
-                    $y.store_up_to(to.add(at), n);
-                })
-            };
-        }
         // SAFETY: the caller's promise.
         unsafe {
             match self {
-                Activation::Identity => map!(|x| x),
-                Activation::Relu => map!(|x| S::splat(0.0).max(x)),
-                Activation::Sigmoid => map!(|x| logistic(x, 1.0, 1.0)),
-                Activation::Tanh => map!(|x| logistic(x, 2.0, 2.0).sub(S::splat(1.0))),
+                Activation::Identity => map!(S, from, to, len, |x| x),
+                Activation::Relu => map!(S, from, to, len, |x| S::splat(0.0).max(x)),
+                Activation::Sigmoid => map!(S, from, to, len, |x| logistic(x, 1.0, 1.0)),
+                Activation::Tanh => map!(S, from, to, len, |x| tanh(x)),
+            }
+        }
+    }
+
+    /// As [`Activation::apply_row`] on each row. An exponential is one long chain of steps, so
+    /// four rows go through it side by side.
+    #[inline(always)]
+    pub(crate) unsafe fn apply_rows<S: Simd>(
+        self,
+        from: Rows,
+        to: Rows,
+        rows: Range<usize>,
+        len: usize,
+    ) {
+        let mut row = rows.start;
+        // SAFETY: the caller's promise, for each of the rows.
+        unsafe {
+            while row + 4 <= rows.end && matches!(self, Activation::Sigmoid | Activation::Tanh) {
+                for_vectors!(S, len, |at, n| {
+                    let load = |r: usize| from.at(row + r, at);
+                    let x = Four([
+                        S::load_up_to(load(0), n),
+                        S::load_up_to(load(1), n),
+                        S::load_up_to(load(2), n),
+                        S::load_up_to(load(3), n),
+                    ]);
+                    let y = if self == Activation::Tanh { tanh(x) } else { logistic(x, 1.0, 1.0) };
+                    for (r, y) in y.0.into_iter().enumerate() {
+                        y.store_up_to(to.at(row + r, at), n);
+                    }
+                });
+                row += 4;
+            }
+            for row in row..rows.end {
+                self.apply_row::<S>(from.at(row, 0), to.at(row, 0), len);
             }
         }
     }
@@ -112,10 +156,15 @@ impl Isa {
         let (from, to) = (Rows::of(&x), Rows::of_mut(&mut y));
         // SAFETY: both views have these rows, of this length.
         unsafe {
-            dispatch!(self, S => for row in 0..x.nrows() {
-                activation.apply_row::<S>(from.at(row, 0), to.at(row, 0), x.ncols());
-            })
+            dispatch!(self, S => activation.apply_rows::<S>(from, to, 0..x.nrows(), x.ncols()))
         }
+    }
+
+    pub(crate) fn activate_in_place(self, activation: Activation, mut x: ViewMut) {
+        let (rows, cols) = x.dim();
+        let x = Rows::of_mut(&mut x);
+        // SAFETY: the view has these rows, of this length.
+        unsafe { dispatch!(self, S => activation.apply_rows::<S>(x, x, 0..rows, cols)) }
     }
 
     /// Turns the gradient of the output `y` into that of the activation's input, in place.

@@ -125,6 +125,8 @@ pub(crate) struct Product {
     pub a: Strips,
     pub b: Panels,
     pub c: Rows,
+    /// Null, or for each row of the product, the row of C that it goes to.
+    pub c_rows: *const usize,
     pub rows: usize,
     pub cols: usize,
     pub depth: usize,
@@ -189,9 +191,7 @@ pub(crate) unsafe fn multiply<S: Simd>(p: &Product) {
             }
             // ReLU was applied in registers. The others need too many, so they run from cache.
             if !matches!(p.activation, Activation::Identity | Activation::Relu) {
-                for row in first..end {
-                    p.activation.apply_row::<S>(p.c.at(row, 0), p.c.at(row, 0), p.cols);
-                }
+                p.activation.apply_rows::<S>(p.c, p.c, first..end, p.cols);
             }
         }
     }
@@ -217,7 +217,13 @@ unsafe fn panel<S: Simd, const VECTORS: usize, const TAIL: bool>(
     let mut ahead = p.b.start.wrapping_add((col / panel_cols + 1) * p.b.panel);
     // SAFETY: each tile has as many rows as are left.
     unsafe {
-        for row in (first..whole).step_by(STRIP_ROWS) {
+        let mut next = first;
+        // Six sums of one vector each would wait for each other, so two strips go together.
+        while VECTORS == 1 && !TAIL && next + 2 * STRIP_ROWS <= whole {
+            tile::<S, { 2 * STRIP_ROWS }, 1, false>(p, next, col);
+            next += 2 * STRIP_ROWS;
+        }
+        for row in (next..whole).step_by(STRIP_ROWS) {
             for _ in 0..lines_each {
                 prefetch(ahead);
                 ahead = ahead.wrapping_add(LINE_FLOATS);
@@ -247,9 +253,12 @@ unsafe fn tile<S: Simd, const ROWS: usize, const VECTORS: usize, const TAIL: boo
     let lanes = |v: usize| if TAIL && v == VECTORS - 1 { tail } else { S::LANES };
     let mut a = p.a.start.wrapping_add(row / STRIP_ROWS * p.a.strip);
     let mut b = p.b.start.wrapping_add(col / (S::LANES * S::TILE_VECTORS) * p.b.panel);
-    let c = |r: usize, v: usize| p.c.at(row + r, col + v * S::LANES);
     // SAFETY: the tile lies within the product, and `lanes` stops each access at the row's end.
     unsafe {
+        let c = |r: usize, v: usize| {
+            let row = if p.c_rows.is_null() { row + r } else { p.c_rows.add(row + r).read() };
+            p.c.at(row, col + v * S::LANES)
+        };
         let zero = S::splat(0.0);
         let mut sums = [[zero; VECTORS]; ROWS];
         if p.accumulate {
@@ -273,7 +282,10 @@ unsafe fn tile<S: Simd, const ROWS: usize, const VECTORS: usize, const TAIL: boo
                     panel_row[v] = S::load_up_to(b.add($k * p.b.row + v * S::LANES), lanes(v));
                 }
                 for r in 0..ROWS {
-                    let x = S::splat(a.add(r * $row + $k * $col).read());
+                    let x = S::splat(
+                        a.add(r / STRIP_ROWS * p.a.strip + r % STRIP_ROWS * $row + $k * $col)
+                            .read(),
+                    );
                     for v in 0..VECTORS {
                         sums[r][v] = x.product_add(panel_row[v], sums[r][v]);
                     }

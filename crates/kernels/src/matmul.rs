@@ -41,6 +41,28 @@ impl Packed {
 }
 
 impl Isa {
+    /// `c[rows[r]] += a[r] b`, in `f32`. `rows` must rise.
+    pub fn gemm_into_rows(self, a: View, b: &Packed, rows: &[usize], mut c: ViewMut) {
+        assert_eq!((a.dim(), c.ncols()), ((rows.len(), b.rows), b.cols), "shapes of a product");
+        assert!(rows.is_sorted_by(|a, b| a < b) && rows.last() < Some(&c.nrows()) && !b.is_paired);
+        tally::add(a.len() * b.cols);
+        let row = Rows::of(&a).stride;
+        let product = Product {
+            a: Strips { start: a.as_ptr(), row, col: 1, strip: STRIP_ROWS * row },
+            b: b.panels(self),
+            c: Rows::of_mut(&mut c),
+            c_rows: rows.as_ptr(),
+            rows: rows.len(),
+            cols: b.cols,
+            depth: b.rows,
+            accumulate: true,
+            bias: ptr::null(),
+            activation: Activation::Identity,
+        };
+        // SAFETY: the shapes were checked above, and each of `rows` is one of C's.
+        unsafe { self.multiply(&product) };
+    }
+
     /// `a` may be a transposed view, unless `b` has been rounded to `bf16`.
     pub fn gemm(self, a: View, b: Rhs, mut c: ViewMut, epilogue: Epilogue) {
         tally::add(a.len() * c.ncols());
@@ -71,6 +93,7 @@ impl Isa {
                 a: Strips { start, row, col, strip: STRIP_ROWS * row },
                 b: Panels { start: b.start.wrapping_add(first * b.row), ..b },
                 c: Rows::of_mut(&mut c),
+                c_rows: ptr::null(),
                 rows,
                 cols,
                 depth: end - first,

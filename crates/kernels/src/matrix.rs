@@ -153,6 +153,11 @@ impl Rows {
         Rows::new(view.as_mut_ptr(), view.dim(), view.strides())
     }
 
+    /// Rows that must only be read, all of which are this one.
+    pub fn repeating(row: &[f32]) -> Rows {
+        Rows { start: row.as_ptr().cast_mut(), stride: 0 }
+    }
+
     #[inline]
     fn new(start: *mut f32, (rows, cols): (usize, usize), strides: &[isize]) -> Rows {
         let contiguous = strides[1] == 1 || cols <= 1 || rows == 0;

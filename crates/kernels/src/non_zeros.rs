@@ -34,7 +34,7 @@ impl NonZeros {
                         let mut word = 0;
                         for_vectors!(S, WORD.min(cols - first), |at, n| {
                             let lanes = S::load_up_to(from.at(row, first + at), n).non_zero_lanes();
-                            word |= u64::from(lanes) << at;
+                            word |= lanes << at;
                         });
                         words[first / WORD * rows + row] = word;
                         count += word.count_ones() as usize;

@@ -44,6 +44,7 @@ impl Isa {
                 a: Strips { start, row: 1, col: STRIP_ROWS, strip: STRIP_ROWS * DEPTH },
                 b: scratch.panels.panels(self),
                 c: Rows::of_mut(&mut c),
+                c_rows: ptr::null(),
                 rows,
                 cols,
                 depth,

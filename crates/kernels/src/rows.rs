@@ -3,7 +3,7 @@
 use crate::isa::dispatch;
 use crate::matrix::Rows;
 use crate::simd::{Simd, for_vectors};
-use crate::{Isa, View, ViewMut};
+use crate::{Isa, View, ViewMut, tally};
 
 /// Rows that a column sum takes at a time, so that it reads each cache line once.
 const SUM_ROWS: usize = 32;
@@ -116,6 +116,7 @@ impl Isa {
     /// `out[r] = dot(x[r], v)`.
     pub fn row_dots(self, x: View, v: &[f32], out: &mut [f32]) {
         assert_eq!(x.dim(), (out.len(), v.len()));
+        tally::add(x.len());
         let from = Rows::of(&x);
         // SAFETY: `v` is as long as a row, and `out` has one value for each row.
         unsafe {

@@ -14,17 +14,21 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
-use ndarray::s;
+use ndarray::{ArrayView1, s};
 
 use crate::gemm::{Epilogue, Packed, Panels};
 use crate::isa::dispatch;
 use crate::matrix::{LINE_FLOATS, Rows};
 use crate::non_zeros::{NonZeros, WORD};
 use crate::simd::Simd;
-use crate::{Isa, Matrix, View, ViewMut, prefetch, tally};
+use crate::{
+    Activation, Isa, Matrix, Rhs, View, ViewMut, prefetch, prefetch_to_second_level, tally,
+};
 
 /// Rows of C whose sums wait in cache between two words.
 const BLOCK_ROWS: usize = 64;
+/// What a sum starts from, for the widest band.
+static ZEROS: [f32; 128] = [0.0; 128];
 
 thread_local! {
     static SCRATCH: RefCell<(Matrix, Packed)> = RefCell::default();
@@ -41,18 +45,37 @@ pub struct SparseOuterPart<'a> {
     pub b: View<'a>,
 }
 
-/// `sums += A B`, over at most one word of the depth and one band of the columns.
+/// `to = max(floor, from + A B)`, over at most one word of the depth and one band of the columns.
 struct Block<'a> {
     /// For each row of A, which of its numbers are not zero.
     words: &'a [u64],
     a: *const f32,
     a_row: usize,
     a_col: usize,
-    /// Its rows are padded to whole vectors.
+    /// Its rows are padded to whole vectors, as are those of `from` and `to`.
     b: Panels,
-    /// Its rows are padded to whole vectors.
-    sums: Rows,
+    /// The next block's B, which is in a far cache.
+    next_b: Panels,
+    from: Rows,
+    to: Rows,
+    floor: f32,
     cols: usize,
+}
+
+/// Some rows and one band of the columns of a product.
+struct Band<'a, 'b> {
+    a: View<'b>,
+    non_zeros: &'a NonZeros,
+    rows: Range<usize>,
+    b: &'a Packed,
+    first_col: usize,
+}
+
+fn count_ones(isa: Isa, words: &[u64]) -> usize {
+    isa.vectorize(
+        #[inline(always)]
+        || words.iter().map(|word| word.count_ones() as usize).sum(),
+    )
 }
 
 impl Isa {
@@ -84,34 +107,84 @@ impl Isa {
         assert_eq!((b.rows, b.cols, c.nrows()), (depth, c.ncols(), rows), "shapes of a product");
         assert!(non_zeros.dim() == a.dim() && !b.is_paired);
         tally::add(non_zeros.count() * b.cols);
-        let from = Rows::of(&a);
-        let panels = b.panels(self);
-        let (mut sums, other) = SCRATCH.take();
+        if depth == 0 {
+            return self.gemm(a, Rhs::Packed(b), c, epilogue);
+        }
+        let (mut padded, other) = SCRATCH.take();
         for first_row in (0..rows).step_by(BLOCK_ROWS) {
-            let block_rows = first_row..rows.min(first_row + BLOCK_ROWS);
+            let rows = first_row..rows.min(first_row + BLOCK_ROWS);
             for band in self.bands(b.cols) {
-                let c = c.slice_mut(s![block_rows.clone(), band.clone()]);
-                self.start_sums(&mut sums, c.view(), band.clone(), epilogue);
-                let first_panel = band.start / b.panel_cols * panels.panel;
-                for first in (0..depth).step_by(WORD) {
-                    let start = panels.start.wrapping_add(first_panel + first * panels.row);
-                    let block = Block {
-                        words: &non_zeros.words_from(first)[block_rows.clone()],
-                        a: from.at(first_row, first),
-                        a_row: from.stride,
-                        a_col: 1,
-                        b: Panels { start, ..panels },
-                        sums: Rows::of_mut(&mut sums.view_mut()),
-                        cols: band.len(),
-                    };
-                    // SAFETY: no bit is set beyond the depth, which `a` and `b` share. Panels and
-                    // `sums` have whole vectors.
-                    unsafe { self.add_block(&block) };
+                let bias = epilogue.bias.map(|bias| &bias[band.clone()]);
+                let epilogue = Epilogue { bias, ..epilogue };
+                let product = Band { a, non_zeros, rows: rows.clone(), b, first_col: band.start };
+                let mut c = c.slice_mut(s![rows.clone(), band.clone()]);
+                if band.len().is_multiple_of(self.lanes()) {
+                    self.multiply_band(&product, c, epilogue);
+                    continue;
                 }
-                self.activate(epilogue.activation, sums.block(0..c.nrows(), 0..band.len()), c);
+                // A ragged edge goes through a copy, so that the kernel meets only whole vectors.
+                padded.resize_zeroed(rows.len(), band.len().next_multiple_of(self.lanes()));
+                let unpadded = padded.block_mut(0..rows.len(), 0..band.len());
+                if let Some(bias) = bias.map(ArrayView1::from) {
+                    self.assign(
+                        bias.broadcast(c.dim()).expect("one for each column"),
+                        unpadded,
+                        false,
+                    );
+                } else if epilogue.accumulate {
+                    self.assign(c.view(), unpadded, false);
+                }
+                let in_place = Epilogue { accumulate: true, bias: None, ..epilogue };
+                self.multiply_band(&product, padded.view_mut(), in_place);
+                self.assign(padded.block(0..rows.len(), 0..band.len()), c.view_mut(), false);
             }
         }
-        SCRATCH.set((sums, other));
+        SCRATCH.set((padded, other));
+        if !matches!(epilogue.activation, Activation::Identity | Activation::Relu) {
+            self.activate_in_place(epilogue.activation, c);
+        }
+    }
+
+    /// `c` is the band's own rows and columns, and has whole vectors. Of the activations, only a
+    /// ReLU is applied.
+    fn multiply_band(self, band: &Band, mut c: ViewMut, epilogue: Epilogue) {
+        let depth = band.a.ncols();
+        let cols = c.ncols();
+        let a = Rows::of(&band.a);
+        let panels = band.b.panels(self);
+        let b_from = |k: usize, col: usize| {
+            let at = col / band.b.panel_cols * panels.panel + k * panels.row;
+            Panels { start: panels.start.wrapping_add(at), ..panels }
+        };
+        let to = Rows::of_mut(&mut c);
+        let start = match epilogue.bias {
+            Some(bias) => Rows::repeating(&bias[..cols]),
+            None if epilogue.accumulate => to,
+            None => Rows::repeating(&ZEROS[..cols]),
+        };
+        for first in (0..depth).step_by(WORD) {
+            let is_last = first + WORD >= depth;
+            let is_rectified = is_last && epilogue.activation == Activation::Relu;
+            let block = Block {
+                words: &band.non_zeros.words_from(first)[band.rows.clone()],
+                a: a.at(band.rows.start, first),
+                a_row: a.stride,
+                a_col: 1,
+                b: b_from(first, band.first_col),
+                next_b: if is_last {
+                    b_from(0, band.first_col + cols)
+                } else {
+                    b_from(first + WORD, band.first_col)
+                },
+                from: if first == 0 { start } else { to },
+                to,
+                floor: if is_rectified { 0.0 } else { f32::NEG_INFINITY },
+                cols,
+            };
+            // SAFETY: no bit is set beyond the depth, which `a` and `b` share. Panels have whole
+            // vectors, and so do `c` and what it starts from.
+            unsafe { self.add_block(&block) };
+        }
     }
 
     /// As [`Isa::sum_outer_products`] in `f32`, skipping the zeros of each part's `a`.
@@ -123,9 +196,11 @@ impl Isa {
         let (mut sums, mut packed) = SCRATCH.take();
         for band in self.bands(c.ncols()) {
             sums.resize_zeroed(c.nrows(), band.len().next_multiple_of(self.lanes()));
-            for part in parts.clone() {
+            let mut parts = parts.clone().peekable();
+            while let Some(part) = parts.next() {
                 assert_eq!((part.a.ncols(), part.b.ncols()), c.dim(), "shapes of a product");
-                self.add_outer_product(&part, band.clone(), &mut packed, &mut sums);
+                let next_b = parts.peek().map_or(part.b, |next| next.b);
+                self.add_outer_product(&part, next_b, band.clone(), &mut packed, &mut sums);
             }
             let band_sums = sums.block(0..c.nrows(), 0..band.len());
             self.assign(band_sums, c.slice_mut(s![.., band]), false);
@@ -136,29 +211,41 @@ impl Isa {
     fn add_outer_product(
         self,
         part: &SparseOuterPart,
+        next_b: View,
         band: Range<usize>,
         packed: &mut Packed,
         sums: &mut Matrix,
     ) {
         let depth = part.a.nrows();
         assert_eq!([part.b.nrows(), part.non_zeros.dim().1], [depth; 2]);
-        let from = Rows::of(&part.a);
+        let a = Rows::of(&part.a);
+        let to = Rows::of_mut(&mut sums.view_mut());
         for first in (0..depth).step_by(WORD) {
-            packed.pack(self, part.b.slice(s![first..depth.min(first + WORD), band.clone()]));
+            let end = depth.min(first + WORD);
+            packed.pack(self, part.b.slice(s![first..end, band.clone()]));
+            let (next_b, next_row) =
+                if end < depth { (&part.b.view(), end) } else { (&next_b.view(), 0) };
+            let next_b = Rows::of(next_b);
             let block = Block {
                 words: &part.non_zeros.words_from(first)[part.first_column..][..sums.rows()],
-                a: from.at(first, 0),
+                a: a.at(first, 0),
                 a_row: 1,
-                a_col: from.stride,
+                a_col: a.stride,
                 b: packed.panels(self),
-                sums: Rows::of_mut(&mut sums.view_mut()),
+                next_b: Panels {
+                    start: next_b.at(next_row, band.start),
+                    row: next_b.stride,
+                    panel: packed.panel_cols,
+                },
+                from: to,
+                to,
+                floor: f32::NEG_INFINITY,
                 cols: band.len(),
             };
-            let count: u32 = block.words.iter().map(|word| word.count_ones()).sum();
-            tally::add(count as usize * band.len());
             // SAFETY: no bit is set beyond the depth, `a` has a column for each row of `sums`, and
             // panels and `sums` have whole vectors.
             unsafe { self.add_block(&block) };
+            tally::add(count_ones(self, block.words) * band.len());
         }
     }
 
@@ -173,19 +260,6 @@ impl Isa {
     fn bands(self, cols: usize) -> impl Iterator<Item = Range<usize>> {
         let width = self.band_cols(cols);
         (0..cols).step_by(width).map(move |start| start..cols.min(start + width))
-    }
-
-    /// Fills `sums` with what the product is added to.
-    fn start_sums(self, sums: &mut Matrix, c: View, band: Range<usize>, epilogue: Epilogue) {
-        let padded = band.len().next_multiple_of(self.lanes());
-        let bias = epilogue.bias.map(|bias| ndarray::ArrayView1::from(&bias[band]));
-        let start = match &bias {
-            Some(bias) => bias.broadcast(c.dim()).expect("a bias for each column"),
-            None if epilogue.accumulate => c,
-            None => return sums.resize_zeroed(c.nrows(), padded),
-        };
-        sums.resize(c.nrows(), padded);
-        self.assign(start, sums.block_mut(0..c.nrows(), 0..c.ncols()), false);
     }
 
     /// # Safety
@@ -208,8 +282,9 @@ impl Isa {
 #[inline(always)]
 #[allow(clippy::needless_range_loop)]
 unsafe fn add_block<S: Simd, const VECTORS: usize>(block: &Block) {
-    let Block { words, a, a_row, a_col, b, sums: to, .. } = *block;
+    let Block { words, a, a_row, a_col, b, next_b, from, to, floor, .. } = *block;
     let panel_cols = S::LANES * S::TILE_VECTORS;
+    let is_in_place = from.at(0, 0) == to.at(0, 0) && floor == f32::NEG_INFINITY;
     for (row, &word) in words.iter().enumerate() {
         // A transposed A comes from a far cache, and each row asks for a share of its next lines.
         if a_row == 1 {
@@ -219,14 +294,20 @@ unsafe fn add_block<S: Simd, const VECTORS: usize>(block: &Block) {
                 prefetch(a.wrapping_add(k * a_col + row + LINE_FLOATS));
             }
         }
-        if word == 0 {
+        if row < WORD {
+            for col in (0..VECTORS * S::LANES).step_by(LINE_FLOATS) {
+                let at = row * next_b.row + col / panel_cols * next_b.panel + col % panel_cols;
+                prefetch_to_second_level(next_b.start.wrapping_add(at));
+            }
+        }
+        if word == 0 && is_in_place {
             continue;
         }
         // SAFETY: the caller's promise.
         unsafe {
             let mut sums = [S::splat(0.0); VECTORS];
             for v in 0..VECTORS {
-                sums[v] = S::load(to.at(row, v * S::LANES));
+                sums[v] = S::load(from.at(row, v * S::LANES));
             }
             let a = a.add(row * a_row);
             let mut left = word;
@@ -241,7 +322,7 @@ unsafe fn add_block<S: Simd, const VECTORS: usize>(block: &Block) {
                 }
             }
             for v in 0..VECTORS {
-                sums[v].store(to.at(row, v * S::LANES));
+                S::splat(floor).max(sums[v]).store(to.at(row, v * S::LANES));
             }
         }
     }

@@ -172,6 +172,23 @@ fn skipping_zeros_changes_no_bit_of_a_weight_gradient() {
 }
 
 #[test]
+fn a_product_is_added_to_chosen_rows() {
+    cases(40, |isa, rng| {
+        let (k, n) = (rng.usize(1..40), rng.usize(1..140));
+        let rows: Vec<usize> = (0..40).filter(|_| rng.bool()).collect();
+        let (a, b, mut c) = (random(rng, rows.len(), k), random(rng, k, n), random(rng, 40, n));
+        let mut want = wide(&c);
+        for (&row, product) in rows.iter().zip(wide(&a).dot(&wide(&b)).rows()) {
+            want.row_mut(row).scaled_add(1.0, &product);
+        }
+        let mut packed = Packed::default();
+        packed.pack(isa, b.view());
+        isa.gemm_into_rows(a.view(), &packed, &rows, c.view_mut());
+        assert_close(isa, c.view(), &want, 1e-5);
+    });
+}
+
+#[test]
 fn a_nan_is_not_skipped() {
     for isa in Isa::available() {
         let mut non_zeros = NonZeros::default();

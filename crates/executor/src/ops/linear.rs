@@ -12,9 +12,9 @@
 
 use xdl_graph::ops::{FusibleActivation, Linear};
 use xdl_graph::{Graph, NodeId, Op};
-use xdl_kernels::{Epilogue, Isa, NonZeros, Packed, Rhs, View, ViewMut};
+use xdl_kernels::{Bags, Epilogue, Isa, NonZeros, Packed, Pooling, Rhs, View, ViewMut};
 
-use crate::context::{Backward, CpuOp, Forward};
+use crate::context::{Backward, Context, CpuOp, Forward};
 use crate::math::{kernel_activation, matrix_mut};
 use crate::program::is_tiled;
 
@@ -22,6 +22,9 @@ impl CpuOp for Linear {
     fn forward(&self, args: Forward) {
         let Forward { context, node, values, out, non_zeros, .. } = args;
         let isa = context.isa;
+        if out.cols() == 1 && self.activation == FusibleActivation::Identity {
+            return dot_products(self, context, values[self.input].view(), out.column_mut());
+        }
         if let Some(addend) = self.addend {
             isa.assign(values[addend].view(), out.view_mut(), false);
         }
@@ -59,7 +62,12 @@ impl CpuOp for Linear {
             non_zeros.find(isa, dy);
             d_out_by_column.transpose(non_zeros);
         }
-        if !is_tiled(context.graph, self) {
+        if d_out.cols() == 1 && !is_tiled(context.graph, self) {
+            let bounds = [0, x.rows() as u32];
+            let bags = Bags { bounds: Some(&bounds), slots: None, weights: d_out.column() };
+            let d_weight = matrix_mut(d_parameters.of(self.weight), x.cols());
+            isa.pool(Pooling::Sum, bags, x.view(), d_weight);
+        } else if !is_tiled(context.graph, self) {
             let d_weight = matrix_mut(d_parameters.of(self.weight), x.cols());
             isa.gemm(dy.t(), Rhs::View(x.view()), d_weight, Epilogue::default());
         }
@@ -68,6 +76,17 @@ impl CpuOp for Linear {
             let epilogue = Epilogue::accumulate(dx.accumulate);
             let non_zeros = may_skip.then_some(&*non_zeros);
             multiply(isa, dy, non_zeros, weight, dx.gradient.view_mut(), epilogue);
+        }
+    }
+}
+
+/// The forward pass for one output, which would leave all but one lane of a matrix product idle.
+fn dot_products(linear: &Linear, context: Context, x: View, y: &mut [f32]) {
+    context.isa.row_dots(x, context.parameter(linear.weight), y);
+    if let Some(bias) = linear.bias {
+        let bias = context.parameter(bias)[0];
+        for y in y {
+            *y += bias;
         }
     }
 }

@@ -144,7 +144,15 @@ fn sum(pool: &Pool, context: Context, frames: Frames, terms: Terms, pieces: Vec<
         }
         Piece::IdBlock(block, gradients) => {
             let blocks = context.id_blocks.expect("the block is one of them");
-            blocks.backward(isa, context.weights, block, &dy_rows[&block.node], gradients);
+            let table_rows = context.table_rows(block.table);
+            blocks.backward(
+                isa,
+                context.weights,
+                block,
+                table_rows,
+                &dy_rows[&block.node],
+                gradients,
+            );
             true
         }
         Piece::Table(mut range) => {

@@ -10,6 +10,8 @@ use xdl_spec::Loss;
 
 use self::case::Case;
 use self::models::layers;
+use crate::plan::Plan;
+use crate::program::Program;
 use crate::*;
 
 #[test]
@@ -68,7 +70,9 @@ fn given_the_logits_gradient_the_backward_pass_alone_changes_no_bit() {
         // The first task is logistic, and has all its labels and no sample weights.
         graph.outputs.truncate(1);
         graph.task_losses.truncate(1);
-        let (_, want) = case.gradients(&pool);
+        let plain = Plan::flat(&case.graph, Program::training(&case.graph));
+        let mut want = Gradients::default();
+        case.executor().gradients_by(&pool, &plain, case.inputs(), 7, &mut want).unwrap();
 
         let mut executor = case.executor();
         let mut d_logits = executor.logits(&pool, case.inputs()).unwrap();

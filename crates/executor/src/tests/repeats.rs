@@ -132,7 +132,8 @@ fn sharing_any_features_changes_no_bit() {
     }
 }
 
-/// A case whose pooled features have at most one of `ids` ids in a row, with no weight.
+/// A case whose pooled features have at most one id in a row, with no weight. It is mostly one of
+/// so many `ids`, and sometimes one that no other row has.
 fn case_of_single_ids(layers: &str, rows: usize, ids: u64) -> Case {
     let mut case = Case::new(layers, &vec![2; rows]);
     let model = model(layers).unwrap();
@@ -141,8 +142,10 @@ fn case_of_single_ids(layers: &str, rows: usize, ids: u64) -> Case {
         if feature.pooling.is_some() {
             *sparse = Sparse::default();
             for _ in 0..rows {
-                if !random.bits().is_multiple_of(10) {
-                    sparse.push(random.bits() % ids, 1.0);
+                match random.bits() % 20 {
+                    0 | 1 => {}
+                    2 => sparse.push(random.bits(), 1.0),
+                    _ => sparse.push(random.bits() % ids, 1.0),
                 }
                 sparse.end_sample();
             }
@@ -226,8 +229,8 @@ fn multiplying_each_distinct_id_once_gives_the_plain_gradients_on_any_threads() 
     for isa in Isa::available() {
         let pools = [1, 5].map(|threads| Pool::new(threads, isa).unwrap());
         for layers in WIDE_LAYERS {
-            // The second has ids for two blocks.
-            for (rows, ids) in [(150, 7), (6_000, 300)] {
+            // The second has several blocks of ids.
+            for (rows, ids) in [(150, 7), (9_000, 300)] {
                 if rows > 1_000 && isa != Isa::best() {
                     continue;
                 }
@@ -280,6 +283,26 @@ fn only_fields_of_single_ids_that_repeat_are_multiplied_by_id() {
     assert_eq!(chosen(repeating), pooled);
     assert_eq!(chosen(case_of_single_ids(layers, 500, 100_000)), [false; 4]);
     assert_eq!(chosen(Case::new(layers, &[2; 500])), [false; 4]);
+}
+
+#[test]
+fn merging_equal_positions_gives_the_plain_gradients_with_less_arithmetic() {
+    let pool = Pool::new(2, Isa::best()).unwrap();
+    // Each position has one of 9 ids and one of 8 weights.
+    let lengths: Vec<_> = (0..40).map(|row| [200, 0, 1, 30][row % 4]).collect();
+    let mut merging = 0;
+    for layers in layers() {
+        let case = Case::new(&layers, &lengths);
+        let plan = Plan::training(&case.graph, None, &[false; 4]);
+        let got = Trained::by(&case, &pool, &plan, case.inputs());
+        let want = Trained::plain(&case, &pool, case.inputs());
+        got.assert_close(&want, &case, &layers);
+        if !plan.rows.merged_sequences.is_empty() {
+            assert!(got.multiply_adds < want.multiply_adds, "{layers}");
+            merging += 1;
+        }
+    }
+    assert_eq!(merging, 6, "all attention but that with Dice or a GRU");
 }
 
 #[test]

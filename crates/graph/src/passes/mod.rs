@@ -10,6 +10,7 @@
 //! | [`needed_nodes`] | Which nodes must be computed for the outputs, or for the losses? |
 //! | [`SharedNodes`] | Which nodes are the same for all candidates of a ranking request? |
 //! | [`splittable_fields`] | Which fields could be multiplied once for each distinct id? |
+//! | [`unordered_sequences`] | In which sequences could equal positions be merged? |
 //! | [`name_axes`] | Which feature or layer does each row and column of a parameter belong to? |
 
 mod fuse_activations;
@@ -21,12 +22,14 @@ mod rewriter;
 mod share_requests;
 mod shared_nodes;
 mod split_linears;
+mod unordered_sequences;
 
 pub use self::name_axes::{AxisPart, AxisParts, name_axes};
 pub use self::needed_nodes::needed_nodes;
 pub use self::share_requests::share_requests;
 pub use self::shared_nodes::SharedNodes;
 pub use self::split_linears::{SplittableField, split_linears, splittable_fields};
+pub use self::unordered_sequences::unordered_sequences;
 use crate::graph::Graph;
 
 /// In the order in which they run. One that adds or removes nodes goes before those that mark them.

@@ -33,7 +33,7 @@ pub(crate) trait Simd: Copy {
     unsafe fn low_bits_as_exponent(self) -> Self;
     unsafe fn sum(self) -> f32;
     /// A bit for each lane that is not zero, the first lane lowest.
-    unsafe fn non_zero_lanes(self) -> u32;
+    unsafe fn non_zero_lanes(self) -> u64;
 
     /// What a matrix product adds to its sums `c`.
     #[inline(always)]
@@ -134,16 +134,18 @@ impl<const N: usize, const T: usize> Simd for Portable<N, T> {
             Self::lanes(|i| f32::from_bits(self.0[i].to_bits() << 23))
         }
         fn sum(self) -> f32 { self.0.iter().sum() }
-        fn non_zero_lanes(self) -> u32 { (0..N).map(|i| u32::from(self.0[i] != 0.0) << i).sum() }
+        fn non_zero_lanes(self) -> u64 { (0..N).map(|i| u64::from(self.0[i] != 0.0) << i).sum() }
     }
 }
 
 #[cfg(target_arch = "x86_64")]
 pub(crate) use x86::{Avx2, Avx512, transpose_8_by_8};
 
+mod four;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 #[cfg(target_arch = "x86_64")]
 mod x86;
+pub(crate) use four::Four;
 #[cfg(target_arch = "aarch64")]
 pub(crate) use neon::Neon;

@@ -42,8 +42,8 @@ impl Simd for Neon {
             Self(vreinterpretq_f32_u32(vshlq_n_u32::<23>(vreinterpretq_u32_f32(self.0))))
         }
         fn sum(self) -> f32 { vaddvq_f32(self.0) }
-        fn non_zero_lanes(self) -> u32 {
-            vaddvq_u32(vbicq_u32(vld1q_u32([1, 2, 4, 8].as_ptr()), vceqzq_f32(self.0)))
+        fn non_zero_lanes(self) -> u64 {
+            vaddvq_u32(vbicq_u32(vld1q_u32([1, 2, 4, 8].as_ptr()), vceqzq_f32(self.0))).into()
         }
     }
 }

@@ -63,8 +63,8 @@ impl Simd for Avx2 {
             let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
             _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
         }
-        fn non_zero_lanes(self) -> u32 {
-            _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_NEQ_UQ>(self.0, _mm256_setzero_ps())) as u32
+        fn non_zero_lanes(self) -> u64 {
+            _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_NEQ_UQ>(self.0, _mm256_setzero_ps())) as u64
         }
     }
 }
@@ -107,7 +107,7 @@ impl<const PAIRS: bool> Simd for Avx512<PAIRS> {
             Self(_mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(self.0))))
         }
         fn sum(self) -> f32 { _mm512_reduce_add_ps(self.0) }
-        fn non_zero_lanes(self) -> u32 {
+        fn non_zero_lanes(self) -> u64 {
             _mm512_cmp_ps_mask::<_CMP_NEQ_UQ>(self.0, _mm512_setzero_ps()).into()
         }
     }
