@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 if "--plain" not in sys.argv:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Huge pages for the tables.
@@ -25,7 +26,7 @@ from torch import Tensor, nn
 
 from peers import common
 from peers.common import BATCH
-from peers.pytorch import families, models
+from peers.pytorch import families, feed, models
 from workloads import auc
 
 TABLES = {"torch": models.TorchTables, "fbgemm": models.FbgemmTables, "flat": models.FlatTables}
@@ -42,10 +43,16 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("--gemm", choices=["stock", "onednn"])
     parser.add_argument("--compile", action=argparse.BooleanOptionalAction)
     parser.add_argument("--attention", choices=["padded", "jagged", "folded"])
+    parser.add_argument("--share", action="store_true", help="feed's user once for each request")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--steps", type=int, help="stop after this many batches")
     parser.set_defaults(**(PLAIN if parser.parse_args().plain else TUNED))
-    return parser.parse_args()
+    args = parser.parse_args()
+    if args.share and args.model != "feed":
+        parser.error("only feed has requests to --share")
+    if args.model == "feed" and args.tables != "flat":
+        parser.error("feed has only --tables flat")
+    return args
 
 
 def keep_freed_memory() -> None:
@@ -59,6 +66,8 @@ def keep_freed_memory() -> None:
 
 class Trainer:
     """Tables, dense network, optimizers and ready-made batches for one configuration."""
+
+    batch_size = BATCH
 
     def __init__(self, args: argparse.Namespace) -> None:
         torch.manual_seed(0)
@@ -134,13 +143,16 @@ def main() -> None:
     args = parse_args()
     torch.set_flush_denormal(True)
     torch.set_num_threads(args.threads)
-    trainer = Trainer(args)
+    trainer: Any = feed.Trainer(args) if args.model == "feed" else Trainer(args)
     if not args.plain:
         keep_freed_memory()
-    result = {"peer": "torch"} | vars(args) | common.time_epoch(trainer.step, trainer.train)
+    speed = common.time_epoch(trainer.step, trainer.train, trainer.batch_size)
+    result = {"peer": "torch"} | vars(args) | speed
     del result["data_dir"]
     if args.model != "din":
         del result["attention"]
+    if args.model != "feed":
+        del result["share"]
     packages = ["torch", "numpy", "pyarrow"] + ["fbgemm-gpu-cpu"] * (args.tables == "fbgemm")
     result |= {
         "test_auc": round(trainer.test_auc(), 4),
