@@ -22,11 +22,11 @@ class Program:
 
 SUBJECTS = {
     "Workloads": [
-        Program("workloads", "workloads", "writes the synthetic data sets `din` and `criteo`"),
+        Program("workloads", "workloads", "writes the data sets `din`, `criteo` and `feed`"),
     ],
     "Training speed": [
         Program("race", "race", "samples a second, AUC and memory of one model, beside a peer"),
-        Program("reproduce", "speed.reproduce", "the whole race; it redraws docs/speed.svg"),
+        Program("reproduce", "speed.reproduce", "the whole race, its tables and docs/speed.svg"),
         Program("multiply_adds", "speed.multiply_adds", "each model's arithmetic for one sample"),
         Program("big_tables", "speed.big_tables", "a large table's memory, steps, saves, restore"),
         Program("sorted_data", "speed.sorted_data", "speed and AUC on rows in several orders"),
@@ -55,6 +55,8 @@ SUBJECTS = {
         Program("peer_torch", "peers.pytorch.train", "PyTorch's training speed, AUC and memory"),
         Program("peer_torch_forward", "peers.pytorch.forward", "PyTorch's scoring speed on DIN"),
         Program("peer_tf", "peers.tensorflow.train", "TensorFlow's training speed, AUC and memory"),
+        Program("peer_vw", "peers.vowpal_wabbit.train", "Vowpal Wabbit's seconds and AUC"),
+        Program("peer_xdl", "peers.older_xdl", "an older xdl-train's speed, AUC and memory"),
     ],
 }
 PROGRAMS = {program.name: program for programs in SUBJECTS.values() for program in programs}

@@ -1,0 +1,1 @@
+"""The Vowpal Wabbit peer, which needs an environment of its own."""
