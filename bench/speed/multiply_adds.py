@@ -1,12 +1,19 @@
 """Print matrix multiply-adds per training sample; element-wise work and lookups are not counted.
 
 Training costs three products per layer (output, input gradient, weight gradient), less the
-input gradient of raw dense features, which nothing needs.
+input gradient of raw dense features, which nothing needs. These plain counts are what a general
+framework does. xdl does fewer, and logs how many: give it RUN folders to print those instead.
 """
 
 import argparse
 import json
 from itertools import pairwise
+from pathlib import Path
+
+from harness.training import profile
+
+MEAN_HISTORY = 39.9
+MEAN_CANDIDATES = 16
 
 
 def layers(*widths: int) -> int:
@@ -23,12 +30,29 @@ def counts(history: float) -> dict[str, tuple[float, int]]:
         "din_padded": (top + 100 * position, 0),
         "din_jagged": (top + history * position, 0),
         "din_folded": (top + 32 * 80 + history * (position - 64 * 80), 0),
+        "feed_flat": (layers(912, 256, 128, 64, 1), 0),
+        "feed_shared": (704 * 256 / MEAN_CANDIDATES + layers(208, 256, 128, 64, 1), 0),
     }
+
+
+def plain_count(model: str) -> int:
+    """Return a training sample's multiply-adds in a model of the race, as tuned PyTorch has it."""
+    form = {"din": "din_folded", "feed": "feed_flat"}.get(model, model)
+    forward, saved = counts(MEAN_HISTORY)[form]
+    return round(3 * forward - saved)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--history", type=float, default=39.9, help="mean history length")
-    for model, (forward, saved) in counts(parser.parse_args().history).items():
+    parser.add_argument("runs", nargs="*", type=Path, metavar="RUN", help="trained in one process")
+    parser.add_argument("--history", type=float, default=MEAN_HISTORY, help="mean history length")
+    args = parser.parse_args()
+    for run in args.runs:
+        if not (run / "metrics.jsonl").exists():
+            parser.error(f"{run} is not a run's folder: it has no metrics.jsonl")
+        print(json.dumps({"run": str(run), "forward_backward": profile(run)["multiply_adds"]}))
+    if args.runs:
+        return
+    for model, (forward, saved) in counts(args.history).items():
         total = round(3 * forward - saved)
         print(json.dumps({"model": model, "forward": round(forward), "forward_backward": total}))

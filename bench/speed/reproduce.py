@@ -1,131 +1,170 @@
-"""Run the whole race, print the tables of docs/performance.md, and draw docs/speed.svg."""
+"""Run the race's parts, print the tables of docs/performance.md, and draw docs/speed.svg.
+
+Each part's result is stored as PART.json as soon as the part ends. The tables and the chart come
+from all that is stored, so the parts may be run one at a time.
+"""
 
 import argparse
 import json
 import re
 import shlex
+import shutil
 import subprocess
+import sys
 import tempfile
-from html import escape
+import time
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from harness.paths import BENCH, ROOT, command_of, model_file
-from speed.multiply_adds import counts
+from harness.training import run_xdl, training_flags
+from speed import race_report
+from speed.race_report import Result
 
-DATA = {"din": "din", "deepctr": "criteo", "dlrm": "criteo"}
-TORCH = shlex.join(command_of("peer_torch"))
+DATA = {"din": "din", "deepctr": "criteo", "dlrm": "criteo", "feed": "feed", "logistic": "criteo"}
 CLUSTER = "xdl-train --workers 2 --servers 2 --set train.mode=async"
-STAGES = "compute", "pull", "push", "read", "wait"
-# A name, xdl's samples a second, and each peer's name and speed.
-Bar = tuple[str, float, list[tuple[str, float]]]
+# TensorFlow's servers take no credentials, so they get a network of their own.
+PRIVATE_NETWORK = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+NEWER_THAN_BASELINE = ["--without=request_column", "--without=calibrate"]
+RACES = [*race_report.PROFILED, "baseline", "cluster", "logistic"]
+VARIANTS = {f"{model}-variants": model for model in race_report.PROFILED}
+PARTS = [*RACES, *VARIANTS]
+
+
+@dataclass
+class Race:
+    """A model against named peers. `flags` are for `run.py race`, which runs behind `prefix`."""
+
+    model: str
+    peers: dict[str, list[str]]
+    flags: list[str] = field(default_factory=list)
+    prefix: list[str] = field(default_factory=list)
 
 
 def output(*command: object) -> str:
-    return subprocess.check_output([str(word) for word in command], text=True)
+    words = [str(word) for word in command]
+    done = subprocess.run(words, check=False, stdout=subprocess.PIPE, text=True)
+    if done.returncode:
+        raise SystemExit(f"{shlex.join(words)} failed")
+    return done.stdout
 
 
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
+def installed(program: Path, flag: str) -> Path:
+    if not shutil.which(program):
+        raise SystemExit(f"error: {program} is missing; see bench/README.md, or give {flag}")
+    return program
 
 
-def race(name: str, peers: list[str], *command: object) -> Bar:
-    result = json.loads(output(*command))
-    sides = [result["xdl"], *result["peers"]]
-    ours, *theirs = speeds = [side["samples_per_s"] for side in sides]
-    row(
-        name,
-        *(f"{round(speed, -2):,.0f}" for speed in speeds),
-        *(f"{ours / speed:.2f}" for speed in theirs),
-        *("; ".join(str(side[key]) for side in sides) for key in ("auc", "peak_mib")),
-    )
-    return name, ours, list(zip(peers, theirs))
+def plan(part: str, args: argparse.Namespace) -> Race:
+    torch = command_of("peer_torch")
+    libraries = {"oneDNN": torch, "MKL": [*torch, "--gemm=stock"]}
+    if part == "feed":
+        flat = {f"PyTorch flat, {name}": command for name, command in libraries.items()}
+        shared = {f"PyTorch shared, {name}": [*c, "--share"] for name, c in libraries.items()}
+        return Race(part, shared | flat, ["--profile"])
+    if part == "baseline":
+        older = [*command_of("peer_xdl"), str(installed(args.baseline, "--baseline"))]
+        return Race("feed", {"older xdl": [*older, *NEWER_THAN_BASELINE]})
+    if part == "cluster":
+        tensorflow = command_of("peer_tf", installed(args.tensorflow, "--tensorflow"))
+        peers = {"TensorFlow": [*tensorflow, "--mode=ps"]}
+        return Race("deepctr", peers, [f"--xdl={CLUSTER}"], PRIVATE_NETWORK)
+    if part == "logistic":
+        vw = command_of("peer_vw", installed(args.vowpal_wabbit, "--vowpal-wabbit"))
+        peers = {"Vowpal Wabbit, cache": [*vw, "--cache"], "Vowpal Wabbit, text": vw}
+        return Race(part, peers, ["--whole-process"])
+    peers = {f"PyTorch, {name}": command for name, command in libraries.items()}
+    return Race(part, peers, ["--profile"])
 
 
-def train(model: str, data: Path, *flags: str) -> dict[str, Any] | None:
-    """The summary with the log's points, or None where this CPU cannot follow the flags."""
-    with tempfile.TemporaryDirectory() as run:
-        command = ["xdl-train", f"--model={model_file(model)}", f"--output={run}", *flags]
-        command += [f"--set=data.train={data}/train", f"--set=data.eval={data}/test"]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        if done.returncode == 2:
-            return None
-        done.check_returncode()
-        points = [json.loads(line) for line in Path(run, "metrics.jsonl").open()]
-        return json.loads(Path(run, "summary.json").read_text()) | {"points": points[:-1]}
+def data_of(model: str, data: Path) -> Path:
+    """Return the folder of a model's workload, which is written if it is missing."""
+    folder = data / DATA[model]
+    if not folder.exists():
+        output(*command_of("workloads"), DATA[model], folder)
+    return folder
 
 
-def limits(data: Path) -> None:
+def peak_gflops() -> float:
     with tempfile.TemporaryDirectory() as folder:
         output("gcc", "-O2", "-march=native", BENCH / "speed/peak.c", "-o", f"{folder}/peak")
-        peak = max(float(output(f"{folder}/peak")) for _ in range(3))
-    print(f"\nOne core peaks at {peak} GFLOP/s.")
-    row("model", "limit", "reached", *STAGES, "serial", "1 thread", "AVX2", "bf16", "its AUC")
-    for model, kind in DATA.items():
-        forward, saved = counts(39.9)["din_folded" if model == "din" else model]
-        limit = peak * 1e9 / (3 * forward - saved)
-        ways = "--threads=2", "--threads=1", "--isa=avx2", "--set=train.precision=bf16"
-        plain, *others = [train(model, data / kind, way) for way in ways]
-        assert plain
-        speed = plain["samples_per_second"]
-        points = plain["points"]
-        seconds = [sum(point["stage_seconds"][stage] for point in points) for stage in STAGES]
-        serial = sum(point["serial_seconds"] for point in points)
-        row(
-            model,
-            f"{round(limit, -3):,.0f}",
-            f"{speed / limit:.0%}",
-            *(f"{own / sum(seconds):.1%}" for own in [*seconds, serial]),
-            *(f"{own['samples_per_second'] / speed:.2f}" if own else "" for own in others),
-            f"{others[2]['eval']['click']['auc']:.4f}" if others[2] else "",
-        )
+        return max(float(output(f"{folder}/peak")) for _ in range(3))
 
 
-def chart(bars: list[Bar], hardware: str) -> str:
-    parts = []
-    y = 58
+def run_race(race: Race, data: Path, rounds: int) -> Result:
+    command = [*race.prefix, *command_of("race"), race.model, data_of(race.model, data)]
+    peers = [f"--peer={shlex.join(peer)}" for peer in race.peers.values()]
+    result = json.loads(output(*command, f"--rounds={rounds}", *race.flags, *peers))
+    result["peers"] = dict(zip(race.peers, result["peers"]))
+    if "--profile" in race.flags:
+        result["peak_gflops"] = peak_gflops()
+    return result | {"rounds": rounds}
 
-    def text(x: float, y: float, words: str, style: str = "") -> None:
-        parts.append(f'<text x="{x:.0f}" y="{y}" {style}>{escape(words)}</text>')
 
-    text(16, 26, "Training samples a second, in f32", 'font-size="15" font-weight="600"')
-    text(16, 44, hardware, 'fill="#647082"')
-    scale = 380 / max(speed for _, ours, peers in bars for _, speed in [("", ours), *peers])
-    for name, ours, peers in bars:
-        text(16, y + 13, name, 'font-weight="600"')
-        for side, speed in [("xdl", ours), *peers]:
-            colour = "#2f6fde" if side == "xdl" else "#b6bfcc"
-            size = f'width="{speed * scale:.0f}" height="16"'
-            parts.append(f'<rect x="130" y="{y}" {size} rx="3" fill="{colour}"/>')
-            ratio = "" if side == "xdl" else f"; xdl is {ours / speed:.1f}\N{MULTIPLICATION SIGN}"
-            text(136 + speed * scale, y + 13, f"{side} {round(speed, -2):,.0f}{ratio}")
-            y += 19
-        y += 12
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="700" height="{y}" fill="#1c2430" '
-    head += 'font-family="sans-serif" font-size="12">'
-    return "\n".join([head, f'<rect width="700" height="{y}" fill="#fff"/>', *parts, "</svg>\n"])
+def run_variants(model: str, data: Path) -> Result:
+    """Train once on two threads, and once in each other way that this CPU has."""
+    features = Path("/proc/cpuinfo").read_text().split()
+    ways = {"plain": ["--threads=2"], "one_thread": ["--threads=1"]}
+    if "avx512f" in features:
+        ways["avx2"] = ["--threads=2", "--isa=avx2"]
+    if "avx512_bf16" in features:
+        ways["bf16"] = ["--threads=2", "--set=train.precision=bf16"]
+    command = ["xdl-train", *training_flags(model_file(model), data_of(model, data))]
+    return {name: run_xdl([*command, *flags]) for name, flags in ways.items()}
+
+
+def cpu_name() -> str:
+    names = re.findall("model name.*: (.*)", Path("/proc/cpuinfo").read_text())
+    return names[0] if names else "unnamed CPU"
+
+
+def parse_args() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"all of: {', '.join(PARTS)}")
+    parser.add_argument("--report", action="store_true", help="run nothing; use what is stored")
+    parser.add_argument("--rounds", type=int, default=3, help="of each race; the fastest counts")
+    parser.add_argument("--data", type=Path, default=BENCH / "data")
+    parser.add_argument("--results", type=Path, help="their folder (DATA/results)")
+    parser.add_argument("--chart", type=Path, default=ROOT / "docs/speed.svg")
+    parser.add_argument("--cpu", help="its name in the chart, where the system's is vague")
+    parser.add_argument("--tensorflow", type=Path, default=BENCH / ".tf/bin/python")
+    parser.add_argument("--vowpal-wabbit", type=Path, default=BENCH / ".vw/bin/python")
+    parser.add_argument("--baseline", type=Path, default=BENCH / ".baseline/bin/xdl-train")
+    args = parser.parse_args()
+    for part in args.parts:
+        if part not in PARTS:
+            parser.error(f"no part is named {part!r}; the parts are {', '.join(PARTS)}")
+    if args.report and args.parts:
+        parser.error("--report runs no part")
+    if not args.report and not args.parts:
+        args.parts = PARTS
+    args.results = args.results or args.data / "results"
+    return args
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=BENCH / "data")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--tensorflow", type=Path, default=BENCH / ".tf/bin/python")
-    parser.add_argument("--cpu", help="its name in the chart, where the system's is vague")
-    args = parser.parse_args()
-    for kind in set(DATA.values()):
-        if not (args.data / kind).exists():
-            output(*command_of("workloads"), kind, args.data / kind)
-    start = [*command_of("race"), f"--rounds={args.rounds}"]
-    peers = {"PyTorch, oneDNN": TORCH, "PyTorch, MKL": f"{TORCH} --gemm stock"}
-    flags = [f"--peer={command}" for command in peers.values()]
-    row("model", "xdl", *peers, "ratios", "", "AUCs", "peak MiB")
-    bars = [race(m, list(peers), *start, m, args.data / kind, *flags) for m, kind in DATA.items()]
-    # TensorFlow's servers take no credentials, so they get a network of their own.
-    private = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    peer = shlex.join([*command_of("peer_tf", args.tensorflow), "--mode=ps"])
-    cluster = ["deepctr", args.data / "criteo", f"--xdl={CLUSTER}", f"--peer={peer}"]
-    bars.append(race("deepctr, cluster", ["TensorFlow"], *private, *start, *cluster))
-    cpu = args.cpu or re.findall("model name.*: (.*)", Path("/proc/cpuinfo").read_text())[0]
-    (ROOT / "docs/speed.svg").write_text(chart(bars, f"2 cores of an {cpu}"))
-    limits(args.data)
+    args = parse_args()
+    # Planning finds a missing peer before any time is spent.
+    races = {part: plan(part, args) for part in args.parts if part in RACES}
+    for part in args.parts:
+        start = time.perf_counter()
+        if part in races:
+            result = run_race(races[part], args.data, args.rounds)
+        else:
+            result = run_variants(VARIANTS[part], args.data)
+        args.results.mkdir(parents=True, exist_ok=True)
+        text = json.dumps(result | {"cpu": cpu_name()}, indent=2)
+        (args.results / f"{part}.json").write_text(text + "\n")
+        print(f"{part} took {time.perf_counter() - start:.0f} s", file=sys.stderr)
+
+    paths = [args.results / f"{part}.json" for part in PARTS]
+    results = {path.stem: json.loads(path.read_text()) for path in paths if path.exists()}
+    if not results:
+        raise SystemExit(f"error: {args.results} has no results; run a part first")
+    race_report.print_tables(results)
+    missing = [part for part in race_report.CHARTED if part not in results]
+    if missing:
+        print(f"The chart is not drawn, since it needs {', '.join(missing)}.", file=sys.stderr)
+        return
+    cpu = args.cpu or " and ".join(sorted({results[part]["cpu"] for part in race_report.CHARTED}))
+    args.chart.write_text(race_report.chart(results, f"2 cores of an {cpu}"))
