@@ -72,7 +72,9 @@ impl Sparse {
         self.segments.truncate(1);
     }
 
-    pub(crate) fn append(&mut self, other: &Sparse, samples: Range<usize>) {
+    /// Adds some samples of another.
+    #[inline]
+    pub fn append(&mut self, other: &Sparse, samples: Range<usize>) {
         let span = other.span(samples.clone());
         let shift = (self.ids.len() as u32).wrapping_sub(span.start as u32);
         let ends = &other.segments[samples.start + 1..=samples.end];
@@ -118,7 +120,9 @@ impl Dense {
         self.values.clear();
     }
 
-    pub(crate) fn append(&mut self, other: &Dense, samples: Range<usize>) {
+    /// Adds some samples of another.
+    #[inline]
+    pub fn append(&mut self, other: &Dense, samples: Range<usize>) {
         self.width = other.width;
         self.values.extend_from_slice(other.samples(samples));
     }

@@ -97,7 +97,7 @@ impl TaskTargets {
     }
 
     /// Adds some rows of the same task's targets. Targets that have no rows yet take their kind.
-    pub(crate) fn append(&mut self, other: &TaskTargets, rows: Range<usize>) {
+    pub fn append(&mut self, other: &TaskTargets, rows: Range<usize>) {
         self.truth.append(&other.truth, rows.clone());
         match &other.weights {
             Some(weights) => self.weights.get_or_insert_default().append(weights, rows.clone()),

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use crate::Batch;
 use crate::id::{self, PARTITIONS};
+use crate::{Batch, Shared};
 
 /// The distinct ids of one table, by partition, and within one in order of appearance.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -29,16 +29,35 @@ pub struct Unique {
 }
 
 impl Unique {
-    /// How often each of a table's distinct ids occurs in its `features`.
-    pub fn count(&self, batch: &Batch, table: usize, features: &[usize], counts: &mut Vec<u32>) {
+    /// How often each of a table's distinct ids occurs in its `features`. An id of a shared feature
+    /// counts once for each row of its group.
+    pub fn count(
+        &self,
+        batch: &Batch,
+        shared: Option<&Shared>,
+        table: usize,
+        features: &[usize],
+        counts: &mut Vec<u32>,
+    ) {
         counts.clear();
         counts.resize(self.tables[table].ids.len(), 0);
         for &feature in features {
             let sparse = &batch.sparse[feature];
-            for (position, &slot) in self.slots[feature].iter().enumerate() {
-                if sparse.value(position) != 0.0 {
-                    counts[slot as usize] += 1;
+            let slots = &self.slots[feature];
+            let mut add = |positions: Range<usize>, rows: usize| {
+                for (position, &slot) in positions.clone().zip(&slots[positions]) {
+                    if sparse.value(position) != 0.0 {
+                        counts[slot as usize] += rows as u32;
+                    }
                 }
+            };
+            match shared {
+                Some(shared) if shared.sparse[feature] => {
+                    for (group, rows) in shared.groups.chunk_by(PartialEq::eq).enumerate() {
+                        add(sparse.span(group..group + 1), rows.len());
+                    }
+                }
+                _ => add(0..slots.len(), 1),
             }
         }
     }

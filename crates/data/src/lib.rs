@@ -16,7 +16,8 @@
 //! A window is as many whole batches as are shuffled together in memory. Batch `k` of epoch `e` is
 //! a pure function of the plan and the seed. The [`Encoder`] is the one place that says what a value
 //! means, for training, evaluation and scoring alike: `command/` and `requests/` bring it rows that
-//! are in no file. Each folder's `mod.rs` says what its stage does.
+//! are in no file. With a request column, `sharing/` keeps what a request's rows have in common
+//! once, and `batching/deal.rs` shuffles whole requests. Each folder's `mod.rs` says what its stage does.
 
 mod batching;
 mod command;
@@ -31,6 +32,7 @@ mod panics;
 mod planning;
 mod reading;
 mod requests;
+mod sharing;
 mod shuffled;
 mod survey;
 #[cfg(test)]

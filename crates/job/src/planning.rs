@@ -38,7 +38,8 @@ impl Job {
         let model = &*network.model;
 
         let purpose = if model.data.holdout.is_some() { Purpose::Evaluate } else { Purpose::Train };
-        let encoder = network.encoder(purpose);
+        let encoder = Arc::into_inner(network.encoder(purpose)).expect("just made");
+        let encoder = encoder.with_requests();
         let mut train = sample.plan(pool, &encoder)?;
         let mut eval = None;
         if !eval_files.is_empty() {

@@ -27,6 +27,8 @@ pub struct Data {
     pub holdout_parts: u64,
     pub batch_size: usize,
     pub shuffle: bool,
+    /// Adjacent training rows with one value in this column are a request, and stay together.
+    pub request_column: Option<String>,
     /// Whether new files keep being taken.
     pub follow: bool,
     pub negatives_kept: Option<NegativesKept>,
@@ -66,6 +68,8 @@ keys! {
         batch_size: Defaulted<usize> = Count(1..=limits::BATCH_SIZE), default 1024;
         /// false keeps the files' order
         shuffle: Conditional<bool> = Flag;
+        /// Adjacent rows with one value here stay together, and what they share is computed once
+        request_column: Optional<String> = Text;
         /// Keep taking new files
         follow: Defaulted<bool> = Flag, default false;
         /// Undoes down-sampling
@@ -128,6 +132,7 @@ pub(crate) fn read_data(section: &mut Section<DataKeys>, task_count: usize) -> R
         return Err(error.help("remove it"));
     }
     let shuffle = section.get(DataKeys::shuffle().or(command.is_none()))?;
+    let request_column = section.get(DataKeys::request_column())?;
 
     let data = Data {
         train,
@@ -139,6 +144,7 @@ pub(crate) fn read_data(section: &mut Section<DataKeys>, task_count: usize) -> R
         holdout_parts,
         batch_size,
         shuffle,
+        request_column,
         follow,
         negatives_kept,
     };

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use xdl_batch::Unique;
 use xdl_batch::id::PARTITIONS;
+use xdl_batch::{Shared, Unique};
 use xdl_coordinator::{Config, initial_progress};
 use xdl_data::PreparedBatch;
 use xdl_executor::{Gradients, Inputs};
@@ -22,6 +22,8 @@ pub struct DryRun {
     pub batch_rows: usize,
     /// For each sparse feature, its ids in that batch.
     pub batch_ids: Vec<usize>,
+    /// What the requests of that batch share.
+    pub shared: Option<Shared>,
     /// For each table, one row with its optimiser state and its share of the index, at most.
     pub row_bytes: Vec<usize>,
     /// The dense weights with their optimiser state, gradient and working copies.
@@ -43,7 +45,8 @@ pub fn dry_run(job: &Job, pool: &Arc<Pool>) -> Result<DryRun, Error> {
     let model = &job.network.model;
     let graph = &job.network.graph;
     check_cpu(model, pool.isa())?;
-    let PreparedBatch { batch, unique, .. } = &job.first_batch(pool)?;
+    let prepared = job.first_batch(pool)?;
+    let PreparedBatch { batch, shared, unique, .. } = &prepared;
 
     let (side_inputs, content) = side_inputs_for(job, pool, unique)?;
     let mut parameters =
@@ -55,17 +58,19 @@ pub fn dry_run(job: &Job, pool: &Arc<Pool>) -> Result<DryRun, Error> {
     let dense = Some(executor.weights_mut());
     parameters.read(pool, Pull { ids: &unique.tables, purpose, rows: &mut rows, dense });
     parameters.run_towers(pool, &unique.tables, purpose, &mut rows)?;
-    let inputs = Inputs { batch, unique, rows: &rows, shared: None };
+    let inputs = Inputs { batch, unique, rows: &rows, shared: shared.as_ref() };
     let losses = executor.gradients(pool, inputs, 0, &mut Gradients::default())?;
 
     let stored = parameters.training_bytes();
     // The worker has a copy of the weights, two packed forms of it, and the gradient.
     let worker_bytes = 4 * graph.layout.floats() * size_of::<f32>();
-    let activations = graph.activation_floats(batch.rows, |axis| batch.sparse[axis].ids.len());
+    let batch_ids = prepared.feature_ids();
+    let activations = graph.activation_floats(batch.rows, |axis| batch_ids[axis]);
     Ok(DryRun {
         total_steps: total_steps(job)?,
         batch_rows: batch.rows,
-        batch_ids: batch.sparse.iter().map(|sparse| sparse.ids.len()).collect(),
+        batch_ids,
+        shared: shared.clone(),
         row_bytes: stored.row_bytes,
         dense_bytes: stored.dense_bytes + worker_bytes,
         batch_bytes: 2 * activations * size_of::<f32>(),

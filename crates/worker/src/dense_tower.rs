@@ -86,8 +86,8 @@ impl<'a> DenseTower<'a> {
         rows: &[Vec<f32>],
         gradients: &mut Gradients,
     ) -> Result<Computed, Error> {
-        let inputs =
-            Inputs { batch: &prepared.batch, unique: &prepared.unique, rows, shared: None };
+        let PreparedBatch { batch, shared, unique, .. } = prepared;
+        let inputs = Inputs { batch, unique, rows, shared: shared.as_ref() };
         let dropout_seed = self.first_dropout_seed.wrapping_add(number);
         self.pass.run(&mut self.executor, self.pool, inputs, dropout_seed, gradients)
     }

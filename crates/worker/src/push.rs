@@ -28,7 +28,7 @@ impl<'a> PushBuilder<'a> {
         prepared: &PreparedBatch,
         dense_weights: &[f32],
     ) {
-        let PreparedBatch { batch, unique, .. } = prepared;
+        let PreparedBatch { batch, shared, unique, .. } = prepared;
         push.batch = number;
         push.samples = batch.rows as u64;
         push.unique = unique.clone();
@@ -38,7 +38,8 @@ impl<'a> PushBuilder<'a> {
             if is_frozen {
                 push.gradients.tables[at].clear();
             } else if table.bounds.count() {
-                unique.count(batch, at, &self.features_by_table[at], &mut push.counts[at]);
+                let features = &self.features_by_table[at];
+                unique.count(batch, shared.as_ref(), at, features, &mut push.counts[at]);
             }
         }
         self.damp_statistics(push, dense_weights);

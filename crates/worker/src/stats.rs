@@ -72,8 +72,9 @@ impl Stats {
         result
     }
 
-    pub(crate) fn count(&self, PreparedBatch { batch, unique, .. }: &PreparedBatch) {
-        let ids: usize = batch.sparse.iter().map(|sparse| sparse.ids.len()).sum();
+    pub(crate) fn count(&self, prepared: &PreparedBatch) {
+        let PreparedBatch { batch, unique, .. } = prepared;
+        let ids: usize = prepared.feature_ids().iter().sum();
         let distinct_ids: usize = unique.tables.iter().map(|table| table.ids.len()).sum();
         self.batches.fetch_add(1, Relaxed);
         self.samples.fetch_add(batch.rows as u64, Relaxed);

@@ -3,10 +3,27 @@
 use indicatif::HumanBytes;
 use xdl_data::Plan;
 use xdl_job::Job;
+use xdl_trainer::DryRun;
 
 use crate::error::Error;
 use crate::flags::Check;
 use crate::text::{self, count};
+
+/// What the first batch's requests share.
+fn describe_sharing(job: &Job, column: &str, found: &DryRun) -> String {
+    let Some(shared) = &found.shared else {
+        return format!(
+            "shared: nothing, since too little repeats in adjacent rows with one \"{column}\""
+        );
+    };
+    let model = job.model();
+    let sparse = model.sparse.iter().map(|feature| &feature.name).zip(&shared.sparse);
+    let dense = model.dense.iter().map(|feature| &feature.name).zip(&shared.dense);
+    let features = sparse.chain(dense).filter(|(_, is_shared)| **is_shared);
+    let names: Vec<_> = features.map(|(name, _)| name.as_str()).collect();
+    let rows = found.batch_rows as f64 / shared.group_count() as f64;
+    format!("shared by {rows:.1} rows on average: {}", names.join(", "))
+}
 
 pub fn check(flags: Check) -> Result<(), Error> {
     let pool = flags.compute.pool()?;
@@ -50,6 +67,9 @@ pub fn check(flags: Check) -> Result<(), Error> {
         ]
     });
     sections.push(text::table(["feature", "shape", "table", "ids a row"], sparse.chain(dense)));
+    if let Some(column) = &model.data.request_column {
+        sections.push(describe_sharing(&job, column, &found));
+    }
     let layers = graph.layers.iter().map(|layer| {
         [layer.name.clone(), shape(layer.width, layer.is_sequence), count(layer.parameters)]
     });

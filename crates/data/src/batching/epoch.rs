@@ -9,7 +9,8 @@
 //!
 //! A span is a row group, or several small ones. A stratum is the long runs of one label in sorted
 //! data. With several passes, a lane goes through its spans that often, and each time takes one row
-//! out of every so many. [`Plan::study_order`] chooses the numbers of lanes and passes.
+//! out of every so many, or one stretch of rows where they come in requests.
+//! [`Plan::detect_sorting`] chooses the numbers of lanes and passes.
 //!
 //! A resumed run must see the same batches, so the constants here are part of the stored format.
 
@@ -58,11 +59,12 @@ impl Order {
     }
 }
 
-/// The rows that one pass takes of a span: one out of each `passes` in a row.
+/// The rows that one pass takes of a span: one stretch out of each `passes` in a row.
 #[derive(Clone)]
 pub(crate) struct SpanPass {
     pub span: Span,
     pub passes: u64,
+    stretch_rows: u64,
     pass: u64,
     /// Rows that repeat a pattern, such as a positive and then its negatives, must not fall into
     /// step with the passes.
@@ -72,16 +74,22 @@ pub(crate) struct SpanPass {
 impl SpanPass {
     /// The file's row that the pass takes as its `pick`th, counting from 0.
     pub fn row(&self, pick: u64) -> u64 {
-        let first = self.span.rows.start + pick * self.passes;
-        match self.passes {
-            1 => first,
-            _ => first + (self.pass + (self.random.fork(first).bits() >> 1)) % self.passes,
+        if self.passes == 1 {
+            return self.span.rows.start + pick;
         }
+        let first = self.cycle_start(pick);
+        let stretch = (self.pass + (self.random.fork(first).bits() >> 1)) % self.passes;
+        first + stretch * self.stretch_rows + pick % self.stretch_rows
+    }
+
+    /// The first row of the cycle that holds a pick. A cycle has one stretch for each pass.
+    fn cycle_start(&self, pick: u64) -> u64 {
+        self.span.rows.start + (pick - pick % self.stretch_rows) * self.passes
     }
 
     pub fn len(&self) -> u64 {
-        let whole = self.span.len() / self.passes;
-        whole + u64::from(self.row(whole) < self.span.rows.end)
+        let whole = self.span.len() / (self.passes * self.stretch_rows) * self.stretch_rows;
+        whole + self.span.rows.end.saturating_sub(self.row(whole)).min(self.stretch_rows)
     }
 }
 
@@ -103,8 +111,12 @@ impl Piece {
 
     /// The rows of the file that hold it.
     pub fn rows(&self) -> Range<u64> {
-        let SpanPass { span, passes, .. } = &self.span_pass;
-        let row_of = |pick: u64| span.rows.end.min(span.rows.start + pick * passes);
+        let pass = &self.span_pass;
+        let row_of = |pick: u64| {
+            let begins_stretch = pick.is_multiple_of(pass.stretch_rows);
+            let row = if begins_stretch { pass.cycle_start(pick) } else { pass.row(pick) };
+            row.min(pass.span.rows.end)
+        };
         row_of(self.picks.start)..row_of(self.picks.end)
     }
 }
@@ -117,7 +129,13 @@ struct Lane {
 }
 
 impl Lane {
-    fn new(mut spans: Vec<Span>, passes: u64, mut shuffles: Option<Random>, picks: Random) -> Lane {
+    fn new(
+        mut spans: Vec<Span>,
+        mixing: Mixing,
+        mut shuffles: Option<Random>,
+        picks: Random,
+    ) -> Lane {
+        let Mixing { passes, stretch_rows, .. } = mixing;
         let mut lane = Lane { span_passes: Vec::new(), starts: vec![0] };
         for pass in 0..passes {
             if let Some(random) = &mut shuffles {
@@ -125,7 +143,7 @@ impl Lane {
             }
             for span in &spans {
                 let random = picks.fork(span.file as u64);
-                let span_pass = SpanPass { span: span.clone(), passes, pass, random };
+                let span_pass = SpanPass { span: span.clone(), passes, stretch_rows, pass, random };
                 if span_pass.len() > 0 {
                     lane.starts.push(lane.rows() + span_pass.len());
                     lane.span_passes.push(span_pass);
@@ -166,12 +184,17 @@ fn cut_into_lanes(spans: &[Span], lanes: u64, random: &mut Random) -> Vec<Vec<Sp
 }
 
 fn lanes(plan: &Plan, random: Option<Random>) -> Vec<Lane> {
-    let Mixing { lanes, passes } = plan.mixing;
+    let lanes = plan.mixing.lanes;
     let random = match random {
         Some(random) if lanes > 1 => random,
         _ => {
             let shuffles = random.map(|random| random.fork(u64::MAX));
-            return vec![Lane::new(plan.spans.clone(), 1, shuffles, Random::new(0, ""))];
+            return vec![Lane::new(
+                plan.spans.clone(),
+                Mixing::default(),
+                shuffles,
+                Random::new(0, ""),
+            )];
         }
     };
     let mut strata = plan.strata();
@@ -186,7 +209,7 @@ fn lanes(plan: &Plan, random: Option<Random>) -> Vec<Lane> {
     let runs = strata.iter().flat_map(|spans| cut_into_lanes(spans, each, &mut cuts));
     let lane = |(spans, number): (Vec<Span>, u64)| {
         let shuffles = random.fork(u64::MAX - 2).fork(number);
-        Lane::new(spans, passes, Some(shuffles), random.fork(u64::MAX - 3))
+        Lane::new(spans, plan.mixing, Some(shuffles), random.fork(u64::MAX - 3))
     };
     runs.zip(0..).map(lane).collect()
 }
@@ -308,13 +331,18 @@ impl Epoch {
         pieces
     }
 
+    /// What a window is shuffled by.
+    pub fn random_of(&self, window: &Range<u64>) -> Option<Random> {
+        self.random.map(|random| random.fork(window.start))
+    }
+
     /// For each row of a window, which of the window's batches it goes to.
     pub fn assign_batches(&self, window: &Range<u64>) -> Vec<u32> {
         let rows = self.rows(window);
         let mut batches: Vec<u32> =
             (0..(rows.end - rows.start) as u32).map(|row| row / self.batch_size as u32).collect();
-        if let Some(random) = self.random {
-            random.fork(window.start).shuffle(&mut batches);
+        if let Some(mut random) = self.random_of(window) {
+            random.shuffle(&mut batches);
         }
         batches
     }

@@ -12,7 +12,8 @@ use xdl_storage::{Pending, is_url};
 
 use super::epoch::{Epoch, Order, Piece};
 use super::prepared::PreparedBatch;
-use super::window::{Assignment, Block, DecodedPiece, MOST_UNCHECKED_IDS, WindowDecoder};
+use super::window::{Assignment, MOST_UNCHECKED_IDS, WindowDecoder};
+use super::window_rows::{Blocks, DecodedPiece, WindowRows};
 use crate::encoding::Encoder;
 use crate::error::Error;
 use crate::planning::Plan;
@@ -45,7 +46,7 @@ pub struct Feed {
 struct Window {
     batches: Range<u64>,
     /// An error waits here until one of the window's batches is asked for.
-    blocks: Result<Arc<Vec<Block>>, Error>,
+    rows: Result<Arc<WindowRows>, Error>,
 }
 
 /// A window that is being decoded.
@@ -136,19 +137,12 @@ impl Feed {
 
     /// Begins to gather a batch's rows from its window's blocks, and to find its distinct ids.
     fn prepare(&mut self, number: u64) -> Task<Result<PreparedBatch, Error>> {
-        let Window { batches, blocks } = self.window_of(number);
+        let Window { batches, rows } = self.window_of(number);
         let encoder = self.decoder.encoder.clone();
         let mut prepared = self.spare.pop().unwrap_or_default();
         self.pool.spawn(move || {
             let within = (number - batches.start) as u32;
-            prepared.batch.clear();
-            for block in blocks?.iter() {
-                let start = block.batches.partition_point(|&batch| batch < within);
-                let end = block.batches.partition_point(|&batch| batch <= within);
-                if start < end {
-                    prepared.batch.append(&block.rows, start..end);
-                }
-            }
+            rows?.fill(within, &encoder, &mut prepared)?;
             prepared.deduplicate(&encoder)?;
             Ok(prepared)
         })
@@ -165,21 +159,21 @@ impl Feed {
         let loading = self.loading.take().filter(|loading| loading.batches.contains(&number));
         let loading = loading.unwrap_or_else(|| self.load(number, MOST_UNCHECKED_IDS));
         let batches = loading.batches.clone();
-        let blocks = self.finish(loading);
+        let rows = self.finish(loading);
         // Data that fits in one window is decoded again each epoch, since it is shuffled anew.
-        if blocks.is_ok() && batches.end < self.end {
+        if rows.is_ok() && batches.end < self.end {
             self.loading = Some(self.load(batches.end, MOST_UNCHECKED_IDS));
         }
-        let window = Window { batches, blocks: blocks.map(Arc::new) };
+        let window = Window { batches, rows: rows.map(Arc::new) };
         self.window = Some(window.clone());
         window
     }
 
     /// Waits for a window's blocks. If decoding stopped at too many ids, the window's batches are
     /// checked against their limit, and then it is decoded whole.
-    fn finish(&mut self, loading: Loading) -> Result<Vec<Block>, Error> {
+    fn finish(&mut self, loading: Loading) -> Result<WindowRows, Error> {
         let Loading { batches, pieces, assignment } = loading;
-        let mut blocks = Vec::new();
+        let mut blocks = Blocks::default();
         for PieceTask { lane, task } in pieces {
             let piece = task.wait()?;
             blocks.extend(piece.blocks);
@@ -188,12 +182,11 @@ impl Feed {
             }
         }
         if !assignment.has_stopped() {
-            return Ok(blocks);
+            return Ok(self.decoder.window(blocks, &assignment));
         }
         drop(blocks);
         self.unfinished.clear();
-        let window = self.locate(batches.start);
-        self.decoder.check_batches(&self.pieces(&window), &assignment.batches)?;
+        self.decoder.check_batches(&assignment)?;
         let again = self.load(batches.start, usize::MAX);
         self.finish(again)
     }
@@ -240,12 +233,14 @@ impl Feed {
         let mut unfinished = std::mem::take(&mut self.unfinished);
         let fetched = fetched.unwrap_or_else(|| self.fetch(number, !unfinished.is_empty()));
         let assignment = Arc::new(Assignment {
+            pieces: self.pieces(&window),
             batches: self.epoch.assign_batches(&window),
+            random: self.epoch.random_of(&window),
             ids: 0.into(),
             most_ids,
         });
         let mut pieces = Vec::with_capacity(fetched.readers.len());
-        for (piece, fetched) in self.pieces(&window).into_iter().zip(fetched.readers) {
+        for (piece, fetched) in assignment.pieces.iter().cloned().zip(fetched.readers) {
             let decoder = self.decoder.clone();
             let assignment = assignment.clone();
             let lane = piece.lane;

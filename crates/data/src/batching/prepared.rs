@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use xdl_batch::{Batch, Deduplicator, Unique};
+use xdl_batch::{Batch, Deduplicator, Shared, Unique};
 use xdl_spec::limits;
 
 use crate::encoding::{Encoder, FEWER_IDS, too_many_ids};
@@ -12,7 +12,10 @@ use crate::error::Error;
 /// A batch with its distinct ids.
 #[derive(Default)]
 pub struct PreparedBatch {
+    /// A feature that is `shared` has one sample for each group of rows. Any other feature, and the
+    /// targets, have one for each row.
     pub batch: Batch,
+    pub shared: Option<Shared>,
     pub unique: Arc<Unique>,
     /// Whether a command has no more rows after it.
     pub ends_stream: bool,
@@ -20,6 +23,20 @@ pub struct PreparedBatch {
 }
 
 impl PreparedBatch {
+    /// For each sparse feature, its ids in all rows. Shared ones count again for each row.
+    pub fn feature_ids(&self) -> Vec<usize> {
+        let mut ids: Vec<_> = self.batch.sparse.iter().map(|sparse| sparse.ids.len()).collect();
+        let Some(shared) = &self.shared else { return ids };
+        let sizes: Vec<_> = shared.groups.chunk_by(PartialEq::eq).map(<[_]>::len).collect();
+        for (feature, sparse) in self.batch.sparse.iter().enumerate() {
+            if shared.sparse[feature] {
+                let spread = |(group, rows)| rows * sparse.span(group..group + 1).len();
+                ids[feature] = sizes.iter().enumerate().map(spread).sum();
+            }
+        }
+        ids
+    }
+
     pub(crate) fn append(&mut self, more: &Batch, rows: Range<usize>) -> Result<(), Error> {
         if self.batch.ids(0..self.batch.rows) + more.ids(rows.clone()) > limits::BATCH_IDS {
             return Err(Error::new(too_many_ids(), FEWER_IDS));

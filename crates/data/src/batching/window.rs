@@ -7,15 +7,15 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use arrow_array::UInt32Array;
-use xdl_batch::Batch;
+use arrow_array::{RecordBatch, UInt32Array};
+use xdl_batch::{Batch, Random};
 use xdl_spec::limits;
 
 use super::epoch::Piece;
 use crate::encoding::{Encoder, FEWER_IDS, too_many_ids};
-use crate::error::Error;
+use crate::error::{Error, Fault};
 use crate::planning::Plan;
-use crate::reading::{Footer, Reader};
+use crate::reading::{Footer, ReadOptions, Reader};
 
 const BLOCK_BYTES: u64 = 4 << 20;
 const MOST_BLOCK_ROWS: u64 = 16_384;
@@ -51,17 +51,17 @@ pub(crate) struct WindowDecoder {
     pub lanes: u64,
 }
 
-/// A piece once it has been decoded.
-pub(crate) struct DecodedPiece {
-    pub blocks: Vec<Block>,
-    /// Its reader, if the next window goes on with it.
-    pub reader: Option<Reader>,
-}
+/// Encodes some rows, and says whether more are wanted.
+type VisitArrow<'a> = dyn FnMut(&RecordBatch) -> Result<ControlFlow<()>, Fault> + 'a;
 
 /// Which batch each row of a window goes to. All pieces of the window share it.
 pub(crate) struct Assignment {
-    /// For each row of the window, its batch.
+    /// The window's pieces, without those of files that have gone.
+    pub pieces: Vec<Piece>,
+    /// For each row of the window, its batch, unless it moves with a request.
     pub batches: Vec<u32>,
+    /// What the window's requests are shuffled by.
+    pub random: Option<Random>,
     /// How many ids the pieces have decoded so far.
     pub ids: AtomicUsize,
     /// Decoding stops once the window has more ids than this.
@@ -72,6 +72,12 @@ impl Assignment {
     pub fn has_stopped(&self) -> bool {
         self.ids.load(Ordering::Relaxed) > self.most_ids
     }
+
+    /// Takes note of more ids, and says whether decoding goes on.
+    pub fn count_ids(&self, ids: usize) -> ControlFlow<()> {
+        self.ids.fetch_add(ids, Ordering::Relaxed);
+        if self.has_stopped() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
 }
 
 impl WindowDecoder {
@@ -80,8 +86,12 @@ impl WindowDecoder {
         let span = &piece.span_pass.span;
         let footer = Footer::open(&self.plan.listed(span.file))?;
         let rows = piece.rows().start..span.rows.end;
-        let at_once = rows_in(BLOCK_BYTES.min(LEFTOVER_BYTES / self.lanes), piece);
-        footer.read_among(self.lanes, &self.encoder.columns, rows, at_once)
+        let options = ReadOptions {
+            block_rows: rows_in(BLOCK_BYTES.min(LEFTOVER_BYTES / self.lanes), piece),
+            open_readers: self.lanes,
+            expects_repeats: self.encoder.has_requests(),
+        };
+        footer.read_with(&self.encoder.columns, rows, options)
     }
 
     /// Hands the piece's rows to `visit` in order, until that has had enough.
@@ -90,6 +100,16 @@ impl WindowDecoder {
         piece: &Piece,
         reader: &mut Reader,
         visit: &mut dyn FnMut(Batch) -> ControlFlow<()>,
+    ) -> Result<(), Error> {
+        self.visit_arrow(piece, reader, &mut |rows| self.encoder.encode_parts(rows, visit))
+    }
+
+    /// The same before they are encoded.
+    pub fn visit_arrow(
+        &self,
+        piece: &Piece,
+        reader: &mut Reader,
+        visit: &mut VisitArrow,
     ) -> Result<(), Error> {
         let span_pass = &piece.span_pass;
         let end = piece.rows().end;
@@ -104,7 +124,7 @@ impl WindowDecoder {
                 }
                 rows = take(&rows, &taken);
             }
-            let flow = self.encoder.encode_parts(&rows, visit).map_err(|mut fault| {
+            let flow = visit(&rows).map_err(|mut fault| {
                 fault.row = fault.row.map(|row| taken.get(row).map_or(row, |&own| own as usize));
                 fault.in_file(&self.encoder.model, &reader.footer.path, first)
             })?;
@@ -116,12 +136,12 @@ impl WindowDecoder {
     }
 
     /// Encodes the piece's rows, and sorts each block of them by batch.
-    pub fn decode(
+    pub fn decode_rows(
         &self,
         piece: &Piece,
-        mut reader: Reader,
+        reader: &mut Reader,
         assignment: &Assignment,
-    ) -> Result<DecodedPiece, Error> {
+    ) -> Result<Vec<Block>, Error> {
         let mut batches = &assignment.batches[piece.offset..][..piece.len()];
         let mut blocks = Vec::new();
         let mut keep = |rows: Batch| {
@@ -131,11 +151,9 @@ impl WindowDecoder {
         // Each of many lanes decodes few rows at once, and every block costs each batch a copy.
         let least_rows = if self.lanes > 1 { rows_in(BLOCK_BYTES, piece) } else { 0 };
         let mut gathered = Batch::default();
-        self.visit(piece, &mut reader, &mut |rows| {
-            assignment.ids.fetch_add(rows.ids(0..rows.rows), Ordering::Relaxed);
-            if assignment.has_stopped() {
-                return ControlFlow::Break(());
-            } else if gathered.rows == 0 {
+        self.visit(piece, reader, &mut |rows| {
+            assignment.count_ids(rows.ids(0..rows.rows))?;
+            if gathered.rows == 0 {
                 gathered = rows;
             } else {
                 gathered.append(&rows, 0..rows.rows);
@@ -148,12 +166,12 @@ impl WindowDecoder {
         if gathered.rows > 0 {
             keep(gathered);
         }
-        let has_more_rows = piece.picks.end < piece.span_pass.len();
-        Ok(DecodedPiece { blocks, reader: has_more_rows.then_some(reader) })
+        Ok(blocks)
     }
 
     /// Fails if a batch of the window has too many ids. It keeps none of them.
-    pub fn check_batches(&self, pieces: &[Piece], batches: &[u32]) -> Result<(), Error> {
+    pub fn check_row_batches(&self, assignment: &Assignment) -> Result<(), Error> {
+        let Assignment { pieces, batches, .. } = assignment;
         let mut ids = vec![0; batches.iter().max().map_or(0, |&last| last as usize + 1)];
         for piece in pieces {
             let mut batches = batches[piece.offset..].iter();
@@ -177,7 +195,7 @@ fn rows_in(bytes: u64, piece: &Piece) -> usize {
     (bytes / piece.span_pass.span.row_bytes).clamp(1, MOST_BLOCK_ROWS) as usize
 }
 
-fn take(rows: &arrow_array::RecordBatch, taken: &[u32]) -> arrow_array::RecordBatch {
+fn take(rows: &RecordBatch, taken: &[u32]) -> RecordBatch {
     if rows.num_columns() == 0 {
         return rows.slice(0, taken.len());
     }

@@ -1,15 +1,18 @@
 //! Batches from a program's rows.
 
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, sync_channel};
 
 use arrow_array::RecordBatch;
+use xdl_spec::limits;
 
 use super::program::{IPC_HELP, ProcessGroup, Program, StreamPosition};
 use crate::batching::PreparedBatch;
-use crate::encoding::{Encoder, check_absent, missing_column};
+use crate::encoding::{Encoder, FEWER_IDS, check_absent, missing_column, too_many_ids};
 use crate::error::Error;
+use crate::sharing::{BlockRows, RequestBlock, gather};
 use crate::values::{Cells, Indexed};
 
 impl Encoder {
@@ -20,6 +23,35 @@ impl Encoder {
         rank: u64,
         first_row: u64,
     ) -> Result<xdl_batch::Batch, Error> {
+        let name = self.check_stream(rows, rank, first_row)?;
+        self.encode(rows).map_err(|fault| fault.in_file(&self.model, &name, first_row))
+    }
+
+    /// Encodes rows of the command that come in requests, and adds them to a batch's `blocks`.
+    fn encode_stream_requests(
+        &self,
+        rows: &RecordBatch,
+        place: StreamPosition,
+        blocks: &mut Vec<RequestBlock>,
+    ) -> Result<(), Error> {
+        let name = self.check_stream(rows, place.rank, place.skip_rows)?;
+        let mut ids: usize = blocks.iter().map(RequestBlock::stored_ids).sum();
+        let flow = self.encode_requests(rows, &mut |block| {
+            ids += block.stored_ids();
+            blocks.push(block);
+            if ids > limits::BATCH_IDS { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        let flow = flow.map_err(|fault| fault.in_file(&self.model, &name, place.skip_rows))?;
+        if flow.is_break() { Err(Error::new(too_many_ids(), FEWER_IDS)) } else { Ok(()) }
+    }
+
+    /// Checks that the rows have the columns that are needed, and returns their name for messages.
+    fn check_stream(
+        &self,
+        rows: &RecordBatch,
+        rank: u64,
+        first_row: u64,
+    ) -> Result<PathBuf, Error> {
         let name = PathBuf::from(format!("the command's output for rank {rank}"));
         let indexed = Indexed::new(rows);
         let names = || rows.schema_ref().fields().iter().map(|field| field.name().clone());
@@ -32,7 +64,7 @@ impl Encoder {
                 check_absent(&self.model, need, &name, &unread)?;
             }
         }
-        self.encode(rows).map_err(|fault| fault.in_file(&self.model, &name, first_row))
+        Ok(name)
     }
 }
 
@@ -98,24 +130,41 @@ impl Batcher {
         }
     }
 
-    fn next(&mut self) -> Result<Option<PreparedBatch>, Error> {
-        let size = self.encoder.model.data.batch_size;
-        let mut prepared = PreparedBatch::default();
+    /// Hands the next batch's rows to `visit`, with where in the stream each block of them begins.
+    fn take_rows(
+        &mut self,
+        mut visit: impl FnMut(&RecordBatch, StreamPosition) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut wanted = self.encoder.model.data.batch_size;
         self.wait_for_rows();
-        while prepared.batch.rows < size
+        while wanted > 0
             && let Some(block) = self.waiting.clone().transpose()?
         {
-            let rows = block.num_rows().min(size - prepared.batch.rows);
-            let encoded = self.encoder.encode_stream(
-                &block.slice(0, rows),
-                self.place.rank,
-                self.place.skip_rows,
-            )?;
-            prepared.append(&encoded, 0..rows)?;
+            let rows = block.num_rows().min(wanted);
+            visit(&block.slice(0, rows), self.place)?;
+            wanted -= rows;
             self.place.skip_rows += rows as u64;
             let rest = block.num_rows() - rows;
             self.waiting = if rest > 0 { Some(Ok(block.slice(rows, rest))) } else { None };
             self.wait_for_rows();
+        }
+        Ok(())
+    }
+
+    fn next(&mut self) -> Result<Option<PreparedBatch>, Error> {
+        let encoder = self.encoder.clone();
+        let mut prepared = PreparedBatch::default();
+        if encoder.has_requests() {
+            let mut blocks = Vec::new();
+            self.take_rows(|rows, place| encoder.encode_stream_requests(rows, place, &mut blocks))?;
+            let sources: Vec<_> =
+                blocks.iter().map(|block| BlockRows { block, rows: 0..block.batch.rows }).collect();
+            prepared.shared = gather(&encoder, &sources, &mut prepared.batch)?;
+        } else {
+            self.take_rows(|rows, place| {
+                let encoded = encoder.encode_stream(rows, place.rank, place.skip_rows)?;
+                prepared.append(&encoded, 0..encoded.rows)
+            })?;
         }
         if prepared.batch.rows == 0 {
             return Ok(None);

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use xdl_batch::id::Spelling;
-use xdl_batch::{Batch, Sparse};
+use xdl_batch::{Batch, Sparse, TaskTargets};
 use xdl_spec::{Model, Spellings, limits};
 
 use super::dense::dense_feature;
 use super::frequencies::Frequencies;
 use super::labels::label_key;
-use super::needed_columns::NeededColumn;
+use super::needed_columns::{NeededColumn, REQUEST_KEY};
 use super::padding::UnpaddedRanges;
 use super::purpose::Purpose;
 use super::sequences::{LengthMismatch, align_sequences, count_gaps};
@@ -22,7 +22,7 @@ use crate::error::Fault;
 use crate::values::{Budget, Cells, ColumnType, Indexed, Rows};
 
 /// The ids that are made at a time, unless one row has more.
-const BLOCK_IDS: usize = 1 << 23;
+pub(crate) const BLOCK_IDS: usize = 1 << 23;
 
 /// Turns Arrow rows into the features and targets of one model.
 pub struct Encoder {
@@ -36,6 +36,8 @@ pub struct Encoder {
     pub frequencies: Vec<Frequencies>,
     /// For each embedding table, the sparse features that read it.
     pub(crate) features_by_table: Vec<Vec<usize>>,
+    /// The column that marks requests. Only the encoders of training rows read it.
+    pub(crate) request_column: Option<String>,
     /// Each distinct column that is read.
     pub(crate) columns: Vec<String>,
 }
@@ -50,21 +52,36 @@ impl Encoder {
         label_widths: Vec<usize>,
     ) -> Encoder {
         let features_by_table = model.features_by_table();
-        let mut encoder = Encoder {
+        let encoder = Encoder {
             model,
             purpose,
             paired: paired.to_vec(),
             label_widths,
             frequencies: Vec::new(),
             features_by_table,
+            request_column: None,
             columns: Vec::new(),
         };
+        if purpose == Purpose::Train { encoder.with_requests() } else { encoder.with_columns() }
+    }
+
+    /// The same for rows that are trained on, whatever else they are read for.
+    pub fn with_requests(mut self) -> Encoder {
+        self.request_column = self.model.data.request_column.clone();
+        self.with_columns()
+    }
+
+    fn with_columns(mut self) -> Encoder {
         let mut columns: Vec<_> =
-            encoder.needed_columns().iter().map(|need| need.column.to_owned()).collect();
+            self.needed_columns().iter().map(|need| need.column.to_owned()).collect();
         columns.sort_unstable();
         columns.dedup();
-        encoder.columns = columns;
-        encoder
+        self.columns = columns;
+        self
+    }
+
+    pub(crate) fn has_requests(&self) -> bool {
+        self.request_column.is_some()
     }
 
     /// Whether a feature or a task reads the column, if only for another purpose than this.
@@ -73,7 +90,7 @@ impl Encoder {
             [&task.label].into_iter().chain(&task.weight_column).chain(&task.group_by)
         });
         self.columns.binary_search_by(|own| own.as_str().cmp(column)).is_ok()
-            || of_tasks.into_iter().any(|own| own == column)
+            || of_tasks.chain(&self.model.data.request_column).any(|own| own == column)
     }
 
     pub(crate) fn needed_columns(&self) -> Vec<NeededColumn<'_>> {
@@ -111,6 +128,9 @@ impl Encoder {
                 needs.push(need("group_by", column));
             }
         }
+        if let Some(column) = &self.request_column {
+            needs.push(NeededColumn { key: REQUEST_KEY.into(), column, optional: false });
+        }
         needs
     }
 
@@ -121,7 +141,9 @@ impl Encoder {
         spellings: &mut Spellings,
     ) {
         let rows = Indexed::new(rows);
-        for need in self.needed_columns().iter().filter(|need| !need.key.starts_with("tasks.")) {
+        let is_feature =
+            |need: &&NeededColumn| !need.key.starts_with("tasks.") && need.key != REQUEST_KEY;
+        for need in self.needed_columns().iter().filter(is_feature) {
             let Ok(cells) = Cells::of(&rows, need.column) else { continue };
             ColumnType::note(types, need.column, &cells);
             if cells.spelling() != Spelling::Plain {
@@ -219,16 +241,22 @@ impl Encoder {
             }
             encoded => encoded?,
         };
-        if self.purpose != Purpose::Score {
-            let targets = TargetEncoder {
-                model: &self.model,
-                purpose: self.purpose,
-                label_widths: &self.label_widths,
-                frequencies: &self.frequencies,
-            };
-            batch.targets = targets.encode(&indexed)?;
-        }
+        batch.targets = self.targets(&indexed)?;
         Ok(visit(batch))
+    }
+
+    /// Each task's targets, or none for rows that are only scored.
+    pub(crate) fn targets(&self, rows: &dyn Rows) -> Result<Vec<TaskTargets>, Fault> {
+        if self.purpose == Purpose::Score {
+            return Ok(Vec::new());
+        }
+        let targets = TargetEncoder {
+            model: &self.model,
+            purpose: self.purpose,
+            label_widths: &self.label_widths,
+            frequencies: &self.frequencies,
+        };
+        targets.encode(rows)
     }
 
     /// All of `rows` as one batch. If they have many ids, those are counted before they are kept.

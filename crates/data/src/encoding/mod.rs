@@ -15,10 +15,10 @@ mod targets;
 
 pub(crate) use dense::fixed_width;
 pub use encoder::Encoder;
-pub(crate) use encoder::{FEWER_IDS, too_many_ids};
+pub(crate) use encoder::{BLOCK_IDS, FEWER_IDS, too_many_ids};
 pub use frequencies::Frequencies;
 pub(crate) use labels::{Label, Labels, Seen};
-pub(crate) use needed_columns::{NeededColumn, check_absent, missing_column};
+pub(crate) use needed_columns::{NeededColumn, REQUEST_KEY, check_absent, missing_column};
 pub(crate) use padding::trimmed;
 pub use purpose::Purpose;
 pub(crate) use sparse::{Weights, cross_pair, encode_column};

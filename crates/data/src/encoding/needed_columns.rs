@@ -6,6 +6,9 @@ use xdl_spec::{Model, near_miss, nearest};
 
 use crate::error::Error;
 
+/// The key of the model file that names the request column.
+pub(crate) const REQUEST_KEY: &str = "data.request_column";
+
 /// A column that an entry of the model file reads.
 pub(crate) struct NeededColumn<'a> {
     /// The entry's key in the model file.
@@ -56,6 +59,8 @@ pub(crate) fn missing_column(
     };
     let mend = if need.key.starts_with("tasks.") {
         ""
+    } else if need.key == REQUEST_KEY {
+        "; all training rows need it, so write it, with nulls where there is no request, or remove the key"
     } else {
         "; for a column that only some files have, set `optional = true`"
     };

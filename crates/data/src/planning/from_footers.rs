@@ -94,6 +94,7 @@ impl Plan {
         let rows = 0..footer.rows().min(SAMPLE_ROWS as u64);
         let rows = footer.read(&encoder.columns, rows, SAMPLE_ROWS)?.next(u64::MAX)?;
         encoder.note_types(&rows, &mut self.columns, &mut self.spellings);
+        encoder.request_ids(&rows).map_err(|fault| fault.in_file(&encoder.model, &file.path, 0))?;
         let mut words = 0;
         let encoded = encoder.encode_parts(&rows, &mut |Batch { rows, sparse, dense, .. }| {
             words +=

@@ -25,19 +25,23 @@ pub(crate) fn for_files<I: Send, T: Send>(
 }
 
 impl Plan {
-    /// Hands the encoded rows of a span to `visit`. It returns `None` at the first that do not read.
+    /// Hands the encoded rows of a span to `visit`, with each one's request. It returns `None` at
+    /// the first that do not read.
     pub(crate) fn visit_rows(
         &self,
         span: &Span,
         encoder: &Encoder,
-        mut visit: impl FnMut(Batch),
+        mut visit: impl FnMut(Batch, &[u64]),
     ) -> Option<()> {
         let footer = Footer::open(&self.listed(span.file)).ok()?;
         let mut reader = footer.read(&encoder.columns, span.rows.clone(), SCAN_ROWS).ok()?;
         while !reader.rows.is_empty() {
             let rows = reader.next(u64::MAX).ok()?;
-            let mut visit = |batch| {
-                visit(batch);
+            let requests = encoder.request_ids(&rows).ok()?;
+            let mut rest = &requests[..];
+            let mut visit = |batch: Batch| {
+                let own = rest.split_off(..batch.rows).expect("an id for each row");
+                visit(batch, own);
                 ControlFlow::Continue(())
             };
             let _ = encoder.encode_parts(&rows, &mut visit).ok()?;

@@ -13,11 +13,12 @@ use xdl_batch::Batch;
 use xdl_kernels::Pool;
 use xdl_spec::Model;
 
-use super::mixing::{MOST_LANES, MOST_PASSES, SHUFFLED_WINDOW_BYTES};
+use super::mixing::{MOST_LANES, MOST_PASSES, MOST_STRETCH_ROWS, SHUFFLED_WINDOW_BYTES};
 use super::plan::{Plan, slice_spans};
 use super::scan::for_files;
 use super::strata::label_hashes;
 use crate::encoding::{Encoder, Purpose};
+use crate::sharing::requests_in;
 
 /// Lanes are as many as have readers that fit this memory, from `FEWEST_LANES` to `MOST_LANES`.
 const USUAL_READERS_BYTES: u64 = 64 << 20;
@@ -37,12 +38,42 @@ struct Sighting {
     rows: usize,
 }
 
+#[derive(Default)]
+struct Probe {
+    rows: Batch,
+    /// Each row's request.
+    requests: Vec<u64>,
+}
+
+impl Probe {
+    /// Each request's first row. An id that repeats only within a request shows no sorting.
+    fn first_rows(&self) -> Batch {
+        let requests = requests_in(&self.requests);
+        if requests.len() == self.rows.rows {
+            return self.rows.clone();
+        }
+        let mut firsts = Batch::default();
+        for rows in requests {
+            firsts.append(&self.rows, rows.start..rows.start + 1);
+        }
+        firsts
+    }
+}
+
+/// A stretch about twice as long as a request leaves half of the requests whole.
+fn stretch_rows(probes: &[Probe], firsts: &[Batch]) -> u64 {
+    let rows: usize = probes.iter().map(|probe| probe.rows.rows).sum();
+    let requests: usize = firsts.iter().map(|firsts| firsts.rows).sum();
+    ((2 * rows / requests.max(1)) as u64).clamp(2, MOST_STRETCH_ROWS + 1) - 1
+}
+
 impl Encoder {
     /// An encoder that reads only the labels, and `with_ids` the features that have one id in a row.
     fn narrowed(&self, plan: &Plan, with_ids: bool) -> Encoder {
         let mut model = Model::clone(&self.model);
         model.dense.clear();
         model.data.follow = false;
+        model.data.request_column.take_if(|_| !with_ids);
         model.sparse.retain(|feature| {
             let [column] = &feature.columns[..] else { return false };
             let is_single = plan.columns.get(&column.name).is_some_and(|kind| !kind.contains('<'));
@@ -73,9 +104,11 @@ impl Plan {
             let readers_in = |bytes: u64| bytes / self.reader_bytes.max(1);
             let usual_lanes = readers_in(USUAL_READERS_BYTES).clamp(FEWEST_LANES, MOST_LANES);
             self.mixing.lanes = usual_lanes.min(readers_in(MOST_READERS_BYTES).max(2));
+            let firsts: Vec<_> = probes.iter().map(Probe::first_rows).collect();
             let mut features = probing.model.sparse.iter().enumerate();
-            if let Some((_, feature)) = features.find(|(at, _)| self.is_grouped_by(&probes, *at)) {
+            if let Some((_, feature)) = features.find(|(at, _)| self.is_grouped_by(&firsts, *at)) {
                 self.mixing.passes = windows.min(MOST_PASSES);
+                self.mixing.stretch_rows = stretch_rows(&probes, &firsts);
                 tracing::info!(
                     "the rows are grouped by \"{}\", so each epoch mixes them in {} passes",
                     feature.columns[0].name,
@@ -90,7 +123,7 @@ impl Plan {
         // The labels of one window are quickly read.
         let suspect = |&task: &usize| {
             model.tasks[task].candidate.is_none()
-                && (windows <= 1 || probes.iter().any(|probe| has_long_run(probe, task)))
+                && (windows <= 1 || probes.iter().any(|probe| has_long_run(&probe.rows, task)))
         };
         let tasks: Vec<_> = (0..model.tasks.len()).filter(suspect).collect();
         if !tasks.is_empty() {
@@ -101,14 +134,17 @@ impl Plan {
     }
 
     /// Evenly spread stretches of rows, from the first row to the last.
-    fn probes(&self, pool: &Pool, encoder: &Encoder) -> Vec<Batch> {
+    fn probes(&self, pool: &Pool, encoder: &Encoder) -> Vec<Probe> {
         const MOST_FILES: usize = 4;
         let rows = PROBE_ROWS.min(self.rows().div_ceil(PROBES));
         for_files(pool, self.is_remote(), (0..PROBES).collect(), |probe| {
             let first = (self.rows() - rows) * probe / (PROBES - 1);
-            let mut all = Batch::default();
+            let mut all = Probe::default();
             for span in slice_spans(&self.spans, first..first + rows).iter().take(MOST_FILES) {
-                self.visit_rows(span, encoder, |batch| all.append(&batch, 0..batch.rows));
+                self.visit_rows(span, encoder, |batch, requests| {
+                    all.rows.append(&batch, 0..batch.rows);
+                    all.requests.extend_from_slice(requests);
+                });
             }
             all
         })

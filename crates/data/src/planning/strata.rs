@@ -72,7 +72,7 @@ impl Plan {
         }
         let scanned = for_files(pool, self.is_remote(), firsts, |(span, mut first)| {
             let mut found: Vec<_> = tasks.iter().map(|_| LabelRuns::default()).collect();
-            self.visit_rows(span, encoder, |batch| {
+            self.visit_rows(span, encoder, |batch, _| {
                 for (own, &task) in found.iter_mut().zip(tasks) {
                     for (row, label) in (first..).zip(label_hashes(&batch, task)) {
                         own.add(Run { rows: row..row + 1, label }, least);

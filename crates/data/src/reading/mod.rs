@@ -1,16 +1,22 @@
 //! Reading: Parquet files as Arrow rows.
 //!
 //! `footer.rs` opens a file, and `reader.rs` decodes a range of its rows. `columns.rs` reads many
-//! files in order for the commands that copy or inspect columns without a model.
+//! files in order for the commands that copy or inspect columns without a model. `repeats.rs`
+//! spares the decoder the lists that repeat from row to row.
 
+mod bits;
 mod columns;
 mod footer;
 mod input;
+mod list_page;
 mod metadata;
 mod pages;
 mod reader;
+mod repeats;
+#[cfg(test)]
+mod repeats_tests;
 mod schema;
 
 pub use columns::Columns;
 pub(crate) use footer::Footer;
-pub(crate) use reader::Reader;
+pub(crate) use reader::{ReadOptions, Reader};

@@ -14,20 +14,34 @@ use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
 use xdl_spec::limits::STORED_LIST_LENGTH;
 
+use super::bits::run_header;
 use super::input::ParquetInput;
+use super::repeats::RepeatedLists;
 
 #[derive(Clone)]
-pub(crate) struct WatchedRowGroups {
+pub(super) struct WatchedRowGroups {
     pub input: Arc<ParquetInput>,
     pub metadata: Arc<ParquetMetaData>,
     pub groups: Arc<[usize]>,
     pub block_rows: usize,
     /// Set when reading has failed because a block holds too many values of one column.
     pub is_too_long: Arc<AtomicBool>,
+    /// The columns whose repeated rows are not decoded.
+    pub repeated: Vec<Arc<RepeatedLists>>,
 }
 
 impl WatchedRowGroups {
     fn pages(&self, group: usize, leaf: usize) -> Result<Box<dyn PageReader>> {
+        let pages = self.watched_pages(group, leaf)?;
+        let Some(column) = self.repeated.iter().find(|column| column.leaf == leaf) else {
+            return Ok(pages);
+        };
+        let before = &self.metadata.row_groups()[..group];
+        let first_row = before.iter().map(|group| group.num_rows() as u64).sum();
+        Ok(column.clone().pages(pages, first_row))
+    }
+
+    fn watched_pages(&self, group: usize, leaf: usize) -> Result<Box<dyn PageReader>> {
         let group = self.metadata.row_group(group);
         let chunk = group.column(leaf);
         let pages =
@@ -104,9 +118,7 @@ impl BlockCounter {
     /// which the decoder will report.
     fn add_levels(&mut self, mut bytes: &[u8]) -> Option<bool> {
         while !bytes.is_empty() {
-            let length = bytes.iter().take(5).position(|byte| *byte < 0x80)? + 1;
-            let digits = bytes.split_off(..length)?.iter().rev();
-            let header = digits.fold(0, |header, byte| header << 7 | usize::from(byte & 0x7f));
+            let header = run_header(&mut bytes)?;
             let fits = if header & 1 == 0 {
                 let level = bytes.split_off(..self.level_bits.div_ceil(8))?;
                 self.add(header >> 1, level.iter().all(|byte| *byte == 0))

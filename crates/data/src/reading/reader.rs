@@ -14,8 +14,19 @@ use xdl_spec::limits::STORED_LIST_LENGTH;
 use super::footer::{Footer, run_decoder};
 use super::input::ParquetInput;
 use super::pages::WatchedRowGroups;
+use super::repeats::RepeatedLists;
 use crate::error::Error;
 use crate::files::changed_since_planning;
+
+#[derive(Clone, Copy)]
+pub(crate) struct ReadOptions {
+    /// How many rows are decoded at a time.
+    pub block_rows: usize,
+    /// How many readers share the memory for fetching ahead.
+    pub open_readers: u64,
+    /// Whether lists are likely to repeat from row to row. Those that do come as dictionaries.
+    pub expects_repeats: bool,
+}
 
 pub(crate) struct Reader {
     pub footer: Footer,
@@ -25,9 +36,8 @@ pub(crate) struct Reader {
     leaves: Vec<usize>,
     /// The columns that the file has and does not store.
     constants: Vec<String>,
-    block_rows: usize,
-    /// How many readers share the memory for fetching ahead.
-    open_readers: u64,
+    options: ReadOptions,
+    repeated: Vec<Arc<RepeatedLists>>,
     decoder: Option<ParquetRecordBatchReader>,
     is_too_long: Arc<AtomicBool>,
     /// Rows that have been decoded and not yet asked for.
@@ -48,16 +58,16 @@ impl Footer {
         rows: Range<u64>,
         block_rows: usize,
     ) -> Result<Reader, Error> {
-        self.read_among(1, columns, rows, block_rows)
+        let options = ReadOptions { block_rows, open_readers: 1, expects_repeats: false };
+        self.read_with(columns, rows, options)
     }
 
-    /// Reads as [`Footer::read`] does, as one of `open_readers` that are open together.
-    pub fn read_among(
+    /// Reads those of `columns` that the file has.
+    pub fn read_with(
         self,
-        open_readers: u64,
         columns: &[String],
         rows: Range<u64>,
-        block_rows: usize,
+        options: ReadOptions,
     ) -> Result<Reader, Error> {
         let is_constant = |column: &&String| self.leaves(column).is_empty() && self.has(column);
         let mut reader = Reader {
@@ -65,8 +75,8 @@ impl Footer {
             constants: columns.iter().filter(is_constant).cloned().collect(),
             footer: self,
             rows,
-            block_rows,
-            open_readers,
+            options,
+            repeated: Vec::new(),
             decoder: None,
             is_too_long: Arc::default(),
             leftover: None,
@@ -99,6 +109,9 @@ impl Footer {
 impl Reader {
     /// Sets the decoder to the next row.
     fn start(&mut self) -> Result<(), Error> {
+        if self.options.expects_repeats {
+            self.repeated = RepeatedLists::among(&self.footer, &self.leaves, self.rows.start);
+        }
         let Reader { footer, rows, leaves, .. } = &*self;
         let mut groups = Vec::new();
         let mut stored = 0..0;
@@ -120,21 +133,22 @@ impl Reader {
             let chunks = footer.metadata.row_group(group).columns();
             leaves.iter().filter_map(|&leaf| byte_range(chunks.get(leaf)?))
         });
-        footer.file.expect(chunks, leaves.len(), self.open_readers);
+        footer.file.expect(chunks, leaves.len(), self.options.open_readers);
 
         let pages = WatchedRowGroups {
             input: Arc::new(ParquetInput { file: footer.file.clone() }),
             metadata: footer.metadata.clone(),
             groups: groups.into(),
-            block_rows: self.block_rows,
+            block_rows: self.options.block_rows,
             is_too_long: self.is_too_long.clone(),
+            repeated: self.repeated.clone(),
         };
         let decoder = run_decoder(&footer.file, || {
             let schema = footer.described.schema_descr();
             let mask = ProjectionMask::leaves(schema, leaves.iter().copied());
             let levels = parquet_to_arrow_field_levels(schema, mask, Some(&footer.schema.fields))?;
             let selection = footer.selection(stored, skipped);
-            let block_rows = self.block_rows.min((rows.end - rows.start).max(1) as usize);
+            let block_rows = self.options.block_rows.min((rows.end - rows.start).max(1) as usize);
             Ok(ParquetRecordBatchReader::try_new_with_row_groups(
                 &levels, &pages, block_rows, selection,
             )?)
@@ -157,33 +171,42 @@ impl Reader {
                 return Err(changed_since_planning(&self.footer.path));
             } else if !self.is_too_long.swap(false, Ordering::Relaxed) {
                 return block;
-            } else if self.block_rows == 1 {
+            } else if self.options.block_rows == 1 {
                 let message = format!(
                     "has a list of more than the limit of {STORED_LIST_LENGTH} values, from row {} on",
                     self.rows.start
                 );
                 return Err(Error::in_file(&self.footer.path, message, "write its last ones only"));
             }
-            self.block_rows = self.block_rows.div_ceil(8);
+            self.options.block_rows = self.options.block_rows.div_ceil(8);
             self.start()?;
         }
+    }
+
+    /// The next block in its table's types, and with its repeated lists.
+    fn next_whole_block(&mut self) -> Result<RecordBatch, Error> {
+        let mut block = self.next_block()?;
+        if let Some(delta) = &self.footer.delta {
+            block = delta.table.widen(block)?;
+        }
+        for column in &self.repeated {
+            block = run_decoder(&self.footer.file, || Ok(column.restore(block, self.rows.start)?))?;
+        }
+        Ok(block)
     }
 
     /// The next rows: at least one and at most `most`, if any are left.
     pub fn next(&mut self, most: u64) -> Result<RecordBatch, Error> {
         let block = match self.leftover.take() {
             Some(block) => block,
-            None => self.next_block()?,
+            None => self.next_whole_block()?,
         };
         let rows = most.min(self.rows.end - self.rows.start).min(block.num_rows() as u64) as usize;
         if rows < block.num_rows() {
             self.leftover = Some(block.slice(rows, block.num_rows() - rows));
         }
         self.rows.start += rows as u64;
-        let mut block = block.slice(0, rows);
-        if let Some(delta) = &self.footer.delta {
-            block = delta.table.widen(block)?;
-        }
+        let block = block.slice(0, rows);
         if self.constants.is_empty() {
             return Ok(block);
         }

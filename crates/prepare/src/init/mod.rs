@@ -14,6 +14,7 @@ mod odd_rows;
 mod options;
 mod profile;
 mod recipe;
+mod requests;
 mod roles;
 mod run;
 mod signal;

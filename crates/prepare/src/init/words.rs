@@ -33,6 +33,28 @@ pub(super) const PASSING: &[&str] = &[
     "qid",
     "trace",
 ];
+/// What the candidates that are ranked together have in common.
+pub(super) const REQUESTS: &[&str] = &[
+    "request",
+    "requestid",
+    "req",
+    "reqid",
+    "impression",
+    "imp",
+    "query",
+    "qid",
+    "search",
+    "srch",
+    "session",
+    "sessionid",
+    "slate",
+    "display",
+    "auction",
+    "pageview",
+    "pv",
+    "pvid",
+    "trace",
+];
 pub(super) const TIMES: &[&str] = &[
     "time",
     "timestamp",

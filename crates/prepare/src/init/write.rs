@@ -10,6 +10,7 @@ use super::network::NetworkLines;
 use super::options::Arch;
 use super::profile::Profile;
 use super::recipe::Recipe;
+use super::requests::request_line;
 use super::roles::Role;
 use super::signal::{Label, Loss};
 use super::split::DataLines;
@@ -144,7 +145,8 @@ impl Analysis<'_> {
         );
         let usage =
             "# Train it with `xdl-train --model FILE`; `xdl check --model FILE` shows its shapes.";
-        let batch_size = format!("batch_size = {}", recipe.batch_size);
+        let mut batching = vec![format!("batch_size = {}", recipe.batch_size)];
+        batching.extend(request_line(self.profiles, self.roles));
         let (task_head, mut task) = self.task();
         if let Some(line) = self.group_by() {
             task.push(line);
@@ -163,8 +165,7 @@ impl Analysis<'_> {
             ("# Left out (to use one all the same, pass --keep COLUMN):".into(), self.left_out()),
             (
                 "[data]".into(),
-                [std::slice::from_ref(&data.train), &data.valid, &data.test, &[batch_size]]
-                    .concat(),
+                [std::slice::from_ref(&data.train), &data.valid, &data.test, &batching].concat(),
             ),
             ("[sparse]    # ids, each with a row of its own".into(), sparse),
             (
