@@ -61,8 +61,13 @@ impl Checkpoint {
 
     /// A file's bytes, once its size and checksum have been found right.
     pub fn read(&self, part: &Part) -> Result<Bytes, Error> {
+        self.check(part, self.folder.read(&part.path())?)
+    }
+
+    /// Passes on what was `found` under a file's name, if that is what was written.
+    pub(crate) fn check(&self, part: &Part, found: Option<Bytes>) -> Result<Bytes, Error> {
         let name = part.path();
-        match self.folder.read(&name)? {
+        match found {
             None => Err(self.folder.damaged(&name, "the file is missing")),
             Some(bytes) if bytes.len() as u64 != part.bytes => Err(self.folder.damaged(
                 &name,

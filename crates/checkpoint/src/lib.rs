@@ -11,6 +11,7 @@ mod evaluation;
 mod find;
 mod format;
 mod manifest;
+mod read_ahead;
 mod retention;
 mod run;
 mod starts;
@@ -26,6 +27,7 @@ pub use manifest::{
     Cursor, EVALUATION_DUE, Followed, Manifest, Metrics, Origin, Parent, Part, PartKind, TableSize,
     TowerCounts,
 };
+pub use read_ahead::ReadAhead;
 pub use retention::{ReadLease, Retention};
 pub use run::{RunFolder, SUMMARY};
 pub use starts::{OptimizerStart, OptimizerStarts, Stretch};

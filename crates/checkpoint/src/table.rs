@@ -16,8 +16,11 @@ use parquet::file::metadata::*;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
+use xdl_kernels::prefetch;
 
 const PAGE_BYTES: usize = 256 << 10;
+/// Records are written out of their order in memory, so each is asked for this many before its turn.
+const ROWS_AHEAD: usize = 16;
 const ID: Column = Column { name: "id", number: Number::I64, length: None, offset: 0 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -146,9 +149,14 @@ impl Column {
                 if rows.len() == each { whole_start.clone() } else { self.page_start(rows.len()) };
             let end = page.len() + self.page_bytes(rows.len());
             page.reserve(end);
-            for &row in rows {
-                let start = row as usize * records.stride + self.offset;
-                page.extend_from_slice(&records.bytes[start..][..bytes]);
+            let part =
+                |row: u32| &records.bytes[row as usize * records.stride + self.offset..][..bytes];
+            for (at, &row) in rows.iter().enumerate() {
+                if let Some(&ahead) = rows.get(at + ROWS_AHEAD) {
+                    prefetch(&part(ahead)[0]);
+                    prefetch(&part(ahead)[bytes - 1]);
+                }
+                page.extend_from_slice(part(row));
             }
             page.resize(end, 0);
             size += write(Page::DataPage {

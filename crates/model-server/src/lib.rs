@@ -20,6 +20,7 @@ mod norm;
 mod parameters;
 mod replica_merge;
 mod save;
+mod save_pace;
 mod server_towers;
 mod shard;
 mod staleness;

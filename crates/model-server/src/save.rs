@@ -1,14 +1,14 @@
 //! Writes a shard's files from a snapshot, a few partitions at a time, while training goes on.
 
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
 use xdl_checkpoint::{Folder, Part, Tensor};
 use xdl_table::SnapshotRows;
-use xdl_weights::{RecordFormat, plan_files};
+use xdl_weights::{PlannedFile, RecordFormat, plan_files};
 
+use crate::save_pace::longest_wait;
 use crate::{Error, Parameters, Save, Saved};
 
 /// Up to this a save is written on the spot.
@@ -21,7 +21,7 @@ const LEAST_MEMORY: usize = 16 << 20;
 /// What one writer writes at a time.
 enum SaveItem {
     Dense(Vec<Tensor>),
-    Rows { table: usize, partitions: Range<usize> },
+    Rows { table: usize, file: PlannedFile },
 }
 
 /// A save that has been begun, which its writers share.
@@ -29,8 +29,10 @@ pub(crate) struct SaveTask {
     pub save: Save,
     /// How many threads are worth giving it in the background.
     pub writers: usize,
-    /// Updates wait while the rows that they have copied on write take more than this.
-    pub most_copied_bytes: usize,
+    /// The budget of the rows that updates copy on write.
+    most_copied_bytes: usize,
+    /// What all files of rows take.
+    row_bytes: usize,
     folder: Folder,
     like: Part,
     formats: Vec<RecordFormat>,
@@ -41,6 +43,8 @@ pub(crate) struct SaveTask {
 struct SaveState {
     items: Vec<SaveItem>,
     unfinished: usize,
+    /// How much of `row_bytes` has been read out of the tables.
+    read_bytes: usize,
     saved: Result<Saved, Error>,
 }
 
@@ -72,8 +76,8 @@ impl Parameters {
             tables[index].rows = 0;
             if spec.tower.is_none() {
                 for file in plan_files(table, self.partitions.clone(), save.parent.is_none()) {
-                    items.push(SaveItem::Rows { table: index, partitions: file.partitions });
                     sizes.push(file.bytes);
+                    items.push(SaveItem::Rows { table: index, file });
                 }
                 table.snapshot(save.parent.is_none());
             }
@@ -86,14 +90,12 @@ impl Parameters {
         // storage.
         let writers = (memory / (2 * sizes.iter().max().unwrap_or(&0) + 1)).clamp(1, threads + 1);
         let saved = Ok(Saved { files: Vec::new(), tables, towers });
+        let row_bytes = sizes.iter().sum();
         Ok(SaveTask {
-            writers: if dense_bytes + sizes.iter().sum::<usize>() > SMALL_BYTES {
-                writers
-            } else {
-                0
-            },
+            writers: if dense_bytes + row_bytes > SMALL_BYTES { writers } else { 0 },
             most_copied_bytes: memory,
-            state: Mutex::new(SaveState { unfinished: items.len(), items, saved }),
+            row_bytes,
+            state: Mutex::new(SaveState { unfinished: items.len(), read_bytes: 0, items, saved }),
             has_ended: Condvar::new(),
             like: Part { partitions: self.partitions.clone(), ..like },
             save,
@@ -130,11 +132,14 @@ impl SaveTask {
                 SaveItem::Dense(tensors) => {
                     Ok(vec![self.like.clone().write(&self.folder, Tensor::encode(tensors))?])
                 }
-                SaveItem::Rows { table, partitions } => {
+                SaveItem::Rows { table, file: PlannedFile { partitions, bytes } } => {
+                    // Growing would copy the rows again, and hold up updates meanwhile.
+                    contents.rows.make_room(*bytes, self.formats[*table].words());
                     // The next snapshot can be taken only once all of this one has been read.
                     for partition in partitions.clone() {
                         while !read(*table, partition, &mut contents)? {}
                     }
+                    self.state().read_bytes += bytes;
                     if has_failed {
                         return Ok(Vec::new());
                     }
@@ -176,8 +181,14 @@ impl SaveTask {
         state.unfinished == 0 && matches!(state.saved, Err(Error::Unsaved(_)))
     }
 
-    pub fn is_under_way(&self) -> bool {
-        self.state().unfinished > 0
+    /// How long an update waits at most, while the rows that were copied on write take this much.
+    pub fn update_wait(&self, copied_bytes: usize) -> Duration {
+        let state = self.state();
+        if state.unfinished == 0 {
+            return Duration::ZERO;
+        }
+        let progress = state.read_bytes as f64 / self.row_bytes.max(1) as f64;
+        longest_wait(copied_bytes as f64 / self.most_copied_bytes as f64, progress)
     }
 
     /// Its files, if they are all written within `patience`.

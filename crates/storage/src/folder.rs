@@ -8,16 +8,16 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use memmap2::MmapMut;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
 use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt};
 
 use crate::connect::{PATIENCE, connect};
+use crate::direct::read_whole;
 use crate::error::broke_in_transit;
 use crate::object::object_version;
 use crate::runtime::RUNTIME;
-use crate::{Error, is_url};
+use crate::{Buffers, Error, is_url};
 
 /// A larger file goes to an object store in parts of this size, a few at a time.
 const UPLOAD_PART_BYTES: usize = 16 << 20;
@@ -121,22 +121,22 @@ impl Folder {
         Error::new(action, &self.path(name), error)
     }
 
-    /// The bytes are in pages of their own, which go back to the system when they are dropped. An
-    /// allocator would keep them long after a checkpoint has been loaded.
     pub fn read(&self, name: &str) -> Result<Option<Bytes>, Error> {
+        self.read_with(name, &Buffers::default())
+    }
+
+    /// The same, for one of many files that share `buffers`.
+    pub fn read_with(&self, name: &str, buffers: &Buffers) -> Result<Option<Bytes>, Error> {
         let found = match RUNTIME.block_on(self.store.get(&self.key(name))) {
             Err(object_store::Error::NotFound { .. }) => return Ok(None),
             found => found.map_err(|error| self.failed("read", name, &error))?,
         };
         let read = || {
-            let mut pages = MmapMut::map_anon(found.meta.size as usize)?;
-            // Only advice, which saves most of the page faults where the kernel takes it.
-            #[cfg(target_os = "linux")]
-            let _ = pages.advise(memmap2::Advice::HugePage);
+            let mut pages = buffers.take(found.meta.size as usize)?;
             match found.payload {
-                GetResultPayload::File(mut file, _) => file.read_exact(&mut pages)?,
+                GetResultPayload::File(file, _) => read_whole(&file, pages.as_mut())?,
                 GetResultPayload::Stream(mut chunks) => {
-                    let mut rest = &mut pages[..];
+                    let mut rest = pages.as_mut();
                     while let Some(chunk) = RUNTIME.block_on(chunks.try_next())? {
                         std::io::Write::write_all(&mut rest, &chunk)?;
                     }

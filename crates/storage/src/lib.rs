@@ -3,7 +3,9 @@
 //! A path is a local one, or a URL: `s3://`, `s3a://`, `gs://` or `az://`. Every wait on a store is
 //! bounded, and no error holds a credential.
 
+mod buffers;
 mod connect;
+mod direct;
 mod error;
 mod exclusive;
 mod federation;
@@ -17,6 +19,7 @@ mod runtime;
 mod settings;
 mod transport;
 
+pub use buffers::Buffers;
 pub use connect::{refuse_signed, wait_for_stores};
 pub use error::Error;
 pub use exclusive::nonce;

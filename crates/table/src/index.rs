@@ -1,6 +1,7 @@
 //! One partition's map from id to entry: open addressing over buckets of one cache line.
 
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use xdl_batch::id::{self, PARTITIONS};
 
@@ -74,8 +75,8 @@ pub(crate) struct Index {
     /// Beside the buckets and not in the rows, so that looking for old ids reads in sequence.
     metadata: Pages<u32>,
     /// How many fields of a [`RowMetadata`] are kept.
-    metadata_words: usize,
-    len: usize,
+    metadata_words: u8,
+    len: u32,
 }
 
 #[inline(always)]
@@ -98,11 +99,11 @@ impl Index {
     pub const SIZED_BYTES_A_ROW: usize = size_of::<Bucket>() / (ENTRIES - 1);
 
     pub fn new(metadata_words: usize) -> Index {
-        Index { metadata_words, ..Index::default() }
+        Index { metadata_words: metadata_words as u8, ..Index::default() }
     }
 
     pub fn len(&self) -> usize {
-        self.len
+        self.len as usize
     }
 
     pub fn buckets(&self) -> usize {
@@ -127,7 +128,7 @@ impl Index {
 
     #[inline(always)]
     fn metadata_start(&self, Place { bucket, entry }: Place) -> usize {
-        (bucket as usize * ENTRIES + entry as usize) * self.metadata_words
+        (bucket as usize * ENTRIES + entry as usize) * usize::from(self.metadata_words)
     }
 
     #[inline(always)]
@@ -168,7 +169,7 @@ impl Index {
     #[inline(always)]
     pub fn metadata(&self, place: Place) -> RowMetadata {
         let word = |at| {
-            if at < self.metadata_words {
+            if at < usize::from(self.metadata_words) {
                 self.metadata[self.metadata_start(place) + at]
             } else {
                 0
@@ -188,6 +189,16 @@ impl Index {
             is_changed: bucket.changed.load(Relaxed) >> at & 1 == 1,
             parity: bucket.parity.load(Relaxed) >> at & 1 == 1,
         }
+    }
+
+    /// Whether a change to an entry's row is nothing to a save until the next snapshot: the entry has
+    /// `parity` and, if changes `are_tracked`, counts as changed already.
+    #[inline(always)]
+    pub fn is_settled(&self, place: Place, parity: bool, are_tracked: bool) -> bool {
+        let bucket = &self.buckets[place.bucket as usize];
+        let visited = bucket.parity.load(Acquire) ^ u8::from(parity).wrapping_sub(1);
+        let noted = bucket.changed.load(Relaxed) | u8::from(are_tracked).wrapping_sub(1);
+        (visited & noted) >> place.entry & 1 == 1
     }
 
     #[inline(always)]
@@ -219,19 +230,20 @@ impl Index {
         let wanted = 0u8.wrapping_sub(parity.into());
         let due = (bucket.parity.load(Relaxed) ^ wanted) & ((1 << bucket.len) - 1);
         let changed = bucket.changed.load(Relaxed);
-        bucket.parity.store(wanted, Relaxed);
+        // In this order, a reader that sees the new parity also sees the entry as unchanged.
         bucket.changed.store(changed & !due, Relaxed);
+        bucket.parity.store(wanted, Release);
         [due, due & changed].map(|bits| Places { bucket: at as u32, bits })
     }
 
     /// Adds an id that is not there yet.
     #[inline(always)]
     pub fn insert(&mut self, hash: u64, entry: Entry) -> Result<(), Full> {
-        if !holds(self.buckets.len(), self.len + 1) {
+        if !holds(self.buckets.len(), self.len() + 1) {
             self.resize(grown(self.buckets.len(), id::partition_of_hash(hash)))?;
         }
+        self.len = self.len.checked_add(1).ok_or(Full)?;
         self.place(hash, entry);
-        self.len += 1;
         Ok(())
     }
 
@@ -294,13 +306,13 @@ impl Index {
 
     /// Gives memory back once under two fifths of the entries are taken.
     pub fn shrink(&mut self) -> Result<(), Full> {
-        let is_sparse = (self.len + 16) * 5 < self.buckets.len() * ENTRIES * 2;
-        if is_sparse { self.resize(self.len / 3 + 2) } else { Ok(()) }
+        let is_sparse = (self.len() + 16) * 5 < self.buckets.len() * ENTRIES * 2;
+        if is_sparse { self.resize(self.len() / 3 + 2) } else { Ok(()) }
     }
 
     #[cold]
     fn resize(&mut self, buckets: usize) -> Result<(), Full> {
-        let metadata = Pages::new(buckets * ENTRIES * self.metadata_words)?;
+        let metadata = Pages::new(buckets * ENTRIES * usize::from(self.metadata_words))?;
         let new = Index { buckets: Pages::new(buckets)?, metadata, ..*self };
         let old = std::mem::replace(self, new);
         for place in old.places() {

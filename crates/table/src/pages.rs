@@ -19,8 +19,8 @@ unsafe impl Zeroable for u32 {}
 
 pub(crate) struct Pages<T> {
     items: NonNull<[T]>,
-    /// Without one, `items` is a `Box`'s.
-    map: Option<MmapMut>,
+    /// Without one, `items` is a `Box`'s. It is boxed so that an index fits a cache line.
+    map: Option<Box<MmapMut>>,
 }
 
 // SAFETY: it owns its items, as a `Box` does.
@@ -47,8 +47,12 @@ impl<T: Zeroable> Pages<T> {
             return Ok(Pages { items: Box::leak(items).into(), map: None });
         }
         let mut map = map(bytes, true)?;
+        // An index reads a page before it writes it, which would take two faults and interrupt every
+        // other thread. An old kernel refuses this advice, and takes those.
+        #[cfg(target_os = "linux")]
+        let _ = map.advise(memmap2::Advice::PopulateWrite);
         let start = NonNull::new(map.as_mut_ptr().cast()).ok_or(Full)?;
-        Ok(Pages { items: NonNull::slice_from_raw_parts(start, len), map: Some(map) })
+        Ok(Pages { items: NonNull::slice_from_raw_parts(start, len), map: Some(Box::new(map)) })
     }
 }
 

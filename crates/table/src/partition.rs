@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 use xdl_batch::id;
+use xdl_kernels::prefetch;
 
 use crate::Full;
 use crate::index::{Entry, Index, Place};
@@ -15,24 +16,29 @@ use crate::rows::Rows;
 /// latency, and few enough to stay in the first-level cache.
 pub(crate) const GROUP: usize = 64;
 
+/// A read needs only its first cache line, and a new row only the second too.
 #[derive(Default)]
+#[repr(C, align(64))]
 pub(crate) struct Partition {
     /// Every slot is in one index only, so whoever holds a partition mutably owns its rows.
     pub index: Index,
+    pub parity: bool,
     /// The entries that have a row, expired or not.
     pub rows: usize,
     /// Slots to use again, and those that have not been used yet.
     pub free: Vec<u32>,
     pub unused: Range<u32>,
-    /// The ids that have lost their entry since the last snapshot, where increments are saved.
-    pub removed: Vec<u64>,
-    /// The entries that have changed since then, removed or not.
+    /// The entries that have changed since the last snapshot, removed or not. It is exact only where
+    /// increments are saved.
     pub changes: usize,
-    pub parity: bool,
     /// The entries that the last snapshot's save has yet to visit.
     pub unvisited: AtomicUsize,
+    /// The ids that have lost their entry since the last snapshot, where increments are saved.
+    pub removed: Vec<u64>,
     pub pending_snapshot: Mutex<PendingSnapshot>,
 }
+
+const _: () = assert!(std::mem::offset_of!(Partition, parity) < 64);
 
 impl Partition {
     /// An entry that is about to get the partition's parity. If a save still needs it as it is,
@@ -60,7 +66,7 @@ impl Partition {
     pub fn new_row(&mut self, rows: &Rows) -> Result<u32, Full> {
         if self.free.is_empty() && self.unused.is_empty() {
             // Several at a time, since all threads count in the slab.
-            self.unused = rows.slab.reserve((self.rows / 256).clamp(1, 64))?;
+            self.unused = rows.slab.reserve((self.rows / 32).clamp(1, 64))?;
         }
         self.rows += 1;
         self.free.pop().or_else(|| self.unused.next()).ok_or(Full)
@@ -85,13 +91,28 @@ impl Partition {
     }
 }
 
-/// Hashes a group of ids, and asks for their buckets in the partitions from `first` on.
+/// Hashes a group of ids, and asks for their buckets in the partitions from `first` on. If the ids
+/// are `to_change`, it asks for what a change needs of their partitions too.
 #[inline(always)]
-pub(crate) fn hashes(first: usize, partitions: &[Partition], ids: &[u64]) -> [u64; GROUP] {
+pub(crate) fn hashes(
+    first: usize,
+    partitions: &[Partition],
+    ids: impl ExactSizeIterator<Item = u64>,
+    to_change: bool,
+) -> [u64; GROUP] {
+    let partition = |hash| &partitions[id::partition_of_hash(hash).wrapping_sub(first)];
+    let len = ids.len();
     let mut hashes = [0; GROUP];
-    for (hash, &id) in hashes.iter_mut().zip(ids) {
+    // A model's many tables have more partitions than stay in the cache from step to step.
+    for (hash, id) in hashes.iter_mut().zip(ids) {
         *hash = id::hash(id);
-        partitions[id::partition_of_hash(*hash).wrapping_sub(first)].index.prefetch(*hash);
+        prefetch(&partition(*hash).index);
+        if to_change {
+            prefetch(&partition(*hash).rows);
+        }
+    }
+    for &hash in &hashes[..len] {
+        partition(hash).index.prefetch(hash);
     }
     hashes
 }

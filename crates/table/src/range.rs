@@ -1,17 +1,28 @@
-//! Changes to the rows of a range of partitions. [`PartitionRange::update`] is where a row is trained.
+//! Changes to the entries and rows of a range of partitions.
 
-use std::cell::Cell;
 use std::ops::Range;
 
-use xdl_batch::Precision;
 use xdl_batch::id::{self, PARTITIONS};
-use xdl_kernels::Isa;
-use xdl_optim::Update;
 
 use crate::Full;
 use crate::index::{Entry, RowMetadata};
 use crate::partition::{GROUP, Partition, hashes};
 use crate::rows::Rows;
+
+/// How many rows before its turn a row is asked for.
+const ROWS_AHEAD: usize = 16;
+
+/// The row that a change to one id goes to.
+#[derive(Clone, Copy)]
+pub(crate) struct Target {
+    /// It is null if the id is to have no row, and otherwise a row of the range that found it.
+    pub row: *mut f32,
+    pub is_new: bool,
+}
+
+impl Target {
+    pub const NONE: Target = Target { row: std::ptr::null_mut(), is_new: false };
+}
 
 /// The right to change the rows of some partitions, while other threads change the others.
 pub struct PartitionRange<'a> {
@@ -36,98 +47,7 @@ impl<'a> PartitionRange<'a> {
         self.first..self.first + self.partitions.len()
     }
 
-    /// Takes the table's next step, after which the caller adds one to [`Table::step`](crate::Table).
-    ///
-    /// `gradients` is `[ids, dim]`, and `counts` has each id's occurrences if the bounds count them. An
-    /// id with no row first gets its initial one, once it has been admitted.
-    ///
-    /// A penalty on the whole table is lazy: a row pays for all steps since its last update when its
-    /// next one comes, and a new row for all steps so far.
-    pub fn update(
-        &mut self,
-        isa: Isa,
-        ids: &[u64],
-        gradients: &[f32],
-        counts: &[u32],
-        update: &Update,
-    ) -> Result<(), Full> {
-        let rows = self.rows;
-        let step = self.step;
-        let dim = self.rows.dim;
-        assert_eq!(gradients.len(), ids.len() * dim);
-        let admit_after = rows.bounds.admit_after.unwrap_or(0);
-        let rounding = rows.random.fork(!step);
-        // A 16-bit row is updated in an `f32` copy, and rounded back.
-        let is_half = rows.precision != Precision::F32;
-        let mut f32_copy = vec![0.0; if is_half { dim + rows.initial_state.len() } else { 0 }];
-        // For each id of a group, the steps since its last update. Its entry tells that before its row is reached.
-        let idle_steps = [const { Cell::new(0) }; GROUP];
-        isa.vectorize(
-            #[inline(always)]
-            || {
-                self.each_row(
-                    ids,
-                    // First each id's entry in the index: is it to have a row?
-                    #[inline(always)]
-                    |partition, at, entry| {
-                        if rows.metadata_words > 0 {
-                            if rows.has_expired(entry.metadata, step) {
-                                partition.free_row(entry);
-                                entry.metadata.count = 0;
-                            }
-                            let steps_since_update = if entry.metadata.is_lasting() {
-                                1
-                            } else {
-                                RowMetadata::seen_at(step + 1).wrapping_sub(entry.metadata.seen)
-                            };
-                            idle_steps[at % GROUP].set(steps_since_update);
-                            let occurrences = counts.get(at).copied().unwrap_or(1);
-                            entry.metadata.count = entry.metadata.count.saturating_add(occurrences);
-                            if !entry.metadata.is_lasting() {
-                                entry.metadata.seen = RowMetadata::seen_at(step + 1);
-                            }
-                        }
-                        entry.slot.is_some() || entry.metadata.count >= admit_after
-                    },
-                    // Then its row: the optimiser moves the weights and their state.
-                    #[inline(always)]
-                    |at, row, is_new| {
-                        let words = rows.precision.words(dim);
-                        if is_half && !is_new {
-                            rows.precision.unpack(&row[..words], &mut f32_copy[..dim]);
-                            f32_copy[dim..].copy_from_slice(&row[words..]);
-                        }
-                        let weights_and_state = if is_half { &mut f32_copy[..] } else { &mut *row };
-                        if is_new {
-                            rows.initial_weights(ids[at], &mut weights_and_state[..dim]);
-                            weights_and_state[dim..].copy_from_slice(&rows.initial_state);
-                        }
-                        update.apply(weights_and_state, &gradients[at * dim..][..dim]);
-                        if rows.l2 > 0.0 {
-                            update.shrink(
-                                weights_and_state,
-                                dim,
-                                rows.l2,
-                                idle_steps[at % GROUP].get(),
-                            );
-                        }
-                        if is_half {
-                            Precision::halve_at_random(
-                                &mut f32_copy[..dim],
-                                rounding.fork(ids[at]),
-                                &mut row[..words],
-                            );
-                            row[words..].copy_from_slice(&f32_copy[dim..]);
-                        }
-                    },
-                )
-            },
-        )?;
-        self.step += 1;
-        self.trim(true)
-    }
-
-    fn trim(&mut self, ends_step: bool) -> Result<(), Full> {
+    pub(crate) fn trim(&mut self, ends_step: bool) -> Result<(), Full> {
         if self.rows.metadata_words == 0 {
             return Ok(());
         }
@@ -137,15 +57,24 @@ impl<'a> PartitionRange<'a> {
         Ok(())
     }
 
-    /// Sizes the indexes for these ids. One that `will_grow` gets the size that growing would give it.
-    pub fn expect(&mut self, ids: &[u64], will_grow: bool) -> Result<(), Full> {
-        let mut counts = [0; PARTITIONS];
-        for &id in ids {
-            counts[id::partition(id)] += 1;
-        }
+    /// Makes room in empty partitions for those of these ids that are theirs. An index that
+    /// `will_grow` gets the size that growing would give it.
+    pub fn expect(
+        &mut self,
+        with_rows: &[u64],
+        rowless: &[u64],
+        will_grow: bool,
+    ) -> Result<(), Full> {
+        let [with_rows, rowless] = [with_rows, rowless].map(count_by_partition);
         for (partition, number) in self.partitions.iter_mut().zip(self.first..) {
-            let entries = counts[number].min(self.rows.quota(number));
+            let quota = self.rows.quota(number);
+            let entries = quota.min(with_rows[number] + rowless[number]);
             partition.index.reserve(entries, will_grow.then_some(number))?;
+            // Threads that took turns at slots would all fault on, and clear, the same huge pages.
+            let rows = quota.min(with_rows[number]);
+            if rows > 0 && partition.unused.is_empty() {
+                partition.unused = self.rows.slab.reserve(rows)?;
+            }
         }
         Ok(())
     }
@@ -173,6 +102,7 @@ impl<'a> PartitionRange<'a> {
 
     /// Gives each id an entry with its metadata, and no row.
     pub fn set_rowless(&mut self, ids: &[u64], metadata: &[f32]) -> Result<(), Full> {
+        self.rows.edition.renew();
         let words = self.rows.metadata_words;
         let decide = |partition: &mut Partition, at: usize, entry: &mut Entry| {
             partition.free_row(entry);
@@ -194,6 +124,7 @@ impl<'a> PartitionRange<'a> {
     }
 
     pub fn remove(&mut self, ids: &[u64]) {
+        self.rows.edition.renew();
         for &id in ids {
             let partition = &mut self.partitions[id::partition(id) - self.first];
             let earlier = partition.removed.len();
@@ -206,27 +137,39 @@ impl<'a> PartitionRange<'a> {
 
     /// Has `decide` change each id's entry and say whether it is to have a row, and then has `fill`
     /// change that row. It is told whether the row is new. All ids must be in this range.
-    #[inline(always)]
     fn each_row(
         &mut self,
         ids: &[u64],
+        decide: impl FnMut(&mut Partition, usize, &mut Entry) -> bool,
+        fill: impl FnMut(usize, &mut [f32], bool),
+    ) -> Result<(), Full> {
+        let mut targets = vec![Target::NONE; ids.len()];
+        self.find_rows(ids, &Vec::from_iter(0..ids.len()), &mut targets, decide)?;
+        self.fill_rows(&targets, fill);
+        Ok(())
+    }
+
+    /// The first half of [`PartitionRange::each_row`], for the ids and targets at these `positions`.
+    #[inline(always)]
+    pub(crate) fn find_rows(
+        &mut self,
+        ids: &[u64],
+        positions: &[usize],
+        targets: &mut [Target],
         mut decide: impl FnMut(&mut Partition, usize, &mut Entry) -> bool,
-        mut fill: impl FnMut(usize, &mut [f32], bool),
     ) -> Result<(), Full> {
         let rows = self.rows;
-        let words = self.rows.words();
-        for (group, group_ids) in ids.chunks(GROUP).enumerate() {
-            let hashes = hashes(self.first, self.partitions, group_ids);
-            let mut slots = [None; GROUP];
-            for (at, (&id, &hash)) in group_ids.iter().zip(&hashes).enumerate() {
+        let is_changed = !self.is_stored;
+        for group in positions.chunks(GROUP) {
+            let hashes = hashes(self.first, self.partitions, group.iter().map(|&at| ids[at]), true);
+            for (&at, &hash) in group.iter().zip(&hashes) {
+                let id = ids[at];
                 let partition = &mut self.partitions[id::partition_of_hash(hash) - self.first];
                 let place = partition.index.find(id, hash);
                 let old = place.map(|place| partition.take(rows, place));
-                let is_changed = !self.is_stored;
                 let parity = partition.parity;
                 let mut entry = Entry { id, is_changed, parity, ..old.unwrap_or_default() };
-                let is_new =
-                    decide(partition, group * GROUP + at, &mut entry) && entry.slot.is_none();
+                let is_new = decide(partition, at, &mut entry) && entry.slot.is_none();
                 if is_new {
                     entry.slot = Some(partition.new_row(rows)?);
                 }
@@ -237,20 +180,46 @@ impl<'a> PartitionRange<'a> {
                     Some(place) => partition.index.set(place, entry),
                     None => partition.index.insert(hash, entry)?,
                 }
-                if let Some(slot) = entry.slot {
-                    rows.prefetch(slot, words);
-                    slots[at] = Some((slot, is_new));
-                }
-            }
-            for (at, slot) in slots.into_iter().enumerate().take(group_ids.len()) {
-                let Some((slot, is_new)) = slot else { continue };
-                // SAFETY: the slot was reserved, and only this range's partitions hold it.
-                let row = unsafe { std::slice::from_raw_parts_mut(rows.slab.row(slot), words) };
-                fill(group * GROUP + at, row, is_new);
+                targets[at] = match entry.slot {
+                    Some(slot) => Target { row: rows.slab.row(slot), is_new },
+                    None => Target::NONE,
+                };
             }
         }
         Ok(())
     }
+
+    /// The second half of [`PartitionRange::each_row`].
+    #[inline(always)]
+    pub(crate) fn fill_rows(
+        &mut self,
+        targets: &[Target],
+        mut fill: impl FnMut(usize, &mut [f32], bool),
+    ) {
+        let words = self.rows.words();
+        let fetch = self.rows.fetch(words);
+        for target in targets.iter().take(ROWS_AHEAD) {
+            fetch.row(target.row);
+        }
+        for (at, target) in targets.iter().enumerate() {
+            if let Some(ahead) = targets.get(at + ROWS_AHEAD) {
+                fetch.row(ahead.row);
+            }
+            if !target.row.is_null() {
+                // SAFETY: the row's slot was reserved, and only this range's partitions hold it.
+                let row = unsafe { std::slice::from_raw_parts_mut(target.row, words) };
+                fill(at, row, target.is_new);
+            }
+        }
+    }
+}
+
+fn count_by_partition(ids: &[u64]) -> [usize; PARTITIONS] {
+    let mut counts = [0; PARTITIONS];
+    for &id in ids {
+        counts[id::partition(id)] += 1;
+    }
+    counts
 }
 
 fn metadata_of(words: &[f32]) -> RowMetadata {

@@ -11,6 +11,17 @@ pub struct Records {
 }
 
 impl Records {
+    /// Makes room in empty records for about `bytes` of ids that have `words` each.
+    pub fn make_room(&mut self, bytes: usize, words: usize) {
+        let records = bytes / (size_of::<u64>() + words * size_of::<f32>());
+        if records > self.ids.capacity() || records * words > self.words.capacity() {
+            // The margin lets files of about one size share the memory.
+            let records = records + records / 32;
+            self.ids = Vec::with_capacity(records);
+            self.words = Vec::with_capacity(records * words);
+        }
+    }
+
     pub(crate) fn append(&mut self, other: Records) {
         self.ids.extend(other.ids);
         self.words.extend(other.words);

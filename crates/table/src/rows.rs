@@ -8,10 +8,32 @@ use xdl_kernels::prefetch;
 use xdl_optim::State;
 use xdl_spec::{Bounds, Init, Optimizer};
 
+use crate::bookmark::Edition;
 use crate::index::RowMetadata;
 use crate::slab::Slab;
 
 const LINE_FLOATS: usize = 16;
+/// The processor fetches the rest of a longer row by itself.
+const FETCHED_LINES: usize = 8;
+
+/// Asks for the cache lines of rows that will soon be used.
+#[derive(Clone, Copy)]
+pub(crate) struct Fetch {
+    last_word: usize,
+}
+
+impl Fetch {
+    #[inline(always)]
+    pub fn row(self, row: *const f32) {
+        prefetch(row);
+        let mut word = LINE_FLOATS;
+        while word < self.last_word {
+            prefetch(row.wrapping_add(word));
+            word += LINE_FLOATS;
+        }
+        prefetch(row.wrapping_add(self.last_word));
+    }
+}
 
 pub(crate) struct Rows {
     pub slab: Slab,
@@ -28,6 +50,8 @@ pub(crate) struct Rows {
     /// `None` for one that is frozen.
     pub optimizer: Option<Optimizer>,
     pub saves_increments: bool,
+    /// It is renewed by each snapshot, and whenever rows without metadata may be freed.
+    pub edition: Edition,
     pub copy_on_write_bytes: AtomicUsize,
 }
 
@@ -46,15 +70,10 @@ impl Rows {
         unsafe { std::slice::from_raw_parts(self.slab.row(slot), self.words()) }
     }
 
+    /// How to ask for the first `words` of rows.
     #[inline(always)]
-    pub fn prefetch(&self, slot: u32, words: usize) {
-        let row = self.slab.row(slot);
-        for at in (0..words.min(8 * LINE_FLOATS)).step_by(LINE_FLOATS) {
-            prefetch(row.wrapping_add(at));
-        }
-        if !self.words().is_multiple_of(LINE_FLOATS) {
-            prefetch(row.wrapping_add(words - 1));
-        }
+    pub fn fetch(&self, words: usize) -> Fetch {
+        Fetch { last_word: words.min(FETCHED_LINES * LINE_FLOATS) - 1 }
     }
 
     #[inline(always)]

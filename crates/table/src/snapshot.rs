@@ -21,6 +21,7 @@ impl Table {
     /// Marks the table as it is for [`Table::read_snapshot`], which must have read all of the last
     /// snapshot. Unless it `is_full`, only the changes since that one will be read.
     pub fn snapshot(&mut self, is_full: bool) {
+        self.rows.edition.renew();
         for partition in &mut self.partitions {
             assert_eq!(*partition.unvisited.get_mut(), 0, "the last snapshot has not been read");
             *partition.unvisited.get_mut() = partition.index.len();
@@ -81,7 +82,7 @@ impl Table {
         partition.unvisited.store(unvisited, Relaxed);
         for (at, &entry) in wanted.iter().enumerate() {
             if let Some(ahead) = wanted.get(at + PREFETCHED_ROWS).and_then(|entry| entry.slot) {
-                rows.prefetch(ahead, rows.words());
+                rows.fetch(rows.words()).row(rows.slab.row(ahead));
             }
             // SAFETY: the partition is borrowed.
             unsafe { out.push(rows, entry) };

@@ -1,40 +1,19 @@
-//! A table, and its batched reads.
+//! A table: how it is made, what it holds, and how it is split among threads.
 
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 
 use xdl_batch::id::{self, PARTITIONS};
 use xdl_batch::{Precision, Random};
-use xdl_kernels::Isa;
 use xdl_optim::{State, states};
 use xdl_spec::{Bounds, Optimizer};
 
 use crate::PartitionRange;
+use crate::bookmark::Edition;
 use crate::index::{Index, RowMetadata};
-use crate::partition::{GROUP, Partition, hashes};
+use crate::partition::Partition;
 use crate::rows::Rows;
 use crate::slab::Slab;
-
-/// What an id with no row reads as.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Absent {
-    /// Its initial value, if its next update would give it a row in any case, and otherwise zeros.
-    Initial,
-    Zeros,
-    /// Zeros, but for a NaN in front, which no row holds. It tells the reader that the id is unseen.
-    Marked,
-}
-
-impl Absent {
-    /// Fills the row of an id that has no initial value.
-    #[inline(always)]
-    pub fn fill(self, row: &mut [f32]) {
-        row.fill(0.0);
-        if self == Absent::Marked {
-            row[0] = f32::NAN;
-        }
-    }
-}
 
 pub struct Table {
     pub(crate) partitions: Box<[Partition]>,
@@ -44,7 +23,7 @@ pub struct Table {
 }
 
 impl Table {
-    /// Only one that `saves_increments` remembers which ids it has removed.
+    /// Only one that `saves_increments` remembers which ids it has changed and removed.
     pub fn new(spec: &xdl_spec::Table, seed: u64, saves_increments: bool) -> Table {
         let states = spec.optimizer.map_or(Vec::new(), |optimizer| states(&optimizer.rule));
         let precision = if spec.is_half { Precision::F16 } else { Precision::F32 };
@@ -82,6 +61,7 @@ impl Table {
             random: Random::new(seed, &format!("table {}", spec.name)),
             optimizer: spec.optimizer,
             saves_increments: false,
+            edition: Edition::new(),
             copy_on_write_bytes: AtomicUsize::new(0),
             precision,
             states,
@@ -146,73 +126,6 @@ impl Table {
     /// What one more row takes at most, with its share of the index.
     pub fn most_row_bytes(&self) -> usize {
         self.rows.words() * size_of::<f32>() + 21 + 7 * self.rows.metadata_words
-    }
-
-    /// Copies each id's weights into `out`, which is `[ids, dim]`.
-    pub fn read(&self, isa: Isa, ids: &[u64], absent: Absent, out: &mut [f32]) {
-        let rows = &self.rows;
-        let is_initial = absent == Absent::Initial
-            && rows.optimizer.is_some()
-            && rows.bounds.admit_after.is_none();
-        self.look_up(
-            isa,
-            ids,
-            out,
-            #[inline(always)]
-            |at, _, out| {
-                if is_initial { rows.initial_weights(ids[at], out) } else { absent.fill(out) }
-            },
-        )
-    }
-
-    /// Copies the weights of the ids that have a row. For each other, `lacking` gets its position,
-    /// whether it has an entry, and its part of `out`.
-    #[inline(always)]
-    pub fn look_up(
-        &self,
-        isa: Isa,
-        ids: &[u64],
-        out: &mut [f32],
-        mut lacking: impl FnMut(usize, bool, &mut [f32]),
-    ) {
-        let Rows { dim, precision, .. } = self.rows;
-        let words = precision.words(dim);
-        assert_eq!(out.len(), ids.len() * dim);
-        isa.vectorize(
-            #[inline(always)]
-            || {
-                for (group, (ids, out)) in
-                    ids.chunks(GROUP).zip(out.chunks_mut(GROUP * dim)).enumerate()
-                {
-                    let hashes = hashes(0, &self.partitions, ids);
-                    let mut slots = [Err(false); GROUP];
-                    for ((slot, &hash), &id) in slots.iter_mut().zip(&hashes).zip(ids) {
-                        let index = &self.partitions[id::partition_of_hash(hash)].index;
-                        let Some(place) = index.find(id, hash) else { continue };
-                        if self.rows.metadata_words == 0
-                            || !self.rows.has_expired(index.metadata(place), self.step)
-                        {
-                            *slot = index.slot(place).ok_or(true);
-                        }
-                        if let Ok(slot) = *slot {
-                            self.rows.prefetch(slot, words);
-                        }
-                    }
-                    for (at, (slot, out)) in
-                        slots.into_iter().zip(out.chunks_exact_mut(dim)).enumerate()
-                    {
-                        match slot {
-                            Ok(slot) => {
-                                // SAFETY: the slot is from an index, and `&self` excludes writers.
-                                let row = unsafe { self.rows.row(slot) };
-                                precision.unpack(&row[..words], out)
-                            }
-                            Err(has_entry) => lacking(group * GROUP + at, has_entry, out),
-                        }
-                    }
-                }
-            },
-        )
     }
 
     /// Whether the id has an entry.

@@ -16,8 +16,11 @@ use crate::average::{self, LAST};
 use crate::block::{Block, update_blocks};
 use crate::record_format::LARGEST_WEIGHT;
 
-/// Work for one thread at a time.
-const FLOATS_AT_A_TIME: usize = 32 << 10;
+/// Work for one thread at a time. Long runs are faster, but a small tower must still have a few jobs
+/// for each of many threads.
+const LEAST_FLOATS_AT_A_TIME: usize = 2 << 10;
+const MOST_FLOATS_AT_A_TIME: usize = 32 << 10;
+const JOBS_FOR_EACH_THREAD: usize = 2;
 
 /// What one of a parameter's tensors holds.
 #[derive(Clone, Copy, PartialEq)]
@@ -137,17 +140,22 @@ impl DenseWeights {
     }
 
     /// Its blocks, in groups that are each worth handing to a thread.
-    pub fn block_groups(&self) -> impl Iterator<Item = &[Block]> {
-        self.blocks.chunks(self.blocks_at_a_time())
+    pub fn block_groups(&self, pool: &Pool) -> impl Iterator<Item = &[Block]> + use<'_> {
+        self.blocks.chunks(self.blocks_at_a_time(pool))
     }
 
-    pub fn block_groups_mut(&mut self) -> impl Iterator<Item = &mut [Block]> {
-        let each = self.blocks_at_a_time();
+    pub fn block_groups_mut(
+        &mut self,
+        pool: &Pool,
+    ) -> impl Iterator<Item = &mut [Block]> + use<'_> {
+        let each = self.blocks_at_a_time(pool);
         self.blocks.chunks_mut(each)
     }
 
-    fn blocks_at_a_time(&self) -> usize {
-        FLOATS_AT_A_TIME.div_ceil(self.blocks[0].span.len().max(1))
+    fn blocks_at_a_time(&self, pool: &Pool) -> usize {
+        let block_floats = self.blocks[0].span.len().max(1);
+        let share = self.blocks.len() * block_floats / (JOBS_FOR_EACH_THREAD * pool.threads());
+        share.clamp(LEAST_FLOATS_AT_A_TIME, MOST_FLOATS_AT_A_TIME).div_ceil(block_floats)
     }
 
     /// Its part of the flat vector or, `with_state`, each partition with its state in turn.
@@ -175,7 +183,7 @@ impl DenseWeights {
     /// `gradient` covers its part of the flat vector. `updates` are from [`DenseWeights::updates`].
     pub fn update(&mut self, pool: &Pool, gradient: &[f32], updates: &[Update]) {
         let first = self.first_float();
-        pool.map(self.block_groups_mut(), |blocks| {
+        pool.map(self.block_groups_mut(pool), |blocks| {
             update_blocks(pool, blocks, gradient, first, updates, 1.0)
         });
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use xdl_checkpoint::{Checkpoint, Part, PartKind};
+use xdl_checkpoint::{Checkpoint, Part, PartKind, ReadAhead};
 use xdl_kernels::Pool;
 use xdl_table::{PartitionRange, Table};
 
@@ -45,7 +45,10 @@ pub struct Piece<'a> {
     pub stored: StoredAs,
     keeps_pending: bool,
     checkpoint: &'a Checkpoint,
-    first_partition: usize,
+    /// Its file of rows, and that file's number in `read_ahead`.
+    part: &'a Part,
+    number: usize,
+    read_ahead: &'a ReadAhead<'a>,
 }
 
 impl<'a> Piece<'a> {
@@ -53,17 +56,19 @@ impl<'a> Piece<'a> {
     fn open(&self, kind: PartKind) -> Result<Option<TableFile<'a>>, Error> {
         let is_wanted = |part: &&Part| {
             part.kind == kind
-                && part.partitions.start == self.first_partition
-                && part.table.as_ref() == Some(&self.format.name)
+                && part.partitions.start == self.part.partitions.start
+                && part.table == self.part.table
         };
         let Some(part) = self.checkpoint.manifest.files.iter().find(is_wanted) else {
             return Ok(None);
         };
-        Ok(Some(TableFile::open(self.checkpoint, part, self.range.partitions())?))
+        let bytes = self.checkpoint.read(part)?;
+        Ok(Some(TableFile::open(self.checkpoint, part, bytes, self.range.partitions())?))
     }
 
     pub fn open_rows(&self) -> Result<TableFile<'a>, Error> {
-        Ok(self.open(PartKind::Rows)?.expect("its partitions are that file's"))
+        let bytes = self.read_ahead.read(self.number)?;
+        TableFile::open(self.checkpoint, self.part, bytes, self.range.partitions())
     }
 
     /// The ids that its files of these kinds name.
@@ -93,8 +98,8 @@ impl<'a> Piece<'a> {
         let pending = if self.keeps_pending { self.open(PartKind::Pending)? } else { None };
         let rows = self.open_rows()?;
         if is_full {
-            let ids: Vec<_> = pending.iter().chain([&rows]).flat_map(TableFile::ids).collect();
-            self.range.expect(&ids, will_grow).map_err(full)?;
+            let rowless = pending.as_ref().map_or(&[][..], TableFile::all_ids);
+            self.range.expect(rows.all_ids(), rowless, will_grow).map_err(full)?;
         }
         if let Some(pending) = pending {
             pending.metadata(format, |ids, metadata| {
@@ -115,29 +120,32 @@ pub fn each_piece(
     partitions: Range<usize>,
     load: impl Fn(Piece) -> Result<(), Error> + Sync,
 ) -> Result<(), Error> {
+    let is_wanted = |part: &&Part| {
+        part.partitions.start < partitions.end && partitions.start < part.partitions.end
+    };
+    let mut parts = Vec::new();
+    for target in &*targets {
+        let all = parts_of(checkpoint, Some(&target.format.name))?;
+        parts.push(Vec::from_iter(all.into_iter().filter(is_wanted)));
+    }
+    let read_ahead = ReadAhead::new(checkpoint, parts.concat());
+
     let mut pieces = Vec::new();
-    for (target, TableToLoad { table, format, stored, keeps_pending }) in
-        targets.iter_mut().enumerate()
-    {
-        let mut rest = table.partition_range(partitions.clone());
-        let format = &*format;
-        let stored = *stored;
-        let keeps_pending = *keeps_pending;
+    for (target, (to_load, parts)) in targets.iter_mut().zip(parts).enumerate() {
+        let mut rest = to_load.table.partition_range(partitions.clone());
         rest.is_stored = true;
-        for part in parts_of(checkpoint, Some(&format.name))? {
-            let range = rest.split_off(part.partitions.end);
-            let first_partition = part.partitions.start;
-            if !range.partitions().is_empty() {
-                pieces.push(Piece {
-                    target,
-                    range,
-                    format,
-                    stored,
-                    keeps_pending,
-                    checkpoint,
-                    first_partition,
-                });
-            }
+        for part in parts {
+            pieces.push(Piece {
+                target,
+                range: rest.split_off(part.partitions.end),
+                format: &to_load.format,
+                stored: to_load.stored,
+                keeps_pending: to_load.keeps_pending,
+                checkpoint,
+                part,
+                number: pieces.len(),
+                read_ahead: &read_ahead,
+            });
         }
     }
     pool.map(pieces, load).into_iter().collect()

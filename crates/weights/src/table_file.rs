@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use bytes::Bytes;
 use xdl_batch::id;
 use xdl_checkpoint::{Checked, Checkpoint, Column, Part, RowFile};
 use xdl_table::Records;
@@ -20,15 +21,21 @@ impl<'a> TableFile<'a> {
     pub(crate) fn open(
         checkpoint: &'a Checkpoint,
         part: &'a Part,
+        bytes: Bytes,
         partitions: Range<usize>,
     ) -> Result<TableFile<'a>, Error> {
-        let file = RowFile::open(checkpoint.read(part)?)
-            .map_err(|why| checkpoint.folder.damaged(&part.path(), why))?;
+        let file =
+            RowFile::open(bytes).map_err(|why| checkpoint.folder.damaged(&part.path(), why))?;
         Ok(TableFile { checkpoint, part, file, partitions })
     }
 
     fn owns(&self, id: u64) -> bool {
         self.partitions.contains(&id::partition(id))
+    }
+
+    /// Those of other partitions too.
+    pub(crate) fn all_ids(&self) -> &[u64] {
+        &self.file.ids
     }
 
     pub fn ids(&self) -> Vec<u64> {

@@ -1,7 +1,7 @@
 //! Brings a shard up to the version that a request names, by the commit that the version carries.
 
 use std::sync::{Arc, RwLockReadGuard, RwLockWriteGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use xdl_protocol::Version;
 use xdl_table::Table;
@@ -41,16 +41,15 @@ impl Shard {
         Ok(())
     }
 
-    /// The state for an update, once a save that is far behind has caught up.
+    /// The state for an update, after any wait for a save that has fallen behind.
     pub(super) fn state_to_update(&self) -> RwLockWriteGuard<'_, State> {
+        let began = Instant::now();
         loop {
             let state = self.state.write().expect(POISONED);
             let tables = state.parameters.iter().flat_map(|parameters| &parameters.tables);
             let copied_bytes: usize = tables.map(Table::copy_on_write_bytes).sum();
             let save = state.last_save.as_ref();
-            if !save
-                .is_some_and(|save| copied_bytes > save.most_copied_bytes && save.is_under_way())
-            {
+            if save.is_none_or(|save| began.elapsed() >= save.update_wait(copied_bytes)) {
                 return state;
             }
             drop(state);

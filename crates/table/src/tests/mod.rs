@@ -1,3 +1,5 @@
+mod bookmarks;
+
 use std::collections::BTreeMap;
 
 use xdl_batch::Random;
@@ -6,7 +8,7 @@ use xdl_kernels::{Isa, Pool};
 use xdl_optim::Update;
 use xdl_spec::{Bounds, Init, Optimizer, Rule, Schedule};
 
-use crate::{Absent, SnapshotRows, Table};
+use crate::{Absent, Bookmark, RowGradients, SnapshotRows, Table};
 
 const MOMENTUM: Optimizer = Optimizer {
     rule: Rule::Momentum { momentum: 0.5, nesterov: false },
@@ -37,6 +39,27 @@ fn step(
     ids: &BTreeMap<u64, u32>,
     gradient: impl Fn(u64, usize) -> f32 + Sync,
 ) {
+    step_with(table, pool, ranges, ids, &BTreeMap::new(), gradient);
+}
+
+/// What a read of these ids leaves for each.
+fn bookmarks(table: &Table, ids: &BTreeMap<u64, u32>) -> BTreeMap<u64, Bookmark> {
+    let ids: Vec<u64> = ids.keys().copied().collect();
+    let mut out = vec![0.0; ids.len() * table.dim()];
+    let mut bookmarks = vec![Bookmark::default(); ids.len()];
+    table.read_and_bookmark(Isa::best(), &ids, Absent::Initial, &mut out, &mut bookmarks);
+    ids.into_iter().zip(bookmarks).collect()
+}
+
+/// The same as [`step`], with a bookmark for some of the ids.
+fn step_with(
+    table: &mut Table,
+    pool: &Pool,
+    ranges: usize,
+    ids: &BTreeMap<u64, u32>,
+    bookmarks: &BTreeMap<u64, Bookmark>,
+    gradient: impl Fn(u64, usize) -> f32 + Sync,
+) {
     let dim = table.dim();
     let update = Update::new(&MOMENTUM, 0, 1, 1.0);
     pool.map(table.partition_ranges(0..PARTITIONS, ranges), |mut range| {
@@ -44,7 +67,15 @@ fn step(
         let (ids, counts): (Vec<u64>, Vec<u32>) = own.unzip();
         let gradients: Vec<_> =
             (0..ids.len() * dim).map(|at| gradient(ids[at / dim], at % dim)).collect();
-        range.update(pool.isa(), &ids, &gradients, &counts, &update).unwrap();
+        let bookmarks: Vec<_> =
+            ids.iter().map(|id| bookmarks.get(id).copied().unwrap_or_default()).collect();
+        let step = RowGradients {
+            ids: &ids,
+            gradients: &gradients,
+            counts: &counts,
+            bookmarks: &bookmarks,
+        };
+        range.update(pool.isa(), step, &update).unwrap();
     });
     table.step += 1;
 }
@@ -77,7 +108,7 @@ fn restore(spec: &xdl_spec::Table, step: u64, chain: &[SnapshotRows]) -> Table {
     table.step = step;
     let mut range = table.partition_range(0..PARTITIONS);
     range.is_stored = true;
-    range.expect(&chain[0].rows.ids, true).unwrap();
+    range.expect(&chain[0].rows.ids, &chain[0].pending.ids, true).unwrap();
     for SnapshotRows { rows, pending, removed, .. } in chain {
         range.remove(removed);
         range.set_rowless(&pending.ids, &pending.words).unwrap();
@@ -131,6 +162,8 @@ fn it_behaves_as_a_plain_map_through_updates_bounds_saves_beside_updates_and_res
         let mut chain = Vec::new();
         // The save under way: what it must come to, and its partitions still to read.
         let mut saving: Option<(Plain, Vec<usize>)> = None;
+        // Some are of earlier steps, and so from before a snapshot or a restore.
+        let mut marks = BTreeMap::new();
         for now in 1..=60 {
             let mut ids = BTreeMap::from([(0, 1), (u64::MAX, 2), (1 << 63, 1)]);
             for _ in 0..random.bits() % 1200 {
@@ -155,7 +188,10 @@ fn it_behaves_as_a_plain_map_through_updates_bounds_saves_beside_updates_and_res
             }
             let touched: Vec<u64> = plain.keys().copied().collect();
             trim(&mut plain, bounds, now);
-            step(&mut table, &pool, 1 + now as usize % 7, &ids, gradient);
+            if now % 3 > 0 {
+                marks.extend(bookmarks(&table, &ids));
+            }
+            step_with(&mut table, &pool, 1 + now as usize % 7, &ids, &marks, gradient);
             let zeros = vec![0.0; dim];
             let weights = |id| plain.get(id).and_then(|all| all.0.get(..dim)).unwrap_or(&zeros);
             assert!(
@@ -289,10 +325,8 @@ fn a_lazy_penalty_finds_the_optimum_of_one_on_the_whole_table() {
             let gradients: Vec<_> =
                 read(&table, &ids, Absent::Initial).iter().map(|w| w - 1.0).collect();
             let update = Update::new(&optimizer, step, 1, 1.0);
-            table
-                .partition_range(0..PARTITIONS)
-                .update(Isa::best(), &ids, &gradients, &[], &update)
-                .unwrap();
+            let rows = RowGradients { ids: &ids, gradients: &gradients, ..RowGradients::default() };
+            table.partition_range(0..PARTITIONS).update(Isa::best(), rows, &update).unwrap();
             table.step += 1;
             let after = read(&table, &PERIODS, Absent::Zeros);
             assert!(ids.contains(&50) || before[9..] == after[9..], "an idle row has changed");
