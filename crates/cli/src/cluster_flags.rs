@@ -285,7 +285,7 @@ mod tests {
             variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string())
         };
         let mode = if is_async {
-            Mode::Async { max_staleness: None, replicas: None }
+            Mode::Async { max_staleness: None, replicas: None, overlaps: false }
         } else {
             Mode::Sync { replicas_to_aggregate: None }
         };

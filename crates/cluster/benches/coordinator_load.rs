@@ -74,6 +74,8 @@ async fn act_as_worker(address: String, worker: u32) {
         };
         let term = reply.briefing.map_or(0, |briefing| briefing.term);
         poll = PollRequest {
+            head_start: None,
+            unused_ticket: None,
             worker,
             generation: version.generation,
             step: version.step,

@@ -5,16 +5,14 @@ use std::sync::Arc;
 
 use xdl_checkpoint::{TableSize, TowerCounts};
 use xdl_inference::Network;
-use xdl_model_server::{Error, Pull, PullPurpose, Push, Save, Saved, Store};
+use xdl_model_server::{Error, Pull, Push, Save, Saved, Store};
 use xdl_protocol::Version;
-use xdl_rpc::tensors::copy_to_bytes;
-use xdl_rpc::{Rpc, partitions_of, proto, require};
+use xdl_rpc::{Rpc, partitions_of, proto};
 use xdl_spec::Model;
-use xdl_weights::dense_span;
 
 use crate::client::ClusterClient;
 use crate::wire::errors::bad_answer;
-use crate::wire::precision::Rounding;
+use crate::wire::pull::{read_weights, write_pull};
 use crate::wire::push::write_push;
 use crate::wire::saves::{read_saved, write_save};
 use crate::wire::version::write_version;
@@ -51,6 +49,14 @@ impl Remote {
         let servers = self.client.servers();
         (0..servers).map(move |server| partitions_of(server, servers))
     }
+
+    /// Meets a pull with each server's response.
+    fn fill(&self, pull: &mut Pull, responses: &[proto::PullResponse]) -> Result<(), Error> {
+        for (partitions, response) in self.partitions().zip(responses) {
+            read_weights(&self.network, partitions, response, pull).map_err(bad_answer)?;
+        }
+        Ok(())
+    }
 }
 
 impl Store for Remote {
@@ -58,44 +64,36 @@ impl Store for Remote {
         self.tell_all(|_| proto::RestoreRequest { generation, step, total_steps })
     }
 
-    fn pull(&self, version: &Version, pull: Pull) -> Result<(), Error> {
-        let Pull { ids, purpose, rows, mut dense } = pull;
-        let network = &self.network;
-        let wants_dense = dense.is_some();
-        let responses = self.ask_all(|partitions| proto::PullRequest {
-            version: Some(write_version(version)),
-            ids: ids
-                .iter()
-                .map(|distinct| copy_to_bytes(&distinct.ids[distinct.span(partitions.clone())]))
-                .collect(),
-            training: purpose == PullPurpose::Training,
-            wants_dense,
-        })?;
-
-        rows.resize_with(ids.len(), Vec::new);
-        for (partitions, response) in self.partitions().zip(responses) {
-            require(response.rows.len() == ids.len(), "it has rows for another number of tables")
-                .map_err(bad_answer)?;
-            for (index, (distinct, table)) in ids.iter().zip(&network.model.tables).enumerate() {
-                let span = distinct.span(partitions.clone());
-                rows[index].resize(distinct.ids.len() * table.dim, 0.0);
-                let out = &mut rows[index][span.start * table.dim..span.end * table.dim];
-                let rounding = Rounding::of_pulled_rows(network, purpose, table);
-                rounding.read_into(out, &response.rows[index]).map_err(bad_answer)?;
-            }
-            if let Some(dense) = &mut dense {
-                let layout = &network.graph.layout;
-                dense.resize(layout.floats(), 0.0);
-                let span = dense_span(layout, partitions);
-                let rounding = Rounding::of_pulled_dense(network, purpose, &span);
-                rounding.read_into(&mut dense[span], &response.dense).map_err(bad_answer)?;
-            }
-        }
-        Ok(())
+    fn pull(&self, version: &Version, mut pull: Pull) -> Result<(), Error> {
+        let responses = self.ask_all(|partitions| write_pull(version, &pull, partitions))?;
+        let responses: Vec<_> = responses.collect();
+        self.fill(&mut pull, &responses)
     }
 
     fn push(&self, version: &Version, push: Arc<Push>) -> Result<(), Error> {
-        self.tell_all(|partitions| write_push(&self.network, version, &push, partitions))
+        self.ask_all(|partitions| write_push(&self.network, version, &push, partitions)).map(drop)
+    }
+
+    fn push_and_pull(
+        &self,
+        version: &Version,
+        push: Arc<Push>,
+        mut next: Pull,
+    ) -> Result<Option<u64>, Error> {
+        let responses = self.ask_all(|partitions| {
+            let pull = write_pull(version, &next, partitions.clone());
+            proto::PushRequest {
+                next: Some(proto::PullRequest { is_ahead: true, ..pull }),
+                ..write_push(&self.network, version, &push, partitions)
+            }
+        })?;
+        let responses: Vec<_> = responses.collect();
+        // A server that has sent no weights gives `None`, which is less than any step.
+        let oldest_step = responses.iter().map(|response| response.step).min().flatten();
+        if oldest_step.is_some() {
+            self.fill(&mut next, &responses)?;
+        }
+        Ok(oldest_step)
     }
 
     fn measure(&self, version: &Version, batches: &[u64]) -> Result<Vec<f64>, Error> {

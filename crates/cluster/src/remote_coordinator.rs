@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use tonic::Code;
 use xdl_checkpoint::RunFolder;
-use xdl_coordinator::{CoordinatorClient, Directive, Poll, Reply, claim_hash, unique_number};
+use xdl_coordinator::{
+    CoordinatorClient, Directive, Lookahead, Poll, Reply, claim_hash, unique_number,
+};
 use xdl_job::{Error, first_difference, stored_ending};
 use xdl_protocol::{Ending, Version};
 use xdl_rpc::proto::heartbeat_request::Sender;
@@ -144,6 +146,7 @@ impl CoordinatorClient for RemoteCoordinator {
             }
             CallOutcome::RunEnded(ending) => Reply {
                 directive: Directive::End(ending),
+                lookahead: Lookahead::default(),
                 version: Version::default(),
                 total_steps: 0,
                 score_parts: 0,

@@ -10,6 +10,8 @@ use xdl_spec::{Mode, Model, Replicas};
 const SCORE_PART_ROWS: u64 = 1 << 20;
 /// Staleness below the number of workers leaves some idle, and a few need slack to join and drift.
 const LEAST_DEFAULT_STALENESS: u64 = 8;
+/// The default staleness for each worker that overlaps: two gradients under way, and slack to drift.
+const OVERLAP_STALENESS: u64 = 3;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -23,7 +25,7 @@ pub struct Config {
     pub max_steps: Option<u64>,
     /// There is a barrier at each multiple of these steps, at each epoch's end, and at the run's end.
     pub barrier_every: Vec<u64>,
-    /// A step with fewer rows counts for less, as [`step_weight`] says.
+    /// A step with fewer rows counts for less, as [`xdl_protocol::step_weight`] says.
     pub least_samples: u64,
     /// Whether a step's gradient must be measured before it is committed.
     pub clips: bool,
@@ -34,6 +36,8 @@ pub struct Config {
     /// Set where each worker trains a replica of the dense weights.
     pub replicas: Option<ReplicaRule>,
     pub trains_server_towers: bool,
+    /// Whether a worker may compute its next batch while its push travels.
+    pub overlaps: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,12 +58,6 @@ pub enum ReplicaRule {
     Share,
 }
 
-/// What a step's mean gradient is multiplied by. The mean of an epoch's last few rows is mostly
-/// noise, so a step with fewer than `least_samples` rows counts only for its share of them.
-pub fn step_weight(samples: u64, least_samples: u64) -> f32 {
-    if samples < least_samples { samples as f32 / least_samples as f32 } else { 1.0 }
-}
-
 impl CommitRule {
     fn of(mode: Mode, workers: usize) -> CommitRule {
         match mode {
@@ -67,7 +65,8 @@ impl CommitRule {
                 CommitRule::Sync { batches_per_step: replicas_to_aggregate.unwrap_or(workers) }
             }
             Mode::Async { max_staleness, .. } => {
-                let default = LEAST_DEFAULT_STALENESS.max(workers as u64);
+                let per_worker = if mode.overlaps() { OVERLAP_STALENESS } else { 1 };
+                let default = LEAST_DEFAULT_STALENESS.max(per_worker * workers as u64);
                 CommitRule::Async { max_staleness: max_staleness.unwrap_or(default) }
             }
         }
@@ -113,6 +112,7 @@ impl Config {
             lease,
             replicas: train.mode.replicas().map(|replicas| ReplicaRule::of(replicas, workers)),
             trains_server_towers: job.model().trains_server_towers(),
+            overlaps: train.mode.overlaps(),
         }
     }
 

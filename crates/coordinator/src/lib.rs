@@ -17,11 +17,12 @@ mod messages;
 mod scheduler;
 mod service;
 
-pub use config::{CommitRule, Config, ReplicaRule, step_weight};
+pub use config::{CommitRule, Config, ReplicaRule};
 pub use machine::{Status, initial_progress};
 pub use messages::{
-    ChiefState, CoordinatorClient, Directive, HookOutcome, Member, Peer, PendingSave, Poll,
-    Readings, ReplicaState, Reply, Report, StepRecord, Trained, WorkerFailure,
+    ChiefState, CoordinatorClient, Directive, HeadStart, HookOutcome, Lookahead, Member, Peer,
+    PendingSave, Poll, Readings, ReplicaState, Reply, Report, StepRecord, Ticket, Trained,
+    WorkerFailure,
 };
 pub use scheduler::{Revision, Staleness};
 pub use service::{CoordinatorService, begin_job, claim_hash, unique_number};

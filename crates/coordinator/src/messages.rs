@@ -8,7 +8,7 @@ use xdl_checkpoint::Metrics;
 use xdl_inference::Predictions;
 use xdl_job::Error;
 use xdl_model_server::{Save, Saved};
-use xdl_protocol::{Ending, TowerUpdate, Version};
+use xdl_protocol::{Ending, Mandate, TowerUpdate, Version};
 
 /// A worker's way to the coordinator, in its own process or over the network.
 pub trait CoordinatorClient: Send + Sync {
@@ -32,6 +32,38 @@ pub struct Poll {
     pub report: Option<Report>,
     /// Set by a worker that trains a replica of the dense weights.
     pub member: Option<Member>,
+    pub head_start: Option<HeadStart>,
+    /// The number of the last reply's ticket, if no push has carried its mandate and none will.
+    pub unused_ticket: Option<u64>,
+}
+
+/// The weights that a worker has pulled for a batch that it has not been given yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HeadStart {
+    pub batch: u64,
+    pub generation: u64,
+    /// The step of the oldest of those weights.
+    pub step: u64,
+}
+
+/// How far a worker that is told to train may run ahead of the coordinator.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Lookahead {
+    /// Whether the poll's head start is for the directive's batch, and its weights are new enough.
+    pub keeps_head_start: bool,
+    /// The batch that the worker will most likely get next, and should pull before it polls.
+    pub next_batch: Option<u64>,
+    /// If it is set, the worker should compute the next batch while its push travels. That push then
+    /// brings back the weights for this one.
+    pub batch_after_next: Option<u64>,
+    pub ticket: Option<Ticket>,
+}
+
+/// A mandate for one push. The coordinator knows by its number whether it may have been used.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ticket {
+    pub number: u64,
+    pub mandate: Mandate,
 }
 
 /// What a worker has done with its last directive.
@@ -111,6 +143,7 @@ pub struct WorkerFailure {
 #[derive(Clone, Debug)]
 pub struct Reply {
     pub directive: Directive,
+    pub lookahead: Lookahead,
     pub version: Version,
     pub total_steps: u64,
     pub score_parts: usize,

@@ -39,6 +39,7 @@ const TUNING_KEYS: [&str; 17] = [
     "train.wire_precision",
     "train.mode",
     "train.max_staleness",
+    "train.overlap",
     "train.merge_every",
     "train.ako_partitions",
     "train.replicas_to_aggregate",

@@ -1,7 +1,7 @@
 //! What one model server holds: some partitions of every table and of the dense weights, with
 //! their optimiser state.
 //!
-//! A pull changes nothing. Pushes are held until a commit names them, and are then applied in batch
+//! A pull changes nothing. Pushes are held until a commit or their mandates name them, and are then applied in batch
 //! order, so the weights depend neither on the order of arrival nor on the number of shards. A row
 //! is updated along this path:
 //!
@@ -25,6 +25,7 @@ mod server_towers;
 mod shard;
 mod staleness;
 mod store;
+mod stripes;
 mod warm_start;
 
 pub use error::Error;

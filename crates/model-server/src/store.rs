@@ -5,7 +5,7 @@ use std::sync::Arc;
 use xdl_batch::{Distinct, Unique};
 use xdl_checkpoint::{Manifest, Part, TableSize, TowerCounts};
 use xdl_executor::Gradients;
-use xdl_protocol::{TowerUpdate, Version};
+use xdl_protocol::{Mandate, TowerUpdate, Version};
 use xdl_spec::Model;
 use xdl_table::Absent;
 use xdl_weights::covering;
@@ -23,6 +23,18 @@ pub trait Store: Send + Sync {
 
     /// Hands over one batch's gradient, which is held until a commit names it or is applied at once.
     fn push(&self, version: &Version, push: Arc<Push>) -> Result<(), Error>;
+
+    /// Pushes, and in the same round trip pulls the weights that follow the push's step. Returns the
+    /// step of the oldest of them, or `None` if they have not all come and must be pulled later.
+    fn push_and_pull(
+        &self,
+        version: &Version,
+        push: Arc<Push>,
+        _next: Pull,
+    ) -> Result<Option<u64>, Error> {
+        self.push(version, push)?;
+        Ok(None)
+    }
 
     /// For each partition, the squared norm of the average gradient of these pushed batches.
     fn measure(&self, version: &Version, batches: &[u64]) -> Result<Vec<f64>, Error>;
@@ -115,6 +127,8 @@ pub struct Push {
     pub counts: Vec<Vec<u32>>,
     /// In asynchronous mode, what to multiply the gradient by as it is applied on arrival.
     pub apply_now: Option<f32>,
+    /// In synchronous mode, the leave to commit the step once all its pushes have come.
+    pub mandate: Option<Mandate>,
 }
 
 /// What servers have written for a save.

@@ -154,7 +154,7 @@ rpc_table! {
     ModelServer(model_server_client::ModelServerClient, model_server_server::ModelServerServer) {
         Restore = restore(RestoreRequest) -> Empty;
         Pull = pull(PullRequest) -> PullResponse;
-        Push = push(PushRequest) -> Empty;
+        Push = push(PushRequest) -> PullResponse;
         Measure = measure(MeasureRequest) -> MeasureResponse;
         CountRows = count_rows(Version) -> RowCounts;
         BeginSave = begin_save(BeginSaveRequest) -> BeginSaveResponse;

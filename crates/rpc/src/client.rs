@@ -107,36 +107,49 @@ impl Client {
         headers
     }
 
-    async fn send(&self, channel: Channel, call: Call) -> Result<Answer, Status> {
+    fn send(&self, channel: Channel, call: Call) -> impl Future<Output = Outcome> + use<> {
         let timeout = match call {
             Call::Restore(_) | Call::BeginSave(_) => self.timeouts.call * STORAGE_TIMEOUT_FACTOR,
             Call::Hold(_) => HOLD_TIMEOUT,
             _ => self.timeouts.call,
         };
-        let traffic = Traffic::of(&call);
-        let sent_bytes = call.bytes();
-        if sent_bytes > MESSAGE_BYTES {
-            return Err(Status::out_of_range(
-                "a message is over the limit of 1 GiB; lower `data.batch_size`, or add servers",
-            ));
-        }
-        let answer = match tokio::time::timeout(timeout, call.send(channel, self.headers())).await {
-            Ok(answer) => answer?,
-            Err(_) => return Err(Status::deadline_exceeded("the call timed out")),
-        };
-        traffic.add_sent(sent_bytes);
-        traffic.add_received(answer.bytes());
-        Ok(answer)
+        send_within(timeout, channel, self.headers(), call)
     }
 }
 
+type Outcome = Result<Answer, Status>;
+
+async fn send_within(
+    timeout: Duration,
+    channel: Channel,
+    headers: MetadataMap,
+    call: Call,
+) -> Outcome {
+    let traffic = Traffic::of(&call);
+    let sent_bytes = call.bytes();
+    if sent_bytes > MESSAGE_BYTES {
+        return Err(Status::out_of_range(
+            "a message is over the limit of 1 GiB; lower `data.batch_size`, or add servers",
+        ));
+    }
+    let answer = match tokio::time::timeout(timeout, call.send(channel, headers)).await {
+        Ok(answer) => answer?,
+        Err(_) => return Err(Status::deadline_exceeded("the call timed out")),
+    };
+    traffic.add_sent(sent_bytes);
+    traffic.add_received(answer.bytes());
+    Ok(answer)
+}
+
 impl Transport for Client {
-    fn call(&self, calls: Vec<(usize, Call)>) -> Vec<Result<Answer, Status>> {
+    fn call(&self, calls: Vec<(usize, Call)>) -> Vec<Outcome> {
         let send = |(server, call): (usize, Call)| self.send(self.servers[server].clone(), call);
-        RUNTIME.block_on(join_all(calls.into_iter().map(send)))
+        // The network's threads see the calls through, so the caller wakes once and not for each frame.
+        let task = RUNTIME.spawn(join_all(calls.into_iter().map(send)));
+        RUNTIME.block_on(task).expect("no call panics, and the runtime never ends")
     }
 
-    fn call_peers(&self, calls: Vec<(String, Call)>) -> Vec<Result<Answer, Status>> {
+    fn call_peers(&self, calls: Vec<(String, Call)>) -> Vec<Outcome> {
         let mut sends = Vec::new();
         for (address, call) in calls {
             let channel = self.peer_channel(&address);

@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::keys::{Defaulted, Includes, Optional, keys};
-use crate::kinds::{ANY_COUNT, Choice, Count, POSITIVE_COUNT};
+use crate::kinds::{ANY_COUNT, Choice, Count, Flag, POSITIVE_COUNT};
 use crate::limits;
 use crate::section::Section;
 
@@ -16,6 +16,8 @@ pub enum Mode {
     Async {
         max_staleness: Option<u64>,
         replicas: Option<Replicas>,
+        /// Whether a worker of a cluster computes its next batch while its push travels.
+        overlaps: bool,
     },
 }
 
@@ -34,6 +36,10 @@ impl Mode {
     /// This is `None` where the servers train the dense weights.
     pub fn replicas(self) -> Option<Replicas> {
         if let Mode::Async { replicas, .. } = self { replicas } else { None }
+    }
+
+    pub fn overlaps(self) -> bool {
+        matches!(self, Mode::Async { overlaps: true, .. })
     }
 
     pub fn is_ako(self) -> bool {
@@ -69,6 +75,8 @@ keys! {
         merge_every: Defaulted<usize> = POSITIVE_COUNT, default 8;
         /// ako only
         ako_partitions: Defaulted<usize> = Count(1..=1024), default 4;
+        /// async only: compute the next batch while a push travels
+        overlap: Optional<bool> = Flag;
     }
 }
 
@@ -78,7 +86,7 @@ struct ModeSetting {
     modes: &'static [ModeName],
 }
 
-const MODE_SETTINGS: [ModeSetting; 4] = [
+const MODE_SETTINGS: [ModeSetting; 5] = [
     ModeSetting { key: "replicas_to_aggregate", modes: &[ModeName::Sync] },
     ModeSetting {
         key: "max_staleness",
@@ -86,6 +94,7 @@ const MODE_SETTINGS: [ModeSetting; 4] = [
     },
     ModeSetting { key: "merge_every", modes: &[ModeName::LocalSgd] },
     ModeSetting { key: "ako_partitions", modes: &[ModeName::Ako] },
+    ModeSetting { key: "overlap", modes: &[ModeName::Async] },
 ];
 
 pub(crate) fn read_mode(section: &mut Section<impl Includes<ModeKeys>>) -> Result<Mode> {
@@ -111,5 +120,6 @@ pub(crate) fn read_mode(section: &mut Section<impl Includes<ModeKeys>>) -> Resul
         }
     };
     let max_staleness = section.get(ModeKeys::max_staleness())?.map(|steps| steps as u64);
-    Ok(Mode::Async { max_staleness, replicas })
+    let overlaps = section.get(ModeKeys::overlap())?.unwrap_or(false);
+    Ok(Mode::Async { max_staleness, replicas, overlaps })
 }

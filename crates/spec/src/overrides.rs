@@ -17,8 +17,8 @@ struct Alternatives {
 }
 
 /// Setting another `train.mode` drops these from the file.
-const MODE_SETTINGS: [&str; 4] =
-    ["replicas_to_aggregate", "max_staleness", "merge_every", "ako_partitions"];
+const MODE_SETTINGS: [&str; 5] =
+    ["replicas_to_aggregate", "max_staleness", "merge_every", "ako_partitions", "overlap"];
 
 /// Applies one flag to the file's table, and returns the dotted key that it set.
 ///

@@ -1,27 +1,32 @@
 //! A worker's batches from the job's source, by their numbers.
 
+use std::collections::VecDeque;
+use std::rc::Rc;
+
 use xdl_data::PreparedBatch;
 use xdl_job::{BatchReader, BatchRequest, Error};
 use xdl_protocol::EpochShape;
 
+/// The store holds the ids of a batch until the next pull, so its memory is recycled a step later.
+const KEPT_BATCHES: usize = 2;
+
 pub(crate) struct WorkerBatches {
     reader: Box<dyn BatchReader>,
     shape: EpochShape,
-    /// A step that did not get through is given out again, and a stream cannot cheaply go back.
-    current: Option<NumberedBatch>,
-    /// The store holds the ids of a batch until the next pull, so its memory is recycled a step later.
-    previous: Option<PreparedBatch>,
+    /// The newest comes last. A step that did not get through is given out again, and a stream
+    /// cannot cheaply go back.
+    kept: VecDeque<NumberedBatch>,
 }
 
 struct NumberedBatch {
     generation: u64,
     number: u64,
-    prepared: PreparedBatch,
+    prepared: Rc<PreparedBatch>,
 }
 
 impl WorkerBatches {
     pub fn new(reader: Box<dyn BatchReader>, shape: EpochShape) -> WorkerBatches {
-        WorkerBatches { reader, shape, current: None, previous: None }
+        WorkerBatches { reader, shape, kept: VecDeque::new() }
     }
 
     /// `None` if the batch lies past its stream's end.
@@ -30,20 +35,28 @@ impl WorkerBatches {
         generation: u64,
         number: u64,
         upcoming: &[u64],
-    ) -> Result<Option<&PreparedBatch>, Error> {
-        let is_current =
-            |batch: &NumberedBatch| batch.generation == generation && batch.number == number;
-        if !self.current.as_ref().is_some_and(is_current) {
-            if let Some(previous) = self.previous.take() {
-                self.reader.recycle(previous);
-            }
-            let position = self.shape.position(number);
-            let upcoming: Vec<_> = upcoming.iter().map(|&next| self.shape.position(next)).collect();
-            let request = BatchRequest { generation, position, upcoming: &upcoming };
-            let Some(prepared) = self.reader.read(request)? else { return Ok(None) };
-            let replaced = self.current.replace(NumberedBatch { generation, number, prepared });
-            self.previous = replaced.map(|batch| batch.prepared);
+    ) -> Result<Option<Rc<PreparedBatch>>, Error> {
+        let is_wanted =
+            |batch: &&NumberedBatch| batch.generation == generation && batch.number == number;
+        if let Some(batch) = self.kept.iter().find(is_wanted) {
+            return Ok(Some(batch.prepared.clone()));
         }
-        Ok(self.current.as_ref().map(|batch| &batch.prepared))
+        self.recycle_old_batches();
+        let position = self.shape.position(number);
+        let upcoming: Vec<_> = upcoming.iter().map(|&next| self.shape.position(next)).collect();
+        let request = BatchRequest { generation, position, upcoming: &upcoming };
+        let Some(prepared) = self.reader.read(request)? else { return Ok(None) };
+        let prepared = Rc::new(prepared);
+        self.kept.push_back(NumberedBatch { generation, number, prepared: prepared.clone() });
+        Ok(Some(prepared))
+    }
+
+    /// Makes room for one more batch. One that the caller still holds stays.
+    fn recycle_old_batches(&mut self) {
+        while self.kept.len() >= KEPT_BATCHES
+            && let Some(oldest) = self.kept.pop_front_if(|old| Rc::strong_count(&old.prepared) == 1)
+        {
+            self.reader.recycle(Rc::into_inner(oldest.prepared).expect("nothing else holds it"));
+        }
     }
 }

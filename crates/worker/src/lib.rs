@@ -1,6 +1,6 @@
 //! The worker: it polls the coordinator, and trains on the batches that it is given.
 //!
-//! Start at `step.rs`. The step names no mode and no source: where rows come from is a
+//! Start at `step.rs` and `pipeline.rs`. The step names no mode and no source: where rows come from is a
 //! [`Source`](xdl_job::Source), and how the dense weights keep in step is a `DenseSync`, with one
 //! file for each mode in `dense_sync/`. A worker does not know whether its [`Connections`] lead into
 //! its own process or over the network.
@@ -11,6 +11,8 @@ mod dense_sync;
 mod dense_tower;
 mod evaluation;
 mod failure;
+mod pipeline;
+mod prefetch;
 mod progressive;
 mod push;
 mod readings;

@@ -1,9 +1,9 @@
 //! Makes a batch's gradients into a push for the model servers.
 
-use xdl_coordinator::step_weight;
 use xdl_data::PreparedBatch;
 use xdl_job::Job;
 use xdl_model_server::Push;
+use xdl_protocol::step_weight;
 
 pub(crate) struct PushBuilder<'a> {
     job: &'a Job,

@@ -5,8 +5,8 @@ use xdl_model_server::sum_of_squares;
 use xdl_protocol::Version;
 
 use crate::context::WorkerContext;
+use crate::pipeline::Pipeline;
 use crate::stats::Stage;
-use crate::step::Step;
 
 pub(crate) fn is_log_point(context: &WorkerContext, record: &StepRecord, total_steps: u64) -> bool {
     let job = context.job;
@@ -17,14 +17,18 @@ pub(crate) fn is_log_point(context: &WorkerContext, record: &StepRecord, total_s
         || (record.ends_epoch && job.epoch_shape(context.workers).has_streams())
 }
 
-pub(crate) fn take_readings(context: &WorkerContext, step: &Step, version: &Version) -> Readings {
+pub(crate) fn take_readings(
+    context: &WorkerContext,
+    pipeline: &Pipeline,
+    version: &Version,
+) -> Readings {
     let WorkerContext { job, stats, connections, .. } = context;
+    let Pipeline { step, push, .. } = pipeline;
     let mut readings = Readings::default();
-    if step.push.samples > 0 {
+    if push.samples > 0 {
         let trained_floats = job.network.graph.layout.trained_floats();
-        let dense =
-            step.dense_sync.last_gradient(&step.push).get(..trained_floats).unwrap_or_default();
-        let parts = step.push.gradients.tables.iter().map(Vec::as_slice).chain([dense]);
+        let dense = step.dense_sync.last_gradient(push).get(..trained_floats).unwrap_or_default();
+        let parts = push.gradients.tables.iter().map(Vec::as_slice).chain([dense]);
         readings.gradient_norm = Some(parts.map(sum_of_squares).sum::<f64>().sqrt());
     }
     // What is wrong with a server shows in the next pull too.

@@ -12,9 +12,10 @@ pub enum Stage {
     /// Waiting for the coordinator, and so for the other workers.
     Wait,
     Read,
-    /// In synchronous mode it includes the last step's update.
+    /// It includes the last step's update, unless that was made as the pushes came.
     Pull,
     Compute,
+    /// It includes the next batch's pull, if that travels with the push.
     Push,
 }
 

@@ -1,6 +1,6 @@
 //! The worker's loop: report what was done, learn what to do, and do it.
 
-use std::sync::{Arc, MutexGuard};
+use std::sync::MutexGuard;
 
 use xdl_chief::{Chief, Term, collect_save};
 use xdl_coordinator::{ChiefState, Directive, Poll, Reply, Report};
@@ -15,6 +15,7 @@ use crate::dense_sync::{Ako, Asynchronous, DenseSync, LocalSgd, Replica, Synchro
 use crate::dense_tower::{DenseTower, ForwardBackward, TrainingPass};
 use crate::evaluation::score_part;
 use crate::failure::report_of;
+use crate::pipeline::Pipeline;
 use crate::progressive::ScoreThenTrain;
 use crate::push::PushBuilder;
 use crate::readings::{is_log_point, take_readings};
@@ -23,20 +24,27 @@ use crate::step::Step;
 
 /// Works until the run ends. Its own failures go to the coordinator, and come back as the ending.
 pub fn run_worker(context: WorkerContext) -> Result<Ending, Error> {
-    let mut worker = Worker { step: new_step(context), context };
+    let mut worker = Worker { pipeline: Pipeline::new(new_step(context)), context };
     let coordinator = context.connections.coordinator;
-    let mut poll =
-        Poll { worker: context.index, member: worker.step.dense_sync.member(), ..Poll::default() };
+    let member = worker.pipeline.step.dense_sync.member();
+    let first_poll = Poll { worker: context.index, member, ..Poll::default() };
+    let mut reply = context.stats.time(Stage::Wait, || coordinator.poll(first_poll))?;
     loop {
-        let reply = context.stats.time(Stage::Wait, || coordinator.poll(poll))?;
         if let Directive::End(ending) = reply.directive {
             if reply.chief.is_some() {
                 worker.chief().end(&ending);
             }
             return Ok(ending);
         }
+        worker.pipeline.ticket = reply.lookahead.ticket.take();
         let report = worker.handle(&reply).unwrap_or_else(|error| report_of(error, &reply));
-        poll = worker.next_poll(&reply, report);
+        let mut poll = worker.next_poll(&reply, report);
+        reply = worker.pipeline.compute_during(|pushed| {
+            if let Err(error) = pushed {
+                poll.report = report_of(error, &reply);
+            }
+            coordinator.poll(poll)
+        })?;
     }
 }
 
@@ -68,13 +76,12 @@ fn new_step(context: WorkerContext) -> Step {
         push_builder: PushBuilder::new(job),
         stats,
         rows: Vec::new(),
-        push: Arc::default(),
     }
 }
 
 struct Worker<'a> {
     context: WorkerContext<'a>,
-    step: Step<'a>,
+    pipeline: Pipeline<'a>,
 }
 
 impl<'a> Worker<'a> {
@@ -96,7 +103,9 @@ impl<'a> Worker<'a> {
             term: term.number,
             seen_step: term.seen_step,
             report,
-            member: self.step.dense_sync.member(),
+            member: self.pipeline.step.dense_sync.member(),
+            head_start: self.pipeline.head_start(),
+            unused_ticket: self.pipeline.ticket.as_ref().map(|ticket| ticket.number),
         }
     }
 
@@ -107,7 +116,7 @@ impl<'a> Worker<'a> {
         {
             return Ok(Some(report));
         }
-        let Step { dense_sync, tower, stats, .. } = &mut self.step;
+        let Step { dense_sync, tower, stats, .. } = &mut self.pipeline.step;
         stats.time(Stage::Push, || dense_sync.catch_up(reply, tower.weights_mut()))?;
         self.follow_directive(reply)
     }
@@ -119,7 +128,7 @@ impl<'a> Worker<'a> {
         }
         self.chief().show_steps(reply, state, |record| {
             let is_due = is_log_point(&self.context, record, reply.total_steps);
-            is_due.then(|| take_readings(&self.context, &self.step, &reply.version))
+            is_due.then(|| take_readings(&self.context, &self.pipeline, &reply.version))
         })
     }
 
@@ -127,8 +136,10 @@ impl<'a> Worker<'a> {
         let Connections { store, server_towers, .. } = self.context.connections;
         let version = &reply.version;
         let report = match &reply.directive {
-            Directive::Train { .. } if !self.step.dense_sync.may_train(reply) => return Ok(None),
-            Directive::Train { batch, upcoming } => self.step.run(version, *batch, upcoming)?,
+            Directive::Train { .. } if !self.pipeline.step.dense_sync.may_train(reply) => {
+                return Ok(None);
+            }
+            Directive::Train { batch, upcoming } => self.pipeline.train(reply, *batch, upcoming)?,
             Directive::Restore { step } => {
                 store.restore(version.generation, *step, reply.total_steps)?;
                 Report::Restored
@@ -149,7 +160,7 @@ impl<'a> Worker<'a> {
                 Report::TowersUpdated { end_step: update.steps.end }
             }
             Directive::Flush | Directive::Contribute { .. } => {
-                return self.step.dense_sync.merge(reply);
+                return self.pipeline.step.dense_sync.merge(reply);
             }
             Directive::HookPhase { ending, must_save } => {
                 let state = reply.chief.as_ref().expect("a hook phase is the chief's");

@@ -11,10 +11,11 @@ impl Server {
     /// `now` is the time since any fixed moment.
     pub fn answer(&self, call: Call, now: Duration) -> Result<Answer, Status> {
         match call {
-            // server/store.rs
-            Call::Restore(request) => self.restore(request).map(Answer::Restore),
+            // server/weights.rs
             Call::Pull(request) => self.pull(request).map(Answer::Pull),
             Call::Push(request) => self.push(request).map(Answer::Push),
+            // server/store.rs
+            Call::Restore(request) => self.restore(request).map(Answer::Restore),
             Call::Measure(request) => self.measure(request).map(Answer::Measure),
             Call::CountRows(request) => self.count_rows(request).map(Answer::CountRows),
             Call::BeginSave(request) => self.begin_save(request).map(Answer::BeginSave),

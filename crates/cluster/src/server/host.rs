@@ -1,7 +1,8 @@
 //! Puts a server on a port, and does for it what it does not do itself: keep time, and wait.
 //!
 //! A poll that finds nothing to do is a long poll. Its answer is held back until the coordinator has
-//! news or a deadline passes, and the call is then made again.
+//! news or a deadline passes, and the call is then made again. Likewise, the answer to a push waits
+//! for its synchronous step to be made, so that it can bring the next batch's weights.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,13 +10,16 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 use tonic::Status;
 use xdl_coordinator::Revision;
-use xdl_rpc::{Answer, Call, Handler, Port, Service, Services, Traffic, proto, run_blocking};
+use xdl_rpc::{Answer, Call, Handler, Port, Rpc, Service, Services, Traffic, proto, run_blocking};
 
 use super::state::Server;
 use crate::wire::reply;
 
 /// The longest that an answer with no news is held back.
 const LONG_POLL: Duration = Duration::from_secs(2);
+/// The longest that a push waits for its step's other pushes. Its worker reports nothing meanwhile,
+/// and beside a longer wait two more round trips hardly count.
+const STEP_PATIENCE: Duration = Duration::from_millis(100);
 
 pub struct ServerHost {
     pub(crate) server: Server,
@@ -25,6 +29,8 @@ pub struct ServerHost {
     revision: watch::Sender<Revision>,
     /// Wakes the heartbeats that are held back.
     has_ended: watch::Sender<bool>,
+    /// The shard's step, which wakes the pushes that are held back.
+    step: watch::Sender<u64>,
 }
 
 /// Whether the caller has asked for news and there is none, so that the answer may be held back.
@@ -60,6 +66,7 @@ impl ServerHost {
             long_poll: LONG_POLL.min(train.lease.min(train.peer_timeout) / 4),
             revision: watch::Sender::default(),
             has_ended: watch::Sender::default(),
+            step: watch::Sender::default(),
             server,
         });
         port.serve(Services {
@@ -103,7 +110,12 @@ impl ServerHost {
         let host = self.clone();
         run_blocking(move || {
             let is_for_coordinator = matches!(call, Call::Poll(_) | Call::Heartbeat(_));
+            let may_make_step = matches!(&call, Call::Push(push) if push.mandate.is_some());
             let answer = host.server.answer(call, host.now());
+            if may_make_step {
+                let step = host.server.shard.step();
+                host.step.send_if_modified(|known| std::mem::replace(known, step) != step);
+            }
             if is_for_coordinator && let Some(coordinator) = &host.server.coordinator {
                 host.announce(&coordinator.status());
             }
@@ -111,13 +123,25 @@ impl ServerHost {
         })
         .await
     }
-}
 
-#[tonic::async_trait]
-impl Handler for ServerHost {
-    async fn handle(self: Arc<Self>, call: Call) -> Result<Answer, Status> {
-        let traffic = Traffic::of(&call);
-        let received_bytes = call.bytes();
+    /// Holds the answer back while the pull that comes with the push is pending.
+    async fn answer_push(self: &Arc<Self>, push: proto::PushRequest) -> Result<Answer, Status> {
+        // This comes before the first answer, so that no step after it is missed.
+        let mut step = self.step.subscribe();
+        let next = push.next.clone();
+        let mut response = proto::PushRequest::response(self.answer_now(push.into()).await?);
+        let deadline = tokio::time::Instant::now() + STEP_PATIENCE.min(self.long_poll);
+        while let Some(pull) = &next
+            && response.is_pending
+            && tokio::time::timeout_at(deadline, step.changed()).await.is_ok()
+        {
+            response = proto::PullRequest::response(self.answer_now(pull.clone().into()).await?);
+        }
+        Ok(Answer::Push(response))
+    }
+
+    /// Holds the answer back while it is idle.
+    async fn answer_with_news(self: &Arc<Self>, call: Call) -> Result<Answer, Status> {
         let deadline = tokio::time::Instant::now() + self.long_poll;
         // These come before the first answer, so that no news after it is missed.
         let mut revision = self.revision.subscribe();
@@ -139,6 +163,19 @@ impl Handler for ServerHost {
             }
             answer = self.answer_now(call.clone()).await?;
         }
+        Ok(answer)
+    }
+}
+
+#[tonic::async_trait]
+impl Handler for ServerHost {
+    async fn handle(self: Arc<Self>, call: Call) -> Result<Answer, Status> {
+        let traffic = Traffic::of(&call);
+        let received_bytes = call.bytes();
+        let answer = match call {
+            Call::Push(push) => self.answer_push(push).await?,
+            _ => self.answer_with_news(call).await?,
+        };
         traffic.add_received(received_bytes);
         traffic.add_sent(answer.bytes());
         Ok(answer)

@@ -5,9 +5,11 @@
 mod coordinator;
 mod dispatch;
 mod host;
+mod recent_pulls;
 mod start_failure;
 mod state;
 mod store;
+mod weights;
 
 pub use host::ServerHost;
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! What a model server holds.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use dashmap::DashMap;
 use tonic::Status;
@@ -14,6 +14,7 @@ use xdl_rpc::{ServerPlace, Transport};
 use xdl_spec::limits;
 use xdl_weights::SideInputs;
 
+use super::recent_pulls::RecentPulls;
 use crate::metrics::ProcessMetrics;
 
 pub struct ServerConfig {
@@ -41,6 +42,7 @@ pub struct Server {
     workers: usize,
     /// For each process that has called the coordinator: whether it has left, or knows that the run has ended.
     pub(super) is_done: DashMap<Sender, bool>,
+    pub(crate) recent_pulls: Mutex<RecentPulls>,
 }
 
 impl Server {
@@ -74,6 +76,7 @@ impl Server {
             coordinator,
             workers,
             is_done: DashMap::new(),
+            recent_pulls: Mutex::default(),
         }
     }
 

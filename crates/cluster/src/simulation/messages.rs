@@ -44,6 +44,8 @@ pub(super) fn sound_push(server: &Server) -> PushRequest {
         counts: Vec::new(),
         dense: copy_to_bytes(&vec![1f32; server.network.graph.layout.floats()]),
         apply_now: Some(1.0),
+        mandate: None,
+        next: None,
     }
 }
 
@@ -61,6 +63,7 @@ fn a_bad_message_is_refused_and_changes_nothing() {
         ids: push.ids.clone(),
         training: true,
         wants_dense: true,
+        is_ahead: false,
     };
     let state = || {
         let weights = PullRequest::response(server.answer(pull.clone().into(), NOW).unwrap());
@@ -84,6 +87,7 @@ fn a_bad_message_is_refused_and_changes_nothing() {
         tables: vec![saved::Table::default(); 2],
         towers: Vec::new(),
     });
+    let ahead = PullRequest { is_ahead: true, ..pull.clone() };
     let pushes = [
         PushRequest { version: None, ..push.clone() },
         PushRequest {
@@ -107,6 +111,17 @@ fn a_bad_message_is_refused_and_changes_nothing() {
             ..push.clone()
         },
         PushRequest { gradients: Vec::new(), ..push.clone() },
+        PushRequest {
+            mandate: Some(Mandate { batches: vec![0], least_samples: 0 }),
+            ..push.clone()
+        },
+        PushRequest { mandate: Some(Mandate::default()), ..push.clone() },
+        PushRequest { next: Some(pull.clone()), ..push.clone() },
+        PushRequest {
+            next: Some(PullRequest { ids: Vec::new(), ..ahead.clone() }),
+            ..push.clone()
+        },
+        PushRequest { next: Some(PullRequest { training: false, ..ahead }), ..push.clone() },
     ];
     let polls = [
         PollRequest { worker: u32::MAX, ..poll(Report::Restored(Empty {})) },

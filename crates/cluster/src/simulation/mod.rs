@@ -7,12 +7,16 @@
 //! searches further.
 
 mod between;
+mod events;
 mod messages;
 mod modes;
+mod round_trips;
+mod rules;
 mod sources;
 mod staleness;
 mod trial;
 mod trouble;
 mod weights;
+mod witness;
 mod worker_thread;
 mod world;

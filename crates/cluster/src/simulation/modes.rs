@@ -1,15 +1,18 @@
 //! Runs every training mode through trouble, and checks the weights that it leaves.
 
 use std::io::Write;
+use std::time::Duration;
 
+use xdl_coordinator::{CommitRule, Config};
 use xdl_job::{Summary, stored_summary};
 use xdl_protocol::Ending;
 use xdl_trainer::LocalRun;
 
+use super::rules::Without;
 use super::trial::{RATE, ROWS, Setup, Trial};
 use super::trouble::{TROUBLE_RATES, plan_trouble, seeds};
 use super::weights::{dense_changes, row_weights, tower_outputs};
-use super::world::{Without, World};
+use super::world::World;
 
 /// A run gives up at its third rollback with no checkpoint between, which must stay this rare.
 const AKO_SEEDS_FOR_EACH_GIVING_UP: usize = 40;
@@ -27,6 +30,10 @@ const OWN_WEIGHTS: [&str; 3] = [
     "layers.logit.inputs=['hot', 'row', 'label']",
     "optimizer.dense={type='sgd', lr=1e-4}",
 ];
+
+/// Workers overlap only while the next barrier is two turns away.
+const OVERLAP: [&str; 3] =
+    ["train.overlap=true", "train.eval_every_steps=12", "checkpoint.every_steps=12"];
 
 /// The cluster and the model that a seed has drawn.
 struct Scenario {
@@ -62,7 +69,10 @@ impl Scenario {
         if rng.bool() {
             flags.push("optimizer.clip_norm=10".into());
         }
-        if is_async && rng.bool() {
+        if seed % 10 == 2 {
+            flags.extend(OVERLAP.map(String::from));
+            flags.push(format!("train.max_staleness={}", 2 * workers));
+        } else if is_async && rng.bool() {
             flags.push("train.max_staleness=1".into());
         }
         if is_local_sgd {
@@ -117,6 +127,10 @@ fn simulate(seed: u64, without: Option<Without>) -> Result<Outcome, String> {
     plan_trouble(&mut world, &mut rng);
     check(world.run(), "the run does not end")?;
     let trace = world.trace;
+    let rule = Config::new(&setup.job, workers, Duration::MAX).rule;
+    if let CommitRule::Async { max_staleness } = rule {
+        check(world.witness.staleness <= max_staleness, "a gradient was too stale")?;
+    }
 
     // Under Ako the weights may be lost with their workers, which counts as a server's loss does.
     let gives_up = |ending: &_| matches!(ending, Ok(Ending::Failed(cause)) if cause.contains("no new checkpoint"));
@@ -211,7 +225,7 @@ fn a_seed_replays_event_for_event() {
 
 #[test]
 fn it_finds_the_bug_when_a_rule_is_taken_out() {
-    for rule in [Without::Deduplication, Without::Leases, Without::AllPushes, Without::Numbering] {
+    for rule in Without::ALL {
         let found = (0..400)
             .find(|&seed| simulate(seed, Some(rule)).is_err() && simulate(seed, None).is_ok());
         assert!(found.is_some(), "nothing went wrong without {rule:?}");

@@ -24,6 +24,7 @@ fn moves(workers: usize, flags: &[String]) -> Weights {
         ids: push.ids.clone(),
         training: true,
         wants_dense: true,
+        is_ahead: false,
     };
     let weights = || {
         let pulled =

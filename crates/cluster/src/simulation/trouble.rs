@@ -17,7 +17,7 @@ pub fn seeds(usual: Range<u64>) -> Range<u64> {
     }
 }
 
-/// Kills and freezes some of the processes.
+/// Kills and freezes some of the processes, and asks for barriers outside the schedule.
 pub fn plan_trouble(world: &mut World, rng: &mut fastrand::Rng) {
     let servers = world.setup.servers;
     let workers = world.setup.workers;
@@ -48,5 +48,10 @@ pub fn plan_trouble(world: &mut World, rng: &mut fastrand::Rng) {
         let at = world.millis(0..span_millis);
         let length = world.millis(1..8_000);
         world.plan_freeze(process, at, length);
+    }
+
+    for _ in 0..rng.usize(0..4) {
+        let at = world.millis(500..span_millis);
+        world.plan_save_request(at);
     }
 }

@@ -10,27 +10,23 @@ use std::time::Duration;
 use tonic::Status;
 use xdl_protocol::Ending;
 use xdl_rpc::proto::{self, heartbeat_request::Sender};
-use xdl_rpc::{Answer, Call};
+use xdl_rpc::{Answer, Call, Rpc};
 
 use super::between::BetweenServers;
+use super::events::{Caller, Due, Event, Wait};
+use super::rules::Without;
 use super::trial::Setup;
+use super::witness::Witness;
 use super::worker_thread::{Pause, Process, WorkerThread};
 use crate::server::{Server, is_idle};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 const DEADLINE: Duration = Duration::from_secs(900);
+/// Mostly long enough for the step's other pushes to come.
+const HELD_PUSH_MILLIS: Range<u64> = 60..150;
 
-/// A rule of the protocol that the world defeats, to show that the checks would notice.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Without {
-    /// A server applies a batch once.
-    Deduplication,
-    /// A lease runs out.
-    Leases,
-    /// A batch is reported only when every server has its gradient.
-    AllPushes,
-    /// A worker takes each message of a peer once.
-    Numbering,
+fn refused() -> Status {
+    Status::unavailable("connection refused")
 }
 
 struct Worker {
@@ -39,68 +35,6 @@ struct Worker {
     ticket: u64,
     /// The answers that have come so far, one for each of its calls.
     answers: Vec<Option<Result<Answer, Status>>>,
-}
-
-/// One wait of one worker. An event for a wait that is over is ignored.
-#[derive(Clone, Copy)]
-struct Wait {
-    worker: usize,
-    ticket: u64,
-}
-
-/// Where an answer is awaited.
-#[derive(Clone, Copy)]
-struct Caller {
-    wait: Wait,
-    /// Which of that wait's calls it is.
-    slot: usize,
-}
-
-enum Event {
-    Start(Process),
-    Kill(Process),
-    Freeze(Process, Duration),
-    /// It is time for this worker's heartbeat.
-    Heartbeat(usize),
-    /// A data file arrives.
-    Move {
-        from: PathBuf,
-        to: PathBuf,
-    },
-    /// A call arrives. With no `caller`, nobody awaits its answer.
-    Deliver {
-        to: Process,
-        call: Call,
-        caller: Option<Caller>,
-    },
-    /// An answer arrives.
-    Return {
-        caller: Caller,
-        answer: Result<Answer, Status>,
-    },
-    /// A worker's sleep or its calls' timeout is over.
-    Wake(Wait),
-}
-
-impl Event {
-    /// The process that must not be frozen for this event to happen.
-    fn needs(&self) -> Option<Process> {
-        match self {
-            Event::Deliver { to, .. } => Some(*to),
-            Event::Heartbeat(worker) => Some(Process::Worker(*worker)),
-            Event::Return { caller: Caller { wait, .. }, .. } | Event::Wake(wait) => {
-                Some(Process::Worker(wait.worker))
-            }
-            _ => None,
-        }
-    }
-}
-
-/// An event's place in the queue. Events of the same time happen in the order of their planning.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Due {
-    time: Duration,
-    number: u64,
 }
 
 pub struct World {
@@ -116,6 +50,7 @@ pub struct World {
     pub endings: Vec<Result<Ending, String>>,
     /// Every event's time and number, folded together.
     pub trace: u64,
+    pub witness: Witness,
     rng: fastrand::Rng,
     now: Duration,
     events: BTreeMap<Due, Event>,
@@ -137,6 +72,7 @@ impl World {
             servers: (0..servers).map(|_| None).collect(),
             endings: Vec::new(),
             trace: 0,
+            witness: Witness::default(),
             rng: fastrand::Rng::with_seed(seed),
             now: Duration::ZERO,
             events: BTreeMap::new(),
@@ -177,6 +113,10 @@ impl World {
         self.after(at, Event::Freeze(process, length));
     }
 
+    pub fn plan_save_request(&mut self, at: Duration) {
+        self.after(at, Event::RequestSave);
+    }
+
     pub fn plan_move(&mut self, from: PathBuf, to: PathBuf, at: Duration) {
         self.after(at, Event::Move { from, to });
     }
@@ -213,6 +153,19 @@ impl World {
             Event::Heartbeat(worker) => self.send_heartbeat(worker),
             Event::Move { from, to } => std::fs::rename(from, to).unwrap(),
             Event::Deliver { to, call, caller } => self.deliver(to, call, caller),
+            Event::Resume { server, pull, caller } => {
+                let answer = self.ask_server(server, pull.into());
+                self.send_answer(
+                    Some(caller),
+                    answer.map(|answer| Answer::Push(proto::PullRequest::response(answer))),
+                );
+            }
+            Event::RequestSave => {
+                let sender = Some(Sender::Server(0));
+                let request =
+                    proto::HeartbeatRequest { sender, leaves: true, ..Default::default() };
+                self.send(Process::Server(0), request.into(), None);
+            }
             Event::Return { caller, answer } => self.return_answer(caller, answer),
             Event::Wake(wait) => self.wake(wait),
         }
@@ -323,7 +276,7 @@ impl World {
             && matches!(call, Call::Push(_))
             && let Some(caller) = caller
         {
-            let answer = Ok(Answer::Push(proto::Empty {}));
+            let answer = Ok(Answer::Push(proto::PullResponse::default()));
             self.after(Duration::ZERO, Event::Return { caller, answer });
         }
 
@@ -342,17 +295,36 @@ impl World {
         }
     }
 
+    fn ask_server(&mut self, index: usize, mut call: Call) -> Result<Answer, Status> {
+        let server = self.servers[index].as_ref().ok_or_else(refused)?;
+        if let Some(rule) = self.without {
+            rule.tamper(server, &mut call);
+        }
+        self.witness.answer(server, call, self.now)
+    }
+
     fn deliver(&mut self, to: Process, call: Call, caller: Option<Caller>) {
-        let answer = match to {
-            Process::Server(index) => {
-                self.servers[index].as_ref().map(|server| server.answer(call, self.now))
-            }
+        let server = match to {
+            Process::Server(index) => index,
             Process::Worker(index) => {
                 assert!(matches!(call, Call::Give(_)), "a worker is only given changes");
-                self.workers[index].as_ref().map(|worker| worker.thread.peers.answer(call))
+                let worker = self.workers[index].as_ref().ok_or_else(refused);
+                let answer = worker.and_then(|worker| worker.thread.peers.answer(call));
+                return self.send_answer(caller, answer);
             }
         };
-        let answer = answer.unwrap_or(Err(Status::unavailable("connection refused")));
+        let answer = self.ask_server(server, call.clone());
+        if let Call::Push(proto::PushRequest { next: Some(pull), .. }) = call
+            && matches!(&answer, Ok(Answer::Push(response)) if response.is_pending)
+            && let Some(caller) = caller
+        {
+            let patience = self.millis(HELD_PUSH_MILLIS);
+            return self.after(patience, Event::Resume { server, pull, caller });
+        }
+        self.send_answer(caller, answer);
+    }
+
+    fn send_answer(&mut self, caller: Option<Caller>, answer: Result<Answer, Status>) {
         let is_held_back = answer.as_ref().is_ok_and(is_idle);
         let long_poll = if is_held_back { self.millis(0..150) } else { Duration::ZERO };
         if let Some(latency) = self.latency()

@@ -7,6 +7,7 @@ pub(crate) mod errors;
 pub(crate) mod poll;
 pub(crate) mod precision;
 mod predictions;
+pub(crate) mod pull;
 pub(crate) mod push;
 pub(crate) mod reply;
 pub(crate) mod saves;

@@ -1,6 +1,6 @@
 //! A worker's poll of the coordinator, with its report.
 
-use xdl_coordinator::{HookOutcome, Member, Poll, Report, Trained, WorkerFailure};
+use xdl_coordinator::{HeadStart, HookOutcome, Member, Poll, Report, Trained, WorkerFailure};
 use xdl_inference::Network;
 use xdl_protocol::Ending;
 use xdl_rpc::proto::{self, poll_request as wire};
@@ -17,6 +17,8 @@ const ADDRESS_BYTES: usize = 300;
 
 pub(crate) fn write_poll(model: &Model, poll: Poll) -> proto::PollRequest {
     let seat = |Member { incarnation, address }| wire::Seat { life: incarnation, address };
+    let head_start =
+        |HeadStart { batch, generation, step }| wire::HeadStart { batch, generation, step };
     proto::PollRequest {
         worker: poll.worker as u32,
         process: poll.process,
@@ -26,6 +28,8 @@ pub(crate) fn write_poll(model: &Model, poll: Poll) -> proto::PollRequest {
         seen: poll.seen_step,
         report: poll.report.map(|report| write_report(model, report)),
         seat: poll.member.map(seat),
+        head_start: poll.head_start.map(head_start),
+        unused_ticket: poll.unused_ticket,
     }
 }
 
@@ -34,6 +38,8 @@ pub(crate) fn read_poll(network: &Network, poll: proto::PollRequest) -> Result<P
     require(poll.seat.is_some() == has_replicas, "it is for another `train.mode`")?;
     let member = poll.seat.map(read_member).transpose()?;
     let report = poll.report.map(|report| read_report(network, report)).transpose()?;
+    let head_start =
+        |wire::HeadStart { batch, generation, step }| HeadStart { batch, generation, step };
     Ok(Poll {
         worker: poll.worker as usize,
         process: poll.process,
@@ -43,6 +49,8 @@ pub(crate) fn read_poll(network: &Network, poll: proto::PollRequest) -> Result<P
         seen_step: poll.seen,
         report,
         member,
+        head_start: poll.head_start.map(head_start),
+        unused_ticket: poll.unused_ticket,
     })
 }
 

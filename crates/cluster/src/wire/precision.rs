@@ -85,8 +85,14 @@ impl Rounding {
 
     /// Reads exactly `len` floats, which must all be finite.
     pub fn read_finite(self, isa: Isa, bytes: &[u8], len: usize) -> Result<Vec<f32>, Invalid> {
-        let mut floats = vec![0.0; len];
-        self.read_into(&mut floats, bytes)?;
+        let mut floats = Vec::with_capacity(len);
+        if self.rounded_floats == 0 && bytes.len() == len * size_of::<f32>() {
+            // This spares the zeros a pass over the memory.
+            floats.extend(bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes));
+        } else {
+            floats.resize(len, 0.0);
+            self.read_into(&mut floats, bytes)?;
+        }
         require(isa.all_finite(&floats), "a gradient is not finite")?;
         Ok(floats)
     }

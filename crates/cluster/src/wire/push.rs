@@ -14,7 +14,7 @@ use xdl_rpc::{Invalid, proto, require};
 use xdl_weights::dense_span;
 
 use super::precision::Rounding;
-use super::version::{read_scale, write_version};
+use super::version::{read_mandate, read_scale, write_mandate, write_version};
 
 /// Lends some of a push's gradients to a message, so that they are not copied.
 struct GradientSlice {
@@ -73,10 +73,12 @@ pub(crate) fn write_push(
         counts,
         dense: Rounding::of_dense_gradients(network, &span).write(lend(None, span)),
         apply_now: push.apply_now,
+        mandate: push.mandate.as_ref().map(write_mandate),
+        next: None,
     }
 }
 
-/// Reads all of a request but its version.
+/// Reads all of a request but its version and its pull.
 pub(crate) fn read_push(
     network: &Network,
     partitions: &Range<usize>,
@@ -93,6 +95,11 @@ pub(crate) fn read_push(
         "it is for another `train.mode`",
     )?;
     let apply_now = request.apply_now.map(read_scale).transpose()?;
+    let mandate = request.mandate.clone().map(read_mandate).transpose()?;
+    if let Some(mandate) = &mandate {
+        let is_its_own = apply_now.is_none() && mandate.batches.contains(&request.batch);
+        require(is_its_own, "its mandate is for another step")?;
+    }
     require(
         request.gradients.len() == request.ids.len(),
         "it has gradients for another number of tables",
@@ -100,8 +107,13 @@ pub(crate) fn read_push(
     let ids = read_ids(&model.tables, partitions, &request.ids)?;
     require_distinct(&ids)?;
 
-    let mut push =
-        Push { batch: request.batch, samples: request.samples, apply_now, ..Push::default() };
+    let mut push = Push {
+        batch: request.batch,
+        samples: request.samples,
+        apply_now,
+        mandate,
+        ..Push::default()
+    };
     let span = pushed_span(network, partitions.clone());
     let rounding = Rounding::of_dense_gradients(network, &span);
     push.gradients.dense = rounding.read_finite(isa, &request.dense, span.len())?;

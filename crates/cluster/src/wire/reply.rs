@@ -2,14 +2,18 @@
 
 use std::time::Duration;
 
-use xdl_coordinator::{ChiefState, Directive, Peer, PendingSave, ReplicaState, Reply, StepRecord};
+use xdl_coordinator::{
+    ChiefState, Directive, Lookahead, Peer, PendingSave, ReplicaState, Reply, StepRecord, Ticket,
+};
 use xdl_rpc::proto::{self, poll_response as wire};
 use xdl_rpc::{Invalid, require};
 
 use super::errors::{read_ending, write_ending};
 use super::saves::{read_save, write_save};
 use super::text::read_json;
-use super::version::{read_tower_update, read_version, write_tower_update, write_version};
+use super::version::{
+    read_mandate, read_tower_update, read_version, write_mandate, write_tower_update, write_version,
+};
 
 pub(crate) fn write_reply(reply: Reply) -> proto::PollResponse {
     proto::PollResponse {
@@ -19,6 +23,7 @@ pub(crate) fn write_reply(reply: Reply) -> proto::PollResponse {
         briefing: reply.chief.map(write_chief_state),
         standing: reply.replica.map(write_replica_state),
         directive: write_directive(reply.directive),
+        lookahead: Some(write_lookahead(reply.lookahead)),
     }
 }
 
@@ -34,6 +39,7 @@ pub(crate) fn read_reply(reply: proto::PollResponse) -> Result<Reply, Invalid> {
     }
     Ok(Reply {
         directive,
+        lookahead: read_lookahead(reply.lookahead.unwrap_or_default())?,
         version: read_version(reply.version)?,
         total_steps: reply.total_steps,
         score_parts: reply.score_parts as usize,
@@ -90,6 +96,25 @@ fn read_directive(directive: Option<wire::Directive>) -> Result<Directive, Inval
         }
         wire::Directive::End(ending) => Directive::End(read_ending(ending)),
     })
+}
+
+fn write_lookahead(lookahead: Lookahead) -> wire::Lookahead {
+    let Lookahead { keeps_head_start, next_batch, batch_after_next, ticket } = lookahead;
+    wire::Lookahead {
+        keeps_head_start,
+        next_batch,
+        batch_after_next,
+        mandate: ticket.as_ref().map(|ticket| write_mandate(&ticket.mandate)),
+        ticket: ticket.map_or(0, |ticket| ticket.number),
+    }
+}
+
+fn read_lookahead(lookahead: wire::Lookahead) -> Result<Lookahead, Invalid> {
+    let wire::Lookahead { keeps_head_start, next_batch, batch_after_next, mandate, ticket: number } =
+        lookahead;
+    let mandate = mandate.map(read_mandate).transpose()?;
+    let ticket = mandate.map(|mandate| Ticket { number, mandate });
+    Ok(Lookahead { keeps_head_start, next_batch, batch_after_next, ticket })
 }
 
 fn write_chief_state(chief: ChiefState) -> wire::Briefing {

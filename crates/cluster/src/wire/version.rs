@@ -1,6 +1,6 @@
 //! Which weights a request is about, and the updates that led to them.
 
-use xdl_protocol::{Commit, Merge, MergeWeight, TowerUpdate, Version};
+use xdl_protocol::{Commit, Mandate, Merge, MergeWeight, TowerUpdate, Version};
 use xdl_rpc::{Invalid, proto, require};
 use xdl_spec::limits;
 
@@ -30,6 +30,14 @@ fn write_commit(commit: &Commit) -> proto::Commit {
 fn read_commit(proto::Commit { batches, scale }: proto::Commit) -> Result<Commit, Invalid> {
     let scale = read_scale(scale)?;
     Ok(Commit { batches: read_batches(batches)?, scale })
+}
+
+pub(super) fn write_mandate(mandate: &Mandate) -> proto::Mandate {
+    proto::Mandate { batches: mandate.batches.clone(), least_samples: mandate.least_samples }
+}
+
+pub(super) fn read_mandate(mandate: proto::Mandate) -> Result<Mandate, Invalid> {
+    Ok(Mandate { batches: read_batches(mandate.batches)?, least_samples: mandate.least_samples })
 }
 
 fn write_merge(merge: &Merge) -> proto::Merge {

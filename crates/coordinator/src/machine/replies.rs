@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::effect::Effect;
 use super::generation::Generation;
 use super::state::StateMachine;
-use crate::messages::{Directive, Poll, Reply};
+use crate::messages::{Directive, Lookahead, Poll, Reply};
 
 /// Between two looks at whether the folder is still this job's. There is also one before each hook phase.
 const CLAIM_CHECK_INTERVAL: Duration = Duration::from_secs(5);
@@ -22,7 +22,14 @@ impl StateMachine {
             return self.bare_reply(Directive::Wait);
         };
         self.liveness.note_chief(poll.worker, &self.generation.scheduler);
+        let lookahead = match directive {
+            Directive::Train { batch, .. } => {
+                self.generation.scheduler.look_ahead(batch, poll.head_start)
+            }
+            _ => Lookahead::default(),
+        };
         Reply {
+            lookahead,
             chief: self.generation.chief_state(poll),
             replica: self.generation.scheduler.replica_state(poll.worker),
             ..self.bare_reply(directive)
@@ -33,6 +40,7 @@ impl StateMachine {
         let scheduler = &self.generation.scheduler;
         Reply {
             directive,
+            lookahead: Lookahead::default(),
             version: scheduler.version(),
             total_steps: scheduler.total_steps(),
             score_parts: scheduler.config().score_parts,

@@ -21,6 +21,11 @@ impl StateMachine {
             scheduler.join(poll.worker, member);
         }
         let is_current = poll.generation == scheduler.generation() && self.rollback.is_none();
+        if let Some(number) = poll.unused_ticket
+            && is_current
+        {
+            scheduler.take_back_ticket(number);
+        }
         // The last checkpoint is whole by then, so nothing that a straggler says can matter.
         let is_ending = saves.is_publishing_last() || scheduler.ended().is_some();
         if let Some(report) = report

@@ -93,7 +93,7 @@ impl Scheduler {
     }
 
     /// No batch may be begun that would pass this step.
-    fn last_step_to_begin(&self) -> u64 {
+    pub(super) fn last_step_to_begin(&self) -> u64 {
         let merge = self.replica_group.as_ref().map_or(u64::MAX, ReplicaGroup::next_merge_step);
         let towers = self.tower_updates.as_ref().map_or(u64::MAX, TowerUpdates::furthest_step);
         self.next_barrier_step().min(merge).min(towers)

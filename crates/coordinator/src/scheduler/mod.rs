@@ -9,6 +9,7 @@
 mod directives;
 mod election;
 mod leases;
+mod lookahead;
 mod phases;
 mod replica_group;
 mod reports;
@@ -17,6 +18,7 @@ mod steps;
 mod streams;
 #[cfg(test)]
 mod tests;
+mod tickets;
 mod tower_updates;
 
 pub(crate) use phases::Scheduler;

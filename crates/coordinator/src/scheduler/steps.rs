@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use xdl_protocol::{Commit, Progress};
+use xdl_protocol::{Commit, Progress, step_weight};
 
 use super::leases::{Leases, Roster};
 use super::streams;
-use crate::config::{CommitRule, Config, step_weight};
+use super::tickets::Tickets;
+use crate::config::{CommitRule, Config};
 use crate::messages::{StepRecord, Trained};
 
 /// The number of batches that a worker is told to prepare ahead.
@@ -18,9 +19,12 @@ pub(super) struct Steps {
     pub progress: Progress,
     pub last_commit: Option<Commit>,
     pub leases: Leases,
+    /// With lanes: this step's batches, in rising order.
+    pub lane_heads: Vec<u64>,
+    pub tickets: Tickets,
     /// Sync: the batches that have arrived for this step, in that order.
     arrived: Vec<Trained>,
-    /// Async: the step at which each unfinished batch was first given out.
+    /// Async: the step at which each unfinished batch was first given out, or that of its head start.
     given_at: BTreeMap<u64, u64>,
     /// Async: the unfinished batches that have been given out more than once.
     contested: BTreeSet<u64>,
@@ -35,6 +39,8 @@ impl Steps {
             progress,
             last_commit: None,
             leases: Leases::default(),
+            lane_heads: Vec::new(),
+            tickets: Tickets::default(),
             arrived: Vec::new(),
             given_at: BTreeMap::new(),
             contested: BTreeSet::new(),
@@ -58,7 +64,7 @@ impl Steps {
     }
 
     /// Whether every worker has one fixed batch in each step.
-    fn has_lanes(&self) -> bool {
+    pub fn has_lanes(&self) -> bool {
         !self.config.epoch.has_streams()
             && self.config.rule == CommitRule::Sync { batches_per_step: self.config.workers }
     }
@@ -73,8 +79,11 @@ impl Steps {
         let head = |lane: u64| {
             if self.config.shuffled { lane * length + lane.min(longer_lanes) } else { lane }
         };
-        for (worker, batch) in remaining.at((0..lanes).map(head)).into_iter().enumerate() {
-            self.leases.grant(self.first_of_epoch() + batch, worker, now);
+        let first = self.first_of_epoch();
+        let heads = remaining.at((0..lanes).map(head));
+        self.lane_heads = heads.into_iter().map(|batch| first + batch).collect();
+        for (worker, &batch) in self.lane_heads.iter().enumerate() {
+            self.leases.grant(batch, worker, now);
         }
     }
 
@@ -141,14 +150,29 @@ impl Steps {
         Some(batch)
     }
 
+    /// Counts an asynchronous batch's staleness from `step` on, since its worker has the weights of
+    /// that step. Returns false, and changes nothing, if those are too old.
+    pub fn backdate(&mut self, batch: u64, step: u64, max_staleness: u64) -> bool {
+        let Some(given_at) = self.given_at.get_mut(&batch) else { return false };
+        // The step that the run comes to if all other batches that are out arrive first.
+        let ahead = self.progress.step + self.leases.len() as u64 - 1;
+        if ahead.saturating_sub(step) > max_staleness {
+            return false;
+        }
+        *given_at = step.min(*given_at);
+        true
+    }
+
+    /// Whether the batch is out, or has arrived for this step.
+    pub fn is_taken(&self, batch: u64) -> bool {
+        self.leases.is_open(batch) || self.arrived.iter().any(|trained| trained.batch == batch)
+    }
+
     /// Grants a batch that nobody has.
     fn grant_free(&mut self, worker: usize, roster: &Roster, now: Duration) -> Option<u64> {
         let first = self.first_of_epoch();
         let remaining = &self.progress.remaining;
-        let is_taken = |batch| {
-            self.leases.is_open(batch) || self.arrived.iter().any(|trained| trained.batch == batch)
-        };
-        let is_free = |&batch: &u64| remaining.contains(batch) && !is_taken(first + batch);
+        let is_free = |&batch: &u64| remaining.contains(batch) && !self.is_taken(first + batch);
         let batch = if self.config.epoch.has_streams() {
             let ranks = streams::ranks_of(worker, self.config.workers, roster, now);
             ranks.filter_map(|rank| streams::head(remaining, rank)).find(is_free)?
@@ -177,7 +201,9 @@ impl Steps {
     /// A guess at the batches that the worker of `batch` gets next.
     pub fn upcoming(&self, batch: u64) -> Vec<u64> {
         let stride = if self.config.shuffled { 1 } else { self.config.workers as u64 };
-        let next = (1..=UPCOMING).map(|ahead| batch + ahead * stride);
+        // A worker that overlaps has read the first two already.
+        let next =
+            (1..=UPCOMING + u64::from(self.config.overlaps)).map(|ahead| batch + ahead * stride);
         next.take_while(|next| self.progress.remaining.contains(next - self.first_of_epoch()))
             .collect()
     }
@@ -202,7 +228,7 @@ impl Steps {
         if self.given_at.remove(&batch).is_some() {
             self.leases.finish(batch);
         }
-        !self.contested.contains(&batch)
+        !self.contested.contains(&batch) && !self.is_left_to_servers()
     }
 
     /// A stream has ended before `batch`. Returns false if that ends an epoch that had no row.
@@ -247,12 +273,18 @@ impl Steps {
         let scale = clip_scale * step_weight(samples, self.config.least_samples);
         self.last_commit = Some(Commit { batches, scale });
         self.leases.clear();
+        self.tickets.clear();
         Some(self.advance())
     }
 
     /// Whether no gradient can reach the weights until a step is committed or a batch given out.
     pub fn is_still(&self) -> bool {
-        self.given_at.is_empty()
+        self.given_at.is_empty() && !self.is_left_to_servers()
+    }
+
+    /// Whether a server may make the synchronous step before it is committed, or has made it.
+    fn is_left_to_servers(&self) -> bool {
+        self.tickets.cover(self.lane_heads.len())
     }
 
     /// Makes a step of the batches that have arrived.

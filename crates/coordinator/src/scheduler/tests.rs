@@ -3,7 +3,7 @@ use std::time::Duration;
 use xdl_protocol::{Batches, Commit, Ending, EpochShape, Progress};
 
 use super::Scheduler;
-use crate::{CommitRule, Config, Directive, Member, ReplicaRule, Trained};
+use crate::{CommitRule, Config, Directive, HeadStart, Member, ReplicaRule, Trained};
 
 const START: Duration = Duration::ZERO;
 const LATE: Duration = Duration::from_secs(11);
@@ -32,6 +32,7 @@ fn configured(
         lease: Duration::from_secs(10),
         replicas: None,
         trains_server_towers: false,
+        overlaps: false,
         least_samples: 0,
     };
     change(&mut config);
@@ -217,4 +218,51 @@ fn a_worker_that_does_the_coordinators_work_stays_chief_and_in_the_merge() {
         assert_eq!(scheduler.next(1, now), Directive::Wait);
     }
     assert!(matches!(scheduler.next(0, 6 * LATE), Directive::HookPhase { .. }));
+}
+
+/// Hands a worker its batch, and returns the number of the ticket that comes with it.
+fn ticket_of(scheduler: &mut Scheduler, worker: usize) -> Option<u64> {
+    let batch = batch_of(scheduler, worker, START).unwrap();
+    scheduler.look_ahead(batch, None).ticket.map(|ticket| ticket.number)
+}
+
+#[test]
+fn a_barrier_waits_for_a_step_that_the_servers_may_make_unless_a_ticket_comes_back() {
+    let mut scheduler = scheduler(2, CommitRule::Sync { batches_per_step: 2 }, 10, 1);
+    let first = ticket_of(&mut scheduler, 0).unwrap();
+    assert_eq!(ticket_of(&mut scheduler, 0), None);
+    ticket_of(&mut scheduler, 1).unwrap();
+    scheduler.request_barrier();
+    assert_eq!(batch_of(&mut scheduler, 0, START), Some(0));
+    scheduler.take_back_ticket(first);
+    assert!(matches!(scheduler.next(0, START), Directive::HookPhase { .. }));
+    assert_eq!(scheduler.step(), 0);
+
+    // A late copy of that message does not give the next ticket back.
+    scheduler.leave_barrier(false, START);
+    ticket_of(&mut scheduler, 0).unwrap();
+    scheduler.take_back_ticket(first);
+    scheduler.request_barrier();
+    assert_eq!(batch_of(&mut scheduler, 0, START), Some(0));
+    deliver(&mut scheduler, 0, 0);
+    deliver(&mut scheduler, 0, 5);
+    assert!(matches!(scheduler.next(0, START), Directive::HookPhase { .. }));
+    assert_eq!(scheduler.step(), 1);
+}
+
+#[test]
+fn a_head_start_counts_towards_staleness_and_is_dropped_if_it_is_too_old() {
+    let mut scheduler = scheduler(2, CommitRule::Async { max_staleness: 1 }, 10, 1);
+    for step in 0..2 {
+        let batch = batch_of(&mut scheduler, 0, START).unwrap();
+        deliver(&mut scheduler, step, batch);
+    }
+    let batch = batch_of(&mut scheduler, 0, START).unwrap();
+    let start = HeadStart { batch, generation: 1, step: 1 };
+    let mut keeps = |start| scheduler.look_ahead(batch, Some(start)).keeps_head_start;
+    assert!(!keeps(HeadStart { step: 0, ..start }));
+    assert!(!keeps(HeadStart { generation: 0, ..start }));
+    assert!(!keeps(HeadStart { batch: batch + 1, ..start }));
+    assert!(keeps(start));
+    assert_eq!(scheduler.next(1, START), Directive::Wait);
 }

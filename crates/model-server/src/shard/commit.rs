@@ -22,7 +22,7 @@ impl Shard {
         // They are taken out, so that an update which fails halfway leaves no weights.
         let mut parameters = state.parameters.take().expect("checked with the generation");
         let cache = state.backward_cache.get_mut().expect(POISONED);
-        let gradient = cache.average(&self.pool, pushes, &self.gradient_dims());
+        let gradient = cache.average(&self.pool, pushes, &self.gradient_dims(), &self.partitions);
         let received = pushes.iter().map(|push| count_ids(&push.unique.tables)).sum();
         self.backward.add(received, count_ids(&gradient.unique.tables));
 
@@ -36,9 +36,40 @@ impl Shard {
         }
         state.parameters = Some(parameters);
         state.step += 1;
+        state.was_mandated = false;
         state.pushes.clear();
-        state.forward_cache.clear();
+        state.forward_cache.clear(&self.partitions);
         Ok(())
+    }
+
+    /// Keeps a synchronous push until a request carries its commit or, with mandates, until the
+    /// step's last push has come.
+    pub(super) fn hold_push(&self, version: &Version, push: Arc<Push>) -> Result<(), Error> {
+        let state = match self.catch_up_to(version) {
+            // Another copy of this push is in the step. Its worker may have died before it reported.
+            Err(Error::Late) if self.has_just_made_step(version) => return Ok(()),
+            state => state?,
+        };
+        state.pushes.entry(push.batch).or_insert_with(|| push.clone());
+        let commit = push.mandate.as_ref().and_then(|mandate| state.mandated_commit(mandate));
+        let Some(commit) = commit else { return Ok(()) };
+        drop(state);
+        let mut state = self.state_to_update();
+        // Another request may have applied the commit meanwhile.
+        if state.check_generation(version.generation).is_ok() && state.step == version.step {
+            let pushes = state.pushes_of(&commit.batches)?;
+            // A failure is the next step's, whose requests are all answered with it.
+            state.was_mandated = self.apply_commit(&mut state, &pushes, commit.scale).is_ok();
+        }
+        Ok(())
+    }
+
+    /// Whether the shard's last step was the one after `version`, and was made by a mandate.
+    fn has_just_made_step(&self, version: &Version) -> bool {
+        let state = self.state.read().expect(POISONED);
+        state.generation == version.generation
+            && state.was_mandated
+            && state.step - 1 == version.step
     }
 
     /// The state for an update, after any wait for a save that has fallen behind.
@@ -106,7 +137,10 @@ impl Shard {
     }
 
     /// The state of `version`'s generation, after applying its merge of replicas if that is still due.
-    fn merged_state(&self, version: &Version) -> Result<RwLockReadGuard<'_, State>, Error> {
+    pub(super) fn merged_state(
+        &self,
+        version: &Version,
+    ) -> Result<RwLockReadGuard<'_, State>, Error> {
         loop {
             let state = self.state.read().expect(POISONED);
             state.check_generation(version.generation)?;

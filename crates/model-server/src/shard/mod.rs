@@ -40,7 +40,7 @@ pub struct Shard {
     pool: Arc<Pool>,
     run: RunFolder,
     partitions: Range<usize>,
-    /// Whether several workers may ask for an id in one step.
+    /// Whether several workers may ask for an id between two updates.
     is_shared: bool,
     dense_rate_factor: f32,
     state: Arc<RwLock<State>>,
@@ -54,7 +54,7 @@ impl Shard {
     pub fn new(config: ShardConfig) -> Shard {
         let ShardConfig { model, graph, pool, run, partitions, workers, side_inputs } = config;
         Shard {
-            is_shared: workers > 1,
+            is_shared: workers > 1 && !model.train.mode.is_async(),
             dense_rate_factor: dense_rate_factor(model.train.mode, workers),
             state: Arc::default(),
             forward: CacheCounts::default(),
@@ -74,6 +74,44 @@ impl Shard {
         let sizes = state.parameters.iter().flat_map(Parameters::table_sizes);
         let all = self.model.tables.iter().zip(sizes).filter(|(table, _)| table.tower.is_none());
         all.map(|(table, size)| (table.name.clone(), size)).collect()
+    }
+
+    /// The steps that its weights have taken.
+    pub fn step(&self) -> u64 {
+        self.state.read().expect(POISONED).step
+    }
+
+    /// Reads the weights that follow a push for `version`, and returns their step. There are none
+    /// while a synchronous step is still to be made.
+    pub fn pull_ahead(&self, version: &Version, pull: Pull) -> Result<Option<u64>, Error> {
+        let state = self.merged_state(version)?;
+        if !self.model.train.mode.is_async() {
+            match state.step.saturating_sub(version.step) {
+                0 => return Ok(None),
+                1 => {}
+                _ => return Err(Error::Late),
+            }
+        }
+        self.read(&state, pull)?;
+        Ok(Some(state.step))
+    }
+
+    fn read(&self, state: &State, pull: Pull) -> Result<(), Error> {
+        let Pull { ids, purpose, rows, dense } = pull;
+        let is_training = purpose == PullPurpose::Training;
+        if is_training && let Some(shortage) = &state.shortage {
+            return Err(Error::Shortage(shortage.clone()));
+        }
+        let received = count_ids(ids);
+        let pull = Pull { ids, purpose, rows, dense };
+        let looked_up = if self.is_shared && is_training {
+            state.forward_cache.read(&self.pool, state.parameters(), pull)
+        } else {
+            state.parameters().read(&self.pool, pull);
+            received
+        };
+        self.forward.add(received, looked_up);
+        state.parameters().run_towers(&self.pool, ids, purpose, rows)
     }
 
     fn gradient_dims(&self) -> Vec<usize> {
@@ -112,30 +150,12 @@ impl Store for Shard {
     }
 
     fn pull(&self, version: &Version, pull: Pull) -> Result<(), Error> {
-        let Pull { ids, purpose, rows, dense } = pull;
         let state = self.caught_up_state(version)?;
-        let is_training = purpose == PullPurpose::Training;
-        if is_training && let Some(shortage) = &state.shortage {
-            return Err(Error::Shortage(shortage.clone()));
-        }
-        let received = count_ids(ids);
-        let pull = Pull { ids, purpose, rows, dense };
-        let looked_up = if self.is_shared && is_training {
-            state.forward_cache.read(&self.pool, state.parameters(), pull)
-        } else {
-            state.parameters().read(&self.pool, pull);
-            received
-        };
-        self.forward.add(received, looked_up);
-        state.parameters().run_towers(&self.pool, ids, purpose, rows)
+        self.read(&state, pull)
     }
 
     fn push(&self, version: &Version, push: Arc<Push>) -> Result<(), Error> {
-        let Some(scale) = push.apply_now else {
-            // The first request for the next step carries the commit that names it.
-            self.catch_up_to(version)?.pushes.entry(push.batch).or_insert(push);
-            return Ok(());
-        };
+        let Some(scale) = push.apply_now else { return self.hold_push(version, push) };
         let mut state = self.state_to_update();
         state.check_generation(version.generation)?;
         if state.unapplied.contains(push.batch) {
@@ -149,7 +169,7 @@ impl Store for Shard {
         let state = self.catch_up_to(version)?;
         let pushes = state.pushes_of(batches)?;
         let mut cache = state.backward_cache.lock().expect(POISONED);
-        let gradient = cache.average(&self.pool, &pushes, &self.gradient_dims());
+        let gradient = cache.average(&self.pool, &pushes, &self.gradient_dims(), &self.partitions);
         Ok(squared_norms(&self.pool, &self.graph.layout, self.partitions.clone(), gradient))
     }
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use dashmap::DashMap;
-use xdl_protocol::{Batches, Merge};
+use xdl_protocol::{Batches, Commit, Mandate, Merge};
 
 use crate::backward_cache::BackwardCache;
 use crate::forward_cache::ForwardCache;
@@ -25,6 +25,8 @@ pub(super) struct State {
     failure: Option<Error>,
     /// In synchronous mode, this step's pushes by batch.
     pub pushes: DashMap<u64, Arc<Push>>,
+    /// Whether the last step was made by a mandate, so that the coordinator may still be at work on it.
+    pub was_mandated: bool,
     /// In the asynchronous modes, the batches that have not been applied in this generation.
     pub unapplied: Batches,
     pub forward_cache: ForwardCache,
@@ -87,6 +89,19 @@ impl State {
         pushes
             .filter(|pushes| !pushes.is_empty())
             .ok_or_else(|| Error::Lost("it lacks a gradient of the step".into()))
+    }
+
+    /// The step's commit, if all its pushes are here and each has come with a mandate.
+    pub fn mandated_commit(&self, mandate: &Mandate) -> Option<Commit> {
+        if self.pushes.len() < mandate.batches.len() {
+            return None;
+        }
+        let mut samples = 0;
+        for batch in &mandate.batches {
+            let push = self.pushes.get(batch).filter(|push| push.mandate.is_some())?;
+            samples += push.samples;
+        }
+        Some(mandate.commit(samples))
     }
 
     pub fn merge_replicas(&mut self, merge: &Merge) -> Result<(), Error> {

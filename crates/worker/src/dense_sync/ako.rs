@@ -109,8 +109,8 @@ impl<'a> Ako<'a> {
 }
 
 impl DenseSync for Ako<'_> {
-    fn before_step<'w>(&mut self, _: &'w mut Vec<f32>) -> Option<&'w mut Vec<f32>> {
-        None
+    fn pulls_weights(&self) -> bool {
+        false
     }
 
     fn after_step(&mut self, push: &mut Push) {

@@ -29,10 +29,6 @@ pub(super) fn step_scale(job: &Job, pool: &Pool, push: &Push) -> f32 {
 }
 
 impl DenseSync for Asynchronous<'_> {
-    fn before_step<'w>(&mut self, weights: &'w mut Vec<f32>) -> Option<&'w mut Vec<f32>> {
-        Some(weights)
-    }
-
     fn after_step(&mut self, push: &mut Push) {
         push.apply_now = Some(step_scale(self.job, self.pool, push));
     }

@@ -19,8 +19,8 @@ impl<'a> LocalSgd<'a> {
 }
 
 impl DenseSync for LocalSgd<'_> {
-    fn before_step<'w>(&mut self, _: &'w mut Vec<f32>) -> Option<&'w mut Vec<f32>> {
-        None
+    fn pulls_weights(&self) -> bool {
+        false
     }
 
     fn after_step(&mut self, push: &mut Push) {

@@ -7,10 +7,6 @@ use super::traits::DenseSync;
 pub(crate) struct Synchronous;
 
 impl DenseSync for Synchronous {
-    fn before_step<'w>(&mut self, weights: &'w mut Vec<f32>) -> Option<&'w mut Vec<f32>> {
-        Some(weights)
-    }
-
     /// The commit names the step's batches and the scale of their average.
     fn after_step(&mut self, _: &mut Push) {}
 }

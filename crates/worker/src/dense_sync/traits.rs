@@ -8,8 +8,10 @@ use xdl_model_server::Push;
 /// whose weights live on the servers.
 #[allow(unused_variables)]
 pub(crate) trait DenseSync {
-    /// Returns `weights` if the step's pull should fill them.
-    fn before_step<'w>(&mut self, weights: &'w mut Vec<f32>) -> Option<&'w mut Vec<f32>>;
+    /// Whether the step's pull should fill the weights.
+    fn pulls_weights(&self) -> bool {
+        true
+    }
 
     /// Says in `push` how the servers should apply it, and takes out what they should not.
     fn after_step(&mut self, push: &mut Push);
