@@ -32,7 +32,7 @@ const HARMLESS_KEYS: [&str; 10] = [
     "train.peer_timeout_seconds",
 ];
 /// Keys that the steps still to come can follow.
-const TUNING_KEYS: [&str; 17] = [
+const TUNING_KEYS: [&str; 18] = [
     "data.calibrate",
     "optimizer.average_steps",
     "train.precision",
