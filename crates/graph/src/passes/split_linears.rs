@@ -25,10 +25,10 @@ const LEAST_UNITS: usize = 32;
 
 /// How often a part of a linear op's input is multiplied.
 #[derive(Clone, Copy, PartialEq)]
-enum Frequency {
-    PerRequest,
-    PerId,
-    PerRow,
+enum Per {
+    Request,
+    Id,
+    Row,
 }
 
 /// A sparse feature whose pooled embedding goes into linear ops that can be split.
@@ -59,11 +59,11 @@ pub fn splittable_fields(graph: &Graph) -> Vec<SplittableField> {
 pub fn split_linears(graph: &Graph, shared: Option<&SharedNodes>, per_id: &[bool]) -> Graph {
     let frequency = |part: &ConcatPart| {
         if shared.is_some_and(|shared| shared.has(part.operand)) {
-            Frequency::PerRequest
+            Per::Request
         } else if id_field(part).is_some_and(|field| per_id[field.feature]) {
-            Frequency::PerId
+            Per::Id
         } else {
-            Frequency::PerRow
+            Per::Row
         }
     };
     let mut new_ids = Vec::new();
@@ -76,8 +76,8 @@ pub fn split_linears(graph: &Graph, shared: Option<&SharedNodes>, per_id: &[bool
             }
             parts.push((frequency, part));
         }
-        let are_all = |wanted: Frequency| parts.iter().all(|(frequency, _)| *frequency == wanted);
-        let new_id = if are_all(Frequency::PerRow) || are_all(Frequency::PerRequest) {
+        let are_all = |wanted: Per| parts.iter().all(|(frequency, _)| *frequency == wanted);
+        let new_id = if are_all(Per::Row) || are_all(Per::Request) {
             rewriter.add(node)
         } else {
             split(rewriter, &node, &parts)
@@ -127,17 +127,17 @@ fn id_field(part: &ConcatPart) -> Option<IdField> {
 }
 
 /// Adds the terms one after another. The first has the bias, and the last the activation.
-fn split(rewriter: &mut Rewriter, node: &Node, parts: &[(Frequency, ConcatPart)]) -> NodeId {
+fn split(rewriter: &mut Rewriter, node: &Node, parts: &[(Per, ConcatPart)]) -> NodeId {
     let Op::Linear(Linear { weight, mut bias, activation, .. }) = node.op else {
         unreachable!("only a linear op has parts")
     };
-    let parts_of = |wanted: Frequency| -> Vec<ConcatPart> {
+    let parts_of = |wanted: Per| -> Vec<ConcatPart> {
         let own = parts.iter().filter(|(frequency, _)| *frequency == wanted);
         own.map(|(_, part)| part.clone()).collect()
     };
     let mut sum = None;
 
-    let shared = parts_of(Frequency::PerRequest);
+    let shared = parts_of(Per::Request);
     if !shared.is_empty() {
         let input = rewriter.concat(&shared, node);
         let linear = Linear { columns: Some(columns_of(&shared)), ..Linear::new(input, weight) };
@@ -146,14 +146,14 @@ fn split(rewriter: &mut Rewriter, node: &Node, parts: &[(Frequency, ConcatPart)]
         sum = Some(rewriter.add(Node { op, axis, ..*node }));
     }
 
-    let fields: Vec<_> = parts_of(Frequency::PerId).iter().filter_map(id_field).collect();
+    let fields: Vec<_> = parts_of(Per::Id).iter().filter_map(id_field).collect();
     if !fields.is_empty() {
         let op = Op::IdProducts(IdProducts { fields, weight, bias: bias.take(), addend: sum });
         sum = Some(rewriter.add(Node { op, ..*node }));
     }
 
     let sum = sum.expect("some part repeats");
-    let rest = parts_of(Frequency::PerRow);
+    let rest = parts_of(Per::Row);
     let op = if !rest.is_empty() {
         let input = rewriter.concat(&rest, node);
         let columns = Some(columns_of(&rest));
