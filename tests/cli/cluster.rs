@@ -93,6 +93,19 @@ fn every_mode_learns_each_row_once_with_more_workers_than_batches_and_servers_th
 }
 
 #[test]
+fn overlap_is_refused_where_a_cluster_could_not_keep_it_up() {
+    let project = Project::new();
+    let flags = "--workers 2 --set train.mode=async --set train.overlap=true";
+    project
+        .train("run", &format!("{flags} --set train.max_staleness=3"))
+        .exits(2, "is 3, and 2 workers that overlap need 4");
+    project
+        .train("run", &format!("{flags} --set data.shuffle=false"))
+        .exits(2, "cannot be used with `data.shuffle = false`");
+    project.train("run", &format!("{flags} --servers 1 --set train.max_staleness=4")).succeeds();
+}
+
+#[test]
 fn twenty_asynchronous_workers_converge() {
     let project = Project::empty();
     project

@@ -59,13 +59,13 @@ pub enum ReplicaRule {
 }
 
 impl CommitRule {
-    fn of(mode: Mode, workers: usize) -> CommitRule {
+    fn of(mode: Mode, workers: usize, overlaps: bool) -> CommitRule {
         match mode {
             Mode::Sync { replicas_to_aggregate } => {
                 CommitRule::Sync { batches_per_step: replicas_to_aggregate.unwrap_or(workers) }
             }
             Mode::Async { max_staleness, .. } => {
-                let per_worker = if mode.overlaps() { OVERLAP_STALENESS } else { 1 };
+                let per_worker = if overlaps { OVERLAP_STALENESS } else { 1 };
                 let default = LEAST_DEFAULT_STALENESS.max(per_worker * workers as u64);
                 CommitRule::Async { max_staleness: max_staleness.unwrap_or(default) }
             }
@@ -95,7 +95,9 @@ impl Config {
     /// A `lease` of [`Duration::MAX`] says that no worker can be lost, as in one process.
     pub fn new(job: &Job, workers: usize, lease: Duration) -> Config {
         let Model { train, checkpoint, data, optimizer, .. } = job.model();
-        let rule = CommitRule::of(train.mode, workers);
+        // In one process no push travels.
+        let overlaps = train.mode.overlaps() && lease != Duration::MAX;
+        let rule = CommitRule::of(train.mode, workers, overlaps);
         let eval_rows = job.eval.as_ref().map_or(0, |plan| plan.rows());
         let intervals = [train.eval_every_steps, checkpoint.every_steps];
         Config {
@@ -112,7 +114,7 @@ impl Config {
             lease,
             replicas: train.mode.replicas().map(|replicas| ReplicaRule::of(replicas, workers)),
             trains_server_towers: job.model().trains_server_towers(),
-            overlaps: train.mode.overlaps(),
+            overlaps,
         }
     }
 

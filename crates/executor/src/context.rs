@@ -192,6 +192,11 @@ impl NodeGradients<'_> {
         assert!(!slot.accumulate, "nothing else reads it");
         slot.gradient
     }
+
+    /// Moves a sum's gradient to its addend, which has the same. `gradient_holder` finds it there.
+    pub fn hand_over(&mut self, addend: NodeId, d_sum: &mut Matrix) {
+        std::mem::swap(self.exclusive(addend), d_sum);
+    }
 }
 
 /// A chunk's own gradients of the small parameters. They start as zeros.

@@ -24,7 +24,7 @@ use crate::weights::Weights;
 /// gives other bits.
 const BLOCK_IDS: usize = 256;
 /// The ids whose summed gradients stay in cache for both products.
-const BACKWARD_IDS: usize = 48;
+const BACKWARD_IDS: usize = 24;
 
 thread_local! {
     static EMBEDDINGS: RefCell<Matrix> = RefCell::default();

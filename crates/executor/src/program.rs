@@ -1,6 +1,6 @@
 //! What each chunk does for one batch: a graph's nodes as a list of instructions.
 
-use xdl_graph::ops::Linear;
+use xdl_graph::ops::{IdProducts, Linear};
 use xdl_graph::passes::needed_nodes;
 use xdl_graph::{Graph, LossFunction, Node, NodeId, Op, ParameterKind};
 
@@ -51,6 +51,17 @@ pub(crate) struct Program {
 /// by tile. That of any other parameter is summed by each chunk.
 pub(crate) fn is_tiled(graph: &Graph, linear: &Linear) -> bool {
     graph.layout.parameters()[linear.weight].kind == ParameterKind::LargeMatrix
+}
+
+/// The node that has this one's gradient once a chunk is done. The terms of a split layer share one.
+pub(crate) fn gradient_holder(graph: &Graph, node: NodeId) -> NodeId {
+    match &graph.nodes[node].op {
+        Op::Linear(Linear { addend: Some(addend), .. })
+        | Op::IdProducts(IdProducts { addend: Some(addend), .. }) => {
+            gradient_holder(graph, *addend)
+        }
+        _ => node,
+    }
 }
 
 /// The nodes whose values are worth caching from a forward pass for a later backward pass: the
@@ -194,10 +205,12 @@ impl Program {
             match &node.op {
                 Op::Linear(linear) if is_tiled(graph, linear) => {
                     keeps_value[linear.input] = true;
-                    keeps_gradient[id] = true;
+                    keeps_gradient[gradient_holder(graph, id)] = true;
                 }
                 Op::Concat(concat) if concat.reads_tables() => keeps_gradient[id] = true,
-                Op::IdProducts(_) | Op::Spread(_) => keeps_gradient[id] = true,
+                Op::IdProducts(_) | Op::Spread(_) => {
+                    keeps_gradient[gradient_holder(graph, id)] = true
+                }
                 _ => {}
             }
         }

@@ -99,12 +99,9 @@ impl Network {
     }
 
     pub fn encoder(&self, purpose: Purpose) -> Arc<Encoder> {
-        Arc::new(Encoder::new(
-            self.model.clone(),
-            purpose,
-            &self.graph.paired_sequences,
-            self.graph.score_widths(),
-        ))
+        let paired = &self.graph.paired_sequences;
+        let encoder = Encoder::new(self.model.clone(), purpose, paired, self.graph.score_widths());
+        Arc::new(if purpose == Purpose::Train { encoder.with_requests() } else { encoder })
     }
 
     pub fn plan(

@@ -76,16 +76,26 @@ impl Job {
         Some(Arc::new(plan.slice(first..first + rows)))
     }
 
-    /// Refuses a number of workers that could never complete a step.
+    /// Refuses a number of workers that could never complete a step, or never overlap.
     pub(crate) fn check_workers(&self, workers: usize) -> Result<(), Error> {
-        if let Mode::Sync { replicas_to_aggregate: Some(replicas) } = self.model().train.mode
-            && replicas > workers
-        {
-            let message = format!("is {replicas}, and there are {workers} workers");
-            let error = self.model().error("train.replicas_to_aggregate", message);
-            return Err(error.help("lower it, or raise --workers").into());
+        let model = self.model();
+        match model.train.mode {
+            Mode::Sync { replicas_to_aggregate: Some(replicas) } if replicas > workers => {
+                let message = format!("is {replicas}, and there are {workers} workers");
+                let error = model.error("train.replicas_to_aggregate", message);
+                Err(error.help("lower it, or raise --workers").into())
+            }
+            Mode::Async { max_staleness: Some(steps), overlaps: true, .. }
+                if steps < 2 * workers as u64 =>
+            {
+                let least = 2 * workers;
+                let message =
+                    format!("is {steps}, and {workers} workers that overlap need {least}");
+                let error = model.error("train.max_staleness", message);
+                Err(error.help("raise it, or remove `train.overlap`").into())
+            }
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     fn training_data(&self) -> TrainingData {

@@ -54,13 +54,14 @@ unsafe fn multiply_pairs(product: &Product) {
 #[target_feature(enable = "avx512f,avx512bw,avx512bf16")]
 pub(crate) fn pair_panels(b: &mut Packed) {
     assert_eq!(b.panel_cols, PANEL_COLS);
-    let (rows, len) = (b.rows, b.rows * b.cols.next_multiple_of(PANEL_COLS));
-    for panel in b.data[..len].chunks_exact_mut(rows.max(1) * PANEL_COLS).map(<[f32]>::as_mut_ptr) {
+    let Packed { rows, row_floats, .. } = *b;
+    let len = b.floats();
+    for panel in b.data[..len].chunks_exact_mut(rows.max(1) * row_floats).map(<[f32]>::as_mut_ptr) {
         for row in (0..rows).step_by(2) {
-            for col in (0..PANEL_COLS).step_by(LANES) {
+            for col in (0..row_floats).step_by(LANES) {
                 // SAFETY: each row lies in the panel, and is read before it is overwritten.
                 unsafe {
-                    let at = |row: usize| panel.add(row * PANEL_COLS + col);
+                    let at = |row: usize| panel.add(row * row_floats + col);
                     let lower =
                         if row + 1 < rows { Pairs::load(at(row + 1)) } else { Pairs::splat(0.0) };
                     paired(Pairs::load(at(row)), lower).store(at(row / 2));

@@ -27,6 +27,9 @@ pub struct Packed {
     pub(crate) rows: usize,
     pub(crate) cols: usize,
     pub(crate) panel_cols: usize,
+    /// The distance between a panel's rows. It is less than `panel_cols` if B is that narrow, since
+    /// rows with gaps between them would crowd into a few of the cache's sets.
+    pub(crate) row_floats: usize,
     /// Whether each of its rows holds two of B's, in `bf16`.
     pub(crate) is_paired: bool,
 }
@@ -53,11 +56,11 @@ impl Packed {
         if b.strides()[1] == 1 {
             return self.pack_rows(isa, 0, b);
         }
-        let Packed { rows, panel_cols, .. } = *self;
+        let Packed { rows, panel_cols, row_floats, .. } = *self;
         for first in (0..self.cols).step_by(panel_cols) {
             let cols = panel_cols.min(self.cols - first);
-            let panel = &mut self.data[first * rows..][..panel_cols * rows];
-            let panel = ViewMut::from_shape((rows, panel_cols), panel).expect("sized above");
+            let panel = &mut self.data[first * rows..][..row_floats * rows];
+            let panel = ViewMut::from_shape((rows, row_floats), panel).expect("sized above");
             let columns = b.slice(ndarray::s![.., first..first + cols]);
             isa.transpose(columns.t(), panel.slice_move(ndarray::s![.., ..cols]));
         }
@@ -67,8 +70,13 @@ impl Packed {
         self.rows = rows;
         self.cols = cols;
         self.panel_cols = isa.panel_cols();
+        self.row_floats = self.panel_cols.min(cols.max(1).next_multiple_of(isa.lanes()));
         self.is_paired = false;
-        self.data.fit(rows * cols.next_multiple_of(self.panel_cols));
+        self.data.fit(self.floats());
+    }
+
+    pub(crate) fn floats(&self) -> usize {
+        self.rows * self.cols.next_multiple_of(self.row_floats)
     }
 
     /// Fills the rows from `first` on.
@@ -77,7 +85,7 @@ impl Packed {
         assert_eq!(self.panel_cols, isa.panel_cols());
         let from = Rows::of(&b);
         let to = self.data.as_mut_ptr();
-        let depth = self.rows;
+        let Packed { rows: depth, row_floats, .. } = *self;
         // SAFETY: reads stay inside `b`; `resize` made room for whole panels of `depth` rows.
         unsafe {
             dispatch!(isa, S => {
@@ -85,7 +93,7 @@ impl Packed {
                 for row in 0..b.nrows() {
                     for_vectors!(S, b.ncols(), |at, n| {
                         let within = at % panel_cols;
-                        let to = to.add((at - within) * depth + (first + row) * panel_cols + within);
+                        let to = to.add((at - within) * depth + (first + row) * row_floats + within);
                         S::load_up_to(from.at(row, at), n).store(to);
                     });
                 }
@@ -97,7 +105,7 @@ impl Packed {
         assert_eq!(self.panel_cols, isa.panel_cols(), "packed for another instruction set");
         Panels {
             start: self.data.as_ptr(),
-            row: self.panel_cols,
+            row: self.row_floats,
             panel: self.panel_cols * self.rows,
         }
     }
@@ -219,8 +227,8 @@ unsafe fn panel<S: Simd, const VECTORS: usize, const TAIL: bool>(
     unsafe {
         let mut next = first;
         // Six sums of one vector each would wait for each other, so two strips go together.
-        while VECTORS == 1 && !TAIL && next + 2 * STRIP_ROWS <= whole {
-            tile::<S, { 2 * STRIP_ROWS }, 1, false>(p, next, col);
+        while VECTORS == 1 && next + 2 * STRIP_ROWS <= whole {
+            tile::<S, { 2 * STRIP_ROWS }, 1, TAIL>(p, next, col);
             next += 2 * STRIP_ROWS;
         }
         for row in (next..whole).step_by(STRIP_ROWS) {
@@ -308,9 +316,10 @@ unsafe fn tile<S: Simd, const ROWS: usize, const VECTORS: usize, const TAIL: boo
                 }
             };
         }
-        if ROWS >= 4 && !TAIL && p.a.col == 1 {
+        let is_whole = ROWS >= 4 && (!TAIL || VECTORS <= 2);
+        if is_whole && p.a.col == 1 {
             unrolled!(p.a.row, 1);
-        } else if ROWS >= 4 && !TAIL && p.a.row == 1 {
+        } else if is_whole && !TAIL && p.a.row == 1 {
             unrolled!(1, p.a.col);
         }
         for _ in 0..left {

@@ -284,6 +284,8 @@ impl Isa {
 unsafe fn add_block<S: Simd, const VECTORS: usize>(block: &Block) {
     let Block { words, a, a_row, a_col, b, next_b, from, to, floor, .. } = *block;
     let panel_cols = S::LANES * S::TILE_VECTORS;
+    // Only a B that is narrower than a panel has its rows closer, and a constant is quicker.
+    let row_floats = if VECTORS < S::TILE_VECTORS { b.row } else { panel_cols };
     let is_in_place = from.at(0, 0) == to.at(0, 0) && floor == f32::NEG_INFINITY;
     for (row, &word) in words.iter().enumerate() {
         // A transposed A comes from a far cache, and each row asks for a share of its next lines.
@@ -315,7 +317,7 @@ unsafe fn add_block<S: Simd, const VECTORS: usize>(block: &Block) {
                 let k = left.trailing_zeros() as usize;
                 left &= left - 1;
                 let x = S::splat(a.add(k * a_col).read());
-                let b_row = b.start.add(k * panel_cols);
+                let b_row = b.start.add(k * row_floats);
                 for v in 0..VECTORS {
                     let at = v / S::TILE_VECTORS * b.panel + v % S::TILE_VECTORS * S::LANES;
                     sums[v] = x.mul_add(S::load(b_row.add(at)), sums[v]);

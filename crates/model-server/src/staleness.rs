@@ -10,10 +10,9 @@ use xdl_spec::Mode;
 /// Up to this many steps, the whole rate holds.
 const HARMLESS_STALENESS: u64 = 8;
 
-/// What the servers multiply the dense learning rate by.
-pub(crate) fn dense_rate_factor(mode: Mode, workers: usize) -> f32 {
+/// What the servers multiply the dense learning rate by, with so many gradients under way.
+pub(crate) fn dense_rate_factor(mode: Mode, under_way: usize) -> f32 {
     let Mode::Async { max_staleness, .. } = mode else { return 1.0 };
-    let under_way = if mode.overlaps() { 2 * workers } else { workers };
     let others = under_way.saturating_sub(1) as u64;
     let staleness = others.min(max_staleness.unwrap_or(others));
     HARMLESS_STALENESS as f32 / staleness.max(HARMLESS_STALENESS) as f32

@@ -1,10 +1,13 @@
 //! `train.mode` and its settings: how several workers cooperate.
 
+use crate::data::Data;
 use crate::error::Result;
 use crate::keys::{Defaulted, Includes, Optional, keys};
 use crate::kinds::{ANY_COUNT, Choice, Count, Flag, POSITIVE_COUNT};
 use crate::limits;
+use crate::model_file::ModelFile;
 use crate::section::Section;
+use crate::towers::ServerTower;
 
 /// The defaults of the optional settings depend on the number of workers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,4 +125,25 @@ pub(crate) fn read_mode(section: &mut Section<impl Includes<ModeKeys>>) -> Resul
     let max_staleness = section.get(ModeKeys::max_staleness())?.map(|steps| steps as u64);
     let overlaps = section.get(ModeKeys::overlap())?.unwrap_or(false);
     Ok(Mode::Async { max_staleness, replicas, overlaps })
+}
+
+/// Refuses `overlap` where a worker cannot know its next batches, or their weights, beforehand.
+pub(crate) fn check_overlap(
+    file: &ModelFile,
+    mode: Mode,
+    data: &Data,
+    towers: &[ServerTower],
+) -> Result<()> {
+    let obstacle = if !mode.overlaps() {
+        return Ok(());
+    } else if data.command.is_some() {
+        "rows from a command"
+    } else if !data.shuffle {
+        "`data.shuffle = false`"
+    } else if towers.iter().any(|tower| !tower.frozen) {
+        "a server tower that is trained"
+    } else {
+        return Ok(());
+    };
+    Err(file.error("train.overlap", format!("cannot be used with {obstacle}")).help("remove it"))
 }

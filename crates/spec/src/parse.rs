@@ -12,6 +12,7 @@ use crate::keys::{Conditional, Defaulted, OptionalEntries, RequiredEntries, Subt
 use crate::kinds::{ANY_COUNT, Text};
 use crate::layer_keys::{LayerKeys, find_gates, read_layer};
 use crate::limits;
+use crate::mode::check_overlap;
 use crate::model::Model;
 use crate::model_file::ModelFile;
 use crate::names::Names;
@@ -146,6 +147,7 @@ fn read_model(root: &mut Section<ModelKeys>) -> Result<Model> {
     let train = root.table(ModelKeys::train(), |train| read_train(train, &data, &tasks))?;
     check_dense_rule(file, &optimizer.dense, &train)?;
     check_schedules(file, &optimizer, &tables, &data, &train)?;
+    check_overlap(file, train.mode, &data, &server_towers)?;
     let checkpoint = root.table(ModelKeys::checkpoint(), read_checkpoint)?;
 
     Ok(Model {

@@ -65,6 +65,21 @@ mod tests {
     use super::*;
 
     #[test]
+    #[cfg(target_os = "linux")]
+    fn whole_blocks_are_read_directly_wherever_the_volume_allows_it() {
+        use rustix::fs::{Mode, OFlags, open};
+
+        let bytes: Vec<u8> = (0..3 * BLOCK_BYTES + 5).map(|at| (at % 251) as u8).collect();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        file.as_file().write_all_at(&bytes, 0).unwrap();
+        let is_allowed = open(file.path(), OFlags::DIRECT, Mode::empty()).is_ok();
+        let mut pages = MmapMut::map_anon(bytes.len()).unwrap();
+        let done = read_blocks_directly(file.as_file(), &mut pages).unwrap();
+        assert_eq!(done, if is_allowed { 3 * BLOCK_BYTES } else { 0 });
+        assert!(pages[..done] == bytes[..done]);
+    }
+
+    #[test]
     fn a_file_reads_the_same_whether_it_is_cached_or_not_and_a_short_one_is_an_error() {
         let bytes: Vec<u8> = (0..DIRECT_FROM_BYTES + 5000).map(|at| (at % 251) as u8).collect();
         for length in [100, DIRECT_FROM_BYTES, bytes.len()] {

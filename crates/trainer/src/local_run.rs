@@ -43,6 +43,7 @@ impl LocalRun {
             run: run.clone(),
             partitions: 0..PARTITIONS,
             workers,
+            overlaps: false,
             side_inputs,
         });
         Ok(LocalRun {

@@ -39,7 +39,7 @@ pub struct Server {
     pub(crate) transport: Arc<dyn Transport>,
     pub(crate) shard: Arc<Shard>,
     pub(crate) coordinator: Option<Arc<CoordinatorService>>,
-    workers: usize,
+    pub(super) workers: usize,
     /// For each process that has called the coordinator: whether it has left, or knows that the run has ended.
     pub(super) is_done: DashMap<Sender, bool>,
     pub(crate) recent_pulls: Mutex<RecentPulls>,
@@ -65,6 +65,7 @@ impl Server {
             run,
             partitions: place.partitions(),
             workers,
+            overlaps: network.model.train.mode.overlaps(),
             side_inputs,
         }));
         Server {

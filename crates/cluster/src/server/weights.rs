@@ -6,6 +6,7 @@ use tonic::Status;
 use xdl_model_server::{Error, Pull, PullPurpose, Store};
 use xdl_rpc::proto::{PullRequest, PullResponse, PushRequest};
 use xdl_rpc::{invalid_request, require};
+use xdl_spec::Mode;
 
 use super::recent_pulls::{Moment, PulledRows, RecentPulls};
 use super::state::Server;
@@ -88,10 +89,13 @@ impl Server {
         Some(PullResponse { rows, dense, ..PullResponse::default() })
     }
 
-    /// Which weights a synchronous step's pull reads. No other pull is kept.
+    /// Which weights a pull reads, if its step waits for every worker. No other pull is kept.
     fn moment_of(&self, pull: &CheckedPull) -> Option<Moment> {
-        let is_training = pull.purpose == PullPurpose::Training && pull.wants_dense;
-        if !is_training || self.network.model.train.mode.is_async() {
+        let Mode::Sync { replicas_to_aggregate } = self.network.model.train.mode else {
+            return None;
+        };
+        let has_backup_workers = replicas_to_aggregate.is_some_and(|count| count < self.workers);
+        if pull.purpose != PullPurpose::Training || !pull.wants_dense || has_backup_workers {
             return None;
         }
         let step = pull.version.step.checked_add(pull.is_ahead.into())?;

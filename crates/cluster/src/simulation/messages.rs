@@ -23,8 +23,11 @@ fn version() -> Option<Version> {
 
 /// Server 0 of 2, in asynchronous mode, where any push that got through would show at once.
 pub(super) fn first_server(trial: &Trial, workers: usize, flags: &[String]) -> Server {
-    let flags = [flags, &["train.mode=async".into()]].concat();
-    let setup = trial.setup("run", &flags, 2, workers);
+    restored_server(trial, workers, &[flags, &["train.mode=async".into()]].concat())
+}
+
+fn restored_server(trial: &Trial, workers: usize, flags: &[String]) -> Server {
+    let setup = trial.setup("run", flags, 2, workers);
     let coordinator = setup.start_coordinator(Duration::MAX, NOW).unwrap();
     let server = setup.server(0, Some(coordinator), Arc::new(BetweenServers::new(1)));
     let restore = RestoreRequest { generation: 1, step: 0, total_steps: 24 };
@@ -115,7 +118,13 @@ fn a_bad_message_is_refused_and_changes_nothing() {
             mandate: Some(Mandate { batches: vec![0], least_samples: 0 }),
             ..push.clone()
         },
-        PushRequest { mandate: Some(Mandate::default()), ..push.clone() },
+        PushRequest {
+            next: Some(PullRequest {
+                version: Some(Version { generation: 1, step: 1, ..Version::default() }),
+                ..ahead.clone()
+            }),
+            ..push.clone()
+        },
         PushRequest { next: Some(pull.clone()), ..push.clone() },
         PushRequest {
             next: Some(PullRequest { ids: Vec::new(), ..ahead.clone() }),
@@ -170,6 +179,21 @@ fn a_bad_message_is_refused_and_changes_nothing() {
     }
     server.answer(Call::Push(push), NOW).unwrap();
     assert!(state() != before);
+}
+
+#[test]
+fn a_synchronous_server_takes_only_a_mandate_that_lists_the_push_in_order() {
+    let trial = Trial::new();
+    let server = restored_server(&trial, 2, &["train.mode=sync".into()]);
+    let push_with = |batches: Vec<u64>| {
+        let mandate = Some(Mandate { batches, least_samples: 0 });
+        let push = PushRequest { apply_now: None, mandate, ..sound_push(&server) };
+        server.answer(push.into(), NOW)
+    };
+    for batches in [vec![], vec![1, 2], vec![1, 0], vec![0, 0]] {
+        assert_eq!(push_with(batches).unwrap_err().code(), Code::InvalidArgument);
+    }
+    push_with(vec![0, 1]).unwrap();
 }
 
 #[test]

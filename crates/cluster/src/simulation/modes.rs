@@ -59,17 +59,18 @@ impl Scenario {
         let is_async = seed % 5 >= 2;
         let is_local_sgd = seed % 5 == 3;
         let is_ako = seed % 5 == 4;
+        let overlaps = seed % 10 == 2;
 
         let mut flags = vec![
             mode,
-            format!("data.shuffle={}", rng.u8(..4) > 0),
+            format!("data.shuffle={}", rng.u8(..4) > 0 || overlaps),
             format!("seed={seed}"),
             format!("checkpoint.full_every={}", 1 + seed % 4),
         ];
         if rng.bool() {
             flags.push("optimizer.clip_norm=10".into());
         }
-        if seed % 10 == 2 {
+        if overlaps {
             flags.extend(OVERLAP.map(String::from));
             flags.push(format!("train.max_staleness={}", 2 * workers));
         } else if is_async && rng.bool() {
@@ -78,7 +79,7 @@ impl Scenario {
         if is_local_sgd {
             flags.push(format!("train.merge_every={}", rng.usize(1..4)));
         }
-        let has_tower = !is_ako && rng.u8(..3) == 0;
+        let has_tower = !is_ako && rng.u8(..3) == 0 && !overlaps;
         if has_tower {
             flags.extend(TOWER.map(String::from));
         }

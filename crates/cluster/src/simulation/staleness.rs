@@ -61,3 +61,10 @@ fn the_dense_rate_falls_past_9_busy_workers_and_that_of_tables_does_not() {
         }
     }
 }
+
+#[test]
+fn a_worker_that_overlaps_counts_twice_for_the_dense_rate() {
+    let flags = ["optimizer.dense={ type = 'sgd', lr = 0.01 }", "train.overlap=true"];
+    let Weights { dense, .. } = moves(9, &flags.map(String::from));
+    assert!((dense - 0.01 * 8.0 / 17.0).abs() < 1e-6, "{dense}");
+}

@@ -51,7 +51,11 @@ impl Scheduler {
         if let Some(batches) = self.steps.complete_step() {
             return self.assign_measuring(worker, now).then_some(Directive::Measure { batches });
         }
-        let batch = self.steps.assign(worker, last_step, &self.roster, now)?;
+        let mut batch = self.steps.assign(worker, last_step, &self.roster, now);
+        if batch.is_none() && self.ending.is_some() {
+            batch = self.steps.hurry(worker, now);
+        }
+        let batch = batch?;
         self.training_since.get_or_insert(now);
         Some(Directive::Train { batch, upcoming: self.steps.upcoming(batch) })
     }

@@ -89,6 +89,11 @@ impl Leases {
         self.last_given(worker).filter(|&work| self.is_open(work))
     }
 
+    /// The work that was given out longest ago.
+    pub fn oldest(&self) -> Option<u64> {
+        self.latest.iter().min_by_key(|(_, lease)| lease.since).map(|(&work, _)| work)
+    }
+
     fn overdue(&self, roster: &Roster, now: Duration) -> impl Iterator<Item = u64> {
         let is_overdue = move |lease: &Lease| {
             !roster.is_alive(lease.worker, now) || now.saturating_sub(lease.since) > roster.lease

@@ -116,6 +116,13 @@ impl Steps {
         }
     }
 
+    /// Makes `worker` a competitor at once, if a step that is left to the servers holds up the last
+    /// checkpoint. The holder may be dead, and a stopped run has less time than a lease.
+    pub fn hurry(&mut self, worker: usize, now: Duration) -> Option<u64> {
+        let batch = self.leases.oldest().filter(|_| self.is_left_to_servers())?;
+        Some(self.leases.grant(batch, worker, now))
+    }
+
     /// With backup workers or streams, a step is made of the first batches to arrive.
     fn assign_first_come(&mut self, worker: usize, roster: &Roster, now: Duration) -> Option<u64> {
         let last_given = self.leases.last_given(worker);

@@ -251,6 +251,19 @@ fn a_barrier_waits_for_a_step_that_the_servers_may_make_unless_a_ticket_comes_ba
 }
 
 #[test]
+fn the_last_checkpoint_does_not_wait_for_the_lease_of_a_dead_worker_with_a_ticket() {
+    let mut scheduler = scheduler(2, CommitRule::Sync { batches_per_step: 2 }, 10, 1);
+    ticket_of(&mut scheduler, 0).unwrap();
+    ticket_of(&mut scheduler, 1).unwrap();
+    deliver(&mut scheduler, 0, 0);
+    assert_eq!(scheduler.next(0, START), Directive::Wait);
+    scheduler.save_and_end(Ending::Interrupted, None);
+    assert_eq!(batch_of(&mut scheduler, 0, START), Some(5));
+    deliver(&mut scheduler, 0, 5);
+    assert!(matches!(scheduler.next(0, START), Directive::HookPhase { must_save: true, .. }));
+}
+
+#[test]
 fn a_head_start_counts_towards_staleness_and_is_dropped_if_it_is_too_old() {
     let mut scheduler = scheduler(2, CommitRule::Async { max_staleness: 1 }, 10, 1);
     for step in 0..2 {

@@ -62,10 +62,10 @@ impl Encoder {
             request_column: None,
             columns: Vec::new(),
         };
-        if purpose == Purpose::Train { encoder.with_requests() } else { encoder.with_columns() }
+        encoder.with_columns()
     }
 
-    /// The same for rows that are trained on, whatever else they are read for.
+    /// Makes it read `data.request_column` too. Its batches then hold a request's shared features once.
     pub fn with_requests(mut self) -> Encoder {
         self.request_column = self.model.data.request_column.clone();
         self.with_columns()

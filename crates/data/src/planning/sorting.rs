@@ -80,6 +80,7 @@ impl Encoder {
             with_ids && is_single && !column.is_cut() && column.boundaries.is_none()
         });
         Encoder::new(Arc::new(model), Purpose::Train, &[], self.label_widths.clone())
+            .with_requests()
     }
 }
 

@@ -20,6 +20,7 @@ use super::bits::Bits;
 
 /// A larger page is left as it is, since a few bytes can stand for any number of levels.
 const MOST_LEVELS: usize = 1 << 24;
+const MOST_ROWS: usize = 1 << 20;
 
 /// How a leaf column stores its lists.
 #[derive(Clone, Copy)]
@@ -120,6 +121,9 @@ impl ListPage {
         let sections = Sections::of(page)?;
         let level_width = layout.level_width();
         let repetitions = Bits::of_runs(sections.repetitions, 1, levels)?;
+        if repetitions.count(0..levels, 0, 1) > MOST_ROWS {
+            return None;
+        }
         let definitions = Bits::of_runs(sections.definitions, level_width, levels)?;
         let mut index_width = None;
         if is_indexed {

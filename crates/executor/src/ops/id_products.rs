@@ -46,14 +46,14 @@ impl CpuOp for IdProducts {
         }
     }
 
-    /// `d_out` stays, to be summed by id once all chunks are done.
+    /// `d_out` stays, here or with the addend, to be summed by id once all chunks are done.
     fn backward(&self, args: Backward) {
         let Backward { context, d_out, mut d_inputs, mut d_parameters, .. } = args;
         if let Some(bias) = self.bias {
             context.isa.add_column_sums(d_out.view(), d_parameters.of(bias));
         }
         if let Some(addend) = self.addend {
-            d_inputs.add(addend, d_out.view());
+            d_inputs.hand_over(addend, d_out);
         }
     }
 }

@@ -35,14 +35,15 @@ impl CpuOp for Linear {
         };
         let x = values[self.input].view();
         let weight = &context.weights.of_linear(node, self).forward;
-        let may_skip = has_zeros(context.graph, self.input) && could_skip(isa, x, weight);
+        let may_skip = has_zeros(context.graph, self.input) && could_skip(isa, weight.cols());
         if may_skip {
             non_zeros.find(isa, x);
         }
         multiply(isa, x, may_skip.then_some(non_zeros), weight, out.view_mut(), epilogue);
     }
 
-    /// Leaves the gradient from before the activation in `d_out`, where a tiled weight finds it.
+    /// Leaves the gradient from before the activation in `d_out`, or with the addend, where a tiled
+    /// weight finds it.
     fn backward(&self, args: Backward) {
         let Backward { context, node, values, d_out, mut d_inputs, mut d_parameters, .. } = args;
         let Backward { non_zeros, d_out_by_column, .. } = args;
@@ -54,10 +55,7 @@ impl CpuOp for Linear {
         if let Some(bias) = self.bias {
             isa.add_column_sums(dy, d_parameters.of(bias));
         }
-        if let Some(addend) = self.addend {
-            d_inputs.add(addend, dy);
-        }
-        let may_skip = finds_gradient_zeros(context.graph, self);
+        let may_skip = finds_gradient_zeros(context, self);
         if may_skip {
             non_zeros.find(isa, dy);
             d_out_by_column.transpose(non_zeros);
@@ -77,6 +75,9 @@ impl CpuOp for Linear {
             let non_zeros = may_skip.then_some(&*non_zeros);
             multiply(isa, dy, non_zeros, weight, dx.gradient.view_mut(), epilogue);
         }
+        if let Some(addend) = self.addend {
+            d_inputs.hand_over(addend, d_out);
+        }
     }
 }
 
@@ -92,8 +93,11 @@ fn dot_products(linear: &Linear, context: Context, x: View, y: &mut [f32]) {
 }
 
 /// Whether the op's backward pass leaves the non-zeros of its gradient, by column, in the frame.
-pub(crate) fn finds_gradient_zeros(graph: &Graph, linear: &Linear) -> bool {
-    linear.activation == FusibleActivation::Relu && is_tiled(graph, linear)
+pub(crate) fn finds_gradient_zeros(context: Context, linear: &Linear) -> bool {
+    let Context { isa, graph, .. } = context;
+    linear.activation == FusibleActivation::Relu
+        && is_tiled(graph, linear)
+        && could_skip(isa, graph.nodes[linear.input].width)
 }
 
 /// Whether a node's value comes out of a ReLU.
@@ -107,9 +111,11 @@ fn has_zeros(graph: &Graph, node: NodeId) -> bool {
     }
 }
 
-/// Whether it is worth looking for zeros: the product would gain if a quarter of `x` were left.
-fn could_skip(isa: Isa, x: View, weight: &Packed) -> bool {
-    isa.gains_from_skipping(x.len() / 4, x.len(), weight.cols())
+/// Whether it is worth looking for zeros: a product with so many columns would gain if a quarter of
+/// the numbers were left.
+fn could_skip(isa: Isa, cols: usize) -> bool {
+    const NUMBERS: usize = 1024;
+    isa.gains_from_skipping(NUMBERS / 4, NUMBERS, cols)
 }
 
 fn multiply(

@@ -23,7 +23,7 @@ use crate::frame::Frames;
 use crate::id_blocks::{IdBlock, IdBlockGradients};
 use crate::inputs::Gradients;
 use crate::math::{matrix, matrix_mut};
-use crate::program::is_tiled;
+use crate::program::{gradient_holder, is_tiled};
 
 const SMALL_FLOATS_AT_A_TIME: usize = 4096;
 
@@ -134,7 +134,8 @@ fn sum(pool: &Pool, context: Context, frames: Frames, terms: Terms, pieces: Vec<
     let mut dy_rows: BTreeMap<NodeId, Vec<&[f32]>> = BTreeMap::new();
     for piece in &pieces {
         if let Piece::IdBlock(block, _) = piece {
-            dy_rows.entry(block.node).or_insert_with(|| frames.gradient_rows(block.node));
+            let holder = gradient_holder(context.graph, block.node);
+            dy_rows.entry(block.node).or_insert_with(|| frames.gradient_rows(holder));
         }
     }
     let are_finite = pool.map(pieces, |piece| match piece {

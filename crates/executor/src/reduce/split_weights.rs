@@ -11,7 +11,7 @@ use super::tiles::cut;
 use crate::context::Context;
 use crate::id_blocks::IdBlockGradients;
 
-const BAND_ROWS: usize = 32;
+const BAND_ROWS: usize = 64;
 
 /// The gradients of the split layers' terms.
 #[derive(Clone, Copy, Default)]

@@ -12,6 +12,7 @@ use crate::bf16::gains_from_bf16;
 use crate::context::Context;
 use crate::frame::{Frame, Frames};
 use crate::ops::finds_gradient_zeros;
+use crate::program::gradient_holder;
 
 /// A tile's sides are multiples of this, which is a whole number of strips and of vectors.
 const TILE_STEP: usize = 48;
@@ -90,10 +91,10 @@ fn choose_kernel(context: Context, frames: Frames, node: NodeId, linear: &Linear
     if weights.is_bf16() && isa.has_bf16() && gains_from_bf16(weight) {
         return Kernel::Bf16;
     }
-    if finds_gradient_zeros(graph, linear) {
+    if finds_gradient_zeros(context, linear) {
         let frames = frames.of(&graph.nodes[node]).iter();
         let non_zeros = frames.clone().map(|frame| frame.gradients_by_column[node].count()).sum();
-        let rows: usize = frames.map(|frame| frame.gradients[node].rows()).sum();
+        let rows: usize = frames.map(|frame| frame.values[linear.input].rows()).sum();
         let numbers = rows * graph.nodes[node].width;
         if isa.gains_from_skipping(non_zeros, numbers, graph.nodes[linear.input].width) {
             return Kernel::SkippingZeros;
@@ -119,9 +120,10 @@ impl Tile<'_> {
         let outputs = first_row..first_row + self.gradient.nrows();
         let inputs = first_column..first_column + self.gradient.ncols();
         let frames = frames.of(&context.graph.nodes[node]).iter();
+        let holder = gradient_holder(context.graph, node);
         let rows = |frame: &Frame| 0..frame.values[input].rows();
         let parts = frames.map(|frame| SparseOuterPart {
-            a: frame.gradients[node].block(rows(frame), outputs.clone()),
+            a: frame.gradients[holder].block(rows(frame), outputs.clone()),
             non_zeros: &frame.gradients_by_column[node],
             first_column: first_row,
             b: frame.values[input].block(rows(frame), inputs.clone()),

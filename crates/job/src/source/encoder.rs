@@ -27,7 +27,6 @@ pub(super) fn training_encoder(
             model.dense.clear();
             model.tables.clear();
             model.data.negatives_kept = None;
-            model.data.request_column = None;
             model.tasks = vec![task.clone()];
             let order = Order { batch_size: BATCH_ROWS, shuffle_seed: Some(model.seed) };
             let ids = Encoder::new(Arc::new(model), Purpose::Train, &[], vec![1]);

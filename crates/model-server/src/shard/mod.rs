@@ -30,6 +30,8 @@ pub struct ShardConfig {
     pub partitions: Range<usize>,
     /// How many workers the run has.
     pub workers: usize,
+    /// Whether each of them computes a batch while its last push travels.
+    pub overlaps: bool,
     pub side_inputs: SideInputs,
 }
 
@@ -52,10 +54,12 @@ pub struct Shard {
 impl Shard {
     /// It holds nothing until it is restored.
     pub fn new(config: ShardConfig) -> Shard {
-        let ShardConfig { model, graph, pool, run, partitions, workers, side_inputs } = config;
+        let ShardConfig { model, graph, pool, run, partitions, workers, overlaps, side_inputs } =
+            config;
+        let under_way = if overlaps { 2 * workers } else { workers };
         Shard {
             is_shared: workers > 1 && !model.train.mode.is_async(),
-            dense_rate_factor: dense_rate_factor(model.train.mode, workers),
+            dense_rate_factor: dense_rate_factor(model.train.mode, under_way),
             state: Arc::default(),
             forward: CacheCounts::default(),
             backward: CacheCounts::default(),
