@@ -43,9 +43,9 @@ pub(crate) struct FieldIds {
     /// For each row, the place of its id in `slots`.
     pub places: Vec<u32>,
     /// The rows, sorted by the place of their id.
-    rows: Vec<u32>,
-    /// For each id, where its rows end.
-    ends: Vec<u32>,
+    pub rows: Vec<u32>,
+    /// For each id, where its rows start, and then where the last one's end.
+    pub bounds: Vec<u32>,
 }
 
 pub(crate) struct Fields {
@@ -55,17 +55,19 @@ pub(crate) struct Fields {
 }
 
 impl FieldIds {
-    /// The rows that have the id at this place, in order.
-    pub fn rows_of(&self, place: usize) -> &[u32] {
-        let start = if place == 0 { 0 } else { self.ends[place - 1] };
-        &self.rows[start as usize..self.ends[place] as usize]
-    }
-
-    /// The places of the lone ids that these rows have.
-    pub fn lone_in(&self, rows: Range<usize>) -> Range<usize> {
-        let lone_rows = &self.rows[self.rows.len() - (self.slots.len() - self.repeated)..];
-        let place = |row: usize| lone_rows.partition_point(|&own| (own as usize) < row);
-        self.repeated + place(rows.start)..self.repeated + place(rows.end)
+    /// Returns the places of the lone ids that these rows have, and lists the rows that have one,
+    /// counted from the first.
+    pub fn lone_in(&self, rows: Range<usize>, lone_rows: &mut Vec<usize>) -> Range<usize> {
+        let places = &self.places[rows];
+        lone_rows.resize(places.len(), 0);
+        let mut count = 0;
+        for (row, &place) in places.iter().enumerate() {
+            lone_rows[count] = row;
+            count += usize::from((self.repeated..self.slots.len()).contains(&(place as usize)));
+        }
+        lone_rows.truncate(count);
+        let first = lone_rows.first().map_or(0, |&row| places[row] as usize);
+        first..first + count
     }
 
     /// Copies the embeddings of the ids at these places out of their table's rows.
@@ -118,21 +120,21 @@ impl FieldIds {
         });
     }
 
-    /// Also leaves each id's count in `ends`.
+    /// Also leaves each id's count in `bounds`, after a zero.
     fn put_repeated_first(&mut self) {
         let mut counts = vec![0; self.slots.len()];
         for &place in self.places.iter().filter(|&&place| place != NO_ID) {
             counts[place as usize] += 1;
         }
         self.repeated = counts.iter().filter(|&&count| count > 1).count();
-        self.ends.resize(counts.len(), 0);
+        self.bounds.resize(counts.len() + 1, 0);
         // The next place for an id that repeats, and for a lone one.
         let mut next = [0, self.repeated as u32];
         let mut new_places = self.slots.clone();
         for (entry, count) in new_places.iter_mut().zip(counts) {
             let next = &mut next[usize::from(count == 1)];
             self.slots[*next as usize] = *entry;
-            self.ends[*next as usize] = count;
+            self.bounds[*next as usize + 1] = count;
             *entry = *next;
             *next += 1;
         }
@@ -145,12 +147,13 @@ impl FieldIds {
     fn sort_rows(&mut self) {
         // Each id's count becomes its start, and then moves up to its end.
         let mut total = 0;
-        for end in &mut self.ends {
+        let ends = &mut self.bounds[1..];
+        for end in ends.iter_mut() {
             total += std::mem::replace(end, total);
         }
         self.rows.resize(total as usize, 0);
         for (row, &place) in self.places.iter().enumerate().filter(|(_, place)| **place != NO_ID) {
-            let end = &mut self.ends[place as usize];
+            let end = &mut ends[place as usize];
             self.rows[*end as usize] = row as u32;
             *end += 1;
         }

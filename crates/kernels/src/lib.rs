@@ -36,7 +36,7 @@ pub use non_zeros::NonZeros;
 pub use outer::OuterScratch;
 pub use pool::{Pool, Task};
 pub use pooling::{Bags, Pooling, RowGradients};
-pub use row_sums::RowSums;
+pub use row_sums::PickedRows;
 pub use skip_zeros::SparseOuterPart;
 pub use tally::multiply_adds;
 

@@ -167,6 +167,6 @@ impl Rows {
 
     #[inline(always)]
     pub fn at(self, row: usize, col: usize) -> *mut f32 {
-        self.start.wrapping_add(row * self.stride + col)
+        self.start.wrapping_add(row.wrapping_mul(self.stride).wrapping_add(col))
     }
 }

@@ -3,76 +3,94 @@
 use crate::isa::dispatch;
 use crate::matrix::Rows;
 use crate::simd::{Simd, for_vectors};
-use crate::{Isa, ViewMut};
+use crate::{Isa, View, ViewMut};
 
 /// Vectors of a sum that stay in registers while its terms go by.
 const VECTORS: usize = 8;
 
-/// The terms of some sums, one sum after another.
-#[derive(Default)]
-pub struct RowSums<'a> {
-    terms: Vec<&'a [f32]>,
-    ends: Vec<usize>,
-}
-
-impl<'a> RowSums<'a> {
-    pub fn with_capacity(sums: usize, terms: usize) -> RowSums<'a> {
-        RowSums { terms: Vec::with_capacity(terms), ends: Vec::with_capacity(sums) }
-    }
-
-    /// Adds a term to the sum that [`RowSums::end_sum`] will close.
-    #[inline]
-    pub fn push(&mut self, term: &'a [f32]) {
-        self.terms.push(term);
-    }
-
-    #[inline]
-    pub fn end_sum(&mut self) {
-        self.ends.push(self.terms.len());
-    }
-
-    pub fn clear(&mut self) {
-        self.terms.clear();
-        self.ends.clear();
-    }
+/// A matrix, and for each sum which of its rows is a term. A pick beyond its last row adds nothing.
+pub struct PickedRows<'a> {
+    pub rows: View<'a>,
+    pub picks: &'a [u32],
 }
 
 impl Isa {
-    /// Fills each row of `out` with a sum, whose terms are added in their order.
-    pub fn sum_rows(self, sums: &RowSums, mut out: ViewMut) {
-        let cols = out.ncols();
-        assert!(sums.ends.len() == out.nrows() && sums.terms.iter().all(|term| term.len() == cols));
+    /// `out[r] = start[r] + the row that each of the sources picks for r`, added in that order.
+    /// `start` may be a broadcast row.
+    pub fn sum_picked_rows(self, start: Option<View>, sources: &[PickedRows], mut out: ViewMut) {
+        let (rows, cols) = out.dim();
+        let most_terms = sources.len() + 1;
+        let mut terms = vec![std::ptr::null(); rows * most_terms];
+        let mut counts = vec![usize::from(start.is_some()); rows];
+        if let Some(start) = start {
+            assert_eq!(start.dim(), out.dim());
+            let from = Rows::of(&start);
+            for (row, terms) in terms.chunks_exact_mut(most_terms).enumerate() {
+                terms[0] = from.at(row, 0).cast_const();
+            }
+        }
+        for source in sources {
+            assert_eq!((source.picks.len(), source.rows.ncols()), out.dim());
+            let from = Rows::of(&source.rows);
+            let sums = terms.chunks_exact_mut(most_terms).zip(&mut counts);
+            // A branch on the pick would be guessed wrong often, so a void one is overwritten.
+            for ((terms, count), &pick) in sums.zip(source.picks) {
+                terms[*count] = from.at(pick as usize, 0);
+                *count += usize::from((pick as usize) < source.rows.nrows());
+            }
+        }
         let to = Rows::of_mut(&mut out);
-        // SAFETY: each term is as long as a row of `out`, which has a row for each sum.
+        // SAFETY: each counted term is a row of a view that is as wide as `out`.
         unsafe {
-            dispatch!(self, S => {
-                let mut start = 0;
-                for (row, &end) in sums.ends.iter().enumerate() {
-                    sum_row::<S>(&sums.terms[start..end], to.at(row, 0), cols);
-                    start = end;
-                }
+            dispatch!(self, S => for (row, &count) in counts.iter().enumerate() {
+                let terms = terms[row * most_terms..][..count].iter().copied();
+                sum_row::<S>(terms, to.at(row, 0), cols);
+            })
+        }
+    }
+
+    /// `out[r]` is the sum of the `rows` that `picks[bounds[r]..bounds[r + 1]]` lists, in that order.
+    pub fn sum_listed_rows(self, rows: &[&[f32]], picks: &[u32], bounds: &[u32], mut out: ViewMut) {
+        assert_eq!(bounds.len(), out.nrows() + 1);
+        let cols = out.ncols();
+        let to = Rows::of_mut(&mut out);
+        // SAFETY: each term is cut to the length of a row of `out`, which has a row for each sum.
+        unsafe {
+            dispatch!(self, S => for (row, pair) in bounds.windows(2).enumerate() {
+                let picks = picks[pair[0] as usize..pair[1] as usize].iter();
+                let terms = picks.map(|&pick| rows[pick as usize][..cols].as_ptr());
+                sum_row::<S>(terms, to.at(row, 0), cols);
             })
         }
     }
 }
 
 #[inline(always)]
-unsafe fn sum_row<S: Simd>(terms: &[&[f32]], to: *mut f32, cols: usize) {
+unsafe fn sum_row<S: Simd>(
+    terms: impl Iterator<Item = *const f32> + Clone,
+    to: *mut f32,
+    cols: usize,
+) {
     let mut col = 0;
     // SAFETY: the caller vouches for `cols` floats in each term and at `to`.
     unsafe {
+        // Only AVX-512 has registers enough.
+        while S::LANES > 8 && col + 2 * VECTORS * S::LANES <= cols {
+            sum_vectors::<S, { 2 * VECTORS }>(terms.clone(), to, col);
+            col += 2 * VECTORS * S::LANES;
+        }
         while col + VECTORS * S::LANES <= cols {
-            sum_vectors::<S, VECTORS>(terms, to, col);
+            sum_vectors::<S, VECTORS>(terms.clone(), to, col);
             col += VECTORS * S::LANES;
         }
         while col + 2 * S::LANES <= cols {
-            sum_vectors::<S, 2>(terms, to, col);
+            sum_vectors::<S, 2>(terms.clone(), to, col);
             col += 2 * S::LANES;
         }
         for_vectors!(S, cols - col, |at, n| {
             let mut sum = S::splat(0.0);
-            for term in terms {
-                sum = sum.add(S::load_up_to(term.as_ptr().add(col + at), n));
+            for term in terms.clone() {
+                sum = sum.add(S::load_up_to(term.add(col + at), n));
             }
             sum.store_up_to(to.add(col + at), n);
         });
@@ -80,13 +98,17 @@ unsafe fn sum_row<S: Simd>(terms: &[&[f32]], to: *mut f32, cols: usize) {
 }
 
 #[inline(always)]
-unsafe fn sum_vectors<S: Simd, const N: usize>(terms: &[&[f32]], to: *mut f32, col: usize) {
+unsafe fn sum_vectors<S: Simd, const N: usize>(
+    terms: impl Iterator<Item = *const f32>,
+    to: *mut f32,
+    col: usize,
+) {
     // SAFETY: the caller vouches for `N` vectors from `col` on.
     unsafe {
         let mut sums = [S::splat(0.0); N];
         for term in terms {
             for (v, sum) in sums.iter_mut().enumerate() {
-                *sum = sum.add(S::load(term.as_ptr().add(col + v * S::LANES)));
+                *sum = sum.add(S::load(term.add(col + v * S::LANES)));
             }
         }
         for (v, sum) in sums.iter().enumerate() {

@@ -198,22 +198,49 @@ fn a_nan_is_not_skipped() {
 }
 
 #[test]
-fn rows_from_anywhere_are_summed() {
+fn listed_rows_are_summed() {
     cases(40, |isa, rng| {
-        let cols = rng.usize(1..300);
+        let cols = rng.usize(1..450);
         let rows = random(rng, 9, cols);
-        let mut sums = RowSums::default();
+        let mut picks = Vec::new();
+        let mut bounds = vec![0];
         let mut want = Array2::zeros((5, cols));
         for mut want in want.rows_mut() {
             for _ in 0..rng.usize(0..6) {
-                let term = rows.row(rng.usize(0..9));
-                want += &term.mapv(f64::from);
-                sums.push(term.to_slice().unwrap());
+                let pick = rng.u32(0..9);
+                want += &rows.row(pick as usize).mapv(f64::from);
+                picks.push(pick);
             }
-            sums.end_sum();
+            bounds.push(picks.len() as u32);
         }
+        let slices: Vec<_> = rows.as_slice().unwrap().chunks(cols).collect();
         let mut got = random(rng, 5, cols);
-        isa.sum_rows(&sums, got.view_mut());
+        isa.sum_listed_rows(&slices, &picks, &bounds, got.view_mut());
+        assert_close(isa, got.view(), &want, 1e-6);
+    });
+}
+
+#[test]
+fn picked_rows_are_summed_and_a_pick_past_the_end_adds_nothing() {
+    cases(40, |isa, rng| {
+        let cols = rng.usize(1..450);
+        let start = rng.bool().then(|| random(rng, 5, cols));
+        let mut want = start.as_ref().map_or(Array2::zeros((5, cols)), wide);
+        let mut sources = Vec::new();
+        for rows in 0..rng.usize(0..6) {
+            let rows = random(rng, rows, cols);
+            let picks = [0; 5].map(|_| [0, 1, 2, 3, u32::MAX][rng.usize(0..5)]);
+            for (mut want, pick) in want.rows_mut().into_iter().zip(picks) {
+                if (pick as usize) < rows.nrows() {
+                    want += &rows.row(pick as usize).mapv(f64::from);
+                }
+            }
+            sources.push((rows, picks));
+        }
+        let sources = sources.iter().map(|(rows, picks)| PickedRows { rows: rows.view(), picks });
+        let mut got = random(rng, 5, cols);
+        let start = start.as_ref().map(|start| start.view());
+        isa.sum_picked_rows(start, &Vec::from_iter(sources), got.view_mut());
         assert_close(isa, got.view(), &want, 1e-6);
     });
 }

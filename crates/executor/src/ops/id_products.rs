@@ -1,4 +1,4 @@
-//! `y = bias + addend + the sum of the products of the row's ids`.
+//! `y = bias or addend + the sum of the products of the row's ids`.
 //!
 //! ```text
 //! a field's products   [ids that repeat, units]     `id_blocks.rs` has computed them
@@ -8,8 +8,8 @@
 //! An id that only one row of the batch has is multiplied here, so that its product never leaves
 //! the cache.
 
+use ndarray::ArrayView1;
 use xdl_graph::ops::IdProducts;
-use xdl_kernels::RowSums;
 
 use crate::context::{Backward, CpuOp, Forward};
 
@@ -19,28 +19,21 @@ impl CpuOp for IdProducts {
         let isa = context.isa;
         let blocks = context.id_blocks.expect("training has computed the products");
         let fields = self.fields.iter().enumerate();
-        let fields: Vec<_> = fields.map(|(at, field)| blocks.products(node, at, field)).collect();
-        let mut sums = RowSums::with_capacity(out.rows(), out.rows() * (fields.len() + 1));
-        for (row, sample) in chunk.samples.clone().enumerate() {
-            if let Some(bias) = self.bias {
-                sums.push(context.parameter(bias));
-            }
-            if let Some(addend) = self.addend {
-                sums.push(values[addend].row(row));
-            }
-            for product in fields.iter().filter_map(|field| field.of_row(sample)) {
-                sums.push(product);
-            }
-            sums.end_sum();
-        }
-        isa.sum_rows(&sums, out.view_mut());
+        let repeated =
+            fields.map(|(at, field)| blocks.products(node, at, field, chunk.samples.clone()));
+        let bias = self.bias.map(|bias| ArrayView1::from(context.parameter(bias)));
+        let start = match (self.addend, &bias) {
+            (Some(addend), _) => Some(values[addend].view()),
+            (None, Some(bias)) => bias.broadcast((out.rows(), out.cols())),
+            (None, None) => None,
+        };
+        isa.sum_picked_rows(start, &Vec::from_iter(repeated), out.view_mut());
 
-        let mut rows = Vec::with_capacity(out.rows());
-        for (place, (field, products)) in self.fields.iter().zip(&fields).enumerate() {
-            let lone = products.ids.lone_in(chunk.samples.clone());
-            products.ids.gather(isa, lone.clone(), context.table_rows(field.table), embeddings);
-            rows.clear();
-            rows.extend(lone.map(|id| products.ids.rows_of(id)[0] as usize - chunk.samples.start));
+        let mut rows = Vec::new();
+        for (place, field) in self.fields.iter().enumerate() {
+            let ids = blocks.fields.of(field.feature);
+            let lone = ids.lone_in(chunk.samples.clone(), &mut rows);
+            ids.gather(isa, lone, context.table_rows(field.table), embeddings);
             let weight = &context.weights.columns(node, place).forward;
             isa.gemm_into_rows(embeddings.view(), weight, &rows, out.view_mut());
         }

@@ -105,7 +105,7 @@ impl Reducer {
         }
         let mut pieces: Vec<_> = tiler.largest_first().into_iter().map(Piece::Tile).collect();
 
-        let blocks = context.id_blocks.map_or(&[][..], |blocks| blocks.blocks());
+        let blocks = context.id_blocks.map_or(&[][..], |blocks| &blocks.blocks);
         self.id_blocks.resize_with(blocks.len().max(self.id_blocks.len()), Default::default);
         let blocks = blocks.iter().zip(&mut self.id_blocks);
         pieces.extend(blocks.map(|(block, gradients)| Piece::IdBlock(block, gradients)));

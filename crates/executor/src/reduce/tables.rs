@@ -136,7 +136,7 @@ impl TableRange<'_> {
                     let blocks = context.id_blocks.expect("the node has them");
                     let slots = &blocks.fields.of(*feature).slots;
                     for block in blocks.span(*node, *place) {
-                        let slots = Some(&slots[blocks.blocks()[block].ids.clone()]);
+                        let slots = Some(&slots[blocks.blocks[block].ids.clone()]);
                         let bags = Bags { bounds: None, slots, weights: &[] };
                         add(Pooling::Sum, bags, id_blocks[block].d_embeddings.view());
                     }

@@ -10,14 +10,14 @@ pub struct Spread {
     pub input: NodeId,
 }
 
-/// `y = bias + addend + sum over the fields of W[.., columns] embedding`. Each product is computed
+/// `y = bias or addend + sum over the fields of W[.., columns] embedding`. Each product is computed
 /// once for each distinct id.
 #[derive(Clone, Debug)]
 pub struct IdProducts {
     pub fields: Vec<IdField>,
     /// `[outputs, inputs]`. Other ops may have its other columns.
     pub weight: ParameterId,
-    /// `[outputs]`.
+    /// `[outputs]`. With an addend there is none, since that has it.
     pub bias: Option<ParameterId>,
     pub addend: Option<NodeId>,
 }
