@@ -23,6 +23,7 @@ def main() -> None:
         metavar="KEY",
         help="leave out the model file's line for a key that the program does not know",
     )
+    parser.add_argument("--isa", help="its instruction set")
     args = parser.parse_args()
     if not shutil.which(args.program):
         parser.error(f"{args.program} is not a program; bench/README.md says how to build it")
@@ -32,7 +33,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         model = Path(scratch, f"{args.model}.toml")
         model.write_text("".join(known))
-        figures = run_xdl([args.program, *training_flags(model, args.data_dir)])
+        isa = [f"--isa={args.isa}"] if args.isa else []
+        figures = run_xdl([args.program, *isa, *training_flags(model, args.data_dir)])
     result = {
         "peer": "xdl",
         "samples_per_s": round(figures["samples_per_s"]),

@@ -36,7 +36,7 @@ def counts(history: float) -> dict[str, tuple[float, int]]:
 
 
 def plain_count(model: str) -> int:
-    """Return a training sample's multiply-adds in a model of the race, as tuned PyTorch has it."""
+    """Return a training sample's multiply-adds in a model of the race, if no repeat is left out."""
     form = {"din": "din_folded", "feed": "feed_flat"}.get(model, model)
     forward, saved = counts(MEAN_HISTORY)[form]
     return round(3 * forward - saved)

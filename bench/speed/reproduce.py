@@ -22,9 +22,15 @@ from speed import race_report
 from speed.race_report import Result
 
 DATA = {"din": "din", "deepctr": "criteo", "dlrm": "criteo", "feed": "feed", "logistic": "criteo"}
-CLUSTER = "xdl-train --workers 2 --servers 2 --set train.mode=async"
+CLUSTER = ["--workers=2", "--servers=2", "--set=train.mode=async"]
 # TensorFlow's servers take no credentials, so they get a network of their own.
 PRIVATE_NETWORK = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+# These hold PyTorch's and TensorFlow's libraries to AVX2.
+PEERS_ON_AVX2 = [
+    "ONEDNN_MAX_CPU_ISA=AVX2",
+    "MKL_ENABLE_INSTRUCTIONS=AVX2",
+    "ATEN_CPU_CAPABILITY=avx2",
+]
 NEWER_THAN_BASELINE = ["--without=request_column", "--without=calibrate"]
 RACES = [*race_report.PROFILED, "baseline", "cluster", "logistic"]
 VARIANTS = {f"{model}-variants": model for model in race_report.PROFILED}
@@ -39,6 +45,7 @@ class Race:
     peers: dict[str, list[str]]
     flags: list[str] = field(default_factory=list)
     prefix: list[str] = field(default_factory=list)
+    xdl_flags: list[str] = field(default_factory=list)
 
 
 def output(*command: object) -> str:
@@ -64,17 +71,26 @@ def plan(part: str, args: argparse.Namespace) -> Race:
         return Race(part, shared | flat, ["--profile"])
     if part == "baseline":
         older = [*command_of("peer_xdl"), str(installed(args.baseline, "--baseline"))]
+        if args.avx2:
+            older.append("--isa=avx2")
         return Race("feed", {"older xdl": [*older, *NEWER_THAN_BASELINE]})
     if part == "cluster":
         tensorflow = command_of("peer_tf", installed(args.tensorflow, "--tensorflow"))
         peers = {"TensorFlow": [*tensorflow, "--mode=ps"]}
-        return Race("deepctr", peers, [f"--xdl={CLUSTER}"], PRIVATE_NETWORK)
+        return Race("deepctr", peers, prefix=PRIVATE_NETWORK, xdl_flags=CLUSTER)
     if part == "logistic":
         vw = command_of("peer_vw", installed(args.vowpal_wabbit, "--vowpal-wabbit"))
         peers = {"Vowpal Wabbit, cache": [*vw, "--cache"], "Vowpal Wabbit, text": vw}
         return Race(part, peers, ["--whole-process"])
     peers = {f"PyTorch, {name}": command for name, command in libraries.items()}
     return Race(part, peers, ["--profile"])
+
+
+def on_avx2(race: Race) -> Race:
+    """The arithmetic limit is left out, since the peak is measured with the CPU's widest vectors."""
+    flags = [flag for flag in race.flags if flag != "--profile"]
+    prefix = ["env", *PEERS_ON_AVX2, *race.prefix]
+    return Race(race.model, race.peers, flags, prefix, [*race.xdl_flags, "--isa=avx2"])
 
 
 def data_of(model: str, data: Path) -> Path:
@@ -94,7 +110,8 @@ def peak_gflops() -> float:
 def run_race(race: Race, data: Path, rounds: int) -> Result:
     command = [*race.prefix, *command_of("race"), race.model, data_of(race.model, data)]
     peers = [f"--peer={shlex.join(peer)}" for peer in race.peers.values()]
-    result = json.loads(output(*command, f"--rounds={rounds}", *race.flags, *peers))
+    xdl = f"--xdl={shlex.join(['xdl-train', *race.xdl_flags])}"
+    result = json.loads(output(*command, xdl, f"--rounds={rounds}", *race.flags, *peers))
     result["peers"] = dict(zip(race.peers, result["peers"]))
     if "--profile" in race.flags:
         result["peak_gflops"] = peak_gflops()
@@ -123,6 +140,7 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"all of: {', '.join(PARTS)}")
     parser.add_argument("--report", action="store_true", help="run nothing; use what is stored")
     parser.add_argument("--rounds", type=int, default=3, help="of each race; the fastest counts")
+    parser.add_argument("--avx2", action="store_true", help="hold all sides to it; draw no chart")
     parser.add_argument("--data", type=Path, default=BENCH / "data")
     parser.add_argument("--results", type=Path, help="their folder (DATA/results)")
     parser.add_argument("--chart", type=Path, default=ROOT / "docs/speed.svg")
@@ -137,8 +155,8 @@ def parse_args() -> argparse.Namespace:
     if args.report and args.parts:
         parser.error("--report runs no part")
     if not args.report and not args.parts:
-        args.parts = PARTS
-    args.results = args.results or args.data / "results"
+        args.parts = RACES if args.avx2 else PARTS
+    args.results = args.results or args.data / ("results-avx2" if args.avx2 else "results")
     return args
 
 
@@ -149,7 +167,8 @@ def main() -> None:
     for part in args.parts:
         start = time.perf_counter()
         if part in races:
-            result = run_race(races[part], args.data, args.rounds)
+            race = on_avx2(races[part]) if args.avx2 else races[part]
+            result = run_race(race, args.data, args.rounds)
         else:
             result = run_variants(VARIANTS[part], args.data)
         args.results.mkdir(parents=True, exist_ok=True)
@@ -162,6 +181,8 @@ def main() -> None:
     if not results:
         raise SystemExit(f"error: {args.results} has no results; run a part first")
     race_report.print_tables(results)
+    if args.avx2:
+        return
     missing = [part for part in race_report.CHARTED if part not in results]
     if missing:
         print(f"The chart is not drawn, since it needs {', '.join(missing)}.", file=sys.stderr)

@@ -57,7 +57,7 @@ fn sharing_learns_and_counts_what_the_flat_rows_do() {
     }
     assert_eq!(project.scores("shared", "test.parquet").len(), 300);
     let report = project.run(&format!("xdl check --model model.toml {KEY}")).succeeds().stdout;
-    assert!(report.contains("rows on average: user, seen, price\n"), "{report}");
+    assert!(report.contains("rows on average: seen, user, price\n"), "{report}");
 }
 
 #[test]

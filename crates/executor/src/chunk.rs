@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use xdl_batch::Batch;
+use xdl_batch::{Batch, Sparse};
 use xdl_graph::{Graph, NodeId};
 
 use crate::inputs::Inputs;
@@ -15,6 +15,8 @@ const MOST_ROWS: usize = 64;
 const SMALL_BATCH_ROWS: usize = 512;
 /// A chunk also ends once one of its sequence features has this many positions.
 const ENOUGH_POSITIONS: usize = 1024;
+/// A batch has few requests, so a chunk of them also ends once their shared features have this many ids.
+const ENOUGH_SHARED_IDS: usize = 4096;
 
 /// A sparse feature that some nodes are sequences along.
 pub(crate) struct SequenceAxis<'a> {
@@ -47,8 +49,13 @@ impl SequenceAxis<'_> {
     }
 }
 
-/// Cuts a batch by its rows and their lengths, and by nothing else.
-pub(crate) fn cut(batch_rows: usize, axes: &[&SequenceAxis]) -> Vec<Range<usize>> {
+/// Cuts a batch by its rows and their lengths, and by nothing else. For its requests, `shared` has
+/// the features that they share.
+pub(crate) fn cut(
+    batch_rows: usize,
+    axes: &[&SequenceAxis],
+    shared: &[&Sparse],
+) -> Vec<Range<usize>> {
     let most_rows = if batch_rows <= SMALL_BATCH_ROWS { MOST_ROWS / 2 } else { MOST_ROWS };
     let mut chunks = Vec::new();
     let mut start = 0;
@@ -56,7 +63,9 @@ pub(crate) fn cut(batch_rows: usize, axes: &[&SequenceAxis]) -> Vec<Range<usize>
         let is_long = |axis: &&SequenceAxis| {
             (axis.segments[end] - axis.segments[start]) as usize >= ENOUGH_POSITIONS
         };
-        if end == batch_rows || end - start == most_rows || axes.iter().any(is_long) {
+        let shared_ids: usize = shared.iter().map(|sparse| sparse.span(start..end).len()).sum();
+        let is_full = end - start == most_rows || shared_ids >= ENOUGH_SHARED_IDS;
+        if end == batch_rows || is_full || axes.iter().any(is_long) {
             chunks.push(start..end);
             start = end;
         }

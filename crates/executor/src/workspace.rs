@@ -5,6 +5,8 @@
 //! requests, forward -> distinct ids' products -> rows, forward and backward -> requests, backward
 //! ```
 
+use std::ops::Range;
+
 use xdl_batch::Dense;
 use xdl_graph::{Graph, LossFunction, NodeId, Op};
 use xdl_kernels::Pool;
@@ -44,9 +46,8 @@ impl ChunkFrames {
         &self.frames[..self.used]
     }
 
-    /// Cuts `samples` rows or requests into chunks, and gives each a frame.
-    fn cut(&mut self, samples: usize, axes: &[&SequenceAxis]) {
-        let chunks = chunk::cut(samples, axes);
+    /// Gives each chunk of rows or requests a frame.
+    fn set(&mut self, chunks: Vec<Range<usize>>, axes: &[&SequenceAxis]) {
         self.used = chunks.len();
         self.frames.resize_with(self.used.max(self.frames.len()), Frame::default);
         for (frame, samples) in self.frames.iter_mut().zip(chunks) {
@@ -91,14 +92,18 @@ impl Workspace {
         check_sequences(graph, context)?;
         let features = sequence_features(context.graph, false).into_iter();
         let axes: Vec<_> = features.map(|feature| context.axis(feature)).collect();
-        self.rows.cut(batch.rows, &axes);
+        self.rows.set(chunk::cut(batch.rows, &axes, &[]), &axes);
 
         let features = sequence_features(context.graph, true).into_iter();
         let axes: Vec<_> = features.map(|feature| SequenceAxis::of(batch, feature)).collect();
         let requests = context.inputs.shared.map_or(0, |shared| shared.group_count());
-        self.requests.cut(requests, &axes.iter().collect::<Vec<_>>());
+        let axes: Vec<_> = axes.iter().collect();
+        let shared = (0..batch.sparse.len()).filter(|&feature| context.inputs.is_shared(feature));
+        let shared: Vec<_> = shared.map(|feature| &batch.sparse[feature]).collect();
+        self.requests.set(chunk::cut(requests, &axes, &shared), &axes);
 
-        let copies = if let Mode::Scoring = context.mode { 0 } else { self.rows.used };
+        let chunks = self.rows.used + self.requests.used;
+        let copies = if let Mode::Scoring = context.mode { 0 } else { chunks };
         if copies * graph.layout.small_floats() > limits::BATCH_ACTIVATIONS {
             return Err(Error::BatchTooLarge);
         }

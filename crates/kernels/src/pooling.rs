@@ -1,6 +1,6 @@
 //! From a batch's distinct embedding rows to one vector for each sample or position, and back.
 
-use std::hint::select_unpredictable;
+use std::ops::Range;
 
 use crate::isa::dispatch;
 use crate::matrix::Rows;
@@ -31,7 +31,7 @@ pub struct Bags<'a> {
 
 impl Bags<'_> {
     #[inline(always)]
-    fn entries(&self, bag: usize) -> std::ops::Range<usize> {
+    fn entries(&self, bag: usize) -> Range<usize> {
         self.bounds.map_or(bag..bag + 1, |bounds| bounds[bag] as usize..bounds[bag + 1] as usize)
     }
 
@@ -81,6 +81,26 @@ pub struct RowGradients<'a> {
 
 /// Entries that are sorted into own and others' at a time.
 const SIEVED_ENTRIES: usize = 64;
+
+/// Picks a range's own entries with no branch on each, so that the others' cost it next to nothing.
+struct Sieve([usize; SIEVED_ENTRIES]);
+
+impl Sieve {
+    fn new() -> Sieve {
+        Sieve([0; SIEVED_ENTRIES])
+    }
+
+    /// Looks at no more than the first `SIEVED_ENTRIES`.
+    #[inline(always)]
+    fn pass(&mut self, entries: Range<usize>, is_own: impl Fn(usize) -> bool) -> &[usize] {
+        let mut count = 0;
+        for entry in entries.start..entries.end.min(entries.start + SIEVED_ENTRIES) {
+            self.0[count % SIEVED_ENTRIES] = entry;
+            count += usize::from(is_own(entry));
+        }
+        &self.0[..count]
+    }
+}
 
 /// Runs `$body` for each piece of a row of `$len` floats. A piece starts at `$at` and has
 /// `$vectors` vectors, which is a constant, each of `$n` floats.
@@ -185,30 +205,38 @@ impl Isa {
         let own_rows = d_rows.values.nrows();
         let from = Rows::of(&d_out);
         let to = Rows::of_mut(&mut d_rows.values);
-        // SAFETY: each row is checked to be one of `d_rows`, and both views have rows of this length.
+        let mut sieve = Sieve::new();
+        // SAFETY: only the entries of rows in `d_rows` pass the sieve, and the shapes are checked.
         unsafe {
             dispatch!(self, S => for bag in 0..d_out.nrows() {
                 // The gradients are a narrow column of a wide matrix, written by another core.
                 prefetch(from.at(bag + 8, 0));
-                let scale = bags.scale(pooling, bag);
-                for_pieces!(S, dim, |at, VECTORS, n| {
-                    let mut gradient = [S::splat(0.0); VECTORS];
-                    for (v, gradient) in gradient.iter_mut().enumerate() {
-                        *gradient = S::load_up_to(from.at(bag, at + v * S::LANES), n);
+                let entries = bags.entries(bag);
+                let mut scale = None;
+                for first in entries.clone().step_by(SIEVED_ENTRIES) {
+                    let row_of = |entry: usize| bags.row(entry, known_rows).wrapping_sub(first_row);
+                    let own = sieve.pass(first..entries.end, |entry| {
+                        bags.weight(entry) != 0.0 && row_of(entry) < own_rows
+                    });
+                    if own.is_empty() {
+                        continue;
                     }
-                    // Another range's row is written here, which is faster than a branch around it.
-                    let mut unread = [S::splat(0.0); VECTORS];
-                    for entry in bags.entries(bag).filter(|&entry| bags.weight(entry) != 0.0) {
-                        let row = bags.row(entry, known_rows).wrapping_sub(first_row);
-                        let own = to.at(row % (1 << 32), at);
-                        let sums = select_unpredictable(row < own_rows, own, unread.as_mut_ptr().cast());
-                        let weight = S::splat(scale * bags.weight(entry));
-                        for (v, gradient) in gradient.iter().enumerate() {
-                            let sum = sums.add(v * S::LANES);
-                            gradient.mul_add(weight, S::load_up_to(sum, n)).store_up_to(sum, n);
+                    let scale = *scale.get_or_insert_with(|| bags.scale(pooling, bag));
+                    for_pieces!(S, dim, |at, VECTORS, n| {
+                        let mut gradient = [S::splat(0.0); VECTORS];
+                        for (v, gradient) in gradient.iter_mut().enumerate() {
+                            *gradient = S::load_up_to(from.at(bag, at + v * S::LANES), n);
                         }
-                    }
-                });
+                        for &entry in own {
+                            let sums = to.at(row_of(entry), at);
+                            let weight = S::splat(scale * bags.weight(entry));
+                            for (v, gradient) in gradient.iter().enumerate() {
+                                let sum = sums.add(v * S::LANES);
+                                gradient.mul_add(weight, S::load_up_to(sum, n)).store_up_to(sum, n);
+                            }
+                        }
+                    });
+                }
             })
         }
     }
@@ -220,20 +248,18 @@ impl Isa {
         let (own_rows, dim) = d_rows.values.dim();
         let from = Rows::of(&d_out);
         let to = Rows::of_mut(&mut d_rows.values);
+        let mut sieve = Sieve::new();
         // SAFETY: only the entries of rows in `d_rows` pass the sieve, and the shapes are checked.
         unsafe {
             dispatch!(self, S => for first in (0..slots.len()).step_by(SIEVED_ENTRIES) {
-                let mut own = [0; SIEVED_ENTRIES];
-                let mut count = 0;
-                for (entry, &slot) in slots.iter().enumerate().skip(first).take(SIEVED_ENTRIES) {
-                    own[count % SIEVED_ENTRIES] = entry;
-                    count += usize::from((slot as usize).wrapping_sub(first_row) < own_rows);
-                }
-                for &entry in &own[..count] {
+                let own = sieve.pass(first..slots.len(), |entry| {
+                    (slots[entry] as usize).wrapping_sub(first_row) < own_rows
+                });
+                for &entry in own {
                     prefetch(from.at(entry, 0));
                 }
                 for_pieces!(S, dim, |at, VECTORS, n| {
-                    for &entry in &own[..count] {
+                    for &entry in own {
                         let row = slots[entry] as usize - first_row;
                         for at in (0..VECTORS).map(|v| at + v * S::LANES) {
                             let sum = S::load_up_to(to.at(row, at), n);

@@ -7,7 +7,7 @@
 //!      64           +-------------+
 //!   +---------+     +-------------+        The terms that are left are added in the order of k, as
 //!   |0x00xx0x0|     |    sums     |        in `gemm`, so both give the same numbers, and which of
-//!   +---------+     +-------------+        the two runs can never show.
+//!   +---------+     +-------------+        the two runs shows only if B is not finite.
 //!   a row of A       a row of C
 //! ```
 
@@ -28,7 +28,7 @@ use crate::{
 /// Rows of C whose sums wait in cache between two words.
 const BLOCK_ROWS: usize = 64;
 /// What a sum starts from, for the widest band.
-static ZEROS: [f32; 128] = [0.0; 128];
+static ZEROS: [f32; 160] = [0.0; 160];
 
 thread_local! {
     static SCRATCH: RefCell<(Matrix, Packed)> = RefCell::default();
@@ -249,17 +249,16 @@ impl Isa {
         }
     }
 
-    /// The width of the bands that these columns are taken in: whole panels, and as even as can be.
-    pub fn band_cols(self, cols: usize) -> usize {
-        // 64 rows of a band must fit in a first-level cache.
-        let most_vectors = if self.lanes() > 8 { 8 } else { 12 };
-        let bands = cols.div_ceil(most_vectors * self.lanes());
-        cols.div_ceil(bands).next_multiple_of(self.panel_cols())
-    }
-
-    fn bands(self, cols: usize) -> impl Iterator<Item = Range<usize>> {
-        let width = self.band_cols(cols);
-        (0..cols).step_by(width).map(move |start| start..cols.min(start + width))
+    /// The bands that so many columns are taken in: whole panels, and as even as can be.
+    pub fn bands(self, cols: usize) -> impl Iterator<Item = Range<usize>> {
+        // 64 rows of a band must fit in a first-level cache. AVX-512 has registers to spare, so
+        // its last band takes in a small rest, which would cost as much as a whole one.
+        let (most_vectors, rest_vectors) = if self.lanes() > 8 { (8, 2) } else { (12, 0) };
+        let but_rest = cols.saturating_sub(rest_vectors * self.lanes()).max(1);
+        let count = but_rest.div_ceil(most_vectors * self.lanes());
+        let width = but_rest.div_ceil(count).next_multiple_of(self.panel_cols());
+        let end = move |start: usize| if start + width < but_rest { start + width } else { cols };
+        (0..but_rest.min(cols)).step_by(width).map(move |start| start..end(start))
     }
 
     /// # Safety

@@ -65,14 +65,19 @@ impl<'a> Tiler<'a> {
         let kernel = choose_kernel(context, frames, node, linear);
         let (outputs, inputs) = gradient.dim();
         let mut height = even_side(outputs, self.side);
-        let mut width = even_side(inputs, self.side);
+        let width = even_side(inputs, self.side);
+        let mut bands: Vec<_> =
+            (0..inputs).step_by(width).map(|at| at..inputs.min(at + width)).collect();
         if kernel == Kernel::SkippingZeros {
             // This kernel takes one band of columns at a time, and a narrower one is slower.
-            width = context.isa.band_cols(inputs);
-            height = even_side(outputs, (self.side * self.side / width).max(TILE_STEP));
+            bands = context.isa.bands(inputs).collect();
+            height = even_side(outputs, (self.side * self.side / bands[0].len()).max(TILE_STEP));
         }
-        for (first_row, band) in cut(gradient, Axis(0), height) {
-            for (first_column, gradient) in cut(band, Axis(1), width) {
+        for (first_row, mut rest) in cut(gradient, Axis(0), height) {
+            for band in &bands {
+                let (gradient, later) = rest.split_at(Axis(1), band.len());
+                rest = later;
+                let first_column = band.start;
                 let input = linear.input;
                 self.tiles.push(Tile { node, input, kernel, first_row, first_column, gradient });
             }

@@ -172,7 +172,7 @@ fn sharing(case: &Case, names: &[&str]) -> Shared {
 
 #[test]
 fn sharing_any_features_gives_the_gradients_of_the_flat_batch() {
-    let pool = Pool::new(2, Isa::best()).unwrap();
+    let [one, pool] = [1, 3].map(|threads| Pool::new(threads, Isa::best()).unwrap());
     let lengths: Vec<_> = (0..requests().len()).map(|row| [9, 0, 2, 5][row % 4]).collect();
     let firsts: Vec<u32> = (0..40).collect();
     for layers in layers().into_iter().chain(WIDE_LAYERS.map(String::from)) {
@@ -197,6 +197,9 @@ fn sharing_any_features_gives_the_gradients_of_the_flat_batch() {
             let inputs = Inputs { batch: &batch, unique: &unique, shared: Some(&shared), ..flat };
             let got = Trained::new(|into| executor.gradients(&pool, inputs, 7, into).unwrap());
             got.assert_close(&want, &case, &format!("{layers}, {names:?}"));
+            let alone =
+                Trained::new(|into| case.executor().gradients(&one, inputs, 7, into).unwrap());
+            assert!(got.has_bits_of(&alone), "{layers}, {names:?}");
         }
     }
 }
@@ -306,6 +309,32 @@ fn merging_equal_positions_gives_the_plain_gradients_with_less_arithmetic() {
 }
 
 #[test]
+fn paired_sequences_are_merged_only_where_both_agree_and_are_shared_together() {
+    let layers = r#"x = { type = "din_attention", query = ["item", "tags"], keys = ["seen", "kinds"] }
+        [sparse.kinds]
+        share = "tags"
+        pool = "none""#;
+    let pool = Pool::new(2, Isa::best()).unwrap();
+    let lengths: Vec<_> = (0..requests().len()).map(|row| [300, 0, 1, 30][row % 4]).collect();
+    let case = Case::new(layers, &lengths);
+    let plan = Plan::training(&case.graph, None, &[false; 5]);
+    assert_eq!(plan.rows.merged_sequences.iter().map(Vec::len).collect::<Vec<_>>(), [2]);
+    let got = Trained::by(&case, &pool, &plan, case.inputs());
+    let want = Trained::plain(&case, &pool, case.inputs());
+    got.assert_close(&want, &case, "merged");
+    assert!(got.multiply_adds < want.multiply_adds);
+
+    let shared = sharing(&case, &["seen", "kinds"]);
+    let (batch, unique) = pick_shared_rows(&case, &shared, &shared.groups);
+    let flat = Inputs { batch: &batch, unique: &unique, ..case.inputs() };
+    let want = Trained::plain(&case, &pool, flat);
+    let (batch, unique) = pick_shared_rows(&case, &shared, &Vec::from_iter(0..40));
+    let inputs = Inputs { batch: &batch, unique: &unique, shared: Some(&shared), ..flat };
+    let got = Trained::new(|into| case.executor().gradients(&pool, inputs, 7, into).unwrap());
+    got.assert_close(&want, &case, "shared");
+}
+
+#[test]
 fn one_large_table_is_summed_in_ranges_with_the_same_bits() {
     let case = Case::new(r#"x = { type = "pool", inputs = ["seen"] }"#, &[100; 300]);
     let [one, five] = [1, 5].map(|threads| {
@@ -316,11 +345,30 @@ fn one_large_table_is_summed_in_ranges_with_the_same_bits() {
 
 #[test]
 fn the_zeros_of_a_relu_are_skipped_and_the_gradients_stay_right() {
-    let layers = r#"x = { type = "mlp", inputs = ["photo", "item"], units = [200, 130] }"#;
-    let pool = Pool::new(2, Isa::best()).unwrap();
+    let layers = r#"x = { type = "mlp", inputs = ["photo", "item"], units = [270, 250] }"#;
     let mut case = Case::new(layers, &[2; 100]);
     let dense = Case::new(&layers.replace("] }", r#"], activation = "tanh" }"#), &[2; 100]);
-    let [skipping, dense] = [&case, &dense].map(|it| Trained::plain(it, &pool, it.inputs()));
-    assert!(10 * skipping.multiply_adds < 7 * dense.multiply_adds);
-    case.check_against_finite_differences(&pool, layers);
+    for isa in Isa::available() {
+        let pool = Pool::new(2, isa).unwrap();
+        let [skipping, dense] = [&case, &dense].map(|it| Trained::plain(it, &pool, it.inputs()));
+        assert!(10 * skipping.multiply_adds < 7 * dense.multiply_adds, "{isa}");
+        case.check_against_finite_differences(&pool, layers);
+    }
+}
+
+#[test]
+fn a_split_layer_in_bf16_is_close_to_the_plain_one_in_f32() {
+    let layers = r#"x = { type = "mlp", inputs = ["item", "photo", "tags"], units = [70, 50], activation = "tanh" }"#;
+    let pool = Pool::new(2, Isa::best()).unwrap();
+    let mut case = case_of_single_ids(layers, 150, 7);
+    let want = Trained::plain(&case, &pool, case.inputs()).gradients;
+    Arc::get_mut(&mut case.graph).unwrap().allows_bf16 = true;
+    let plan = Plan::training(&case.graph, None, &case.features(&POOLED));
+    let got = Trained::by(&case, &pool, &plan, case.inputs()).gradients;
+    let pairs = got.tables.iter().zip(&want.tables).chain([(&got.dense, &want.dense)]);
+    for (got, want) in pairs {
+        let error: f32 = got.iter().zip(want).map(|(got, want)| (got - want).powi(2)).sum();
+        let size: f32 = want.iter().map(|want| want * want).sum();
+        assert!(error < 1e-3 * size, "{error} of {size}");
+    }
 }
