@@ -35,6 +35,7 @@ SUBJECTS = {
     ],
     "Clusters": [
         Program("cluster_costs", "cluster.cluster_costs", "the bytes and CPU time of one batch"),
+        Program("slow_network", "cluster.slow_network", "speed and AUC over a network with delay"),
         Program("modes", "cluster.modes", "accuracy, time and traffic in each training mode"),
         Program("server_towers", "cluster.server_towers", "the traffic that a server tower saves"),
     ],

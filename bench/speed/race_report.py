@@ -79,7 +79,9 @@ def print_sides(part: str, result: Result) -> None:
 
 def print_limits(results: dict[str, Result]) -> None:
     """The limit is the speed of two cores that do nothing but the multiply-adds that xdl did."""
-    profiled = {model: results[model] for model in PROFILED if "peak_gflops" in results.get(model, {})}
+    profiled = {
+        model: results[model] for model in PROFILED if "peak_gflops" in results.get(model, {})
+    }
     if not profiled:
         return
     peak = max(result["peak_gflops"] for result in profiled.values())

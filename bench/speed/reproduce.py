@@ -87,7 +87,7 @@ def plan(part: str, args: argparse.Namespace) -> Race:
 
 
 def on_avx2(race: Race) -> Race:
-    """The arithmetic limit is left out, since the peak is measured with the CPU's widest vectors."""
+    """The arithmetic limit is left out, since the peak is that of the CPU's widest vectors."""
     flags = [flag for flag in race.flags if flag != "--profile"]
     prefix = ["env", *PEERS_ON_AVX2, *race.prefix]
     return Race(race.model, race.peers, flags, prefix, [*race.xdl_flags, "--isa=avx2"])

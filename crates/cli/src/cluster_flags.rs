@@ -19,7 +19,7 @@ pub struct ClusterFlags {
     /// The number of workers. Alone, they are threads of this process [default: 1]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=limits::WORKERS as i64))]
     workers: Option<u16>,
-    /// Topology this many model servers, and the workers, as child processes
+    /// Start this many model servers, and the workers, as child processes
     #[arg(long, value_name = "M", value_parser = value_parser!(u16).range(1..=MOST_SERVERS as i64))]
     servers: Option<u16>,
     /// Be one process of a cluster [default: from TF_CONFIG]

@@ -59,6 +59,8 @@ pub(crate) fn missing_column(
     };
     let mend = if need.key.starts_with("tasks.") {
         ""
+    } else if need.key == REQUEST_KEY && in_no_file {
+        "; name one of the data's columns, or remove the key"
     } else if need.key == REQUEST_KEY {
         "; all training rows need it, so write it, with nulls where there is no request, or remove the key"
     } else {
