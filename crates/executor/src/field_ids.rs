@@ -24,6 +24,9 @@ const FOR_EACH_ID: usize = 36;
 const GATHERING: usize = 80;
 /// What a row pays for the layer being split at all.
 const SPLITTING: usize = 200;
+/// What a field pays in each layer, for all of its units together: once, and for each row.
+const FOR_EACH_LAYER: usize = 4_000_000;
+const FOR_EACH_LAYER_AND_ROW: usize = 7_000;
 /// More products than these would not stay in any cache.
 const MOST_PRODUCT_FLOATS: usize = 1 << 22;
 
@@ -78,24 +81,23 @@ impl FieldIds {
     }
 
     /// Fills itself, and returns the time that it would save, if any.
-    fn find(&mut self, inputs: Inputs, feature: usize, table: usize, dim: usize) -> Option<usize> {
-        let sparse = &inputs.batch.sparse[feature];
-        let lengths = || sparse.segments.windows(2).map(|pair| pair[1] - pair[0]);
-        let is_plain = sparse.values.is_empty() && lengths().max() <= Some(1);
-        if inputs.is_shared(feature) || !is_plain {
+    fn find(&mut self, inputs: Inputs, field: SplittableField, dim: usize) -> Option<usize> {
+        if !has_single_ids(inputs, field.feature) {
             return None;
         }
-        let slots = &inputs.unique.slots[feature];
-        self.find_places(&sparse.segments, slots, inputs.rows[table].len() / dim);
-        let plain = inputs.batch.rows * dim * FOR_EACH_ROW;
-        let saved =
-            plain.checked_sub(self.slots.len() * dim * FOR_EACH_ID + slots.len() * GATHERING)?;
+        let gathering = inputs.unique.slots[field.feature].len() * GATHERING;
+        let most = most_saved(field, inputs.batch.rows, dim).checked_sub(gathering)?;
+        self.find_places(inputs, field, dim);
+        let saved = most.checked_sub(self.slots.len() * dim * FOR_EACH_ID)?;
         self.put_repeated_first();
         self.sort_rows();
         Some(saved)
     }
 
-    fn find_places(&mut self, segments: &[u32], slots: &[u32], table_ids: usize) {
+    fn find_places(&mut self, inputs: Inputs, field: SplittableField, dim: usize) {
+        let segments = &inputs.batch.sparse[field.feature].segments;
+        let slots = &inputs.unique.slots[field.feature];
+        let table_ids = inputs.rows[field.table].len() / dim;
         // It has room for one id more, so that each can be written before it is known to be new.
         self.slots.resize(slots.len() + 1, 0);
         let mut count = 0;
@@ -160,6 +162,19 @@ impl FieldIds {
     }
 }
 
+/// Whether each row has at most one id of its own in the feature, with no weight.
+fn has_single_ids(inputs: Inputs, feature: usize) -> bool {
+    let sparse = &inputs.batch.sparse[feature];
+    let lengths = sparse.segments.windows(2).map(|pair| pair[1] - pair[0]);
+    !inputs.is_shared(feature) && sparse.values.is_empty() && lengths.max() <= Some(1)
+}
+
+/// What a field would save if its ids cost nothing.
+fn most_saved(field: SplittableField, rows: usize, dim: usize) -> usize {
+    let overhead = field.layers * (FOR_EACH_LAYER + rows * FOR_EACH_LAYER_AND_ROW) / field.units;
+    (rows * dim * FOR_EACH_ROW).saturating_sub(overhead)
+}
+
 impl Fields {
     pub fn new(graph: &Graph) -> Fields {
         let candidates = splittable_fields(graph);
@@ -168,13 +183,20 @@ impl Fields {
 
     /// Returns for each sparse feature whether to multiply it once for each distinct id.
     pub fn choose(&mut self, pool: &Pool, graph: &Graph, inputs: Inputs) -> Vec<bool> {
-        let savings = pool.map(self.candidates.iter().zip(&mut self.ids), |(candidate, ids)| {
-            ids.find(inputs, candidate.feature, candidate.table, graph.tables[candidate.table].dim)
-        });
+        let rows = inputs.batch.rows;
+        let dim = |field: &SplittableField| graph.tables[field.table].dim;
+        let mut per_id = vec![false; inputs.batch.sparse.len()];
+        let at_best = |field: &SplittableField| {
+            most_saved(*field, rows, dim(field)).saturating_sub(rows * GATHERING)
+        };
+        if self.candidates.iter().map(at_best).sum::<usize>() < rows * SPLITTING {
+            return per_id;
+        }
+        let fields = self.candidates.iter().zip(&mut self.ids);
+        let savings = pool.map(fields, |(field, ids)| ids.find(inputs, *field, dim(field)));
         let mut paying: Vec<_> = (0..savings.len()).filter(|&at| savings[at].is_some()).collect();
         paying.sort_by_key(|&at| self.ids[at].slots.len());
 
-        let mut per_id = vec![false; inputs.batch.sparse.len()];
         let mut floats = 0;
         let mut saved = 0;
         for at in paying {
@@ -185,10 +207,22 @@ impl Fields {
             per_id[self.candidates[at].feature] = true;
             saved += savings[at].unwrap_or(0);
         }
-        if saved < inputs.batch.rows * SPLITTING {
+        if saved < rows * SPLITTING {
             per_id.fill(false);
         }
         per_id
+    }
+
+    /// Prepares every field that could be multiplied by id, whether or not that pays.
+    #[cfg(test)]
+    pub fn choose_all(&mut self, graph: &Graph, inputs: Inputs) {
+        for (field, ids) in self.candidates.iter().zip(&mut self.ids) {
+            if has_single_ids(inputs, field.feature) {
+                ids.find_places(inputs, *field, graph.tables[field.table].dim);
+                ids.put_repeated_first();
+                ids.sort_rows();
+            }
+        }
     }
 
     /// The ids of a feature that the last call of [`Fields::choose`] has chosen.

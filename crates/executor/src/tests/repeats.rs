@@ -48,7 +48,7 @@ impl Trained {
 
     fn by(case: &Case, pool: &Pool, plan: &Plan, inputs: Inputs) -> Trained {
         let mut executor = case.executor();
-        executor.id_blocks.fields.choose(pool, &case.graph, inputs);
+        executor.id_blocks.fields.choose_all(&case.graph, inputs);
         Trained::new(|gradients| executor.gradients_by(pool, plan, inputs, 7, gradients).unwrap())
     }
 
@@ -270,7 +270,7 @@ fn shared_columns_and_distinct_ids_split_one_layer_together() {
 #[test]
 fn only_fields_of_single_ids_that_repeat_are_multiplied_by_id() {
     let pool = Pool::new(1, Isa::best()).unwrap();
-    let layers = WIDE_LAYERS[0];
+    let layers = &WIDE_LAYERS[0].replace("70", "300");
     let chosen = |mut case: Case| {
         // The choice looks only at the ids, which the same numbers serve as wider rows.
         for table in &mut Arc::get_mut(&mut case.graph).unwrap().tables {
@@ -286,6 +286,8 @@ fn only_fields_of_single_ids_that_repeat_are_multiplied_by_id() {
     assert_eq!(chosen(repeating), pooled);
     assert_eq!(chosen(case_of_single_ids(layers, 500, 100_000)), [false; 4]);
     assert_eq!(chosen(Case::new(layers, &[2; 500])), [false; 4]);
+    // A narrow layer and a small batch have too little arithmetic to pay for the lists of ids.
+    assert_eq!(chosen(case_of_single_ids(WIDE_LAYERS[0], 200, 20)), [false; 4]);
 }
 
 #[test]

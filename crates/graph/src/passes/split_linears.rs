@@ -36,7 +36,9 @@ enum Per {
 pub struct SplittableField {
     pub feature: usize,
     pub table: usize,
-    /// Those of all these ops together.
+    /// How many of these ops there are.
+    pub layers: usize,
+    /// Those of all of them together.
     pub units: usize,
 }
 
@@ -46,8 +48,10 @@ pub fn splittable_fields(graph: &Graph) -> Vec<SplittableField> {
     for node in &graph.nodes {
         for part in splittable_parts(graph, node) {
             if let Some(IdField { feature, table, .. }) = id_field(&part) {
-                let new = SplittableField { feature, table, units: 0 };
-                fields.entry(feature).or_insert(new).units += node.width;
+                let new = SplittableField { feature, table, layers: 0, units: 0 };
+                let field = fields.entry(feature).or_insert(new);
+                field.layers += 1;
+                field.units += node.width;
             }
         }
     }
