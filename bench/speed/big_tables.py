@@ -192,6 +192,8 @@ def large(run: Run, rows: int, row_bytes: int) -> None:
         seconds = run.wait(lambda: run.step() >= next_step)
         speed = (full["mb"] + part["mb"]) / seconds
         report(restore_seconds=seconds, mb_s=speed, of_disk=speed / read_speed)
+        # A run saves only if it finds no new file, so the next one waits until the save has begun.
+        run.wait(run.checkpoint(next_step).exists)
         run.release()
         figures = run.save(next_step)
         during = run.milliseconds(range(beside.start, run.step()))

@@ -60,6 +60,12 @@ impl NonZeros {
         }
     }
 
+    /// Makes them those of an empty matrix.
+    pub fn clear(&mut self) {
+        self.resize(0, 0);
+        self.count = 0;
+    }
+
     pub fn count(&self) -> usize {
         self.count
     }

@@ -20,8 +20,9 @@ use std::time::Duration;
 /// The curve's share of the budget when the save begins, and from its middle on.
 const FIRST_SHARE: f64 = 0.125;
 const PEAK_SHARE: f64 = 0.875;
-/// The wait when the copies are halfway from the curve to the budget.
-const HALFWAY_WAIT_SECONDS: f64 = 0.04;
+/// The wait for each share of the budget by which the copies are just above the curve. It holds them
+/// close to it, which leaves room for a pause of the disk.
+const WAIT_SECONDS: f64 = 0.8;
 
 /// `copied` is a share of the budget, and `progress` the share of the snapshot that has been read.
 pub(crate) fn longest_wait(copied: f64, progress: f64) -> Duration {
@@ -31,11 +32,13 @@ pub(crate) fn longest_wait(copied: f64, progress: f64) -> Duration {
     let rising = progress.min(0.5);
     let curve = FIRST_SHARE + (PEAK_SHARE - FIRST_SHARE) * 4.0 * rising * (1.0 - rising);
     let lead = (copied - curve).max(0.0);
-    Duration::from_secs_f64(HALFWAY_WAIT_SECONDS * lead / (1.0 - copied))
+    Duration::from_secs_f64(WAIT_SECONDS * lead * (1.0 - curve) / (1.0 - copied))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::ops::Range;
+
     use super::*;
 
     const SAVE_MS: usize = 25_600;
@@ -46,11 +49,21 @@ mod tests {
     /// Simulates a save, during which each step would copy `each` of the budget if nothing had been
     /// read yet. Returns each step's wait in milliseconds, and the most that was copied.
     fn simulate(each: f64, rule: impl Fn(f64, f64) -> Duration) -> (Vec<usize>, f64) {
+        simulate_with_pause(each, rule, 0..0)
+    }
+
+    /// The save stands still during `pause`.
+    fn simulate_with_pause(
+        each: f64,
+        rule: impl Fn(f64, f64) -> Duration,
+        pause: Range<usize>,
+    ) -> (Vec<usize>, f64) {
         let mut waits = Vec::new();
         let mut most: f64 = 0.0;
         let mut ready_at = 0;
-        for now in 0..SAVE_MS {
-            let progress = (now / FILES_MS * FILES_MS) as f64 / SAVE_MS as f64;
+        for now in 0..SAVE_MS + pause.len() {
+            let saving = now - (now.clamp(pause.start, pause.end) - pause.start);
+            let progress = (saving / FILES_MS * FILES_MS) as f64 / SAVE_MS as f64;
             let copied = waits.len() as f64 * each * (1.0 - progress);
             most = most.max(copied);
             let Some(waited) = now.checked_sub(ready_at) else { continue };
@@ -71,6 +84,14 @@ mod tests {
         let longest = |waits: &[usize]| waits.iter().copied().max().unwrap();
         assert!(3 * longest(&paced) < longest(&plain), "{paced:?}");
         assert!(most < 1.0 && paced.len() * 10 > plain.len() * 9);
+    }
+
+    #[test]
+    fn a_pause_of_the_disk_is_spread_over_many_steps() {
+        for start in (0..SAVE_MS).step_by(2_000) {
+            let (waits, _) = simulate_with_pause(1.0 / 130.0, longest_wait, start..start + 1_500);
+            assert!(waits.iter().all(|&wait| wait < 300), "{start}: {waits:?}");
+        }
     }
 
     #[test]

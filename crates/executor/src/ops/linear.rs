@@ -58,7 +58,12 @@ impl CpuOp for Linear {
         let may_skip = finds_gradient_zeros(context, self);
         if may_skip {
             non_zeros.find(isa, dy);
-            d_out_by_column.transpose(non_zeros);
+            // The whole batch decides, so a chunk that is a little too full must not rule it out.
+            if isa.gains_from_skipping(non_zeros.count() * 3 / 4, dy.len(), x.cols()) {
+                d_out_by_column.transpose(non_zeros);
+            } else {
+                d_out_by_column.clear();
+            }
         }
         if d_out.cols() == 1 && !is_tiled(context.graph, self) {
             let bounds = [0, x.rows() as u32];
@@ -92,7 +97,8 @@ fn dot_products(linear: &Linear, context: Context, x: View, y: &mut [f32]) {
     }
 }
 
-/// Whether the op's backward pass leaves the non-zeros of its gradient, by column, in the frame.
+/// Whether the op's backward pass leaves the non-zeros of its gradient, by column, in the frame. It
+/// leaves none if they are too many.
 pub(crate) fn finds_gradient_zeros(context: Context, linear: &Linear) -> bool {
     let Context { isa, graph, .. } = context;
     linear.activation == FusibleActivation::Relu

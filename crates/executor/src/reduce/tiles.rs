@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use ndarray::Axis;
 use xdl_graph::NodeId;
 use xdl_graph::ops::Linear;
-use xdl_kernels::{OuterScratch, SparseOuterPart, ViewMut};
+use xdl_kernels::{NonZeros, OuterScratch, SparseOuterPart, ViewMut};
 
 use crate::bf16::gains_from_bf16;
 use crate::context::Context;
@@ -98,10 +98,14 @@ fn choose_kernel(context: Context, frames: Frames, node: NodeId, linear: &Linear
     }
     if finds_gradient_zeros(context, linear) {
         let frames = frames.of(&graph.nodes[node]).iter();
-        let non_zeros = frames.clone().map(|frame| frame.gradients_by_column[node].count()).sum();
-        let rows: usize = frames.map(|frame| frame.values[linear.input].rows()).sum();
-        let numbers = rows * graph.nodes[node].width;
-        if isa.gains_from_skipping(non_zeros, numbers, graph.nodes[linear.input].width) {
+        let by_column = frames.map(|frame| &frame.gradients_by_column[node]);
+        let outputs = graph.nodes[node].width;
+        let are_all_known = by_column.clone().all(|own| own.dim().0 == outputs);
+        let non_zeros = by_column.clone().map(NonZeros::count).sum();
+        let rows: usize = by_column.map(|own| own.dim().1).sum();
+        if are_all_known
+            && isa.gains_from_skipping(non_zeros, rows * outputs, graph.nodes[linear.input].width)
+        {
             return Kernel::SkippingZeros;
         }
     }
