@@ -225,13 +225,7 @@ unsafe fn panel<S: Simd, const VECTORS: usize, const TAIL: bool>(
     let mut ahead = p.b.start.wrapping_add((col / panel_cols + 1) * p.b.panel);
     // SAFETY: each tile has as many rows as are left.
     unsafe {
-        let mut next = first;
-        // Six sums of one vector each would wait for each other, so two strips go together.
-        while VECTORS == 1 && next + 2 * STRIP_ROWS <= whole {
-            tile::<S, { 2 * STRIP_ROWS }, 1, TAIL>(p, next, col);
-            next += 2 * STRIP_ROWS;
-        }
-        for row in (next..whole).step_by(STRIP_ROWS) {
+        for row in (first..whole).step_by(STRIP_ROWS) {
             for _ in 0..lines_each {
                 prefetch(ahead);
                 ahead = ahead.wrapping_add(LINE_FLOATS);
@@ -290,10 +284,7 @@ unsafe fn tile<S: Simd, const ROWS: usize, const VECTORS: usize, const TAIL: boo
                     panel_row[v] = S::load_up_to(b.add($k * p.b.row + v * S::LANES), lanes(v));
                 }
                 for r in 0..ROWS {
-                    let x = S::splat(
-                        a.add(r / STRIP_ROWS * p.a.strip + r % STRIP_ROWS * $row + $k * $col)
-                            .read(),
-                    );
+                    let x = S::splat(a.add(r * $row + $k * $col).read());
                     for v in 0..VECTORS {
                         sums[r][v] = x.product_add(panel_row[v], sums[r][v]);
                     }

@@ -6,19 +6,16 @@ use ndarray::s;
 
 use crate::gemm::{Product, STRIP_ROWS, Strips};
 use crate::matrix::{Aligned, LINE_FLOATS, Rows};
-use crate::{Activation, Epilogue, Isa, Matrix, Packed, Rhs, View, ViewMut, prefetch, tally};
+use crate::{Activation, Isa, Packed, View, ViewMut, prefetch, tally};
 
 /// Rows packed at a time: one panel of them fills half of a first-level cache.
 const DEPTH: usize = 256;
-/// With a B of up to this many columns, packing A would take longer than the product.
-const THIN_COLS: usize = 32;
 
 /// Reusable room for [`Isa::sum_outer_products`].
 #[derive(Default)]
 pub struct OuterScratch {
     strips: Aligned,
     panels: Packed,
-    transposed: Matrix,
 }
 
 impl Isa {
@@ -31,12 +28,8 @@ impl Isa {
         is_bf16: bool,
         scratch: &mut OuterScratch,
     ) {
-        let is_bf16 = is_bf16 && self.has_bf16();
-        if !is_bf16 && c.ncols() <= THIN_COLS && c.nrows() > c.ncols() {
-            return self.sum_transposed(parts, c, &mut scratch.transposed);
-        }
         let parts = parts.inspect(|(a, b)| tally::add(a.len() * b.ncols()));
-        if is_bf16 {
+        if is_bf16 && self.has_bf16() {
             // SAFETY: the CPU has it.
             #[cfg(target_arch = "x86_64")]
             return unsafe { crate::bf16::sum_outer_products(parts, c) };
@@ -80,20 +73,6 @@ impl Isa {
             }
         }
         flush(scratch, depth);
-    }
-
-    /// The same numbers by way of `transpose(B) A`, which reads both where they lie.
-    fn sum_transposed<'a>(
-        self,
-        parts: impl Iterator<Item = (View<'a>, View<'a>)>,
-        c: ViewMut,
-        sums: &mut Matrix,
-    ) {
-        sums.resize_zeroed(c.ncols(), c.nrows());
-        for (a, b) in parts {
-            self.gemm(b.t(), Rhs::View(a), sums.view_mut(), Epilogue::accumulate(true));
-        }
-        self.transpose(sums.view(), c);
     }
 }
 
