@@ -31,6 +31,8 @@ PEERS_ON_AVX2 = [
     "MKL_ENABLE_INSTRUCTIONS=AVX2",
     "ATEN_CPU_CAPABILITY=avx2",
 ]
+# Every workload gives far more, and a side that does not learn may be skipping work.
+LEAST_AUC = 0.6
 NEWER_THAN_BASELINE = ["--without=request_column", "--without=calibrate"]
 RACES = [*race_report.PROFILED, "baseline", "cluster", "logistic"]
 VARIANTS = {f"{model}-variants": model for model in race_report.PROFILED}
@@ -86,10 +88,12 @@ def plan(part: str, args: argparse.Namespace) -> Race:
     return Race(part, peers, ["--profile"])
 
 
-def on_avx2(race: Race) -> Race:
+def on_avx2(race: Race, data: Path) -> Race:
     """The arithmetic limit is left out, since the peak is that of the CPU's widest vectors."""
     flags = [flag for flag in race.flags if flag != "--profile"]
-    prefix = ["env", *PEERS_ON_AVX2, *race.prefix]
+    # PyTorch would take the code that it has compiled for AVX-512 from its cache, and not learn.
+    cache = f"TORCHINDUCTOR_CACHE_DIR={data.resolve() / 'compiled-avx2'}"
+    prefix = ["env", *PEERS_ON_AVX2, cache, *race.prefix]
     return Race(race.model, race.peers, flags, prefix, [*race.xdl_flags, "--isa=avx2"])
 
 
@@ -113,6 +117,9 @@ def run_race(race: Race, data: Path, rounds: int) -> Result:
     xdl = f"--xdl={shlex.join(['xdl-train', *race.xdl_flags])}"
     result = json.loads(output(*command, xdl, f"--rounds={rounds}", *race.flags, *peers))
     result["peers"] = dict(zip(race.peers, result["peers"]))
+    for name, side in {"xdl": result["xdl"], **result["peers"]}.items():
+        if side["auc"] < LEAST_AUC:
+            raise SystemExit(f"error: {name} has an AUC of {side['auc']}, so it has not learnt")
     if "--profile" in race.flags:
         result["peak_gflops"] = peak_gflops()
     return result | {"rounds": rounds}
@@ -167,7 +174,7 @@ def main() -> None:
     for part in args.parts:
         start = time.perf_counter()
         if part in races:
-            race = on_avx2(races[part]) if args.avx2 else races[part]
+            race = on_avx2(races[part], args.data) if args.avx2 else races[part]
             result = run_race(race, args.data, args.rounds)
         else:
             result = run_variants(VARIANTS[part], args.data)
