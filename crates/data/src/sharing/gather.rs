@@ -75,12 +75,14 @@ struct Sample<'a> {
 fn are_equal(feature: Feature, a: Sample, b: Sample) -> bool {
     match feature {
         Feature::Sparse(index) => {
-            let (ours, theirs) = (&a.batch.sparse[index], &b.batch.sparse[index]);
-            let (a, b) = (ours.span(a.at..a.at + 1), theirs.span(b.at..b.at + 1));
+            let ours = &a.batch.sparse[index];
+            let theirs = &b.batch.sparse[index];
+            let our_span = ours.span(a.at..a.at + 1);
+            let their_span = theirs.span(b.at..b.at + 1);
             let is_equal = |(a, b): (usize, usize)| {
                 ours.ids[a] == theirs.ids[b] && ours.value(a).to_bits() == theirs.value(b).to_bits()
             };
-            a.len() == b.len() && a.zip(b).all(is_equal)
+            our_span.len() == their_span.len() && our_span.zip(their_span).all(is_equal)
         }
         Feature::Dense(index) => {
             let ours = a.batch.dense[index].samples(a.at..a.at + 1);
