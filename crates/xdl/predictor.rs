@@ -24,7 +24,7 @@ impl Predictor {
         threads: usize,
     ) -> Result<Predictor, Error> {
         let pool = start_pool(threads, Isa::best()).map_err(Error::new)?;
-        xdl_inference::Predictor::load(checkpoint.as_ref(), None, pool)
+        xdl_inference::Predictor::load(checkpoint.as_ref(), &Default::default(), pool)
             .map(Predictor)
             .map_err(Error::new)
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use xdl_chief::{Hook, check_hook_names};
-use xdl_job::{OpenOptions, Summary, check_cpu, open_run};
+use xdl_job::{OpenOptions, Summary, check_backend, open_run};
 use xdl_kernels::Isa;
 use xdl_spec::{Model, limits};
 use xdl_trainer::{LocalRun, cores, start_pool};
@@ -92,7 +92,7 @@ impl Trainer {
         check_hook_names(&self.hooks)?;
         let pool = start_pool(self.threads, Isa::best())?;
         let model = Model::load(&self.model, &self.overrides)?;
-        check_cpu(&model, pool.isa())?;
+        check_backend(&model, pool.isa())?;
         let opened = open_run(model, &pool, &OpenOptions::new(self.output, self.workers))?;
         match opened.finished {
             Some(summary) => Ok(summary),

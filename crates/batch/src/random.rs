@@ -21,6 +21,11 @@ impl Random {
         Random(id::of_pair(self.0, key))
     }
 
+    /// SplitMix64's state, from which another implementation can draw the same numbers.
+    pub fn state(self) -> u64 {
+        self.0
+    }
+
     #[inline(always)]
     pub fn bits(&mut self) -> u64 {
         self.0 = self.0.wrapping_add(GAMMA);

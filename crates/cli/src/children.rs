@@ -22,6 +22,8 @@ const MOST_QUICK_DEATHS: u32 = 20;
 const LAST_WORDS: Duration = Duration::from_secs(5);
 
 pub struct Children {
+    /// The words that start this program, unless it is an executable of its own.
+    pub launcher: Vec<OsString>,
     /// For every child.
     pub arguments: Vec<OsString>,
     pub servers: usize,
@@ -65,12 +67,16 @@ impl Children {
                 .map_err(|error| io::Error::other(error.to_string()))?,
         };
         let (events, inbox) = channel();
-        let program = std::env::current_exe()?;
+        let mut launcher = self.launcher.clone();
+        if launcher.is_empty() {
+            launcher.push(std::env::current_exe()?.into());
+        }
         let start = |at: usize, events: Sender<Event>| {
             let (job, index) = self.role(at);
             let (line, theirs) = UnixStream::pair()?;
             let listener = listeners.get(at).map(TcpListener::try_clone).transpose()?;
-            let child = Command::new(&program)
+            let child = Command::new(&launcher[0])
+                .args(&launcher[1..])
                 .args(&self.arguments)
                 .args([
                     "--supervised",

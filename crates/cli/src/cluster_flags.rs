@@ -46,7 +46,7 @@ pub struct ClusterFlags {
     /// Serve /metrics and gRPC health here. Child processes take the following ports too
     #[arg(long, value_name = "HOST:PORT")]
     pub metrics: Option<String>,
-    /// Listen beyond loopback although XDL_TOKEN is not set
+    /// Listen beyond loopback although XDL_TOKEN is not set, or for an all-reduce, which has no token
     #[arg(long)]
     insecure: bool,
     /// A server's certificate chain

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::Error;
-use clap::{Args, Parser, value_parser};
+use clap::{Args, Parser, ValueEnum, value_parser};
 use xdl_batch::Precision;
 use xdl_kernels::{Isa, Pool};
 use xdl_spec::Model;
@@ -41,7 +41,7 @@ pub enum Xdl {
     Serve(Serve),
     /// Hold a shard of the tables for `xdl serve --ps-hosts`, where they exceed one machine
     ServeTables(ServeTables),
-    /// Write a small, self-contained copy of a checkpoint's weights, for serving
+    /// Write a small, self-contained copy of a checkpoint's weights for serving, or an ONNX model
     Export(Export),
     /// Show a run or a checkpoint
     Inspect(Inspect),
@@ -182,6 +182,8 @@ pub struct Serve {
     #[arg(long, value_name = "PEM", requires = "ps_hosts")]
     pub tls_ca: Option<PathBuf>,
     #[command(flatten)]
+    pub code: UserCode,
+    #[command(flatten)]
     pub compute: Compute,
 }
 
@@ -232,15 +234,18 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 #[derive(Args)]
-#[command(after_help = "Example:
-  xdl export --checkpoint runs/din --output din-int8 --precision int8")]
+#[command(after_help = "Examples:
+  xdl export --checkpoint runs/din --output din-int8 --precision int8
+  xdl export --checkpoint runs/din --format onnx --output model.onnx")]
 pub struct Export {
     /// A run's folder, or one checkpoint's
     #[arg(long, value_name = "RUN")]
     pub checkpoint: PathBuf,
-    /// A new or empty folder
-    #[arg(long, value_name = "DIR")]
+    /// A new or empty folder or, for ONNX, the file to write
+    #[arg(long, value_name = "PATH")]
     pub output: PathBuf,
+    #[arg(long, default_value = "checkpoint", ignore_case = true)]
+    pub format: ExportFormat,
     /// How the tables' rows are quantised, on disk and in memory
     #[arg(long, default_value = "f32", ignore_case = true, value_parser = one_of(Precision::ALL.into(), Precision::name))]
     pub precision: Precision,
@@ -248,7 +253,24 @@ pub struct Export {
     #[arg(long, value_name = "[TOWER=]FILE")]
     pub content: Vec<String>,
     #[command(flatten)]
+    pub code: UserCode,
+    #[command(flatten)]
     pub compute: Compute,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum ExportFormat {
+    /// For `xdl serve` and `xdl predict`
+    Checkpoint,
+    /// For any ONNX runtime
+    Onnx,
+}
+
+#[derive(Args)]
+pub struct UserCode {
+    /// Import the Python classes that the checkpoint's `torch` layers name, which runs their code
+    #[arg(long)]
+    pub allow_code: bool,
 }
 
 #[derive(Args)]
@@ -317,6 +339,8 @@ pub struct Scoring {
     /// Parquet files, folders, globs or URLs
     #[arg(long, required = true, num_args = 1..)]
     pub data: Vec<String>,
+    #[command(flatten)]
+    pub code: UserCode,
     #[command(flatten)]
     pub compute: Compute,
 }

@@ -4,24 +4,33 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use crate::commands::{check, inspect, prepare, score, serve, train};
+use crate::commands::{check, export, inspect, prepare, score, serve, train};
 use crate::error::Error;
 use crate::flags::{Train, Xdl};
+use crate::host::Host;
 use crate::{logging, text};
 
 pub fn main_xdl() -> ExitCode {
-    run(Xdl::parse())
+    run_xdl(Host::executable())
 }
 
 pub fn main_xdl_train() -> ExitCode {
-    run(Xdl::Train(Train::parse()))
+    run_xdl_train(Host::executable())
 }
 
-fn run(command: Xdl) -> ExitCode {
+pub fn run_xdl(host: Host) -> ExitCode {
+    run(Xdl::parse_from(&host.arguments), host)
+}
+
+pub fn run_xdl_train(host: Host) -> ExitCode {
+    run(Xdl::Train(Train::parse_from(&host.arguments)), host)
+}
+
+fn run(command: Xdl, host: Host) -> ExitCode {
     logging::start();
     let succeeded = |()| ExitCode::SUCCESS;
     let result = match command {
-        Xdl::Train(flags) => train::train(flags),
+        Xdl::Train(flags) => train::train(flags, host),
         Xdl::Convert(flags) => prepare::convert(flags).map(succeeded),
         Xdl::Sequences(flags) => prepare::sequences(flags).map(succeeded),
         Xdl::Init(flags) => prepare::init(flags).map(succeeded),
@@ -32,7 +41,7 @@ fn run(command: Xdl) -> ExitCode {
         Xdl::Predict(flags) => score::predict(flags).map(succeeded),
         Xdl::Serve(flags) => serve::serve(flags),
         Xdl::ServeTables(flags) => serve::serve_tables(flags),
-        Xdl::Export(flags) => serve::export(flags).map(succeeded),
+        Xdl::Export(flags) => export::export(flags, &host).map(succeeded),
         Xdl::Inspect(flags) => inspect::inspect(flags).map(succeeded),
     };
     result.unwrap_or_else(|error| {

@@ -17,11 +17,40 @@ use crate::warnings::{warn_of_large_losses, warn_of_likely_mistakes};
 const BAR_EVERY: Duration = Duration::from_millis(200);
 const LINE_EVERY: Duration = Duration::from_secs(5);
 
+/// Shows one line of progress in place of the last.
+pub trait Bar: Send {
+    /// `total_steps` is `u64::MAX` while the run's end is not known.
+    fn show(&mut self, step: u64, total_steps: u64, line: String);
+
+    fn clear(&mut self);
+}
+
+#[derive(Default)]
+struct TerminalBar(Option<ProgressBar>);
+
+impl Bar for TerminalBar {
+    fn show(&mut self, step: u64, total_steps: u64, line: String) {
+        let bar = self.0.get_or_insert_with(|| {
+            let template = if total_steps == u64::MAX { "{msg}" } else { "{wide_bar} {msg}" };
+            let style = ProgressStyle::with_template(template).expect("a fixed template");
+            BARS.add(ProgressBar::new(total_steps).with_style(style))
+        });
+        bar.set_position(step);
+        bar.set_message(line);
+    }
+
+    fn clear(&mut self) {
+        if let Some(bar) = self.0.take() {
+            bar.finish_and_clear();
+        }
+    }
+}
+
 pub struct ProgressHook {
     tasks: Vec<Task>,
     terms: Vec<(String, f32)>,
     total_steps: u64,
-    bar: Option<ProgressBar>,
+    bar: Option<Box<dyn Bar>>,
     window: Window,
     told_running: Instant,
 }
@@ -41,13 +70,19 @@ impl Window {
 }
 
 impl ProgressHook {
-    pub fn new(model: &Model) -> ProgressHook {
+    pub(crate) fn new(model: &Model) -> ProgressHook {
+        let bar: Box<dyn Bar> = Box::new(TerminalBar::default());
+        ProgressHook::with_bar(model, (!BARS.is_hidden()).then_some(bar))
+    }
+
+    /// Without a bar it logs a line now and then.
+    pub fn with_bar(model: &Model, bar: Option<Box<dyn Bar>>) -> ProgressHook {
         warn_of_likely_mistakes(model);
         ProgressHook {
             tasks: model.tasks.clone(),
             terms: model.losses(),
             total_steps: 0,
-            bar: None,
+            bar,
             told_running: Instant::now(),
             window: Window::new(),
         }
@@ -62,13 +97,8 @@ impl Hook for ProgressHook {
     fn begin(&mut self, start: &Start) -> io::Result<()> {
         self.total_steps = start.total_steps;
         self.window = Window::new();
-        if !BARS.is_hidden() {
-            let template = if start.total_steps == u64::MAX { "{msg}" } else { "{wide_bar} {msg}" };
-            let style = ProgressStyle::with_template(template).expect("a fixed template");
-            let bar = self.bar.get_or_insert_with(|| {
-                BARS.add(ProgressBar::new(start.total_steps).with_style(style))
-            });
-            bar.set_position(start.step);
+        if let Some(bar) = &mut self.bar {
+            bar.show(start.step, start.total_steps, String::new());
         }
         Ok(())
     }
@@ -113,11 +143,8 @@ impl Hook for ProgressHook {
                     )
                 }
             };
-            match &self.bar {
-                Some(bar) => {
-                    bar.set_position(step.step);
-                    bar.set_message(line);
-                }
+            match &mut self.bar {
+                Some(bar) => bar.show(step.step, self.total_steps, line),
                 None => tracing::info!("{line}"),
             }
             self.window = Window::new();
@@ -133,8 +160,8 @@ impl Hook for ProgressHook {
     }
 
     fn end(&mut self, _: &Ending) {
-        if let Some(bar) = self.bar.take() {
-            bar.finish_and_clear();
+        if let Some(bar) = &mut self.bar {
+            bar.clear();
         }
     }
 }

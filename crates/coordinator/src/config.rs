@@ -35,6 +35,8 @@ pub struct Config {
     pub lease: Duration,
     /// Set where each worker trains a replica of the dense weights.
     pub replicas: Option<ReplicaRule>,
+    /// Whether the workers keep the dense weights, and average their gradients among themselves.
+    pub uses_all_reduce: bool,
     pub trains_server_towers: bool,
     /// Whether a worker may compute its next batch while its push travels.
     pub overlaps: bool,
@@ -113,6 +115,7 @@ impl Config {
             score_parts: workers.max(eval_rows.div_ceil(SCORE_PART_ROWS) as usize),
             lease,
             replicas: train.mode.replicas().map(|replicas| ReplicaRule::of(replicas, workers)),
+            uses_all_reduce: train.uses_all_reduce(),
             trains_server_towers: job.model().trains_server_towers(),
             overlaps,
         }

@@ -149,7 +149,8 @@ pub struct Reply {
     pub score_parts: usize,
     /// Set for the chief only.
     pub chief: Option<ChiefState>,
-    /// Set for a member of the replica group, while the run trains.
+    /// Set for a member of the replica group, while the run trains. Under all-reduce it is set at
+    /// barriers too.
     pub replica: Option<ReplicaState>,
 }
 
@@ -182,7 +183,8 @@ pub enum Directive {
     },
     /// Have the servers sum and apply their server towers' gradients.
     UpdateTowers(TowerUpdate),
-    /// Send the peers every change of the replica that they have not had.
+    /// Send the peers every change of the replica that they have not had. Under all-reduce, that is
+    /// this worker's part in the last step.
     Flush,
     /// Hand the replica to the servers for a merge, with its optimiser state or without.
     Contribute {

@@ -1,4 +1,4 @@
-//! From Parquet files to shuffled batches, in bounded memory.
+//! From Parquet files, or frames in memory, to shuffled batches, in bounded memory.
 //!
 //! A training batch goes through these files:
 //!
@@ -25,6 +25,7 @@ mod content;
 mod encoding;
 mod error;
 mod files;
+mod frames;
 mod inferring;
 mod ledger;
 mod output;
@@ -50,6 +51,7 @@ pub use files::{
     ListedFile, Stamp, list_files, list_files_by_name, list_versions, natural_order,
     partition_values, without_files,
 };
+pub use frames::Frame;
 pub use inferring::{
     BadValue, FoundPadding, IdLists, RawColumn, TrainingRows, find_padding, infer_classes,
     infer_dense_widths, infer_list_forms, inherit_classes, inherit_list_forms, take_dense_widths,
@@ -59,7 +61,7 @@ pub use output::ParquetFile;
 pub use panics::is_decoding;
 pub use planning::{DataFile, Plan};
 pub use reading::Columns;
-pub use requests::{BadRequest, Input};
+pub use requests::{BadRequest, Input, Signature, Tensor, column_ids};
 pub use shuffled::{ColumnGroup, Sample};
 pub use survey::Survey;
 pub use values::{Amount, ColumnType, Form, ListItem, ListTextError, ValueType, parse_list_text};

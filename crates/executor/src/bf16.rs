@@ -19,7 +19,7 @@ const LEAST_SIDE: usize = 16;
 
 /// Whether the graph allows `bf16`, and all numbers that come from the data survive it: dense
 /// features, ids' weights and server towers' outputs.
-pub(crate) fn may_round(graph: &Graph, inputs: Inputs) -> bool {
+pub fn may_round(graph: &Graph, inputs: Inputs) -> bool {
     let batch = inputs.batch;
     let tables = graph.tables.iter().zip(inputs.rows);
     let mut server_towers = tables.filter(|(table, _)| table.is_server_tower);

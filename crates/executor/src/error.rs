@@ -16,4 +16,7 @@ pub enum Error {
     SequenceTooLong,
     #[error("the loss or its gradient has overflowed")]
     Diverged,
+    /// Another back end has failed, or the user's code in it.
+    #[error("{0}")]
+    Backend(String),
 }

@@ -144,9 +144,7 @@ impl Executor {
 
         let statistics = &gradients.dense[self.graph.layout.trained_floats()..];
         let losses = self.workspace.losses();
-        let mut tasks = self.graph.task_losses.iter().zip(&losses);
-        let are_losses_sound = tasks.all(|(task, &loss)| loss < loss_limit(task));
-        if pool.isa().all_finite(statistics) && are_losses_sound {
+        if pool.isa().all_finite(statistics) && are_losses_sound(&self.graph, &losses) {
             Ok(losses)
         } else {
             Err(Error::Diverged)
@@ -243,6 +241,11 @@ impl Executor {
             }
         }
     }
+}
+
+/// Whether no task's loss shows that training has diverged.
+pub fn are_losses_sound(graph: &Graph, losses: &[f64]) -> bool {
+    graph.task_losses.iter().zip(losses).all(|(task, &loss)| loss < loss_limit(task))
 }
 
 /// The loss from which a task counts as diverged. A squared error is as large as its labels make it.

@@ -34,12 +34,15 @@ mod plan;
 mod program;
 mod reduce;
 mod scores;
+mod size;
 #[cfg(test)]
 mod tests;
 mod weights;
 mod workspace;
 
+pub use bf16::may_round;
 pub use error::Error;
-pub use executor::Executor;
+pub use executor::{Executor, are_losses_sound};
 pub use inputs::{Gradients, Inputs};
 pub use scores::{log_sum_exp, logistic_loss, sigmoid, to_scores};
+pub use size::check_size;

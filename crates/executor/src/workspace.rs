@@ -22,6 +22,7 @@ use crate::interpreter::run_stage;
 use crate::moments::{ColumnSums, Moments};
 use crate::plan::Plan;
 use crate::program::{Instruction, Program};
+use crate::size::check_sequences;
 
 /// All buffers for one batch at a time.
 #[derive(Default)]
@@ -89,7 +90,7 @@ impl Workspace {
     /// or time on its rows.
     pub fn cut(&mut self, graph: &Graph, context: Context) -> Result<(), Error> {
         let batch = context.inputs.batch;
-        check_sequences(graph, context)?;
+        check_sequences(graph, batch, |feature| context.segments(feature)[batch.rows] as usize)?;
         let features = sequence_features(context.graph, false).into_iter();
         let axes: Vec<_> = features.map(|feature| context.axis(feature)).collect();
         self.rows.set(chunk::cut(batch.rows, &axes, &[]), &axes);
@@ -219,22 +220,4 @@ fn rows_of(context: Context, node: NodeId) -> usize {
         Some(feature) => context.segments(feature)[rows] as usize,
         None => rows,
     }
-}
-
-/// Refuses sequences that are too many or too long, before any of them is computed.
-fn check_sequences(graph: &Graph, context: Context) -> Result<(), Error> {
-    let batch = context.inputs.batch;
-    let positions = |feature: usize| context.segments(feature)[batch.rows] as usize;
-    if graph.activation_floats(batch.rows, positions) > limits::BATCH_ACTIVATIONS {
-        return Err(Error::BatchTooLarge);
-    }
-    for node in &graph.nodes {
-        if let (Op::SelfAttention(_), Some(feature)) = (&node.op, node.axis) {
-            let mut bounds = batch.sparse[feature].segments.windows(2);
-            if bounds.any(|pair| (pair[1] - pair[0]) as usize > limits::ATTENDED_POSITIONS) {
-                return Err(Error::SequenceTooLong);
-            }
-        }
-    }
-    Ok(())
 }

@@ -2,15 +2,18 @@
 
 use std::collections::HashMap;
 
-use xdl_spec::{Error, LayerKind, Model, limits};
+use xdl_spec::{Error, LayerKind, Model, ModuleTensor, ModuleTrace, limits};
 
 use crate::graph::Node;
 use crate::ids::{NodeId, ParameterId};
 use crate::layout::{Initializer, Parameter, ParameterKind};
-use crate::ops::{ImageShape, Op};
+use crate::ops::{ImageShape, ModuleCall, Op};
 
 /// Adds the ops of a layer of any kind, and returns the node of its output.
 pub(crate) type BuildLayer = fn(&mut Builder, &LayerKind) -> Result<NodeId, Error>;
+
+/// Makes one of the user's modules, and runs it on made-up rows.
+pub type Tracer<'a> = &'a dyn Fn(&ModuleCall) -> Result<ModuleTrace, Error>;
 
 pub(crate) struct Builder<'a> {
     pub model: &'a Model,
@@ -26,6 +29,10 @@ pub(crate) struct Builder<'a> {
     pub images: HashMap<NodeId, ImageShape>,
     /// The nodes that are auxiliary losses, by their layer's name.
     pub auxiliary_losses: HashMap<String, NodeId>,
+    /// Without one, modules have the traces that the model holds.
+    pub tracer: Option<Tracer<'a>>,
+    /// What it has given, by the layers' names.
+    pub traces: Vec<(String, ModuleTrace)>,
     build_layer: BuildLayer,
     /// For each layer that is finished, the node of its output.
     layer_outputs: Vec<Option<NodeId>>,
@@ -44,6 +51,8 @@ impl<'a> Builder<'a> {
             sequence_groups: (0..model.sparse.len()).collect(),
             images: HashMap::new(),
             auxiliary_losses: HashMap::new(),
+            tracer: None,
+            traces: Vec::new(),
             build_layer,
             layer_outputs: vec![None; model.layers.len()],
             open_layers: Vec::new(),
@@ -139,6 +148,19 @@ impl<'a> Builder<'a> {
         self.add_parameter(name, &[width], ParameterKind::RunningStatistic, initializer)
     }
 
+    /// Adds a tensor of the user's module. One that is not trained is kept as a running statistic.
+    pub fn module_tensor(&mut self, tensor: &ModuleTensor) -> Result<ParameterId, Error> {
+        let ModuleTensor { name, shape, is_trained, first_values } = tensor;
+        let zeros = Initializer::Constant(0.0);
+        let parameter = if *is_trained {
+            self.parameter(name, shape, zeros)?
+        } else {
+            self.add_parameter(name, shape, ParameterKind::RunningStatistic, zeros)?
+        };
+        self.parameters[parameter].first_values.clone_from(first_values);
+        Ok(parameter)
+    }
+
     fn add_parameter(
         &mut self,
         name: &str,
@@ -163,7 +185,15 @@ impl<'a> Builder<'a> {
             return Err(self.error("", message).help("rename one of the two"));
         }
         let shape = shape.to_vec();
-        self.parameters.push(Parameter { name, shape, range: 0..0, kind, initializer });
+        let first_values = None;
+        self.parameters.push(Parameter {
+            name,
+            shape,
+            range: 0..0,
+            kind,
+            initializer,
+            first_values,
+        });
         Ok(self.parameters.len() - 1)
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use xdl_spec::{Error, Float, Model, ServerTower, limits};
 
-use crate::builder::Builder;
+use crate::builder::{Builder, Tracer};
 use crate::graph::{AuxiliaryLoss, Graph, LayerSummary, TableInput};
 use crate::layout::Layout;
 use crate::{layers, passes, tasks};
@@ -26,6 +26,20 @@ pub fn compile(model: &Model) -> Result<Graph, Error> {
         return Err(model.error("data.batch_size", message).help(help));
     }
     Ok(graph)
+}
+
+/// Gives each of the model's modules its trace, which [`compile`] needs. A module's arguments may
+/// depend on another's output, so they are traced as the layers are built.
+pub fn trace_modules(model: &mut Model, tracer: Tracer) -> Result<(), Error> {
+    let mut builder = Builder::new(model, layers::build);
+    builder.tracer = Some(tracer);
+    for index in 0..model.layers.len() {
+        builder.layer(index)?;
+    }
+    for (layer, trace) in builder.traces {
+        model.set_trace(&layer, trace);
+    }
+    Ok(())
 }
 
 /// The graph as the layers and the tasks write it, before any pass.

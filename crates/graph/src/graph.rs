@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
+use serde::Serialize;
+
 use crate::ids::NodeId;
 use crate::layout::Layout;
 use crate::ops::Op;
 
-#[derive(Clone, Debug)]
+/// As JSON, it is what the PyTorch back end lowers.
+#[derive(Clone, Debug, Serialize)]
 pub struct Graph {
     /// In order of evaluation: a node reads only earlier nodes.
     pub nodes: Vec<Node>,
@@ -18,6 +21,7 @@ pub struct Graph {
     pub task_losses: Vec<TaskLoss>,
     pub auxiliary_losses: Vec<AuxiliaryLoss>,
     /// In the model's order.
+    #[serde(skip)]
     pub layers: Vec<LayerSummary>,
     /// In the model's order.
     pub tables: Vec<TableInput>,
@@ -26,12 +30,13 @@ pub struct Graph {
     /// Whether training may round the operands of its matrix products to `bf16`.
     pub allows_bf16: bool,
     /// The graphs that model servers run to make some tables' rows, in the model's order.
+    #[serde(skip)]
     pub server_towers: Vec<Arc<Graph>>,
 }
 
 /// One op and the shape of its value, which is `[samples, width]` or, for a sequence,
 /// `[positions, width]`. Sequences are jagged: the samples' positions follow each other unpadded.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Node {
     pub op: Op,
     pub width: usize,
@@ -46,14 +51,15 @@ pub struct Node {
 }
 
 /// A mean over all of a batch's rows, whatever their sample weights and missing labels.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize)]
 pub struct TaskLoss {
     pub function: LossFunction,
     /// Its factor in the sum of all losses.
     pub weight: f32,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(tag = "type")]
 pub enum LossFunction {
     /// Binary cross entropy, as a mean over the outputs too.
     Logistic {
@@ -71,7 +77,7 @@ pub enum LossFunction {
 }
 
 /// A loss that a layer adds in training: the sum of a node's values.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize)]
 pub struct AuxiliaryLoss {
     pub node: NodeId,
     /// Its factor in the sum of all losses.
@@ -89,7 +95,7 @@ pub struct LayerSummary {
 }
 
 /// An embedding table, as the graph reads it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize)]
 pub struct TableInput {
     pub dim: usize,
     /// Whether its rows are a server tower's outputs.
@@ -111,7 +117,8 @@ impl Graph {
 
     /// Whether training's forward pass gives other logits than scoring's.
     pub fn differs_in_training(&self) -> bool {
-        self.nodes.iter().any(|node| matches!(node.op, Op::Dropout(_) | Op::BatchNorm(_)))
+        let differs = |op: &Op| matches!(op, Op::Dropout(_) | Op::BatchNorm(_) | Op::Module(_));
+        self.nodes.iter().any(|node| differs(&node.op))
     }
 
     /// How many numbers each output has for a row.

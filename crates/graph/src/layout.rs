@@ -8,13 +8,15 @@
 //! In place of a gradient, a running statistic has the value that the batch showed for it.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use serde::Serialize;
 use xdl_batch::Random;
 
 use crate::ids::ParameterId;
 
 /// All that is needed to hold, initialise, update, save and load a graph's weights.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Layout {
     parameters: Vec<Parameter>,
     seed: u64,
@@ -24,15 +26,20 @@ pub struct Layout {
 }
 
 /// A tensor of weights.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Parameter {
     /// It is the tensor's name in a checkpoint, and it seeds the initial values.
     pub name: String,
     pub shape: Vec<usize>,
     /// Where it lies in the flat vector, in row-major order.
     pub range: Range<usize>,
+    #[serde(skip)]
     pub kind: ParameterKind,
+    #[serde(skip)]
     pub initializer: Initializer,
+    /// What one of the user's modules has initialised it to, in place of `initializer`.
+    #[serde(skip)]
+    pub first_values: Option<Arc<[f32]>>,
 }
 
 /// The part of the flat vector that a parameter lies in.
@@ -101,6 +108,10 @@ impl Layout {
         let mut flat = vec![0.0; self.floats];
         for parameter in &self.parameters {
             let values = &mut flat[parameter.range.clone()];
+            if let Some(given) = &parameter.first_values {
+                values.copy_from_slice(given);
+                continue;
+            }
             match parameter.initializer {
                 Initializer::Uniform { limit } => {
                     let mut random = Random::new(self.seed, &parameter.name);

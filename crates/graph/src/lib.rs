@@ -23,7 +23,8 @@ mod tasks;
 mod tests;
 mod wiring;
 
-pub use compile::compile;
+pub use builder::Tracer;
+pub use compile::{compile, trace_modules};
 pub use cost::{Cost, RequestCost};
 pub use graph::{
     AuxiliaryLoss, Graph, LayerSummary, LossFunction, Node, ServerSide, TableInput, TaskLoss,

@@ -11,7 +11,7 @@ use xdl_data::{ListedFile, Purpose};
 use xdl_kernels::Pool;
 use xdl_spec::Model;
 
-use crate::{Error, Found, Lookup, Network, Predictor, ServingTables, Tables};
+use crate::{Error, Found, LoadOptions, Lookup, Network, Predictor, ServingTables, Tables};
 
 /// The ids of each table, and how many passes over the checkpoint their rows are gathered in.
 struct Wanted {
@@ -94,19 +94,21 @@ impl Lookup for Excerpt {
 
 impl Predictor {
     /// A predictor that can evaluate these files and no others. Beside their rows, it holds about
-    /// `most_bytes` of the tables at a time.
+    /// `most_bytes` of the tables at a time. It is for the run that has trained the checkpoint, and
+    /// so has imported its code already.
     pub fn for_files(
         checkpoint: Checkpoint,
         files: &[ListedFile],
         most_bytes: u64,
         pool: &Arc<Pool>,
     ) -> Result<Predictor, Error> {
+        let options = &LoadOptions { layer: None, allows_code: true };
         let bytes: u64 = checkpoint.manifest.tables.values().map(|size| size.bytes).sum();
         if bytes <= most_bytes {
             return Predictor::new(
                 &ServingTables::new(0..PARTITIONS),
                 checkpoint,
-                None,
+                options,
                 pool,
                 pool.clone(),
             );
@@ -123,6 +125,6 @@ impl Predictor {
             feed.recycle(prepared);
         }
         let wanted = Wanted { ids, passes: bytes.div_ceil(most_bytes) as usize };
-        Predictor::new(&wanted, checkpoint, None, pool, pool.clone())
+        Predictor::new(&wanted, checkpoint, options, pool, pool.clone())
     }
 }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Serialize;
+use xdl_backend::Backend;
 use xdl_batch::{Deduplicator, Random, Unique};
 use xdl_checkpoint::Metrics;
 use xdl_data::{ColumnGroup, Plan, ProgressCallback, Purpose, Sample};
-use xdl_executor::{Executor, Inputs};
+use xdl_executor::Inputs;
 use xdl_spec::{Metric, Model, Task};
 
 use crate::{Error, Found, Predictions, Predictor};
@@ -149,15 +150,15 @@ impl Predictor {
         // One shuffle serves all columns, so that they are compared under the same luck.
         let mut order: Vec<_> = (0..rows as u32).collect();
         Random::new(budget.seed, "importance").shuffle(&mut order);
-        let mut executor = self.online.executor.share();
-        let baseline = self.measure(&mut executor, &mut sample, &ColumnGroup::default(), &order)?;
+        let mut backend = self.online.backend.share();
+        let baseline = self.measure(&mut *backend, &mut sample, &ColumnGroup::default(), &order)?;
         let leading = |task: &Task| Some((task.name.clone(), leading_metric(task, &baseline)?));
         let ranked_by: Vec<_> = model.tasks.iter().filter_map(leading).collect();
 
         let mut importance = Vec::new();
         for (done, source) in (1..).zip(&sources) {
             progress(done * rows, passes * rows);
-            let shuffled = self.measure(&mut executor, &mut sample, source, &order)?;
+            let shuffled = self.measure(&mut *backend, &mut sample, source, &order)?;
             let worsening = worsenings(&model.tasks, &baseline, &shuffled);
             importance.push(FeatureImportance {
                 name: name_of(model, source),
@@ -184,7 +185,7 @@ impl Predictor {
     /// The sample's metrics with the columns of `source` in the given order.
     fn measure(
         &self,
-        executor: &mut Executor,
+        backend: &mut dyn Backend,
         sample: &mut Sample,
         source: &ColumnGroup,
         order: &[u32],
@@ -199,7 +200,7 @@ impl Predictor {
             deduplicator.batch(batch, &features_by_table, &mut unique);
             self.read(&unique.tables, &mut found)?;
             let inputs = Inputs { batch, unique: &unique, rows: &found.rows, shared: None };
-            let logits = self.network.calibrated(executor.logits(&self.pool, inputs)?);
+            let logits = self.network.calibrated(backend.logits(&self.pool, inputs)?);
             predictions.add(&Predictions::of(batch, logits));
             Ok::<_, Error>(())
         })?;

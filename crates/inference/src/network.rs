@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use xdl_backend::{Backend, Placement, new_backend};
 use xdl_batch::Dense;
 use xdl_checkpoint::{Calibrations, Checked, Checkpoint};
 use xdl_data::{Encoder, Feed, ListedFile, Order, Plan, Purpose};
-use xdl_executor::{Executor, to_scores};
+use xdl_executor::to_scores;
 use xdl_graph::Graph;
 use xdl_kernels::Pool;
-use xdl_spec::Model;
+use xdl_spec::{Model, TorchSettings};
 
 use crate::Error;
 use crate::calibration::calibrate;
@@ -47,7 +48,22 @@ impl Network {
     }
 
     /// A checkpoint's network for scoring data of any origin. With a `layer`, it ends there.
+    ///
+    /// However it was trained, it scores on the CPU, and with PyTorch only if it has modules.
     pub fn for_scoring(checkpoint: &Checkpoint, layer: Option<&str>) -> Result<Network, Error> {
+        let mut network = Network::up_to_layer(checkpoint, layer)?;
+        let model = Arc::make_mut(&mut network.model);
+        model.train.backend = xdl_spec::Backend::Native;
+        if model.modules().count() > 0 {
+            model.train.backend = xdl_spec::Backend::Torch(TorchSettings::default());
+        }
+        for task in &mut model.tasks {
+            task.loss_function = None;
+        }
+        Ok(network)
+    }
+
+    fn up_to_layer(checkpoint: &Checkpoint, layer: Option<&str>) -> Result<Network, Error> {
         let Network { mut model, graph, .. } = Network::stored(checkpoint)?;
         let data = &mut Arc::make_mut(&mut model).data;
         data.holdout = None;
@@ -79,9 +95,9 @@ impl Network {
         })
     }
 
-    /// What runs the dense tower. It has no weights yet.
-    pub fn executor(&self) -> Executor {
-        Executor::new(self.graph.clone())
+    /// What runs the dense tower for this worker. It has no weights yet.
+    pub fn backend(&self, pool: &Pool, worker: usize) -> Result<Box<dyn Backend>, Error> {
+        Ok(new_backend(&self.model, &self.graph, Placement { worker, threads: pool.threads() })?)
     }
 
     /// The dense tower's logits, as scores and metrics are made of them.

@@ -1,19 +1,17 @@
-//! The file of scores, beside the columns that are kept.
+//! The scores, beside the columns that are kept.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, FixedSizeListArray, Float32Array, RecordBatch};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use xdl_batch::Dense;
-use xdl_data::{Columns, ListedFile, ParquetFile};
+use xdl_data::{Columns, ListedFile};
 
 use crate::{Error, Network};
 
 pub(crate) struct Output {
-    schema: SchemaRef,
+    pub schema: SchemaRef,
     kept: Option<Columns>,
-    pub file: ParquetFile,
 }
 
 /// One task's scores: a float for each row, or a list of them.
@@ -31,38 +29,29 @@ pub(crate) fn column(Dense { width, values }: Dense) -> ArrayRef {
 }
 
 impl Output {
-    pub fn create(
-        path: &Path,
-        network: &Network,
-        inputs: &[ListedFile],
-        keep: &[String],
-    ) -> Result<Output, Error> {
+    pub fn new(network: &Network, inputs: &[ListedFile], keep: &[String]) -> Result<Output, Error> {
         let kept =
             if keep.is_empty() { None } else { Some(Columns::named(inputs, keep, "--keep")?) };
         let mut fields = kept.as_ref().map_or(Vec::new(), |kept| kept.schema.fields().to_vec());
         for (task, width) in network.model.tasks.iter().zip(network.graph.score_widths()) {
             if keep.contains(&task.name) {
                 return Err(Error::Other(format!(
-                    "cannot write {}: \"{}\" is both a kept column and the name of a task's scores\n  help: leave it out of --keep; the scores are in the input's order",
-                    path.display(),
+                    "\"{}\" is both a kept column and the name of a task's scores\n  help: leave it out of --keep; the scores are in the input's order",
                     task.name
                 )));
             }
             let kind = column(Dense { width, values: Vec::new() }).data_type().clone();
             fields.push(Field::new(&task.name, kind, false).into());
         }
-        ParquetFile::check(path, inputs)?;
-        let schema = Arc::new(Schema::new(fields));
-        Ok(Output { file: ParquetFile::create(path, schema.clone())?, schema, kept })
+        Ok(Output { schema: Arc::new(Schema::new(fields)), kept })
     }
 
-    pub fn write(&mut self, scores: Vec<Dense>) -> Result<(), Error> {
+    pub fn next_rows(&mut self, scores: Vec<Dense>) -> Result<RecordBatch, Error> {
         let scores: Vec<_> = scores.into_iter().map(column).collect();
         let kept = self.kept.as_mut().map(|kept| kept.take(scores[0].len())).transpose()?;
         let columns = kept.iter().flat_map(RecordBatch::columns).cloned().chain(scores).collect();
-        let rows = RecordBatch::try_new(self.schema.clone(), columns);
-        Ok(self.file.write(&rows.map_err(|error| {
+        RecordBatch::try_new(self.schema.clone(), columns).map_err(|error| {
             Error::Other(format!("the data has changed while it was read: {error}"))
-        })?)?)
+        })
     }
 }

@@ -3,10 +3,14 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
+use xdl_backend::check_may_score;
 use xdl_batch::Distinct;
 use xdl_batch::id::PARTITIONS;
 use xdl_checkpoint::Checkpoint;
-use xdl_data::{Input, ListedFile, Plan, ProgressCallback, Purpose, list_files_by_name};
+use xdl_data::{
+    Input, ListedFile, ParquetFile, Plan, ProgressCallback, Purpose, list_files_by_name,
+};
 use xdl_kernels::Pool;
 use xdl_spec::{Correction, Loss, NegativesKept};
 use xdl_storage::is_url;
@@ -17,6 +21,15 @@ use crate::online::Online;
 use crate::output::Output;
 use crate::server_tower_outputs::ServerTowerOutputs;
 use crate::{Error, Found, IdCounts, Lookup, Network, Predictions, Scorer, ServingTables, Tables};
+
+/// How a checkpoint is loaded for scoring.
+#[derive(Clone, Debug, Default)]
+pub struct LoadOptions {
+    /// The layer whose values stand in for the scores.
+    pub layer: Option<String>,
+    /// Whether the Python classes that the checkpoint names may be imported.
+    pub allows_code: bool,
+}
 
 /// It holds weights only, and never adds a row.
 pub struct Predictor {
@@ -31,18 +44,18 @@ pub struct Predictor {
 }
 
 impl Predictor {
-    /// `path` is a run's folder, or one checkpoint's. With a `layer`, its values are the scores.
-    pub fn load(path: &Path, layer: Option<&str>, pool: Arc<Pool>) -> Result<Predictor, Error> {
-        Predictor::load_into(&ServingTables::new(0..PARTITIONS), path, layer, pool)
+    /// `path` is a run's folder, or one checkpoint's.
+    pub fn load(path: &Path, options: &LoadOptions, pool: Arc<Pool>) -> Result<Predictor, Error> {
+        Predictor::load_into(&ServingTables::new(0..PARTITIONS), path, options, pool)
     }
 
     pub fn load_into(
         tables: &dyn Tables,
         path: &Path,
-        layer: Option<&str>,
+        options: &LoadOptions,
         pool: Arc<Pool>,
     ) -> Result<Predictor, Error> {
-        let load = |found| Predictor::new(tables, found, layer, &pool, pool.clone());
+        let load = |found| Predictor::new(tables, found, options, &pool, pool.clone());
         Checkpoint::load(path, load, Error::is_damage)
     }
 
@@ -50,18 +63,16 @@ impl Predictor {
     pub fn new(
         tables: &dyn Tables,
         checkpoint: Checkpoint,
-        layer: Option<&str>,
+        options: &LoadOptions,
         loader: &Pool,
         pool: Arc<Pool>,
     ) -> Result<Predictor, Error> {
-        let network = Network::for_scoring(&checkpoint, layer)?;
+        let network = Network::for_scoring(&checkpoint, options.layer.as_deref())?;
+        check_may_score(&network.model, options.allows_code).map_err(Error::Usage)?;
+        let dense = DenseWeights::stored(network.graph.layout.clone(), &checkpoint)?;
         Ok(Predictor {
             inputs: Input::of(&network.model, &checkpoint.manifest.inputs),
-            online: Online::new(
-                &network,
-                loader,
-                DenseWeights::stored(network.graph.layout.clone(), &checkpoint)?,
-            ),
+            online: Online::new(&network, loader, dense)?,
             outputs: match checkpoint.manifest.export {
                 None => network.tower_outputs(loader, &checkpoint, &[])?,
                 Some(_) => Vec::new(),
@@ -99,7 +110,7 @@ impl Predictor {
         let read = |ids: &[Distinct], rows: &mut Vec<Vec<f32>>, dense: Option<&mut Vec<f32>>| {
             let mut found = Found { rows: std::mem::take(rows), ..Found::default() };
             if let Some(dense) = dense {
-                self.online.executor.weights().clone_into(dense);
+                self.online.backend.weights().clone_into(dense);
             }
             self.read(ids, &mut found)?;
             let tables = self.network.model.tables.iter().zip(&mut found.rows).zip(&found.unseen);
@@ -112,7 +123,8 @@ impl Predictor {
             *rows = found.rows;
             Ok(())
         };
-        work(Scorer { network: &self.network, pool: &self.pool, read: &read, progress })
+        let backend = self.online.backend.share();
+        work(Scorer { network: &self.network, pool: &self.pool, backend, read: &read, progress })
     }
 
     /// The model is known to be right, so whatever does not fit it is the data's fault.
@@ -126,7 +138,7 @@ impl Predictor {
         progress: ProgressCallback,
     ) -> Result<Predictions, Error> {
         let plan = self.plan(files, Purpose::Evaluate)?;
-        let predictions = self.with_scorer(progress, |scorer| scorer.predict(plan))?;
+        let predictions = self.with_scorer(progress, |mut scorer| scorer.predict(plan))?;
         self.warn_of_unseen(&predictions.ids);
         Ok(predictions)
     }
@@ -186,17 +198,54 @@ impl Predictor {
                 output.display()
             )));
         }
+        let (plan, mut columns) = self.plan_scores(data, keep)?;
+        ParquetFile::check(output, &plan.all_listed())?;
+        let mut file = ParquetFile::create(output, columns.schema.clone())?;
+        self.score_plan(&plan, &mut columns, progress, |rows| Ok(file.write(&rows)?))?;
+        file.finish()?;
+        Ok(plan.rows())
+    }
+
+    /// The rows that [`Predictor::predict`] would write. There is at least one batch.
+    pub fn predict_in_memory(
+        &self,
+        data: &[String],
+        keep: &[String],
+        progress: ProgressCallback,
+    ) -> Result<Vec<RecordBatch>, Error> {
+        let (plan, mut columns) = self.plan_scores(data, keep)?;
+        let mut batches = Vec::new();
+        self.score_plan(&plan, &mut columns, progress, |rows| {
+            batches.push(rows);
+            Ok(())
+        })?;
+        if batches.is_empty() {
+            batches.push(RecordBatch::new_empty(columns.schema));
+        }
+        Ok(batches)
+    }
+
+    fn plan_scores(&self, data: &[String], keep: &[String]) -> Result<(Arc<Plan>, Output), Error> {
         // Users lay the scores beside a data frame of the same folder, row by row.
         let files = list_files_by_name(data)?;
         let plan = self.plan(&files, Purpose::Score)?;
-        let mut output = Output::create(output, &self.network, &plan.all_listed(), keep)?;
-        let ids = self.with_scorer(progress, |scorer| {
+        let columns = Output::new(&self.network, &plan.all_listed(), keep)?;
+        Ok((plan, columns))
+    }
+
+    fn score_plan(
+        &self,
+        plan: &Arc<Plan>,
+        columns: &mut Output,
+        progress: ProgressCallback,
+        mut take: impl FnMut(RecordBatch) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let ids = self.with_scorer(progress, |mut scorer| {
             scorer.score(plan.clone(), Purpose::Score, |_, logits| {
-                output.write(self.network.scores(logits))
+                take(columns.next_rows(self.network.scores(logits))?)
             })
         })?;
-        output.file.finish()?;
         self.warn_of_unseen(&ids);
-        Ok(plan.rows())
+        Ok(())
     }
 }

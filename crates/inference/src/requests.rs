@@ -23,7 +23,7 @@ impl Predictor {
         &self.online.encoder
     }
 
-    /// Every error but [`Error::Request`] is the tables' fault.
+    /// Every error but [`Error::Request`] is the fault of the tables, or of the user's module.
     pub fn score(&self, request: &Request) -> Result<Scored, Error> {
         let mut scratch = self.online.take_scratch();
         let scored = self.score_with(&mut scratch, request);
@@ -33,7 +33,7 @@ impl Predictor {
                 let limit = limits::ATTENDED_POSITIONS;
                 BadRequest(format!("a list has more than the transformer's limit of {limit} ids; send its last ones")).into()
             }
-            Error::Executor(_) => {
+            Error::Executor(xdl_executor::Error::BatchTooLarge) => {
                 let limit = limits::BATCH_ACTIVATIONS;
                 BadRequest(format!("the rows need more than the limit of {limit} numbers in the network; send fewer at a time")).into()
             }
@@ -46,7 +46,7 @@ impl Predictor {
         scratch: &mut Scratch,
         Request { batch, shared }: &Request,
     ) -> Result<Scored, Error> {
-        let Scratch { executor, deduplicator, unique, found } = scratch;
+        let Scratch { backend, deduplicator, unique, found } = scratch;
         let model = &self.network.model;
         deduplicator.batch(batch, &self.online.features_by_table, unique);
         let tables = || unique.tables.iter().zip(&model.tables);
@@ -57,7 +57,7 @@ impl Predictor {
         }
         self.read(&unique.tables, found)?;
         let inputs = Inputs { batch, unique, rows: &found.rows, shared: shared.as_ref() };
-        let logits = executor.logits(&self.pool, inputs)?;
+        let logits = backend.logits(&self.pool, inputs)?;
 
         let ids = count_ids(model, inputs, &found.unseen);
         Ok(Scored { scores: self.network.scores(self.network.calibrated(logits)), ids })

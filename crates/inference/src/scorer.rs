@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use xdl_backend::Backend;
 use xdl_batch::{Dense, Distinct};
 use xdl_data::{Plan, ProgressCallback, Purpose};
 use xdl_executor::Inputs;
@@ -19,6 +20,7 @@ type ReadWeights<'a, E> =
 pub struct Scorer<'a, E> {
     pub network: &'a Network,
     pub pool: &'a Arc<Pool>,
+    pub backend: Box<dyn Backend>,
     pub read: &'a ReadWeights<'a, E>,
     /// It is told how many rows have been scored.
     pub progress: ProgressCallback<'a>,
@@ -28,7 +30,7 @@ impl<E: From<Error>> Scorer<'_, E> {
     /// Calls `visit` with each batch of the plan, in order, and each task's logits for it.
     /// Returns the counts of each sparse feature.
     pub fn score(
-        &self,
+        &mut self,
         plan: Arc<Plan>,
         purpose: Purpose,
         mut visit: impl FnMut(Inputs, Vec<Dense>) -> Result<(), E>,
@@ -36,14 +38,13 @@ impl<E: From<Error>> Scorer<'_, E> {
         let model = &self.network.model;
         let all_rows = plan.rows();
         let mut feed = self.network.feed_in_order(self.pool, plan, purpose);
-        let mut executor = self.network.executor();
         let mut rows = Vec::new();
         let batches = feed.batches_per_epoch();
         let mut ids = vec![IdCounts::default(); model.sparse.len()];
         for number in 0..batches {
             let upcoming: Vec<u64> = (number + 1..batches).take(2).collect();
             let prepared = feed.get(number, &upcoming).map_err(Error::from)?;
-            let dense = (number == 0).then(|| executor.weights_mut());
+            let dense = (number == 0).then(|| self.backend.weights_mut());
             (self.read)(&prepared.unique.tables, &mut rows, dense)?;
             let unseen = take_marks(model, &mut rows);
             let inputs = Inputs {
@@ -55,7 +56,7 @@ impl<E: From<Error>> Scorer<'_, E> {
             for (sum, own) in ids.iter_mut().zip(count_ids(model, inputs, &unseen)) {
                 sum.add(own);
             }
-            let logits = executor.logits(self.pool, inputs).map_err(Error::from)?;
+            let logits = self.backend.logits(self.pool, inputs).map_err(Error::from)?;
             visit(inputs, self.network.calibrated(logits))?;
             let scored_rows = all_rows.min((number + 1) * model.data.batch_size as u64);
             (self.progress)(scored_rows, all_rows);
@@ -65,7 +66,7 @@ impl<E: From<Error>> Scorer<'_, E> {
     }
 
     /// Scores all of the plan's rows, and keeps their logits and targets.
-    pub fn predict(&self, plan: Arc<Plan>) -> Result<Predictions, E> {
+    pub fn predict(&mut self, plan: Arc<Plan>) -> Result<Predictions, E> {
         let mut predictions = Predictions::default();
         let ids = self.score(plan, Purpose::Evaluate, |inputs, logits| {
             predictions.add(&Predictions::of(inputs.batch, logits));

@@ -18,8 +18,11 @@ const LENGTH_KEYS: [&str; 4] = [
     "train.early_stopping.patience",
     "train.early_stopping.min_delta",
 ];
-/// Keys that leave the weights alone. `data.train` may name the same files in a new place.
-const HARMLESS_KEYS: [&str; 10] = [
+/// Keys that leave the weights alone, but for rounding. `data.train` may name the same files in a new place.
+const HARMLESS_KEYS: [&str; 13] = [
+    "train.backend",
+    "train.device",
+    "train.compile",
     "data.test",
     "data.negatives_kept.test",
     "train.max_idle_seconds",
@@ -100,7 +103,12 @@ pub(crate) fn check_changes(
     goes_on: bool,
     run: &RunFolder,
 ) -> Result<(), Error> {
+    let changes_device = changes.iter().any(|change| change.is_within("train.device"));
     for change in changes {
+        // The default precision goes with the device.
+        if changes_device && change.is_within("train.precision") {
+            continue;
+        }
         let is_tuning = is_tuning(change, model);
         if is_any(change, &LENGTH_KEYS) || is_harmless(change) || (goes_on && is_tuning) {
             continue;

@@ -7,9 +7,9 @@ use xdl_batch::id::Spelling;
 use xdl_checkpoint::{FeatureStats, Manifest, Origin, RunFolder};
 use xdl_data::{Plan, PreparedBatch};
 use xdl_inference::Network;
-use xdl_kernels::{Isa, Pool};
+use xdl_kernels::Pool;
 use xdl_protocol::EpochShape;
-use xdl_spec::{Float, Mode, Model};
+use xdl_spec::{Mode, Model};
 
 use crate::error::Error;
 use crate::source::{BatchReader, Planner, PlannerStart, Source, TrainingData};
@@ -34,21 +34,6 @@ pub struct Job {
 pub(crate) struct StoredColumn<'a> {
     pub name: &'a String,
     pub stored_name: &'a String,
-}
-
-/// Refuses a precision that this process could not train in.
-pub fn check_cpu(model: &Model, isa: Isa) -> Result<(), Error> {
-    if model.train.precision == Float::F32 || isa.has_bf16() {
-        return Ok(());
-    }
-    let cause = if Isa::best().has_bf16() {
-        format!("{isa}, from --isa or XDL_ISA, leaves out")
-    } else {
-        "this CPU lacks".into()
-    };
-    let message = format!("\"bf16\" needs the AVX-512 BF16 instructions, which {cause}");
-    let help = "set it to \"f32\"; a run may change between the two as it resumes";
-    Err(model.error("train.precision", message).help(help).into())
 }
 
 impl Job {

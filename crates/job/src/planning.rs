@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use xdl_backend::trace_modules;
 use xdl_checkpoint::{Checkpoint, FeatureStats};
 use xdl_data::{
     DeltaTable, Plan, Purpose, Survey, infer_classes, infer_content_widths, infer_list_forms,
@@ -34,6 +35,7 @@ impl Job {
         let mut sample = source.sample(&model, pinned)?;
         let eval_files = list_eval(&model, &mut sample, pinned)?;
         complete_from_data(&mut model, &sample, resumed)?;
+        trace_modules(&mut model)?;
         let network = Network::compile(model)?;
         let model = &*network.model;
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use xdl_backend::trace_modules;
 use xdl_checkpoint::RunFolder;
 use xdl_data::{DeltaTable, inherit_classes, inherit_list_forms};
 use xdl_inference::Network;
@@ -31,6 +32,8 @@ impl Job {
         complete_from_stored(&mut model, &stored_model_file(run)?);
         let Plans { train, eval, origin, features } = stored_plans(run)?;
         model.set_spellings(&train.spellings);
+        // A trace that was stored has no first weights.
+        trace_modules(&mut model)?;
         Ok(Job {
             source: source_of(&model),
             network: Network::compile(model)?,
@@ -59,13 +62,19 @@ fn pinned_tables(run: &RunFolder) -> Result<Vec<Arc<DeltaTable>>, Error> {
     Ok([train].into_iter().chain(eval).flat_map(|plan| plan.tables).collect())
 }
 
-/// Gives the model the defaults of `stored`, and the widths, lists and classes that its data showed.
+/// Gives the model the defaults of `stored`, the widths, lists and classes that its data showed, and
+/// its modules' traces.
 pub(crate) fn complete_from_stored(model: &mut Model, stored: &Model) {
     inherit_list_forms(model, stored);
     inherit_classes(model, stored);
     for dense in stored.vectors() {
         if model.vectors().any(|own| own.key == dense.key && own.width.is_none()) {
             model.set_dense_width(&dense.key, dense.width.unwrap_or(1));
+        }
+    }
+    for (layer, module) in stored.modules() {
+        if let Some(trace) = &module.trace {
+            model.set_trace(layer, trace.clone());
         }
     }
     model.keep_defaults_of(stored);

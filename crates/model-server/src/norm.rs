@@ -26,7 +26,9 @@ pub fn squared_norms(
                 let dim = gradients.len() / distinct.ids.len().max(1);
                 sum_of_squares(&gradients[span.start * dim..span.end * dim])
             });
-        sum_of_squares(&push.gradients.dense[trained]) + tables.sum::<f64>()
+        // A gradient that has stayed on its worker's device is not here.
+        let dense = push.gradients.dense.get(trained).unwrap_or_default();
+        sum_of_squares(dense) + tables.sum::<f64>()
     })
 }
 

@@ -35,12 +35,14 @@ impl ReplicaMerge {
         Ok(())
     }
 
-    /// Makes `dense` the average that `merge` names, unless that has been done.
+    /// Makes `dense` the average that `merge` names, unless that has been done. A replica that
+    /// `is_whole` brings its own moving average.
     pub fn apply(
         &mut self,
         merge: &Merge,
         dense: &mut DenseWeights,
         step: u64,
+        is_whole: bool,
     ) -> Result<(), Error> {
         if !self.is_due(merge) {
             return Ok(());
@@ -60,8 +62,12 @@ impl ReplicaMerge {
                 *sum += share * value;
             }
         }
-        dense.import(with_state, &sums);
-        dense.move_average(self.last_step..step);
+        if is_whole {
+            dense.import_whole(&sums);
+        } else {
+            dense.import(with_state, &sums);
+            dense.move_average(self.last_step..step);
+        }
         self.contributions.retain(|&(number, _), _| number > merge.number);
         self.last_number = merge.number;
         self.last_step = step;

@@ -55,7 +55,8 @@ pub trait Store: Send + Sync {
 
 /// What workers that each train a replica of the dense weights ask too. Every call may be repeated.
 pub trait ReplicaStore: Send + Sync {
-    /// The dense weights of the last merge, as `DenseWeights::export` gives them.
+    /// The dense weights of the last merge, as `DenseWeights::export` gives them. Under all-reduce
+    /// they always travel with their state, as `DenseWeights::export_whole` gives them.
     fn fetch(&self, version: &Version, with_state: bool) -> Result<Vec<f32>, Error>;
 
     /// Hands over a worker's own dense weights, which are held until a merge names them.

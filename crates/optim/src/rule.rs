@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use serde::Serialize;
 use xdl_spec::{Optimizer, Rule};
 
 use crate::learning_rate;
@@ -61,15 +62,17 @@ pub fn adopt(optimizer: &Optimizer, weights: &[f32], state: &mut [f32]) {
 }
 
 /// An optimiser at one step, with all that depends only on the step worked out.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Update {
+    #[serde(flatten)]
     formula: Formula,
     lr: f32,
     l2: f32,
     scale: f32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(tag = "rule")]
 enum Formula {
     Sgd,
     Momentum { momentum: f32, nesterov: bool },

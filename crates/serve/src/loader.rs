@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use xdl_checkpoint::Checkpoint;
-use xdl_inference::{Error, Predictor, Tables};
+use xdl_inference::{Error, LoadOptions, Predictor, Tables};
 use xdl_kernels::Pool;
 
 use crate::metrics::Metrics;
@@ -16,8 +16,7 @@ const RETIRE_POLL: Duration = Duration::from_millis(5);
 
 pub(crate) struct Loader {
     pub tables: Box<dyn Tables>,
-    /// The layer whose values stand in for the scores.
-    pub layer: Option<String>,
+    pub options: LoadOptions,
     /// The compute threads, which score requests.
     pub pool: Arc<Pool>,
     pub model: Arc<CurrentModel>,
@@ -28,7 +27,7 @@ impl Loader {
     /// Loads the checkpoint that `path` stands for now, and serves it.
     pub fn load_once(&self, path: &Path) -> Result<(), Error> {
         let predictor =
-            Predictor::load_into(&*self.tables, path, self.layer.as_deref(), self.pool.clone())?;
+            Predictor::load_into(&*self.tables, path, &self.options, self.pool.clone())?;
         self.install(predictor);
         Ok(())
     }

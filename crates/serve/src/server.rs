@@ -29,8 +29,7 @@ pub struct Settings {
     pub checkpoint: PathBuf,
     /// Where the checkpoint's rows are kept.
     pub tables: Box<dyn Tables>,
-    /// The layer whose values stand in for the scores.
-    pub layer: Option<String>,
+    pub options: xdl_inference::LoadOptions,
     /// How often to look for another checkpoint.
     pub watch: Option<Duration>,
     pub http: TcpListener,
@@ -64,7 +63,7 @@ impl Server {
         let memory = MemoryBudget::default();
         let loader = Loader {
             tables: settings.tables,
-            layer: settings.layer,
+            options: settings.options,
             pool: pool.clone(),
             model: model.clone(),
             metrics: metrics.clone(),

@@ -156,17 +156,17 @@ impl<'a> Watcher<'a> {
     /// model does not read is left for loading to report.
     fn breaking_change(&self, checkpoint: &Checkpoint) -> Option<String> {
         let current = self.loader.model.get().ok()?;
-        let network = Network::for_scoring(checkpoint, self.loader.layer.as_deref()).ok()?;
+        let network =
+            Network::for_scoring(checkpoint, self.loader.options.layer.as_deref()).ok()?;
         let inputs = Input::of(&network.model, &checkpoint.manifest.inputs);
         Signature::new(&network, inputs, checkpoint.manifest.step).break_from(&current.signature)
     }
 
     fn load(&self, checkpoint: Checkpoint, is_serving: bool) -> Result<(), Error> {
-        let Loader { tables, layer, pool, .. } = self.loader;
+        let Loader { tables, options, pool, .. } = self.loader;
         let folder = checkpoint.folder.clone();
         let loading_pool = if is_serving { &self.reload_pool } else { pool };
-        let load =
-            || Predictor::new(&**tables, checkpoint, layer.as_deref(), loading_pool, pool.clone());
+        let load = || Predictor::new(&**tables, checkpoint, options, loading_pool, pool.clone());
         let Ok(loaded) = catch_unwind(AssertUnwindSafe(load)) else {
             return Err(Error::Other(format!("loading {folder} has panicked")));
         };

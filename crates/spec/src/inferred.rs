@@ -4,8 +4,10 @@
 use toml::{Table, Value};
 
 use crate::labels::Classes;
+use crate::layers::LayerKind;
 use crate::lists::{Lists, padding_to_value};
 use crate::model::Model;
+use crate::modules::ModuleTrace;
 
 impl Model {
     /// Gives the dense entry or server tower `key` the shape that its data has.
@@ -18,6 +20,15 @@ impl Model {
             }
         }
         self.resolved_entry(key).insert("shape".into(), vec![width as i64].into());
+    }
+
+    /// Gives the layer of this name what its module has shown, if it is a module.
+    pub fn set_trace(&mut self, name: &str, trace: ModuleTrace) {
+        let layer = self.layers.iter_mut().find(|layer| layer.name == name);
+        let Some(LayerKind::Module(module)) = layer.map(|layer| &mut layer.kind) else { return };
+        let value = trace.to_value();
+        module.trace = Some(trace);
+        self.resolved_entry(&format!("layers.{name}")).insert("trace".into(), value);
     }
 
     /// Gives a task the classes that its data has shown.

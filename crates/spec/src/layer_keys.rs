@@ -1,16 +1,18 @@
 //! `[layers]`: the keys of each type of layer, and how they are read.
 
 use crate::error::Result;
-use crate::keys::{Conditional, Defaulted, Key, Optional, Required, keys};
+use crate::keys::{Conditional, Defaulted, Key, Optional, OptionalSubtable, Required, keys};
 use crate::kinds::{
     ANY_NUMBER, BoundedList, Choice, Count, FRACTION, Flag, Kind, List, POSITIVE_COUNT, Refusal,
     Text, Weight,
 };
 use crate::layers::{
-    Activation, Attention, Conv2d, Experts, Input, Layer, LayerKind, Mlp, Pooling, Transformer,
+    Activation, Attention, Conv2d, Experts, Input, Layer, LayerKind, Mlp, Module, Pooling,
+    Transformer,
 };
 use crate::limits;
 use crate::model_file::ModelFile;
+use crate::modules::{Arguments, PythonName, TraceKeys, read_trace};
 use crate::names::{Gate, Names};
 use crate::section::Section;
 
@@ -35,6 +37,7 @@ pub(crate) enum LayerType {
     Mmoe,
     Ple,
     Conv2d,
+    Torch,
 }
 
 const LAYER_TYPES: Choice<LayerType> = Choice(&[
@@ -57,6 +60,7 @@ const LAYER_TYPES: Choice<LayerType> = Choice(&[
     ("mmoe", LayerType::Mmoe),
     ("ple", LayerType::Ple),
     ("conv2d", LayerType::Conv2d),
+    ("torch", LayerType::Torch),
 ]);
 
 const POOLINGS: Choice<Pooling> = Choice(&[
@@ -86,7 +90,7 @@ keys! {
         r#type: Required<LayerType> = LAYER_TYPES;
         /// Features and layers, concatenated
         inputs: Conditional<Vec<String>> = input_names();
-        /// Features and layers of one width, kept apart
+        /// Features and layers, kept apart; but for torch, of one width
         fields: Conditional<Vec<String>> = input_names();
         /// Attention: the candidate
         query: Conditional<Vec<String>> = input_names();
@@ -141,6 +145,12 @@ keys! {
         kernel: Defaulted<usize> = Count(1..=limits::KERNEL), default 3;
         /// conv2d only
         max_pool: Defaulted<usize> = Count(1..=limits::KERNEL), default 1;
+        /// torch: your nn.Module class, as "my_layers:Gate"
+        module: Conditional<String> = PythonName;
+        /// torch: the keyword arguments of its constructor
+        args: Optional<toml::Table> = Arguments;
+        /// torch: training writes this, from the module
+        trace: OptionalSubtable<TraceKeys>;
     }
 }
 
@@ -239,6 +249,7 @@ pub(crate) fn read_layer(
             activation: read_stateless_activation(section, relu_by_default())?,
             max_pool: section.get(LayerKeys::max_pool())?,
         }),
+        LayerType::Torch => LayerKind::Module(read_module(section, names)?),
     };
     Ok(Layer { name: name.to_owned(), kind })
 }
@@ -305,6 +316,22 @@ fn read_mlp(section: &mut Section<LayerKeys>, names: &mut Names) -> Result<Mlp> 
         return Err(error.help("remove it, or add `units`"));
     }
     Ok(mlp)
+}
+
+fn read_module(section: &mut Section<LayerKeys>, names: &mut Names) -> Result<Module> {
+    let is_concatenated = !section.has("fields");
+    if section.has("inputs") && !is_concatenated {
+        let error = section.error("fields", "give `inputs` or `fields`, not both");
+        return Err(error.help("`inputs` are one argument of `forward`, and `fields` one each"));
+    }
+    let key = if is_concatenated { LayerKeys::inputs() } else { LayerKeys::fields() };
+    Ok(Module {
+        inputs: read_inputs(section, names, key)?,
+        is_concatenated,
+        class: section.get(LayerKeys::module().required())?,
+        args: serde_json::json!(section.get(LayerKeys::args())?.unwrap_or_default()),
+        trace: section.optional_table(LayerKeys::trace(), read_trace)?,
+    })
 }
 
 fn key_that_needs_units(mlp: &Mlp) -> Option<&'static str> {

@@ -1,5 +1,10 @@
 //! The layers, which form a graph over the features. `layer_keys.rs` reads them.
 
+use serde::Serialize;
+use serde_json::Value as Json;
+
+use crate::modules::ModuleTrace;
+
 /// A position in the model's sparse features, dense features or layers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Input {
@@ -74,6 +79,7 @@ pub enum LayerKind {
     },
     Transformer(Transformer),
     Experts(Experts),
+    Module(Module),
     /// One output of an `Experts` layer. The file does not list these.
     Gate {
         layer: Input,
@@ -93,6 +99,7 @@ impl LayerKind {
             | Kind::Conv2d(Conv2d { inputs, .. })
             | Kind::Transformer(Transformer { inputs, .. })
             | Kind::Experts(Experts { inputs, .. })
+            | Kind::Module(Module { inputs, .. })
             | Kind::Concat { inputs }
             | Kind::Pool { inputs, .. }
             | Kind::Sum { inputs }
@@ -113,6 +120,19 @@ impl LayerKind {
             Kind::Gate { layer, .. } => vec![layer],
         }
     }
+}
+
+/// A layer that is one of the user's `nn.Module`s.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Module {
+    /// Its class, as `package.module:Name`.
+    pub class: String,
+    /// The keyword arguments that the class is called with.
+    pub args: Json,
+    pub inputs: Vec<Input>,
+    /// Whether the inputs are one argument of `forward`, and not one each.
+    pub is_concatenated: bool,
+    pub trace: Option<ModuleTrace>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -180,7 +200,8 @@ pub enum Activation {
 }
 
 /// How several rows become one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Pooling {
     Sum,
     Mean,

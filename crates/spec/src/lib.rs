@@ -7,6 +7,7 @@
 //! read a key only through its declaration, and [`json_schema`] prints the same declarations.
 //! `keys.rs` explains them, and `parse.rs` reads the file from the top.
 
+mod backend;
 mod changes;
 mod checkpoint;
 mod columns;
@@ -26,6 +27,7 @@ mod metrics;
 mod mode;
 mod model;
 mod model_file;
+mod modules;
 mod names;
 mod near_miss;
 mod negatives;
@@ -46,6 +48,7 @@ mod towers;
 mod train;
 mod vectors;
 
+pub use backend::{Backend, Device, TorchSettings};
 pub use changes::Change;
 pub use checkpoint::Checkpoint;
 pub use data::{Command, Data};
@@ -53,12 +56,14 @@ pub use dense::{Dense, Transform};
 pub use error::{Error, nearest};
 pub use labels::{Classes, Comparison, LabelSet};
 pub use layers::{
-    Activation, Attention, Conv2d, Experts, Input, Layer, LayerKind, Mlp, Pooling, Transformer,
+    Activation, Attention, Conv2d, Experts, Input, Layer, LayerKind, Mlp, Module, Pooling,
+    Transformer,
 };
 pub use lists::{Lists, padding_to_toml};
 pub use metrics::Metric;
 pub use mode::{Mode, Replicas};
 pub use model::Model;
+pub use modules::{ModuleTensor, ModuleTrace};
 pub use near_miss::near_miss;
 pub use negatives::{Correction, NegativesKept};
 pub use optimizer::{Decay, Optimizer, Optimizers, Rule, Schedule};

@@ -1,10 +1,13 @@
 //! A model file that has been read and checked.
 
+use std::path::Path;
+
+use crate::backend::Backend;
 use crate::checkpoint::Checkpoint;
 use crate::data::Data;
 use crate::dense::Dense;
 use crate::error::Error;
-use crate::layers::{Input, Layer, LayerKind};
+use crate::layers::{Input, Layer, LayerKind, Module};
 use crate::model_file::ModelFile;
 use crate::optimizer::Optimizers;
 use crate::sparse::Sparse;
@@ -34,7 +37,35 @@ pub struct Model {
     pub(crate) resolved: toml::Table,
 }
 
+/// The first key that names the user's Python code.
+pub(crate) fn code_key(layers: &[Layer], tasks: &[Task]) -> Option<String> {
+    if let Some(layer) = layers.iter().find(|layer| matches!(layer.kind, LayerKind::Module(_))) {
+        return Some(format!("layers.{}.module", layer.name));
+    }
+    let task = tasks.iter().find(|task| task.loss_function.is_some())?;
+    Some(format!("tasks.{}.loss_function", task.name))
+}
+
 impl Model {
+    /// The layers that are the user's `nn.Module`s, each with its name.
+    pub fn modules(&self) -> impl Iterator<Item = (&str, &Module)> {
+        self.layers.iter().filter_map(|layer| match &layer.kind {
+            LayerKind::Module(module) => Some((layer.name.as_str(), module)),
+            _ => None,
+        })
+    }
+
+    /// The key to blame if PyTorch is needed, and is not there.
+    pub fn torch_key(&self) -> String {
+        let setting = if self.file.states(&["train", "device"]) { "device" } else { "backend" };
+        code_key(&self.layers, &self.tasks).unwrap_or(format!("train.{setting}"))
+    }
+
+    /// The model file's folder, in which the user's Python code is looked for first.
+    pub fn code_folder(&self) -> &Path {
+        self.file.path.parent().unwrap_or(Path::new(""))
+    }
+
     /// An error about `key`, placed on its line.
     pub fn error(&self, key: &str, message: impl Into<String>) -> Error {
         self.file.error(key, message)
@@ -60,7 +91,7 @@ impl Model {
             dense: vec![tower.content.vector.clone()],
             layers: vec![layer],
             // A server's CPU may lack the 16-bit instructions that a worker's has.
-            train: Train { precision: Float::F32, ..self.train.clone() },
+            train: Train { precision: Float::F32, backend: Backend::Native, ..self.train.clone() },
             tables: Vec::new(),
             sparse: Vec::new(),
             server_towers: Vec::new(),

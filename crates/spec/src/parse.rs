@@ -13,7 +13,7 @@ use crate::kinds::{ANY_COUNT, Text};
 use crate::layer_keys::{LayerKeys, find_gates, read_layer};
 use crate::limits;
 use crate::mode::check_overlap;
-use crate::model::Model;
+use crate::model::{Model, code_key};
 use crate::model_file::ModelFile;
 use crate::names::Names;
 use crate::optimizer::{Decay, Optimizer, Optimizers, OptimizersKeys, Rule, read_optimizers};
@@ -144,7 +144,9 @@ fn read_model(root: &mut Section<ModelKeys>) -> Result<Model> {
     names.refuse_unused(file, &layers)?;
     refuse_unused_towers(file, &server_towers, &tables)?;
 
-    let train = root.table(ModelKeys::train(), |train| read_train(train, &data, &tasks))?;
+    let code_key = code_key(&layers, &tasks);
+    let train =
+        root.table(ModelKeys::train(), |train| read_train(train, &data, &tasks, code_key))?;
     check_dense_rule(file, &optimizer.dense, &train)?;
     check_schedules(file, &optimizer, &tables, &data, &train)?;
     check_overlap(file, train.mode, &data, &server_towers)?;

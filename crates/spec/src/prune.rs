@@ -73,6 +73,7 @@ impl Model {
             input: 0,
             given: None,
             loss: Loss::Mse,
+            loss_function: None,
             candidate: None,
             ..self.tasks[0].clone()
         }];

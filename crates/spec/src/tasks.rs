@@ -3,6 +3,8 @@
 use std::mem::discriminant;
 use std::ops::Bound::{Included, Unbounded};
 
+use serde::Serialize;
+
 use crate::error::{Result, suggest};
 use crate::keys::{Conditional, Defaulted, Key, Optional, keys};
 use crate::kinds::{ANY_NUMBER, Choice, List, NOT_NEGATIVE, Number, POSITIVE, Text};
@@ -10,6 +12,7 @@ use crate::labels::{Classes, LabelSet, LabelValues};
 use crate::layers::Input;
 use crate::metrics::{Metric, MetricName};
 use crate::model_file::ModelFile;
+use crate::modules::PythonName;
 use crate::names::Names;
 use crate::section::Section;
 
@@ -25,6 +28,8 @@ pub struct Task {
     pub given: Option<usize>,
     pub candidate: Option<Candidate>,
     pub loss: Loss,
+    /// The user's function that training minimises in place of `loss`, as `module:name`.
+    pub loss_function: Option<String>,
     pub metrics: Vec<Metric>,
     pub group_by: Option<String>,
     pub loss_weight: f32,
@@ -41,7 +46,8 @@ pub struct Candidate {
     pub temperature: f32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Loss {
     Logistic,
     Softmax,
@@ -85,6 +91,8 @@ keys! {
         label: Defaulted<String> = Text, default "label".into();
         /// What is minimised
         loss: Defaulted<Loss> = LOSSES, default Loss::Logistic;
+        /// Your function, as "my_losses:focal"; loss still says what scores and metrics mean
+        loss_function: Optional<String> = PythonName;
         /// auc, gauc, logloss, calibration, accuracy, mse, mae, recall@K
         metrics: Conditional<Vec<Metric>> = List(MetricName);
         /// The labels that are 1: a value, a list of values, or a comparison such as ">=4"
@@ -123,7 +131,7 @@ pub(crate) fn read_task(
     last_layer: Option<&str>,
     task_names: &[String],
 ) -> Result<Task> {
-    let loss = section.get(TaskKeys::loss())?;
+    let loss = read_loss(section)?;
     let input;
     let label;
     let mut candidate = None;
@@ -154,6 +162,11 @@ pub(crate) fn read_task(
     }
     let loss_weight = section.get(TaskKeys::loss_weight())? as f32;
     let weight_column = section.get(TaskKeys::weight_column())?;
+    let loss_function = section.get(TaskKeys::loss_function())?;
+    if loss_function.is_some() && candidate.is_some() {
+        let error = section.error("loss_function", "takes labels, and a retrieval task has none");
+        return Err(error.help("remove it"));
+    }
 
     // A misspelt `group_by` is reported before a missing one.
     section.refuse_unread()?;
@@ -166,12 +179,22 @@ pub(crate) fn read_task(
         given,
         candidate,
         loss,
+        loss_function,
         metrics,
         group_by,
         loss_weight,
         output_scale: output_scale.unwrap_or(TaskKeys::output_scale().default()) as f32,
         output_offset: output_offset.unwrap_or(TaskKeys::output_offset().default()) as f32,
         weight_column,
+    })
+}
+
+fn read_loss(section: &mut Section<TaskKeys>) -> Result<Loss> {
+    section.get(TaskKeys::loss()).map_err(|mut error| {
+        if error.message.contains([':', '.']) {
+            error.help = Some("a function of your own goes in `loss_function`".into());
+        }
+        error
     })
 }
 

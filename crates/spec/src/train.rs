@@ -3,6 +3,7 @@
 use std::ops::Bound::Included;
 use std::time::Duration;
 
+use crate::backend::{Backend, BackendKeys, Device, read_backend};
 use crate::data::Data;
 use crate::error::{Result, suggest};
 use crate::keys::{Conditional, Defaulted, Optional, OptionalSubtable, keys};
@@ -30,6 +31,7 @@ pub struct Train {
     pub log_every_steps: u64,
     pub early_stopping: Option<EarlyStopping>,
     pub mode: Mode,
+    pub backend: Backend,
     /// The precision of the operands of training's matrix products.
     pub precision: Float,
     /// The precision of the weights and gradients that workers and servers send each other.
@@ -38,6 +40,19 @@ pub struct Train {
     pub lease: Duration,
     /// How long a process waits for a peer that does not answer.
     pub peer_timeout: Duration,
+}
+
+impl Train {
+    /// Whether the dense weights and their optimiser stay on the workers' devices, which average
+    /// their gradients among themselves. A backup worker would hold the others up there.
+    pub fn uses_all_reduce(&self) -> bool {
+        self.backend.is_torch() && self.mode == Mode::Sync { replicas_to_aggregate: None }
+    }
+
+    /// Whether each worker trains a replica of the dense weights, which the servers only keep.
+    pub fn has_replicas(&self) -> bool {
+        self.uses_all_reduce() || self.mode.replicas().is_some()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,7 +78,7 @@ const TIMEOUT_SECONDS: Number =
 
 keys! {
     /// The keys of `[train]`.
-    struct TrainKeys includes ModeKeys {
+    struct TrainKeys includes ModeKeys, BackendKeys {
         /// Passes over the data
         epochs: Defaulted<usize> = POSITIVE_COUNT, default 1;
         /// Loops over the data
@@ -82,8 +97,8 @@ keys! {
         memory_limit_mib: Optional<usize> = Count(1..=1 << 40);
         /// Stop once evaluations get no better
         early_stopping: OptionalSubtable<EarlyStoppingKeys>;
-        /// Of the operands of training's matrix products
-        precision: Defaulted<Float> = FLOATS, default Float::F32;
+        /// Of the operands of training's matrix products; by default f32, and on a GPU bf16
+        precision: Conditional<Float> = FLOATS;
         /// Of the weights and gradients between workers and servers
         wire_precision: Defaulted<Float> = FLOATS, default Float::F32;
         /// Until another worker takes a silent one's batch
@@ -105,10 +120,12 @@ keys! {
     }
 }
 
+/// `code_key` is a key that names the user's Python code, if the model has one.
 pub(crate) fn read_train(
     section: &mut Section<TrainKeys>,
     data: &Data,
     tasks: &[Task],
+    code_key: Option<String>,
 ) -> Result<Train> {
     if !data.evaluates()
         && let Some(key) = section.first_of(&["eval_every_steps", "early_stopping"])
@@ -133,7 +150,11 @@ pub(crate) fn read_train(
         return Err(section.error("reset", "there is no `init_from`").help("remove it"));
     }
 
+    let backend = read_backend(section, code_key)?;
+    let usual_precision = if backend.device() == Device::Cuda { Float::Bf16 } else { Float::F32 };
+
     Ok(Train {
+        backend,
         epochs,
         max_steps,
         max_idle,
@@ -142,7 +163,7 @@ pub(crate) fn read_train(
         mode: read_mode(section)?,
         lease: Duration::from_secs_f64(section.get(TrainKeys::lease_seconds())?),
         peer_timeout: Duration::from_secs_f64(section.get(TrainKeys::peer_timeout_seconds())?),
-        precision: section.get(TrainKeys::precision())?,
+        precision: section.get(TrainKeys::precision().or(usual_precision))?,
         wire_precision: section.get(TrainKeys::wire_precision())?,
         memory_limit: section.get(TrainKeys::memory_limit_mib())?.map(|mib| (mib as u64) << 20),
         eval_every_steps: section.get(TrainKeys::eval_every_steps())?.map(|steps| steps as u64),

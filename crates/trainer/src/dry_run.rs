@@ -10,7 +10,7 @@ use xdl_batch::{Shared, Unique};
 use xdl_coordinator::{Config, initial_progress};
 use xdl_data::PreparedBatch;
 use xdl_executor::{Gradients, Inputs};
-use xdl_job::{Error, Job, check_cpu};
+use xdl_job::{Error, Job, check_backend};
 use xdl_kernels::Pool;
 use xdl_model_server::{Parameters, Pull, PullPurpose};
 use xdl_spec::{Mode, ServerTower};
@@ -44,7 +44,7 @@ pub struct ContentSize {
 pub fn dry_run(job: &Job, pool: &Arc<Pool>) -> Result<DryRun, Error> {
     let model = &job.network.model;
     let graph = &job.network.graph;
-    check_cpu(model, pool.isa())?;
+    check_backend(model, pool.isa())?;
     let prepared = job.first_batch(pool)?;
     let PreparedBatch { batch, shared, unique, .. } = &prepared;
 
@@ -52,14 +52,14 @@ pub fn dry_run(job: &Job, pool: &Arc<Pool>) -> Result<DryRun, Error> {
     let mut parameters =
         Parameters::new(model.clone(), &graph.server_side(), 0..PARTITIONS, &side_inputs.towers);
     parameters.pretrain(&side_inputs, &vec![job.origin.is_some(); model.tables.len()])?;
-    let mut executor = job.network.executor();
+    let mut backend = job.network.backend(pool, 0)?;
     let mut rows = Vec::new();
     let purpose = PullPurpose::Training;
-    let dense = Some(executor.weights_mut());
+    let dense = Some(backend.weights_mut());
     parameters.read(pool, Pull { ids: &unique.tables, purpose, rows: &mut rows, dense });
     parameters.run_towers(pool, &unique.tables, purpose, &mut rows)?;
     let inputs = Inputs { batch, unique, rows: &rows, shared: shared.as_ref() };
-    let losses = executor.gradients(pool, inputs, 0, &mut Gradients::default())?;
+    let losses = backend.gradients(pool, inputs, 0, &mut Gradients::default())?;
 
     let stored = parameters.training_bytes();
     // The worker has a copy of the weights, two packed forms of it, and the gradient.

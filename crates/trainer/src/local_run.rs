@@ -1,5 +1,6 @@
 //! A run in one process: one model server with every partition, the coordinator, and the workers.
 
+use std::net::Ipv4Addr;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -85,8 +86,9 @@ impl LocalRun {
                 replicas: &*self.shard,
                 server_towers: &*self.shard,
                 peers: Some(&LocalPeers { worker: index, inboxes: &inboxes }),
+                own_address: Ipv4Addr::LOCALHOST.into(),
             };
-            run_worker(WorkerContext {
+            let ended = run_worker(WorkerContext {
                 index,
                 workers: self.workers,
                 job: &self.job,
@@ -95,7 +97,9 @@ impl LocalRun {
                 chief: &chief,
                 stats: &self.stats,
                 connections,
-            })
+            });
+            // A worker that cannot start has no way to report that.
+            ended.inspect_err(|error| self.abort(error.to_string()))
         };
         std::thread::scope(|scope| {
             for index in 1..self.workers {
@@ -103,6 +107,11 @@ impl LocalRun {
             }
             work(0)
         })
+    }
+
+    fn abort(&self, cause: String) {
+        self.coordinator.abort(cause);
+        self.news.announce();
     }
 
     fn close(&self, ending: Ending) -> Result<Summary, Error> {
@@ -170,8 +179,7 @@ struct AbortOnPanic<'a>(&'a LocalRun);
 impl Drop for AbortOnPanic<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.0.coordinator.abort("a worker panicked".into());
-            self.0.news.announce();
+            self.0.abort("a worker panicked".into());
         }
     }
 }

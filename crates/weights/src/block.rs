@@ -10,7 +10,7 @@ use crate::average;
 use crate::span::dense_span;
 
 /// How far running statistics move towards each step's own, as in PyTorch.
-const STATISTICS_MOMENTUM: f32 = 0.1;
+pub const STATISTICS_MOMENTUM: f32 = 0.1;
 
 /// Runs the optimiser on these blocks. `gradient` starts at `first` in the flat vector.
 pub fn update_blocks(

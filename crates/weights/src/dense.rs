@@ -34,9 +34,9 @@ pub enum TensorKind {
 
 /// Some partitions of a layout's flat vector.
 pub struct DenseWeights {
-    layout: Arc<Layout>,
-    states: Vec<State>,
-    blocks: Vec<Block>,
+    pub(crate) layout: Arc<Layout>,
+    pub(crate) states: Vec<State>,
+    pub(crate) blocks: Vec<Block>,
     start: OptimizerStart,
     /// Each step at which some of its state was fresh, in rising order.
     state_starts: Vec<u64>,

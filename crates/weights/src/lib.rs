@@ -24,9 +24,10 @@ mod server_tower_network;
 mod side_inputs;
 mod span;
 mod table_file;
+mod whole_state;
 
 pub use ages::{StepContext, state_starts};
-pub use block::{Block, update_blocks};
+pub use block::{Block, STATISTICS_MOMENTUM, update_blocks};
 pub use content::{Content, ContentCounts, LoadedContent, check_content_checksum};
 pub use dense::{DenseWeights, TensorKind};
 pub use dense_files::{Tensors, load_dense};

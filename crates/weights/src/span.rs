@@ -14,7 +14,8 @@ pub fn dense_span(layout: &Layout, partitions: Range<usize>) -> Range<usize> {
     (partitions.start * each).min(floats)..(partitions.end * each).min(floats)
 }
 
-/// These partitions' part of what [`crate::DenseWeights::export`] gives for all partitions.
+/// These partitions' part of what [`crate::DenseWeights::export`] gives for all partitions or,
+/// under all-reduce, [`crate::DenseWeights::export_whole`].
 pub fn exported_span(
     model: &Model,
     layout: &Layout,
@@ -22,8 +23,10 @@ pub fn exported_span(
     with_state: bool,
 ) -> Range<usize> {
     let kinds = if with_state { states(&model.optimizer.dense.rule).len() } else { 0 };
+    let has_average = model.train.uses_all_reduce() && model.optimizer.average_steps > 0;
+    let copies = 1 + usize::from(has_average);
     let span = dense_span(layout, partitions);
     let [start, end] =
-        [span.start, span.end].map(|at| at + kinds * at.min(layout.trained_floats()));
+        [span.start, span.end].map(|at| copies * at + kinds * at.min(layout.trained_floats()));
     start..end
 }

@@ -1,5 +1,6 @@
 //! What a worker is given to work with.
 
+use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 
 use xdl_checkpoint::RunFolder;
@@ -33,10 +34,12 @@ pub struct Connections<'a> {
     pub coordinator: &'a dyn CoordinatorClient,
     /// All model servers together.
     pub store: &'a dyn Store,
-    /// The same servers, for the merges of local SGD and Ako.
+    /// The same servers, where each worker trains a replica of the dense weights.
     pub replicas: &'a dyn ReplicaStore,
     /// The same servers, for the updates of server towers.
     pub server_towers: &'a dyn ServerTowerStore,
     /// It must be set under Ako.
     pub peers: Option<&'a dyn AkoPeers>,
+    /// Where the other workers of an all-reduce reach this one.
+    pub own_address: IpAddr,
 }

@@ -1,8 +1,9 @@
 //! A worker's dense tower: from a batch and its embedding rows to losses and gradients.
 
+use xdl_backend::Backend;
 use xdl_coordinator::{Report, Trained};
 use xdl_data::PreparedBatch;
-use xdl_executor::{Error, Executor, Gradients, Inputs};
+use xdl_executor::{Error, Gradients, Inputs};
 use xdl_inference::Predictions;
 use xdl_job::Job;
 use xdl_kernels::Pool;
@@ -12,7 +13,7 @@ pub(crate) trait TrainingPass {
     /// `dropout_seed` picks the units that are dropped.
     fn run(
         &self,
-        executor: &mut Executor,
+        backend: &mut dyn Backend,
         pool: &Pool,
         inputs: Inputs,
         dropout_seed: u64,
@@ -45,19 +46,19 @@ pub(crate) struct ForwardBackward;
 impl TrainingPass for ForwardBackward {
     fn run(
         &self,
-        executor: &mut Executor,
+        backend: &mut dyn Backend,
         pool: &Pool,
         inputs: Inputs,
         dropout_seed: u64,
         gradients: &mut Gradients,
     ) -> Result<Computed, Error> {
-        let losses = executor.gradients(pool, inputs, dropout_seed, gradients)?;
+        let losses = backend.gradients(pool, inputs, dropout_seed, gradients)?;
         Ok(Computed { losses, predictions: None })
     }
 }
 
 pub(crate) struct DenseTower<'a> {
-    executor: Executor,
+    backend: Box<dyn Backend>,
     pool: &'a Pool,
     pass: Box<dyn TrainingPass>,
     /// After a warm start, dropout goes on as if the earlier run had come to this run's batches.
@@ -65,17 +66,22 @@ pub(crate) struct DenseTower<'a> {
 }
 
 impl<'a> DenseTower<'a> {
-    pub fn new(job: &Job, pool: &'a Pool, pass: Box<dyn TrainingPass>) -> DenseTower<'a> {
+    pub fn new(
+        job: &Job,
+        pool: &'a Pool,
+        backend: Box<dyn Backend>,
+        pass: Box<dyn TrainingPass>,
+    ) -> DenseTower<'a> {
         let first_dropout_seed = job.origin.as_ref().map_or(0, |origin| origin.next_batch);
-        DenseTower { executor: job.network.executor(), pool, pass, first_dropout_seed }
+        DenseTower { backend, pool, pass, first_dropout_seed }
     }
 
     pub fn weights(&self) -> &[f32] {
-        self.executor.weights()
+        self.backend.weights()
     }
 
     pub fn weights_mut(&mut self) -> &mut Vec<f32> {
-        self.executor.weights_mut()
+        self.backend.weights_mut()
     }
 
     /// Fills `gradients` with those of the mean loss of batch `number`.
@@ -89,6 +95,6 @@ impl<'a> DenseTower<'a> {
         let PreparedBatch { batch, shared, unique, .. } = prepared;
         let inputs = Inputs { batch, unique, rows, shared: shared.as_ref() };
         let dropout_seed = self.first_dropout_seed.wrapping_add(number);
-        self.pass.run(&mut self.executor, self.pool, inputs, dropout_seed, gradients)
+        self.pass.run(&mut *self.backend, self.pool, inputs, dropout_seed, gradients)
     }
 }

@@ -29,9 +29,10 @@ pub(crate) fn score_part(
         }
         Err(Error::Store(xdl_model_server::Error::Unreachable))
     };
-    let scorer = Scorer {
+    let mut scorer = Scorer {
         network: &context.job.network,
         pool: context.pool,
+        backend: context.job.network.backend(context.pool, context.index)?,
         read: &read,
         progress: &|_, _| (),
     };

@@ -1,7 +1,8 @@
 //! Progressive validation: an online run scores each batch before it learns from it (Blum, Kalai and
 //! Langford, "Beating the Hold-Out", 1999).
 
-use xdl_executor::{Error, Executor, Gradients, Inputs};
+use xdl_backend::Backend;
+use xdl_executor::{Error, Gradients, Inputs};
 use xdl_graph::Graph;
 use xdl_inference::Predictions;
 use xdl_kernels::Pool;
@@ -22,7 +23,7 @@ impl ScoreThenTrain {
 impl TrainingPass for ScoreThenTrain {
     fn run(
         &self,
-        executor: &mut Executor,
+        backend: &mut dyn Backend,
         pool: &Pool,
         inputs: Inputs,
         dropout_seed: u64,
@@ -30,10 +31,10 @@ impl TrainingPass for ScoreThenTrain {
     ) -> Result<Computed, Error> {
         let mut logits = None;
         if self.needs_own_forward_pass {
-            logits = Some(executor.logits(pool, inputs)?);
+            logits = Some(backend.logits(pool, inputs)?);
         }
-        let losses = executor.gradients(pool, inputs, dropout_seed, gradients)?;
-        let logits = logits.unwrap_or_else(|| executor.last_logits());
+        let losses = backend.gradients(pool, inputs, dropout_seed, gradients)?;
+        let logits = logits.map_or_else(|| backend.last_logits(), Ok)?;
         Ok(Computed { losses, predictions: Some(Predictions::of(inputs.batch, logits)) })
     }
 }

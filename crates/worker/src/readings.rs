@@ -27,9 +27,9 @@ pub(crate) fn take_readings(
     let mut readings = Readings::default();
     if push.samples > 0 {
         let trained_floats = job.network.graph.layout.trained_floats();
-        let dense = step.dense_sync.last_gradient(push).get(..trained_floats).unwrap_or_default();
-        let parts = push.gradients.tables.iter().map(Vec::as_slice).chain([dense]);
-        readings.gradient_norm = Some(parts.map(sum_of_squares).sum::<f64>().sqrt());
+        let dense = step.dense_sync.last_squared_norm(push, trained_floats);
+        let tables: f64 = push.gradients.tables.iter().map(|table| sum_of_squares(table)).sum();
+        readings.gradient_norm = Some((tables + dense).sqrt());
     }
     // What is wrong with a server shows in the next pull too.
     let rows =

@@ -2,6 +2,7 @@
 
 use std::sync::MutexGuard;
 
+use xdl_backend::{DeviceReplica, Placement, new_device_replica};
 use xdl_chief::{Chief, Term, collect_save};
 use xdl_coordinator::{ChiefState, Directive, Poll, Reply, Report};
 use xdl_job::Error;
@@ -11,7 +12,7 @@ use xdl_spec::{Mode, Replicas};
 
 use crate::batches::WorkerBatches;
 use crate::context::{Connections, WorkerContext};
-use crate::dense_sync::{Ako, Asynchronous, DenseSync, LocalSgd, Replica, Synchronous};
+use crate::dense_sync::{Ako, AllReduce, Asynchronous, DenseSync, LocalSgd, Replica, Synchronous};
 use crate::dense_tower::{DenseTower, ForwardBackward, TrainingPass};
 use crate::evaluation::score_part;
 use crate::failure::report_of;
@@ -24,7 +25,7 @@ use crate::step::Step;
 
 /// Works until the run ends. Its own failures go to the coordinator, and come back as the ending.
 pub fn run_worker(context: WorkerContext) -> Result<Ending, Error> {
-    let mut worker = Worker { pipeline: Pipeline::new(new_step(context)), context };
+    let mut worker = Worker { pipeline: Pipeline::new(new_step(context)?), context };
     let coordinator = context.connections.coordinator;
     let member = worker.pipeline.step.dense_sync.member();
     let first_poll = Poll { worker: context.index, member, ..Poll::default() };
@@ -48,11 +49,42 @@ pub fn run_worker(context: WorkerContext) -> Result<Ending, Error> {
     }
 }
 
-/// Here alone a mode and a pass are chosen.
-fn new_step(context: WorkerContext) -> Step {
+/// Here alone a back end, a mode and a pass are chosen.
+fn new_step(context: WorkerContext) -> Result<Step, Error> {
     let WorkerContext { job, run, pool, workers, stats, connections, .. } = context;
+    let backend;
+    let dense_sync: Box<dyn DenseSync>;
+    if job.model().train.uses_all_reduce() {
+        let placement = Placement { worker: context.index, threads: pool.threads() };
+        let DeviceReplica { backend: on_device, weights } =
+            new_device_replica(job.model(), &job.network.graph, placement)?;
+        backend = on_device;
+        dense_sync = Box::new(AllReduce::new(context, weights));
+    } else {
+        backend = job.network.backend(pool, context.index)?;
+        dense_sync = sync_on_host(context);
+    }
+    let pass: Box<dyn TrainingPass> = if job.source.is_online() {
+        Box::new(ScoreThenTrain::new(&job.network.graph))
+    } else {
+        Box::new(ForwardBackward)
+    };
+    Ok(Step {
+        batches: WorkerBatches::new(job.reader(run, pool, workers), job.epoch_shape(workers)),
+        store: connections.store,
+        tower: DenseTower::new(job, pool, backend, pass),
+        dense_sync,
+        push_builder: PushBuilder::new(job),
+        stats,
+        rows: Vec::new(),
+    })
+}
+
+/// The mode's way to keep dense weights in step that lie in this process's memory.
+fn sync_on_host(context: WorkerContext<'_>) -> Box<dyn DenseSync + '_> {
+    let WorkerContext { job, pool, workers, connections, .. } = context;
     let replica = || Replica::new(job, pool, connections.replicas, context.index, workers);
-    let dense_sync: Box<dyn DenseSync> = match job.model().train.mode {
+    match job.model().train.mode {
         Mode::Sync { .. } => Box::new(Synchronous),
         Mode::Async { replicas: None, .. } => Box::new(Asynchronous::new(job, pool)),
         Mode::Async { replicas: Some(Replicas::LocalSgd { .. }), .. } => {
@@ -62,20 +94,6 @@ fn new_step(context: WorkerContext) -> Step {
             let peers = connections.peers.expect("under Ako a worker is given its peers");
             Box::new(Ako::new(replica(), peers, partitions))
         }
-    };
-    let pass: Box<dyn TrainingPass> = if job.source.is_online() {
-        Box::new(ScoreThenTrain::new(&job.network.graph))
-    } else {
-        Box::new(ForwardBackward)
-    };
-    Step {
-        batches: WorkerBatches::new(job.reader(run, pool, workers), job.epoch_shape(workers)),
-        store: connections.store,
-        tower: DenseTower::new(job, pool, pass),
-        dense_sync,
-        push_builder: PushBuilder::new(job),
-        stats,
-        rows: Vec::new(),
     }
 }
 
@@ -111,13 +129,14 @@ impl<'a> Worker<'a> {
 
     /// If something comes before the reply's directive, the coordinator gives that again.
     fn handle(&mut self, reply: &Reply) -> Result<Option<Report>, Error> {
+        // Other workers may be waiting for this one's part, so it comes before the hooks.
+        let Step { dense_sync, tower, stats, .. } = &mut self.pipeline.step;
+        stats.time(Stage::Push, || dense_sync.catch_up(reply, tower.weights_mut()))?;
         if let Some(state) = &reply.chief
             && let Some(report) = self.act_as_chief(reply, state)?
         {
             return Ok(Some(report));
         }
-        let Step { dense_sync, tower, stats, .. } = &mut self.pipeline.step;
-        stats.time(Stage::Push, || dense_sync.catch_up(reply, tower.weights_mut()))?;
         self.follow_directive(reply)
     }
 
@@ -147,7 +166,10 @@ impl<'a> Worker<'a> {
             Directive::Measure { batches } => {
                 let max_norm =
                     self.context.job.model().optimizer.clip_norm.unwrap_or(f64::INFINITY);
-                Report::Measured { scale: clip_scale(max_norm, &store.measure(version, batches)?) }
+                let unpushed = self.pipeline.step.dense_sync.unpushed_squared_norm(batches)?;
+                let mut squared_norms = store.measure(version, batches)?;
+                squared_norms.push(unpushed);
+                Report::Measured { scale: clip_scale(max_norm, &squared_norms) }
             }
             Directive::Score { part } => {
                 let predictions = score_part(&self.context, version, *part, reply.score_parts)?;

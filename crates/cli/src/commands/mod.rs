@@ -1,6 +1,7 @@
 //! One file or folder for each command, or family of commands.
 
 pub mod check;
+pub mod export;
 mod importance;
 pub mod inspect;
 pub mod prepare;

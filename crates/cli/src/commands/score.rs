@@ -1,7 +1,7 @@
 //! `xdl eval` and `xdl predict`.
 
 use serde_json::json;
-use xdl_inference::{Predictions, Predictor};
+use xdl_inference::{LoadOptions, Predictions, Predictor};
 
 use crate::error::Error;
 use crate::flags::{Eval, Predict, Scoring};
@@ -10,7 +10,10 @@ use crate::text::{self, count};
 
 fn load(flags: &Scoring, layer: Option<&str>) -> Result<Predictor, Error> {
     let pool = flags.compute.pool()?;
-    let predictor = meter::watch("loading", |_| Predictor::load(&flags.checkpoint, layer, pool))?;
+    let options =
+        LoadOptions { layer: layer.map(String::from), allows_code: flags.code.allow_code };
+    let predictor =
+        meter::watch("loading", |_| Predictor::load(&flags.checkpoint, &options, pool))?;
     tracing::info!("loaded {}", predictor.checkpoint.folder);
     Ok(predictor)
 }

@@ -1,14 +1,12 @@
-//! `xdl serve`, `xdl serve-tables` and `xdl export`.
+//! `xdl serve` and `xdl serve-tables`.
 
 use std::io::ErrorKind;
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::ExitCode;
 
-use indicatif::HumanBytes;
 use xdl_batch::id::PARTITIONS;
-use xdl_checkpoint::Checkpoint;
-use xdl_inference::{ServingTables, Tables};
+use xdl_inference::{LoadOptions, ServingTables, Tables};
 use xdl_net::{BindError, Tls, Token};
 use xdl_rpc::{Port, Security, ServerPlace};
 use xdl_serve::{Server, Settings};
@@ -16,10 +14,9 @@ use xdl_table_server::RemoteTables;
 
 use crate::cluster_flags::check_hosts;
 use crate::error::Error;
-use crate::flags::{Export, Serve, ServeTables};
+use crate::flags::{Serve, ServeTables};
 use crate::secrets;
 use crate::signals::Signals;
-use crate::text;
 
 const DEFAULT_HTTP: &str = "127.0.0.1:8080";
 const DEFAULT_GRPC: &str = "127.0.0.1:8081";
@@ -109,7 +106,7 @@ pub fn serve(flags: Serve) -> Result<ExitCode, Error> {
     let server = Server::new(Settings {
         tables: tables(&flags)?,
         checkpoint: flags.checkpoint,
-        layer: flags.layer,
+        options: LoadOptions { layer: flags.layer, allows_code: flags.code.allow_code },
         watch: flags.watch,
         http,
         grpc,
@@ -123,28 +120,4 @@ pub fn serve(flags: Serve) -> Result<ExitCode, Error> {
     signals.on_first(server.stopper());
     server.run()?;
     Ok(signals.exit_code().map_or(ExitCode::SUCCESS, ExitCode::from))
-}
-
-pub fn export(flags: Export) -> Result<(), Error> {
-    let pool = flags.compute.pool()?;
-    let [from, copy] = crate::meter::watch("exporting", |_| {
-        xdl_inference::export(
-            &flags.checkpoint,
-            &flags.output,
-            flags.precision,
-            &flags.content,
-            &pool,
-        )
-    })?;
-    let size = |checkpoint: &Checkpoint| {
-        HumanBytes(checkpoint.manifest.files.iter().map(|file| file.bytes).sum())
-    };
-    let precision = flags.precision.name();
-    text::print(format!(
-        "exported {} ({}) to {} ({}, {precision})",
-        from.folder,
-        size(&from),
-        copy.folder,
-        size(&copy)
-    ))
 }

@@ -2,7 +2,7 @@
 //! straight to the other workers.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs, UdpSocket};
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -18,6 +18,7 @@ use xdl_rpc::{
 };
 use xdl_worker::{AkoPeers, Inbox, PartialChanges, ReplicaBase};
 
+use super::route::ip_towards;
 use crate::client::ClusterClient;
 use crate::cluster::network_error;
 use crate::metrics::ProcessMetrics;
@@ -214,16 +215,4 @@ impl PeerPort {
         };
         Ok(PeerPort { port, address })
     }
-}
-
-/// The address of this machine from which it reaches `server`.
-fn ip_towards(server: &str) -> std::io::Result<IpAddr> {
-    let server = server
-        .to_socket_addrs()?
-        .min_by_key(SocketAddr::is_ipv6)
-        .ok_or(std::io::ErrorKind::NotFound)?;
-    // Connecting a datagram socket picks a route, and sends nothing.
-    let probe = UdpSocket::bind(if server.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
-    probe.connect(server)?;
-    Ok(probe.local_addr()?.ip())
 }

@@ -1,5 +1,5 @@
-//! Where each worker trains a replica of the dense weights, as under local SGD and Ako: a worker
-//! contributes its replica to a merge, and fetches the merged weights.
+//! Where each worker trains a replica of the dense weights, as under local SGD, Ako and all-reduce:
+//! a worker contributes its replica to a merge, and fetches the merged weights.
 
 use tonic::Status;
 use xdl_model_server::{Contribution, Error, ReplicaStore};
@@ -62,7 +62,8 @@ impl Server {
         let model = &self.network.model;
         let layout = &self.network.graph.layout;
         self.check_sender(Sender::Worker(worker))?;
-        require(model.train.mode.replicas().is_some(), "it is for another `train.mode`")
+        let is_whole = with_state || !model.train.uses_all_reduce();
+        require(model.train.has_replicas() && is_whole, "it is for another `train.mode`")
             .map_err(invalid_request)?;
         let span = exported_span(model, layout, self.place.partitions(), with_state);
         let values =

@@ -1,5 +1,6 @@
 //! A worker: it trains on what the coordinator hands out, and sends heartbeats meanwhile.
 
+use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ use super::timing::LINGER;
 use crate::cluster::{Cluster, Exit, network_error};
 use crate::metrics::ProcessMetrics;
 use crate::modes::ako::{PeerPortSettings, RemotePeers};
+use crate::modes::all_reduce::all_reduce_address;
 use crate::remote::Remote;
 use crate::remote_coordinator::{RemoteCoordinator, heartbeat};
 
@@ -31,6 +33,7 @@ pub(crate) struct RemoteWorker {
     pub coordinator: Arc<RemoteCoordinator>,
     /// Set under Ako.
     pub peers: Option<Arc<RemotePeers>>,
+    pub own_address: IpAddr,
 }
 
 impl RemoteWorker {
@@ -52,6 +55,7 @@ impl RemoteWorker {
                 replicas: &servers,
                 server_towers: &servers,
                 peers: self.peers.as_deref().map(|peers| peers as &dyn AkoPeers),
+                own_address: self.own_address,
             },
         })
     }
@@ -88,6 +92,7 @@ impl Cluster {
                     return Ok(ending);
                 }
                 keep_sending_heartbeats(heartbeat_transport, sender, model.train.lease / 4);
+                let own_address = all_reduce_address(&model, workers, &addresses[0], &security)?;
                 let job = Job::stored(model, &run)?;
                 let port = PeerPortSettings {
                     listen,
@@ -97,8 +102,18 @@ impl Cluster {
                     metrics,
                 };
                 let peers = RemotePeers::start(&job, coordinator.client.clone(), port)?;
-                RemoteWorker { index, workers, job, run, pool, stats, coordinator, peers }
-                    .train(hooks)
+                RemoteWorker {
+                    index,
+                    workers,
+                    job,
+                    run,
+                    pool,
+                    stats,
+                    coordinator,
+                    peers,
+                    own_address,
+                }
+                .train(hooks)
             }
         };
         let exit = match stop_requests.run_until_stopped(work) {

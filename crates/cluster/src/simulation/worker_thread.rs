@@ -70,6 +70,7 @@ impl WorkerThread {
             run: setup.run.clone(),
             pool: setup.pool.clone(),
             stats: Arc::default(),
+            own_address: std::net::Ipv4Addr::LOCALHOST.into(),
             coordinator: Arc::new(RemoteCoordinator::new(
                 client,
                 network.model.clone(),

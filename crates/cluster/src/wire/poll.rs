@@ -34,7 +34,7 @@ pub(crate) fn write_poll(model: &Model, poll: Poll) -> proto::PollRequest {
 }
 
 pub(crate) fn read_poll(network: &Network, poll: proto::PollRequest) -> Result<Poll, Invalid> {
-    let has_replicas = network.model.train.mode.replicas().is_some();
+    let has_replicas = network.model.train.has_replicas();
     require(poll.seat.is_some() == has_replicas, "it is for another `train.mode`")?;
     let member = poll.seat.map(read_member).transpose()?;
     let report = poll.report.map(|report| read_report(network, report)).transpose()?;

@@ -36,9 +36,10 @@ impl AsRef<[u8]> for GradientSlice {
 
 /// The dense weights that a push has gradients for. There are none where workers train replicas.
 fn pushed_span(network: &Network, partitions: Range<usize>) -> Range<usize> {
-    match network.model.train.mode.replicas() {
-        Some(_) => 0..0,
-        None => dense_span(&network.graph.layout, partitions),
+    if network.model.train.has_replicas() {
+        0..0
+    } else {
+        dense_span(&network.graph.layout, partitions)
     }
 }
 

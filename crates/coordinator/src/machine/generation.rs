@@ -51,7 +51,7 @@ impl Generation {
             scheduler.request_barrier();
         }
         if rollbacks >= MOST_ROLLBACKS {
-            let help = "find out why servers are being lost, such as for lack of memory, or save more often; the same command resumes";
+            let help = "find out why processes are being lost, such as for lack of memory, or save more often; the same command resumes";
             scheduler.end(Ending::Failed(format!(
                 "the run has gone back to step {step} {rollbacks} times with no new checkpoint\n  help: {help}"
             )));

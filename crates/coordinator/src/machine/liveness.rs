@@ -15,7 +15,7 @@ pub(super) struct Liveness {
     chief: Option<usize>,
     /// The last generation whose rollback has been logged.
     explained_generation: u64,
-    /// When a worker was last known to be alive.
+    /// When enough workers to train were last known to be alive.
     last_alive: Duration,
     /// The scheduler's revision when it was last looked at.
     revision: Revision,
@@ -45,9 +45,13 @@ impl Liveness {
         };
         let is_other_process = last_process != poll.process;
         if is_other_process && poll.generation == 0 {
-            tracing::info!(
-                "worker {worker} has restarted, and takes its leases back; no step is replayed"
-            );
+            if scheduler.config().uses_all_reduce {
+                tracing::info!("worker {worker} has restarted");
+            } else {
+                tracing::info!(
+                    "worker {worker} has restarted, and takes its leases back; no step is replayed"
+                );
+            }
         } else if is_other_process && !known.has_twin {
             known.has_twin = true;
             tracing::warn!(
@@ -92,7 +96,10 @@ impl Liveness {
         now: Duration,
     ) -> Option<String> {
         self.note_lost_workers(scheduler, now);
-        if self.workers.keys().any(|&worker| scheduler.is_alive(worker, now)) {
+        let is_alive = |worker: &usize| scheduler.is_alive(*worker, now);
+        let needs_all = scheduler.config().uses_all_reduce;
+        let missing = self.workers.keys().copied().find(|worker| needs_all && !is_alive(worker));
+        if missing.is_none() && self.workers.keys().any(is_alive) {
             self.last_alive = now;
         }
         if self.revision != scheduler.revision() || scheduler.is_starved() {
@@ -101,8 +108,12 @@ impl Liveness {
         }
         let standstill = now.saturating_sub(self.revision_since);
         if now.saturating_sub(self.last_alive) > timeout {
+            let silence = match missing {
+                Some(worker) => format!("the all-reduce needs worker {worker}, which has not"),
+                None => "no worker has".into(),
+            };
             Some(format!(
-                "no worker has been heard from for {timeout:?}\n  help: start the workers with the same --ps-hosts; the same commands resume"
+                "{silence} been heard from for {timeout:?}\n  help: start the workers with the same --ps-hosts; the same commands resume"
             ))
         } else if standstill > timeout * STANDSTILL_PATIENCE {
             let chief = self.chief.unwrap_or(0);
@@ -124,9 +135,12 @@ impl Liveness {
             if !known.is_alive && scheduler.ended().is_none() {
                 let what =
                     if known.process.is_some() { "is lost or has left" } else { "has not joined" };
-                tracing::warn!(
-                    "worker {worker} {what}; any others take its batches, and no step is replayed"
-                );
+                let effect = if scheduler.config().uses_all_reduce {
+                    "the all-reduce waits for it"
+                } else {
+                    "any others take its batches, and no step is replayed"
+                };
+                tracing::warn!("worker {worker} {what}; {effect}");
             }
         }
     }

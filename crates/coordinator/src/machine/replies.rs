@@ -85,8 +85,8 @@ impl StateMachine {
             return None;
         }
         let directive = self.generation.scheduler.next(worker, self.now);
-        if self.generation.scheduler.has_lost_weights() {
-            self.roll_back(Some("every worker that had the dense weights was lost".into()), None);
+        if let Some(loss) = self.generation.scheduler.lost_weights() {
+            self.roll_back(Some(loss), None);
             return None;
         }
         match directive {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use xdl_protocol::Ending;
 
+use super::leases::Roster;
 use super::phases::{BarrierRequest, Phase, Scheduler};
 use super::replica_group::ReplicaGroup;
 use super::tower_updates::TowerUpdates;
@@ -17,8 +18,15 @@ impl Scheduler {
         self.election.offer(worker, is_chief_due, &self.roster, now);
         self.enter_barrier_if_ready(now);
         let is_chief = self.election.is_chief(worker);
+        let step = self.step();
+        let group = self.all_reduce_group.as_ref();
+        let lacks_replica = group.is_some_and(|group| !group.is_on_servers(step));
         let directive = match &mut self.phase {
-            Phase::Restoring if is_chief => Some(Directive::Restore { step: self.step() }),
+            Phase::Restoring if is_chief => Some(Directive::Restore { step }),
+            Phase::Barrier(_) if lacks_replica => {
+                is_chief.then_some(Directive::Contribute { with_state: true })
+            }
+            Phase::Training if group.is_some() => self.next_in_all_reduce(worker, now),
             Phase::Training => self.next_in_training(worker, now),
             Phase::Barrier(Some(scoring)) if !scoring.is_complete() => {
                 let part = scoring.assign(worker, &self.roster, now);
@@ -28,7 +36,14 @@ impl Scheduler {
             Phase::Restoring | Phase::Barrier(_) => None,
             Phase::Ended(ending) => Some(Directive::End(ending.clone())),
         };
-        let directive = directive.unwrap_or(Directive::Wait);
+        let mut directive = directive.unwrap_or(Directive::Wait);
+        // The others wait for a member that has no work, until it has heard of the step.
+        if let Some(group) = &mut self.all_reduce_group
+            && group.tell(worker, step)
+            && directive == Directive::Wait
+        {
+            directive = Directive::Flush;
+        }
         if is_chief {
             let has_duty =
                 matches!(directive, Directive::Restore { .. } | Directive::HookPhase { .. });
@@ -55,9 +70,29 @@ impl Scheduler {
         if batch.is_none() && self.ending.is_some() {
             batch = self.steps.hurry(worker, now);
         }
-        let batch = batch?;
+        Some(self.train_on(batch?, now))
+    }
+
+    /// Each worker has at most one batch of a step, and all of them measure it.
+    fn next_in_all_reduce(&mut self, worker: usize, now: Duration) -> Option<Directive> {
+        if !self.all_reduce_group.as_mut()?.gather(&self.roster, now) {
+            return None;
+        }
+        if let Some(directive) = self.next_for_server_towers(worker, now) {
+            return Some(directive);
+        }
+        if let Some(batches) = self.steps.complete_step() {
+            self.measuring.grant(self.step(), worker, now);
+            return Some(Directive::Measure { batches });
+        }
+        let never_late = Roster::new(self.config().workers, Duration::MAX, now);
+        let batch = self.steps.assign(worker, self.last_step_to_begin(), &never_late, now)?;
+        Some(self.train_on(batch, now))
+    }
+
+    fn train_on(&mut self, batch: u64, now: Duration) -> Directive {
         self.training_since.get_or_insert(now);
-        Some(Directive::Train { batch, upcoming: self.steps.upcoming(batch) })
+        Directive::Train { batch, upcoming: self.steps.upcoming(batch) }
     }
 
     fn next_for_server_towers(&mut self, worker: usize, now: Duration) -> Option<Directive> {

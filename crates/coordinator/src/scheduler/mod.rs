@@ -6,6 +6,7 @@
 //!
 //! At a barrier the weights stand still, and the chief may evaluate and save them.
 
+mod all_reduce_group;
 mod directives;
 mod election;
 mod leases;

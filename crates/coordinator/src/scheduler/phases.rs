@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use xdl_protocol::{Batches, Ending, Progress, Version};
 
+use super::all_reduce_group::AllReduceGroup;
 use super::election::Election;
 use super::leases::{Leases, Roster};
 use super::replica_group::ReplicaGroup;
@@ -26,6 +27,7 @@ pub(crate) struct Scheduler {
     pub(super) roster: Roster,
     pub(super) election: Election,
     pub(super) replica_group: Option<ReplicaGroup>,
+    pub(super) all_reduce_group: Option<AllReduceGroup>,
     pub(super) tower_updates: Option<TowerUpdates>,
     /// The lease on measuring the step's gradient, for clipping.
     pub(super) measuring: Leases,
@@ -89,6 +91,9 @@ impl Scheduler {
             roster: Roster::new(config.workers, config.lease, now),
             election: Election::default(),
             replica_group: config.replicas.map(|rule| ReplicaGroup::new(rule, step)),
+            all_reduce_group: config
+                .uses_all_reduce
+                .then(|| AllReduceGroup::new(config.workers, step)),
             tower_updates: config
                 .trains_server_towers
                 .then(|| TowerUpdates::new(update_steps, step)),
@@ -129,11 +134,13 @@ impl Scheduler {
     }
 
     pub fn version(&self) -> Version {
+        let of_replicas = self.replica_group.as_ref().map(|group| &group.last_merge);
+        let of_all_reduce = self.all_reduce_group.as_ref().map(|group| &group.last_merge);
         Version {
             generation: self.generation,
             step: self.step(),
             commit: self.steps.last_commit.clone(),
-            merge: self.replica_group.as_ref().and_then(|group| group.last_merge.clone()),
+            merge: of_replicas.or(of_all_reduce).cloned().flatten(),
         }
     }
 
@@ -148,6 +155,7 @@ impl Scheduler {
         };
         let changes = self.changes
             + self.replica_group.as_ref().map_or(0, |group| group.changes)
+            + self.all_reduce_group.as_ref().map_or(0, |group| group.changes)
             + self.tower_updates.as_ref().map_or(0, |updates| updates.applied_step);
         Revision { generation: self.generation, step: self.step(), phase, changes }
     }
@@ -198,16 +206,28 @@ impl Scheduler {
     }
 
     pub fn replica_state(&self, worker: usize) -> Option<ReplicaState> {
+        if let Some(group) = &self.all_reduce_group {
+            return group.replica_state(worker);
+        }
         if !self.is_training() {
             return None;
         }
         self.replica_group.as_ref()?.replica_state(worker, self.config().workers)
     }
 
-    /// Whether the dense weights were lost with their workers, so that the run must roll back.
-    pub fn has_lost_weights(&self) -> bool {
-        self.replica_group.as_ref().is_some_and(|group| group.has_lost_all)
-            && self.ended().is_none()
+    /// Says how, if the dense weights were lost with their workers, so that the run must roll back.
+    pub fn lost_weights(&self) -> Option<String> {
+        if self.ended().is_some() {
+            return None;
+        }
+        if self.replica_group.as_ref().is_some_and(|group| group.has_lost_all) {
+            return Some("every worker that had the dense weights was lost".into());
+        }
+        let group = self.all_reduce_group.as_ref()?;
+        // A barrier whose weights are on the servers needs no group, and may yet save them.
+        let needs_group = self.is_training() || !group.is_on_servers(self.step());
+        let worker = group.lost_worker().filter(|_| needs_group)?;
+        Some(format!("worker {worker} was lost to the all-reduce"))
     }
 
     /// A step's record, until the chief has seen it.
@@ -326,7 +346,9 @@ impl Scheduler {
         let is_on_servers =
             self.replica_group.as_ref().is_none_or(|group| group.is_on_servers(step))
                 && self.tower_updates.as_ref().is_none_or(|updates| updates.applied_step == step);
-        if wants_barrier && is_still && is_on_servers {
+        // A worker that measures waits in an all-reduce for the others to do so.
+        let is_reducing = self.all_reduce_group.is_some() && !self.measuring.is_empty();
+        if wants_barrier && is_still && is_on_servers && !is_reducing {
             self.phase = Phase::Barrier(None);
             self.is_barrier_due = false;
         }

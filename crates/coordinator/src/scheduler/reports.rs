@@ -15,6 +15,9 @@ impl Scheduler {
         if let Some(group) = &mut self.replica_group {
             group.leave(worker);
         }
+        if let Some(group) = &mut self.all_reduce_group {
+            group.leave(worker);
+        }
         self.changes += 1;
     }
 
@@ -22,6 +25,9 @@ impl Scheduler {
     pub fn join(&mut self, worker: usize, member: &Member) {
         if let Some(group) = &mut self.replica_group {
             group.join(worker, member, self.steps.progress.step);
+        }
+        if let Some(group) = &mut self.all_reduce_group {
+            group.join(worker, member);
         }
     }
 
@@ -34,6 +40,9 @@ impl Scheduler {
     pub fn contributed(&mut self, worker: usize, merge: u64) {
         if let Some(group) = &mut self.replica_group {
             group.complete(worker, merge, MergeStage::Contribute);
+        }
+        if let Some(group) = &mut self.all_reduce_group {
+            group.contributed(worker, merge, self.steps.progress.step);
         }
     }
 

@@ -31,6 +31,7 @@ fn configured(
         score_parts: 2,
         lease: Duration::from_secs(10),
         replicas: None,
+        uses_all_reduce: false,
         trains_server_towers: false,
         overlaps: false,
         least_samples: 0,

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use xdl_kernels::{Pool, Task};
-use xdl_storage::{Pending, is_url};
+use xdl_storage::Pending;
 
 use super::epoch::{Epoch, Order, Piece};
 use super::prepared::PreparedBatch;
@@ -16,6 +16,7 @@ use super::window::{Assignment, MOST_UNCHECKED_IDS, WindowDecoder};
 use super::window_rows::{Blocks, DecodedPiece, WindowRows};
 use crate::encoding::Encoder;
 use crate::error::Error;
+use crate::frames::is_remote;
 use crate::planning::Plan;
 use crate::reading::Reader;
 
@@ -213,8 +214,8 @@ impl Feed {
         let readers = self.pieces(&window).into_iter().map(|piece| {
             let decoder = self.decoder.clone();
             let goes_on = follows && piece.picks.start > 0;
-            let is_remote = is_url(&decoder.plan.files[piece.span_pass.span.file].path);
-            if is_remote && !goes_on {
+            let path = &decoder.plan.files[piece.span_pass.span.file].path;
+            if is_remote(path) && !goes_on {
                 Some(Pending::spawn(move || decoder.open(&piece)))
             } else {
                 None

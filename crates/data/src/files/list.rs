@@ -18,8 +18,9 @@ use super::names::natural_order;
 use super::objects;
 use super::tables::{ReadLog, through_logs};
 use crate::error::Error;
+use crate::frames::{Frame, is_frame};
 
-/// Each of `paths` is a file, a folder, a glob or a Delta table, local or a URL.
+/// Each of `paths` is a file, a folder, a glob or a Delta table, local or a URL; or a [`Frame`]'s.
 pub fn list_files(paths: &[String]) -> Result<Vec<ListedFile>, Error> {
     list_versions(paths, &[])
 }
@@ -88,6 +89,10 @@ pub(crate) struct PathListing {
 
 pub(crate) fn list_path(text: &str, read_log: ReadLog) -> Result<PathListing, Error> {
     let path = Path::new(text);
+    if is_frame(path) {
+        let file = ListedFile { bytes: Frame::at(path)?.bytes, ..ListedFile::at(path.into()) };
+        return Ok(PathListing { files: vec![file], passed_over: Vec::new() });
+    }
     let mut found = find(text)?;
     found.files.sort_by(|a, b| natural_order(&a.path, &b.path));
     let passed_over = std::mem::take(&mut found.passed_over);

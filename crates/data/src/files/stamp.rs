@@ -10,6 +10,7 @@ use xdl_storage::{File, is_url};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use crate::error::Error;
+use crate::frames::Frame;
 
 /// A fingerprint covers this many stretches of this length, evenly spread up to the file's end.
 const STRETCHES: u64 = 8;
@@ -72,6 +73,12 @@ impl Stamp {
             version: file.version.clone(),
             taken_at: seconds(SystemTime::now()),
         })
+    }
+
+    /// A frame's path holds its fingerprint, so there is nothing to confirm as it is opened.
+    pub(crate) fn of_frame(frame: &Frame) -> Stamp {
+        let fingerprint = frame.fingerprint.clone();
+        Stamp { bytes: frame.bytes, version: fingerprint.clone(), fingerprint, ..Stamp::default() }
     }
 
     pub fn is_of_format_1(&self) -> bool {

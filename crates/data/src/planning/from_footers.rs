@@ -6,13 +6,13 @@ use std::ops::{ControlFlow, Range};
 use xdl_batch::Batch;
 use xdl_kernels::Pool;
 use xdl_spec::Model;
-use xdl_storage::is_url;
 
 use super::plan::{Plan, Span};
 use super::scan::for_files;
 use crate::encoding::{Encoder, NeededColumn, Purpose, check_absent, missing_column};
 use crate::error::Error;
 use crate::files::{ListedFile, Stamp};
+use crate::frames::is_remote;
 use crate::inferring::{TrainingRows, refuse_one_class, warn_of_one_class};
 use crate::reading::Footer;
 use crate::values::is_padded;
@@ -53,8 +53,8 @@ impl Plan {
         let most_hashed = if encoder.model.data.follow { HASHED_BYTES / 4 } else { HASHED_BYTES };
         let is_thorough = encoder.purpose != Purpose::Score
             && files.iter().map(|file| file.bytes).sum::<u64>() <= most_hashed;
-        let is_remote = files.iter().any(|file| is_url(&file.path));
-        let summaries = for_files(pool, is_remote, files.iter().collect(), |file| {
+        let has_remote = files.iter().any(|file| is_remote(&file.path));
+        let summaries = for_files(pool, has_remote, files.iter().collect(), |file| {
             FileSummary::new(Footer::open(file)?, encoder, &needs, is_thorough)
         });
         let summaries = summaries.into_iter().collect::<Result<Vec<_>, _>>()?;
@@ -144,7 +144,7 @@ impl FileSummary {
         let lacks: Vec<_> = (0..needs.len()).filter(|&at| !footer.has(needs[at].column)).collect();
         let mut unread = if lacks.is_empty() { Vec::new() } else { footer.column_names() };
         unread.retain(|name| !encoder.model_reads(name));
-        let stamp = Stamp::of(&footer.file, is_thorough)?;
+        let stamp = footer.stamp(is_thorough)?;
         let schema = footer.read(&encoder.columns, 0..0, 1)?.next(0)?.schema();
         let kinds = schema.fields().iter().map(|field| {
             let mark = field.extension_type_name();

@@ -9,11 +9,11 @@ use ahash::{AHashMap, AHashSet};
 use arrow_array::RecordBatch;
 use serde::{Deserialize, Serialize};
 use xdl_spec::{Model, Spellings};
-use xdl_storage::is_url;
 
 use super::mixing::Mixing;
 use crate::encoding::Encoder;
 use crate::files::{DeltaFile, ListedFile, Stamp};
+use crate::frames::is_remote;
 
 /// Smaller row groups are read together, so that a footer is parsed once for a worthwhile read.
 const LEAST_SPAN_BYTES: u64 = 2 << 20;
@@ -193,7 +193,7 @@ impl Plan {
     }
 
     pub(crate) fn is_remote(&self) -> bool {
-        self.files.iter().any(|file| is_url(&file.path))
+        self.files.iter().any(|file| is_remote(&file.path))
     }
 
     pub fn rows(&self) -> u64 {

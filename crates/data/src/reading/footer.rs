@@ -16,7 +16,8 @@ use super::input::ParquetInput;
 use super::metadata::parse_footer;
 use super::schema::FileSchema;
 use crate::error::Error;
-use crate::files::{DeltaFile, ListedFile};
+use crate::files::{DeltaFile, ListedFile, Stamp};
+use crate::frames::{Frame, is_frame};
 use crate::panics::quietly;
 use crate::values::padded_field;
 
@@ -76,10 +77,16 @@ fn read_metadata(file: &Arc<File>) -> Result<Arc<ParquetMetaData>, Failure> {
     Ok(metadata)
 }
 
+/// Where the rows themselves are.
+pub(crate) enum Contents {
+    File(Arc<File>),
+    Frame(Arc<Frame>),
+}
+
 /// Rows are numbered without those that a Delta table has deleted.
 pub(crate) struct Footer {
     pub path: PathBuf,
-    pub file: Arc<File>,
+    pub contents: Contents,
     pub metadata: Arc<ParquetMetaData>,
     /// The file's schema and row count. In a Delta table, columns have the table's names.
     pub described: FileMetaData,
@@ -92,6 +99,9 @@ pub(crate) struct Footer {
 
 impl Footer {
     pub fn open(listed: &ListedFile) -> Result<Footer, Error> {
+        if is_frame(&listed.path) {
+            return Footer::of_frame(listed);
+        }
         let file = Arc::new(File::open(&listed.path)?);
         if let Some(stamp) = &listed.planned {
             stamp.confirm(&file)?;
@@ -114,11 +124,35 @@ impl Footer {
             path: listed.path.clone(),
             delta: listed.delta.clone(),
             partition: listed.partition(),
-            file,
+            contents: Contents::File(file),
             metadata,
             described,
             deleted,
         })
+    }
+
+    fn of_frame(listed: &ListedFile) -> Result<Footer, Error> {
+        let frame = Frame::at(&listed.path)?;
+        let described = frame.footer.file_metadata().clone();
+        let unreadable = |error| Error::in_file(&listed.path, error, "select fewer columns");
+        Ok(Footer {
+            path: listed.path.clone(),
+            schema: FileSchema::new(&described).map_err(unreadable)?,
+            metadata: frame.footer.clone(),
+            contents: Contents::Frame(frame),
+            described,
+            delta: None,
+            deleted: Vec::new(),
+            partition: Vec::new(),
+        })
+    }
+
+    /// With `is_thorough`, a local file is read to its end.
+    pub fn stamp(&self, is_thorough: bool) -> Result<Stamp, Error> {
+        match &self.contents {
+            Contents::File(file) => Stamp::of(file, is_thorough),
+            Contents::Frame(frame) => Ok(Stamp::of_frame(frame)),
+        }
     }
 
     pub fn rows(&self) -> u64 {

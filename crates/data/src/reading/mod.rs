@@ -1,11 +1,12 @@
 //! Reading: Parquet files as Arrow rows.
 //!
-//! `footer.rs` opens a file, and `reader.rs` decodes a range of its rows. `columns.rs` reads many
-//! files in order for the commands that copy or inspect columns without a model. `repeats.rs`
+//! `footer.rs` opens a file, and `reader.rs` reads a range of its rows through `decoder.rs`.
+//! `columns.rs` reads many files in order for the commands that copy or inspect columns without a model. `repeats.rs`
 //! spares the decoder the lists that repeat from row to row.
 
 mod bits;
 mod columns;
+mod decoder;
 mod footer;
 mod input;
 mod list_page;
@@ -18,5 +19,6 @@ mod repeats_tests;
 mod schema;
 
 pub use columns::Columns;
+pub(crate) use decoder::ReadOptions;
 pub(crate) use footer::Footer;
-pub(crate) use reader::{ReadOptions, Reader};
+pub(crate) use reader::Reader;

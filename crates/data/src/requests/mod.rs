@@ -1,9 +1,14 @@
 //! Requests: rows that are sent to be scored.
 //!
-//! `inputs.rs` lists the columns that a request gives, and `request.rs` encodes them.
+//! `inputs.rs` lists the columns that a request gives, and `request.rs` encodes them. For a model
+//! that is exported to ONNX, `signature.rs` and `tensors.rs` do the same.
 
 mod inputs;
 mod request;
+mod signature;
+mod tensors;
 
 pub use inputs::Input;
 pub use request::BadRequest;
+pub use signature::Signature;
+pub use tensors::{Tensor, column_ids};

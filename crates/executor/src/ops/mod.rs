@@ -60,6 +60,7 @@ pub(crate) fn implementation(op: &Op) -> &dyn CpuOp {
         Op::LayerNorm(op) => op,
         Op::Linear(op) => op,
         Op::MaxPool(op) => op,
+        Op::Module(_) => unreachable!("a graph with a module goes to the PyTorch back end"),
         Op::MultiplyAdd(op) => op,
         Op::NextItemLoss(op) => op,
         Op::PiecewiseLinear(op) => op,

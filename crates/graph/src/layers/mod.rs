@@ -12,6 +12,7 @@ mod feature_gate;
 mod fm;
 mod gru;
 mod mlp;
+mod module;
 mod multiply;
 mod piecewise_linear;
 mod pool;
@@ -44,6 +45,7 @@ pub(crate) fn build(builder: &mut Builder, layer: &LayerKind) -> Result<NodeId, 
             gru::build(builder, inputs, units, *aux_loss > 0.0)
         }
         LayerKind::Mlp(layer) => mlp::build(builder, layer),
+        LayerKind::Module(layer) => module::build(builder, layer),
         LayerKind::Multiply { fields } => multiply::build(builder, fields),
         LayerKind::PiecewiseLinear { inputs, boundaries, dim } => {
             piecewise_linear::build(builder, inputs, boundaries, *dim)

@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
+use serde::Serialize;
 use xdl_spec::Pooling;
 
 use crate::ids::NodeId;
 
 /// Its parts side by side. They are all vectors, or all sequences of the same lengths.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Concat {
     pub parts: Vec<ConcatPart>,
     /// For sequences of embeddings: position `p` of the batch's `n` takes the ids of position
@@ -15,7 +16,7 @@ pub struct Concat {
     pub is_rolled: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ConcatPart {
     pub operand: Operand,
     /// Where it goes in the output.
@@ -23,7 +24,8 @@ pub struct ConcatPart {
 }
 
 /// What fills some columns of a concatenation.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Operand {
     /// The embeddings of a sparse feature's ids, each times its weight. Without `pooling` they are
     /// a sequence.

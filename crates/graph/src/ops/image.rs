@@ -1,9 +1,11 @@
 //! Ops on images. A sample's row is `[height, width, channels]`, flattened.
 
+use serde::Serialize;
+
 use crate::ids::{NodeId, ParameterId};
 use crate::ops::activation::FusibleActivation;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize)]
 pub struct ImageShape {
     pub height: usize,
     pub width: usize,
@@ -22,7 +24,7 @@ impl ImageShape {
 
 /// `y = activation(conv(x) + bias)`, with a stride of 1 and zero padding that keeps the image's
 /// size. An even kernel reaches further after a pixel than before it, as PyTorch's does.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Convolution {
     pub input: NodeId,
     /// The shape of the input.
@@ -36,7 +38,7 @@ pub struct Convolution {
 }
 
 /// The greatest of each square of `side` by `side` pixels. Pixels that fill no square are dropped.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct MaxPool {
     pub input: NodeId,
     /// The shape of the input.

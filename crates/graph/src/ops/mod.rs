@@ -6,21 +6,26 @@
 mod activation;
 mod concat;
 mod image;
+mod module;
 mod normalization;
 mod repeats;
 mod sequence;
 mod vector;
 
+use serde::Serialize;
+
 pub use self::activation::*;
 pub use self::concat::*;
 pub use self::image::*;
+pub use self::module::*;
 pub use self::normalization::*;
 pub use self::repeats::*;
 pub use self::sequence::*;
 pub use self::vector::*;
 use crate::ids::NodeId;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "type")]
 pub enum Op {
     Activate(Activate),
     Affine(Affine),
@@ -40,6 +45,7 @@ pub enum Op {
     LayerNorm(LayerNorm),
     Linear(Linear),
     MaxPool(MaxPool),
+    Module(Module),
     MultiplyAdd(MultiplyAdd),
     NextItemLoss(NextItemLoss),
     PiecewiseLinear(PiecewiseLinear),
@@ -78,6 +84,7 @@ macro_rules! input_fields {
             | Op::Slice(Slice { input, .. })
             | Op::Spread(Spread { input }) => vec![input],
             Op::IdProducts(IdProducts { addend, .. }) => addend.into_iter().collect(),
+            Op::Module(Module { inputs, .. }) => inputs.into_iter().collect(),
             Op::Dice(Dice { input, normalized, .. }) => vec![input, normalized],
             Op::DinLinear(DinLinear { query, keys, .. }) => vec![query, keys],
             Op::EsmmProduct(EsmmProduct { given, conditional }) => vec![given, conditional],
@@ -130,6 +137,7 @@ impl Op {
             | Op::Gru(_)
             | Op::IdProducts(_)
             | Op::Linear(_)
+            | Op::Module(_)
             | Op::PositionEmbedding(_)
             | Op::Prelu(_) => true,
             Op::Activate(_)

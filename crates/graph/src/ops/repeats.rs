@@ -2,17 +2,19 @@
 
 use std::ops::Range;
 
+use serde::Serialize;
+
 use crate::ids::{NodeId, ParameterId};
 
 /// Gives each row the value that `input` has for the row's request.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Spread {
     pub input: NodeId,
 }
 
 /// `y = bias or addend + sum over the fields of W[.., columns] embedding`. Each product is computed
 /// once for each distinct id.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct IdProducts {
     pub fields: Vec<IdField>,
     /// `[outputs, inputs]`. Other ops may have its other columns.
@@ -23,7 +25,7 @@ pub struct IdProducts {
 }
 
 /// A sparse feature that has at most one id in each row.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct IdField {
     pub feature: usize,
     pub table: usize,

@@ -1,12 +1,13 @@
 //! Ops that work along each sample's sequence.
 
+use serde::Serialize;
 use xdl_spec::Pooling;
 
 use crate::ids::{NodeId, ParameterId};
 use crate::ops::activation::FusibleActivation;
 
 /// Makes each sample's positions one vector, or zeros when it has none.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct SequencePool {
     pub input: NodeId,
     pub pooling: Pooling,
@@ -15,14 +16,14 @@ pub struct SequencePool {
 }
 
 /// The softmax over each sample's positions, of a sequence that is one column wide.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct SequenceSoftmax {
     pub input: NodeId,
 }
 
 /// The first layer of DIN's attention: `y = activation(W [q, k, q - k, q * k] + bias)`, for each
 /// key `k` and its sample's query `q`. As one op, it lets an executor skip the concatenation.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct DinLinear {
     /// A vector as wide as the keys.
     pub query: NodeId,
@@ -35,7 +36,7 @@ pub struct DinLinear {
 }
 
 /// A GRU with PyTorch's formulas, whose first state is zeros. It puts out each position's state.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Gru {
     /// The inputs' products for the reset, update and new gates: a sequence `3 * units` wide,
     /// which no other node may read.
@@ -51,7 +52,7 @@ pub struct Gru {
 
 /// DIEN's auxiliary loss. Each position but a sample's last puts out its share of the batch's mean
 /// of `-ln sigmoid(state . next positive) - ln(1 - sigmoid(state . next negative))`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct NextItemLoss {
     pub states: NodeId,
     pub positives: NodeId,
@@ -59,7 +60,7 @@ pub struct NextItemLoss {
 }
 
 /// Adds a trained vector for each position's distance from the end of its sequence.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct PositionEmbedding {
     pub input: NodeId,
     /// `[distances, width]`. The last row stands for all greater distances too.
@@ -67,7 +68,7 @@ pub struct PositionEmbedding {
 }
 
 /// `softmax(Q K' / sqrt(width / heads)) V` for each sample and head.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct SelfAttention {
     /// A sequence of `[Q, K, V]`, `3 * width` wide, which no other node may read.
     pub input: NodeId,

@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
+use serde::Serialize;
+
 use crate::ids::{NodeId, ParameterId};
 use crate::ops::activation::FusibleActivation;
 
 /// `y = activation(W x + bias + addend)`. It has at most one of the last two.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Linear {
     pub input: NodeId,
     /// `[outputs, inputs]`.
@@ -31,7 +33,7 @@ impl Linear {
 /// `y = input * factor + addend`.
 ///
 /// With both, a warm start takes the columns of `y` to be those of `factor`, as in a cross layer.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct MultiplyAdd {
     pub input: NodeId,
     pub factor: Option<NodeId>,
@@ -39,7 +41,7 @@ pub struct MultiplyAdd {
 }
 
 /// The sum of the fields that lie side by side in a row, each as wide as the output.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct SumFields {
     pub input: NodeId,
     /// A logit for each field. With it, the fields are weighted by its softmax.
@@ -48,7 +50,7 @@ pub struct SumFields {
 
 /// The dot products of all pairs of fields: for a row `X` of `[fields, dim]`, the part of `X X'`
 /// below the diagonal, row by row.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct DotInteraction {
     pub input: NodeId,
     pub fields: usize,
@@ -56,14 +58,14 @@ pub struct DotInteraction {
 }
 
 /// The sum of the dot products of all pairs of fields, each of which is `dim` wide.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Fm {
     pub input: NodeId,
     pub dim: usize,
 }
 
 /// Encodes each number by how much of each bin it has passed: `[1, ..., 1, t, 0, ..., 0]`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct PiecewiseLinear {
     pub input: NodeId,
     pub bin_starts: Vec<f32>,
@@ -71,7 +73,7 @@ pub struct PiecewiseLinear {
 }
 
 /// Some neighbouring columns of its input.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Slice {
     pub input: NodeId,
     /// The first column. The node's width says how many there are.
@@ -80,7 +82,7 @@ pub struct Slice {
 
 /// The logit of `sigmoid(given) * sigmoid(conditional)`. It is how ESMM gets the probability of a
 /// click and a purchase from that of a click and that of a purchase after a click.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct EsmmProduct {
     pub given: NodeId,
     pub conditional: NodeId,

@@ -188,7 +188,7 @@ impl Parameters {
             work.extend(ranges.map(|range| UpdateWork::Rows { table: index, update, range }));
         }
         // Where workers train replicas, only a merge changes the dense weights.
-        if self.model.train.mode.replicas().is_none() {
+        if !self.model.train.has_replicas() {
             work.extend(self.dense.block_groups_mut(pool).map(UpdateWork::Dense));
         }
 

@@ -6,8 +6,13 @@ use crate::{Contribution, Error, ReplicaStore, Shard};
 
 impl ReplicaStore for Shard {
     fn fetch(&self, version: &Version, with_state: bool) -> Result<Vec<f32>, Error> {
+        let state = self.caught_up_state(version)?;
+        let dense = &state.parameters().dense;
+        if self.model.train.uses_all_reduce() {
+            return Ok(dense.export_whole());
+        }
         let mut values = Vec::new();
-        self.caught_up_state(version)?.parameters().dense.export(with_state, &mut values);
+        dense.export(with_state, &mut values);
         Ok(values)
     }
 

@@ -106,6 +106,7 @@ impl State {
 
     pub fn merge_replicas(&mut self, merge: &Merge) -> Result<(), Error> {
         let parameters = self.parameters.as_mut().expect("checked with the generation");
-        self.replicas.apply(merge, &mut parameters.dense, self.step)
+        let is_whole = parameters.model.train.uses_all_reduce();
+        self.replicas.apply(merge, &mut parameters.dense, self.step, is_whole)
     }
 }

@@ -7,8 +7,10 @@ use xdl_spec::{Change, Dense, Input, Model, Sparse, Task};
 use super::axes::Labelled;
 
 /// A layer's keys that change what it computes from the same weights.
-const LAYER_KEYS: [&str; 9] = [
+const LAYER_KEYS: [&str; 11] = [
     "type",
+    "module",
+    "args",
     "boundaries",
     "activation",
     "batch_norm",
@@ -127,7 +129,8 @@ pub(crate) fn shifts(old: &Model, new: &Model, stored: &[Labelled]) -> Vec<Meani
         shifts.push(MeaningChange { key, change, subject });
     };
     let changed_among = |entry: &str, keys: &[&'static str]| {
-        keys.iter().copied().find(|key| change(&format!("{entry}.{key}")).is_some())
+        let has_changed = |key: &String| changes.iter().any(|change| change.is_within(key));
+        keys.iter().copied().find(|key| has_changed(&format!("{entry}.{key}")))
     };
     for (at, then) in old.dense.iter().enumerate() {
         if let Some(now) = new.dense.iter().find(|now| now.name == then.name) {

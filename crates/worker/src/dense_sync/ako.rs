@@ -17,7 +17,7 @@ use xdl_model_server::Push;
 
 use super::ako_inbox::{Inbox, PartialChanges};
 use super::replica::{Replica, ReplicaBase};
-use super::traits::DenseSync;
+use super::traits::{DenseSync, squared_norm};
 
 /// One worker's way to and from the others.
 pub trait AkoPeers: Sync {
@@ -156,8 +156,8 @@ impl DenseSync for Ako<'_> {
         Some(self.replica.member(self.peers.address()))
     }
 
-    fn last_gradient<'a>(&'a self, _: &'a Push) -> &'a [f32] {
-        &self.replica.gradient
+    fn last_squared_norm(&self, _: &Push, trained: usize) -> f64 {
+        squared_norm(&self.replica.gradient, trained)
     }
 }
 

@@ -6,7 +6,7 @@ use xdl_job::Error;
 use xdl_model_server::Push;
 
 use super::replica::Replica;
-use super::traits::DenseSync;
+use super::traits::{DenseSync, squared_norm};
 
 pub(crate) struct LocalSgd<'a> {
     replica: Replica<'a>,
@@ -55,7 +55,7 @@ impl DenseSync for LocalSgd<'_> {
         Some(self.replica.member(String::new()))
     }
 
-    fn last_gradient<'a>(&'a self, _: &'a Push) -> &'a [f32] {
-        &self.replica.gradient
+    fn last_squared_norm(&self, _: &Push, trained: usize) -> f64 {
+        squared_norm(&self.replica.gradient, trained)
     }
 }

@@ -42,6 +42,16 @@ struct UncreditedBatch {
     scale: f32,
 }
 
+/// All of the job's dense weights, with optimiser state that knows its age.
+pub(super) fn new_dense_weights(job: &Job) -> DenseWeights {
+    let states = xdl_optim::states(&job.model().optimizer.dense.rule);
+    let mut dense = DenseWeights::new(job.network.graph.layout.clone(), 0..PARTITIONS, states);
+    if let Some(origin) = &job.origin {
+        dense.set_starts(&origin.starts);
+    }
+    dense
+}
+
 impl<'a> Replica<'a> {
     pub fn new(
         job: &'a Job,
@@ -50,11 +60,6 @@ impl<'a> Replica<'a> {
         worker: usize,
         workers: usize,
     ) -> Replica<'a> {
-        let states = xdl_optim::states(&job.model().optimizer.dense.rule);
-        let mut dense = DenseWeights::new(job.network.graph.layout.clone(), 0..PARTITIONS, states);
-        if let Some(origin) = &job.origin {
-            dense.set_starts(&origin.starts);
-        }
         Replica {
             job,
             pool,
@@ -63,7 +68,7 @@ impl<'a> Replica<'a> {
             workers: workers as u64,
             incarnation: unique_number(),
             base: ReplicaBase::default(),
-            dense,
+            dense: new_dense_weights(job),
             updates: 0,
             gradient: Vec::new(),
             uncredited: None,

@@ -2,7 +2,7 @@
 
 use xdl_coordinator::{Member, Reply, Report};
 use xdl_job::Error;
-use xdl_model_server::Push;
+use xdl_model_server::{Push, sum_of_squares};
 
 /// How one worker's dense weights keep in step with the others'. The defaults are those of a mode
 /// whose weights live on the servers.
@@ -37,8 +37,19 @@ pub(crate) trait DenseSync {
         None
     }
 
-    /// The dense gradient of the last batch, whose push this is.
-    fn last_gradient<'a>(&'a self, push: &'a Push) -> &'a [f32] {
-        &push.gradients.dense
+    /// The squared norm of what the servers lack of these batches' average gradient.
+    fn unpushed_squared_norm(&mut self, batches: &[u64]) -> Result<f64, Error> {
+        Ok(0.0)
     }
+
+    /// The squared norm of the last batch's gradient for the `trained` dense weights. `push` is
+    /// that batch's.
+    fn last_squared_norm(&self, push: &Push, trained: usize) -> f64 {
+        squared_norm(&push.gradients.dense, trained)
+    }
+}
+
+/// Running statistics lie after the `trained` weights, and have no gradient.
+pub(super) fn squared_norm(gradient: &[f32], trained: usize) -> f64 {
+    sum_of_squares(gradient.get(..trained).unwrap_or_default())
 }

@@ -58,24 +58,30 @@ pub struct Convert {
     dates: Option<DateOrder>,
 }
 
+impl Convert {
+    pub fn job(self) -> xdl_prepare::Convert {
+        xdl_prepare::Convert {
+            inputs: self.input,
+            output: self.output,
+            format: self.format,
+            separator: self.separator,
+            encoding: self.encoding,
+            names: self.names,
+            has_header: self.header,
+            text: self.text,
+            drop: self.drop,
+            like: self.like,
+            no_quotes: self.no_quotes,
+            decimal: self.decimal,
+            dates: self.dates,
+        }
+    }
+}
+
 pub fn convert(flags: Convert) -> Result<(), Error> {
     const MOST_LISTED: usize = 60;
     let replaces = if flags.output.exists() { ", replacing what was there" } else { "" };
-    let job = xdl_prepare::Convert {
-        inputs: flags.input,
-        output: flags.output,
-        format: flags.format,
-        separator: flags.separator,
-        encoding: flags.encoding,
-        names: flags.names,
-        has_header: flags.header,
-        text: flags.text,
-        drop: flags.drop,
-        like: flags.like,
-        no_quotes: flags.no_quotes,
-        decimal: flags.decimal,
-        dates: flags.dates,
-    };
+    let job = flags.job();
     let done = meter::watch("converting", |progress| job.run(progress))?;
     let fields = done.schema.fields();
     let listed = fields.iter().take(MOST_LISTED).map(|field| {

@@ -40,12 +40,17 @@ pub struct Init {
     drop: Vec<String>,
 }
 
-pub fn init(
-    Init { data, label, positive, arch, eval, test, keep, drop }: Init,
-) -> Result<(), Error> {
-    let job = xdl_prepare::Init { data, eval, test, label, positive, arch, keep, drop };
-    let pool = xdl_trainer::start_pool(xdl_trainer::cores(), xdl_kernels::Isa::best())?;
-    let file = meter::watch("trying a sample", |_| job.model_file(&pool))?;
+impl Init {
+    pub fn model_file(self) -> Result<String, Error> {
+        let Init { data, label, positive, arch, eval, test, keep, drop } = self;
+        let job = xdl_prepare::Init { data, eval, test, label, positive, arch, keep, drop };
+        let pool = xdl_trainer::start_pool(xdl_trainer::cores(), xdl_kernels::Isa::best())?;
+        Ok(job.model_file(&pool)?)
+    }
+}
+
+pub fn init(flags: Init) -> Result<(), Error> {
+    let file = meter::watch("trying a sample", |_| flags.model_file())?;
     // The file itself is seldom on the screen.
     if !std::io::IsTerminal::is_terminal(&std::io::stdout()) {
         file.lines()

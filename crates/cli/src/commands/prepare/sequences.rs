@@ -63,25 +63,31 @@ pub struct Sequences {
     memory_mib: u32,
 }
 
+impl Sequences {
+    pub fn job(self) -> xdl_prepare::Sequences {
+        xdl_prepare::Sequences {
+            log: self.log,
+            output: self.output,
+            by: self.by,
+            time: self.time,
+            columns: self.columns,
+            when: self.when,
+            max_length: self.max_length as usize,
+            negatives: self.negatives.unwrap_or(0).into(),
+            label: self.label,
+            item_columns: self.item_columns,
+            context_columns: self.context_columns,
+            blank_columns: self.blank_columns,
+            valid_from: self.valid_from,
+            test_from: self.test_from,
+            seed: self.seed,
+            memory_bytes: u64::from(self.memory_mib) << 20,
+        }
+    }
+}
+
 pub fn sequences(flags: Sequences) -> Result<(), Error> {
-    let job = xdl_prepare::Sequences {
-        log: flags.log,
-        output: flags.output,
-        by: flags.by,
-        time: flags.time,
-        columns: flags.columns,
-        when: flags.when,
-        max_length: flags.max_length as usize,
-        negatives: flags.negatives.unwrap_or(0).into(),
-        label: flags.label,
-        item_columns: flags.item_columns,
-        context_columns: flags.context_columns,
-        blank_columns: flags.blank_columns,
-        valid_from: flags.valid_from,
-        test_from: flags.test_from,
-        seed: flags.seed,
-        memory_bytes: u64::from(flags.memory_mib) << 20,
-    };
+    let job = flags.job();
     let written = meter::watch("making histories", |progress| job.run(progress))?;
     written.iter().try_for_each(|(path, rows)| {
         text::print(format!("wrote {} rows to {}", count(*rows), path.display()))

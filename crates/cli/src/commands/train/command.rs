@@ -7,9 +7,10 @@ use super::{member, whole_run};
 use crate::cluster_flags::{ClusterProcess, JobName, Topology};
 use crate::error::Error;
 use crate::flags::Train;
+use crate::host::Host;
 use crate::signals::Signals;
 
-pub fn train(flags: Train) -> Result<ExitCode, Error> {
+pub fn train(flags: Train, host: Host) -> Result<ExitCode, Error> {
     // Each worker keeps a few dozen data files open.
     xdl_net::raise_open_file_limit();
     let signals = Signals::catch()?;
@@ -18,9 +19,9 @@ pub fn train(flags: Train) -> Result<ExitCode, Error> {
     let security = flags.cluster.security()?;
     let pool = flags.compute.pool()?;
     if !matches!(topology, Topology::Member(ClusterProcess { job: JobName::Server, .. })) {
-        xdl_job::check_cpu(&model, pool.isa())?;
+        xdl_job::check_backend(&model, pool.isa())?;
     }
-    let launch = Launch { flags, signals, security, pool };
+    let launch = Launch { flags, host, signals, security, pool };
     match topology {
         Topology::OneProcess { workers } => whole_run::in_one_process(&launch, model, workers),
         Topology::Children { workers, servers } => {

@@ -7,10 +7,12 @@ use xdl_rpc::{Port, Security};
 
 use crate::error::Error;
 use crate::flags::Train;
+use crate::host::Host;
 use crate::signals::Signals;
 
 pub struct Launch {
     pub flags: Train,
+    pub host: Host,
     pub signals: Arc<Signals>,
     pub security: Security,
     pub pool: Arc<Pool>,

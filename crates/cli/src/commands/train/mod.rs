@@ -7,3 +7,4 @@ mod result;
 mod whole_run;
 
 pub use command::train;
+pub use result::result_lines;

@@ -10,6 +10,12 @@ use crate::text::{self, count};
 use crate::warnings::{warn_of_empty_tables, warn_of_idle_features};
 
 pub fn print_result(output: &Path, summary: &Summary) -> Result<ExitCode, Error> {
+    text::print(result_lines(output, summary).join("\n"))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// It also logs the warnings that the summary calls for.
+pub fn result_lines(output: &Path, summary: &Summary) -> Vec<String> {
     warn_of_idle_features(&summary.features);
     warn_of_empty_tables(&summary.tables);
     let mut lines = vec![format!(
@@ -38,6 +44,5 @@ pub fn print_result(output: &Path, summary: &Summary) -> Result<ExitCode, Error>
         lines.push(format!("{which}: {}", output.join(checkpoint).display()));
         lines.push(format!("report: {}", output.join("report.html").display()));
     }
-    text::print(lines.join("\n"))?;
-    Ok(ExitCode::SUCCESS)
+    lines
 }

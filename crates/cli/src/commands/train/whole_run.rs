@@ -1,13 +1,12 @@
 //! A command that is a whole run: in its own process, or as the parent of a cluster's processes.
 
-use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use xdl_cluster::ProcessMetrics;
 use xdl_job::{LockedRun, OpenOptions, OpenedRun, Summary, open_run, stored_summary};
-use xdl_spec::{Float, Model};
+use xdl_spec::{Backend, Device, Float, Model};
 use xdl_trainer::LocalRun;
 
 use super::launch::Launch;
@@ -71,7 +70,7 @@ pub fn as_children(
     if let Some(summary) = finished {
         return print_result(&output, &summary);
     }
-    let Launch { flags, pool, signals, .. } = launch;
+    let Launch { flags, host, pool, signals, .. } = launch;
     let threads = flags.compute.threads.map_or((pool.threads() / workers).max(1), usize::from);
     let isa = pool.isa();
     announce(
@@ -80,7 +79,7 @@ pub fn as_children(
     );
 
     // The children get this process's flags, and what it has chosen for those that were left out.
-    let mut arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
+    let mut arguments = host.arguments[1..].to_vec();
     if flags.output.is_none() {
         arguments.extend(["--output".into(), output.clone().into()]);
     }
@@ -93,7 +92,7 @@ pub fn as_children(
     let run = locked.run.clone();
     let has_test = locked.job.test.is_some();
     xdl_coordinator::begin_job(locked)?;
-    let code = Children { arguments, servers, workers }
+    let code = Children { launcher: host.launcher.clone(), arguments, servers, workers }
         .run(signals)
         .map_err(|error| Error::Failed(format!("cannot run the cluster's processes: {error}")))?;
 
@@ -112,7 +111,13 @@ fn announce(LockedRun { job, run, .. }: &LockedRun, how: &str) {
     let model = job.model();
     let rows = job.source.describe_rows(&count(job.train.rows()));
     let rounding = if model.train.precision == Float::F32 { "" } else { ", bf16" };
-    tracing::info!("training {} on {rows} into {} ({how}{rounding})", model.name, run.root);
+    let backend = match model.train.backend {
+        Backend::Native => "",
+        torch if torch.device() == Device::Cuda => ", PyTorch on CUDA",
+        _ => ", PyTorch",
+    };
+    let name = &model.name;
+    tracing::info!("training {name} on {rows} into {} ({how}{backend}{rounding})", run.root);
 }
 
 /// Prints the result or, after a signal, the command that resumes.
@@ -120,7 +125,7 @@ fn conclude(launch: &Launch, output: &Path, summary: &Summary) -> Result<ExitCod
     let Some(code) = launch.signals.exit_code().filter(|_| !summary.is_finished()) else {
         return print_result(output, summary);
     };
-    let mut words: Vec<OsString> = std::env::args_os().collect();
+    let mut words = launch.host.arguments.clone();
     if launch.flags.output.is_none() {
         words.extend(["--output".into(), output.into()]);
     }
