@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from xdl import _native
 from xdl._engine import start_engine
-from xdl.errors import UsageError
+from xdl.errors import Error, UsageError
 
 
 class ArrowStream(Protocol):
@@ -69,5 +69,9 @@ class Paths:
             cause = "; ".join(map(str, error.args))
             help = "give each column one type, or leave that column out"
             raise UsageError(f"`{name}` has no form in Arrow: {cause}\n  help: {help}") from error
+        except ValueError as error:
+            if isinstance(error, Error):
+                raise
+            raise UsageError(f"`{name}` is no table of named columns: {error}") from error
         self.frames.append(frame)
         return frame.path

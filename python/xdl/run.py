@@ -94,7 +94,7 @@ class Run:
         return call.run(lambda: self._predictor(layer, None).predict(files, kept, call.progress))
 
     def evaluate(self, data: Data, *, negatives_kept: float | None = None) -> Metrics:
-        """Each task's metrics on labelled rows, as in `run.evaluate(test)["clicked"]["auc"]`.
+        """Each task's metrics on labelled rows, as in `run.evaluate(test)["click"]["auc"]`.
 
         Args:
             data: Rows with the columns and the labels that training read.

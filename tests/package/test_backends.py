@@ -52,19 +52,28 @@ def test_twenty_steps_match_the_handwritten_pytorch_models(name, tmp_path):
 
     np.testing.assert_allclose(losses(trained), case["losses"], rtol=0, atol=1e-4)
     weights = all_weights(trained)
-    assert {name for name in weights if ":" not in name} <= case["weights"].keys()
-    for tensor, expected in case["weights"].items():
-        own = weights[tensor].ravel()
-        np.testing.assert_allclose(own, expected, rtol=0, atol=1e-4, err_msg=tensor)
+    # A name with a colon is optimiser state, which the references do not record.
+    names = {name for name in case["weights"] if ":" not in name}
+    assert {name for name in weights if ":" not in name} == names
+    for tensor in names:
+        expected = case["weights"][tensor]
+        np.testing.assert_allclose(weights[tensor].ravel(), expected, 0, 1e-4, err_msg=tensor)
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_every_shipped_model_trains_alike_on_both(name, tmp_path):
-    native, lowered = both(ROOT / f"models/{name}.toml", tmp_path, TWENTY_STEPS)
+    """Adam and Adagrad divide a tiny gradient by itself, and so magnify its last bit. With them, the
+    executor's own instruction sets differ by up to 0.003. Plain SGD magnifies nothing."""
+    model = ROOT / f"models/{name}.toml"
+    native, lowered = both(model, tmp_path / "shipped", TWENTY_STEPS | {"data.eval": []})
     assert len(losses(lowered)) == 20
-    np.testing.assert_allclose(losses(lowered), losses(native), rtol=2e-4, atol=2e-4)
+    np.testing.assert_allclose(losses(lowered), losses(native), rtol=0, atol=3e-3)
+
+    plain = {f"optimizer.{kind}": {"type": "sgd", "lr": 0.05} for kind in ["dense", "sparse"]}
+    native, lowered = both(model, tmp_path / "plain", TWENTY_STEPS | plain)
+    np.testing.assert_allclose(losses(lowered), losses(native), rtol=0, atol=2e-5)
     for task, metrics in native.summary["eval"].items():
-        assert lowered.summary["eval"][task] == pytest.approx(metrics, rel=2e-3, abs=2e-3)
+        assert lowered.summary["eval"][task] == pytest.approx(metrics, abs=1e-3)
 
 
 def awkward_rows():
@@ -97,6 +106,9 @@ def awkward_model():
         tagged={"type": "concat", "inputs": ["sum", "mean", "sqrtn", "max"]},
         normed={"type": "mlp", "inputs": ["most"], "units": [8], "batch_norm": True, "dropout": 0.3},
     )
+    # At a ReLU's kink, the last bit of a sum decides a whole gradient.
+    for layer in ["states", "normed", "logit"]:
+        model["layers"][layer]["activation"] = "gelu"
     model["layers"]["logit"]["inputs"].remove("states")
     model["layers"]["amount"] = {"type": "mlp", "inputs": ["normed"], "output_units": 1}
     model["sparse"]["hist_brand"] = {"dim": 4, "pool": "none"}
@@ -222,7 +234,7 @@ def test_a_batch_with_no_id_at_all_is_trained_on(tmp_path):
         empty = pa.array([[]] * len(rows), rows[name].type)
         rows = rows.set_column(rows.column_names.index(name), name, empty)
     for name in ["bst", "dien"]:
-        runs = both(ROOT / f"models/{name}.toml", tmp_path / name, TWENTY_STEPS, train=rows)
+        runs = both(ROOT / f"models/{name}.toml", tmp_path / name, TWENTY_STEPS, train=rows, eval=[])
         scores = [matrix(run.predict(rows)["click"]) for run in runs]
         np.testing.assert_allclose(*scores, atol=1e-3)
 

@@ -95,7 +95,9 @@ impl Server {
             return None;
         };
         let has_backup_workers = replicas_to_aggregate.is_some_and(|count| count < self.workers);
-        if pull.purpose != PullPurpose::Training || !pull.wants_dense || has_backup_workers {
+        // Under all-reduce no pull for training wants the dense weights.
+        let is_whole = pull.wants_dense || self.network.model.train.uses_all_reduce();
+        if pull.purpose != PullPurpose::Training || !is_whole || has_backup_workers {
             return None;
         }
         let step = pull.version.step.checked_add(pull.is_ahead.into())?;

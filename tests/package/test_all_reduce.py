@@ -1,0 +1,87 @@
+"""Two worker processes that average their dense gradients over gloo, and lose one of them."""
+
+import os
+import signal
+import subprocess
+
+import psutil
+import pyarrow.parquet as pq
+import pytest
+from common import WHEEL_BIN, assert_same_weights, clicks, eventually, small_model, train
+
+import xdl
+
+STEPS = 480
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """An epoch has 95 batches, so one worker has none in its last step."""
+    folder = tmp_path_factory.mktemp("project")
+    pq.write_table(clicks(6050), folder / "rows.parquet")
+    model = xdl.Model(small_model())
+    model["data"]["train"] = "rows.parquet"
+    model["layers"]["logit"] |= {"activation": "tanh", "dropout": 0.1, "batch_norm": True}
+    model["optimizer"] = {"dense": {"type": "momentum", "lr": 0.02}, "sparse": {"type": "sgd"}}
+    model["train"] |= {"backend": "torch", "epochs": 10}
+    model["checkpoint"] = {"every_steps": 50}
+    model.save(folder / "model.toml")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def undisturbed(project):
+    return train(project / "model.toml", project / "threads", workers=2)
+
+
+def start_cluster(project, output):
+    words = ["--model", "model.toml", "--output", output, "--workers", "2", "--servers", "2"]
+    return subprocess.Popen(
+        [WHEEL_BIN / "xdl-train", *words], cwd=project, stderr=subprocess.PIPE, text=True
+    )
+
+
+def member(cluster, job, index):
+    role = f"--job-name {job} --task-index {index}"
+    children = psutil.Process(cluster.pid).children()
+    return next(child for child in children if role in " ".join(child.cmdline()))
+
+
+def wait_for_a_checkpoint(output):
+    eventually(lambda: list(output.glob("checkpoints/*/manifest.json")))
+
+
+def test_all_reduce_gives_the_weights_that_the_servers_would(project, undisturbed):
+    native = train(project / "model.toml", project / "native", {"train.backend": "native"}, workers=2)
+    assert undisturbed.summary["steps"] == STEPS
+    assert_same_weights(native, undisturbed, 1e-4)
+
+
+@pytest.mark.parametrize("job, index", [("worker", 0), ("worker", 1), ("server", 1)])
+def test_a_killed_process_changes_no_bit(job, index, project, undisturbed):
+    output = project / f"{job}-{index}"
+    with start_cluster(project, output) as cluster:
+        wait_for_a_checkpoint(output)
+        workers = [member(cluster, "worker", rank) for rank in range(2)]
+        sockets = [own for worker in workers for own in worker.net_connections()]
+        member(cluster, job, index).kill()
+        log = cluster.communicate(timeout=240)[1]
+    assert cluster.returncode == 0, log
+    assert "generation 2 goes back to step" in log
+
+    assert {own.laddr.ip for own in sockets if own.status == "LISTEN"} == {"127.0.0.1"}
+    assert not (output / "rendezvous").exists()
+    assert xdl.load(output).summary["samples"] == 60500
+    assert_same_weights(xdl.load(output), undisturbed)
+
+
+def test_ctrl_c_saves_the_cluster_and_one_process_resumes(project, undisturbed):
+    output = project / "interrupted"
+    with start_cluster(project, output) as cluster:
+        wait_for_a_checkpoint(output)
+        os.kill(cluster.pid, signal.SIGINT)
+        log = cluster.communicate(timeout=240)[1]
+    assert cluster.returncode == 130, log
+    assert "goes back" not in log
+    assert 50 <= xdl.load(output).summary["steps"] < STEPS
+    assert_same_weights(train(project / "model.toml", output, workers=2), undisturbed)
