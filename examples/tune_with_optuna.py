@@ -1,6 +1,6 @@
 """Tunes a model with Optuna, and stops each trial that falls behind the others.
 
-    python examples/tune_with_optuna.py datasets/movielens/train.parquet liked --drop rating loved
+python examples/tune_with_optuna.py datasets/movielens/train.parquet liked --drop rating loved
 """
 
 import argparse

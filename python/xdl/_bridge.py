@@ -40,7 +40,8 @@ class HookBridge:
 
     def answer(self, method: str, arguments: dict[str, Any]) -> str:
         if method == "begin":
-            self.hook.begin(Start(**arguments | {"model": Model.from_toml(arguments["model"])}))
+            arguments["model"] = Model.from_toml(arguments["model"])
+            self.hook.begin(Start(**arguments))
             return "null"
         if method == "state":
             return json.dumps(self.hook.state(), allow_nan=False)

@@ -105,7 +105,7 @@ class Call:
 
 @contextlib.contextmanager
 def first_ctrl_c(handle: Callable[[], bool]) -> Iterator[None]:
-    """Has `handle` take the first Ctrl-C. If it returns false, and at any later one, Python raises."""
+    """Has `handle` take the first Ctrl-C. Python raises if it returns false, and at the next."""
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield

@@ -78,7 +78,8 @@ def convert(
     """
     inputs = [input] if isinstance(input, str | os.PathLike) else input
     if output is not None:
-        return run_command("convert", list(map(os.fspath, inputs)), options | {"output": output})[0]
+        paths = [os.fspath(own) for own in inputs]
+        return run_command("convert", paths, options | {"output": output})[0]
     with tempfile.TemporaryDirectory() as folder:
         return read(convert(inputs, os.path.join(folder, "rows.parquet"), **options))
 

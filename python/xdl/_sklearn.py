@@ -148,7 +148,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
         if is_fitting:
             self.n_features_in_ = X.shape[1]
-            vars(self).pop("feature_names_in_", None)
+            if hasattr(self, "feature_names_in_"):
+                del self.feature_names_in_
         elif X.shape[1] != self.n_features_in_:
             expected = f"Classifier is expecting {self.n_features_in_} features as input"
             raise UsageError(f"X has {X.shape[1]} features, but {expected}.")

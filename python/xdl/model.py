@@ -19,7 +19,7 @@ class Model(dict[str, Any]):
     """A model file as nested dictionaries. `print` and `str` give its TOML.
 
     Edit it as any dictionary. A value may also be a path, a NumPy number or array, or one of your
-    classes or functions; `None` leaves its key out. Until it is edited, it prints with its comments.
+    classes or functions; `None` leaves its key out. Unedited, it prints with its comments.
     """
 
     _text = ""

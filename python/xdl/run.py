@@ -71,7 +71,7 @@ class Run:
 
     @property
     def summary(self) -> dict[str, Any]:
-        """The run's `summary.json`: its steps and speed, and its metrics under `eval` and `test`."""
+        """The run's `summary.json`: steps, speed, and the metrics under `eval` and `test`."""
         if self._summary is None:
             help = "only a run's own folder has one, once the run has ended"
             raise Error(f"{self.path} has no summary\n  help: {help}")

@@ -92,7 +92,9 @@ def clicks(rows, seed=0):
     cities = random.integers(0, 8, rows)
     prices = random.normal(size=rows)
     logits = tastes[0, users] + tastes[1, items] + tastes[2, cities] - prices
-    histories = [random.integers(0, 100, length).tolist() for length in random.integers(0, 20, rows)]
+    histories = [
+        random.integers(0, 100, length).tolist() for length in random.integers(0, 20, rows)
+    ]
     return pa.table(
         {
             "user_id": users + 1000,

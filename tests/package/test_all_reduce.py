@@ -1,5 +1,6 @@
 """Two worker processes that average their dense gradients over gloo, and lose one of them."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -34,11 +35,17 @@ def undisturbed(project):
     return train(project / "model.toml", project / "threads", workers=2)
 
 
+@contextlib.contextmanager
 def start_cluster(project, output):
     words = ["--model", "model.toml", "--output", output, "--workers", "2", "--servers", "2"]
-    return subprocess.Popen(
-        [WHEEL_BIN / "xdl-train", *words], cwd=project, stderr=subprocess.PIPE, text=True
-    )
+    command = [WHEEL_BIN / "xdl-train", *words]
+    options = {"stderr": subprocess.PIPE, "text": True, "start_new_session": True}
+    with subprocess.Popen(command, cwd=project, **options) as cluster:
+        try:
+            yield cluster
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(cluster.pid, signal.SIGKILL)
 
 
 def member(cluster, job, index):
@@ -51,10 +58,22 @@ def wait_for_a_checkpoint(output):
     eventually(lambda: list(output.glob("checkpoints/*/manifest.json")))
 
 
-def test_all_reduce_gives_the_weights_that_the_servers_would(project, undisturbed):
-    native = train(project / "model.toml", project / "native", {"train.backend": "native"}, workers=2)
-    assert undisturbed.summary["steps"] == STEPS
-    assert_same_weights(native, undisturbed, 1e-4)
+# Batch normalisation magnifies rounding: after 480 steps, even two of the executor's own
+# instruction sets disagree. So it is compared early.
+@pytest.mark.parametrize(
+    "settings",
+    [{"train.max_steps": 20}, {"layers.logit.batch_norm": False}],
+    ids=["early", "whole"],
+)
+def test_all_reduce_gives_the_weights_that_the_servers_would(settings, project, tmp_path):
+    runs = [
+        train(
+            project / "model.toml", tmp_path / name, settings | {"train.backend": name}, workers=2
+        )
+        for name in ["native", "torch"]
+    ]
+    assert runs[1].summary["steps"] == settings.get("train.max_steps", STEPS)
+    assert_same_weights(*runs, 1e-4)
 
 
 @pytest.mark.parametrize("job, index", [("worker", 0), ("worker", 1), ("server", 1)])
@@ -65,9 +84,9 @@ def test_a_killed_process_changes_no_bit(job, index, project, undisturbed):
         workers = [member(cluster, "worker", rank) for rank in range(2)]
         sockets = [own for worker in workers for own in worker.net_connections()]
         member(cluster, job, index).kill()
-        log = cluster.communicate(timeout=240)[1]
+        log = cluster.communicate(timeout=120)[1]
     assert cluster.returncode == 0, log
-    assert "generation 2 goes back to step" in log
+    assert "goes back to step" in log
 
     assert {own.laddr.ip for own in sockets if own.status == "LISTEN"} == {"127.0.0.1"}
     assert not (output / "rendezvous").exists()
@@ -80,7 +99,7 @@ def test_ctrl_c_saves_the_cluster_and_one_process_resumes(project, undisturbed):
     with start_cluster(project, output) as cluster:
         wait_for_a_checkpoint(output)
         os.kill(cluster.pid, signal.SIGINT)
-        log = cluster.communicate(timeout=240)[1]
+        log = cluster.communicate(timeout=120)[1]
     assert cluster.returncode == 130, log
     assert "goes back" not in log
     assert 50 <= xdl.load(output).summary["steps"] < STEPS

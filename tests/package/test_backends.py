@@ -62,7 +62,7 @@ def test_twenty_steps_match_the_handwritten_pytorch_models(name, tmp_path):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_every_shipped_model_trains_alike_on_both(name, tmp_path):
-    """Adam and Adagrad divide a tiny gradient by itself, and so magnify its last bit. With them, the
+    """Adam and Adagrad divide a tiny gradient by itself, and magnify its last bit. With them, the
     executor's own instruction sets differ by up to 0.003. Plain SGD magnifies nothing."""
     model = ROOT / f"models/{name}.toml"
     native, lowered = both(model, tmp_path / "shipped", TWENTY_STEPS | {"data.eval": []})
@@ -77,7 +77,7 @@ def test_every_shipped_model_trains_alike_on_both(name, tmp_path):
 
 
 def awkward_rows():
-    """Requests, weights of ids and of rows, missing labels, gaps in lists, and a short last batch."""
+    """Requests, weights of ids and rows, missing labels, gaps in lists, a short last batch."""
     random = np.random.default_rng(5)
     requests = clicks(161).take(np.repeat(np.arange(161), 4)[:641])
     rows = clicks(641, seed=3)
@@ -104,7 +104,13 @@ def awkward_model():
         most={"type": "pool", "inputs": ["states"], "pool": "max"},
         root={"type": "pool", "inputs": ["states"], "pool": "sqrtn"},
         tagged={"type": "concat", "inputs": ["sum", "mean", "sqrtn", "max"]},
-        normed={"type": "mlp", "inputs": ["most"], "units": [8], "batch_norm": True, "dropout": 0.3},
+        normed={
+            "type": "mlp",
+            "inputs": ["most"],
+            "units": [8],
+            "batch_norm": True,
+            "dropout": 0.3,
+        },
     )
     # At a ReLU's kink, the last bit of a sum decides a whole gradient.
     for layer in ["states", "normed", "logit"]:
@@ -135,7 +141,7 @@ def awkward_model():
     ],
 )
 def test_awkward_data_gives_the_same_weights_state_and_average(settings, workers, tmp_path):
-    """After 48 steps the weights that score are an average. Three workers leave one idle at times."""
+    """After 48 steps the weights that score are an average. One of three workers may idle."""
     settings = settings | {"train.max_steps": 70}
     rows = awkward_rows()
     native, lowered = both(awkward_model(), tmp_path, settings, train=rows, workers=workers)
@@ -206,12 +212,15 @@ def test_bf16_rounds_wide_products_and_stays_close(tmp_path):
     wide = TORCH | TWENTY_STEPS | {"layers.logit.units": [128, 128]}
     rows = clicks(1500)
     exact = train(small_model(), tmp_path / "f32", wide, train=rows)
-    rounded = train(small_model(), tmp_path / "bf16", wide | {"train.precision": "bf16"}, train=rows)
+    rounded = train(
+        small_model(), tmp_path / "bf16", wide | {"train.precision": "bf16"}, train=rows
+    )
     assert 1e-6 < np.abs(losses(rounded) - losses(exact)).max() < 0.02
 
 
 def test_a_compiled_run_fuses_its_row_ops_and_gives_the_same_weights(tmp_path):
-    rows = clicks(650)
+    # The last batch has 20 rows. PyTorch compiles once more for batches of 16 or fewer.
+    rows = clicks(660)
     model = small_model()
     model["optimizer"]["dense"] = {"type": "sgd", "lr": 0.1}
     eager = train(model, tmp_path / "eager", TORCH, train=rows)
@@ -234,7 +243,9 @@ def test_a_batch_with_no_id_at_all_is_trained_on(tmp_path):
         empty = pa.array([[]] * len(rows), rows[name].type)
         rows = rows.set_column(rows.column_names.index(name), name, empty)
     for name in ["bst", "dien"]:
-        runs = both(ROOT / f"models/{name}.toml", tmp_path / name, TWENTY_STEPS, train=rows, eval=[])
+        runs = both(
+            ROOT / f"models/{name}.toml", tmp_path / name, TWENTY_STEPS, train=rows, eval=[]
+        )
         scores = [matrix(run.predict(rows)["click"]) for run in runs]
         np.testing.assert_allclose(*scores, atol=1e-3)
 

@@ -166,7 +166,9 @@ def test_init_convert_and_sequences_give_what_the_commands_do(tmp_path):
     for name, rows in sets.items():
         assert rows.equals(pq.read_table(tmp_path / f"data/{name}.parquet"))
 
-    printed = tomllib.loads(succeed(tmp_path, "xdl", "init", "data/train.parquet", "--label", "label"))
+    printed = tomllib.loads(
+        succeed(tmp_path, "xdl", "init", "data/train.parquet", "--label", "label")
+    )
     model = xdl.init(sets["train"], label="label")
     model["data"]["train"] = printed["data"]["train"]
     assert model == printed
@@ -197,7 +199,9 @@ def test_a_stream_that_fails_halfway_trains_nothing(tmp_path):
         raise OSError("the warehouse has gone away")
 
     with pytest.raises(xdl.Error, match="the warehouse has gone away"):
-        train(small_model(), tmp_path, train=pa.RecordBatchReader.from_batches(ROWS.schema, batches()))
+        train(
+            small_model(), tmp_path, train=pa.RecordBatchReader.from_batches(ROWS.schema, batches())
+        )
 
 
 def test_the_rows_of_a_training_frame_are_not_evaluated_on(tmp_path):

@@ -51,7 +51,10 @@ def test_mlflow_gets_one_run_through_a_resume_or_logs_to_the_active_one(tmp_path
     assert {own.step: own.value for own in history} == pytest.approx(points)
     evaluations = client.get_metric_history(logger.run_id, "eval.clicked.auc")
     assert sorted(own.step for own in evaluations) == [125, 250]
-    assert {own.path for own in client.list_artifacts(logger.run_id)} == {"model.toml", "report.html"}
+    assert {own.path for own in client.list_artifacts(logger.run_id)} == {
+        "model.toml",
+        "report.html",
+    }
 
     with mlflow.start_run() as active:
         train(small_model(), "runs/b", hooks=[xdl.MLflowLogger()], **data)
@@ -138,7 +141,9 @@ def test_the_notebook_runs_outside_the_checkout_and_shows_a_bar_and_a_report(tmp
     Client(notebook, timeout=300).execute(cwd=tmp_path / "examples")
     assert any(page.startswith("<progress value=") for page in shown)
     assert any(page.startswith("<iframe") and "&lt;svg" in page for page in shown)
-    results = [cell.outputs[-1]["data"]["text/plain"] for cell in notebook.cells if "outputs" in cell]
+    results = [
+        cell.outputs[-1]["data"]["text/plain"] for cell in notebook.cells if "outputs" in cell
+    ]
     assert "[layers." in results[1]
     assert float(results[3].split("'auc': ")[1].split(",")[0]) > 0.76
     assert float(results[-1].removeprefix("np.float32(").rstrip(")")) < 1e-5

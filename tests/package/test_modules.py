@@ -151,7 +151,7 @@ def test_a_warm_start_keeps_a_modules_weights_unless_its_arguments_change(tmp_pa
 
 @pytest.fixture(scope="module")
 def example(tmp_path_factory):
-    """The example's run from a cluster, and beside it a copy of its code that tells of its import."""
+    """The example's run from a cluster, and a copy of its code that tells of its import."""
     folder = tmp_path_factory.mktemp("example")
     model = ["--model", ROOT / "examples/custom_layer/gated.toml", "--output", "run"]
     succeed(folder, "xdl-train", *model, "--workers", "2", "--servers", "2")
@@ -190,7 +190,9 @@ def test_loading_imports_no_code_unless_that_is_allowed(example, monkeypatch):
 
 
 def test_a_model_with_modules_is_served(example):
-    rows = pq.read_table(MOVIELENS / "test.parquet", columns=["user_id", "movie_id", "hist_movie_id"])
+    rows = pq.read_table(
+        MOVIELENS / "test.parquet", columns=["user_id", "movie_id", "hist_movie_id"]
+    )
     pq.write_table(rows[:5], example / "five.parquet")
     flags = ["--checkpoint", "run", "--allow-code"]
     succeed(example, "xdl", "predict", *flags, "--data", "five.parquet", "--output", "5.parquet")
@@ -215,8 +217,12 @@ def test_a_loss_function_alone_needs_no_code_to_score(tmp_path):
 
     plain = train(small_model(), tmp_path / "plain", train=ROWS)
     for at, function in enumerate([mean_loss, "torch.nn.BCEWithLogitsLoss"]):
-        train(small_model(), tmp_path / str(at), {"tasks.clicked.loss_function": function}, train=ROWS)
-        scores = [matrix(own.predict(ROWS)["clicked"]) for own in [plain, xdl.load(tmp_path / str(at))]]
+        train(
+            small_model(), tmp_path / str(at), {"tasks.clicked.loss_function": function}, train=ROWS
+        )
+        scores = [
+            matrix(own.predict(ROWS)["clicked"]) for own in [plain, xdl.load(tmp_path / str(at))]
+        ]
         np.testing.assert_allclose(*scores, atol=1e-4)
     with pytest.raises(xdl.Error, match="one loss for each row"):
         task = {"label": "clicked", "loss_function": mean_loss, "weight_column": "item_id"}

@@ -77,10 +77,14 @@ def test_raw_columns_are_fed_without_xdl_and_the_export_names_the_rest(tmp_path)
     valid = clicks(4000, seed=1)
     valid = valid.filter((valid["clicked"].to_numpy() == 1) | (np.arange(4000) % 3 == 0))
     trained = train(model, tmp_path / "run", train=clicks(3000), eval=valid)
-    assert "scale" in (tmp_path / "run" / trained.summary["checkpoint"] / "manifest.json").read_text()
+    assert (
+        "scale" in (tmp_path / "run" / trained.summary["checkpoint"] / "manifest.json").read_text()
+    )
 
     words = ["--checkpoint", "run", "--format", "onnx", "--output", "out/model.onnx"]
-    told = [line.split(maxsplit=1) for line in succeed(tmp_path, "xdl", "export", *words).splitlines()]
+    told = [
+        line.split(maxsplit=1) for line in succeed(tmp_path, "xdl", "export", *words).splitlines()
+    ]
     assert [own[0] for own in told if own and own[-1].endswith("xdl.ids()")] == ["city"]
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["model.onnx"]
     assert str(ROOT).encode() not in (tmp_path / "out/model.onnx").read_bytes()
@@ -114,7 +118,9 @@ def test_weights_maps_padding_gaps_and_names_that_clash_agree(tmp_path):
         "hist_brand": [own if at % 9 else [] for at, own in enumerate(brands)],
         "tags": tags,
         "tag_weights": [random.uniform(0, 2, len(own)).tolist() for own in tags],
-        "words": pa.array([dict.fromkeys(own, 0.5) for own in tags], pa.map_(pa.int64(), pa.float32())),
+        "words": pa.array(
+            [dict.fromkeys(own, 0.5) for own in tags], pa.map_(pa.int64(), pa.float32())
+        ),
         "recent": [[0] * (4 - len(own)) + [tag + 1 for tag in own] for own in tags],
         "narrow": random.choice([0.1, 0.7, 0.9], 1500).astype(np.float32),
         "big": np.array([2**64 - 1, 2**63 - 1, 5], np.uint64)[random.integers(0, 3, 1500)],

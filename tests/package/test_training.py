@@ -10,7 +10,17 @@ import sys
 import threading
 
 import pytest
-from common import ROOT, assert_same_weights, clicks, eventually, log_points, losses, run, small_model, train
+from common import (
+    ROOT,
+    assert_same_weights,
+    clicks,
+    eventually,
+    log_points,
+    losses,
+    run,
+    small_model,
+    train,
+)
 
 import xdl
 
@@ -168,9 +178,12 @@ def test_importing_and_scoring_need_no_extra(tmp_path):
         "import sys; sys.modules.update(torch=None, sklearn=None, onnx=None)\n"
         "from xdl import *\n"
         "run = load(sys.argv[1])\n"
-        "print(run.predict(dict(user_id=[1], item_id=[1], city=['a'], price=[1], hist_item_id=[[]])))\n"
+        "row = dict(user_id=[1], item_id=[1], city=['a'], price=[1], hist_item_id=[[]])\n"
+        "print(run.predict(row))\n"
         "run.export_onnx('model.onnx')"
     )
-    done = subprocess.run([sys.executable, "-c", code, trained.path], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", code, trained.path], capture_output=True, text=True
+    )
     assert "clicked: float" in done.stdout
     assert "pip install 'xdl-train[onnx]'" in done.stderr

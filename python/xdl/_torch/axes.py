@@ -3,7 +3,7 @@
 An op that treats each position by itself works on the last dimension, whatever comes before it.
 The few that look along a sequence do so through an `Axis`, so the lowering holds for both layouts:
 
-    Jagged   [positions, width]       the rows' positions follow each other; for training and scoring
+    Jagged   [positions, width]       one row's after another's; for training and scoring
     Padded   [rows, length, width]    no shape depends on a value; for ONNX
 """
 

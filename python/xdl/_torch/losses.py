@@ -20,7 +20,7 @@ from xdl.errors import Fault
 @dataclass
 class Targets:
     labels: Tensor
-    """`[rows, outputs]`, with NaN where one is missing. For retrieval, the candidates' frequencies."""
+    """`[rows, outputs]`, NaN where one is missing. For retrieval, the candidates' frequencies."""
     weights: Tensor | None
     """`[rows, 1]`."""
     candidates: Tensor

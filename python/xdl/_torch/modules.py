@@ -90,7 +90,8 @@ def new_module(settings: Json, call: Json) -> nn.Module:
         args.setdefault("in_features", sum(own["width"] for own in call["arguments"]))
     with seeded(CPU, settings["seed"], call["layer"]):
         with blamed(call, "its constructor gets `args`, and `in_features` if it takes that"):
-            module = module_class(**args).eval()
+            module: nn.Module = module_class(**args)
+            module.eval()
         # A lazy module gets its tensors only now.
         with blamed(call, describe_arguments(call)), torch.no_grad():
             module(*sample_arguments(call))
@@ -190,7 +191,7 @@ class ModuleOp:
         self.own_tensors = self.module.to(device).state_dict()
 
     def __call__(self, op: Json, context: Context) -> Tensor:
-        arguments = []
+        arguments: list[Tensor] = []
         for node, axis in zip(op["inputs"], self.axes):
             x = context.values[node]
             # Other nodes read the same value, and the module may work in place.

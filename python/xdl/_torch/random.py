@@ -1,4 +1,4 @@
-"""Random numbers that depend on the seed and the batch alone, so that a resumed run draws the same."""
+"""Random numbers that depend on the seed and the batch alone, so a resumed run draws the same."""
 
 import contextlib
 import hashlib

@@ -90,7 +90,7 @@ class RawInputs:
 
 
 def line_up(group: list[Ids]) -> tuple[list[Ids], Tensor]:
-    """Gives sequences that pair up one length, and moves the positions that have any id to the front."""
+    """Gives paired sequences one length, and moves the positions that have any id to the front."""
     length = group[0].ids.shape[1]
     for own in group[1:]:
         length = torch.sym_max(length, own.ids.shape[1])

@@ -18,7 +18,7 @@ from xdl._torch.losses import Loss, UserLoss, built_in_loss
 from xdl._torch.lowering import Lowering
 from xdl._torch.transfer import Transfer
 
-# Compiling takes about this long. A run that has lasted as long will likely last long enough to gain.
+# Compiling takes about this long. A run that has lasted as long will likely go on enough to gain.
 SECONDS_BEFORE_COMPILING = 60
 
 
