@@ -64,7 +64,7 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: xdl-model-3070ac
+  name: xdl-model-8bdfb8
   labels:
     app.kubernetes.io/name: xdl
     app.kubernetes.io/instance: "xdl"
@@ -254,7 +254,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: xdl-server-3070ac
+  name: xdl-server-8bdfb8
   labels:
     app.kubernetes.io/name: xdl
     app.kubernetes.io/instance: "xdl"
@@ -331,7 +331,7 @@ spec:
             - --threads=$(CPUS)
             - --metrics=0.0.0.0:9090
             - --job-name=server
-            - --ps-hosts=xdl-server-3070ac-0.xdl-training.$(NAMESPACE).svc:7000
+            - --ps-hosts=xdl-server-8bdfb8-0.xdl-training.$(NAMESPACE).svc:7000
             - --set=train.peer_timeout_seconds=7200
             - --listen=0.0.0.0:7000
             # The last Job's pods may still be saving.
@@ -356,14 +356,14 @@ spec:
       volumes:
         - {name: tmp, emptyDir: {}}
         - name: model
-          configMap: {name: xdl-model-3070ac}
+          configMap: {name: xdl-model-8bdfb8}
         - name: data
           persistentVolumeClaim: {claimName: "xdl"}
 ---
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: xdl-worker-3070ac
+  name: xdl-worker-8bdfb8
   labels:
     app.kubernetes.io/name: xdl
     app.kubernetes.io/instance: "xdl"
@@ -440,7 +440,7 @@ spec:
             - --threads=$(CPUS)
             - --metrics=0.0.0.0:9090
             - --job-name=worker
-            - --ps-hosts=xdl-server-3070ac-0.xdl-training.$(NAMESPACE).svc:7000
+            - --ps-hosts=xdl-server-8bdfb8-0.xdl-training.$(NAMESPACE).svc:7000
             - --set=train.peer_timeout_seconds=7200
           ports:
             - {name: metrics, containerPort: 9090}
@@ -461,6 +461,6 @@ spec:
       volumes:
         - {name: tmp, emptyDir: {}}
         - name: model
-          configMap: {name: xdl-model-3070ac}
+          configMap: {name: xdl-model-8bdfb8}
         - name: data
           persistentVolumeClaim: {claimName: "xdl"}

@@ -80,6 +80,91 @@ def test_serving_has_a_token_unless_it_is_declared_insecure(
     assert ("din-serving-token" in made) == (not serving)
 
 
+GPUS = {"output": "s3://lab/run", "workers": {"gpus": 1}}
+GPU_TAINT = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}
+POOL_TAINT = {"key": "pool", "operator": "Exists"}
+
+
+def roles_with(argument: str, values: dict) -> set[str]:
+    return {role for role, pod in pods(values).items() if argument in container(pod)["args"]}
+
+
+@pytest.mark.parametrize(("role", "schedule", "gpus"), [("worker", "", 1), ("daily", "@daily", 3)])
+def test_each_worker_has_a_gpu_and_no_other_pod_has_one(
+    role: str, schedule: str, gpus: int
+) -> None:
+    own = {"resources": {"limits": {"memory": "8Gi"}}, "tolerations": [POOL_TAINT]}
+    workers = own | {"gpus": 1, "replicas": 3}
+    values = GPUS | {"workers": workers, "daily": own | {"schedule": schedule}}
+    others = pods(values)
+    assert roles_with("--set=train.device=cuda", values) == set(others) - {"serving"}
+    pod = others.pop(role)
+    assert container(pod)["resources"]["limits"] == {"memory": "8Gi", "nvidia.com/gpu": gpus}
+    assert pod["spec"]["tolerations"] == [POOL_TAINT, GPU_TAINT]
+    assert {"name": "shm", "mountPath": "/dev/shm"} in container(pod)["volumeMounts"]
+    memory = {"medium": "Memory", "sizeLimit": f"{gpus}Gi"}
+    assert {"name": "shm", "emptyDir": memory} in pod["spec"]["volumes"]
+    assert "nvidia" not in json.dumps([others, render({})])
+
+
+def test_pods_that_share_a_node_all_go_where_the_gpus_are() -> None:
+    workers = {"gpus": 1, "nodeSelector": {"pool": "gpu"}, "tolerations": [POOL_TAINT]}
+    for pod in pods({"workers": workers, "serving": {"tables": {"replicas": 1}}}).values():
+        assert pod["spec"]["nodeSelector"] == {"pool": "gpu"}
+        assert pod["spec"]["tolerations"] == [POOL_TAINT, GPU_TAINT]
+
+
+@pytest.mark.parametrize(
+    ("values", "insecure"),
+    [
+        ({}, set()),
+        (GPUS, {"worker"}),
+        (GPUS | {"workers": {"gpus": 1, "replicas": 1}}, set()),
+        (GPUS | {"daily": {"schedule": "@daily"}}, set()),
+        ({"workers": {"insecure": True}, "networkPolicy": {"enabled": False}}, {"worker"}),
+    ],
+)
+def test_only_workers_that_average_across_pods_are_insecure(
+    values: dict, insecure: set[str]
+) -> None:
+    assert roles_with("--insecure", values) == insecure
+
+
+def test_only_workers_reach_the_ports_of_the_all_reduce() -> None:
+    values = GPUS | {"networkPolicy": {"metricsFrom": [{"podSelector": {}}]}}
+    labels = {role: pod["metadata"]["labels"] for role, pod in pods(values).items()}
+    labels["stranger"] = labels["worker"] | {"app.kubernetes.io/instance": "another"}
+    policies = [item["spec"] for item in render(values) if item["kind"] == "NetworkPolicy"]
+
+    def selected(peer: dict) -> set[str]:
+        wanted = peer["podSelector"].get("matchLabels", {}).items()
+        return {role for role in labels if wanted <= labels[role].items()}
+
+    def callers(role: str, port: int) -> set[str]:
+        rules = [rule for each in policies if role in selected(each) for rule in each["ingress"]]
+        rules = [rule for rule in rules if "ports" not in rule or {"port": port} in rule["ports"]]
+        return {caller for rule in rules for peer in rule["from"] for caller in selected(peer)}
+
+    assert callers("worker", 41234) == {"worker"}
+    assert callers("server", 7000) == {"server", "worker"}
+    assert callers("worker", 9090) == set(labels)
+
+
+@pytest.mark.parametrize(
+    ("values", "says"),
+    [
+        ({"workers": {"gpus": 2}}, "schema"),
+        ({"networkPolicy": {"enabled": False}}, "set workers.insecure"),
+        ({"set": {"train": {"device": "cpu"}}}, "would leave idle"),
+        ({"output": ""}, "workers.nodeSelector"),
+        ({"output": "", "daily": {"schedule": "@daily"}}, "daily.nodeSelector"),
+    ],
+)
+def test_gpus_are_refused_where_they_would_be_idle_or_exposed(values: dict, says: str) -> None:
+    with pytest.raises(AssertionError, match=says):
+        render(GPUS | values)
+
+
 def test_any_user_may_write_to_the_images_tmp(tmp_path) -> None:
     subprocess.run([ROOT / "deploy/make-rootfs", BIN, tmp_path], check=True)
     assert stat.S_IMODE((tmp_path / "tmp").stat().st_mode) == 0o1777

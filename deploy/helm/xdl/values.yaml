@@ -90,6 +90,12 @@ servers:
 
 workers:
   replicas: 2
+  # With 1, each worker has an nvidia.com/gpu, tolerates that taint, and trains with train.device = "cuda".
+  # The image must be the Dockerfile's target `torch`.
+  gpus: 0
+  # Lets PyTorch's workers average their gradients with no token, on a network that you trust.
+  # With `gpus` they do so anyway, as long as networkPolicy is enabled.
+  insecure: false
   resources:
     requests: {cpu: 250m, memory: 512Mi}
   podLabels: {}

@@ -78,9 +78,26 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 {{- end }}
 
-{{/* All of a pod's spec but its container and volumes. .role is that role's values. */}}
+{{/* All of a pod's spec but its container and volumes. .role is that role's values, and .gpus its GPUs. */}}
 {{- define "xdl.pod" -}}
-{{- $values := .root.Values -}}
+{{- $values := .root.Values }}
+{{- $sharesNode := and (include "xdl.claim" .root) (eq $values.volume.accessMode "ReadWriteOnce") }}
+{{- $nodeSelector := .role.nodeSelector | default dict }}
+{{- $tolerations := .role.tolerations | default list }}
+{{- $followsGpus := and $sharesNode $values.workers.gpus }}
+{{- if $followsGpus }}
+{{- /* Whichever pod is scheduled first chooses the node for all. */}}
+{{- $trainer := ternary "workers" "daily" (empty $values.daily.schedule) }}
+{{- $role := get $values $trainer }}
+{{- if not $role.nodeSelector }}
+{{- fail (print "with a ReadWriteOnce volume all pods share a node, which might have no GPU: name the GPU nodes in " $trainer ".nodeSelector, or give `output` a URL, or use ReadWriteMany") }}
+{{- end }}
+{{- $nodeSelector = merge (dict) $nodeSelector $role.nodeSelector }}
+{{- $tolerations = concat $tolerations ($role.tolerations | default list) | uniq }}
+{{- end }}
+{{- if or .gpus $followsGpus }}
+{{- $tolerations = append $tolerations (dict "key" "nvidia.com/gpu" "operator" "Exists" "effect" "NoSchedule") | uniq }}
+{{- end -}}
 automountServiceAccountToken: false
 enableServiceLinks: false
 securityContext:
@@ -99,13 +116,13 @@ imagePullSecrets:
   - name: {{ . | quote }}
   {{- end }}
 {{- end }}
-{{- with .role.nodeSelector }}
+{{- with $nodeSelector }}
 nodeSelector: {{ toJson . }}
 {{- end }}
-{{- with .role.tolerations }}
+{{- with $tolerations }}
 tolerations: {{ toJson . }}
 {{- end }}
-{{- if and (include "xdl.claim" .root) (eq $values.volume.accessMode "ReadWriteOnce") }}
+{{- if $sharesNode }}
 affinity:
   podAffinity:
     requiredDuringSchedulingIgnoredDuringExecution:
@@ -118,7 +135,11 @@ affinity:
 
 {{/* What all containers have in common. .tokens names the Secret of each variable, if it has one. */}}
 {{- define "xdl.container" -}}
-{{- $values := .root.Values -}}
+{{- $values := .root.Values }}
+{{- $resources := deepCopy .role.resources }}
+{{- with .gpus }}
+{{- $_ := set $resources "limits" (merge (dict "nvidia.com/gpu" .) ($resources.limits | default dict)) }}
+{{- end -}}
 name: xdl
 image: {{ print $values.image.repository ":" (include "xdl.text" ($values.image.tag | default .root.Chart.AppVersion)) | quote }}
 imagePullPolicy: {{ $values.image.pullPolicy }}
@@ -127,7 +148,7 @@ securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
-resources: {{ toJson .role.resources }}
+resources: {{ toJson $resources }}
 {{- with $values.envSecret }}
 envFrom:
   - secretRef: {name: {{ . | quote }}}

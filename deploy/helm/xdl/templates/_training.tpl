@@ -3,7 +3,18 @@
 {{ include "xdl.name" . }}-model{{ if not .Values.daily.schedule }}-{{ include "xdl.hash" . }}{{ end }}
 {{- end }}
 
-{{/* A training Job's spec, but for its number of pods. .args are those of this .component alone. */}}
+{{/* Not empty if the workers' pods may open torch.distributed's ports, which take no token. */}}
+{{- define "xdl.opensAllReduce" -}}
+{{- with .Values.workers }}
+{{- if and (or .insecure (and .gpus (gt (int .replicas) 1))) (not $.Values.daily.schedule) }}
+{{- if not (or .insecure $.Values.networkPolicy.enabled) }}
+{{- fail "workers with GPUs average their gradients on ports that take no token: enable networkPolicy, or set workers.insecure on a network that you trust" }}
+{{- end }}true
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* A training Job's spec, but for its number of pods. .args and .gpus are those of this .component alone. */}}
 {{- define "xdl.job" -}}
 {{- $values := .root.Values }}
 {{- $claim := include "xdl.claim" .root }}
@@ -38,7 +49,7 @@ template:
     subdomain: {{ include "xdl.name" .root }}-training
     {{- include "xdl.pod" . | nindent 4 }}
     containers:
-      - {{ include "xdl.container" (dict "root" .root "role" .role "tokens" $tokens) | indent 8 | trim }}
+      - {{ include "xdl.container" (dict "root" .root "role" .role "tokens" $tokens "gpus" .gpus) | indent 8 | trim }}
         command: [xdl-train]
         args:
           - --model=/etc/xdl/model.toml
@@ -48,6 +59,13 @@ template:
           - --metrics=0.0.0.0:9090
           {{- range .args }}
           - {{ . }}
+          {{- end }}
+          {{- if $values.workers.gpus }}
+          {{- if ne (dig "train" "device" "cuda" ($values.set | default dict) | toString | trimAll `"'`) "cuda" }}
+          {{- fail "workers.gpus asks for GPUs, which set.train.device would leave idle: give one or the other" }}
+          {{- end }}
+          # The servers use no GPU, but must read the same model.
+          - --set=train.device=cuda
           {{- end }}
           {{- if ne .component "worker" }}
           # The last Job's pods may still be saving.
@@ -80,11 +98,18 @@ template:
         volumeMounts:
           - {name: model, mountPath: /etc/xdl, readOnly: true}
           - {name: tmp, mountPath: /tmp}
+          {{- if .gpus }}
+          - {name: shm, mountPath: /dev/shm}
+          {{- end }}
           {{- if $claim }}
           - {name: data, mountPath: /data}
           {{- end }}
     volumes:
       - {name: tmp, emptyDir: {}}
+      {{- with .gpus }}
+      # NCCL needs more than a container's 64 MiB.
+      - {name: shm, emptyDir: {medium: Memory, sizeLimit: {{ . }}Gi}}
+      {{- end }}
       - name: model
         configMap: {name: {{ include "xdl.model" .root }}}
       {{- if $claim }}

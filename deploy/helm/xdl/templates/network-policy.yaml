@@ -17,10 +17,35 @@ spec:
             matchLabels:
               {{- include "xdl.selector" . | nindent 14 }}
               xdl/stage: training
+      {{- if include "xdl.opensAllReduce" . }}
+      ports: [{port: 7000}]
+      {{- end }}
     {{- with .Values.networkPolicy.metricsFrom }}
     - ports: [{port: 9090}]
       from: {{ toJson . }}
     {{- end }}
+{{- if include "xdl.opensAllReduce" . }}
+---
+# torch.distributed chooses its own ports, and takes no token.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ include "xdl.name" . }}-all-reduce
+  labels:
+    {{- include "xdl.selector" . | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "xdl.selector" . | nindent 6 }}
+      app.kubernetes.io/component: worker
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels:
+              {{- include "xdl.selector" . | nindent 14 }}
+              app.kubernetes.io/component: worker
+{{- end }}
 {{- if .Values.serving.enabled }}
 {{- if and (ne .Values.serving.serviceType "ClusterIP") (eq (toJson .Values.networkPolicy.servingFrom) `[{"podSelector":{}}]`) }}
 {{- fail "networkPolicy.servingFrom lets in this namespace only, which would shut serving.serviceType's callers out: add their ipBlock to it" }}

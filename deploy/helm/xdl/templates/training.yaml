@@ -2,6 +2,7 @@
 {{- if not (contains "=" .Values.model) }}
 {{- fail "model must be the model file's text: give a file as --set-file model=FILE" }}
 {{- end }}
+{{- $gpus := int .Values.workers.gpus }}
 {{- $name := include "xdl.name" . -}}
 apiVersion: v1
 kind: ConfigMap
@@ -50,7 +51,7 @@ spec:
         {{- include "xdl.selector" . | nindent 8 }}
         app.kubernetes.io/component: daily
     spec:
-      {{- include "xdl.job" (dict "root" . "component" "daily" "role" .Values.daily "args" $args) | nindent 6 }}
+      {{- include "xdl.job" (dict "root" . "component" "daily" "role" .Values.daily "args" $args "gpus" (mul $gpus .Values.workers.replicas)) | nindent 6 }}
 {{- else }}
 {{- $hash := include "xdl.hash" . }}
 {{- $mode := dig "train" "mode" "" (.Values.set | default dict) | toString }}
@@ -65,6 +66,9 @@ spec:
 {{- if or (eq $job "server") $isAko }}
 {{- $args = append $args "--listen=0.0.0.0:7000" }}
 {{- end }}
+{{- if and (eq $job "worker") (include "xdl.opensAllReduce" $) }}
+{{- $args = append $args "--insecure" }}
+{{- end }}
 ---
 apiVersion: batch/v1
 kind: Job
@@ -77,7 +81,7 @@ spec:
   completionMode: Indexed
   completions: {{ $role.replicas }}
   parallelism: {{ $role.replicas }}
-  {{- include "xdl.job" (dict "root" $ "component" $job "role" $role "args" $args) | nindent 2 }}
+  {{- include "xdl.job" (dict "root" $ "component" $job "role" $role "args" $args "gpus" (ternary $gpus 0 (eq $job "worker"))) | nindent 2 }}
 {{- end }}
 {{- end }}
 {{- end }}
