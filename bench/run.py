@@ -27,6 +27,8 @@ SUBJECTS = {
     "Training speed": [
         Program("race", "race", "samples a second, AUC and memory of one model, beside a peer"),
         Program("reproduce", "speed.reproduce", "the whole race, its tables and docs/speed.svg"),
+        Program("gpu", "gpu", "a GPU's agreement with the CPU, and its speed beside PyTorch"),
+        Program("frames", "frames", "training from pyarrow and pandas, beside Parquet"),
         Program("multiply_adds", "speed.multiply_adds", "each model's arithmetic for one sample"),
         Program("big_tables", "speed.big_tables", "a large table's memory, steps, saves, restore"),
         Program("sorted_data", "speed.sorted_data", "speed and AUC on rows in several orders"),

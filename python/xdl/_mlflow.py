@@ -44,11 +44,13 @@ class MLflowLogger(Hook):
         self.run_id = ""
         """The MLflow run that it logs to, once training has begun."""
         self._owns_run = False
+        self._unlogged: list[Step] = []
 
     def begin(self, start: Start) -> None:
         import mlflow
         from mlflow.entities import Param
 
+        self._unlogged = []
         active = mlflow.active_run()
         self._owns_run = active is None
         if active:
@@ -68,8 +70,11 @@ class MLflowLogger(Hook):
         self.client.log_text(self.run_id, str(start.model), "model.toml")
 
     def after_step(self, step: Step) -> None:
+        self._unlogged.append(step)
         if step.is_log_point:
-            figures = {"loss": step.losses, "gradient_norm": step.gradient_norm}
+            losses = mean_losses(self._unlogged)
+            self._unlogged = []
+            figures = {"loss": losses, "gradient_norm": step.gradient_norm}
             self._log({"train": figures, "running": step.running or {}}, step.step)
 
     def after_evaluation(self, step: int, metrics: Metrics) -> None:
@@ -123,6 +128,13 @@ class MLflowLogger(Hook):
         given = [(key, value) for key, value in flattened(figures) if value is not None]
         metrics = [Metric(allowed(key), value, now, step) for key, value in given]
         self.client.log_batch(self.run_id, metrics=metrics)
+
+
+def mean_losses(steps: list[Step]) -> dict[str, float]:
+    """Over their samples, as in `metrics.jsonl`."""
+    samples = max(sum(step.samples for step in steps), 1)
+    names = steps[0].losses
+    return {name: sum(own.losses[name] * own.samples for own in steps) / samples for name in names}
 
 
 def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -5,6 +5,7 @@ import pickle
 import runpy
 import shutil
 import subprocess
+import tomllib
 import sys
 
 import mlflow
@@ -144,6 +145,6 @@ def test_the_notebook_runs_outside_the_checkout_and_shows_a_bar_and_a_report(tmp
     results = [
         cell.outputs[-1]["data"]["text/plain"] for cell in notebook.cells if "outputs" in cell
     ]
-    assert "[layers." in results[1]
+    assert "logit" in tomllib.loads(results[1])["layers"]
     assert float(results[3].split("'auc': ")[1].split(",")[0]) > 0.76
     assert float(results[-1].removeprefix("np.float32(").rstrip(")")) < 1e-5

@@ -179,3 +179,18 @@ fn mistakes_name_their_key_line_and_mend() {
         assert!(error.contains(want), "{flag}: {error}");
     }
 }
+
+#[test]
+fn a_gpu_or_the_users_code_implies_pytorch_and_reads_back_so() {
+    let module = r#"layers.logit={ type = "torch", module = "own.Net", inputs = ["history", "fields", "age_x_city", "price"] }"#;
+    assert_eq!(parse(FILE, &[]).unwrap().train.backend, Backend::Native);
+    for flag in ["train.device=cuda", "tasks.click.loss_function=own:focal", module] {
+        let model = parse(FILE, &[flag]).unwrap();
+        assert!(model.train.uses_all_reduce(), "{flag}");
+        assert_eq!(parse(&model.to_toml(), &[]).unwrap().changes_since(&model), [], "{flag}");
+        let error = parse(FILE, &[flag, "train.backend=native"]).unwrap_err().to_string();
+        assert!(error.contains("needs PyTorch"), "{error}");
+    }
+    let error = parse(FILE, &["train.compile=true"]).unwrap_err().to_string();
+    assert!(error.starts_with("train.compile: applies to"), "{error}");
+}

@@ -280,3 +280,19 @@ fn a_head_start_counts_towards_staleness_and_is_dropped_if_it_is_too_old() {
     assert!(keeps(start));
     assert_eq!(scheduler.next(1, START), Directive::Wait);
 }
+
+#[test]
+fn an_all_reduce_waits_for_all_takes_over_no_batch_and_is_lost_with_one_member() {
+    let rule = CommitRule::Sync { batches_per_step: 2 };
+    let mut scheduler = configured(2, rule, 10, 1, |config| config.uses_all_reduce = true);
+    scheduler.join(0, &Member::default());
+    assert_eq!(batch_of(&mut scheduler, 0, START), None);
+    scheduler.join(1, &Member::default());
+    assert_eq!([0, 1].map(|worker| batch_of(&mut scheduler, worker, START)), [Some(0), Some(5)]);
+
+    deliver(&mut scheduler, 0, 5);
+    assert_eq!((batch_of(&mut scheduler, 1, LATE), scheduler.lost_weights()), (None, None));
+
+    scheduler.join(0, &Member { incarnation: 1, ..Member::default() });
+    assert_eq!(scheduler.lost_weights().unwrap(), "worker 0 was lost to the all-reduce");
+}
