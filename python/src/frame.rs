@@ -40,6 +40,11 @@ impl Frame {
         })
     }
 
+    #[staticmethod]
+    fn forget_edited(py: Python) {
+        py.detach(xdl_data::Frame::forget_edited);
+    }
+
     #[getter]
     fn path(&self) -> &str {
         &self.0.path

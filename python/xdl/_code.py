@@ -16,11 +16,21 @@ SEARCH_LOCK = threading.RLock()
 
 def name_of(code: Any) -> str:
     name = f"{code.__module__}:{code.__qualname__}"
+    # A decorator hands on its function's name, and a notebook may have defined that name again.
+    if "<" not in name and known_as(code.__module__, code.__qualname__) is not code:
+        name += ".<object>"
     if "<" in name:
         # Two closures of one function have the same name, and may differ.
         while NAMED.setdefault(name, code) is not code:
             name += "_"
     return name
+
+
+def known_as(module_name: str, path: str) -> Any:
+    found = sys.modules.get(module_name)
+    for part in path.split("."):
+        found = getattr(found, part, None)
+    return found
 
 
 def find(name: str, folder: str, key: str) -> Any:

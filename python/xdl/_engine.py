@@ -8,6 +8,7 @@ import contextlib
 import os
 import queue
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -43,6 +44,18 @@ def settle(future: "Future[T]", work: Callable[[], T]) -> None:
         future.set_exception(error)
 
 
+@contextlib.contextmanager
+def keeping_torch_threads() -> Iterator[None]:
+    """The back end sets PyTorch's number of threads, which the caller's own code shares."""
+    torch = sys.modules.get("torch")
+    before = torch.get_num_threads() if hasattr(torch, "get_num_threads") and torch else None
+    try:
+        yield
+    finally:
+        if usual := getattr(sys.modules.get("xdl._torch.entry"), "USUAL_THREADS", None):
+            sys.modules["torch"].set_num_threads(before or usual)
+
+
 class Call:
     """One call into the engine."""
 
@@ -65,6 +78,7 @@ class Call:
             raise Error("the call was interrupted")
         return future.result()
 
+    @keeping_torch_threads()
     def run(self, work: Callable[[], T]) -> T:
         """A KeyboardInterrupt comes through at once, and leaves `work` to end by itself."""
         future: Future[T] = Future()

@@ -50,6 +50,8 @@ def train(
     check_count("workers", workers)
     check_count("threads", threads)
     paths = Paths()
+    # The model may name frames that `xdl.init` has seen.
+    _native.Frame.forget_edited()
     overrides = [override(key, value) for key, value in (set or {}).items()]
     for name, data in [("train", train), ("eval", eval), ("test", test)]:
         if data is not None:

@@ -4,6 +4,8 @@ import contextlib
 import os
 import signal
 import subprocess
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import psutil
 import pyarrow.parquet as pq
@@ -11,6 +13,7 @@ import pytest
 from common import WHEEL_BIN, assert_same_weights, clicks, eventually, small_model, train
 
 import xdl
+from xdl._torch import group
 
 STEPS = 480
 
@@ -104,3 +107,19 @@ def test_ctrl_c_saves_the_cluster_and_one_process_resumes(project, undisturbed):
     assert "goes back" not in log
     assert 50 <= xdl.load(output).summary["steps"] < STEPS
     assert_same_weights(train(project / "model.toml", output, workers=2), undisturbed)
+
+
+def test_workers_that_share_a_gpu_are_refused():
+    keys = {"gpu1": "a", "gpu2": "b"}
+    meeting = SimpleNamespace(rank=0, workers=3, set=keys.__setitem__, get=keys.__getitem__)
+    group.check_one_gpu_each(meeting, "c")
+    with pytest.raises(xdl.UsageError, match="3 workers need a GPU each, and have 2"):
+        group.check_one_gpu_each(meeting, "a")
+
+
+def test_a_collective_is_aborted_once_its_generation_is_over(monkeypatch):
+    monkeypatch.setattr(group, "WATCH_SECONDS", 0.01)
+    backend = Mock()
+    is_outdated = Mock(side_effect=[False, xdl.Error("the store is busy"), True])
+    group.Watch(SimpleNamespace(is_outdated=is_outdated), backend).thread.join(30)
+    assert (is_outdated.call_count, backend.abort.call_count) == (3, 1)

@@ -211,3 +211,17 @@ def test_the_rows_of_a_training_frame_are_not_evaluated_on(tmp_path):
 
 def test_no_rows_give_no_scores(from_parquet):
     assert from_parquet[0].predict(ROWS[:0]).to_pydict() == {"clicked": []}
+
+
+def test_a_frame_that_is_edited_in_place_is_not_taken_for_what_it_was(tmp_path):
+    rows = clicks(3000, seed=9)
+    labels = rows["clicked"].to_numpy().astype(np.int64)
+    columns = {"user_id": rows["user_id"], "price": rows["price"], "clicked": labels}
+    unedited = columns | {"clicked": labels.copy()}
+    model = xdl.init(columns, label="clicked")
+    expected = train(model, tmp_path / "before")
+
+    labels[:] = 1 - labels
+    with pytest.raises(xdl.Error, match="has been edited since"):
+        train(model, tmp_path / "held")
+    assert_same_weights(train(model, tmp_path / "copy", train=unedited), expected)

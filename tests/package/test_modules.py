@@ -1,5 +1,7 @@
 """Layers and losses of the user's own, against plain PyTorch."""
 
+import concurrent.futures
+import functools
 import json
 import shutil
 import subprocess
@@ -266,3 +268,64 @@ def test_an_exception_in_training_names_its_line_and_loses_no_step(tmp_path):
     with pytest.raises(xdl.Error, match=r"(?s)raised IndexError.*test_modules.py:\d+, in forward"):
         train(model, tmp_path, train=ROWS)
     assert xdl.load(tmp_path).summary["steps"] == 5
+
+
+def plain_loss(logits, labels):
+    return functional.binary_cross_entropy_with_logits(logits, labels, reduction="none")
+
+
+def test_a_decorated_loss_is_not_taken_for_the_function_whose_name_it_has(tmp_path):
+    @functools.wraps(plain_loss)
+    def tripled(logits, labels):
+        return 3 * plain_loss(logits, labels)
+
+    first_losses = []
+    for at, function in enumerate([plain_loss, tripled]):
+        settings = {"tasks.clicked.loss_function": function, "train.max_steps": 1}
+        first_losses.append(losses(train(small_model(), tmp_path / str(at), settings, train=ROWS)))
+    assert first_losses[1] == pytest.approx(3 * first_losses[0])
+
+
+@pytest.mark.parametrize("correction", ["offset", "weights"])
+def test_a_loss_function_gets_the_correction_for_dropped_negatives(correction, tmp_path):
+    model = small_model()
+    model["data"]["negatives_kept"] = {"label": "clicked", "train": 0.1, "correction": correction}
+    model["optimizer"] = {"dense": {"type": "sgd", "lr": 0.02}, "sparse": {"type": "sgd"}}
+    settings = {"tasks.clicked.loss_function": plain_loss}
+    own = train(model, tmp_path / "own", settings, train=ROWS)
+    assert_same_weights(train(model, tmp_path / "native", train=ROWS), own, 1e-5)
+
+
+def test_a_foreign_best_checkpoint_does_not_get_its_code_imported(tmp_path):
+    class KeepFirst(xdl.Hook):
+        def after_step(self, step):
+            return xdl.Requests.KEEP_AS_BEST if step.step == 1 else None
+
+    (tmp_path / "foreign.py").write_text(
+        f"open({str(tmp_path / 'imported')!r}, 'w')\nfrom torch.nn import Identity\n"
+    )
+    model = xdl.Model(small_model(own={"type": "torch", "module": "foreign:Identity"}))
+    model["layers"]["own"]["inputs"] = ["user_id"]
+    pq.write_table(ROWS, tmp_path / "rows.parquet")
+    model["data"]["train"] = "rows.parquet"
+    model.save(tmp_path / "model.toml")
+    words = ["--model", "model.toml", "--output", "theirs", "--set", "train.max_steps=1"]
+    succeed(tmp_path, "xdl-train", *words)
+    (tmp_path / "imported").unlink()
+
+    ours = train(small_model(), tmp_path / "ours", train=ROWS, hooks=[KeepFirst()])
+    shutil.rmtree(ours.checkpoint)
+    shutil.copytree(xdl.load(tmp_path / "theirs").checkpoint, ours.checkpoint)
+    with pytest.raises(xdl.Error, match="a call of foreign:Identity that this model does not make"):
+        train(small_model(), tmp_path / "ours", train=ROWS, test=clicks(100, seed=1))
+    assert not (tmp_path / "imported").exists()
+
+
+def test_the_callers_pytorch_keeps_its_threads(tmp_path):
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    train(small_model(), tmp_path, {"train.backend": "torch"}, train=ROWS, threads=1)
+    with concurrent.futures.ThreadPoolExecutor() as fresh:
+        seen = [torch.get_num_threads(), fresh.submit(torch.get_num_threads).result()]
+    torch.set_num_threads(before)
+    assert seen == [3, 3]

@@ -35,7 +35,7 @@ pub trait DeviceWeights {
     fn state(&self) -> Result<Vec<f32>, Error>;
 
     /// Returns once all workers have met.
-    fn connect(&mut self, rendezvous: Rendezvous) -> Result<(), Error>;
+    fn connect(&mut self, rendezvous: Rendezvous) -> Result<(), ConnectError>;
 
     /// Leaves the group, so that no other worker waits for this one.
     fn disconnect(&mut self);
@@ -51,4 +51,12 @@ pub trait DeviceWeights {
 
     /// Begins the optimiser's step, and does not wait for it.
     fn update(&mut self, updates: &[Update], average_rate: f32) -> Result<(), Error>;
+}
+
+/// Why the workers have not formed a group.
+pub enum ConnectError {
+    /// One of them has gone. The next generation tries again.
+    Lost(Error),
+    /// They never can, as when two have the same GPU.
+    Refused(String),
 }

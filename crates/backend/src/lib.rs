@@ -12,6 +12,6 @@ mod torch;
 
 pub use backend::Backend;
 pub use choice::{check_backend, check_may_score, new_backend, new_device_replica, trace_modules};
-pub use device::{DeviceReplica, DeviceWeights, GradientShare};
+pub use device::{ConnectError, DeviceReplica, DeviceWeights, GradientShare};
 pub use rendezvous::Rendezvous;
 pub use torch::{Placement, Torch, TorchFault, install_torch};

@@ -48,11 +48,16 @@ impl Rendezvous {
                 }
                 std::thread::sleep(POLL_INTERVAL);
             }
-            if self.run.generation()? != self.generation || self.run.root.read(SUMMARY)?.is_some() {
+            if self.is_outdated()? || self.run.root.read(SUMMARY)?.is_some() {
                 return Err("the run has gone on without this group".into());
             }
         }
         Err(format!("another worker has not come for {:?}", self.timeout).into())
+    }
+
+    /// Whether another generation has begun.
+    pub fn is_outdated(&self) -> Result<bool, Failure> {
+        Ok(self.run.generation()? != self.generation)
     }
 
     /// Removes the files of this and all earlier generations, once every worker has read them.

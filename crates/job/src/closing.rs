@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use xdl_checkpoint::{Checked, Checkpoint, Metrics, RunFolder};
 use xdl_data::{DataFile, Plan};
-use xdl_inference::{Importance, ImportanceBudget, Predictor};
+use xdl_inference::{Importance, ImportanceBudget, Network, Predictor};
 use xdl_kernels::Pool;
+use xdl_spec::Module;
 
 use crate::error::Error;
 use crate::job::Job;
@@ -37,6 +38,7 @@ pub fn close_run(
         return Ok(summary);
     }
     let checkpoint = run.required(summary.reported_step())?;
+    check_modules(job, &checkpoint)?;
     let mut closed = summary.clone();
     if let Some(plan) = &job.test {
         closed.test = test(job, plan, run, &checkpoint, pool).map_err(|error| {
@@ -55,6 +57,21 @@ pub fn close_run(
         tracing::warn!("the report has no importances: {error}");
     }
     Ok(closed)
+}
+
+/// Scoring imports the classes that the checkpoint names, and the user has asked only for the job's.
+fn check_modules(job: &Job, checkpoint: &Checkpoint) -> Result<(), Error> {
+    let stored = Network::for_scoring(checkpoint, None)?;
+    for (layer, module) in stored.model.modules() {
+        let is_same = |own: &Module| own.class == module.class && own.args == module.args;
+        if !job.model().modules().any(|(_, own)| is_same(own)) {
+            return Err(Error::Other(format!(
+                "in the checkpoint of step {}, the layer `{layer}` is a call of {} that this model does not make\n  help: that checkpoint is from another run; train in a new folder",
+                checkpoint.manifest.step, module.class
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn test(

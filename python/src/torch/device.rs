@@ -3,7 +3,7 @@
 use numpy::{IntoPyArray, PyReadonlyArray1};
 use pyo3::prelude::*;
 use serde_json::json;
-use xdl_backend::{DeviceWeights, GradientShare};
+use xdl_backend::{ConnectError, DeviceWeights, GradientShare};
 use xdl_executor::Error;
 use xdl_optim::Update;
 
@@ -27,8 +27,13 @@ impl DeviceWeights for TorchWeights {
         })
     }
 
-    fn connect(&mut self, rendezvous: xdl_backend::Rendezvous) -> Result<(), Error> {
-        in_python(|py| self.0.call_method1(py, "connect", (Rendezvous(rendezvous),)).map(drop))
+    fn connect(&mut self, rendezvous: xdl_backend::Rendezvous) -> Result<(), ConnectError> {
+        let arguments = (Rendezvous(rendezvous),);
+        let refusal = in_python(|py| self.0.call_method1(py, "connect", arguments)?.extract(py));
+        match refusal.map_err(ConnectError::Lost)? {
+            Some(cause) => Err(ConnectError::Refused(cause)),
+            None => Ok(()),
+        }
     }
 
     fn disconnect(&mut self) {
@@ -95,6 +100,10 @@ impl Rendezvous {
 
     fn get(&self, py: Python, key: &str) -> PyResult<String> {
         py.detach(|| self.0.get(key).map_err(raise))
+    }
+
+    fn is_outdated(&self, py: Python) -> PyResult<bool> {
+        py.detach(|| self.0.is_outdated().map_err(raise))
     }
 
     fn clear(&self, py: Python) -> PyResult<()> {

@@ -12,6 +12,8 @@ from xdl.errors import Fault
 
 __all__ = ["Replica", "check", "new_tower", "trace"]
 
+USUAL_THREADS = torch.get_num_threads()
+
 
 def check(settings_json: str) -> None:
     settings = json.loads(settings_json)
@@ -36,6 +38,5 @@ def new_tower(description_json: str, worker: int, threads: int) -> Tower:
     if description["device"] == "cuda":
         device = torch.device("cuda", worker % torch.cuda.device_count())
         torch.cuda.set_device(device)
-    if threads < torch.get_num_threads():
-        torch.set_num_threads(threads)
+    torch.set_num_threads(min(threads, USUAL_THREADS))
     return Tower(description, device)

@@ -34,6 +34,16 @@ def weighted_sum(terms: Tensor, targets: Targets) -> Tensor:
     return (terms if targets.weights is None else terms * targets.weights).sum()
 
 
+def with_offset(
+    logits: Tensor, labels: Tensor, negatives_kept: float | None
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The logits and labels of the down-sampled rows, and what undoes their negatives' weights."""
+    if negatives_kept is None:
+        return logits, labels, None
+    shares = labels + negatives_kept * (1 - labels)
+    return logits - math.log(negatives_kept), labels / shares, shares
+
+
 def built_in_loss(function: Json, logits: Tensor, targets: Targets) -> Tensor:
     if function["type"] == "InBatchSoftmax":
         return in_batch_softmax(logits, targets, function["temperature"])
@@ -44,13 +54,10 @@ def built_in_loss(function: Json, logits: Tensor, targets: Targets) -> Tensor:
         count = len(logits)
     elif function["type"] == "Mse":
         terms = ((logits - labels) / function["scale"]).square()
-    elif (kept := function["negatives_kept"]) is None:
-        terms = functional.binary_cross_entropy_with_logits(logits, labels, reduction="none")
     else:
-        shares = labels + kept * (1 - labels)
-        shifted = logits - math.log(kept)
+        logits, labels, shares = with_offset(logits, labels, function["negatives_kept"])
         terms = functional.binary_cross_entropy_with_logits(
-            shifted, labels / shares, weight=shares, reduction="none"
+            logits, labels, weight=shares, reduction="none"
         )
     return weighted_sum(torch.where(targets.labels.isnan(), 0.0, terms), targets) / count
 
@@ -69,7 +76,8 @@ def in_batch_softmax(pairs: Tensor, targets: Targets, temperature: float) -> Ten
 class UserLoss:
     """A task's `loss_function`. It is shown only the rows that have a label."""
 
-    def __init__(self, settings: Json, task: Json) -> None:
+    def __init__(self, settings: Json, task: Json, negatives_kept: float | None = None) -> None:
+        self.negatives_kept = negatives_kept
         self.key = f"tasks.{task['name']}.loss_function"
         self.name = task["function"]
         self.function = find(self.name, settings["code_folder"], self.key)
@@ -93,8 +101,13 @@ class UserLoss:
         if len(rows) == 0:
             return logits[rows].sum()
         is_missing = is_missing[rows]
-        terms = self.terms(logits[rows], targets.labels[rows].nan_to_num(0.0))
+        labels = targets.labels[rows].nan_to_num(0.0)
+        outputs, labels, shares = with_offset(logits[rows], labels, self.negatives_kept)
+        terms = self.terms(outputs, labels)
         weights = None if targets.weights is None else targets.weights[rows]
+        if shares is not None:
+            shares = shares.mean(1, keepdim=True)
+            weights = shares if weights is None else weights * shares
 
         if terms.shape == is_missing.shape:
             terms = torch.where(is_missing, 0.0, terms).mean(1, keepdim=True)

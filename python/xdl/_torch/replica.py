@@ -13,7 +13,7 @@ from xdl import _native
 from xdl._torch import optimizer
 from xdl._torch.group import Group
 from xdl._torch.tower import Tower
-from xdl.errors import Error
+from xdl.errors import Error, Fault
 
 
 class Replica:
@@ -38,10 +38,15 @@ class Replica:
             [own.cpu() for own in [self.tower.weights, self.states, self.average]]
         ).numpy()
 
-    def connect(self, rendezvous: _native.Rendezvous) -> None:
+    def connect(self, rendezvous: _native.Rendezvous) -> str | None:
+        """Returns why not, if these workers can never form a group."""
         self.workers = rendezvous.workers
         if self.workers > 1:
-            self.group = Group(rendezvous, self.tower.weights.device)
+            try:
+                self.group = Group(rendezvous, self.tower.weights.device)
+            except Fault as fault:
+                return str(fault)
+        return None
 
     def disconnect(self) -> None:
         group = self.group

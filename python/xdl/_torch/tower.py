@@ -53,7 +53,7 @@ class Tower:
             self.parameters[at] = self.parameters[at].detach().requires_grad_()
 
         self.losses: list[Loss] = [
-            UserLoss(description, task)
+            UserLoss(description, task, own["function"].get("negatives_kept"))
             if task["function"]
             else partial(built_in_loss, own["function"])
             for task, own in zip(description["tasks"], graph["task_losses"])

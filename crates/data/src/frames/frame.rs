@@ -36,6 +36,8 @@ pub struct Frame {
     /// Each row group's columns. They share their memory with the batches that they came in, unless
     /// they span several of those.
     groups: Vec<Vec<ArrayRef>>,
+    /// Of each row group's columns in turn, as they came.
+    digests: Vec<Digest>,
 }
 
 pub(crate) fn is_frame(path: &Path) -> bool {
@@ -63,12 +65,26 @@ impl Frame {
         })?;
         let mut frames = FRAMES.lock().unwrap_or_else(PoisonError::into_inner);
         frames.retain(|_, frame| frame.strong_count() > 0);
-        if let Some(equal) = frames.get(&frame.path).and_then(Weak::upgrade) {
+        if let Some(equal) = frames.get(&frame.path).and_then(Weak::upgrade)
+            && !equal.is_edited()
+        {
             return Ok(equal);
         }
         let frame = Arc::new(frame);
         frames.insert(frame.path.clone(), Arc::downgrade(&frame));
         Ok(frame)
+    }
+
+    /// Makes the paths of the frames that have been edited in place unreadable.
+    pub fn forget_edited() {
+        let mut frames = FRAMES.lock().unwrap_or_else(PoisonError::into_inner);
+        frames.retain(|_, frame| frame.upgrade().is_some_and(|frame| !frame.is_edited()));
+    }
+
+    /// pandas and NumPy let their user write to the memory that a frame shares with them.
+    fn is_edited(&self) -> bool {
+        let mut columns = self.groups.iter().flatten().zip(&self.digests);
+        !columns.all(|(column, first)| digest(column).is_ok_and(|now| now.hash == first.hash))
     }
 
     fn cut(
@@ -120,6 +136,7 @@ impl Frame {
             footer: Arc::new(footer),
             schema,
             groups,
+            digests,
         })
     }
 
@@ -128,7 +145,11 @@ impl Frame {
         let frame = path.to_str().and_then(|path| frames.get(path)?.upgrade());
         let help = "pass the frame to `xdl.train` again, or name Parquet files in its place";
         frame.ok_or_else(|| {
-            Error::in_file(path, "was a data frame, and is not in this process", help)
+            Error::in_file(
+                path,
+                "was a data frame, and is not in this process, or has been edited since",
+                help,
+            )
         })
     }
 

@@ -9,7 +9,7 @@
 //! A gradient counts only once the coordinator has committed its step, as on the servers. Those
 //! get the dense weights at barriers alone, to evaluate and to save them.
 
-use xdl_backend::{DeviceWeights, GradientShare, Rendezvous};
+use xdl_backend::{ConnectError, DeviceWeights, GradientShare, Rendezvous};
 use xdl_coordinator::{Directive, Member, Reply, Report, unique_number};
 use xdl_job::Error;
 use xdl_model_server::{Contribution, Error as StoreError, Push};
@@ -77,7 +77,10 @@ impl<'a> AllReduce<'a> {
             host: connections.own_address,
             timeout: job.model().train.peer_timeout,
         };
-        self.device.connect(rendezvous).map_err(group_lost)
+        self.device.connect(rendezvous).map_err(|error| match error {
+            ConnectError::Lost(cause) => group_lost(cause),
+            ConnectError::Refused(cause) => StoreError::Failed(cause).into(),
+        })
     }
 
     /// Averages the gradients of the step that these batches make, unless that has been done.
