@@ -22,6 +22,8 @@ class HookBridge:
         self.watches_steps = self.has("after_step")
         self.has_begun = False
         self.error: BaseException | None = None
+        self.lacks_state = False
+        self.last_state = "null"
 
     def has(self, method: str) -> bool:
         own = getattr(self.hook, method, None)
@@ -29,14 +31,24 @@ class HookBridge:
 
     def __call__(self, method: str, arguments: str) -> str:
         self.has_begun = True
-        # A hook that has failed is not asked again, so that the run can save.
-        if self.error or not self.has(method):
+        if method == "begin":
+            self.last_state = json.dumps(json.loads(arguments)["state"])
+        if not self.has(method):
             return "null"
+        # A hook that has failed is asked only for its state, so that the run can save.
+        if self.error and method != "state":
+            return "null"
+        if method == "state" and self.lacks_state:
+            return self.last_state
         try:
-            return self.call.on_calling_thread(lambda: self.answer(method, json.loads(arguments)))
+            answer = self.call.on_calling_thread(lambda: self.answer(method, json.loads(arguments)))
         except BaseException as error:
-            self.error = error
+            self.error = self.error or error
+            self.lacks_state = method in ["begin", "state"]
             raise Error(f"the hook `{self.name}` raised {type(error).__name__}: {error}") from None
+        if method == "state":
+            self.last_state = answer
+        return answer
 
     def answer(self, method: str, arguments: dict[str, Any]) -> str:
         if method == "begin":

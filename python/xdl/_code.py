@@ -15,9 +15,10 @@ SEARCH_LOCK = threading.RLock()
 
 
 def name_of(code: Any) -> str:
-    name = f"{code.__module__}:{code.__qualname__}"
+    named = code if hasattr(code, "__qualname__") else type(code)
+    name = f"{named.__module__}:{named.__qualname__}"
     # A decorator hands on its function's name, and a notebook may have defined that name again.
-    if "<" not in name and known_as(code.__module__, code.__qualname__) is not code:
+    if "<" not in name and known_as(named.__module__, named.__qualname__) is not code:
         name += ".<object>"
     if "<" in name:
         # Two closures of one function have the same name, and may differ.

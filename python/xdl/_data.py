@@ -25,19 +25,41 @@ Data: TypeAlias = Path | Frame | Sequence[Path | Frame]
 
 
 def stream_of(frame: Any, name: str) -> ArrowStream:
+    if hasattr(frame, "collect_schema"):
+        return polars_stream(frame, name)
     if hasattr(frame, "__arrow_c_stream__"):
         return frame
-    # A pyiceberg scan, a pyarrow dataset and a lazy polars frame each give their stream on demand.
+    # A pyiceberg scan and a pyarrow dataset each give their stream on demand.
     if hasattr(frame, "to_arrow_batch_reader"):
         return frame.to_arrow_batch_reader()
     if hasattr(frame, "scanner"):
         return frame.scanner().to_reader()
-    if hasattr(frame, "collect_schema"):
-        return frame.collect()
     if isinstance(frame, Mapping):
-        return pa.table(dict(frame))
+        return table_of_columns(frame, name)
     help = "give a path, a frame of pandas, polars, DuckDB or pyarrow, or a dictionary of columns"
     raise UsageError(f"`{name}` is a {type(frame).__name__}, which is no data\n  help: {help}")
+
+
+def polars_stream(frame: Any, name: str) -> ArrowStream:
+    for column, kind in frame.collect_schema().items():
+        # Its stream would hold the objects' addresses.
+        if "Object" in str(kind.base_type()):
+            help = "give it a type such as Int64 or String, or leave it out"
+            raise UsageError(f"in `{name}`, the column {column!r} holds objects\n  help: {help}")
+    # polars gives a column of nulls a buffer, which only pyarrow overlooks.
+    return pa.RecordBatchReader.from_stream(frame.lazy().collect())
+
+
+def table_of_columns(columns: Mapping[str, Any], name: str) -> pa.Table:
+    for column, values in columns.items():
+        if isinstance(values, str | bytes) or not hasattr(values, "__iter__"):
+            help = "give a list for each column, or a list of dictionaries for rows"
+            raise UsageError(f"in `{name}`, the column {column!r} is one value\n  help: {help}")
+    indexes = [values.index for values in columns.values() if hasattr(values, "iloc")]
+    if not all(index.equals(indexes[0]) for index in indexes):
+        help = "make a pandas DataFrame of them, which lines them up"
+        raise UsageError(f"the series in `{name}` have different indexes\n  help: {help}")
+    return pa.table(dict(columns))
 
 
 class Paths:

@@ -69,7 +69,11 @@ def ids_of_values(values: Any) -> NDArray[np.int64]:
     if isinstance(values, str | bytes | int | list | tuple):
         values = np.array(values, dtype=object)
     is_array = isinstance(values, np.ndarray)
-    column = pa.array(values.ravel(), from_pandas=True) if is_array else values
+    try:
+        column = pa.array(values.ravel(), from_pandas=True) if is_array else values
+    except (pa.ArrowException, OverflowError) as error:
+        help = "give all strings or all integers, and those past 2^63 as an array of uint64"
+        raise UsageError(f"the values have no one type: {error}\n  help: {help}") from None
     encoded = _native.column_ids(pa.table({"values": column}))
     single = {"name": "values", "shape": "single", "has_weights": False}
     return id_tensors(single, *encoded)["values"].reshape(values.shape if is_array else -1)

@@ -74,7 +74,8 @@ def plain(value: Any, key: str) -> Any:
         return [plain(item, key) for item in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if inspect.isclass(value) or inspect.isroutine(value):
+    is_loss = key.endswith("loss_function") and callable(value)
+    if inspect.isclass(value) or inspect.isroutine(value) or is_loss:
         return name_of(value)
     if hasattr(value, "tolist"):
         return plain(value.tolist(), key)
@@ -91,6 +92,9 @@ def to_toml(model: Mapping[str, Any]) -> str:
 
 def override(key: str, value: Any) -> str:
     """`KEY=VALUE`, as `--set` takes it."""
+    if value is None:
+        help = "to leave the key out, delete it from the model"
+        raise UsageError(f"{key}: `set` cannot take None\n  help: {help}")
     return f"{key}={inline(plain(value, key))}"
 
 

@@ -65,15 +65,14 @@ def test_every_shipped_model_trains_alike_on_both(name, tmp_path):
     """Adam and Adagrad divide a tiny gradient by itself, and magnify its last bit. With them, the
     executor's own instruction sets differ by up to 0.003. Plain SGD magnifies nothing."""
     model = ROOT / f"models/{name}.toml"
-    native, lowered = both(model, tmp_path / "shipped", TWENTY_STEPS | {"data.eval": []})
+    native, lowered = both(model, tmp_path / "shipped", TWENTY_STEPS)
     assert len(losses(lowered)) == 20
     np.testing.assert_allclose(losses(lowered), losses(native), rtol=0, atol=3e-3)
 
     plain = {f"optimizer.{kind}": {"type": "sgd", "lr": 0.05} for kind in ["dense", "sparse"]}
     native, lowered = both(model, tmp_path / "plain", TWENTY_STEPS | plain)
     np.testing.assert_allclose(losses(lowered), losses(native), rtol=0, atol=2e-5)
-    for task, metrics in native.summary["eval"].items():
-        assert lowered.summary["eval"][task] == pytest.approx(metrics, abs=1e-3)
+    assert_same_weights(native, lowered, 1e-4)
 
 
 def awkward_rows():
@@ -101,7 +100,7 @@ def awkward_rows():
 def awkward_model():
     model = small_model(
         states={"type": "transformer", "inputs": ["hist_item_id", "hist_brand"], "dropout": 0.2},
-        most={"type": "pool", "inputs": ["states"], "pool": "max"},
+        most={"type": "pool", "inputs": ["states"], "pool": "mean"},
         root={"type": "pool", "inputs": ["states"], "pool": "sqrtn"},
         tagged={"type": "concat", "inputs": ["sum", "mean", "sqrtn", "max"]},
         normed={
@@ -135,6 +134,8 @@ def awkward_model():
         ({"data.request_column": "request"}, 1),
         ({"data.negatives_kept": {"train": 0.2, "label": "clicked"}}, 1),
         ({"train.mode": "async"}, 1),
+        # A maximum of computed values is a kink too, and in a long run two of them all but tie.
+        ({"layers.most.pool": "max", "train.max_steps": 20}, 1),
         ({}, 3),
         ({"optimizer.clip_norm": 0.3}, 3),
         ({"train.replicas_to_aggregate": 2}, 2),
@@ -142,7 +143,7 @@ def awkward_model():
 )
 def test_awkward_data_gives_the_same_weights_state_and_average(settings, workers, tmp_path):
     """After 48 steps the weights that score are an average. One of three workers may idle."""
-    settings = settings | {"train.max_steps": 70}
+    settings = {"train.max_steps": 70} | settings
     rows = awkward_rows()
     native, lowered = both(awkward_model(), tmp_path, settings, train=rows, workers=workers)
     np.testing.assert_allclose(losses(lowered), losses(native), rtol=1e-4, atol=1e-5)

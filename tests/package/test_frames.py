@@ -94,7 +94,8 @@ def test_the_snippet_of_the_docs(tmp_path, monkeypatch):
     assert table["id"].to_pylist() == list(range(100))
     assert xdl.load("runs/a").predict(test).equals(run.predict(test))
     assert pickle.loads(pickle.dumps(run)).summary == run.summary
-    assert not list(scratch.iterdir()) and not list(tmp_path.rglob("*.parquet"))
+    assert not list(scratch.iterdir())
+    assert all("checkpoints" in file.parts for file in tmp_path.rglob("*.parquet"))
 
 
 def test_a_tables_rows_are_those_that_score(tmp_path):
@@ -225,3 +226,19 @@ def test_a_frame_that_is_edited_in_place_is_not_taken_for_what_it_was(tmp_path):
     with pytest.raises(xdl.Error, match="has been edited since"):
         train(model, tmp_path / "held")
     assert_same_weights(train(model, tmp_path / "copy", train=unedited), expected)
+
+
+def test_polars_nulls_are_read_and_what_would_be_misread_is_refused(tmp_path):
+    trained = train(small_model(), tmp_path, train=ROWS)
+    row = {"user_id": [1], "item_id": [2], "city": ["a"], "price": [1.0], "hist_item_id": [[]]}
+    assert trained.predict(pl.DataFrame(row).with_columns(unread=None)) == trained.predict(row)
+
+    objects = pl.DataFrame(row).with_columns(pl.Series("user_id", [1], dtype=pl.Object))
+    series = {"user_id": pd.Series([1, 2]), "item_id": pd.Series([1, 2])[::-1]}
+    for data, words in [
+        (objects, "'user_id' holds objects"),
+        (series, "have different indexes"),
+        (row | {"city": "a"}, "'city' is one value"),
+    ]:
+        with pytest.raises(xdl.UsageError, match=words):
+            trained.predict(data)

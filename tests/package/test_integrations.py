@@ -5,8 +5,8 @@ import pickle
 import runpy
 import shutil
 import subprocess
-import tomllib
 import sys
+import tomllib
 
 import mlflow
 import nbclient
@@ -21,6 +21,7 @@ from common import MOVIELENS, ROOT, WHEEL_BIN, clicks, log_points, small_model, 
 from sklearn.base import clone
 from sklearn.datasets import load_digits
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -146,5 +147,10 @@ def test_the_notebook_runs_outside_the_checkout_and_shows_a_bar_and_a_report(tmp
         cell.outputs[-1]["data"]["text/plain"] for cell in notebook.cells if "outputs" in cell
     ]
     assert "logit" in tomllib.loads(results[1])["layers"]
-    assert float(results[3].split("'auc': ")[1].split(",")[0]) > 0.76
+    shown_auc = float(results[3].split("'auc': ")[1].split(",")[0])
+    seen, test = (pd.read_parquet(MOVIELENS / f"{name}.parquet") for name in ["train", "test"])
+    scores = xdl.load(tmp_path / "examples/runs/quickstart").predict(test)["click"]
+    assert shown_auc == pytest.approx(roc_auc_score(test["liked"], scores), abs=1e-4)
+    movie_means = test["movie_id"].map(seen.groupby("movie_id")["liked"].mean()).fillna(0.5)
+    assert shown_auc > roc_auc_score(test["liked"], movie_means)
     assert float(results[-1].removeprefix("np.float32(").rstrip(")")) < 1e-5

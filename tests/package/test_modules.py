@@ -218,7 +218,10 @@ def test_a_loss_function_alone_needs_no_code_to_score(tmp_path):
         return functional.binary_cross_entropy_with_logits(logits, labels)
 
     plain = train(small_model(), tmp_path / "plain", train=ROWS)
-    for at, function in enumerate([mean_loss, "torch.nn.BCEWithLogitsLoss"]):
+    for at, function in enumerate(
+    functions = [mean_loss, "torch.nn.BCEWithLogitsLoss", torch.nn.BCEWithLogitsLoss()]
+    for at, function in enumerate(functions):
+    ):
         train(
             small_model(), tmp_path / str(at), {"tasks.clicked.loss_function": function}, train=ROWS
         )
@@ -329,3 +332,53 @@ def test_the_callers_pytorch_keeps_its_threads(tmp_path):
         seen = [torch.get_num_threads(), fresh.submit(torch.get_num_threads).result()]
     torch.set_num_threads(before)
     assert seen == [3, 3]
+
+
+def test_edited_code_neither_resumes_nor_scores_a_run(tmp_path):
+    def write(activation, factor, remark=""):
+        (tmp_path / "own.py").write_text(
+            f"import torch{remark}\n"
+            "class Layer(torch.nn.Linear):\n"
+            f"    def forward(self, x): return torch.{activation}(super().forward(x))\n"
+            f"def loss(logits, labels): return {factor} * (logits.sigmoid() - labels) ** 2\n"
+        )
+
+    pq.write_table(ROWS, tmp_path / "rows.parquet")
+    layer = {"module": "own:Layer", "inputs": ["user_id"], "args": {"out_features": 4}}
+    model = xdl.Model(small_model(own={"type": "torch"} | layer))
+    model["data"]["train"] = "rows.parquet"
+    model["tasks"]["clicked"]["loss_function"] = "own:loss"
+    model.save(tmp_path / "model.toml")
+    words = ["xdl-train", "--model", "model.toml", "--output", "run"]
+    evaluate = ["xdl", "eval", "--checkpoint", "run", "--data", "rows.parquet", "--allow-code"]
+    write("relu", 1)
+    succeed(tmp_path, *words)
+
+    write("sigmoid", 1)
+    assert "layers.own.module: its code computes other" in run(tmp_path, *words).stderr
+    assert "other values than when it was trained" in run(tmp_path, *evaluate).stderr
+    write("relu", 1.5)
+    assert "loss_function: its code computes other" in run(tmp_path, *words).stderr
+    write("relu", 1, remark="  # A comment changes nothing.")
+    succeed(tmp_path, *words, "--set", "train.epochs=3")
+
+
+def test_a_random_constant_outside_the_state_is_refused(tmp_path):
+    class Projection(torch.nn.Module):
+        def __init__(self, in_features, is_kept):
+            super().__init__()
+            matrix = torch.tensor(np.random.default_rng().normal(size=(in_features, 4))).float()
+            self.register_buffer("matrix", matrix, persistent=is_kept)
+
+        def forward(self, x):
+            return x @ self.matrix
+
+    def model(is_kept):
+        layer = {"module": Projection, "inputs": ["user_id"], "args": {"is_kept": is_kept}}
+        return small_model(own={"type": "torch"} | layer)
+
+    with pytest.raises(xdl.UsageError, match="other values each time that it is made"):
+        train(model(False), tmp_path / "lost", train=ROWS)
+    valid = clicks(500, seed=1)
+    kept = train(model(True), tmp_path / "kept", train=ROWS, eval=valid)
+    assert kept.evaluate(valid)["clicked"] == pytest.approx(kept.summary["eval"]["clicked"], 1e-5)

@@ -187,3 +187,23 @@ def test_importing_and_scoring_need_no_extra(tmp_path):
     )
     assert "clicked: float" in done.stdout
     assert "pip install 'xdl-train[onnx]'" in done.stderr
+
+
+def test_a_hook_that_raises_keeps_its_state(tmp_path):
+    class Counter(xdl.Hook):
+        def begin(self, start):
+            self.first = self.count = start.state or 0
+
+        def after_step(self, step):
+            self.count += 1
+            if step.step == 7:
+                raise ZeroDivisionError
+
+        def state(self):
+            return self.count
+
+    with pytest.raises(ZeroDivisionError):
+        train(small_model(), tmp_path, train=ROWS, hooks=[Counter()])
+    counter = Counter()
+    steps = train(small_model(), tmp_path, train=ROWS, hooks=[counter]).summary["steps"]
+    assert (counter.first, counter.count) == (7, steps)

@@ -57,7 +57,14 @@ pub fn check_may_score(model: &Model, allows_code: bool) -> Result<(), String> {
 }
 
 /// Imports the modules of a model that is to be trained, and gives it their shapes and first weights.
+/// It also probes them and the loss functions.
 pub fn trace_modules(model: &mut Model) -> Result<(), xdl_spec::Error> {
+    for task in 0..model.tasks.len() {
+        if model.tasks[task].loss_function.is_some() {
+            let probe = torch_for(model)?.probe_loss(model, task);
+            model.set_loss_probe(task, probe.map_err(|fault| blame(model, fault))?);
+        }
+    }
     if model.modules().next().is_none() {
         return Ok(());
     }

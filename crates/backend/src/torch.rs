@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use xdl_executor::Error;
 use xdl_graph::Graph;
 use xdl_graph::ops::ModuleCall;
-use xdl_spec::{Model, ModuleTrace};
+use xdl_spec::{Model, ModuleTrace, Probe};
 
 use crate::backend::Backend;
 use crate::device::DeviceReplica;
@@ -43,6 +43,9 @@ pub trait Torch: Send + Sync {
     fn check(&self, model: &Model) -> Result<(), TorchFault>;
 
     fn trace(&self, model: &Model, call: &ModuleCall) -> Result<ModuleTrace, TorchFault>;
+
+    /// Of the loss function of the task at this position.
+    fn probe_loss(&self, model: &Model, task: usize) -> Result<Probe, TorchFault>;
 
     fn backend(
         &self,

@@ -113,6 +113,11 @@ pub(crate) fn check_changes(
         if is_any(change, &LENGTH_KEYS) || is_harmless(change) || (goes_on && is_tuning) {
             continue;
         }
+        if let Some(key) = change.edited_code() {
+            let cause = format!("its code computes other values than for the run in {}", run.root);
+            let help = "put the code back, or choose a new --output";
+            return Err(model.error(&key, cause).help(help).into());
+        }
         let why = if is_tuning { "has finished" } else { "cannot follow that" };
         let mend = if is_tuning { "raise `train.epochs` too" } else { "put it back" };
         let error =

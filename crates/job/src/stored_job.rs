@@ -77,5 +77,11 @@ pub(crate) fn complete_from_stored(model: &mut Model, stored: &Model) {
             model.set_trace(layer, trace.clone());
         }
     }
+    for (at, task) in stored.tasks.iter().enumerate() {
+        let has_function = model.tasks.get(at).is_some_and(|own| own.loss_function.is_some());
+        if let Some(probe) = task.loss_probe.clone().filter(|_| has_function) {
+            model.set_loss_probe(at, probe);
+        }
+    }
     model.keep_defaults_of(stored);
 }

@@ -6,6 +6,7 @@ use toml::{Table, Value};
 
 use crate::model::Model;
 use crate::model_file::within;
+use crate::modules::are_alike_probes;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Change {
@@ -29,6 +30,20 @@ impl Change {
         }
     }
 
+    /// If it is a probe that has changed: the key that names its code.
+    pub fn edited_code(&self) -> Option<String> {
+        match self.path.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+            ["layers", layer, "trace", "probe"] => Some(format!("layers.{layer}.module")),
+            ["tasks", task, "loss_probe"] => Some(format!("tasks.{task}.loss_function")),
+            _ => None,
+        }
+    }
+
+    fn is_rounding(&self) -> bool {
+        let (Some(before), Some(after)) = (&self.before, &self.after) else { return false };
+        self.edited_code().is_some() && are_alike_probes(before, after)
+    }
+
     /// Whether the key is `parent` or lies inside it.
     pub fn is_within(&self, parent: &str) -> bool {
         within(&self.key, parent)
@@ -50,6 +65,7 @@ impl Model {
     pub fn changes_since(&self, earlier: &Model) -> Vec<Change> {
         let mut changes = Vec::new();
         compare(&[], &earlier.resolved, &self.resolved, &mut changes);
+        changes.retain(|change| !change.is_rounding());
         changes
     }
 }

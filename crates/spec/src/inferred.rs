@@ -3,11 +3,12 @@
 
 use toml::{Table, Value};
 
+use crate::kinds::Kind;
 use crate::labels::Classes;
 use crate::layers::LayerKind;
 use crate::lists::{Lists, padding_to_value};
 use crate::model::Model;
-use crate::modules::ModuleTrace;
+use crate::modules::{ModuleTrace, PROBE, Probe};
 
 impl Model {
     /// Gives the dense entry or server tower `key` the shape that its data has.
@@ -29,6 +30,12 @@ impl Model {
         let value = trace.to_value();
         module.trace = Some(trace);
         self.resolved_entry(&format!("layers.{name}")).insert("trace".into(), value);
+    }
+
+    pub fn set_loss_probe(&mut self, task: usize, probe: Probe) {
+        let entry = self.resolved_entry(&format!("tasks.{}", self.tasks[task].name));
+        entry.insert("loss_probe".into(), PROBE.write(&probe));
+        self.tasks[task].loss_probe = Some(probe);
     }
 
     /// Gives a task the classes that its data has shown.

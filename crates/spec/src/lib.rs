@@ -63,7 +63,7 @@ pub use lists::{Lists, padding_to_toml};
 pub use metrics::Metric;
 pub use mode::{Mode, Replicas};
 pub use model::Model;
-pub use modules::{ModuleTensor, ModuleTrace};
+pub use modules::{ModuleTensor, ModuleTrace, Probe};
 pub use near_miss::near_miss;
 pub use negatives::{Correction, NegativesKept};
 pub use optimizer::{Decay, Optimizer, Optimizers, Rule, Schedule};

@@ -10,7 +10,7 @@ use toml::{Table, Value};
 
 use crate::error::Result;
 use crate::keys::{Required, keys};
-use crate::kinds::{Count, Flag, Kind, List};
+use crate::kinds::{ANY_NUMBER, Count, Flag, Kind, List, Number};
 use crate::limits;
 use crate::section::Section;
 
@@ -21,6 +21,22 @@ pub struct ModuleTrace {
     pub is_sequence: bool,
     /// The trained ones come first.
     pub tensors: Vec<ModuleTensor>,
+    pub probe: Probe,
+}
+
+/// A few numbers that sum up what code returns for fixed inputs. They tell when it has been edited.
+pub type Probe = Vec<f64>;
+
+pub(crate) const PROBE: List<Number> = List(ANY_NUMBER);
+/// As a share of a probe's largest number. Machines differ by far less.
+const PROBE_TOLERANCE: f64 = 1e-3;
+
+/// Whether two probes differ by rounding alone.
+pub(crate) fn are_alike_probes(one: &Value, other: &Value) -> bool {
+    let (Some(one), Some(other)) = (PROBE.parse(one), PROBE.parse(other)) else { return false };
+    let largest = one.iter().fold(0.0, |largest, own| own.abs().max(largest));
+    let is_close = |(one, other): (&f64, &f64)| (one - other).abs() <= PROBE_TOLERANCE * largest;
+    one.len() == other.len() && one.iter().zip(&other).all(is_close)
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -144,6 +160,8 @@ keys! {
         parameters: Required<Vec<NamedShape>> = Shapes;
         /// The other tensors
         buffers: Required<Vec<NamedShape>> = Shapes;
+        /// What it returns for fixed weights and inputs, in a few numbers
+        probe: Required<Probe> = PROBE;
     }
 }
 
@@ -156,7 +174,7 @@ pub(crate) fn read_trace(section: &mut Section<TraceKeys>) -> Result<ModuleTrace
             tensors.push(ModuleTensor { name, shape, is_trained, first_values: None });
         }
     }
-    Ok(ModuleTrace { width, is_sequence, tensors })
+    Ok(ModuleTrace { width, is_sequence, tensors, probe: section.get(TraceKeys::probe())? })
 }
 
 impl ModuleTrace {
@@ -171,6 +189,7 @@ impl ModuleTrace {
         table.insert("sequence".into(), self.is_sequence.into());
         table.insert("parameters".into(), shapes(true));
         table.insert("buffers".into(), shapes(false));
+        table.insert("probe".into(), PROBE.write(&self.probe));
         table.into()
     }
 }

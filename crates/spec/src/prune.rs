@@ -74,6 +74,7 @@ impl Model {
             given: None,
             loss: Loss::Mse,
             loss_function: None,
+            loss_probe: None,
             candidate: None,
             ..self.tasks[0].clone()
         }];

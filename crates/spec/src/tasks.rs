@@ -12,7 +12,7 @@ use crate::labels::{Classes, LabelSet, LabelValues};
 use crate::layers::Input;
 use crate::metrics::{Metric, MetricName};
 use crate::model_file::ModelFile;
-use crate::modules::PythonName;
+use crate::modules::{PROBE, Probe, PythonName};
 use crate::names::Names;
 use crate::section::Section;
 
@@ -30,6 +30,7 @@ pub struct Task {
     pub loss: Loss,
     /// The user's function that training minimises in place of `loss`, as `module:name`.
     pub loss_function: Option<String>,
+    pub loss_probe: Option<Probe>,
     pub metrics: Vec<Metric>,
     pub group_by: Option<String>,
     pub loss_weight: f32,
@@ -93,6 +94,8 @@ keys! {
         loss: Defaulted<Loss> = LOSSES, default Loss::Logistic;
         /// Your function, as "my_losses:focal"; loss still says what scores and metrics mean
         loss_function: Optional<String> = PythonName;
+        /// Training writes this: what loss_function returns for fixed inputs, in a few numbers
+        loss_probe: Optional<Probe> = PROBE;
         /// auc, gauc, logloss, calibration, accuracy, mse, mae, recall@K
         metrics: Conditional<Vec<Metric>> = List(MetricName);
         /// The labels that are 1: a value, a list of values, or a comparison such as ">=4"
@@ -163,6 +166,10 @@ pub(crate) fn read_task(
     let loss_weight = section.get(TaskKeys::loss_weight())? as f32;
     let weight_column = section.get(TaskKeys::weight_column())?;
     let loss_function = section.get(TaskKeys::loss_function())?;
+    let mut loss_probe = None;
+    if loss_function.is_some() {
+        loss_probe = section.get(TaskKeys::loss_probe())?;
+    }
     if loss_function.is_some() && candidate.is_some() {
         let error = section.error("loss_function", "takes labels, and a retrieval task has none");
         return Err(error.help("remove it"));
@@ -180,6 +187,7 @@ pub(crate) fn read_task(
         candidate,
         loss,
         loss_function,
+        loss_probe,
         metrics,
         group_by,
         loss_weight,

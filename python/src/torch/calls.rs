@@ -44,6 +44,10 @@ pub fn describe(model: &Model, graph: &Graph) -> Value {
     description["feature_tables"] =
         model.sparse.iter().map(|feature| json!(feature.table)).collect();
     description["dense_widths"] = model.dense.iter().map(|feature| json!(feature.width)).collect();
+    let probes = model.modules().filter_map(|(layer, module)| {
+        Some((layer.to_owned(), json!(module.trace.as_ref()?.probe)))
+    });
+    description["probes"] = Value::Object(probes.collect());
     description["statistics_momentum"] = json!(STATISTICS_MOMENTUM);
     description
 }

@@ -9,7 +9,7 @@ use xdl_backend::{Backend, DeviceReplica, Placement, Torch, TorchFault};
 use xdl_executor::Error;
 use xdl_graph::Graph;
 use xdl_graph::ops::ModuleCall;
-use xdl_spec::{Model, ModuleTensor, ModuleTrace};
+use xdl_spec::{Model, ModuleTensor, ModuleTrace, Probe};
 
 use super::calls::{describe, entry_points, in_python, settings};
 use super::device::TorchWeights;
@@ -23,6 +23,7 @@ struct Trace<'py> {
     width: usize,
     is_sequence: bool,
     tensors: Vec<TracedTensor<'py>>,
+    probe: Probe,
 }
 
 #[derive(FromPyObject)]
@@ -64,15 +65,23 @@ impl Torch for PythonTorch {
         let trace = |py: Python| {
             let arguments = (settings(model).to_string(), json!(call).to_string());
             let traced = entry_points(py)?.call_method1("trace", arguments)?;
-            let Trace { width, is_sequence, tensors: traced } = traced.extract()?;
+            let Trace { width, is_sequence, tensors: traced, probe } = traced.extract()?;
             let mut tensors = Vec::new();
             for TracedTensor { name, shape, is_trained, values } in traced {
                 let first_values = Some(values.as_slice()?.into());
                 tensors.push(ModuleTensor { name, shape, is_trained, first_values });
             }
-            Ok(ModuleTrace { width, is_sequence, tensors })
+            Ok(ModuleTrace { width, is_sequence, tensors, probe })
         };
         Python::attach(|py| trace(py).map_err(|error| fault_of(py, error)))
+    }
+
+    fn probe_loss(&self, model: &Model, task: usize) -> Result<Probe, TorchFault> {
+        let arguments = (settings(model).to_string(), task);
+        Python::attach(|py| {
+            let probe = || entry_points(py)?.call_method1("probe_loss", arguments)?.extract();
+            probe().map_err(|error| fault_of(py, error))
+        })
     }
 
     fn backend(

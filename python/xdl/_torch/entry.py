@@ -4,13 +4,14 @@ import json
 
 import torch
 
-from xdl._torch import modules
+from xdl._torch import modules, probes
 from xdl._torch.losses import UserLoss
+from xdl._torch.random import seeded
 from xdl._torch.replica import Replica
 from xdl._torch.tower import Tower, has_bf16
 from xdl.errors import Fault
 
-__all__ = ["Replica", "check", "new_tower", "trace"]
+__all__ = ["Replica", "check", "new_tower", "probe_loss", "trace"]
 
 USUAL_THREADS = torch.get_num_threads()
 
@@ -30,6 +31,13 @@ def check(settings_json: str) -> None:
 
 def trace(settings_json: str, call_json: str) -> modules.Trace:
     return modules.trace(json.loads(settings_json), json.loads(call_json))
+
+
+def probe_loss(settings_json: str, task_index: int) -> list[float]:
+    settings = json.loads(settings_json)
+    task = settings["tasks"][task_index]
+    with seeded(modules.CPU):
+        return probes.probe_loss(UserLoss(settings, task).function, task["loss"] == "softmax")
 
 
 def new_tower(description_json: str, worker: int, threads: int) -> Tower:

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from xdl._code import find, raised
 from xdl._torch.context import Context
 from xdl._torch.description import Json, is_trained
+from xdl._torch.probes import are_alike, probe_module
 from xdl._torch.random import seeded
 from xdl.errors import Fault
 
@@ -40,6 +41,7 @@ class Trace:
     width: int
     is_sequence: bool
     tensors: list[TracedTensor]
+    probe: list[float]
 
 
 def fault(call: Json, cause: str, help: str | None = None) -> Fault:
@@ -105,7 +107,16 @@ def trace(settings: Json, call: Json) -> Trace:
         y = module(*sample_arguments(call))
     check_shape(call, y)
     check_independence(module, call, y)
-    return Trace(y.shape[-1] if y.dim() > 1 else 1, y.dim() == 3, tensors)
+    probe = probe_of(module, call)
+    if not are_alike(probe, probe_of(new_module(settings, call), call)):
+        cause = "computes other values each time that it is made"
+        raise fault(call, cause, "keep its random constants with `register_buffer`")
+    return Trace(y.shape[-1] if y.dim() > 1 else 1, y.dim() == 3, tensors, probe)
+
+
+def probe_of(module: nn.Module, call: Json) -> list[float]:
+    with seeded(CPU):
+        return probe_module(module, sample_arguments(call))
 
 
 def check_shape(call: Json, y: object) -> None:
@@ -187,6 +198,9 @@ class ModuleOp:
         if differing := sorted(name for name in own | stored if own.get(name) != stored.get(name)):
             name = differing[0]
             cause = f"has `{name}` of {own.get(name)}, and the checkpoint of {stored.get(name)}"
+            raise fault(op, cause, "import the version of the class that it was trained with")
+        if not are_alike(description["probes"][op["layer"]], probe_of(self.module, op)):
+            cause = "computes other values than when it was trained"
             raise fault(op, cause, "import the version of the class that it was trained with")
         self.own_tensors = self.module.to(device).state_dict()
 
