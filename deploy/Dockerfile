@@ -16,7 +16,7 @@ FROM python:3.13-slim-bookworm AS torch
 # torch.compile needs a compiler at run time.
 RUN apt-get update && apt-get install -y --no-install-recommends g++ && rm -rf /var/lib/apt/lists/* \
   && useradd --uid 65532 --no-create-home --home-dir /tmp xdl
-# Such as torch==2.10.0, whose CUDA suits an older driver.
+# Such as torch==2.14.1, whose CUDA suits an older driver.
 ARG TORCH=torch
 RUN --mount=from=wheel,source=/wheels,target=/wheels \
   pip install --no-cache-dir "$TORCH" "$(echo /wheels/*.whl)[torch]"

@@ -218,10 +218,8 @@ def test_a_loss_function_alone_needs_no_code_to_score(tmp_path):
         return functional.binary_cross_entropy_with_logits(logits, labels)
 
     plain = train(small_model(), tmp_path / "plain", train=ROWS)
-    for at, function in enumerate(
     functions = [mean_loss, "torch.nn.BCEWithLogitsLoss", torch.nn.BCEWithLogitsLoss()]
     for at, function in enumerate(functions):
-    ):
         train(
             small_model(), tmp_path / str(at), {"tasks.clicked.loss_function": function}, train=ROWS
         )
