@@ -47,12 +47,14 @@ def settle(future: "Future[T]", work: Callable[[], T]) -> None:
 @contextlib.contextmanager
 def keeping_torch_threads() -> Iterator[None]:
     """The back end sets PyTorch's number of threads, which the caller's own code shares."""
-    torch = sys.modules.get("torch")
-    before = torch.get_num_threads() if hasattr(torch, "get_num_threads") and torch else None
+    # Neither module is imported here, and another thread may be halfway through importing one.
+    get_threads = getattr(sys.modules.get("torch"), "get_num_threads", None)
+    before = get_threads() if get_threads else None
     try:
         yield
     finally:
-        if usual := getattr(sys.modules.get("xdl._torch.entry"), "USUAL_THREADS", None):
+        usual = getattr(sys.modules.get("xdl._torch.entry"), "USUAL_THREADS", None)
+        if usual:
             sys.modules["torch"].set_num_threads(before or usual)
 
 

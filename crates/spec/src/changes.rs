@@ -40,7 +40,8 @@ impl Change {
     }
 
     fn is_rounding(&self) -> bool {
-        let (Some(before), Some(after)) = (&self.before, &self.after) else { return false };
+        let Some(before) = &self.before else { return false };
+        let Some(after) = &self.after else { return false };
         self.edited_code().is_some() && are_alike_probes(before, after)
     }
 

@@ -33,7 +33,8 @@ const PROBE_TOLERANCE: f64 = 1e-3;
 
 /// Whether two probes differ by rounding alone.
 pub(crate) fn are_alike_probes(one: &Value, other: &Value) -> bool {
-    let (Some(one), Some(other)) = (PROBE.parse(one), PROBE.parse(other)) else { return false };
+    let Some(one) = PROBE.parse(one) else { return false };
+    let Some(other) = PROBE.parse(other) else { return false };
     let largest = one.iter().fold(0.0, |largest, own| own.abs().max(largest));
     let is_close = |(one, other): (&f64, &f64)| (one - other).abs() <= PROBE_TOLERANCE * largest;
     one.len() == other.len() && one.iter().zip(&other).all(is_close)

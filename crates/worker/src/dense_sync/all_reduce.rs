@@ -144,9 +144,10 @@ impl DenseSync for AllReduce<'_> {
     }
 
     fn merge(&mut self, reply: &Reply) -> Result<Option<Report>, Error> {
-        let (Directive::Contribute { .. }, Some(state)) = (&reply.directive, &reply.replica) else {
+        if !matches!(reply.directive, Directive::Contribute { .. }) {
             return Ok(None);
-        };
+        }
+        let Some(state) = &reply.replica else { return Ok(None) };
         let flat = self.device.state().map_err(device_failed)?;
         if !self.context.pool.isa().all_finite(&flat) {
             return Err(xdl_executor::Error::Diverged.into());
