@@ -24,9 +24,10 @@ impl Predictor {
         threads: usize,
     ) -> Result<Predictor, Error> {
         let pool = start_pool(threads, Isa::best()).map_err(Error::new)?;
-        xdl_inference::Predictor::load(checkpoint.as_ref(), &Default::default(), pool)
-            .map(Predictor)
-            .map_err(Error::new)
+        let loaded = xdl_inference::Predictor::load(checkpoint.as_ref(), &Default::default(), pool);
+        let predictor = loaded.map_err(Error::new)?;
+        predictor.encoder().load_side_tables().map_err(Error::new)?;
+        Ok(Predictor(predictor))
     }
 
     /// The checkpoint's step, which `xdl serve` calls the model's version.

@@ -85,7 +85,7 @@ impl Checkpoint {
 
     /// What the lowering needs in order to score with it, as JSON.
     fn describe(&self, allows_code: bool) -> PyResult<String> {
-        let Network { model, graph, calibration } = &self.network;
+        let Network { model, graph, calibration, .. } = &self.network;
         xdl_backend::check_may_score(model, allows_code).map_err(UsageError::new_err)?;
         let manifest = &self.stored.manifest;
         let mut description = describe(model, graph);
@@ -99,7 +99,7 @@ impl Checkpoint {
         let pool = pool(None)?;
         let path = self.stored.folder.path("");
         let export =
-            || xdl_inference::export(&path, &output, xdl_batch::Precision::F32, &[], &pool);
+            || xdl_inference::export(&path, &output, xdl_batch::Precision::F32, &[], &[], &pool);
         py.detach(export).map(drop).map_err(raise)
     }
 }

@@ -1,10 +1,12 @@
 //! A checkpoint's weights in memory, ready to score.
 
+use std::collections::BTreeMap;
+
 use pyo3::prelude::*;
 use pyo3_arrow::PyTable;
 use serde_json::json;
 use xdl_batch::id::PARTITIONS;
-use xdl_inference::{Error, LoadOptions, ServingTables};
+use xdl_inference::{Error, LoadOptions, LookupFiles, ServingTables};
 
 use crate::checkpoint::{Checkpoint, pool};
 use crate::errors::raise;
@@ -16,12 +18,14 @@ pub struct Predictor(xdl_inference::Predictor);
 #[pymethods]
 impl Predictor {
     /// `negatives_kept` is the share of the negatives that the data of `evaluate` holds.
+    /// `lookups` has files in place of the checkpoint's side tables.
     #[new]
     fn new(
         py: Python,
         checkpoint: &Checkpoint,
         layer: Option<String>,
         negatives_kept: Option<f64>,
+        lookups: BTreeMap<String, Vec<String>>,
         allows_code: bool,
         threads: Option<usize>,
     ) -> PyResult<Predictor> {
@@ -29,7 +33,8 @@ impl Predictor {
         let load = || {
             let _reading = checkpoint.stored.mark_as_read();
             let tables = ServingTables::new(0..PARTITIONS);
-            let options = LoadOptions { layer, allows_code };
+            let lookups = lookups.into_iter().map(|(name, files)| LookupFiles { name, files });
+            let options = LoadOptions { layer, allows_code, lookups: lookups.collect() };
             let stored = checkpoint.stored.clone();
             let mut predictor =
                 xdl_inference::Predictor::new(&tables, stored, &options, &pool, pool.clone())?;

@@ -76,6 +76,16 @@ fn stored_runs_score_as_they_did_and_go_on_with_each_row_once(fixture: &str) {
         check(name, &format!("{name}-export"), data);
     }
 
+    if wanted["joined"].is_array() {
+        project.run("xdl inspect joined --verify").succeeds();
+        project.run("xdl export --checkpoint joined --output joined-export").succeeds();
+        for checkpoint in ["joined", "joined-export"] {
+            check("joined", checkpoint, "asked.parquet");
+        }
+        train("joined", "--output joined --set train.epochs=2");
+        assert!(project.times_learnt("joined").into_iter().eq((0..48).map(|row| (row, 2))));
+    }
+
     train("finished", "--output finished").exits(0, "already finished");
     train("finished", "--output finished --set train.epochs=2");
     assert!(project.times_learnt("finished").into_iter().eq((0..96).map(|row| (row, 2))));
@@ -130,4 +140,10 @@ fn runs_of_format_2_score_as_they_did_and_go_on_with_each_row_once() {
 #[cfg(target_os = "linux")]
 fn runs_of_format_3_score_as_they_did_and_go_on_with_each_row_once() {
     stored_runs_score_as_they_did_and_go_on_with_each_row_once("format-3-runs");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn runs_of_format_4_score_as_they_did_and_go_on_with_each_row_once() {
+    stored_runs_score_as_they_did_and_go_on_with_each_row_once("format-4-runs");
 }

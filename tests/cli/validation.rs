@@ -128,8 +128,13 @@ fn an_excerpt_of_the_tables_scores_as_all_of_them_do() {
         let predict = |most_bytes| {
             let checkpoint =
                 xdl_checkpoint::Checkpoint::load(&folder, Ok, xdl_inference::Error::is_damage);
-            let predictor =
-                xdl_inference::Predictor::for_files(checkpoint.unwrap(), &files, most_bytes, &pool);
+            let predictor = xdl_inference::Predictor::for_files(
+                checkpoint.unwrap(),
+                &Default::default(),
+                &files,
+                most_bytes,
+                &pool,
+            );
             predictor.unwrap().evaluate(&files, &|_, _| ()).unwrap()
         };
         let whole = predict(u64::MAX);

@@ -1,10 +1,12 @@
 //! One published checkpoint.
 
+use std::path::PathBuf;
+
 use bytes::Bytes;
 
 use crate::checked::checksum;
 use crate::manifest::MANIFEST;
-use crate::{Checked, Error, Folder, Manifest, Part, PartKind};
+use crate::{Checked, Error, Folder, Manifest, Part, PartKind, SideTableCopy};
 
 /// The name of the folder of the checkpoint at `step`.
 pub(crate) fn folder_name(step: u64) -> String {
@@ -27,7 +29,7 @@ impl Checkpoint {
     /// The checkpoint that an increment builds on, which lies beside it.
     pub fn parent(&self) -> Result<Option<Checkpoint>, Error> {
         let Some(parent) = &self.manifest.parent else { return Ok(None) };
-        let folder = self.folder.beside(&folder_name(parent.step))?;
+        let folder = self.folder.parent()?.inner(&folder_name(parent.step));
         let is_it = |found: &Checkpoint| {
             parent.step < self.manifest.step
                 && found.manifest.step == parent.step
@@ -77,6 +79,19 @@ impl Checkpoint {
                 Err(self.folder.damaged(&name, "its checksum is not the one that was written"))
             }
             Some(bytes) => Ok(bytes),
+        }
+    }
+
+    /// The file of one of its side tables: its own, or else its run's.
+    pub fn side_table(&self, table: &SideTableCopy) -> Result<PathBuf, Error> {
+        let own = table.find_in(&self.folder);
+        if own.is_ok() || self.manifest.export.is_some() {
+            return own;
+        }
+        let run = self.folder.parent()?.parent()?;
+        match table.find_in(&run) {
+            Err(Error::Damaged { .. }) if self.folder.is_local() => own,
+            found => found,
         }
     }
 

@@ -14,6 +14,7 @@ mod manifest;
 mod read_ahead;
 mod retention;
 mod run;
+mod side_tables;
 mod starts;
 mod table;
 
@@ -30,6 +31,7 @@ pub use manifest::{
 pub use read_ahead::ReadAhead;
 pub use retention::{ReadLease, Retention};
 pub use run::{RunFolder, SUMMARY};
+pub use side_tables::{LookupStats, SideTableCopies, SideTableCopy};
 pub use starts::{OptimizerStart, OptimizerStarts, Stretch};
 pub use table::{Column, Number, RowFile, encode_rows};
 pub use xdl_storage::{Folder, Lock};

@@ -11,7 +11,7 @@ use xdl_batch::id::Spelling;
 
 use crate::checked::{Checked, checksum, with_checksum};
 use crate::format::{FORMAT_VERSION, from_format_1};
-use crate::{Calibrations, Curves, Error, FeatureStats, Folder, OptimizerStarts};
+use crate::{Calibrations, Curves, Error, FeatureStats, Folder, OptimizerStarts, SideTableCopies};
 
 /// A key among a manifest's `hooks`: the step whose evaluation a failure has put off until the resume.
 pub const EVALUATION_DUE: &str = "evaluation_due";
@@ -67,6 +67,9 @@ pub struct Manifest {
     pub origin: Option<Origin>,
     #[serde(default)]
     pub followed: Option<Followed>,
+    /// The side tables that scoring joins.
+    #[serde(default)]
+    pub lookups: SideTableCopies,
     pub files: Vec<Part>,
 }
 
@@ -234,6 +237,9 @@ impl Manifest {
         let mut json = serde_json::to_value(self).expect("plain data");
         for (at, part) in self.files.iter().enumerate() {
             json["files"][at]["path"] = part.path().into();
+        }
+        for (name, table) in &self.lookups {
+            json["lookups"][name]["path"] = table.path().into();
         }
         with_checksum(json)
     }

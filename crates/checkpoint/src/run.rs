@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use crate::checkpoint::folder_name;
 use crate::manifest::MANIFEST;
+use crate::side_tables::{SideTableCopy, remove_other_tables};
 use crate::{Checked, Checkpoint, Error, Folder, Lock, Manifest, Part};
 
 /// The file that is written when a run ends, and removed when it goes on.
@@ -111,6 +112,10 @@ impl RunFolder {
             let why = "a server has written it elsewhere; all must share the run's folder";
             return Err(folder.failed("find", absent, &std::io::Error::other(why)).into());
         }
+        let links: HashSet<String> = manifest.lookups.values().map(SideTableCopy::path).collect();
+        for table in manifest.lookups.values() {
+            table.link(&self.root, &folder);
+        }
         // This job may have been replaced since it last looked, and its successor have come to this step.
         if !folder.write_new(MANIFEST, manifest.to_json())? {
             if let Ok(Some(other)) = Manifest::read(&folder)
@@ -121,7 +126,8 @@ impl RunFolder {
             manifest.write(&folder)?;
         }
         let is_kept = |name: &str| {
-            name == MANIFEST || wanted.contains(name) || is_after(name, manifest.generation)
+            let is_listed = name == MANIFEST || wanted.contains(name) || links.contains(name);
+            is_listed || is_after(name, manifest.generation)
         };
         Ok(folder.sweep(is_kept)?)
     }
@@ -147,6 +153,21 @@ impl RunFolder {
         }
         folder.sweep(|name| name == MANIFEST || is_after(name, generation))?;
         Ok(true)
+    }
+
+    /// Removes the side tables that are neither `current` nor any checkpoint's.
+    pub fn sweep_side_tables<'a>(
+        &self,
+        current: impl Iterator<Item = &'a SideTableCopy>,
+    ) -> Result<(), Error> {
+        let mut wanted: Vec<_> = current.cloned().collect();
+        for step in self.steps()? {
+            // A manifest that does not read today may name any of them.
+            let Ok(checkpoint) = self.checkpoint(step) else { return Ok(()) };
+            wanted
+                .extend(checkpoint.into_iter().flat_map(|own| own.manifest.lookups.into_values()));
+        }
+        remove_other_tables(&self.root, wanted.iter())
     }
 
     /// Fails if the run's summary tells of a last checkpoint that has no manifest. Unlike a crash,

@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::error::Error;
 use clap::{Args, Parser, ValueEnum, value_parser};
 use xdl_batch::Precision;
+use xdl_inference::LookupFiles;
 use xdl_kernels::{Isa, Pool};
 use xdl_spec::Model;
 
@@ -157,7 +158,7 @@ pub struct Serve {
     /// Where to answer gRPC [default: 127.0.0.1:8081]
     #[arg(long, value_name = "HOST:PORT")]
     pub grpc: Option<String>,
-    /// Look for a newer checkpoint this often, and wait for the first
+    /// Look for a newer checkpoint and newer side tables this often, and wait for the first checkpoint
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub watch: Option<Duration>,
     /// Refuse a request that has waited this long for a compute thread
@@ -181,6 +182,8 @@ pub struct Serve {
     /// Call the table servers over TLS, and trust certificates that this authority has signed
     #[arg(long, value_name = "PEM", requires = "ps_hosts")]
     pub tls_ca: Option<PathBuf>,
+    #[command(flatten)]
+    pub side_tables: SideTables,
     #[command(flatten)]
     pub code: UserCode,
     #[command(flatten)]
@@ -253,6 +256,8 @@ pub struct Export {
     #[arg(long, value_name = "[TOWER=]FILE")]
     pub content: Vec<String>,
     #[command(flatten)]
+    pub side_tables: SideTables,
+    #[command(flatten)]
     pub code: UserCode,
     #[command(flatten)]
     pub compute: Compute,
@@ -264,6 +269,21 @@ pub enum ExportFormat {
     Checkpoint,
     /// For any ONNX runtime
     Onnx,
+}
+
+#[derive(Args)]
+pub struct SideTables {
+    /// Read this side table from PATH, or from its own path, and not from the checkpoint (may be repeated)
+    #[arg(long = "lookup", value_name = "NAME[=PATH]", value_parser = lookup_files)]
+    pub lookups: Vec<LookupFiles>,
+}
+
+fn lookup_files(text: &str) -> Result<LookupFiles, &'static str> {
+    match text.split_once('=') {
+        None => Ok(LookupFiles { name: text.into(), files: Vec::new() }),
+        Some((_, "")) => Err("expected a path after the ="),
+        Some((name, path)) => Ok(LookupFiles { name: name.into(), files: vec![path.into()] }),
+    }
 }
 
 #[derive(Args)]
@@ -339,6 +359,8 @@ pub struct Scoring {
     /// Parquet files, folders, globs or URLs
     #[arg(long, required = true, num_args = 1..)]
     pub data: Vec<String>,
+    #[command(flatten)]
+    pub side_tables: SideTables,
     #[command(flatten)]
     pub code: UserCode,
     #[command(flatten)]

@@ -9,6 +9,7 @@
 //! | each window | `batching/epoch.rs` | The seed decides which rows go to which batch. |
 //! | each window | `batching/window.rs` | Pool threads read and encode those rows, and sort them by batch. |
 //! | each window | `reading/reader.rs` | Parquet pages become Arrow rows. |
+//! | each window | `joins/apply.rs` | The rows gain the side tables' columns. |
 //! | each window | `encoding/encoder.rs` | Arrow rows become ids, numbers and targets. |
 //! | each batch | `batching/feed.rs` | [`Feed::get`] starts the window's steps, and gathers a batch. |
 //! | each batch | `batching/prepared.rs` | [`PreparedBatch`] gets each table's distinct ids. |
@@ -27,6 +28,7 @@ mod error;
 mod files;
 mod frames;
 mod inferring;
+mod joins;
 mod ledger;
 mod output;
 mod panics;
@@ -53,8 +55,12 @@ pub use files::{
 };
 pub use frames::Frame;
 pub use inferring::{
-    BadValue, FoundPadding, IdLists, RawColumn, TrainingRows, find_padding, infer_classes,
-    infer_dense_widths, infer_list_forms, inherit_classes, inherit_list_forms, take_dense_widths,
+    BadValue, FoundPadding, IdLists, RawColumn, TrainingRows, choose_lookup_columns, find_padding,
+    infer_classes, infer_dense_widths, infer_from_side_tables, infer_list_forms, infer_time_scales,
+    inherit_classes, inherit_list_forms, prepare_joins, take_dense_widths,
+};
+pub use joins::{
+    Gaps, JoinCounts, JoinedColumns, Joins, RequestRows, SideTableSize, TableSource, TableSources,
 };
 pub use ledger::{Ledger, Listing, finished_rows};
 pub use output::ParquetFile;
@@ -64,7 +70,11 @@ pub use reading::Columns;
 pub use requests::{BadRequest, Input, Signature, Tensor, column_ids};
 pub use shuffled::{ColumnGroup, Sample};
 pub use survey::Survey;
-pub use values::{Amount, ColumnType, Form, ListItem, ListTextError, ValueType, parse_list_text};
+pub use values::{
+    Amount, ColumnType, DateOrder, Form, ListItem, ListTextError, Moment, ValueType,
+    date_of_digits, parse_list_text, parse_moment, parse_plain_moment, spells_date, value_text,
+    without_named_zone,
+};
 pub use xdl_delta::Table as DeltaTable;
 
 /// Is told how much of a long job is done, and how much there is.

@@ -134,7 +134,8 @@ impl Sample {
         let batch_size = with_parts.data.batch_size;
         let widths = encoder.label_widths.clone();
         let with_parts =
-            Encoder::new(Arc::new(with_parts), encoder.purpose, &encoder.paired, widths);
+            Encoder::new(Arc::new(with_parts), encoder.purpose, &encoder.paired, widths)
+                .with_joins(encoder.joins.clone());
 
         let stretch = (most_rows / FEWEST_STRETCHES).clamp(1, STRETCH_ROWS);
         let stretches = u128::from(plan.rows().div_ceil(stretch));

@@ -4,12 +4,13 @@ use std::ops::ControlFlow;
 
 use arrow_array::RecordBatch;
 use xdl_batch::Batch;
+use xdl_spec::limits;
 
 use crate::encoding::Encoder;
 use crate::error::Error;
 use crate::planning::{Plan, slice_spans};
 use crate::reading::Footer;
-use crate::values::{self, Cells, Indexed, State};
+use crate::values::{self, Budget, Cells, Indexed, State};
 
 /// Larger data is sampled in this many evenly spread stretches.
 const STRETCHES: u64 = 8;
@@ -40,15 +41,15 @@ impl Survey {
                 .take((MOST_READS / stretches) as usize)
             {
                 let rows = spans[0].rows.start..spans[spans.len() - 1].rows.end;
-                let footer = Footer::open(&plan.listed(spans[0].file));
-                let Ok(mut reader) =
-                    footer.and_then(|footer| footer.read(&encoder.columns, rows, BLOCK_ROWS))
-                else {
-                    continue;
-                };
+                let Ok(footer) = Footer::open(&plan.listed(spans[0].file)) else { continue };
+                let columns = encoder.columns_of(&footer);
+                let Ok(mut reader) = footer.read(&columns, rows, BLOCK_ROWS) else { continue };
                 while !reader.rows.is_empty()
                     && let Ok(rows) = reader.next(u64::MAX)
                 {
+                    let Ok(rows) = encoder.join(&rows, &Budget::new(limits::BATCH_IDS)) else {
+                        break;
+                    };
                     let mut first = 0;
                     let _ = encoder.encode_parts(&rows, &mut |batch| {
                         survey.add(encoder, &rows.slice(first, batch.rows), &batch);
@@ -63,7 +64,10 @@ impl Survey {
 
     pub fn of_command(first: &RecordBatch, encoder: &Encoder) -> Result<Survey, Error> {
         let mut survey = Survey::default();
-        survey.add(encoder, first, &encoder.encode_stream(first, 0, 0)?);
+        // What is wrong with the rows is named as they are encoded.
+        let first =
+            encoder.join(first, &Budget::new(limits::BATCH_IDS)).unwrap_or_else(|_| first.clone());
+        survey.add(encoder, &first, &encoder.encode_stream(&first, 0, 0)?);
         Ok(survey)
     }
 

@@ -7,7 +7,7 @@ use ahash::{AHashMap, AHashSet};
 use xdl_batch::Distinct;
 use xdl_batch::id::{self, PARTITIONS};
 use xdl_checkpoint::Checkpoint;
-use xdl_data::{ListedFile, Purpose};
+use xdl_data::{Joins, ListedFile, Purpose};
 use xdl_kernels::Pool;
 use xdl_spec::Model;
 
@@ -95,25 +95,26 @@ impl Lookup for Excerpt {
 impl Predictor {
     /// A predictor that can evaluate these files and no others. Beside their rows, it holds about
     /// `most_bytes` of the tables at a time. It is for the run that has trained the checkpoint, and
-    /// so has imported its code already.
+    /// so has imported its code already, and has its side tables in `joins`.
     pub fn for_files(
         checkpoint: Checkpoint,
+        joins: &Arc<Joins>,
         files: &[ListedFile],
         most_bytes: u64,
         pool: &Arc<Pool>,
     ) -> Result<Predictor, Error> {
-        let options = &LoadOptions { layer: None, allows_code: true };
+        let options = &LoadOptions { allows_code: true, ..LoadOptions::default() };
+        let load = |tables: &dyn Tables| {
+            let mut predictor =
+                Predictor::new(tables, checkpoint.clone(), options, pool, pool.clone())?;
+            predictor.network.joins = joins.clone();
+            Ok(predictor)
+        };
         let bytes: u64 = checkpoint.manifest.tables.values().map(|size| size.bytes).sum();
         if bytes <= most_bytes {
-            return Predictor::new(
-                &ServingTables::new(0..PARTITIONS),
-                checkpoint,
-                options,
-                pool,
-                pool.clone(),
-            );
+            return load(&ServingTables::new(0..PARTITIONS));
         }
-        let network = Network::for_scoring(&checkpoint, None)?;
+        let network = Network { joins: joins.clone(), ..Network::for_scoring(&checkpoint, None)? };
         let plan = network.plan(pool, files, Purpose::Evaluate).map_err(Error::Data)?;
         let mut feed = network.feed_in_order(pool, Arc::new(plan), Purpose::Evaluate);
         let mut ids = vec![AHashSet::new(); network.model.tables.len()];
@@ -125,6 +126,6 @@ impl Predictor {
             feed.recycle(prepared);
         }
         let wanted = Wanted { ids, passes: bytes.div_ceil(most_bytes) as usize };
-        Predictor::new(&wanted, checkpoint, options, pool, pool.clone())
+        load(&wanted)
     }
 }

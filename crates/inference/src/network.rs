@@ -5,7 +5,7 @@ use std::sync::Arc;
 use xdl_backend::{Backend, Placement, new_backend};
 use xdl_batch::Dense;
 use xdl_checkpoint::{Calibrations, Checked, Checkpoint};
-use xdl_data::{Encoder, Feed, ListedFile, Order, Plan, Purpose};
+use xdl_data::{Encoder, Feed, Joins, ListedFile, Order, Plan, Purpose, TableSources};
 use xdl_executor::to_scores;
 use xdl_graph::Graph;
 use xdl_kernels::Pool;
@@ -20,12 +20,31 @@ pub struct Network {
     pub graph: Arc<Graph>,
     /// The calibration of the checkpoint which it scores with. Training has none.
     pub calibration: Calibrations,
+    /// A network that has only been compiled has no side tables.
+    pub joins: Arc<Joins>,
 }
 
 impl Network {
     pub fn compile(model: Model) -> Result<Network, Error> {
         let graph = Arc::new(xdl_graph::compile(&model)?);
-        Ok(Network { graph, model: Arc::new(model), calibration: Calibrations::new() })
+        let joins = Arc::new(Joins::new(&model));
+        Ok(Network { graph, joins, model: Arc::new(model), calibration: Calibrations::new() })
+    }
+
+    /// The same network with these side tables. Those that it has loaded already are kept.
+    pub fn with_side_tables(self, sources: &TableSources) -> Network {
+        Network { joins: Arc::new(self.joins.with_tables(sources, &self.joins)), ..self }
+    }
+
+    /// The same network once its model's spellings have changed.
+    pub fn with_joins_rebuilt(self) -> Network {
+        let joins = Joins::new(&self.model).with_tables(&self.joins.sources(), &self.joins);
+        Network { joins: Arc::new(joins), ..self }
+    }
+
+    /// The same network, whose lookups count their keys anew.
+    pub fn with_new_counts(&self) -> Network {
+        Network { joins: Arc::new(self.joins.with_new_counts()), ..self.clone() }
     }
 
     /// The model that a checkpoint was trained with. Its lines are those of the run's `model.toml`.
@@ -64,7 +83,7 @@ impl Network {
     }
 
     fn up_to_layer(checkpoint: &Checkpoint, layer: Option<&str>) -> Result<Network, Error> {
-        let Network { mut model, graph, .. } = Network::stored(checkpoint)?;
+        let Network { mut model, graph, joins, .. } = Network::stored(checkpoint)?;
         let data = &mut Arc::make_mut(&mut model).data;
         data.holdout = None;
         if let Some(kept) = &mut data.negatives_kept {
@@ -74,6 +93,7 @@ impl Network {
             return Ok(Network {
                 model,
                 graph,
+                joins,
                 calibration: checkpoint.manifest.calibration.clone(),
             });
         };
@@ -90,6 +110,7 @@ impl Network {
         })?;
         Ok(Network {
             graph: Arc::new(graph),
+            joins,
             model: Arc::new(model),
             calibration: Calibrations::new(),
         })
@@ -117,6 +138,7 @@ impl Network {
     pub fn encoder(&self, purpose: Purpose) -> Arc<Encoder> {
         let paired = &self.graph.paired_sequences;
         let encoder = Encoder::new(self.model.clone(), purpose, paired, self.graph.score_widths());
+        let encoder = encoder.with_joins(self.joins.clone());
         Arc::new(if purpose == Purpose::Train { encoder.with_requests() } else { encoder })
     }
 

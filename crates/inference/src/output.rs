@@ -5,13 +5,13 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, FixedSizeListArray, Float32Array, RecordBatch};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use xdl_batch::Dense;
-use xdl_data::{Columns, ListedFile};
+use xdl_data::{JoinedColumns, ListedFile};
 
 use crate::{Error, Network};
 
 pub(crate) struct Output {
     pub schema: SchemaRef,
-    kept: Option<Columns>,
+    kept: Option<JoinedColumns>,
 }
 
 /// One task's scores: a float for each row, or a list of them.
@@ -30,8 +30,10 @@ pub(crate) fn column(Dense { width, values }: Dense) -> ArrayRef {
 
 impl Output {
     pub fn new(network: &Network, inputs: &[ListedFile], keep: &[String]) -> Result<Output, Error> {
-        let kept =
-            if keep.is_empty() { None } else { Some(Columns::named(inputs, keep, "--keep")?) };
+        let mut kept = None;
+        if !keep.is_empty() {
+            kept = Some(JoinedColumns::named(inputs, keep, "--keep", &network.joins)?);
+        }
         let mut fields = kept.as_ref().map_or(Vec::new(), |kept| kept.schema.fields().to_vec());
         for (task, width) in network.model.tasks.iter().zip(network.graph.score_widths()) {
             if keep.contains(&task.name) {

@@ -20,6 +20,7 @@ use xdl_weights::DenseWeights;
 use crate::online::Online;
 use crate::output::Output;
 use crate::server_tower_outputs::ServerTowerOutputs;
+use crate::side_tables::{LookupFiles, choose_sources, report_lookups};
 use crate::{Error, Found, IdCounts, Lookup, Network, Predictions, Scorer, ServingTables, Tables};
 
 /// How a checkpoint is loaded for scoring.
@@ -29,9 +30,11 @@ pub struct LoadOptions {
     pub layer: Option<String>,
     /// Whether the Python classes that the checkpoint names may be imported.
     pub allows_code: bool,
+    /// The side tables that are read from files.
+    pub lookups: Vec<LookupFiles>,
 }
 
-/// It holds weights only, and never adds a row.
+/// It holds weights only, and never adds a row. A side table is loaded when rows first need it.
 pub struct Predictor {
     pub network: Network,
     pub checkpoint: Checkpoint,
@@ -67,7 +70,10 @@ impl Predictor {
         loader: &Pool,
         pool: Arc<Pool>,
     ) -> Result<Predictor, Error> {
-        let network = Network::for_scoring(&checkpoint, options.layer.as_deref())?;
+        let mut network = Network::for_scoring(&checkpoint, options.layer.as_deref())?;
+        let sources =
+            choose_sources(Arc::make_mut(&mut network.model), &checkpoint, &options.lookups)?;
+        let network = network.with_side_tables(&sources);
         check_may_score(&network.model, options.allows_code).map_err(Error::Usage)?;
         let dense = DenseWeights::stored(network.graph.layout.clone(), &checkpoint)?;
         Ok(Predictor {
@@ -102,6 +108,7 @@ impl Predictor {
         Ok(())
     }
 
+    /// It says afterwards how many of the keys its side tables lacked.
     fn with_scorer<T>(
         &self,
         progress: ProgressCallback,
@@ -124,7 +131,10 @@ impl Predictor {
             Ok(())
         };
         let backend = self.online.backend.share();
-        work(Scorer { network: &self.network, pool: &self.pool, backend, read: &read, progress })
+        let network = &self.network.with_new_counts();
+        let result = work(Scorer { network, pool: &self.pool, backend, read: &read, progress });
+        report_lookups(&network.joins, "the data");
+        result
     }
 
     /// The model is known to be right, so whatever does not fit it is the data's fault.

@@ -2,7 +2,7 @@
 
 use arrow_array::RecordBatch;
 use xdl_batch::{Dense, Request};
-use xdl_data::{BadRequest, Encoder};
+use xdl_data::{BadRequest, Encoder, RequestRows};
 use xdl_executor::Inputs;
 use xdl_spec::limits;
 
@@ -75,8 +75,8 @@ impl Predictor {
         let mut all: Vec<_> = widths.map(|width| Dense { width, values: Vec::new() }).collect();
         for first in (0..rows.num_rows()).step_by(BLOCK_ROWS) {
             let block = rows.slice(first, BLOCK_ROWS.min(rows.num_rows() - first));
-            let scored =
-                self.score(&self.encoder().request(&block, shared, first, usize::MAX)?)?;
+            let given = RequestRows { shared: shared.cloned(), ..RequestRows::plain(block) };
+            let scored = self.score(&self.encoder().request(given, first, limits::BATCH_IDS)?)?;
             for (all, more) in all.iter_mut().zip(scored.scores) {
                 all.values.extend(more.values);
             }

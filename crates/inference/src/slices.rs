@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use arrow_array::Array;
-use xdl_data::{Columns, Form, ListedFile, ProgressCallback, RawColumn, ValueType};
+use xdl_data::{Form, JoinedColumns, ListedFile, ProgressCallback, RawColumn, ValueType};
 
 use crate::{Error, Predictions, Predictor};
 
@@ -21,7 +21,8 @@ impl Predictor {
         column: &str,
         progress: ProgressCallback,
     ) -> Result<(Predictions, Vec<Slice>), Error> {
-        let mut source = Columns::named(files, &[column.to_owned()], "--by")?;
+        let mut source =
+            JoinedColumns::named(files, &[column.to_owned()], "--by", &self.network.joins)?;
         let mut members = HashMap::<Option<String>, Vec<usize>>::new();
         let mut first = 0;
         while let Some(rows) = source.next(usize::MAX)? {

@@ -68,7 +68,7 @@ fn is_any(change: &Change, keys: &[&str]) -> bool {
 fn is_harmless(change: &Change) -> bool {
     // Where a run began matters no more once it has a checkpoint.
     let drops_origin = is_any(change, &["train.init_from", "train.reset"]) && change.is_removal();
-    is_any(change, &HARMLESS_KEYS) || drops_origin
+    is_any(change, &HARMLESS_KEYS) || drops_origin || change.moves_lookup()
 }
 
 fn is_tuning(change: &Change, model: &Model) -> bool {

@@ -93,7 +93,13 @@ fn test(
     }
     tracing::info!("scoring the {} rows of data.test", plan.rows());
     let files = plan.all_listed();
-    let mut predictor = Predictor::for_files(checkpoint.clone(), &files, MOST_TABLE_BYTES, pool)?;
+    let mut predictor = Predictor::for_files(
+        checkpoint.clone(),
+        &job.network.joins,
+        &files,
+        MOST_TABLE_BYTES,
+        pool,
+    )?;
     if let Some(share) = rows.negatives_kept {
         predictor.set_negatives_kept(share)?;
     }
@@ -127,7 +133,7 @@ fn rank_features(
         return Ok(());
     }
     let budget = ImportanceBudget { most_rows, most_scored_rows: u64::MAX, seed: model.seed };
-    let mut predictor = Predictor::for_files(checkpoint, &[], u64::MAX, pool)?;
+    let mut predictor = Predictor::for_files(checkpoint, &job.network.joins, &[], u64::MAX, pool)?;
     // These rows are weighted as in the run's own evaluations.
     Arc::make_mut(&mut predictor.network.model).data = model.data.clone();
     let holdout = ["the holdout".to_owned()];

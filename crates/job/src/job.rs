@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use xdl_batch::id::Spelling;
-use xdl_checkpoint::{FeatureStats, Manifest, Origin, RunFolder};
-use xdl_data::{Plan, PreparedBatch};
+use xdl_checkpoint::{FeatureStats, Manifest, Origin, RunFolder, SideTableCopies};
+use xdl_data::{Plan, PreparedBatch, TableSources};
 use xdl_inference::Network;
 use xdl_kernels::Pool;
 use xdl_protocol::EpochShape;
@@ -28,6 +28,12 @@ pub struct Job {
     pub origin: Option<Origin>,
     /// Each feature's statistics on a sample of the training rows.
     pub features: BTreeMap<String, FeatureStats>,
+    /// Every side table, also those for scoring only, which the network here does not join.
+    pub side_tables: TableSources,
+    /// By lookup, the share of the keys in that sample that its table lacks.
+    pub absent_shares: BTreeMap<String, f64>,
+    /// The run's copies of the side tables, once it has been opened.
+    pub stored_tables: SideTableCopies,
 }
 
 /// A column of this job, and its name in the run of a checkpoint.
@@ -119,6 +125,7 @@ impl Job {
     /// Has the network read ids as the training plan spells them.
     pub(crate) fn with_plan_spellings(mut self) -> Job {
         Arc::make_mut(&mut self.network.model).set_spellings(&self.train.spellings);
+        self.network = self.network.with_joins_rebuilt();
         self
     }
 

@@ -16,6 +16,7 @@ mod outage;
 mod planning;
 mod relocation;
 mod run_files;
+mod side_tables;
 mod source;
 mod split;
 mod stored_job;

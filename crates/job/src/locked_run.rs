@@ -55,6 +55,7 @@ impl LockedRun {
             eval: job.eval.as_deref().cloned(),
             origin: job.origin.clone(),
             features: job.features.clone(),
+            lookups: job.stored_tables.clone(),
         };
         self.run.root.write_json(PLANS, &plans)?;
         Ok(self.run.root.remove(SUMMARY)?)

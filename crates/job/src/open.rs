@@ -79,6 +79,8 @@ pub fn open_run(model: Model, pool: &Arc<Pool>, options: &OpenOptions) -> Result
         finished = Some(close_run(&locked.job, &locked.run, summary, pool)?);
     } else {
         locked.job.check_workers(options.workers)?;
+        locked.job.load_side_tables()?;
+        locked.job.store_side_tables(&locked.run)?;
     }
     Ok(OpenedRun { output, locked, finished })
 }

@@ -4,44 +4,55 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use xdl_backend::trace_modules;
-use xdl_checkpoint::{Checkpoint, FeatureStats};
+use xdl_checkpoint::{Checkpoint, FeatureStats, SideTableCopies};
 use xdl_data::{
-    DeltaTable, Plan, Purpose, Survey, infer_classes, infer_content_widths, infer_list_forms,
+    DeltaTable, JoinCounts, Plan, Purpose, Survey, TableSources, choose_lookup_columns,
+    infer_classes, infer_content_widths, infer_from_side_tables, infer_list_forms,
+    infer_time_scales,
 };
-use xdl_inference::Network;
+use xdl_inference::{Network, report_lookups};
 use xdl_kernels::Pool;
-use xdl_spec::Model;
+use xdl_spec::{Lookup, Model};
 
 use crate::error::Error;
 use crate::job::Job;
+use crate::side_tables::{KeptTables, check_scoring_tables, find_sources, only};
 use crate::source::{SourceSample, source_of};
 use crate::split::{hold_out, list_eval, plan_test, remove_eval_copies};
 
 impl Job {
     /// The job of a new run. [`Job::with_origin`] adds what a warm start keeps.
     pub fn new(model: Model, pool: &Pool) -> Result<Job, Error> {
-        Job::plan(model, pool, &[], None)
+        Job::plan(model, pool, &[], None, None)
     }
 
     /// Each Delta table is read at the version that it has among `pinned`. `resumed` is the model
-    /// of the run that goes on.
+    /// of the run that goes on, and `kept` are its side tables.
     pub(crate) fn plan(
         mut model: Model,
         pool: &Pool,
         pinned: &[Arc<DeltaTable>],
         resumed: Option<&Model>,
+        kept: Option<KeptTables>,
     ) -> Result<Job, Error> {
         let source = source_of(&model);
         let mut sample = source.sample(&model, pinned)?;
         let eval_files = list_eval(&model, &mut sample, pinned)?;
-        complete_from_data(&mut model, &sample, resumed)?;
+        choose_lookup_columns(&mut model, sample.rows(), resumed)?;
+        let side_tables = find_sources(&model, kept)?;
+        complete_from_data(&mut model, &sample, &side_tables, resumed)?;
         trace_modules(&mut model)?;
-        let network = Network::compile(model)?;
+        let for_training = only(&side_tables, &model, false);
+        let network = Network::compile(model)?.with_side_tables(&for_training);
         let model = &*network.model;
+        if resumed.is_none() || model.data.follow {
+            check_scoring_tables(model, &side_tables)?;
+        }
 
         let purpose = if model.data.holdout.is_some() { Purpose::Evaluate } else { Purpose::Train };
         let encoder = Arc::into_inner(network.encoder(purpose)).expect("just made");
         let encoder = encoder.with_requests();
+        encoder.load_side_tables()?;
         let mut train = sample.plan(pool, &encoder)?;
         let mut eval = None;
         if !eval_files.is_empty() {
@@ -62,7 +73,13 @@ impl Job {
         refuse_empty(model, "data.eval", eval.as_ref())?;
         refuse_empty(model, "data.test", test.as_ref())?;
 
+        let encoder = encoder.with_joins(Arc::new(network.joins.with_new_counts()));
         let features = feature_stats(model, &sample.survey(&train, &encoder)?);
+        report_lookups(&encoder.joins, "a sample of the training rows");
+        let share_of = |(lookup, counts): (&Lookup, JoinCounts)| {
+            Some((lookup.name.clone(), counts.absent_share()?))
+        };
+        let absent_shares = encoder.joins.counts().filter_map(share_of).collect();
         let job = Job {
             network,
             source,
@@ -71,6 +88,9 @@ impl Job {
             test: test.map(Arc::new),
             origin: None,
             features,
+            side_tables,
+            absent_shares,
+            stored_tables: SideTableCopies::new(),
         };
         Ok(job.with_plan_spellings())
     }
@@ -80,12 +100,15 @@ impl Job {
 fn complete_from_data(
     model: &mut Model,
     sample: &SourceSample,
+    side_tables: &TableSources,
     resumed: Option<&Model>,
 ) -> Result<(), Error> {
-    sample.infer_dense_widths(model)?;
-    infer_content_widths(model)?;
     let earlier = resumed.cloned().or_else(|| origin_model(model));
     infer_list_forms(model, sample.rows(), earlier.as_ref());
+    infer_from_side_tables(model, side_tables, earlier.as_ref())?;
+    infer_time_scales(model, sample.rows(), side_tables)?;
+    sample.infer_dense_widths(model)?;
+    infer_content_widths(model)?;
     Ok(infer_classes(model, sample.rows(), resumed)?)
 }
 

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use xdl_checkpoint::{Checked, FeatureStats, Folder, Manifest, Metrics, Origin, RunFolder};
+use xdl_checkpoint::{
+    Checked, FeatureStats, Folder, Manifest, Metrics, Origin, RunFolder, SideTableCopies,
+};
 use xdl_data::Plan;
 use xdl_spec::Model;
 
@@ -34,6 +36,8 @@ pub(crate) struct Plans {
     pub origin: Option<Origin>,
     #[serde(default)]
     pub features: BTreeMap<String, FeatureStats>,
+    #[serde(default)]
+    pub lookups: SideTableCopies,
 }
 
 pub(crate) fn stored_plans(run: &RunFolder) -> Result<Plans, xdl_checkpoint::Error> {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use xdl_backend::trace_modules;
-use xdl_checkpoint::RunFolder;
-use xdl_data::{DeltaTable, inherit_classes, inherit_list_forms};
+use xdl_checkpoint::{RunFolder, SideTableCopy};
+use xdl_data::{DeltaTable, Purpose, TableSources, inherit_classes, inherit_list_forms};
 use xdl_inference::Network;
 use xdl_kernels::Pool;
 use xdl_spec::Model;
@@ -12,6 +12,7 @@ use xdl_spec::Model;
 use crate::error::Error;
 use crate::job::Job;
 use crate::run_files::{PLANS, Plans, stored_model_file, stored_plans};
+use crate::side_tables::{KeptTables, only, store_tables};
 use crate::source::source_of;
 use crate::summary::stored_summary;
 
@@ -24,19 +25,31 @@ impl Job {
         let pinned = pinned_tables(run).unwrap_or_default();
         let has_begun = run.steps().is_ok_and(|steps| !steps.is_empty());
         let resumed = if has_begun { stored_model_file(run).ok() } else { None };
-        Job::plan(model, pool, &pinned, resumed.as_ref())
+        let tables = stored_plans(run).map(|plans| plans.lookups).unwrap_or_default();
+        let kept = resumed.as_ref().map(|model| KeptTables { run, tables: &tables, model });
+        Job::plan(model, pool, &pinned, resumed.as_ref(), kept)
     }
 
     /// The job that the coordinator has stored in `run`, so that no other process lists the data.
     pub fn stored(mut model: Model, run: &RunFolder) -> Result<Job, Error> {
-        complete_from_stored(&mut model, &stored_model_file(run)?);
-        let Plans { train, eval, origin, features } = stored_plans(run)?;
+        let stored = stored_model_file(run)?;
+        complete_from_stored(&mut model, &stored);
+        let Plans { train, eval, origin, features, lookups } = stored_plans(run)?;
         model.set_spellings(&train.spellings);
         // A trace that was stored has no first weights.
         trace_modules(&mut model)?;
+        let kept = KeptTables { run, tables: &lookups, model: &stored };
+        let side_tables = kept.sources(&model);
+        let for_training = only(&side_tables, &model, false);
+        let share_of = |(name, table): (&String, &SideTableCopy)| {
+            Some((name.clone(), table.stats.absent_share?))
+        };
         Ok(Job {
             source: source_of(&model),
-            network: Network::compile(model)?,
+            network: Network::compile(model)?.with_side_tables(&for_training),
+            side_tables,
+            absent_shares: lookups.iter().filter_map(share_of).collect(),
+            stored_tables: lookups,
             train: Arc::new(train),
             eval: eval.map(Arc::new),
             test: None,
@@ -45,11 +58,52 @@ impl Job {
         })
     }
 
+    /// Loads the side tables that training joins, so that one that does not fit fails before any step.
+    pub fn load_side_tables(&self) -> Result<(), Error> {
+        Ok(self.network.encoder(Purpose::Evaluate).load_side_tables()?)
+    }
+
+    /// The same job with the side tables that the run has now, if those are other ones. A worker that
+    /// has outlived its coordinator asks.
+    pub fn with_newer_side_tables(&self, run: &RunFolder) -> Result<Option<Job>, Error> {
+        let joined = self.network.joins.sources();
+        if joined.is_empty() {
+            return Ok(None);
+        }
+        let tables = stored_plans(run)?.lookups;
+        let side_tables =
+            KeptTables { run, tables: &tables, model: self.model() }.sources(self.model());
+        let for_training = only(&side_tables, self.model(), false);
+        let digests =
+            |sources: &TableSources| Vec::from_iter(sources.values().map(|own| own.digest.clone()));
+        if digests(&for_training) == digests(&joined) {
+            return Ok(None);
+        }
+        let network = self.network.clone().with_side_tables(&for_training);
+        Ok(Some(Job { network, side_tables, stored_tables: tables, ..self.clone() }))
+    }
+
+    /// Copies the side tables into the run's folder, and removes copies that nothing needs any more.
+    pub(crate) fn store_side_tables(&mut self, run: &RunFolder) -> Result<(), Error> {
+        let earlier = stored_plans(run).map(|plans| plans.lookups).unwrap_or_default();
+        if self.side_tables.is_empty() && earlier.is_empty() {
+            return Ok(());
+        }
+        self.stored_tables = store_tables(self.model(), &self.side_tables, run, &earlier)?;
+        for (name, table) in &mut self.stored_tables {
+            table.stats.absent_share = self.absent_shares.get(name).copied();
+        }
+        // Workers that outlive this process may still be reading the earlier ones.
+        let needed = self.stored_tables.values().chain(earlier.values());
+        Ok(run.sweep_side_tables(needed)?)
+    }
+
     /// The same job under the defaults that the run of `stored` began with.
     pub(crate) fn with_defaults_of(&self, stored: &Model) -> Result<Job, Error> {
         let mut model = self.model().clone();
         model.keep_defaults_of(stored);
-        Ok(Job { network: Network::compile(model)?, ..self.clone() })
+        let network = Network { joins: self.network.joins.clone(), ..Network::compile(model)? };
+        Ok(Job { network, ..self.clone() })
     }
 }
 
@@ -65,6 +119,7 @@ fn pinned_tables(run: &RunFolder) -> Result<Vec<Arc<DeltaTable>>, Error> {
 /// Gives the model the defaults of `stored`, the widths, lists and classes that its data showed, and
 /// its modules' traces.
 pub(crate) fn complete_from_stored(model: &mut Model, stored: &Model) {
+    model.inherit_joins(stored);
     inherit_list_forms(model, stored);
     inherit_classes(model, stored);
     for dense in stored.vectors() {

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use xdl_checkpoint::{
-    FeatureStats, Manifest, Metrics, Origin, RunFolder, SUMMARY, TableSize, TowerCounts,
+    FeatureStats, LookupStats, Manifest, Metrics, Origin, RunFolder, SUMMARY, TableSize,
+    TowerCounts,
 };
 use xdl_protocol::Ending;
 
@@ -32,6 +33,9 @@ pub struct Summary {
     pub tables: BTreeMap<String, TableSize>,
     #[serde(default)]
     pub server_towers: BTreeMap<String, TowerCounts>,
+    /// Each side table's rows, and the share of the training rows' keys that it lacks.
+    #[serde(default)]
+    pub lookups: BTreeMap<String, LookupStats>,
     pub null_labels: BTreeMap<String, u64>,
     pub stopped_early: bool,
     pub best_step: Option<u64>,
@@ -77,6 +81,7 @@ impl Summary {
             tables: last.tables.clone(),
             features: reported.features.clone(),
             server_towers: last.server_towers.clone(),
+            lookups: last.lookups.iter().map(|(name, table)| (name.clone(), table.stats)).collect(),
             null_labels: last.null_labels.clone(),
             stopped_early: last.stopped_early,
             best_step: last.best_step,

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+use xdl_storage::{MemoryUsage, memory_usage};
 use xdl_table::Table;
 
 use crate::{Parameters, Push};
@@ -20,36 +20,6 @@ pub(crate) struct MemoryWatch {
     /// The tables' size at the last look, and the most that they can have now.
     looked_at: u64,
     at_most: u64,
-}
-
-/// Bytes of memory.
-struct Usage {
-    used: u64,
-    limit: u64,
-}
-
-/// What is in use, and the limit: the container's, this process's or the machine's.
-fn usage(given_limit: Option<u64>) -> Option<Usage> {
-    let mut system = System::new().ok()?;
-    let pid = sysinfo::get_current_pid().ok()?;
-    system.refresh_memory();
-    system.refresh_processes_specifics(
-        ProcessesToUpdate::Some(&[pid]),
-        false,
-        ProcessRefreshKind::nothing().with_memory(),
-    );
-    let process = system.process(pid)?;
-    let machine = system.total_memory();
-    let container =
-        process.cgroup_limits().filter(|group| group.total_memory < given_limit.unwrap_or(machine));
-    if let Some(group) = container {
-        return Some(Usage { used: group.rss, limit: group.total_memory });
-    }
-    if let Some(limit) = given_limit {
-        return Some(Usage { used: process.memory(), limit });
-    }
-    // A cluster's processes may share the machine.
-    Some(Usage { used: machine.saturating_sub(system.available_memory()), limit: machine })
 }
 
 impl MemoryWatch {
@@ -73,8 +43,8 @@ impl MemoryWatch {
             return None;
         }
         let is_first = self.limit == 0;
-        let Usage { used, limit } =
-            usage(model.train.memory_limit).unwrap_or(Usage { used: 0, limit: u64::MAX });
+        let MemoryUsage { used, limit } = memory_usage(model.train.memory_limit)
+            .unwrap_or(MemoryUsage { used: 0, limit: u64::MAX });
         *self = MemoryWatch { limit, looked_at: bytes, at_most: bytes };
         if is_first || used < limit - (limit / RESERVE_SHARE).max(LEAST_RESERVE.min(limit / 3)) {
             return None;

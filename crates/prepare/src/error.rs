@@ -23,6 +23,12 @@ impl Error {
     }
 }
 
+impl From<xdl_storage::Error> for Error {
+    fn from(error: xdl_storage::Error) -> Error {
+        Error::Data(error.into())
+    }
+}
+
 impl From<arrow_schema::ArrowError> for Error {
     fn from(error: arrow_schema::ArrowError) -> Error {
         Error::Input(error.to_string())

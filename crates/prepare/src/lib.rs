@@ -5,12 +5,12 @@
 mod convert;
 mod error;
 mod init;
+mod latest_state;
 mod sample;
 mod sequences;
-mod times;
 
 pub use convert::{Convert, Converted, Format};
 pub use error::Error;
 pub use init::{Arch, Init};
 pub use sequences::Sequences;
-pub use times::DateOrder;
+pub use xdl_data::DateOrder;

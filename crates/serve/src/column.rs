@@ -58,6 +58,7 @@ impl Values {
     /// An array in which each value means what it would alone. An error comes with the value's place.
     fn into_array(self, input: &Input) -> Result<ArrayRef, Wrong> {
         let array = match input.kind.value {
+            _ if input.is_time => return self.ids(false),
             ValueType::Date => return self.dates(),
             kind if !input.is_id && !input.takes_any_form => self.numbers(kind)?,
             ValueType::Bool

@@ -37,7 +37,7 @@ pub(crate) struct DecodedRequest {
 
 impl DecodedRequest {
     pub fn new(model: &Arc<ModelVersion>, raw: &RawRequest) -> Result<DecodedRequest, Refusal> {
-        let (request, format) = raw.decode(&model.signature, model.predictor.encoder())?;
+        let (request, format) = raw.decode(&model.signature, &model.encoder)?;
         let network = &model.predictor.network;
         let xdl_inference::RequestCost { shared, rows } =
             network.graph.costs(&request, &model.feature_dims);

@@ -33,6 +33,7 @@ mod tensors;
 #[cfg(test)]
 mod tests;
 mod watch;
+mod watch_side_tables;
 
 pub use server::{Server, Settings};
 

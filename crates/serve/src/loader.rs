@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use xdl_checkpoint::Checkpoint;
+use xdl_data::{Encoder, Purpose};
 use xdl_inference::{Error, LoadOptions, Predictor, Tables};
 use xdl_kernels::Pool;
 
@@ -28,14 +29,16 @@ impl Loader {
     pub fn load_once(&self, path: &Path) -> Result<(), Error> {
         let predictor =
             Predictor::load_into(&*self.tables, path, &self.options, self.pool.clone())?;
-        self.install(predictor);
+        let encoder = predictor.network.encoder(Purpose::Score);
+        encoder.load_side_tables().map_err(Error::Data)?;
+        self.install(predictor, encoder);
         Ok(())
     }
 
     /// Serves `predictor` from now on, and returns when the previous version has been freed.
-    pub fn install(&self, predictor: Predictor) {
+    pub fn install(&self, predictor: Predictor, encoder: Arc<Encoder>) {
         let source = describe(&predictor.checkpoint);
-        let next = Arc::new(ModelVersion::new(predictor, &self.metrics));
+        let next = Arc::new(ModelVersion::new(Arc::new(predictor), encoder, &self.metrics));
         let previous = self.model.replace(next.clone());
         self.metrics.loads.inc();
         tracing::info!(
@@ -43,15 +46,26 @@ impl Loader {
             next.signature.name,
             next.signature.version
         );
-        if let Some(previous) = previous {
-            // It is freed on this thread, so that no request waits while it is unmapped.
-            while Arc::strong_count(&previous) > 1 {
-                std::thread::sleep(RETIRE_POLL);
-            }
-        }
+        retire(previous);
         if let Err(error) = self.tables.tidy() {
             tracing::warn!("{error}");
         }
+    }
+
+    /// Goes on serving `predictor`, with the side tables of `encoder`.
+    pub fn replace_side_tables(&self, predictor: Arc<Predictor>, encoder: Arc<Encoder>) {
+        let next = Arc::new(ModelVersion::new(predictor, encoder, &self.metrics));
+        let previous = self.model.replace(next);
+        self.metrics.side_table_loads.inc();
+        retire(previous);
+    }
+}
+
+/// Frees a version on this thread once its last request is done, so that none waits while it is unmapped.
+fn retire(version: Option<Arc<ModelVersion>>) {
+    let Some(version) = version else { return };
+    while Arc::strong_count(&version) > 1 {
+        std::thread::sleep(RETIRE_POLL);
     }
 }
 

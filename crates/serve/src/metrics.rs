@@ -10,6 +10,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+use xdl_data::Joins;
 
 const PREFIX: &str = "xdl_serve";
 const SECONDS: [f64; 16] = [
@@ -29,6 +30,7 @@ pub(crate) struct Metrics {
     pub batch_requests: Histogram,
     pub loads: Counter,
     pub load_failures: Counter,
+    pub side_table_loads: Counter,
     ids: Family<Label<String>, Counter>,
     unseen_ids: Family<Label<String>, Counter>,
 }
@@ -40,6 +42,7 @@ pub(crate) struct Gauges<'a> {
     pub queue_length: usize,
     pub body_bytes: usize,
     pub features: &'a [FeatureCounters],
+    pub joins: Option<&'a Joins>,
 }
 
 /// Counts the ids that one sparse feature was given, and those of them that had no row.
@@ -89,6 +92,7 @@ impl Metrics {
             batch_requests: powers_of_two(6),
             loads: Counter::default(),
             load_failures: Counter::default(),
+            side_table_loads: Counter::default(),
             ids: Family::default(),
             unseen_ids: Family::default(),
         };
@@ -105,6 +109,7 @@ impl Metrics {
             "batch_requests" metrics.batch_requests, "Requests that went through the network together";
             "model_loads" metrics.loads, "Checkpoints that were loaded";
             "model_load_failures" metrics.load_failures, "Checkpoints that could not be loaded";
+            "side_table_loads" metrics.side_table_loads, "Times that refreshed side tables were taken up";
             "ids" metrics.ids, "Ids that were looked up";
             "unseen_ids" metrics.unseen_ids, "Ids that had no row, and read as zeros";
         }
@@ -164,6 +169,20 @@ impl Gauges<'_> {
         }
         let help = "The share of ids with no row, since this version was loaded";
         registry.register("unseen_id_ratio", help, ratios);
+
+        let ratios = Family::<Label<String>, Gauge<f64, AtomicU64>>::default();
+        for (lookup, counts) in self.joins.into_iter().flat_map(Joins::counts) {
+            let label = [("lookup", lookup.name.clone())];
+            ratios.get_or_create(&label).set(counts.absent_share().unwrap_or(0.0));
+        }
+        let help = "The share of keys that a side table lacks, since it or this version was loaded";
+        registry.register("absent_key_ratio", help, ratios);
+
+        let times = Family::<Label<String>, Gauge<f64, AtomicU64>>::default();
+        for (lookup, seconds) in self.joins.into_iter().flat_map(Joins::as_of_seconds) {
+            times.get_or_create(&[("lookup", lookup.name.clone())]).set(seconds);
+        }
+        registry.register("as_of_seconds", "The newest event that a side table knows of", times);
         registry
     }
 }

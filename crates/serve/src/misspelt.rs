@@ -23,7 +23,7 @@ pub(crate) struct Misspellings {
 impl Misspellings {
     pub fn new(model: &Model, inputs: &[Input]) -> Misspellings {
         let mut names = Vec::new();
-        for (at, input) in inputs.iter().enumerate().filter(|(_, input)| input.optional) {
+        for (at, input) in inputs.iter().enumerate().filter(|(_, input)| input.may_be_absent()) {
             names.push((input.name.clone(), at));
             if let Some((parent, _)) = input.name.split_once('.') {
                 names.push((parent.to_owned(), at));

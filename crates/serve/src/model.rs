@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, PoisonError, RwLock};
 
+use xdl_data::Encoder;
 use xdl_inference::Predictor;
 
 use crate::metrics::{FeatureCounters, Metrics};
@@ -10,7 +11,9 @@ use crate::signature::Signature;
 
 /// One loaded checkpoint, with what requests need to know of it.
 pub(crate) struct ModelVersion {
-    pub predictor: Predictor,
+    pub predictor: Arc<Predictor>,
+    /// It has the side tables, which may be newer than the predictor's.
+    pub encoder: Arc<Encoder>,
     pub signature: Signature,
     /// The counters of each sparse feature's ids.
     pub features: Vec<FeatureCounters>,
@@ -19,7 +22,11 @@ pub(crate) struct ModelVersion {
 }
 
 impl ModelVersion {
-    pub fn new(predictor: Predictor, metrics: &Metrics) -> ModelVersion {
+    pub fn new(
+        predictor: Arc<Predictor>,
+        encoder: Arc<Encoder>,
+        metrics: &Metrics,
+    ) -> ModelVersion {
         let network = &predictor.network;
         let step = predictor.checkpoint.manifest.step;
         let signature = Signature::new(network, predictor.inputs.clone(), step);
@@ -27,7 +34,7 @@ impl ModelVersion {
         let features = model.sparse.iter().map(|feature| metrics.feature(&feature.name)).collect();
         let feature_dims =
             model.sparse.iter().map(|feature| model.tables[feature.table].dim).collect();
-        ModelVersion { predictor, signature, features, feature_dims }
+        ModelVersion { predictor, encoder, signature, features, feature_dims }
     }
 
     /// Refuses a request that names another version than this one.

@@ -64,8 +64,7 @@ impl RawRequest {
                 limits::SCORES
             )));
         }
-        let (rows, shared) = table.into_arrow();
-        let request = encoder.request(&rows, shared.as_ref(), 0, limits::SPREAD_IDS)?;
+        let request = encoder.request(table.into_arrow(), 0, limits::SPREAD_IDS)?;
         if request.spread_ids() > limits::SPREAD_IDS {
             return Err(too_many_values(request.batch.rows));
         }

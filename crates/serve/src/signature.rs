@@ -3,7 +3,7 @@
 use ahash::AHashMap;
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::{Field, Schema};
-use xdl_data::{Input, ValueType};
+use xdl_data::{Gaps, Input, RequestRows, ValueType};
 use xdl_inference::Network;
 
 use crate::misspelt::Misspellings;
@@ -74,7 +74,8 @@ impl Signature {
                             )))
             };
             let old = earlier.inputs.iter().find(|old| old.name == input.name);
-            old.map_or(input.optional, |old| fits(old) && (input.optional || !old.optional))
+            let is_free = |input: &Input| input.optional || input.made_by.is_some();
+            old.map_or(is_free(input), |old| fits(old) && (is_free(input) || !is_free(old)))
         };
         if self.name != earlier.name {
             Some(format!("its model is named \"{}\", not \"{}\"", self.name, earlier.name))
@@ -94,11 +95,12 @@ pub(crate) struct Table<'a> {
     pub own: Vec<(&'a str, ArrayRef)>,
     /// Each has one row.
     pub shared: Vec<(&'a str, ArrayRef)>,
+    /// Those of `own` that joins make or read, and that only some rows give.
+    pub gaps: Gaps,
 }
 
 impl Table<'_> {
-    /// The rows and, if there is any, what they share.
-    pub fn into_arrow(mut self) -> (RecordBatch, Option<RecordBatch>) {
+    pub fn into_arrow(mut self) -> RequestRows {
         let batch = |rows, columns: Vec<(&str, ArrayRef)>| {
             let fields = columns
                 .iter()
@@ -112,6 +114,10 @@ impl Table<'_> {
         if self.rows == 1 {
             self.own.append(&mut self.shared);
         }
-        (batch(self.rows, self.own), (!self.shared.is_empty()).then(|| batch(1, self.shared)))
+        RequestRows {
+            rows: batch(self.rows, self.own),
+            shared: (!self.shared.is_empty()).then(|| batch(1, self.shared)),
+            gaps: self.gaps,
+        }
     }
 }

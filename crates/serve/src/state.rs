@@ -53,11 +53,13 @@ impl ServerState {
             queue_length: self.scheduler.queue.len(),
             body_bytes: self.memory.used_bytes(),
             features: &[],
+            joins: None,
         };
         let model = self.model.get();
         if let Ok(model) = &model {
             gauges.model_version = model.predictor.checkpoint.manifest.step;
             gauges.features = &model.features;
+            gauges.joins = Some(&model.encoder.joins);
         }
         self.metrics.render(&gauges)
     }

@@ -4,13 +4,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use xdl_checkpoint::{Calibrations, Checkpoint};
+use xdl_checkpoint::{Calibrations, Checkpoint, SideTableCopies};
 use xdl_data::Input;
 use xdl_inference::{Error, Network, Predictor};
 use xdl_kernels::Pool;
 
 use crate::loader::Loader;
 use crate::signature::Signature;
+use crate::watch_side_tables::SideTableWatcher;
 
 /// A checkpoint that failed to load is tried again after this many times as long as that took. Its
 /// files may still be arriving, but trying must not take the server's time.
@@ -22,6 +23,7 @@ struct CheckpointId {
     step: u64,
     fingerprint: String,
     calibration: Calibrations,
+    side_tables: SideTableCopies,
 }
 
 impl CheckpointId {
@@ -31,6 +33,7 @@ impl CheckpointId {
             step: manifest.step,
             fingerprint: manifest.fingerprint(),
             calibration: manifest.calibration.clone(),
+            side_tables: manifest.lookups.clone(),
         }
     }
 }
@@ -50,12 +53,21 @@ pub(crate) struct Watcher<'a> {
     retry_at: Instant,
     /// A checkpoint of an earlier step, which the last look found in place of the one being served.
     earlier: Option<CheckpointId>,
+    side_tables: SideTableWatcher,
 }
 
 impl<'a> Watcher<'a> {
     pub fn new(loader: &'a Loader, path: &'a Path, reload_pool: Pool) -> Watcher<'a> {
         let retry_at = Instant::now();
-        Watcher { loader, path, reload_pool, failed: Vec::new(), retry_at, earlier: None }
+        Watcher {
+            loader,
+            path,
+            reload_pool,
+            failed: Vec::new(),
+            retry_at,
+            earlier: None,
+            side_tables: SideTableWatcher::default(),
+        }
     }
 
     /// Looks once in each `interval`, and logs a problem when it first appears.
@@ -63,7 +75,10 @@ impl<'a> Watcher<'a> {
         let mut reported = Vec::new();
         loop {
             let began = Instant::now();
-            let problems = self.look();
+            let mut problems = self.look();
+            let look = AssertUnwindSafe(|| self.side_tables.look(self.loader));
+            let panicked = |_| Some("loading a side table has panicked".to_owned());
+            problems.extend(catch_unwind(look).unwrap_or_else(panicked));
             for problem in &problems {
                 if !reported.contains(problem) {
                     self.report(problem);
@@ -162,7 +177,7 @@ impl<'a> Watcher<'a> {
         Signature::new(&network, inputs, checkpoint.manifest.step).break_from(&current.signature)
     }
 
-    fn load(&self, checkpoint: Checkpoint, is_serving: bool) -> Result<(), Error> {
+    fn load(&mut self, checkpoint: Checkpoint, is_serving: bool) -> Result<(), Error> {
         let Loader { tables, options, pool, .. } = self.loader;
         let folder = checkpoint.folder.clone();
         let loading_pool = if is_serving { &self.reload_pool } else { pool };
@@ -170,7 +185,12 @@ impl<'a> Watcher<'a> {
         let Ok(loaded) = catch_unwind(AssertUnwindSafe(load)) else {
             return Err(Error::Other(format!("loading {folder} has panicked")));
         };
-        self.loader.install(loaded?);
+        let predictor = loaded?;
+        let serving = self.loader.model.get().ok().map(|model| model.encoder.joins.clone());
+        let encoder =
+            self.side_tables.encoder_for(&predictor, serving.as_deref()).map_err(Error::Data)?;
+        drop(serving);
+        self.loader.install(predictor, encoder);
         Ok(())
     }
 }

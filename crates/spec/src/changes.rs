@@ -30,6 +30,11 @@ impl Change {
         }
     }
 
+    /// Whether it is the `path` of a lookup.
+    pub fn moves_lookup(&self) -> bool {
+        matches!(&self.path[..], [section, _, key] if section == "lookups" && key == "path")
+    }
+
     /// If it is a probe that has changed: the key that names its code.
     pub fn edited_code(&self) -> Option<String> {
         match self.path.iter().map(String::as_str).collect::<Vec<_>>()[..] {

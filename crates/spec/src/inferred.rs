@@ -9,6 +9,7 @@ use crate::layers::LayerKind;
 use crate::lists::{Lists, padding_to_value};
 use crate::model::Model;
 use crate::modules::{ModuleTrace, PROBE, Probe};
+use crate::times::{SCALES, TimeScale};
 
 impl Model {
     /// Gives the dense entry or server tower `key` the shape that its data has.
@@ -21,6 +22,59 @@ impl Model {
             }
         }
         self.resolved_entry(key).insert("shape".into(), vec![width as i64].into());
+    }
+
+    /// Says which columns, and which columns' histories, the data gains from a lookup.
+    pub fn set_lookup_columns(&mut self, at: usize, columns: Vec<String>, histories: Vec<String>) {
+        let entry = self.resolved_entry(&self.lookups[at].entry());
+        entry.insert("columns".into(), columns.clone().into());
+        entry.insert("history_columns".into(), histories.clone().into());
+        self.lookups[at].columns = Some(columns);
+        self.lookups[at].history_columns = Some(histories);
+    }
+
+    /// Says what a time column's numbers count, unless the model file has.
+    pub fn settle_time_scale(&mut self, column: &str, scale: TimeScale) {
+        if self.times.contains_key(column) {
+            return;
+        }
+        self.times.insert(column.to_owned(), scale);
+        let entry = Table::from_iter([("numbers".to_owned(), SCALES.write(&scale))]);
+        let section = self.resolved.entry("times").or_insert(Table::new().into());
+        section
+            .as_table_mut()
+            .expect("a section is a table")
+            .insert(column.to_owned(), entry.into());
+    }
+
+    /// Has a lookup read other files.
+    pub fn set_lookup_files(&mut self, at: usize, files: Vec<String>) {
+        self.resolved_entry(&self.lookups[at].entry()).insert("path".into(), files.clone().into());
+        self.lookups[at].files = files;
+    }
+
+    /// Gives the lookups that leave their columns open those that they have in `stored`, and time
+    /// columns their scales. It returns whether every lookup is one of `stored`'s.
+    pub fn inherit_joins(&mut self, stored: &Model) -> bool {
+        for (column, &scale) in &stored.times {
+            self.settle_time_scale(column, scale);
+        }
+        let mut has_all = true;
+        for at in 0..self.lookups.len() {
+            let own = &self.lookups[at];
+            let Some(theirs) = stored.lookups.iter().find(|theirs| theirs.name == own.name) else {
+                has_all = false;
+                continue;
+            };
+            let columns = own.columns.as_ref().or(theirs.columns.as_ref());
+            let histories = own.history_columns.as_ref().or(theirs.history_columns.as_ref());
+            self.set_lookup_columns(
+                at,
+                columns.cloned().unwrap_or_default(),
+                histories.cloned().unwrap_or_default(),
+            );
+        }
+        has_all
     }
 
     /// Gives the layer of this name what its module has shown, if it is a module.

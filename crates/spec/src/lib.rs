@@ -14,6 +14,7 @@ mod columns;
 mod data;
 mod defaults;
 mod dense;
+mod elapsed;
 mod error;
 mod inferred;
 mod keys;
@@ -23,6 +24,7 @@ mod layer_keys;
 mod layers;
 pub mod limits;
 mod lists;
+mod lookups;
 mod metrics;
 mod mode;
 mod model;
@@ -44,6 +46,7 @@ mod tables;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod times;
 mod towers;
 mod train;
 mod vectors;
@@ -53,6 +56,7 @@ pub use changes::Change;
 pub use checkpoint::Checkpoint;
 pub use data::{Command, Data};
 pub use dense::{Dense, Transform};
+pub use elapsed::Elapsed;
 pub use error::{Error, nearest};
 pub use labels::{Classes, Comparison, LabelSet};
 pub use layers::{
@@ -60,6 +64,7 @@ pub use layers::{
     Transformer,
 };
 pub use lists::{Lists, padding_to_toml};
+pub use lookups::{HISTORY_PREFIX, LATEST_FOLDER, Lookup};
 pub use metrics::Metric;
 pub use mode::{Mode, Replicas};
 pub use model::Model;
@@ -72,6 +77,7 @@ pub use sparse::{IdColumn, Sparse};
 pub use spellings::Spellings;
 pub use tables::{Bounds, Init, Table};
 pub use tasks::{Candidate, Loss, Task};
+pub use times::{TimeScale, TimeScales};
 pub use towers::ServerTower;
 pub use train::{EarlyStopping, Float, Train};
 pub use vectors::Vectors;

@@ -31,3 +31,9 @@ pub const IN_BATCH_ROWS: usize = 1 << 14;
 pub const TABLE_COUNT: usize = 1_000_000_000;
 /// A full checkpoint and its increments, all of which a restore reads.
 pub const FULL_EVERY: usize = 10_000;
+/// The columns of one side table's key.
+pub const KEY_COLUMNS: usize = 8;
+/// Side tables.
+pub const LOOKUPS: usize = 256;
+/// The rows of one side table, which its index counts in 32 bits.
+pub const LOOKUP_ROWS: u64 = u32::MAX as u64 - 1;

@@ -6,13 +6,16 @@ use crate::backend::Backend;
 use crate::checkpoint::Checkpoint;
 use crate::data::Data;
 use crate::dense::Dense;
+use crate::elapsed::Elapsed;
 use crate::error::Error;
 use crate::layers::{Input, Layer, LayerKind, Module};
+use crate::lookups::Lookup;
 use crate::model_file::ModelFile;
 use crate::optimizer::Optimizers;
-use crate::sparse::Sparse;
+use crate::sparse::{IdColumn, Sparse};
 use crate::tables::Table;
 use crate::tasks::Task;
+use crate::times::TimeScales;
 use crate::towers::ServerTower;
 use crate::train::{Float, Train};
 
@@ -21,6 +24,9 @@ pub struct Model {
     pub name: String,
     pub seed: u64,
     pub data: Data,
+    pub lookups: Vec<Lookup>,
+    pub elapsed: Vec<Elapsed>,
+    pub times: TimeScales,
     pub tables: Vec<Table>,
     /// The sparse features that a layer reads. One that only lends its table or its definition to
     /// another is not listed.
@@ -76,6 +82,20 @@ impl Model {
         self.resolved.to_string()
     }
 
+    /// The columns that the features read. One may come more than once.
+    pub fn feature_columns(&self) -> impl Iterator<Item = &String> {
+        let id_columns = self.sparse.iter().flat_map(|feature| &feature.columns);
+        let of_dense = self.dense.iter().map(|feature| &feature.column);
+        id_columns.flat_map(IdColumn::names).chain(of_dense)
+    }
+
+    /// The columns that the tasks read. One may come more than once.
+    pub fn task_columns(&self) -> impl Iterator<Item = &String> {
+        self.tasks.iter().flat_map(|task| {
+            [&task.label].into_iter().chain(&task.weight_column).chain(&task.group_by)
+        })
+    }
+
     /// The dense features, and then the server towers' content.
     pub fn vectors(&self) -> impl Iterator<Item = &Dense> {
         self.dense.iter().chain(self.server_towers.iter().map(|tower| &tower.content.vector))
@@ -92,6 +112,8 @@ impl Model {
             layers: vec![layer],
             // A server's CPU may lack the 16-bit instructions that a worker's has.
             train: Train { precision: Float::F32, backend: Backend::Native, ..self.train.clone() },
+            lookups: Vec::new(),
+            elapsed: Vec::new(),
             tables: Vec::new(),
             sparse: Vec::new(),
             server_towers: Vec::new(),

@@ -7,11 +7,13 @@ use std::path::Path;
 use crate::checkpoint::{CheckpointKeys, read_checkpoint};
 use crate::data::{Data, DataKeys, read_data};
 use crate::dense::{DenseKeys, read_dense};
+use crate::elapsed::{ElapsedKeys, read_elapsed};
 use crate::error::{Error, Result};
 use crate::keys::{Conditional, Defaulted, OptionalEntries, RequiredEntries, Subtable, keys};
 use crate::kinds::{ANY_COUNT, Text};
 use crate::layer_keys::{LayerKeys, find_gates, read_layer};
 use crate::limits;
+use crate::lookups::{LookupKeys, read_lookup};
 use crate::mode::check_overlap;
 use crate::model::{Model, code_key};
 use crate::model_file::ModelFile;
@@ -22,6 +24,7 @@ use crate::section::{Read, Section};
 use crate::sparse::{SparseKeys, read_sparse};
 use crate::tables::{SettingKeys, Settings, Table};
 use crate::tasks::{TaskKeys, check_conditions, check_loss_weights, read_task};
+use crate::times::{TimeKeys, TimeScales, read_time};
 use crate::towers::{ServerTowerKeys, read_server_tower};
 use crate::train::{Train, TrainKeys, read_train};
 
@@ -34,6 +37,12 @@ keys! {
         seed: Defaulted<usize> = ANY_COUNT, default 1;
         /// What to read
         data: Subtable<DataKeys>;
+        /// Side tables, joined to the data by a key
+        lookups: OptionalEntries<LookupKeys>;
+        /// Columns that hold the time between two others
+        elapsed: OptionalEntries<ElapsedKeys>;
+        /// What the numbers of time columns count
+        times: OptionalEntries<TimeKeys>;
         /// Ids, each with a row of its own
         sparse: OptionalEntries<SparseKeys>;
         /// Numbers, or lists of one length
@@ -93,6 +102,22 @@ fn read_model(root: &mut Section<ModelKeys>) -> Result<Model> {
     let name = read_name(root)?;
     let seed = root.get(ModelKeys::seed())? as u64;
     let mut data = root.table(ModelKeys::data(), |data| read_data(data, task_names.len()))?;
+
+    // A resolved file has these sections only if the model file has.
+    let mut lookups = Vec::new();
+    if root.has("lookups") {
+        lookups = root.entries(ModelKeys::lookups(), read_lookup)?;
+    }
+    let mut elapsed = Vec::new();
+    if root.has("elapsed") {
+        elapsed = root.entries(ModelKeys::elapsed(), read_elapsed)?;
+    }
+    let mut times = TimeScales::new();
+    if root.has("times") {
+        times.extend(root.column_entries(ModelKeys::times(), read_time)?);
+    }
+    check_count(file, "lookups", "lookups", lookups.len(), limits::LOOKUPS)?;
+    check_count(file, "elapsed", "columns", elapsed.len(), limits::FEATURES)?;
 
     let mut features_left = limits::FEATURES;
     let declared = root
@@ -156,6 +181,9 @@ fn read_model(root: &mut Section<ModelKeys>) -> Result<Model> {
         name,
         seed,
         data,
+        lookups,
+        elapsed,
+        times,
         tables,
         sparse,
         dense,
@@ -218,11 +246,21 @@ impl Part {
             let error = file.error(key, format!("the model has no {plural}"));
             return Err(error.help(format!("add one, such as {example}")));
         }
-        if count > limit {
-            return Err(file.error(key, format!("more than the limit of {limit} {plural}")));
-        }
-        Ok(())
+        check_count(file, key, plural, count, limit)
     }
+}
+
+fn check_count(
+    file: &ModelFile,
+    key: &str,
+    plural: &str,
+    count: usize,
+    limit: usize,
+) -> Result<()> {
+    if count > limit {
+        return Err(file.error(key, format!("more than the limit of {limit} {plural}")));
+    }
+    Ok(())
 }
 
 /// Refuses FTRL where each worker trains dense weights of its own.

@@ -168,15 +168,25 @@ impl<'a, T> Section<'a, T> {
         key: Key<T, Entries<I, IS_REQUIRED>>,
         mut read: impl FnMut(&str, &mut Section<'a, I>) -> Result<R>,
     ) -> Result<Vec<R>> {
+        self.column_entries(key, |name, entry| {
+            if name.is_empty() || name.len() > 200 || name.contains(char::is_control) {
+                return Err(entry.error("", "a name needs 1 to 200 bytes and no control character"));
+            }
+            read(name, entry)
+        })
+    }
+
+    /// The same where the entries are named after columns, which may have any name.
+    pub fn column_entries<I: Keys, R, const IS_REQUIRED: bool>(
+        &mut self,
+        key: Key<T, Entries<I, IS_REQUIRED>>,
+        mut read: impl FnMut(&str, &mut Section<'a, I>) -> Result<R>,
+    ) -> Result<Vec<R>> {
         self.reader.asked_for.push(key.name);
         let mut entries = self.reader.take_table(key.name, None)?;
         let names: Vec<String> = entries.unread.keys().cloned().collect();
         let mut parsed = Vec::new();
         for name in &names {
-            if name.is_empty() || name.len() > 200 || name.contains(char::is_control) {
-                let message = "a name needs 1 to 200 bytes and no control character";
-                return Err(entries.error(name, message.into()));
-            }
             parsed.push(entries.subtable(name, |entry| read(name, entry))?);
         }
         self.reader.resolved.insert(key.name.to_owned(), entries.resolved.into());

@@ -98,14 +98,14 @@ impl Folder {
         Folder { prefix: self.key(name), path: self.path(name), ..self.clone() }
     }
 
-    /// The folder of this name in the one that holds this one.
-    pub fn beside(&self, name: &str) -> Result<Folder, Error> {
+    /// The folder that holds this one.
+    pub fn parent(&self) -> Result<Folder, Error> {
         let outer = |path: &Path| path.parent().unwrap_or(path).to_owned();
         if let Some(prefix) = self.prefix.parent() {
-            return Ok(Folder { prefix, path: outer(&self.path), ..self.clone() }.inner(name));
+            return Ok(Folder { prefix, path: outer(&self.path), ..self.clone() });
         }
         let real = self.path.canonicalize().map_err(|error| self.failed("open", "", &error))?;
-        Ok(Folder::open(&outer(&real))?.inner(name))
+        Folder::open(&outer(&real))
     }
 
     pub(crate) fn key(&self, name: &str) -> Key {

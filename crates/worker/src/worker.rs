@@ -5,7 +5,7 @@ use std::sync::MutexGuard;
 use xdl_backend::{DeviceReplica, Placement, new_device_replica};
 use xdl_chief::{Chief, Term, collect_save};
 use xdl_coordinator::{ChiefState, Directive, Poll, Reply, Report};
-use xdl_job::Error;
+use xdl_job::{Error, Job};
 use xdl_model_server::clip_scale;
 use xdl_protocol::Ending;
 use xdl_spec::{Mode, Replicas};
@@ -23,19 +23,43 @@ use crate::readings::{is_log_point, take_readings};
 use crate::stats::Stage;
 use crate::step::Step;
 
-/// Works until the run ends. Its own failures go to the coordinator, and come back as the ending.
+/// Works until the run ends. A step's failures go to the coordinator, and come back as the ending.
 pub fn run_worker(context: WorkerContext) -> Result<Ending, Error> {
+    let mut job = context.job.clone();
+    loop {
+        job.load_side_tables()?;
+        match work(WorkerContext { job: &job, ..context })? {
+            Outcome::Ended(ending) => return Ok(ending),
+            Outcome::NewSideTables(newer) => job = *newer,
+        }
+    }
+}
+
+enum Outcome {
+    Ended(Ending),
+    /// A coordinator has started with other side tables. The worker joins it anew, with this job.
+    NewSideTables(Box<Job>),
+}
+
+fn work(context: WorkerContext) -> Result<Outcome, Error> {
     let mut worker = Worker { pipeline: Pipeline::new(new_step(context)?), context };
     let coordinator = context.connections.coordinator;
     let member = worker.pipeline.step.dense_sync.member();
     let first_poll = Poll { worker: context.index, member, ..Poll::default() };
     let mut reply = context.stats.time(Stage::Wait, || coordinator.poll(first_poll))?;
+    let mut generation = 0;
     loop {
         if let Directive::End(ending) = reply.directive {
             if reply.chief.is_some() {
                 worker.chief().end(&ending);
             }
-            return Ok(ending);
+            return Ok(Outcome::Ended(ending));
+        }
+        if reply.version.generation != generation {
+            generation = reply.version.generation;
+            if let Some(newer) = context.job.with_newer_side_tables(context.run)? {
+                return Ok(Outcome::NewSideTables(Box::new(newer)));
+            }
         }
         worker.pipeline.ticket = reply.lookahead.ticket.take();
         let report = worker.handle(&reply).unwrap_or_else(|error| report_of(error, &reply));

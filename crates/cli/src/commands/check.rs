@@ -25,6 +25,26 @@ fn describe_sharing(job: &Job, column: &str, found: &DryRun) -> String {
     format!("shared by {rows:.1} rows on average: {}", names.join(", "))
 }
 
+/// What each side table gives, and what it takes.
+fn describe_lookups(job: &Job) -> String {
+    let used = job.model().lookups.iter().filter(|lookup| !lookup.is_unused());
+    let rows = used.map(|lookup| {
+        let columns = lookup.columns.iter().flatten().map(|column| lookup.name_of(column));
+        let histories = lookup.history_columns.iter().flatten();
+        let names: Vec<_> =
+            columns.chain(histories.map(|column| lookup.history_name_of(column))).collect();
+        let size = job.network.joins.sizes().find(|(own, _)| own.name == lookup.name);
+        let [rows, memory] = match size {
+            Some((_, size)) => [count(size.rows), HumanBytes(size.bytes).to_string()],
+            None => [String::new(), "for scoring".into()],
+        };
+        let absent =
+            job.absent_shares.get(&lookup.name).map(|share| format!("{:.1}%", 100.0 * share));
+        [lookup.name.clone(), rows, memory, absent.unwrap_or_default(), names.join(", ")]
+    });
+    text::table(["lookup", "rows", "memory", "absent", "gives"], rows)
+}
+
 pub fn check(flags: Check) -> Result<(), Error> {
     let pool = flags.compute.pool()?;
     let job = Job::new(flags.model.load()?, &pool)?.with_origin()?;
@@ -69,6 +89,9 @@ pub fn check(flags: Check) -> Result<(), Error> {
     sections.push(text::table(["feature", "shape", "table", "ids a row"], sparse.chain(dense)));
     if let Some(column) = &model.data.request_column {
         sections.push(describe_sharing(&job, column, &found));
+    }
+    if !job.side_tables.is_empty() {
+        sections.push(describe_lookups(&job));
     }
     let layers = graph.layers.iter().map(|layer| {
         [layer.name.clone(), shape(layer.width, layer.is_sequence), count(layer.parameters)]

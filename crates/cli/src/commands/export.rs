@@ -1,13 +1,18 @@
 //! `xdl export`.
 
+use std::collections::BTreeMap;
+
 use indicatif::HumanBytes;
 use xdl_batch::Precision;
-use xdl_checkpoint::Checkpoint;
+use xdl_checkpoint::{Checkpoint, Manifest};
+use xdl_inference::Network;
+use xdl_spec::HISTORY_PREFIX;
 
 use crate::error::Error;
 use crate::flags::{Export, ExportFormat};
 use crate::host::Host;
-use crate::{meter, text};
+use crate::meter;
+use crate::text::{self, count};
 
 pub fn export(flags: Export, host: &Host) -> Result<(), Error> {
     match flags.format {
@@ -28,6 +33,11 @@ fn export_onnx(flags: Export, host: &Host) -> Result<(), Error> {
             "--content does not go with --format onnx\n  help: {help}"
         )));
     }
+    if !flags.side_tables.lookups.is_empty() {
+        return Err(Error::Usage(
+            "--lookup: ONNX holds no side tables\n  help: leave it out".into(),
+        ));
+    }
     let Export { checkpoint, output, code, .. } = flags;
     text::print(meter::watch("exporting", |_| {
         (host.export_onnx)(&checkpoint, &output, code.allow_code)
@@ -42,11 +52,15 @@ fn export_checkpoint(flags: Export) -> Result<(), Error> {
             &flags.output,
             flags.precision,
             &flags.content,
+            &flags.side_tables.lookups,
             &pool,
         )
     })?;
     let size = |checkpoint: &Checkpoint| {
-        HumanBytes(checkpoint.manifest.files.iter().map(|file| file.bytes).sum())
+        let Manifest { files, lookups, .. } = &checkpoint.manifest;
+        let of_tables: BTreeMap<_, _> =
+            lookups.values().map(|table| (table.path(), table.bytes)).collect();
+        HumanBytes(files.iter().map(|file| file.bytes).chain(of_tables.into_values()).sum())
     };
     let precision = flags.precision.name();
     text::print(format!(
@@ -55,5 +69,32 @@ fn export_checkpoint(flags: Export) -> Result<(), Error> {
         size(&from),
         copy.folder,
         size(&copy)
-    ))
+    ))?;
+    describe_side_tables(&copy)?.into_iter().try_for_each(text::print)
+}
+
+/// Whoever gets an export can read its side tables, so the user is told what they hold.
+fn describe_side_tables(export: &Checkpoint) -> Result<Vec<String>, Error> {
+    let mut lines = Vec::new();
+    let mut holds_histories = false;
+    for lookup in Network::stored_model(export)?.lookups {
+        let Some(table) = export.manifest.lookups.get(&lookup.name) else { continue };
+        let columns = lookup.value_columns();
+        lines.push(format!(
+            "it holds the side table {}: {} rows of {} by {}",
+            lookup.name,
+            count(table.stats.rows),
+            columns.join(", "),
+            lookup.key.join(", ")
+        ));
+        holds_histories |=
+            lookup.as_of.is_some() || columns.iter().any(|name| name.starts_with(HISTORY_PREFIX));
+    }
+    if holds_histories {
+        lines.push(
+            "this export holds users' stored histories or counters; guard it as you do the log"
+                .into(),
+        );
+    }
+    Ok(lines)
 }

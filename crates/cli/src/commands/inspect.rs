@@ -26,6 +26,8 @@ pub fn inspect(flags: Inspect) -> Result<(), Error> {
     crate::meter::watch("verifying", |progress| {
         for (done, checkpoint) in (1..).zip(&all).filter(|_| flags.verify) {
             damage.extend(checkpoint.verify());
+            let side_tables = checkpoint.manifest.lookups.values();
+            damage.extend(side_tables.filter_map(|table| checkpoint.side_table(table).err()));
             progress(done, all.len() as u64);
         }
     });
@@ -61,6 +63,7 @@ pub fn inspect(flags: Inspect) -> Result<(), Error> {
             "dense_parameters": network.graph.layout.trained_floats(),
             "tables": manifest.tables,
             "features": manifest.features,
+            "lookups": manifest.lookups,
             "origin": manifest.origin,
             "checkpoints": listed.collect::<Vec<_>>(),
             "verified": flags.verify && damage.is_empty(),
@@ -113,6 +116,13 @@ pub fn inspect(flags: Inspect) -> Result<(), Error> {
             text::table(["table", "dim", "rows", "memory"], tables),
             text::table(["checkpoint", "samples", "size", "kind"], listed),
         ];
+        if !manifest.lookups.is_empty() {
+            let lookups = manifest.lookups.iter().map(|(name, table)| {
+                let absent = table.stats.absent_share.map(percent).unwrap_or_default();
+                [name.clone(), count(table.stats.rows), absent, HumanBytes(table.bytes).to_string()]
+            });
+            sections.push(text::table(["lookup", "rows", "absent", "size"], lookups));
+        }
         if flags.verify && damage.is_empty() {
             sections.push(format!(
                 "verified: all {} files are whole",

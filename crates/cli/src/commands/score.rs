@@ -10,8 +10,11 @@ use crate::text::{self, count};
 
 fn load(flags: &Scoring, layer: Option<&str>) -> Result<Predictor, Error> {
     let pool = flags.compute.pool()?;
-    let options =
-        LoadOptions { layer: layer.map(String::from), allows_code: flags.code.allow_code };
+    let options = LoadOptions {
+        layer: layer.map(String::from),
+        allows_code: flags.code.allow_code,
+        lookups: flags.side_tables.lookups.clone(),
+    };
     let predictor =
         meter::watch("loading", |_| Predictor::load(&flags.checkpoint, &options, pool))?;
     tracing::info!("loaded {}", predictor.checkpoint.folder);

@@ -106,7 +106,11 @@ pub fn serve(flags: Serve) -> Result<ExitCode, Error> {
     let server = Server::new(Settings {
         tables: tables(&flags)?,
         checkpoint: flags.checkpoint,
-        options: LoadOptions { layer: flags.layer, allows_code: flags.code.allow_code },
+        options: LoadOptions {
+            layer: flags.layer,
+            allows_code: flags.code.allow_code,
+            lookups: flags.side_tables.lookups,
+        },
         watch: flags.watch,
         http,
         grpc,

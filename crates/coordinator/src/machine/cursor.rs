@@ -115,6 +115,7 @@ pub(super) fn manifest_of(job: &Job, scheduler: &Scheduler, ending: Option<&Endi
         inputs: job.train.columns.clone(),
         spellings: model.spellings(),
         features: job.features.clone(),
+        lookups: job.stored_tables.clone(),
         ..Manifest::default()
     }
 }

@@ -91,7 +91,8 @@ impl WindowDecoder {
             open_readers: self.lanes,
             expects_repeats: self.encoder.has_requests(),
         };
-        footer.read_with(&self.encoder.columns, rows, options)
+        let columns = self.encoder.columns_of(&footer);
+        footer.read_with(&columns, rows, options)
     }
 
     /// Hands the piece's rows to `visit` in order, until that has had enough.

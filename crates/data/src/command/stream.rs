@@ -55,7 +55,9 @@ impl Encoder {
         let name = PathBuf::from(format!("the command's output for rank {rank}"));
         let indexed = Indexed::new(rows);
         let names = || rows.schema_ref().fields().iter().map(|field| field.name().clone());
-        for need in self.needed_columns().iter().filter(|need| !Cells::has(&indexed, need.column)) {
+        let needs = self.needed_columns();
+        for at in self.lacking(&needs, &|column| Cells::has(&indexed, column)) {
+            let need = &needs[at];
             if !need.optional {
                 let names: Vec<_> = names().collect();
                 return Err(missing_column(&self.model, need, &name, &names, true));

@@ -19,6 +19,7 @@ use super::sequences::{LengthMismatch, align_sequences, count_gaps};
 use super::sparse::sparse_feature;
 use super::targets::TargetEncoder;
 use crate::error::Fault;
+use crate::joins::{JoinOptions, Joins, RequestRows};
 use crate::values::{Budget, Cells, ColumnType, Indexed, Rows};
 
 /// The ids that are made at a time, unless one row has more.
@@ -38,8 +39,10 @@ pub struct Encoder {
     pub(crate) features_by_table: Vec<Vec<usize>>,
     /// The column that marks requests. Only the encoders of training rows read it.
     pub(crate) request_column: Option<String>,
-    /// Each distinct column that is read.
+    /// Each distinct column that the model reads, in order.
     pub(crate) columns: Vec<String>,
+    /// What makes those of them that rows lack.
+    pub joins: Arc<Joins>,
 }
 
 impl Encoder {
@@ -53,6 +56,7 @@ impl Encoder {
     ) -> Encoder {
         let features_by_table = model.features_by_table();
         let encoder = Encoder {
+            joins: Arc::new(Joins::new(&model)),
             model,
             purpose,
             paired: paired.to_vec(),
@@ -71,9 +75,14 @@ impl Encoder {
         self.with_columns()
     }
 
+    /// Gives it side tables. Without them, the rows must have the lookups' columns.
+    pub fn with_joins(self, joins: Arc<Joins>) -> Encoder {
+        Encoder { joins, ..self }
+    }
+
     fn with_columns(mut self) -> Encoder {
         let mut columns: Vec<_> =
-            self.needed_columns().iter().map(|need| need.column.to_owned()).collect();
+            self.model_needs().iter().map(|need| need.column.to_owned()).collect();
         columns.sort_unstable();
         columns.dedup();
         self.columns = columns;
@@ -84,16 +93,21 @@ impl Encoder {
         self.request_column.is_some()
     }
 
-    /// Whether a feature or a task reads the column, if only for another purpose than this.
+    /// Whether a feature, a task or a join reads the column, if only for another purpose than this.
     pub(crate) fn model_reads(&self, column: &str) -> bool {
-        let of_tasks = self.model.tasks.iter().flat_map(|task| {
-            [&task.label].into_iter().chain(&task.weight_column).chain(&task.group_by)
-        });
-        self.columns.binary_search_by(|own| own.as_str().cmp(column)).is_ok()
-            || of_tasks.chain(&self.model.data.request_column).any(|own| own == column)
+        let of_joins = self.joins.steps.iter().flat_map(|step| &step.inputs);
+        let mut others =
+            self.model.task_columns().chain(&self.model.data.request_column).chain(of_joins);
+        self.reads(column) || others.any(|own| own == column)
     }
 
-    pub(crate) fn needed_columns(&self) -> Vec<NeededColumn<'_>> {
+    /// Whether it encodes the column.
+    pub(crate) fn reads(&self, column: &str) -> bool {
+        self.columns.binary_search_by(|own| own.as_str().cmp(column)).is_ok()
+    }
+
+    /// The columns that it encodes, whether rows have them or joins make them.
+    pub(crate) fn model_needs(&self) -> Vec<NeededColumn<'_>> {
         let mut needs = Vec::new();
         for feature in &self.model.sparse {
             for column in &feature.columns {
@@ -101,6 +115,7 @@ impl Encoder {
                     key: feature.key.clone(),
                     column: name,
                     optional: column.optional,
+                    is_join_input: false,
                 }));
             }
         }
@@ -108,6 +123,7 @@ impl Encoder {
             key: dense.key.clone(),
             column: &dense.column,
             optional: dense.optional,
+            is_join_input: false,
         }));
         if self.purpose == Purpose::Score {
             return needs;
@@ -117,6 +133,7 @@ impl Encoder {
                 key: format!("tasks.{}.{key}", task.name),
                 column,
                 optional: false,
+                is_join_input: false,
             };
             needs.push(need(label_key(task), &task.label));
             if let Some(column) = &task.weight_column {
@@ -129,28 +146,54 @@ impl Encoder {
             }
         }
         if let Some(column) = &self.request_column {
-            needs.push(NeededColumn { key: REQUEST_KEY.into(), column, optional: false });
+            needs.push(NeededColumn {
+                key: REQUEST_KEY.into(),
+                column,
+                optional: false,
+                is_join_input: false,
+            });
         }
         needs
     }
 
+    /// Notes the type and the spelling of each column that a request may give.
     pub(crate) fn note_types(
         &self,
         rows: &RecordBatch,
         types: &mut BTreeMap<String, String>,
         spellings: &mut Spellings,
     ) {
-        let rows = Indexed::new(rows);
-        let is_feature =
-            |need: &&NeededColumn| !need.key.starts_with("tasks.") && need.key != REQUEST_KEY;
-        for need in self.needed_columns().iter().filter(is_feature) {
-            let Ok(cells) = Cells::of(&rows, need.column) else { continue };
-            ColumnType::note(types, need.column, &cells);
+        let no_rows = rows.slice(0, 0);
+        let rows = self.join(&no_rows, &Budget::new(0)).unwrap_or(no_rows);
+        let rows = Indexed::new(&rows);
+        let of_joins = self.joins.steps.iter().flat_map(|step| &step.inputs);
+        for column in self.model.feature_columns().chain(of_joins) {
+            let Ok(cells) = Cells::of(&rows, column) else { continue };
+            ColumnType::note(types, column, &cells);
             if cells.spelling() != Spelling::Plain {
-                let known = spellings.entry(need.column.to_owned()).or_default();
+                let known = spellings.entry(column.clone()).or_default();
                 *known = cells.spelling().max(*known);
             }
         }
+    }
+
+    /// `given`, with the columns that it encodes and that joins make.
+    pub(crate) fn join_request(
+        &self,
+        given: RequestRows,
+        budget: &Budget,
+    ) -> Result<RequestRows, Fault> {
+        let options = JoinOptions {
+            is_wanted: &|name| self.reads(name),
+            budget,
+            refuses_past_rows: self.purpose != Purpose::Score,
+            expects_repeats: self.has_requests(),
+        };
+        self.joins.apply(given, &options)
+    }
+
+    pub(crate) fn join(&self, rows: &RecordBatch, budget: &Budget) -> Result<RecordBatch, Fault> {
+        Ok(self.join_request(RequestRows::plain(rows.clone()), budget)?.rows)
     }
 
     /// Encodes the features. `sparse_from` and `dense_from` give, by a feature's index, the rows that
@@ -227,9 +270,8 @@ impl Encoder {
         visit: &mut dyn FnMut(Batch) -> ControlFlow<()>,
     ) -> Result<ControlFlow<()>, Fault> {
         let count = rows.num_rows();
-        let budget = Budget::new(if count > 1 { BLOCK_IDS } else { limits::BATCH_IDS });
-        let indexed = Indexed::new(rows);
-        let mut batch = match self.features(count, |_| &indexed, |_| &indexed, &budget) {
+        let most_ids = if count > 1 { BLOCK_IDS } else { limits::BATCH_IDS };
+        let batch = match self.encode_within(rows, most_ids) {
             Err(fault) if fault.is_over_budget && count > 1 => {
                 let half = count / 2;
                 if self.encode_parts(&rows.slice(0, half), visit)?.is_break() {
@@ -241,8 +283,16 @@ impl Encoder {
             }
             encoded => encoded?,
         };
-        batch.targets = self.targets(&indexed)?;
         Ok(visit(batch))
+    }
+
+    fn encode_within(&self, rows: &RecordBatch, most_ids: usize) -> Result<Batch, Fault> {
+        let joined = self.join(rows, &Budget::new(most_ids))?;
+        let rows = Indexed::new(&joined);
+        let mut batch =
+            self.features(rows.num_rows(), |_| &rows, |_| &rows, &Budget::new(most_ids))?;
+        batch.targets = self.targets(&rows)?;
+        Ok(batch)
     }
 
     /// Each task's targets, or none for rows that are only scored.

@@ -15,6 +15,8 @@ pub(crate) struct NeededColumn<'a> {
     pub key: String,
     pub column: &'a str,
     pub optional: bool,
+    /// Whether it is needed only if the entry has to make a column of it.
+    pub is_join_input: bool,
 }
 
 /// An optional column that is absent must not be there under another spelling. A name that is one
@@ -59,10 +61,16 @@ pub(crate) fn missing_column(
     };
     let mend = if need.key.starts_with("tasks.") {
         ""
+    } else if need.key.starts_with("lookups.") {
+        "; `on` names the data's columns for the key, and `time` the one for the time"
+    } else if need.is_join_input {
+        ""
     } else if need.key == REQUEST_KEY && in_no_file {
         "; name one of the data's columns, or remove the key"
     } else if need.key == REQUEST_KEY {
         "; all training rows need it, so write it, with nulls where there is no request, or remove the key"
+    } else if !model.lookups.is_empty() && in_no_file {
+        "; no lookup gives it either, and one that is `scoring_only` gives nothing in training"
     } else {
         "; for a column that only some files have, set `optional = true`"
     };

@@ -106,7 +106,7 @@ pub fn infer_classes(
 ) -> Result<(), Error> {
     match resumed {
         Some(stored) => inherit_classes(model, stored),
-        None => sign_tasks(model, |task| is_signed(data, &task.label)),
+        None => sign_tasks_by(model, data),
     }
     // Other files are checked as they are planned.
     match data {
@@ -117,6 +117,11 @@ pub fn infer_classes(
         TrainingRows::Files(_) => {}
     }
     Ok(())
+}
+
+/// Gives the tasks whose labels in `data` are -1 and 1 those classes.
+pub(super) fn sign_tasks_by(model: &mut Model, data: TrainingRows) {
+    sign_tasks(model, |task| is_signed(data, &task.label));
 }
 
 /// The complaint about a task whose `positive` matches no row, or every row.

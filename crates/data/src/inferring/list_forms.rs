@@ -59,6 +59,9 @@ struct Sampled<'a> {
 impl<'a> Sampled<'a> {
     /// `None` if it holds no lists.
     fn of(column: &'a IdColumn, blocks: &[Indexed]) -> Option<Sampled<'a>> {
+        if !blocks.iter().any(|rows| Cells::has(rows, &column.name)) {
+            return None;
+        }
         let cells = blocks.iter().map(|rows| Cells::of(rows, &column.name).ok());
         let cells: Vec<_> = cells.collect::<Option<_>>()?;
         let are_text =

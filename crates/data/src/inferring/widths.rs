@@ -43,6 +43,17 @@ pub fn take_dense_widths(model: &mut Model, rows: &RecordBatch) -> Result<(), Er
     settle(model, &lists)
 }
 
+/// The same for the columns of a side table's `rows`. Other features stay as they are.
+pub(super) fn look_for_widths(
+    model: &mut Model,
+    rows: &RecordBatch,
+    path: &Path,
+) -> Result<(), Error> {
+    let mut lists = HashSet::new();
+    look(model, rows, path, &mut lists)?;
+    refuse_unknown_lists(model, &lists)
+}
+
 /// `lists` gets the entries whose columns hold lists.
 fn look(
     model: &mut Model,
@@ -79,6 +90,14 @@ fn look(
 }
 
 fn settle(model: &mut Model, lists: &HashSet<String>) -> Result<(), Error> {
+    refuse_unknown_lists(model, lists)?;
+    for dense in unknown(model) {
+        model.set_dense_width(&dense.key, 1);
+    }
+    Ok(())
+}
+
+fn refuse_unknown_lists(model: &Model, lists: &HashSet<String>) -> Result<(), Error> {
     for dense in unknown(model) {
         if lists.contains(&dense.key) {
             let message = format!(
@@ -90,7 +109,6 @@ fn settle(model: &mut Model, lists: &HashSet<String>) -> Result<(), Error> {
                 .help("give it a `shape`, such as `shape = [8]`")
                 .into());
         }
-        model.set_dense_width(&dense.key, 1);
     }
     Ok(())
 }

@@ -14,6 +14,7 @@ use crate::error::Error;
 use crate::files::{ListedFile, Stamp};
 use crate::frames::is_remote;
 use crate::inferring::{TrainingRows, refuse_one_class, warn_of_one_class};
+use crate::joins::RouteStep;
 use crate::reading::Footer;
 use crate::values::is_padded;
 
@@ -23,6 +24,8 @@ const SAMPLE_ROWS: usize = 256;
 const HASHED_BYTES: u64 = 4 << 30;
 /// A column's dictionary and one page of it, as the usual writers cut them.
 const DICTIONARY_AND_PAGE_BYTES: u64 = 3 << 19;
+/// What a value takes in a page, as a rule.
+const USUAL_VALUE_BYTES: u64 = 3;
 
 /// What a file's footer says.
 struct FileSummary {
@@ -31,6 +34,7 @@ struct FileSummary {
     /// The row groups that have rows.
     groups: Vec<RowGroupSize>,
     reader_bytes: u64,
+    usual_reader_bytes: u64,
     /// A hash of the names and types of the columns that are read.
     schema_hash: u64,
     /// The needed columns that the file does not have, by their index.
@@ -82,6 +86,7 @@ impl Plan {
                 plan.add_span(Span { file, rows, row_bytes, stratum: 0 });
             }
             plan.reader_bytes = plan.reader_bytes.max(summary.reader_bytes);
+            plan.usual_reader_bytes = plan.usual_reader_bytes.max(summary.usual_reader_bytes);
             let file = plan.data_file(listed, summary.rows, summary.stamp);
             plan.files.push(file);
         }
@@ -92,7 +97,17 @@ impl Plan {
     fn sample(&mut self, file: &ListedFile, encoder: &Encoder) -> Result<u64, Error> {
         let footer = Footer::open(file)?;
         let rows = 0..footer.rows().min(SAMPLE_ROWS as u64);
-        let rows = footer.read(&encoder.columns, rows, SAMPLE_ROWS)?.next(u64::MAX)?;
+        encoder.joins.load(&encoder.route(&|column| footer.has(column)))?;
+        let gives_without = |one: &str, other: &str| footer.has(one) && !footer.has(other);
+        encoder
+            .check_paired(&gives_without)
+            .map_err(|fault| fault.in_file(&encoder.model, &file.path, 0))?;
+        // A request needs the types of keys that only scoring looks up.
+        let mut columns = encoder.columns_of(&footer);
+        columns.extend(encoder.joins.steps.iter().flat_map(|step| &step.inputs).cloned());
+        columns.sort_unstable();
+        columns.dedup();
+        let rows = footer.read(&columns, rows, SAMPLE_ROWS)?.next(u64::MAX)?;
         encoder.note_types(&rows, &mut self.columns, &mut self.spellings);
         encoder.request_ids(&rows).map_err(|fault| fault.in_file(&encoder.model, &file.path, 0))?;
         let mut words = 0;
@@ -107,6 +122,22 @@ impl Plan {
     }
 }
 
+/// The leaves of the columns that are encoded. A column that a join makes has the leaf of its key,
+/// with as many values, so that the rows are shuffled as those of the joined file would be. `None`
+/// stands for one value in each row.
+fn encoded_leaves(footer: &Footer, encoder: &Encoder) -> Vec<Option<usize>> {
+    let mut leaves: Vec<_> =
+        encoder.columns.iter().flat_map(|column| footer.leaves(column)).map(Some).collect();
+    for RouteStep { step, outputs, .. } in encoder.route(&|column| footer.has(column)) {
+        let is_repeated =
+            |&leaf: &usize| footer.described.schema_descr().column(leaf).max_rep_level() > 0;
+        let of_list = step.key_inputs().iter().flat_map(|key| footer.leaves(key)).find(is_repeated);
+        let encoded = outputs.iter().filter(|&&output| encoder.reads(&step.outputs[output]));
+        leaves.extend(encoded.map(|_| of_list));
+    }
+    leaves
+}
+
 impl FileSummary {
     fn new(
         footer: Footer,
@@ -114,8 +145,9 @@ impl FileSummary {
         needs: &[NeededColumn],
         is_thorough: bool,
     ) -> Result<FileSummary, Error> {
-        let leaves: Vec<_> =
-            encoder.columns.iter().flat_map(|column| footer.leaves(column)).collect();
+        let read = encoder.columns_of(&footer);
+        let read_leaves: Vec<_> = read.iter().flat_map(|column| footer.leaves(column)).collect();
+        let leaves = encoded_leaves(&footer, encoder);
         let columns = encoder.model.sparse.iter().flat_map(|feature| &feature.columns);
         let cut: HashSet<_> = columns
             .filter(|column| column.is_cut())
@@ -123,35 +155,55 @@ impl FileSummary {
             .collect();
         let mut groups = Vec::new();
         let mut reader_bytes = 0;
+        let mut usual_reader_bytes = 0;
         for (rows, group) in footer.groups().filter(|(rows, _)| !rows.is_empty()) {
             let mut values = 0u64;
-            let mut held = 0;
+            let mut usually_held = 0;
             for &leaf in &leaves {
-                let Some(chunk) = group.columns().get(leaf) else { continue };
-                // Text that is cut at a separator gives about an id for every four bytes.
-                let text = chunk.unencoded_byte_array_data_bytes();
-                let text = text.unwrap_or(chunk.uncompressed_size());
-                let pieces = if cut.contains(&leaf) { text / 4 } else { 0 };
-                values = values.saturating_add(chunk.num_values().max(pieces).max(0) as u64);
-                held += DICTIONARY_AND_PAGE_BYTES.min(chunk.uncompressed_size() as u64);
+                let own = match leaf.and_then(|leaf| Some((leaf, group.columns().get(leaf)?))) {
+                    Some((leaf, chunk)) => {
+                        // Text that is cut at a separator gives about an id for every four bytes.
+                        let text = chunk.unencoded_byte_array_data_bytes();
+                        let text = text.unwrap_or(chunk.uncompressed_size());
+                        let pieces = if cut.contains(&leaf) { text / 4 } else { 0 };
+                        chunk.num_values().max(pieces).max(0) as u64
+                    }
+                    None => group.num_rows() as u64,
+                };
+                values = values.saturating_add(own);
+                usually_held +=
+                    DICTIONARY_AND_PAGE_BYTES.min(own.saturating_mul(USUAL_VALUE_BYTES));
             }
             let row_bytes = values.saturating_mul(8) / group.num_rows() as u64;
             groups.push(RowGroupSize { rows, row_bytes: row_bytes + 4 * leaves.len() as u64 });
-            reader_bytes = held.max(reader_bytes);
+            let chunks = read_leaves.iter().filter_map(|&leaf| group.columns().get(leaf));
+            let held =
+                chunks.map(|chunk| DICTIONARY_AND_PAGE_BYTES.min(chunk.uncompressed_size() as u64));
+            reader_bytes = reader_bytes.max(held.sum());
+            usual_reader_bytes = usual_reader_bytes.max(usually_held);
         }
 
         let rows = footer.rows();
-        let lacks: Vec<_> = (0..needs.len()).filter(|&at| !footer.has(needs[at].column)).collect();
+        let lacks = encoder.lacking(needs, &|column| footer.has(column));
         let mut unread = if lacks.is_empty() { Vec::new() } else { footer.column_names() };
         unread.retain(|name| !encoder.model_reads(name));
         let stamp = footer.stamp(is_thorough)?;
-        let schema = footer.read(&encoder.columns, 0..0, 1)?.next(0)?.schema();
+        let schema = footer.read(&read, 0..0, 1)?.next(0)?.schema();
         let kinds = schema.fields().iter().map(|field| {
             let mark = field.extension_type_name();
             format!("{}:{}:{mark:?}:{},", field.name(), field.data_type(), is_padded(field))
         });
         let schema_hash = xdl_batch::id::of_bytes(kinds.collect::<String>().as_bytes());
-        Ok(FileSummary { rows, stamp, groups, reader_bytes, schema_hash, lacks, unread })
+        Ok(FileSummary {
+            rows,
+            stamp,
+            groups,
+            reader_bytes,
+            usual_reader_bytes,
+            schema_hash,
+            lacks,
+            unread,
+        })
     }
 }
 

@@ -34,6 +34,9 @@ pub struct Plan {
     /// About what a reader holds while it is in the middle of a row group.
     #[serde(default)]
     pub(crate) reader_bytes: u64,
+    /// The same for a usual writer's file of these rows. It does not depend on how they are encoded.
+    #[serde(default)]
+    pub(crate) usual_reader_bytes: u64,
     #[serde(default)]
     pub(crate) mixing: Mixing,
 }
@@ -156,6 +159,8 @@ impl Plan {
         let of_features = model.sparse.iter().flat_map(|feature| &feature.columns);
         let mut read: AHashSet<_> = of_features.map(|column| &column.name).collect();
         read.extend(model.dense.iter().map(|feature| &feature.column));
+        read.extend(model.lookups.iter().flat_map(|lookup| lookup.on.iter().chain(&lookup.time)));
+        read.extend(model.elapsed.iter().flat_map(|elapsed| [&elapsed.from, &elapsed.to]));
         read.extend(model.tasks.iter().map(|task| &task.label));
         let mut by_fingerprint = AHashMap::<&str, Vec<usize>>::new();
         for (at, file) in other.files.iter().enumerate().filter(|(_, file)| file.rows > 0) {

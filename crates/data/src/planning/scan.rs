@@ -34,7 +34,8 @@ impl Plan {
         mut visit: impl FnMut(Batch, &[u64]),
     ) -> Option<()> {
         let footer = Footer::open(&self.listed(span.file)).ok()?;
-        let mut reader = footer.read(&encoder.columns, span.rows.clone(), SCAN_ROWS).ok()?;
+        let columns = encoder.columns_of(&footer);
+        let mut reader = footer.read(&columns, span.rows.clone(), SCAN_ROWS).ok()?;
         while !reader.rows.is_empty() {
             let rows = reader.next(u64::MAX).ok()?;
             let requests = encoder.request_ids(&rows).ok()?;

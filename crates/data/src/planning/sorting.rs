@@ -80,6 +80,7 @@ impl Encoder {
             with_ids && is_single && !column.is_cut() && column.boundaries.is_none()
         });
         Encoder::new(Arc::new(model), Purpose::Train, &[], self.label_widths.clone())
+            .with_joins(self.joins.clone())
             .with_requests()
     }
 }
@@ -102,9 +103,9 @@ impl Plan {
         let probing = encoder.narrowed(self, must_mix);
         let probes = if windows > 1 { self.probes(pool, &probing) } else { Vec::new() };
         if must_mix {
-            let readers_in = |bytes: u64| bytes / self.reader_bytes.max(1);
-            let usual_lanes = readers_in(USUAL_READERS_BYTES).clamp(FEWEST_LANES, MOST_LANES);
-            self.mixing.lanes = usual_lanes.min(readers_in(MOST_READERS_BYTES).max(2));
+            let usual_lanes = USUAL_READERS_BYTES / self.usual_reader_bytes.max(1);
+            let most_lanes = MOST_READERS_BYTES / self.reader_bytes.max(1);
+            self.mixing.lanes = usual_lanes.clamp(FEWEST_LANES, MOST_LANES).min(most_lanes.max(2));
             let firsts: Vec<_> = probes.iter().map(Probe::first_rows).collect();
             let mut features = probing.model.sparse.iter().enumerate();
             if let Some((_, feature)) = features.find(|(at, _)| self.is_grouped_by(&firsts, *at)) {

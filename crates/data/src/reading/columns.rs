@@ -12,7 +12,7 @@ use super::footer::Footer;
 use super::reader::Reader;
 use crate::error::Error;
 use crate::files::ListedFile;
-use crate::values::{Indexed, Rows, cast, is_uuid, uuids_as_text, with_nulls_of};
+use crate::values::{Indexed, Rows, cast, is_padded, is_uuid, uuids_as_text, with_nulls_of};
 
 const BLOCK_ROWS: usize = 8192;
 
@@ -23,6 +23,8 @@ pub struct Columns {
     pub row_values: u64,
     /// The columns that not every file has.
     pub in_some_files: Vec<String>,
+    /// The columns that some file has from a folder such as `hour=07`.
+    pub(crate) from_padded_folders: Vec<String>,
     /// Each with its number of rows.
     files: Vec<(ListedFile, u64)>,
     /// The file of the next row.
@@ -47,17 +49,23 @@ impl Columns {
         Ok(all)
     }
 
-    /// Those that the command line's `flag` names, which every file must have.
+    /// Those that a `flag` or a key of the model file names, which every file must have.
     pub fn named(files: &[ListedFile], names: &[String], flag: &str) -> Result<Columns, Error> {
         Columns::open(files, |footer| {
             let Some(missing) = names.iter().find(|name| !footer.has(name)) else {
                 return Ok(names.to_vec());
             };
             let all = footer.column_names();
-            let help = nearest(missing, all.iter().map(String::as_str))
-                .map_or(format!("it has {all:?}"), |near| {
-                    format!("it has \"{near}\" among others; {flag} takes one column at a time")
-                });
+            let help = nearest(missing, all.iter().map(String::as_str)).map_or(
+                format!("it has {all:?}"),
+                |near| {
+                    if flag.starts_with("--") {
+                        format!("it has \"{near}\" among others; {flag} takes one column at a time")
+                    } else {
+                        format!("it has \"{near}\"")
+                    }
+                },
+            );
             Err(Error::in_file(
                 &footer.path,
                 format!("has no column \"{missing}\" for {flag}"),
@@ -73,6 +81,7 @@ impl Columns {
         let mut fields = Vec::<Field>::new();
         let mut files = Vec::new();
         let mut row_values = 1;
+        let mut from_padded_folders = Vec::new();
         let mut counts = ahash::AHashMap::<String, usize>::new();
         let mut places = ahash::AHashMap::<String, usize>::new();
         for file in paths {
@@ -94,6 +103,9 @@ impl Columns {
                 let (stored, _) = find(&empty, &name)
                     .ok_or_else(|| unusable(path, &name, "it lies inside a list"))?;
                 let own = stored.data_type();
+                if is_padded(&stored) {
+                    from_padded_folders.push(name.clone());
+                }
                 *counts.entry(name.clone()).or_default() += 1;
                 let place = *places.entry(name.clone()).or_insert(fields.len());
                 match fields.get_mut(place) {
@@ -124,6 +136,7 @@ impl Columns {
             .collect();
         Ok(Columns {
             in_some_files,
+            from_padded_folders,
             schema: Arc::new(Schema::new(fields)),
             row_values,
             files,
@@ -135,6 +148,32 @@ impl Columns {
 
     pub fn rows(&self) -> u64 {
         self.files.iter().map(|(_, rows)| rows).sum()
+    }
+
+    /// A reader of one of its columns, from the first row on.
+    pub(crate) fn only(&self, column: &str) -> Columns {
+        let fields = self.schema.fields().iter().filter(|field| field.name() == column);
+        Columns {
+            schema: Arc::new(Schema::new(fields.cloned().collect::<Vec<_>>())),
+            row_values: 1,
+            in_some_files: Vec::new(),
+            from_padded_folders: Vec::new(),
+            files: self.files.clone(),
+            next_file: 0,
+            next_row: 0,
+            reader: None,
+        }
+    }
+
+    /// The file that holds a row which is counted across all files, and the row's place in it.
+    pub(crate) fn place_of(&self, mut row: u64) -> (&Path, u64) {
+        for (file, rows) in &self.files {
+            if row < *rows {
+                return (&file.path, row);
+            }
+            row -= rows;
+        }
+        (Path::new("the table"), row)
     }
 
     /// Goes to a row, counted across all files.
@@ -198,17 +237,26 @@ impl Columns {
 
     /// The next `rows` rows in one block, or as many as are left.
     pub fn take(&mut self, rows: usize) -> Result<RecordBatch, Error> {
-        let mut blocks = Vec::new();
-        let mut left = rows;
-        while left > 0
-            && let Some(block) = self.next(left)?
-        {
-            left -= block.num_rows();
-            blocks.push(block);
-        }
-        arrow_select::concat::concat_batches(&self.schema, &blocks)
-            .map_err(|error| Error::new(error, "write the columns in plainer types"))
+        in_one_block(&self.schema.clone(), rows, |left| self.next(left))
     }
+}
+
+/// Up to `rows` rows in one block. `next` gives at most so many rows, until there are none.
+pub(crate) fn in_one_block(
+    schema: &SchemaRef,
+    rows: usize,
+    mut next: impl FnMut(usize) -> Result<Option<RecordBatch>, Error>,
+) -> Result<RecordBatch, Error> {
+    let mut blocks = Vec::new();
+    let mut left = rows;
+    while left > 0
+        && let Some(block) = next(left)?
+    {
+        left -= block.num_rows();
+        blocks.push(block);
+    }
+    arrow_select::concat::concat_batches(schema, &blocks)
+        .map_err(|error| Error::new(error, "write the columns in plainer types"))
 }
 
 fn unusable(path: &Path, column: &str, why: &str) -> Error {
@@ -241,7 +289,7 @@ fn common_field(a: &Field, b: &Field) -> Option<Field> {
 }
 
 /// A type that holds the values of both.
-fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
+pub(crate) fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
     use DataType::*;
     Some(match (a, b) {
         _ if a == b => a.clone(),

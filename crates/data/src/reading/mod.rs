@@ -19,6 +19,7 @@ mod repeats_tests;
 mod schema;
 
 pub use columns::Columns;
+pub(crate) use columns::{common_type, in_one_block};
 pub(crate) use decoder::ReadOptions;
 pub(crate) use footer::Footer;
 pub(crate) use reader::Reader;

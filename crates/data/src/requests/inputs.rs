@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use ahash::AHashMap;
 use xdl_spec::Model;
 
+use crate::joins::ordered_steps;
 use crate::values::{ColumnType, Form, ValueType};
 
 /// A column that a request gives.
@@ -19,9 +20,54 @@ pub struct Input {
     pub takes_any_form: bool,
     /// For a dense feature, the numbers in a row.
     pub width: Option<usize>,
+    /// The entry of the model file that makes it where a request does not give it.
+    pub made_by: Option<String>,
+    /// Whether only joins read it. It is then needed unless a request gives all that they make of it.
+    pub is_only_for_joins: bool,
+    /// Whether it is only read as a time, in whichever spelling.
+    pub is_time: bool,
+}
+
+/// Adds the keys and times that joins need, and says which inputs the joins make.
+fn add_joins(inputs: &mut Vec<Input>, model: &Model, types: &BTreeMap<String, String>) {
+    for step in ordered_steps(&model.lookups, &model.elapsed).steps.iter().rev() {
+        let mut is_used = false;
+        for input in inputs.iter_mut().filter(|input| step.outputs.contains(&input.name)) {
+            input.made_by = Some(step.entry.clone());
+            is_used = true;
+        }
+        if !is_used {
+            continue;
+        }
+        for name in &step.inputs {
+            let is_key = step.key_inputs().contains(name);
+            if let Some(input) = inputs.iter_mut().find(|input| input.name == *name) {
+                input.is_time &= !is_key;
+                input.is_id |= is_key;
+                continue;
+            }
+            let seen = types.get(name).and_then(|text| ColumnType::parse(text));
+            inputs.push(Input {
+                name: name.clone(),
+                kind: seen.unwrap_or(ColumnType { value: ValueType::String, form: Form::Single }),
+                optional: false,
+                is_id: is_key,
+                takes_any_form: is_key && seen.is_none(),
+                width: None,
+                made_by: None,
+                is_only_for_joins: true,
+                is_time: !is_key,
+            });
+        }
+    }
 }
 
 impl Input {
+    /// Whether a request that lacks it can still be right. The encoder has the last word.
+    pub fn may_be_absent(&self) -> bool {
+        self.optional || self.made_by.is_some() || self.is_only_for_joins
+    }
+
     /// In the order in which the layers read them. `types` are those of [`crate::Plan::columns`].
     pub fn of(model: &Model, types: &BTreeMap<String, String>) -> Vec<Input> {
         let mut inputs: Vec<Input> = Vec::new();
@@ -43,6 +89,9 @@ impl Input {
                     is_id,
                     takes_any_form,
                     width,
+                    made_by: None,
+                    is_only_for_joins: false,
+                    is_time: false,
                 }),
                 Some(input) => {
                     input.optional &= optional;
@@ -75,6 +124,7 @@ impl Input {
         for dense in &model.dense {
             add(&dense.column, dense.optional, false, false, dense.width, dense.width > Some(1));
         }
+        add_joins(&mut inputs, model, types);
         // Ids that pandas has made floats, for their nulls, are integers to whoever sends them.
         for input in inputs.iter_mut().filter(|input| input.is_id) {
             if matches!(input.kind.value, ValueType::Float32 | ValueType::Float64) {

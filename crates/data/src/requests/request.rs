@@ -1,14 +1,12 @@
 //! Arrow rows in memory as a [`Request`], by the same rules as a file's.
 
-use arrow_array::{Array, RecordBatch, UInt32Array};
+use arrow_array::RecordBatch;
 use xdl_batch::{Request, Shared};
 
 use crate::encoding::Encoder;
 use crate::error::Fault;
+use crate::joins::{RequestRows, with_copies};
 use crate::values::{Budget, Cells, Indexed, Rows, top_column};
-
-/// A shared column is copied into each row where a feature also reads a column of the rows.
-const MOST_COPIED_BYTES: usize = 64 << 20;
 
 /// What is wrong with a request, in words for whoever sent it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -29,6 +27,15 @@ impl BadRequest {
         BadRequest(format!(
             "\"{key}\" is no input, and the optional input \"{input}\" is absent; correct the name or, if it is another column, leave it out or give \"{input}\" too, even if it holds no value"
         ))
+    }
+
+    fn of(fault: Fault, shared: Option<&RecordBatch>, first_row: usize) -> BadRequest {
+        let is_shared = shared.is_some_and(|shared| top_column(shared, &fault.column).is_some());
+        let row = match fault.row {
+            Some(row) if !is_shared => format!(", row {}", first_row + row),
+            _ => String::new(),
+        };
+        BadRequest(format!("input \"{}\"{row}: {}", fault.column, fault.message))
     }
 
     pub fn twice(name: &str) -> BadRequest {
@@ -57,39 +64,68 @@ impl Encoder {
         }
         let parts: Vec<_> = both().map(Indexed::new).collect();
         let others: Vec<_> = fields().filter(|name| !self.model_reads(name)).collect();
-        for need in self.needed_columns() {
-            if shared.is_some() && parts.iter().all(|part| top_column(part, need.column).is_some())
-            {
-                return Err(BadRequest::twice(need.column));
-            } else if parts.iter().any(|part| Cells::has(part, need.column)) {
-                continue;
-            } else if !need.optional {
-                return Err(BadRequest::missing(need.column, others));
-            } else if let Some(near) = xdl_spec::near_miss(need.column, others.iter().copied()) {
+        let needs = self.needed_columns();
+        let is_in_both = |column: &str| parts.iter().all(|part| top_column(part, column).is_some());
+        if let Some(need) = needs.iter().find(|need| shared.is_some() && is_in_both(need.column)) {
+            return Err(BadRequest::twice(need.column));
+        }
+        let has = |column: &str| parts.iter().any(|part| Cells::has(part, column));
+        if let Some(at) = self.lacking(&needs, &has).into_iter().find(|&at| !needs[at].optional) {
+            return Err(BadRequest::missing(needs[at].column, others));
+        }
+        for need in needs.iter().filter(|need| !has(need.column)) {
+            if let Some(near) = xdl_spec::near_miss(need.column, others.iter().copied()) {
                 return Err(BadRequest::misspelt(near, need.column));
             }
         }
         Ok(())
     }
 
-    /// `shared` has one row, which holds for all `rows`. A column that neither has reads as null.
-    /// Errors count rows from `first_row`. `most_ids` bounds what encoding may make along the way.
+    /// Refuses a request that lacks what a join would make a column of.
+    fn check_join_inputs(&self, given: &RequestRows) -> Result<(), BadRequest> {
+        for routed in self.route(&|column| given.has(column)) {
+            let is_missing = |input: &&String| {
+                !given.has(input) && given.rows_with(input).is_none() && !self.joins.makes(input)
+            };
+            if let Some(input) = routed.step.inputs.iter().find(is_missing) {
+                let output = &routed.step.outputs[routed.outputs[0]];
+                return Err(BadRequest(format!(
+                    "input \"{input}\" is missing, and \"{output}\" comes from it; give it, even if it holds no value"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// The request with the columns that joins make. A value that it gives wins over a stored one.
+    pub(super) fn complete(
+        &self,
+        given: RequestRows,
+        first_row: usize,
+        most_ids: usize,
+    ) -> Result<RequestRows, BadRequest> {
+        if self.joins.steps.is_empty() {
+            return Ok(given);
+        }
+        if given.rows.num_rows() > 0 {
+            self.check_join_inputs(&given)?;
+        }
+        let shared = given.shared.clone();
+        let refuse = |fault| BadRequest::of(fault, shared.as_ref(), first_row);
+        self.check_paired(&|one, other| given.gives_without(one, other)).map_err(refuse)?;
+        self.join_request(given, &Budget::new(most_ids)).map_err(refuse)
+    }
+
+    /// A column that is neither given nor made reads as null. Errors count rows from `first_row`.
+    /// `most_ids` bounds what encoding may make along the way.
     pub fn request(
         &self,
-        rows: &RecordBatch,
-        shared: Option<&RecordBatch>,
+        given: RequestRows,
         first_row: usize,
         most_ids: usize,
     ) -> Result<Request, BadRequest> {
-        let refuse = |fault: Fault| {
-            let is_shared =
-                shared.is_some_and(|shared| top_column(shared, &fault.column).is_some());
-            let row = match fault.row {
-                Some(row) if !is_shared => format!(", row {}", first_row + row),
-                _ => String::new(),
-            };
-            BadRequest(format!("input \"{}\"{}: {}", fault.column, row, fault.message))
-        };
+        let RequestRows { rows, shared, .. } = &self.complete(given, first_row, most_ids)?;
+        let refuse = |fault| BadRequest::of(fault, shared.as_ref(), first_row);
         let count = rows.num_rows();
         let budget = &Budget::new(most_ids);
         let Some(shared) = shared else {
@@ -117,7 +153,7 @@ impl Encoder {
         let dense: Vec<bool> = model.dense.iter().map(|dense| is_shared(&dense.column)).collect();
 
         let own = (0..sparse.len()).filter(|&feature| !sparse[feature]).flat_map(columns);
-        let rows = with_copies(rows, shared, own)?;
+        let rows = with_copies(rows, shared, own).map_err(refuse)?;
         let parts = [Indexed::new(&rows), Indexed::new(shared)];
         let from = |is_shared: bool| &parts[usize::from(is_shared)] as &dyn Rows;
         let batch = self
@@ -129,41 +165,4 @@ impl Encoder {
             shared: (count != 1).then(|| Shared { sparse, dense, groups: vec![0; count] }),
         })
     }
-}
-
-/// `rows`, with those of the `wanted` columns that are in `shared` repeated for each.
-fn with_copies<'a>(
-    rows: &RecordBatch,
-    shared: &RecordBatch,
-    wanted: impl Iterator<Item = &'a String>,
-) -> Result<RecordBatch, BadRequest> {
-    let mut copied: Vec<usize> = wanted.filter_map(|column| top_column(shared, column)).collect();
-    if copied.is_empty() {
-        return Ok(rows.clone());
-    }
-    copied.sort_unstable();
-    copied.dedup();
-    let names = rows.schema_ref().fields().iter().map(|field| field.name());
-    let mut columns: Vec<_> = names.zip(rows.columns().iter().cloned()).collect();
-    let first = UInt32Array::from_value(0, rows.num_rows());
-    let mut bytes = 0usize;
-    for index in copied {
-        let name = shared.schema_ref().field(index).name();
-        let column = shared.column(index);
-        let failed = |why: &dyn std::fmt::Display| BadRequest(format!("input \"{name}\": {why}"));
-        let once = arrow_select::take::take(column, &UInt32Array::from_value(0, 1), None);
-        let once = once.and_then(|once| once.to_data().get_slice_memory_size());
-        bytes = bytes.saturating_add(once.map_err(|why| failed(&why))?.saturating_mul(first.len()));
-        if bytes > MOST_COPIED_BYTES {
-            let limit = MOST_COPIED_BYTES >> 20;
-            return Err(failed(&format!(
-                "its copies for all rows pass the limit of {limit} MiB; send fewer rows"
-            )));
-        }
-        columns.push((
-            name,
-            arrow_select::take::take(column, &first, None).map_err(|why| failed(&why))?,
-        ));
-    }
-    Ok(RecordBatch::try_from_iter(columns).expect("columns of one length"))
 }

@@ -8,6 +8,7 @@ use super::request::BadRequest;
 use super::signature::{Origin, Shape, Signature};
 use crate::encoding::{Encoder, encode_column};
 use crate::error::Fault;
+use crate::joins::RequestRows;
 use crate::values::{self, Budget, Cells, Indexed};
 
 pub enum Tensor {
@@ -25,8 +26,9 @@ impl Encoder {
         rows: &RecordBatch,
     ) -> Result<Vec<Tensor>, BadRequest> {
         self.check_columns(rows, None)?;
-        let features = self.request(rows, None, 0, usize::MAX)?.batch.sparse;
-        let rows = Indexed::new(rows);
+        let completed = self.complete(RequestRows::plain(rows.clone()), 0, usize::MAX)?;
+        let features = self.request(completed.clone(), 0, usize::MAX)?.batch.sparse;
+        let rows = Indexed::new(&completed.rows);
         let mut tensors = Vec::new();
         for input in &signature.inputs {
             let refuse = |message: &str| BadRequest(format!("input \"{}\": {message}", input.name));

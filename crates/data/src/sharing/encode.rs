@@ -32,8 +32,9 @@ impl Encoder {
         visit: &mut dyn FnMut(RequestBlock) -> ControlFlow<()>,
     ) -> Result<ControlFlow<()>, Fault> {
         let requests = self.request_ids(rows)?;
-        let indexed = Indexed::new(rows);
-        if let Some(shared) = self.find_shared(&indexed, &requests)
+        if let Ok(joined) = self.join(rows, &Budget::new(BLOCK_IDS))
+            && let indexed = Indexed::new(&joined)
+            && let Some(shared) = self.find_shared(&indexed, &requests)
             && let Some(batch) = self.encode_shared(&indexed, &shared)
         {
             return Ok(visit(RequestBlock { batch, shared: Some(shared), requests }));

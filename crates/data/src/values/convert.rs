@@ -12,10 +12,31 @@ use super::amounts::Amount;
 use crate::error::Fault;
 
 pub(crate) fn cast(values: &dyn Array, kind: &DataType) -> Result<ArrayRef, Fault> {
+    if kind.is_string()
+        && let Some(in_utc) = without_named_zone(values)
+    {
+        return cast(&in_utc, kind);
+    }
     let strict = CastOptions { safe: false, ..CastOptions::default() };
     arrow_cast::cast_with_options(values, kind, &strict).map_err(|error| {
         Fault::new(error.to_string(), "mend the value, or write the column in a plainer type")
     })
+}
+
+/// The same instants in UTC, if they are in a zone such as "Europe/Paris", which Arrow cannot spell here.
+pub fn without_named_zone(values: &dyn Array) -> Option<ArrayRef> {
+    let DataType::Timestamp(unit, Some(zone)) = values.data_type() else { return None };
+    if zone.starts_with(['+', '-']) {
+        return None;
+    }
+    arrow_cast::cast(values, &DataType::Timestamp(*unit, Some("+00:00".into()))).ok()
+}
+
+/// One value as a message shows it.
+pub fn value_text(values: &dyn Array, at: usize) -> String {
+    let in_utc = without_named_zone(values);
+    arrow_cast::display::array_value_to_string(in_utc.as_deref().unwrap_or(values), at)
+        .unwrap_or_default()
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -262,9 +283,5 @@ fn not_a_number(array: &dyn Array, at: usize) -> Fault {
 }
 
 fn show(array: &dyn Array, at: usize) -> String {
-    arrow_cast::display::array_value_to_string(array, at)
-        .unwrap_or_default()
-        .chars()
-        .take(60)
-        .collect()
+    value_text(array, at).chars().take(60).collect()
 }

@@ -9,7 +9,7 @@ pub(crate) const EXTENSION_KEY: &str = "ARROW:extension:name";
 pub(crate) const UUID_EXTENSION: &str = "arrow.uuid";
 /// Marks bytes whose writer's Arrow type is not known here, such as polars's `Int128`.
 pub(crate) const UNKNOWN_TYPE_KEY: &str = "xdl.unknown";
-/// Marks a folder's number with the text that it had.
+/// Marks a folder's number with the text that it had. Numbers from several folders have no text.
 pub(crate) const PADDED_KEY: &str = "xdl.padded";
 
 pub(crate) fn is_uuid(field: &Field) -> bool {

@@ -1,7 +1,7 @@
 //! Values: what an Arrow column holds, whatever model reads it.
 //!
 //! `cells.rs` flattens a column of any nesting, and `convert.rs` makes ids or numbers of its
-//! values. The other files handle lists, numbers and ids that are spelt as text.
+//! values. The other files handle lists, numbers, times and ids that are spelt as text.
 
 mod amounts;
 mod budget;
@@ -10,16 +10,24 @@ mod column_type;
 mod convert;
 mod list_text;
 mod marks;
+mod moments;
 mod spelling;
 mod text_lists;
+mod time_span;
+mod times;
 
 pub use amounts::Amount;
 pub(crate) use budget::Budget;
 pub(crate) use cells::{Cells, Indexed, Rows, top_column, with_nulls_of};
 pub use column_type::{ColumnType, Form, ValueType};
-pub(crate) use convert::{Converted, State, cast, ids, not_an_id, number, numbers};
+pub(crate) use convert::{Converted, State, cast, ids, is_bytes, not_an_id, number, numbers};
+pub use convert::{value_text, without_named_zone};
 pub use list_text::{ListItem, ListTextError, parse_list_text};
 pub(crate) use marks::{
     EXTENSION_KEY, UNKNOWN_TYPE_KEY, UUID_EXTENSION, is_padded, is_uuid, padded_field,
 };
+pub use moments::{DateOrder, Moment, parse_moment, parse_plain_moment};
 pub(crate) use spelling::uuids_as_text;
+pub(crate) use time_span::TimeSpan;
+pub(crate) use times::{MICROSECOND, SECOND, Time, in_microseconds};
+pub use times::{date_of_digits, spells_date};

@@ -81,6 +81,7 @@ impl Cells {
     /// The values as a column of that spelling gives them to the id rule.
     pub fn spelt(&self, spelling: Spelling) -> Result<ArrayRef, Fault> {
         let folder_text = self.field.as_ref().and_then(|field| field.metadata().get(PADDED_KEY));
+        let folder_text = folder_text.filter(|text| !text.is_empty());
         let kind = self.plain_type();
         match (spelling, folder_text) {
             (Spelling::Text | Spelling::Bytes, Some(text)) => {

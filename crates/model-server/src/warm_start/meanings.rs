@@ -70,6 +70,13 @@ impl Comparison<'_> {
         then != now && (self.columns[0].contains(now) || self.columns[1].contains(then))
     }
 
+    /// The entry of `[elapsed]` that makes the column in both models, if its `unit` has changed.
+    fn rescaled_time(&self, column: &str) -> Option<String> {
+        let then = self.old.elapsed.iter().find(|elapsed| elapsed.name == column)?;
+        let now = self.new.elapsed.iter().find(|elapsed| elapsed.name == column)?;
+        (then.unit_seconds != now.unit_seconds).then(|| now.entry())
+    }
+
     fn dense(&self, then: &Dense, now: &Dense) -> Option<&'static str> {
         let are_images = then.shape.len() > 1 && now.shape.len() > 1;
         first_changed([
@@ -135,14 +142,20 @@ pub(crate) fn shifts(old: &Model, new: &Model, stored: &[Labelled]) -> Vec<Meani
     for (at, then) in old.dense.iter().enumerate() {
         if let Some(now) = new.dense.iter().find(|now| now.name == then.name) {
             note(&now.key, compare.dense(then, now), Subject::Input(Input::Dense(at)));
+            if let Some(entry) = compare.rescaled_time(&now.column) {
+                note(&entry, Some("unit"), Subject::Input(Input::Dense(at)));
+            }
         }
     }
     for (at, then) in old.sparse.iter().enumerate() {
         let Some(now) = new.sparse.iter().find(|now| now.name == then.name) else { continue };
         let input = || Subject::Input(Input::Sparse(at));
         let owns_table = old.tables[then.table].name == then.name;
-        let of_ids = if owns_table { Subject::Table(then.name.clone()) } else { input() };
-        note(&now.key, compare.ids(then, now), of_ids);
+        let of_ids = || if owns_table { Subject::Table(then.name.clone()) } else { input() };
+        note(&now.key, compare.ids(then, now), of_ids());
+        if let Some(entry) = now.columns.iter().find_map(|own| compare.rescaled_time(&own.name)) {
+            note(&entry, Some("unit"), of_ids());
+        }
         note(&now.key, compare.vector(then, now), input());
     }
     for (at, layer) in old.layers.iter().enumerate() {

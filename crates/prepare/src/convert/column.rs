@@ -8,7 +8,7 @@ use super::cell::Cell;
 use super::number::integer;
 use super::scalar::{boolean, quantity};
 use crate::DateOrder;
-use crate::times::parse_moment;
+use xdl_data::parse_moment;
 
 const MICROSECONDS_A_DAY: i64 = 86_400_000_000;
 /// From here on a float rounds neighbouring integers together.

@@ -9,7 +9,7 @@ use super::number::{integer, number};
 use super::scalar::{boolean, is_missing, is_null};
 use crate::DateOrder;
 use crate::error::shown;
-use crate::times::parse_moment;
+use xdl_data::parse_moment;
 
 const MARKS: [char; 2] = ['.', ','];
 

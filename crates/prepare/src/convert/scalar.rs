@@ -3,7 +3,7 @@
 use super::amount::{Amount, is_currency_symbol, is_dash};
 use super::number::number;
 use crate::DateOrder;
-use crate::times::parse_moment;
+use xdl_data::parse_moment;
 
 /// Whether the text means null in any column.
 pub(super) fn is_null(text: &str) -> bool {

@@ -31,19 +31,24 @@ fn numbered(name: &str) -> Option<(&str, u32)> {
     (format!("{stem}{number}") == name && !stem.contains('{')).then_some((stem, number))
 }
 
-/// Feature and layer names, each given once.
+/// Names of entries, each given once.
 #[derive(Clone, Default)]
 pub(super) struct UniqueNames(ahash::AHashSet<String>);
 
 impl UniqueNames {
+    /// For a feature or a layer.
     pub fn take(&mut self, wanted: &str) -> String {
-        let plain = |letter: char| if letter.is_ascii_alphanumeric() { letter } else { '_' };
-        let mut name: String = wanted.chars().map(plain).take(100).collect();
         let is_layer = |name: &str| {
             let mut endings = LAYER_NAMES.iter().filter_map(|layer| name.strip_prefix(layer));
             endings.any(|rest| rest.bytes().all(|byte| byte.is_ascii_digit()))
         };
-        while name.is_empty() || is_layer(&name) || !self.0.insert(name.clone()) {
+        self.take_unless(wanted, is_layer)
+    }
+
+    pub fn take_unless(&mut self, wanted: &str, is_reserved: impl Fn(&str) -> bool) -> String {
+        let plain = |letter: char| if letter.is_ascii_alphanumeric() { letter } else { '_' };
+        let mut name: String = wanted.chars().map(plain).take(100).collect();
+        while name.is_empty() || is_reserved(&name) || !self.0.insert(name.clone()) {
             name.push('_');
         }
         name
@@ -153,7 +158,10 @@ fn runs(profiles: &[Profile], roles: &[Role], curves: &[Option<Curve>]) -> Vec<R
         .flat_map(|run| run.chunks(if run.len() < LEAST_GROUP { 1 } else { run.len() }));
     runs.map(|run| run[0]..run[0] + run.len())
         .filter(|run| {
-            !matches!(roles[run.start], Role::LeftOut(_) | Role::Weights | Role::SampleWeights)
+            !matches!(
+                roles[run.start],
+                Role::LeftOut(_) | Role::Weights | Role::SampleWeights | Role::Moment
+            )
         })
         .collect()
 }

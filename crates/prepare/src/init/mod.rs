@@ -1,12 +1,20 @@
 //! `xdl init`: from a sample of the data to a model file.
 //!
 //! ```text
-//! sample -> a Profile of each column -> its Role -> features -> a trial of the wide part -> the text
+//! sample -> joined and elapsed columns -> a Profile of each column -> its Role -> features
+//!        -> a trial of the wide part -> the text
 //! ```
 
+mod ages;
+mod clock;
+mod counters;
+mod derived;
+mod elapsed;
 mod features;
 mod index;
+mod joins;
 mod label;
+mod latest;
 mod lists;
 mod network;
 mod numbers;

@@ -3,7 +3,7 @@
 
 use ahash::AHashSet;
 use arrow_array::{RecordBatch, UInt32Array};
-use xdl_data::{Amount, Columns, RawColumn, ValueType};
+use xdl_data::{Amount, Columns, Joins, RawColumn, ValueType};
 
 use super::features::LONGEST_BAG;
 use crate::Error;
@@ -206,13 +206,19 @@ impl<'a> Search<'a> {
     }
 }
 
-/// `sample`, after the odd rows of `reader`.
+/// `sample`, after the odd rows of `reader`, and with the columns that `joins` add.
 pub(super) fn with_odd_rows(
     sample: RecordBatch,
     reader: &mut Columns,
+    joins: Option<&Joins>,
     names: &[String],
     label: &str,
 ) -> Result<RecordBatch, Error> {
+    let joined = |rows: RecordBatch| match joins {
+        Some(joins) => joins.add_all(&rows),
+        None => Ok(rows),
+    };
+    let sample = joined(sample)?;
     if sample.num_rows() as u64 == reader.rows() {
         return Ok(sample);
     }
@@ -224,6 +230,7 @@ pub(super) fn with_odd_rows(
         && let Some(rows) = reader.next(block_rows)?
     {
         left = left.saturating_sub(rows.num_rows() as u64);
+        let rows = joined(rows)?;
         let odd = search.new_rows(&rows);
         if !odd.is_empty() {
             let places = UInt32Array::from_iter_values(odd.into_iter().map(|row| row as u32));
@@ -234,6 +241,7 @@ pub(super) fn with_odd_rows(
     if blocks.is_empty() {
         return Ok(sample);
     }
+    let schema = sample.schema();
     blocks.push(sample);
-    Ok(arrow_select::concat::concat_batches(&reader.schema, &blocks)?)
+    Ok(arrow_select::concat::concat_batches(&schema, &blocks)?)
 }

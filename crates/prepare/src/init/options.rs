@@ -22,6 +22,8 @@ pub struct Init {
     pub data: Vec<String>,
     pub eval: Vec<String>,
     pub test: Vec<String>,
+    /// Side tables: each a path, which may end in its key, as in `items.parquet:item=id`.
+    pub join: Vec<String>,
     pub label: String,
     /// The label's values that are 1, or one comparison such as `>=4`.
     pub positive: Vec<String>,

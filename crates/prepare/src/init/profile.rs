@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use ahash::AHashSet;
 use arrow_array::{Array, LargeStringArray, RecordBatch};
+use arrow_schema::{DataType, Schema};
 use xdl_data::{Form, RawColumn, ValueType};
 
 use super::words::{says, words};
@@ -45,6 +46,7 @@ pub(super) struct Profile {
 }
 
 /// What a column's lists are padded with.
+#[derive(Clone)]
 pub(super) struct Padding {
     pub values: Vec<String>,
     /// The column that shows where it is, if that is another.
@@ -53,6 +55,31 @@ pub(super) struct Padding {
     pub lengths: Vec<usize>,
     /// Whether it shows that the lists are no vectors.
     pub is_clear: bool,
+}
+
+fn add_names(names: &mut Vec<String>, name: String, kind: &DataType) {
+    match kind {
+        DataType::Struct(fields) => {
+            for field in fields {
+                add_names(names, format!("{name}.{}", field.name()), field.data_type());
+            }
+        }
+        DataType::List(item)
+        | DataType::LargeList(item)
+        | DataType::FixedSizeList(item, _)
+        | DataType::ListView(item)
+        | DataType::LargeListView(item) => add_names(names, name, item.data_type()),
+        _ => names.push(name),
+    }
+}
+
+/// A struct's fields are columns of their own.
+pub(super) fn column_names(schema: &Schema) -> Vec<String> {
+    let mut names = Vec::new();
+    for field in schema.fields() {
+        add_names(&mut names, field.name().clone(), field.data_type());
+    }
+    names
 }
 
 /// A separator that many of the strings hold, between pieces that are not prose.
@@ -94,8 +121,9 @@ impl Profile {
         profiles
     }
 
-    pub fn new(rows: &RecordBatch, name: &str) -> Profile {
-        let mut profile = Profile {
+    /// A column with no values.
+    pub fn empty(name: &str) -> Profile {
+        Profile {
             name: name.into(),
             words: words(name),
             kind: None,
@@ -115,7 +143,11 @@ impl Profile {
             distinct: 0,
             mean_words: 0.0,
             example: String::new(),
-        };
+        }
+    }
+
+    pub fn new(rows: &RecordBatch, name: &str) -> Profile {
+        let mut profile = Profile::empty(name);
         let Ok(raw) = RawColumn::of(rows, name) else { return profile };
         let Some(kind) = raw.kind else { return profile };
         profile.take_values(&raw, rows.num_rows());

@@ -21,6 +21,8 @@ pub(super) const MANY_IDS: usize = 100;
 /// The embeddings' ridge. The weak one is for data in which a cross has shown much to remember.
 const DEEP_RIDGE: f64 = 30.0;
 const WEAK_DEEP_RIDGE: f64 = 5.0;
+/// Where a counter knows who comes back for what, an id's row would mostly remember a past season.
+const STRONG_DEEP_RIDGE: f64 = 600.0;
 /// A cross's table has at most as many rows as the data, and past this it is bounded.
 const MOST_CROSS_ROWS: u64 = 20_000_000;
 
@@ -50,6 +52,7 @@ impl Recipe {
         features: &Features,
         label: &Label,
         trial: &TrialResult,
+        has_strong_counter: bool,
     ) -> Recipe {
         let batch_size = (rows / 256).next_power_of_two().clamp(32, 1024);
         let steps = rows.div_ceil(batch_size).max(1);
@@ -58,15 +61,22 @@ impl Recipe {
         let remembers = trial.crosses.iter().any(|cross| cross.is_strong());
         let is_wide = remembers || rows >= MANY_ROWS;
         let units = if is_wide { "units = [256, 128]" } else { "units = [128, 64]" };
+        let (hidden, deep_ridge) = if remembers {
+            (format!("{units}, dropout = 0.1"), WEAK_DEEP_RIDGE)
+        } else if has_strong_counter {
+            (format!("{units}, dropout = 0.2"), STRONG_DEEP_RIDGE)
+        } else {
+            (units.into(), DEEP_RIDGE)
+        };
         let is_quantity = label.loss == Loss::Mse;
         Recipe {
             rows: rows.max(1),
             batch_size,
             epochs: ENOUGH_STEPS.div_ceil(steps).clamp(1, 100),
             dim: if most_ids < MANY_IDS { 8 } else { 16 },
-            hidden: if remembers { format!("{units}, dropout = 0.1") } else { units.into() },
+            hidden,
             has_rare_ids: most_ids * OFTEN > sampled || !trial.crosses.is_empty(),
-            deep_ridge: if remembers { WEAK_DEEP_RIDGE } else { DEEP_RIDGE },
+            deep_ridge,
             logit_unit: if is_quantity { 0.5 } else { 1.0 },
             loss_unit: if is_quantity { 2.0 } else { 1.0 },
         }

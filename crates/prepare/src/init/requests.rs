@@ -6,6 +6,7 @@
 
 use xdl_data::Form;
 
+use super::derived::Derived;
 use super::profile::Profile;
 use super::roles::Role;
 use super::text::quoted;
@@ -100,14 +101,21 @@ impl Runs<'_> {
 }
 
 /// The line of `[data]` that names the request column, if the sample shows one.
-pub(super) fn request_line(profiles: &[Profile], roles: &[Role]) -> Option<String> {
-    let candidates: Vec<_> = profiles.iter().filter_map(Runs::of).collect();
+pub(super) fn request_line(
+    profiles: &[Profile],
+    roles: &[Role],
+    derived: &Derived,
+) -> Option<String> {
+    let gained = derived.names();
+    let is_logged =
+        |own: &&Profile| !gained.contains(&own.name) && !derived.counters.has(&own.name);
+    let candidates: Vec<_> = profiles.iter().filter(is_logged).filter_map(Runs::of).collect();
     if candidates.is_empty() {
         return None;
     }
     let mut used = Vec::new();
     for (column, role) in profiles.iter().zip(roles) {
-        if !matches!(role, Role::LeftOut(_) | Role::SampleWeights) {
+        if !matches!(role, Role::LeftOut(_) | Role::SampleWeights | Role::Moment) {
             used.push(Used::new(column));
         }
     }

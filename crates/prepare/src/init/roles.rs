@@ -3,12 +3,12 @@
 use ahash::{AHashMap, AHashSet};
 use xdl_data::{Form, RawColumn, ValueType};
 
+use super::clock::is_time;
 use super::index::why_index;
 use super::numbers::spread_values;
 use super::profile::Profile;
 use super::signal::Label;
 use super::words::*;
-use crate::times::parse_plain_moment;
 
 /// No honest column ranks the rows this well alone.
 const LEAKING_AUC: f64 = 0.98;
@@ -23,6 +23,8 @@ const LEAST_REPEATS: usize = 10;
 const WIDEST_VECTOR: usize = 1 << 14;
 /// Numbers are scaled in 32-bit floats, which reach from about 1e-38 to 1e38.
 const LARGEST_NUMBER: f64 = 1e30;
+pub(super) const WHY_NO_TIME: &str =
+    "it is a time, and later rows would lie outside all that was trained on";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Role {
@@ -37,30 +39,15 @@ pub(super) enum Role {
     Weights,
     /// The weights of the rows, in the loss and the metrics.
     SampleWeights,
+    /// A time that the model reads only as the time since then.
+    Moment,
     LeftOut(String),
 }
 
-fn is_time(own: &Profile) -> bool {
-    let within = |from: f64, to: f64| {
-        own.numbers.as_ref().is_some_and(|numbers| {
-            numbers.iter().flatten().all(|number| (from..to).contains(number))
-        })
-    };
-    // Seconds since 1970 or thousandths of them, or a day's digits.
-    let is_stamp = || {
-        [1.0, 1e3, 1e6, 1e9].iter().any(|unit| within(3e8 * unit, 4e9 * unit))
-            || within(1.97e7, 2.1e7)
-    };
-    // As in a log, whatever its name.
-    let rises = || {
-        let numbers: Vec<_> = own.numbers.iter().flatten().flatten().collect();
-        let falls = numbers.windows(2).filter(|pair| pair[1] < pair[0]).count();
-        let is_named = own.says(IDS) || own.says(THINGS) || own.says(AMOUNTS);
-        !is_named && own.distinct >= LEAST_EVIDENCE && 10 * falls < own.distinct
-    };
-    matches!(own.kind, Some(ValueType::Timestamp | ValueType::Date))
-        || parse_plain_moment(&own.example).is_some()
-        || (is_stamp() && (own.says(TIMES) || rises()))
+/// The columns that `--keep` and `--drop` name.
+pub(super) struct Choices {
+    pub keep: Vec<String>,
+    pub drop: Vec<String>,
 }
 
 fn telling_absence(own: &Profile, label: &Label) -> Option<String> {
@@ -98,6 +85,10 @@ fn leak(own: &Profile, label: &Label) -> Option<String> {
     }
 }
 
+pub(super) fn why_leak(own: &Profile, label: &Label) -> Option<String> {
+    telling_absence(own, label).or_else(|| leak(own, label))
+}
+
 /// Whether its ids come in bursts, and those of the last rows are new.
 fn is_passing(own: &Profile) -> bool {
     let Some(ids) = &own.ids else { return false };
@@ -118,7 +109,7 @@ fn doubt(own: &Profile, label: &Label, is_all_rows: bool) -> Option<String> {
         && own.present >= LEAST_EVIDENCE
         && own.distinct as f64 >= 0.995 * own.present as f64;
     if is_time(own) {
-        Some("it is a time, and later rows would lie outside all that was trained on".into())
+        Some(WHY_NO_TIME.into())
     } else if let Some(why) = why_index(own) {
         Some(why.into())
     } else if own.mean_words >= 3.0 && own.distinct > 50 {
@@ -309,14 +300,29 @@ fn is_sample_weight(own: &Profile) -> bool {
         && own.sorted().iter().all(is_weight)
 }
 
-/// `is_all_rows` says that the sample is the whole data.
+/// Whether training could read the column in this role.
+fn suits(own: &Profile, role: &Role) -> bool {
+    let is_finite =
+        |numbers: &Vec<Option<f64>>| numbers.iter().flatten().all(|own| own.is_finite());
+    match role {
+        Role::Id => own.form == Form::Single && own.ids.is_some(),
+        Role::Numbers => {
+            let has_numbers = own.numbers.as_ref().is_some_and(is_finite);
+            own.form == Form::Single && has_numbers && why_no_numbers(own).is_none()
+        }
+        _ => true,
+    }
+}
+
+/// `known` has the roles that need no guess, and `is_all_rows` says that the sample is the whole data.
 pub(super) fn assign(
     profiles: &[Profile],
     label: &Label,
-    keep: &[String],
-    drop: &[String],
+    choices: &Choices,
+    known: &AHashMap<String, Role>,
     is_all_rows: bool,
 ) -> Vec<Role> {
+    let Choices { keep, drop } = choices;
     let has_history = |own: &Profile| {
         profiles.iter().any(|other| other.name.strip_prefix("hist_") == Some(&own.name))
     };
@@ -325,11 +331,14 @@ pub(super) fn assign(
         match own.distinct {
             _ if drop.contains(&own.name) => Role::LeftOut("--drop names it".into()),
             _ if let Some(flaw) = &own.flaw => Role::LeftOut(flaw.clone()),
+            _ if known.get(&own.name) == Some(&Role::Moment) => Role::Moment,
             _ if is_doubted && is_sample_weight(own) => Role::SampleWeights,
+            0 if known.contains_key(&own.name) => Role::LeftOut("it is null in every row".into()),
             0 => Role::LeftOut("it has no values that can be read".into()),
             1 if is_doubted && own.present == own.spans.len() => {
                 Role::LeftOut("it is the same in every row".into())
             }
+            _ if let Some(role) = known.get(&own.name).filter(|role| suits(own, role)) => role.clone(),
             _ if !keep.contains(&own.name)
                 && let Some(why) = telling_absence(own, label) =>
             {

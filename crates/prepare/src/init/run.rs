@@ -2,15 +2,21 @@
 
 use std::sync::Arc;
 
-use arrow_schema::DataType;
+use arrow_array::RecordBatch;
 use xdl_data::Columns;
 use xdl_kernels::Pool;
 
+use super::ages::{Ages, hint_at_elapsed};
+use super::clock::calendar_clock;
+use super::counters::Counters;
+use super::derived::Derived;
+use super::joins::{Join, SideTables};
+use super::latest::Latest;
 use super::lists::unpad;
 use super::odd_rows::with_odd_rows;
 use super::options::Init;
-use super::profile::Profile;
-use super::roles;
+use super::profile::{Profile, column_names};
+use super::roles::{self, Choices};
 use super::signal::Label;
 use super::split::DataSets;
 use super::write::Analysis;
@@ -18,63 +24,100 @@ use crate::Error;
 use crate::error::find_column;
 use crate::sample::sample;
 
-/// A struct's fields are columns of their own.
-fn add_names(names: &mut Vec<String>, name: String, kind: &DataType) {
-    match kind {
-        DataType::Struct(fields) => {
-            for field in fields {
-                add_names(names, format!("{name}.{}", field.name()), field.data_type());
-            }
-        }
-        DataType::List(item)
-        | DataType::LargeList(item)
-        | DataType::FixedSizeList(item, _)
-        | DataType::ListView(item)
-        | DataType::LargeListView(item) => add_names(names, name, item.data_type()),
-        _ => names.push(name),
-    }
-}
-
 /// Finds each of the columns that `flag` names.
 fn find_columns(names: &[String], wanted: &[String], flag: &str) -> Result<Vec<String>, Error> {
     wanted.iter().map(|name| find_column(names, name, flag).cloned()).collect()
 }
 
 impl Init {
+    /// What the sampled `rows`, whose columns are `names`, can gain.
+    fn derive(
+        &self,
+        rows: &RecordBatch,
+        names: &[String],
+        tables: &SideTables,
+        latest: Option<Latest>,
+    ) -> Result<Derived, Error> {
+        let state = latest.as_ref().map(|latest| &latest.state);
+        let known_time = state.map(|state| state.time.as_str());
+        // A side table may yet bring the label.
+        let label = find_column(names, &self.label, "--label").unwrap_or(&self.label);
+        let joined = tables.join(rows, label, known_time)?;
+        let mut taken = names.to_vec();
+        taken.extend(joined.joins.iter().flat_map(Join::names));
+        let counters = Counters::find(rows, names, &taken, state);
+        taken.extend(counters.elapsed.iter().map(|own| own.name.clone()));
+        let ages = Ages::find(&joined, &taken);
+        let latest = latest.map(|latest| latest.lookups).unwrap_or_default();
+        Ok(Derived { joins: joined.joins, counters, ages, latest })
+    }
+
+    /// `--keep` and `--drop`, which may also name the history of a joined column.
+    fn choices(&self, names: &[String], derived: &Derived) -> Result<Choices, Error> {
+        let mut names = names.to_vec();
+        names.extend(derived.joins.iter().flat_map(Join::history_names));
+        names.extend(derived.joins.iter().flat_map(|join| join.dropped.clone()));
+        Ok(Choices {
+            keep: find_columns(&names, &self.keep, "--keep")?,
+            drop: find_columns(&names, &self.drop, "--drop")?,
+        })
+    }
+
     pub fn model_file(&self, pool: &Arc<Pool>) -> Result<String, Error> {
         let sets = DataSets::new(self);
-        let mut reader = Columns::all(&sets.train_files()?)?;
+        let files = sets.train_files()?;
+        let mut reader = Columns::all(&files)?;
+        let own_names = column_names(&reader.schema);
+        let tables = SideTables::open(&self.join, &own_names, &self.drop)?;
+        reader.row_values += tables.row_values();
         let rows = sample(&mut reader)?;
         let sampled = rows.num_rows();
-        let mut names = Vec::new();
-        for field in reader.schema.fields() {
-            add_names(&mut names, field.name().clone(), field.data_type());
-        }
+        let latest = Latest::find(&files, &own_names)?;
+        let known_time = latest.as_ref().map(|latest| latest.state.time.clone());
+        let mut derived = self.derive(&rows, &own_names, &tables, latest)?;
+        drop(tables);
+        let names = [&own_names[..], &derived.names()].concat();
 
         let label = find_column(&names, &self.label, "--label")?;
         if reader.in_some_files.contains(label) {
             let message = format!("--label: some of the files have no column \"{label}\"");
             return Err(Error::input(message, "name only the files that have it"));
         }
-        let rows = with_odd_rows(rows, &mut reader, &names, label)?;
+        let rows = with_odd_rows(rows, &mut reader, derived.load()?.as_ref(), &names, label)?;
         let mut label = Label::new(&rows, label, &self.positive)?;
         sets.add_classes(&mut label)?;
 
-        let keep = find_columns(&names, &self.keep, "--keep")?;
-        let drop = find_columns(&names, &self.drop, "--drop")?;
+        let choices = self.choices(&names, &derived)?;
         let mut profiles = Profile::all(&rows, &names, &label.column, &reader.in_some_files);
-        unpad(&mut profiles, &drop);
-        sets.compare_columns(&mut profiles)?;
+        for join in &derived.joins {
+            join.name_profiles(&mut profiles);
+            join.add_dropped(&mut profiles);
+        }
+        unpad(&mut profiles, &choices.drop);
+        sets.compare_columns(&mut profiles, &own_names)?;
+        derived.pass_on_flaws(&mut profiles);
         let is_all_rows = sampled as u64 == reader.rows();
-        let roles = roles::assign(&profiles, &label, &keep, &drop, is_all_rows);
+        let mut known = derived.counters.roles(&profiles, &label, &choices);
+        known.extend(derived.ages.roles(&choices));
+        let mut roles = roles::assign(&profiles, &label, &choices, &known, is_all_rows);
+        let own: Vec<_> = profiles.iter().filter(|own| own_names.contains(&own.name)).collect();
+        if let Some(clock) = calendar_clock(&own, known_time.as_deref()) {
+            hint_at_elapsed(&profiles, &mut roles, &clock);
+        }
+        for join in &mut derived.joins {
+            join.leave_out_aliases(&profiles, &mut roles, &choices);
+            join.add_histories(&mut profiles, &mut roles, &label, &choices);
+        }
 
+        let is_label_joined = !own_names.contains(&label.column);
         let analysis = Analysis {
-            data: sets.lines(reader.rows(), &profiles, &roles, &label)?,
+            data: sets.lines(reader.rows(), &profiles, &roles, &label, is_label_joined)?,
             rows: reader.rows(),
             sampled,
             label: &label,
             profiles: &profiles,
             roles: &roles,
+            derived: &derived,
         };
         analysis.model_file(self.arch, pool)
     }

@@ -37,7 +37,7 @@ pub(super) struct DataLines {
 }
 
 /// The model file may be saved anywhere.
-fn absolute(path: &String) -> String {
+pub(super) fn absolute(path: &String) -> String {
     match std::path::absolute(path) {
         Ok(whole) if !xdl_storage::is_url(path.as_ref()) => whole.to_string_lossy().into_owned(),
         _ => path.clone(),
@@ -123,11 +123,16 @@ impl DataSets {
         both.into_iter().filter(|(_, paths)| !paths.is_empty())
     }
 
-    /// Marks the columns that the other rows lack, or that only some of their files have.
-    pub fn compare_columns(&self, profiles: &mut [Profile]) -> Result<(), Error> {
+    /// Marks those of the `stored` columns that the other rows lack, or that only some of their files have.
+    pub fn compare_columns(
+        &self,
+        profiles: &mut [Profile],
+        stored: &[String],
+    ) -> Result<(), Error> {
         for (which, paths) in self.others() {
             let other = Columns::all(&list_files(paths)?)?;
-            for own in profiles.iter_mut().filter(|own| !own.is_optional && other.rows() > 0) {
+            let in_files = profiles.iter_mut().filter(|own| stored.contains(&own.name));
+            for own in in_files.filter(|own| !own.is_optional && other.rows() > 0) {
                 if !has_column(&other, &own.name) {
                     own.flaw = Some(format!("the {which} rows have no such column"));
                 }
@@ -174,8 +179,9 @@ impl DataSets {
     }
 
     /// Test rows often come without labels, to be predicted.
-    fn test_line(&self, label: &Label) -> Result<String, xdl_data::Error> {
-        Ok(if has_column(&Columns::all(&list_files(&self.test)?)?, &label.column) {
+    fn test_line(&self, label: &Label, is_joined: bool) -> Result<String, xdl_data::Error> {
+        let test = Columns::all(&list_files(&self.test)?)?;
+        Ok(if is_joined || has_column(&test, &label.column) {
             format!("test = {}    # scored once, at the end", paths(&self.test))
         } else {
             format!("# {} has no labels; score it with `xdl predict`", paths(&self.test))
@@ -189,6 +195,7 @@ impl DataSets {
         profiles: &[Profile],
         roles: &[Role],
         label: &Label,
+        is_label_joined: bool,
     ) -> Result<DataLines, xdl_data::Error> {
         let mut lines = DataLines {
             train: format!("train = {}", paths(&self.train)),
@@ -210,7 +217,7 @@ impl DataSets {
             lines.train_rows = (rows as f64 * (1.0 - HOLDOUT)) as u64;
         }
         if !self.test.is_empty() {
-            lines.test.push(self.test_line(label)?);
+            lines.test.push(self.test_line(label, is_label_joined)?);
         }
         Ok(lines)
     }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use xdl_kernels::Pool;
 use xdl_spec::Model;
 
+use super::derived::Derived;
 use super::features::Features;
+use super::joins::Join;
 use super::network::NetworkLines;
 use super::options::Arch;
 use super::profile::Profile;
@@ -28,6 +30,7 @@ pub(super) struct Analysis<'a> {
     pub label: &'a Label,
     pub profiles: &'a [Profile],
     pub roles: &'a [Role],
+    pub derived: &'a Derived,
 }
 
 /// It may be refused, such as for its size.
@@ -94,7 +97,7 @@ impl Analysis<'_> {
             return Ok(Some(TrialResult::default()));
         }
         let logit = format!("logit = {{ type = \"sum\", inputs = {} }}", list(&candidates.names));
-        let model = parse(&sections(&[
+        let mut parts = vec![
             (
                 "[data]".into(),
                 [std::slice::from_ref(&self.data.train), &self.data.valid, &self.data.test]
@@ -103,10 +106,14 @@ impl Analysis<'_> {
             ("[sparse]".into(), candidates.entries),
             ("[layers]".into(), vec![logit]),
             self.task(),
-        ]))?;
+        ];
+        let mut derived = self.derived.lines(&parse(&sections(&parts))?);
+        derived.latest.clear();
+        parts.extend(derived.sections());
+        let model = parse(&sections(&parts))?;
         let ids: f64 = features.ids.iter().map(|ids| ids.length).sum();
         let trial = trial::Trial {
-            model: Arc::new(model),
+            model,
             only_crossed: candidates.histories,
             row_ids: ids as u64 + features.numbers.len() as u64,
             label_deviation: self.label.deviation,
@@ -132,6 +139,7 @@ impl Analysis<'_> {
             &features,
             label,
             trial.as_ref().unwrap_or(&untried),
+            self.derived.counters.has_strong_one(self.profiles, self.roles, label),
         );
         let wide = trial.map(|trial| Wide::new(&features, &trial, &recipe)).unwrap_or_default();
         let network = NetworkLines::new(&features, &wide, &recipe, arch, outputs)?;
@@ -146,7 +154,7 @@ impl Analysis<'_> {
         let usage =
             "# Train it with `xdl-train --model FILE`; `xdl check --model FILE` shows its shapes.";
         let mut batching = vec![format!("batch_size = {}", recipe.batch_size)];
-        batching.extend(request_line(self.profiles, self.roles));
+        batching.extend(request_line(self.profiles, self.roles, self.derived));
         let (task_head, mut task) = self.task();
         if let Some(line) = self.group_by() {
             task.push(line);
@@ -160,13 +168,17 @@ impl Analysis<'_> {
             sparse.extend(wide.entries);
         }
         let dense = features.numbers.iter().map(|number| number.entry.clone()).collect();
-        let text = sections(&[
-            (title, vec![usage.into()]),
+        let mut opening = vec![usage.to_owned()];
+        opening.extend(self.derived.joins.iter().map(Join::comment));
+        let head = [
+            (title, opening),
             ("# Left out (to use one all the same, pass --keep COLUMN):".into(), self.left_out()),
             (
                 "[data]".into(),
                 [std::slice::from_ref(&data.train), &data.valid, &data.test, &batching].concat(),
             ),
+        ];
+        let body = [
             ("[sparse]    # ids, each with a row of its own".into(), sparse),
             (
                 "[dense]    # numbers: a null is `default`; then transform, x * scale + offset"
@@ -178,7 +190,9 @@ impl Analysis<'_> {
             (task_head, task),
             ("[optimizer]".into(), recipe.optimizers()),
             ("[train]".into(), recipe.schedule(data.validates, label)),
-        ]);
+        ];
+        let derived = self.derived.lines(&parse(&sections(&[&head[..], &body].concat()))?);
+        let text = sections(&[&head[..], &derived.sections(), &body].concat());
         parse(&text)?;
         Ok(text)
     }

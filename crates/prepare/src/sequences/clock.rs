@@ -1,19 +1,21 @@
 //! The time column on one exact scale, and the moments at which the validation and test sets begin.
 
-use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Float64Type, Int64Type};
+use arrow_array::{ArrayRef, RecordBatch};
 use arrow_cast::cast;
-use arrow_cast::display::array_value_to_string;
 use arrow_schema::{DataType, TimeUnit};
+use xdl_data::{date_of_digits, value_text};
 
 use super::options::Sequences;
+use super::settings::Settings;
 use crate::Error;
 use crate::error::shown;
-use crate::times::parse_plain_moment;
+use xdl_data::parse_plain_moment;
 
 /// A time is in billionths: of a second since 1970, or of the column's own unit if it holds numbers.
 const BILLION: i128 = 1_000_000_000;
+const ALL_OF_THE_PAST: &str = "all";
 
 /// Where a part of the output after the training rows begins.
 struct Cutoff {
@@ -29,7 +31,11 @@ pub(super) struct Clock {
     /// The cutoffs in order of time.
     cutoffs: Vec<Cutoff>,
     /// How many of the column's units a second has, if it counts from 1970.
-    per_second: Option<i128>,
+    pub per_second: Option<u32>,
+    /// Whether it holds numbers that count, as opposed to dates or timestamps.
+    has_numbers: bool,
+    /// Whether it holds dates' digits, such as 20240301. Its times are then those dates.
+    pub has_digits: bool,
     /// The sample's first and last time, for a message.
     range: String,
 }
@@ -44,14 +50,25 @@ fn of_float(number: f64) -> Option<i128> {
         .then(|| number.trunc() as i128 * BILLION + (number.fract() * 1e9).round() as i128)
 }
 
+/// The date whose digits a number is, given that number in billionths.
+fn of_digits(number: i128) -> Option<i128> {
+    if number % BILLION == 0 { date_of_digits((number / BILLION) as f64) } else { None }
+}
+
 fn of_date(text: &str) -> Option<i128> {
     Some(i128::from(parse_plain_moment(text)?.microseconds) * 1000)
 }
 
 impl Clock {
     pub fn new(sample: &RecordBatch, column: String, options: &Sequences) -> Result<Clock, Error> {
-        let mut clock =
-            Clock { column, cutoffs: Vec::new(), per_second: None, range: String::new() };
+        let mut clock = Clock {
+            column,
+            cutoffs: Vec::new(),
+            per_second: None,
+            has_numbers: false,
+            has_digits: false,
+            range: String::new(),
+        };
         let times = clock.times(sample)?;
         let values = &sample[&clock.column];
         let known = || times.iter().enumerate().filter_map(|(row, time)| Some(((*time)?, row)));
@@ -61,15 +78,19 @@ impl Clock {
                 "name the one that orders the events",
             ));
         };
-        let [first, last] =
-            [first, last].map(|row| array_value_to_string(values, row).unwrap_or_default());
+        let [first, last] = [first, last].map(|row| value_text(values, row));
         clock.range = format!("\"{}\" runs from about {first} to {last}", clock.column);
-        clock.per_second = match of_number(&last) {
-            None => Some(1),
-            // Numbers of this size are seconds since 1970, or thousandths of those.
-            Some(_) => [1, 1_000, 1_000_000, BILLION]
-                .into_iter()
-                .find(|unit| (BILLION / 10..10 * BILLION).contains(&(latest / BILLION / unit))),
+        let is_numeric = of_number(&last).is_some();
+        clock.has_digits = is_numeric && known().all(|(time, _)| of_digits(time).is_some());
+        clock.has_numbers = is_numeric && !clock.has_digits;
+        // Numbers of this size are seconds since 1970, or thousandths of those.
+        let fits = |unit: &u32| {
+            (BILLION / 10..10 * BILLION).contains(&(latest / BILLION / i128::from(*unit)))
+        };
+        clock.per_second = if clock.has_numbers {
+            [1, 1_000, 1_000_000, 1_000_000_000].into_iter().find(fits)
+        } else {
+            Some(1)
         };
         let wanted = [
             (&options.valid_from, "--valid-from", "valid.parquet", "validate"),
@@ -90,10 +111,25 @@ impl Clock {
         Ok(clock)
     }
 
+    /// Fails if earlier events had another unit, as with seconds and then milliseconds since 1970.
+    pub fn check_unit(&self, earlier: &Settings) -> Result<(), Error> {
+        if earlier.per_second == self.per_second && earlier.has_digits == self.has_digits {
+            return Ok(());
+        }
+        Err(Error::input(
+            format!(
+                "--update: the new events count \"{}\" in another unit than the state",
+                self.column
+            ),
+            format!("write their times as the earlier ones were written; {}", self.range),
+        ))
+    }
+
     /// The time that `flag` means by `text`.
     fn moment(&self, text: &str, flag: &str) -> Result<i128, Error> {
         let time = match of_date(text) {
-            Some(time) => self.per_second.map(|unit| time * unit),
+            Some(time) => self.per_second.map(|unit| time * i128::from(unit)),
+            None if self.has_digits => of_number(text).and_then(of_digits),
             None => of_number(text),
         };
         time.ok_or_else(|| {
@@ -107,11 +143,63 @@ impl Clock {
 
     /// An hour on the scale of [`Clock::times`], if the column's unit is known.
     pub fn hour(&self) -> Option<i128> {
-        self.per_second.map(|unit| 3600 * BILLION * unit)
+        self.per_second.map(|unit| 3600 * BILLION * i128::from(unit))
+    }
+
+    /// What `--recent` means by `text`, on the scale of [`Clock::times`]. `None` is all of the past.
+    pub fn window(&self, text: &str) -> Result<Option<i128>, Error> {
+        if text == ALL_OF_THE_PAST {
+            return Ok(None);
+        }
+        let of_duration = || {
+            let duration = humantime::parse_duration(text).ok()?;
+            (duration.as_nanos() as i128).checked_mul(self.per_second?.into())
+        };
+        let window = match of_number(text) {
+            Some(number) => self.has_numbers.then_some(number),
+            None => of_duration(),
+        };
+        if let Some(window) = window.filter(|&window| window > 0) {
+            return Ok(Some(window));
+        }
+        let forms = match self.per_second {
+            None => "a number above 0 in the column's own unit",
+            Some(_) if self.has_numbers => "a duration such as 28d, a number in the column's unit",
+            Some(_) => "a duration such as 28d or 12h",
+        };
+        Err(Error::usage(
+            format!("--recent: {} is not a length of time in this column", shown(text)),
+            format!("give {forms}, or \"{ALL_OF_THE_PAST}\"; {}", self.range),
+        ))
+    }
+
+    /// The value of `--recent` if none is given.
+    pub fn default_window(&self) -> &'static str {
+        if self.per_second.is_some() { "28d" } else { ALL_OF_THE_PAST }
     }
 
     pub fn times(&self, rows: &RecordBatch) -> Result<Vec<Option<i128>>, Error> {
-        let values = &rows[&self.column];
+        self.times_of(&rows[&self.column])
+    }
+
+    pub fn times_of(&self, values: &ArrayRef) -> Result<Vec<Option<i128>>, Error> {
+        let mut times = self.as_written(values)?;
+        if self.has_digits {
+            for time in times.iter_mut().flatten() {
+                *time = of_digits(*time).ok_or_else(|| {
+                    let message = format!(
+                        "--time: {} in column \"{}\" is not a date",
+                        *time / BILLION,
+                        self.column
+                    );
+                    Error::input(message, "the others are dates' digits; mend it, or make it null")
+                })?;
+            }
+        }
+        Ok(times)
+    }
+
+    fn as_written(&self, values: &ArrayRef) -> Result<Vec<Option<i128>>, Error> {
         let ticks = |values: &dyn arrow_array::Array, each: i128| {
             Ok(cast(values, &DataType::Int64)?
                 .as_primitive::<Int64Type>()

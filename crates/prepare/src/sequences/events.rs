@@ -10,5 +10,11 @@ pub(super) const COUNTS: usize = 2;
 pub(super) const PART: usize = 3;
 /// The item's id, as `UInt64`.
 pub(super) const ITEM: usize = 4;
+/// The event's place in the log, as `UInt64`.
+pub(super) const ROW: usize = 5;
+/// The user, as the log has it.
+pub(super) const USER_VALUE: usize = 6;
+/// The time, as the log has it.
+pub(super) const TIME_VALUE: usize = 7;
 /// From here on come the log's own columns that histories and negatives are made of.
-pub(super) const CARRIED: usize = 5;
+pub(super) const CARRIED: usize = 8;

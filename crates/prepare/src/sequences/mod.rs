@@ -1,24 +1,39 @@
-//! `xdl sequences`: histories, negatives and a split by time, for a log of any size.
+//! `xdl sequences`: histories, counters, negatives and a split by time, for a log of any size.
 //!
 //! ```text
 //! 1. log -> each block's events, parted by user into buckets on disk
-//! 2. one bucket at a time -> for each of its pieces, the histories and the negatives
+//! 2. one bucket at a time -> its pieces' histories, counters and negatives; its users' latest state
+//!    all events, sorted on disk by time and then by item -> each row's popularity; the items' latest
 //! 3. the log again, with the next piece of each bucket -> train.parquet, valid.parquet, test.parquet
 //! ```
 //!
-//! Only a bucket is ever in memory, and the rows keep the log's order.
+//! Only a bucket is ever in memory, and the rows keep the log's order. An update makes the same passes
+//! over the new events, and each bucket starts from its users' stored state.
 
 mod belonging;
 mod bucket;
 mod clock;
+mod commit;
+mod counter;
 mod dependence;
 mod events;
+mod histories;
+mod latest;
+mod layout;
+mod log;
 mod negatives;
 mod options;
 mod output;
+mod passes;
+mod popularity;
 mod ranks;
 mod roles;
 mod run;
+mod settings;
+mod sorter;
 mod spill;
+mod stored;
+mod survey;
+mod users;
 
 pub use options::Sequences;

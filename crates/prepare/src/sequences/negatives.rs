@@ -255,6 +255,11 @@ impl Negatives {
         Negatives { count, donors, avoids_repeats: timeline.avoids_repeats, unchanged }
     }
 
+    /// The most that an event has.
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
     /// The events whose items are the negatives of `row`.
     pub fn of(&self, row: usize) -> Vec<u32> {
         let own = &self.donors[row * self.count..][..self.count];

@@ -4,12 +4,18 @@ use std::path::PathBuf;
 
 pub struct Sequences {
     pub log: Vec<String>,
-    pub output: PathBuf,
-    pub by: String,
-    pub time: String,
+    /// Only an update may do without.
+    pub output: Option<PathBuf>,
+    /// An earlier output, whose latest state the log continues. It has the settings from `by` to `recent`.
+    pub update: Option<PathBuf>,
+    pub by: Option<String>,
+    pub time: Option<String>,
     pub columns: Vec<String>,
     pub when: Option<String>,
-    pub max_length: usize,
+    pub max_length: Option<usize>,
+    pub counts: bool,
+    /// The window of an item's popularity.
+    pub recent: Option<String>,
     pub negatives: usize,
     /// The column that tells events from negatives.
     pub label: String,
@@ -22,6 +28,6 @@ pub struct Sequences {
     pub valid_from: Option<String>,
     pub test_from: Option<String>,
     pub seed: u64,
-    /// The memory that one bucket should take.
+    /// The memory that one bucket and the sorting of events should take.
     pub memory_bytes: u64,
 }

@@ -1,13 +1,14 @@
-//! The rows that are written: the log's own, with their histories, labels and negatives.
+//! The rows that are written: the log's own, with their histories, counters, labels and negatives.
 
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Int8Array, RecordBatch, UInt32Array, new_null_array};
+use arrow_array::{Array, ArrayRef, Int8Array, RecordBatch, UInt32Array, new_null_array};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use arrow_select::interleave::interleave;
 use arrow_select::take::take;
 
+use super::layout::Layout;
 use super::options::Sequences;
 use super::roles::Roles;
 use crate::Error;
@@ -16,30 +17,63 @@ use crate::Error;
 const EVENTS: usize = 0;
 const NEGATIVES: usize = 1;
 
-/// The log's columns, then the histories, and then the label if there are negatives.
-pub(super) fn schema(options: &Sequences, roles: &Roles, log: &Schema) -> SchemaRef {
+/// The log's columns, then the histories and the counters, and then the label if there are negatives.
+pub(super) fn schema(
+    options: &Sequences,
+    layout: &Layout,
+    log: &Schema,
+) -> Result<SchemaRef, Error> {
     let mut fields = log.fields().to_vec();
-    for name in &roles.carried[..roles.histories] {
-        let kind = log.field_with_name(name).expect("it has been found").data_type();
-        let list = DataType::new_list(kind.clone(), true);
-        fields.push(Field::new(format!("hist_{name}"), list, true).into());
-    }
+    fields.extend(layout.added().map(|field| Arc::new(field.clone())));
     if options.negatives > 0 {
+        if layout.added().any(|field| *field.name() == options.label) {
+            return Err(Error::usage(
+                format!("--label: \"{}\" is the name of a history or a counter", options.label),
+                "choose another",
+            ));
+        }
         fields.push(Field::new(&options.label, DataType::Int8, true).into());
     }
-    Arc::new(Schema::new(fields))
+    Ok(Arc::new(Schema::new(fields)))
 }
 
-/// Each row with its histories, and after it its negatives. `added` is what the buckets give `rows`.
+/// What the buckets give a block of rows. Each column holds a list for each row.
+pub(super) struct Additions<'a> {
+    histories: &'a [ArrayRef],
+    counters: &'a [ArrayRef],
+    drawn: &'a [ArrayRef],
+}
+
+impl<'a> Additions<'a> {
+    pub fn new(added: &'a RecordBatch, roles: &Roles) -> Additions<'a> {
+        let (histories, rest) = added.columns().split_at(roles.histories);
+        let drawn_columns = if roles.of_item.is_empty() { 0 } else { roles.carried.len() };
+        let (counters, drawn) = rest.split_at(rest.len() - drawn_columns);
+        Additions { histories, counters, drawn }
+    }
+
+    /// How many rows of the output each event stands for: itself, and its negatives.
+    pub fn lengths(&self) -> Vec<usize> {
+        let Some(drawn) = self.drawn.first() else { return vec![1; self.histories[0].len()] };
+        drawn.as_list::<i32>().offsets().lengths().map(|negatives| 1 + negatives).collect()
+    }
+}
+
+/// Each row with its additions, and after it its negatives. `popularity` is that of the output's rows.
 pub(super) fn join(
     schema: &SchemaRef,
     roles: &Roles,
     rows: &RecordBatch,
-    added: &RecordBatch,
+    added: &Additions,
+    popularity: Vec<ArrayRef>,
 ) -> Result<RecordBatch, Error> {
-    let (histories, drawn) = added.columns().split_at(roles.histories);
+    let Additions { histories, counters, drawn } = *added;
+    let mut counters: Vec<_> =
+        counters.iter().map(|lists| lists.as_list::<i32>().values().clone()).collect();
+    counters.extend(popularity);
     let Some(first) = drawn.first() else {
-        return Ok(RecordBatch::try_new(schema.clone(), [rows.columns(), histories].concat())?);
+        let columns = [rows.columns(), histories, &counters].concat();
+        return Ok(RecordBatch::try_new(schema.clone(), columns)?);
     };
     let offsets = first.as_list::<i32>().value_offsets();
 
@@ -70,6 +104,7 @@ pub(super) fn join(
         };
         columns.push(column);
     }
+    columns.extend(counters);
     let labels = items.iter().map(|&(array, _)| i8::from(array == EVENTS));
     columns.push(Arc::new(Int8Array::from_iter_values(labels)));
     Ok(RecordBatch::try_new(schema.clone(), columns)?)

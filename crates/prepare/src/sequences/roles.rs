@@ -1,27 +1,43 @@
 //! What each of the log's columns is used for.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ahash::AHashSet;
 use arrow_array::{ArrayRef, BooleanArray, Decimal128Array, RecordBatch, UInt8Array, UInt64Array};
 use xdl_data::RawColumn;
 
 use super::belonging::{self, Belongs, LogColumn};
 use super::clock::Clock;
+use super::events::CARRIED;
 use super::options::Sequences;
+use super::settings::Settings;
 use crate::Error;
 use crate::error::find_column;
 
 pub(super) struct Roles {
     pub by: String,
-    when: Option<String>,
+    pub when: Option<String>,
     pub clock: Clock,
     /// The columns with a history, and after them the others that a negative takes from its donor.
     pub carried: Vec<String>,
     pub histories: usize,
+    pub max_length: usize,
+    /// With `--counts`, the window of an item's popularity.
+    pub recent: Option<Recent>,
+    /// It has none where each user has a clock of their own, since "earlier" then means nothing between users.
+    pub has_popularity: bool,
     /// The columns that a negative takes from its donor.
     pub of_item: Vec<String>,
     /// The columns that are null in every row.
     pub blank: Vec<String>,
+}
+
+pub(super) struct Recent {
+    /// As `--recent` spells it.
+    pub text: String,
+    /// On the clock's scale. `None` is all of the past.
+    pub window: Option<i128>,
 }
 
 /// The ids in a column that has one value for each row.
@@ -39,8 +55,36 @@ fn names(sample: &RecordBatch) -> Vec<String> {
     sample.schema_ref().fields().iter().map(|field| field.name().clone()).collect()
 }
 
+/// Whether a clock counts each user's own orders or visits: all begin at its start, and few come far.
+fn is_each_users_own(users: &[Option<u64>], times: &[Option<i128>]) -> bool {
+    const FEWEST_USERS: usize = 20;
+    let mut by_time = BTreeMap::<i128, AHashSet<u64>>::new();
+    for (user, time) in users.iter().zip(times).filter_map(|(user, time)| user.zip(*time)) {
+        by_time.entry(time).or_default().insert(user);
+    }
+    let counts: Vec<_> = by_time.values().map(|users| users.len()).collect();
+    let [first, .., last] = counts[..] else { return false };
+    let is_busiest = counts.iter().all(|&count| 4 * count <= 5 * first);
+    let all = users.iter().flatten().collect::<AHashSet<_>>().len();
+    first >= FEWEST_USERS && is_busiest && (2 * last < first || 10 * first >= 9 * all)
+}
+
+impl Recent {
+    fn new(settings: &Settings, clock: &Clock) -> Result<Option<Recent>, Error> {
+        if !settings.counts {
+            return Ok(None);
+        }
+        let text = settings.recent.as_deref().unwrap_or(clock.default_window());
+        Ok(Some(Recent { text: text.to_owned(), window: clock.window(text)? }))
+    }
+}
+
 impl Roles {
-    pub fn new(options: &Sequences, sample: &RecordBatch) -> Result<Roles, Error> {
+    pub fn new(
+        options: &Sequences,
+        settings: &Settings,
+        sample: &RecordBatch,
+    ) -> Result<Roles, Error> {
         let names = names(sample);
         let find = |wanted: &String, flag: &str| {
             let name = find_column(&names, wanted, flag)?.clone();
@@ -53,18 +97,11 @@ impl Roles {
             Ok(name)
         };
         let mut carried = Vec::new();
-        for name in &options.columns {
+        for name in &settings.columns {
             let name = find(name, "--columns")?;
             if !carried.contains(&name) {
                 carried.push(name);
             }
-        }
-        let mut added = carried.iter().map(|name| format!("hist_{name}"));
-        if let Some(taken) = added.find(|name| names.contains(name)) {
-            return Err(Error::usage(
-                format!("the log has a column \"{taken}\" already"),
-                "start from the log without histories",
-            ));
         }
         if options.negatives > 0 && names.contains(&options.label) {
             return Err(Error::usage(
@@ -75,10 +112,23 @@ impl Roles {
                 "a log with labels needs no negatives; otherwise name the new column with --label",
             ));
         }
+        let by = find(&settings.by, "--by")?;
+        let clock = Clock::new(sample, find(&settings.time, "--time")?, options)?;
+        if options.update.is_some() {
+            clock.check_unit(settings)?;
+        }
+        let has_popularity = match settings.has_popularity {
+            Some(stored) => stored,
+            None if clock.per_second.is_some() || settings.recent.is_some() => true,
+            None => !is_each_users_own(&ids(sample, &by)?, &clock.times(sample)?),
+        };
         let mut roles = Roles {
-            by: find(&options.by, "--by")?,
-            clock: Clock::new(sample, find(&options.time, "--time")?, options)?,
-            when: options.when.as_ref().map(|name| find(name, "--when")).transpose()?,
+            by,
+            has_popularity,
+            recent: Recent::new(settings, &clock)?,
+            clock,
+            max_length: settings.max_length,
+            when: settings.when.as_ref().map(|name| find(name, "--when")).transpose()?,
             histories: carried.len(),
             carried,
             of_item: Vec::new(),
@@ -136,7 +186,7 @@ impl Roles {
         }
         ids(sample, &item)?;
         let mut others = self.others(options, &names(sample))?;
-        belonging::settle(&mut others, sample, &self.events(sample)?, &self.clock)?;
+        belonging::settle(&mut others, sample, &self.events(sample, 0)?, &self.clock)?;
 
         let mut kept = vec![self.by.clone(), self.clock.column.clone()];
         self.of_item.push(item);
@@ -167,7 +217,8 @@ impl Roles {
     }
 
     /// What a bucket needs of each row, in the order of the constants in [`super::events`].
-    pub fn events(&self, rows: &RecordBatch) -> Result<RecordBatch, Error> {
+    /// `first_row` is the place of `rows` in the log.
+    pub fn events(&self, rows: &RecordBatch, first_row: u64) -> Result<RecordBatch, Error> {
         let times = self.clock.times(rows)?;
         let counts = match &self.when {
             None => vec![true; rows.num_rows()],
@@ -189,12 +240,15 @@ impl Roles {
         let items = RawColumn::of(rows, &self.carried[0])?
             .ids()
             .unwrap_or_else(|| vec![None; rows.num_rows()]);
-        let own: [ArrayRef; 5] = [
+        let own: [ArrayRef; CARRIED] = [
             Arc::new(UInt64Array::from(ids(rows, &self.by)?)),
             Arc::new(Decimal128Array::from(times.clone())),
             Arc::new(BooleanArray::from(counts)),
             Arc::new(UInt8Array::from_iter_values(times.iter().map(|&time| self.clock.part(time)))),
             Arc::new(UInt64Array::from(items)),
+            Arc::new(UInt64Array::from_iter_values(first_row..first_row + rows.num_rows() as u64)),
+            rows[&self.by].clone(),
+            rows[&self.clock.column].clone(),
         ];
         let all = own.into_iter().chain(self.carried.iter().map(|name| rows[name].clone()));
         Ok(RecordBatch::try_from_iter_with_nullable(

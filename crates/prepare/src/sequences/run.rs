@@ -1,294 +1,257 @@
-//! The three passes of `xdl sequences`, which the module's documentation draws.
+//! A first run and an update: what each checks, and the order in which it writes.
 
 use std::path::{Path, PathBuf};
 
-use arrow_array::cast::AsArray;
-use arrow_array::types::UInt8Type;
-use arrow_array::{Array, BooleanArray, RecordBatch, UInt32Array};
-use arrow_schema::{DataType, SchemaRef};
-use arrow_select::concat::concat_batches;
-use arrow_select::filter::filter_record_batch;
-use arrow_select::interleave::interleave_record_batch;
-use arrow_select::take::take_record_batch;
-use xdl_batch::id;
-use xdl_data::{Columns, ListedFile, ParquetFile, ProgressCallback, list_files};
+use arrow_array::RecordBatch;
+use arrow_schema::Fields;
+use xdl_data::{ListedFile, ParquetFile, ProgressCallback, list_files};
+use xdl_storage::{Folder, is_url};
 
-use super::bucket::Bucket;
-use super::events::{PART, TIME, USER};
+use super::commit::{self, Command, Earlier, Update};
+use super::counter::Counter;
+use super::latest::{LatestFiles, write_state};
+use super::layout::Layout;
+use super::log::Log;
 use super::negatives::Negatives;
 use super::options::Sequences;
 use super::output;
-use super::roles::{Roles, ids};
-use super::spill::{Spill, SpillReader};
+use super::passes::Passes;
+use super::roles::Roles;
+use super::settings::Settings;
+use super::stored::{Stored, common_types};
+use super::survey::{Survey, countable};
 use crate::Error;
-use crate::sample::sample;
+use crate::latest_state::{LATEST_FOLDER, LatestState, STATE_FILE};
 
 /// Each bucket is an open file.
 const MOST_BUCKETS: u64 = 200;
 /// About how many values a block of the output has.
 const BLOCK_VALUES: usize = 1 << 22;
+/// Each of the two sorts that run at a time gets this part of the memory.
+const SORT_SHARE: u64 = 8;
 
-/// Undoes dictionaries, since those of two blocks may not fit into one.
-fn plain(rows: &RecordBatch) -> Result<RecordBatch, Error> {
-    let mut columns = Vec::new();
-    for (field, values) in rows.schema_ref().fields().iter().zip(rows.columns()) {
-        let values = match field.data_type() {
-            DataType::Dictionary(_, kind) => arrow_cast::cast(values, kind)?,
-            _ => values.clone(),
-        };
-        columns.push((field.name(), values, true));
-    }
-    Ok(RecordBatch::try_from_iter_with_nullable(columns)?)
+/// Each file that has been written, with its number of rows.
+type Written = Vec<(PathBuf, u64)>;
+
+/// A log, and all that is settled before its first pass.
+struct Job<'a> {
+    options: &'a Sequences,
+    log: Log,
+    sample: RecordBatch,
+    roles: Roles,
+    /// The state that an update goes on from.
+    stored: Option<Stored>,
+    /// The file of each part of the rows.
+    paths: Vec<PathBuf>,
+    /// A local folder for the buckets.
+    scratch: PathBuf,
 }
 
-/// For each bucket, its rows of a block. Those with no user have no history, and may go anywhere.
-fn parted(users: &[Option<u64>], buckets: usize) -> Vec<Vec<u32>> {
-    let mut parts = vec![Vec::new(); buckets];
-    for (row, user) in users.iter().enumerate() {
-        parts[user.map_or(row, |user| id::hash(user) as usize) % buckets].push(row as u32);
-    }
-    parts
+fn scratch_for(folder: &Path) -> PathBuf {
+    if is_url(folder) { std::env::temp_dir() } else { folder.to_owned() }
 }
 
-fn report_draws(item: &str, avoids_repeats: bool, unchanged: u64) {
-    if avoids_repeats {
-        tracing::info!("users seldom or never repeat a \"{item}\", and so do their negatives");
-    } else {
-        tracing::info!("users repeat a \"{item}\", so a negative may be one that its user has had");
+/// Fails unless `folder` is empty but for what is hidden, and for what `is_leftover` of a run that failed.
+fn check_empty(folder: &Folder, is_leftover: impl Fn(&str) -> bool) -> Result<(), Error> {
+    let (files, folders) = folder.list()?;
+    let is_in_the_way = |name: &&String| !name.starts_with('.') && !is_leftover(name);
+    match files.iter().chain(&folders).find(is_in_the_way) {
+        Some(name) => Err(Error::usage(
+            format!("{folder} is not empty: it has {name}"),
+            "choose a new --output, or remove it; --update adds later events to its state",
+        )),
+        None => Ok(()),
     }
-    if unchanged > 0 {
-        tracing::warn!(
-            "{unchanged} negatives have their event's own \"{item}\", which has about half of the events or more and would otherwise mark them"
-        );
+}
+
+fn output_paths(
+    folder: &Folder,
+    roles: &Roles,
+    inputs: &[ListedFile],
+) -> Result<Vec<PathBuf>, Error> {
+    let paths: Vec<_> = roles.clock.files().map(|name| folder.path(name)).collect();
+    for path in &paths {
+        ParquetFile::check(path, inputs)?;
     }
+    Ok(paths)
 }
 
 impl Sequences {
-    /// Returns each file that it has written, with its number of rows.
-    pub fn run(&self, progress: ProgressCallback) -> Result<Vec<(PathBuf, u64)>, Error> {
+    /// Returns the files of rows and then the tables of the latest state, each with its number of rows.
+    pub fn run(&self, progress: ProgressCallback) -> Result<Written, Error> {
         let files = list_files(&self.log)?;
-        let mut log = Columns::all(&files)?;
-        let sample = plain(&sample(&mut log)?)?;
-        let roles = Roles::new(self, &sample)?;
-        let paths = self.output_paths(&files, &roles)?;
-        let events = roles.events(&sample)?;
-        let row_values =
-            (1 + self.negatives) * (log.row_values as usize + roles.histories * self.max_length);
-        let is_local = !xdl_storage::is_url(&self.output);
-        let scratch = if is_local { self.output.clone() } else { std::env::temp_dir() };
+        match &self.update {
+            Some(earlier) => self.update(earlier, &files, progress),
+            None => self.start(&files, progress),
+        }
+    }
 
+    fn start(&self, files: &[ListedFile], progress: ProgressCallback) -> Result<Written, Error> {
+        let missing = || Error::usage("--output is missing", "give it, or --update");
+        let output = self.output.as_ref().ok_or_else(missing)?;
+        let settings = Settings::of_flags(self)?;
+        let mut log = Log::open(files, Fields::empty())?;
+        let sample = log.sample()?;
+        let roles = Roles::new(self, &settings, &sample)?;
+        let folder = Folder::create(output)?;
+        let latest = folder.inner(LATEST_FOLDER);
+        let check_output = || {
+            let is_leftover = is_unfinished_state(&latest)?;
+            check_empty(&folder, |name| name == LATEST_FOLDER && is_leftover)
+        };
+        check_output()?;
+        let paths = output_paths(&folder, &roles, files)?;
+
+        let scratch = scratch_for(output);
+        let job = Job { options: self, log, sample, roles, stored: None, paths, scratch };
+        let mut lock = None;
+        let begin = || {
+            lock = Some(commit::lock(&Folder::create(&folder.path(LATEST_FOLDER))?)?);
+            // Another run may have ended meanwhile.
+            check_output()?;
+            latest.sweep(|name| name == ".lock")?;
+            Ok(latest.clone())
+        };
+        job.run(begin, progress)
+    }
+
+    fn update(
+        &self,
+        earlier: &Path,
+        files: &[ListedFile],
+        progress: ProgressCallback,
+    ) -> Result<Written, Error> {
+        let path = earlier.join(LATEST_FOLDER);
+        let read_state = || {
+            LatestState::read(&path)?.ok_or_else(|| {
+                Error::usage(
+                    format!("--update: there is no {}", path.join(STATE_FILE).display()),
+                    "name the --output of a run of `xdl sequences` over the earlier events",
+                )
+            })
+        };
+        // Nothing is locked or mended in a folder that has no state, or one of a newer format.
+        Settings::of_state(&read_state()?, self)?;
+        let latest = Folder::open(&path)?;
+        let (update, interrupted) =
+            Update::open(&latest, Command::new(files, self.output.as_deref()))?;
+        if let Earlier::Completed(written) = interrupted {
+            return Ok(written);
+        }
+
+        let state = read_state()?;
+        let settings = Settings::of_state(&state, self)?;
+        let types = common_types(&latest, &state, files)?;
+        let mut log = Log::open(files, types.clone())?;
+        let sample = log.sample()?;
+        let roles = Roles::new(self, &settings, &sample)?;
+        let stored = Stored::open(latest, state, types, &roles)?;
+        stored.check_window(self, &roles)?;
+        let mut paths = Vec::new();
+        if let Some(output) = &self.output {
+            let folder = Folder::create(output)?;
+            let is_repeated = matches!(interrupted, Earlier::Discarded);
+            check_empty(&folder, |name| is_repeated && roles.clock.files().any(|own| own == name))?;
+            paths = output_paths(&folder, &roles, files)?;
+        }
+
+        let scratch = scratch_for(&path);
+        let job = Job { options: self, log, sample, roles, stored: Some(stored), paths, scratch };
+        update.commit(job.run(|| update.begin(), progress)?)
+    }
+}
+
+impl Job<'_> {
+    /// `begin` is called once the log has passed all checks, and gives the folder for the latest state.
+    fn run(
+        mut self,
+        begin: impl FnOnce() -> Result<Folder, Error>,
+        progress: ProgressCallback,
+    ) -> Result<Written, Error> {
+        let options = self.options;
+        let roles = &self.roles;
+        let log_schema = self.sample.schema_ref();
+        let candidates = match &self.stored {
+            Some(stored) => stored.counted(),
+            None => countable(roles, &self.sample),
+        };
+        // The first pass may yet find that a column holds more than ids.
+        let widest = Layout::new(roles, candidates.clone(), log_schema)?;
+        output::schema(options, &widest, log_schema)?;
+        let events = roles.events(&self.sample, 0)?;
+        let added_values = roles.histories * (roles.max_length - 1) + widest.added().count();
+        let row_values =
+            (1 + options.negatives) * (self.log.columns.row_values as usize + added_values);
         let mut passes = Passes {
-            options: self,
-            roles: &roles,
-            scratch: &scratch,
+            options,
+            roles,
+            stored: self.stored.as_ref(),
+            scratch: &self.scratch,
             event_schema: events.schema(),
-            buckets: self.bucket_count(&events, log.rows())?,
+            buckets: self.bucket_count(&events, &widest)?,
+            sort_bytes: options.memory_bytes / SORT_SHARE,
             block_rows: (BLOCK_VALUES / row_values).clamp(1, 1 << 16),
-            log_rows: log.rows(),
+            log_rows: self.log.rows(),
             done: 0,
             progress,
         };
-        let spills = passes.spill_events(&mut log)?;
-        let additions = passes.build_additions(spills)?;
-        let schema = output::schema(self, &roles, sample.schema_ref());
-        passes.write(&mut log, additions, &schema, paths)
+
+        let mut survey = Survey::new(roles, candidates);
+        let spills = passes.spill_events(&mut self.log, &mut survey)?;
+        if let Some(stored) = &self.stored {
+            stored.check_events(&survey, roles)?;
+        }
+        roles.clock.check_split(&survey.part_rows)?;
+        survey.report(roles);
+        let changed = || Error::Input("the log has changed while it was read".into());
+        let newest = survey.newest.ok_or_else(changed)?;
+        let layout = Layout::new(roles, survey.countable, log_schema)?;
+
+        let folder = begin()?;
+        let mut latest = LatestFiles::create(&folder, roles, &layout, &newest)?;
+        let added = passes.build_additions(spills, &layout, newest.time, &mut latest)?;
+        let tables = latest.finish()?;
+        let mut written = Vec::new();
+        if options.output.is_some() {
+            let schema = output::schema(options, &layout, log_schema)?;
+            for file in passes.write(&mut self.log, added, &schema, self.paths)? {
+                written.push(file.finish()?);
+            }
+        }
+        write_state(&folder, &layout.state(roles))?;
+        written.extend(tables);
+        Ok(written)
     }
 
-    /// Checks that the output folder is empty, and returns the file of each part.
-    fn output_paths(&self, inputs: &[ListedFile], roles: &Roles) -> Result<Vec<PathBuf>, Error> {
-        let folder = xdl_storage::Folder::create(&self.output).map_err(xdl_data::Error::from)?;
-        let (files, folders) = folder.list().map_err(xdl_data::Error::from)?;
-        if let Some(name) = files.iter().chain(&folders).find(|name| !name.starts_with('.')) {
-            return Err(Error::usage(
-                format!("{folder} is not empty: it has {name}"),
-                "choose a new --output, or remove it",
-            ));
-        }
-        let paths: Vec<_> = roles.clock.files().map(|name| folder.path(name)).collect();
-        for path in &paths {
-            ParquetFile::check(path, inputs)?;
-        }
-        Ok(paths)
-    }
-
-    /// How many buckets a log needs for each to fit in memory, judged by the `events` of a sample.
-    fn bucket_count(&self, events: &RecordBatch, log_rows: u64) -> Result<usize, Error> {
+    /// How many buckets the log and a stored state need for each to fit in memory, judged by the
+    /// `events` of a sample.
+    fn bucket_count(&self, events: &RecordBatch, layout: &Layout) -> Result<usize, Error> {
+        let Sequences { negatives, mut memory_bytes, .. } = *self.options;
         let mut event_bytes = 0;
         for values in events.columns() {
             event_bytes += values.to_data().get_slice_memory_size()?;
         }
         // A bucket is held twice as its pieces are joined, and then has its rows' order and spans.
-        let row_bytes =
-            2 * event_bytes / events.num_rows() + 48 + Negatives::event_bytes(self.negatives);
-        Ok((log_rows * row_bytes as u64).div_ceil(self.memory_bytes).min(MOST_BUCKETS) as usize)
+        let mut row_bytes = 2 * event_bytes / events.num_rows() + 48;
+        row_bytes += Negatives::event_bytes(negatives);
+        if self.roles.recent.is_some() {
+            row_bytes += Counter::event_bytes(0);
+            row_bytes += layout.counted.len() * Counter::event_bytes(negatives);
+            memory_bytes -= 2 * (memory_bytes / SORT_SHARE);
+        }
+        let mut bytes = self.log.rows() * row_bytes as u64;
+        if let Some(stored) = &self.stored {
+            bytes += stored.bytes(layout)?;
+        }
+        Ok(bytes.div_ceil(memory_bytes).min(MOST_BUCKETS) as usize)
     }
 }
 
-/// What the three passes share. The first and the last cut the log into the same blocks, so a bucket's
-/// pieces come back in the order in which they are needed.
-struct Passes<'a> {
-    options: &'a Sequences,
-    roles: &'a Roles,
-    /// A local folder for the buckets.
-    scratch: &'a Path,
-    event_schema: SchemaRef,
-    buckets: usize,
-    block_rows: usize,
-    log_rows: u64,
-    /// The work so far. A row counts once in each of the first two passes, and twice in the last.
-    done: u64,
-    progress: ProgressCallback<'a>,
-}
-
-/// The training, validation or test file, while it is written.
-struct OutputFile {
-    path: PathBuf,
-    file: ParquetFile,
-    rows: u64,
-}
-
-impl Passes<'_> {
-    fn all_work(&self) -> u64 {
-        4 * self.log_rows
-    }
-
-    fn advance(&mut self, work: usize) {
-        self.done += work as u64;
-        (self.progress)(self.done, self.all_work());
-    }
-
-    /// The first pass: writes each block's events to the buckets of their users.
-    fn spill_events(&mut self, log: &mut Columns) -> Result<Vec<Spill>, Error> {
-        let roles = self.roles;
-        let mut spills = Vec::new();
-        for _ in 0..self.buckets {
-            spills.push(Spill::new(self.scratch, &self.event_schema)?);
-        }
-        let mut unplaced = 0;
-        let mut part_rows = vec![0; roles.clock.files().count()];
-        while self.done < self.log_rows {
-            let rows = plain(&log.take(self.block_rows)?)?;
-            let events = roles.events(&rows)?;
-            let users = ids(&rows, &roles.by)?;
-            for (spill, own) in spills.iter_mut().zip(parted(&users, self.buckets)) {
-                if !own.is_empty() {
-                    spill.write(&take_record_batch(&events, &UInt32Array::from(own))?)?;
-                }
-            }
-            for &part in events.column(PART).as_primitive::<UInt8Type>().values() {
-                part_rows[usize::from(part)] += 1;
-            }
-            let is_unplaced =
-                |&row: &usize| events.column(USER).is_null(row) || events.column(TIME).is_null(row);
-            unplaced += (0..rows.num_rows()).filter(is_unplaced).count();
-            self.advance(rows.num_rows());
-        }
-        roles.clock.check_split(&part_rows)?;
-        if unplaced > 0 {
-            tracing::warn!(
-                "{unplaced} rows have no \"{}\" or no time; they are kept, with empty histories",
-                roles.by
-            );
-        }
-        Ok(spills)
-    }
-
-    /// The second pass: for each piece of each bucket, writes its events' histories and negatives.
-    fn build_additions(&mut self, spills: Vec<Spill>) -> Result<Vec<SpillReader>, Error> {
-        let mut additions = Vec::new();
-        let mut unchanged = 0;
-        let mut without_repeats = 0;
-        for (number, spill) in spills.into_iter().enumerate() {
-            let pieces = spill.read()?.collect::<Result<Vec<_>, _>>()?;
-            let sizes: Vec<_> = pieces.iter().map(RecordBatch::num_rows).collect();
-            let joined = concat_batches(&self.event_schema, &pieces)?;
-            drop(pieces);
-            let mut bucket = Bucket::new(joined, self.roles.histories, self.options, number as u64);
-            if let Some(negatives) = &bucket.negatives {
-                unchanged += negatives.unchanged;
-                if negatives.avoids_repeats {
-                    without_repeats += sizes.iter().sum::<usize>() as u64;
-                }
-            }
-            let mut spill = Spill::new(self.scratch, bucket.next(0)?.schema_ref())?;
-            for size in sizes {
-                spill.write(&bucket.next(size)?)?;
-                self.advance(size);
-            }
-            additions.push(spill.read()?);
-        }
-        if self.options.negatives > 0 {
-            report_draws(&self.roles.carried[0], 2 * without_repeats > self.log_rows, unchanged);
-        }
-        Ok(additions)
-    }
-
-    /// Takes the next piece of each bucket, and puts their rows into the order of the block `rows`.
-    fn next_additions(
-        &self,
-        rows: &RecordBatch,
-        additions: &mut [SpillReader],
-    ) -> Result<RecordBatch, Error> {
-        let users = ids(rows, &self.roles.by)?;
-        let mut pieces = Vec::new();
-        let mut places = vec![(0, 0); rows.num_rows()];
-        for (reader, own) in additions.iter_mut().zip(parted(&users, self.buckets)) {
-            if own.is_empty() {
-                continue;
-            }
-            for (at, &row) in own.iter().enumerate() {
-                places[row as usize] = (pieces.len(), at);
-            }
-            match reader.next().transpose()? {
-                Some(piece) if piece.num_rows() == own.len() => pieces.push(piece),
-                _ => return Err(Error::Input("the log has changed while it was read".into())),
-            }
-        }
-        Ok(interleave_record_batch(&Vec::from_iter(&pieces), &places)?)
-    }
-
-    /// The third pass: writes the log with its additions, each row to the file of its part.
-    fn write(
-        &mut self,
-        log: &mut Columns,
-        mut additions: Vec<SpillReader>,
-        schema: &SchemaRef,
-        paths: Vec<PathBuf>,
-    ) -> Result<Vec<(PathBuf, u64)>, Error> {
-        let roles = self.roles;
-        let mut outputs = Vec::new();
-        for path in paths {
-            let file = ParquetFile::create(&path, schema.clone())?;
-            outputs.push(OutputFile { path, file, rows: 0 });
-        }
-        log.seek(0);
-        while self.done < self.all_work() {
-            let rows = plain(&log.take(self.block_rows)?)?;
-            let added = self.next_additions(&rows, &mut additions)?;
-            let joined = output::join(schema, roles, &rows, &added)?;
-            let times = roles.clock.times(&joined)?;
-            for (part, output) in (0..).zip(&mut outputs) {
-                let is_in_part = times.iter().map(|&time| Some(roles.clock.part(time) == part));
-                let wanted = BooleanArray::from_iter(is_in_part);
-                output.file.write(&filter_record_batch(&joined, &wanted)?)?;
-                output.rows += wanted.true_count() as u64;
-            }
-            self.advance(2 * rows.num_rows());
-        }
-
-        let expected = self.log_rows * (1 + self.options.negatives as u64);
-        let lacking = expected - outputs.iter().map(|output| output.rows).sum::<u64>();
-        if lacking > 0 {
-            tracing::warn!(
-                "{lacking} negatives are missing, since no other \"{}\" could be found",
-                roles.carried[0]
-            );
-        }
-        let mut written = Vec::new();
-        for OutputFile { path, file, rows } in outputs {
-            file.finish()?;
-            written.push((path, rows));
-        }
-        Ok(written)
-    }
+/// Whether the folder holds nothing but what a run that never ended may have written to it.
+fn is_unfinished_state(latest: &Folder) -> Result<bool, Error> {
+    let (files, folders) = latest.list()?;
+    let is_ours = |name: &String| name.starts_with('.') || name.ends_with(".parquet");
+    let was_begun =
+        files.is_empty() || !latest.is_local() || files.iter().any(|name| name == ".lock");
+    Ok(was_begun && folders.is_empty() && files.iter().all(is_ours))
 }

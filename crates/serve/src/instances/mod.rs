@@ -7,7 +7,9 @@ mod cell;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Range;
 
+use arrow_array::BooleanArray;
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
@@ -46,16 +48,13 @@ pub(crate) fn decode<'a>(signature: &'a Signature, body: &[u8]) -> Result<Table<
     let both = own.columns.into_iter().zip(shared.columns);
     for (at, (input, (mut in_rows, in_shared))) in signature.inputs.iter().zip(both).enumerate() {
         let missing = || BadRequest::missing(&input.name, common.others.iter().map(String::as_str));
-        let gap = own
-            .gaps
-            .get(at)
-            .copied()
-            .flatten()
-            .or((in_rows.ends.len() < own.rows).then_some(in_rows.ends.len()));
+        let inner_gaps = own.gaps.get(at).map_or(&[][..], Vec::as_slice);
+        let gaps = inner_gaps.iter().cloned().chain(std::iter::once(in_rows.ends.len()..own.rows));
+        let gap = gaps.clone().find(|rows| !rows.is_empty()).map(|rows| rows.start);
         let (list, column) = match (in_rows.ends.is_empty(), in_shared.ends.is_empty(), gap) {
             (false, false, _) => return Err(BadRequest::twice(&input.name).into()),
             (true, false, _) => (&mut table.shared, in_shared),
-            (_, _, Some(row)) if !input.optional => {
+            (_, _, Some(row)) if !input.may_be_absent() => {
                 return Err(Refusal::bad(format!("row {row}: {}", missing())));
             }
             _ if let Some((row, key)) = own.misspelt.get(&at) => {
@@ -70,12 +69,24 @@ pub(crate) fn decode<'a>(signature: &'a Signature, body: &[u8]) -> Result<Table<
             (true, true, _) => continue,
             (false, true, _) => {
                 (in_rows.ends.len()..own.rows).for_each(|_| in_rows.end_row());
+                if gap.is_some() && (input.made_by.is_some() || input.is_only_for_joins) {
+                    table.gaps.push((input.name.clone(), rows_outside(gaps, own.rows)));
+                }
                 (&mut table.own, in_rows)
             }
         };
         list.push((&input.name, column.into_array(input).map_err(Refusal::bad)?));
     }
     Ok(table)
+}
+
+/// For each of so many rows, whether it is in none of the `gaps`.
+fn rows_outside(gaps: impl Iterator<Item = Range<usize>>, rows: usize) -> BooleanArray {
+    let mut is_outside = vec![true; rows];
+    for gap in gaps {
+        is_outside[gap].fill(false);
+    }
+    is_outside.into()
 }
 
 pub(crate) fn not_json(error: serde_json::Error) -> Refusal {
@@ -117,7 +128,13 @@ pub(crate) fn answer(signature: &Signature, rows: usize, scores: &[&[f32]]) -> V
 /// What `GET /v1/models/NAME` says.
 pub(crate) fn metadata(signature: &Signature) -> Value {
     let inputs = signature.inputs.iter().map(|input| {
-        json!({ "name": input.name, "type": input.kind.to_string(), "optional": input.optional })
+        let optional = input.optional || input.made_by.is_some();
+        let mut described =
+            json!({ "name": input.name, "type": input.kind.to_string(), "optional": optional });
+        if let Some(entry) = &input.made_by {
+            described["from"] = entry.as_str().into();
+        }
+        described
     });
     let outputs =
         signature.outputs.iter().map(|(name, width)| json!({ "name": name, "width": width }));
@@ -152,8 +169,8 @@ struct Part {
     /// By input.
     columns: Vec<Column>,
     rows: usize,
-    /// By input, the first row that lacks it although a later one has it.
-    gaps: Vec<Option<usize>>,
+    /// By input, the runs of rows that lack it although a later one has it.
+    gaps: Vec<Vec<Range<usize>>>,
     /// The optional inputs that a key of the open row may have been meant as, each with that key.
     suspects: Vec<(usize, String)>,
     /// By input, the first row that has such a key and lacks the input, and the key.
@@ -235,8 +252,8 @@ impl Row<'_, '_> {
                 input.name
             )));
         } else if column.ends.len() < *rows {
-            gaps.resize(inputs, None);
-            gaps[at].get_or_insert(column.ends.len());
+            gaps.resize(inputs, Vec::new());
+            gaps[at].push(column.ends.len()..*rows);
             (column.ends.len()..*rows).for_each(|_| column.end_row());
         }
         Ok(Cell { input, row: (!*is_shared).then_some(*rows), column, values: &mut self.1.values })

@@ -74,7 +74,7 @@ fn decode<'a>(signature: &'a Signature, tensors: &[Tensor]) -> Result<Table<'a>,
     for input in &signature.inputs {
         match request.column(input).map_err(Refusal::bad)? {
             Some(column) => columns.push((input, column)),
-            None if input.optional => {}
+            None if input.may_be_absent() => {}
             None => {
                 let others = tensors.iter().map(|tensor| tensor.name);
                 let others = others.filter(|name| {

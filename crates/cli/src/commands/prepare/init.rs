@@ -12,6 +12,7 @@ use crate::{meter, text};
 #[command(after_help = "Examples:
   xdl init clicks.parquet --label clicked > model.toml
   xdl init ratings.parquet --label rating --positive '>=4' > model.toml
+  xdl init log.parquet --label clicked --join items.parquet --join users.parquet:buyer=id > model.toml
   xdl init data --label liked --arch din > din.toml    # a folder that `xdl sequences` has written")]
 pub struct Init {
     /// Parquet files, folders, globs or URLs. A folder with `train`, and `valid` or `test`, in it gives those sets
@@ -20,6 +21,9 @@ pub struct Init {
     /// What to predict
     #[arg(long, value_name = "COLUMN")]
     label: String,
+    /// A side table whose columns are joined to the data (may be repeated). Its key is found, or given as in items.parquet:item=id, with the data's column first; a=b,c=d is a key of two columns, and item=id@time=valid_from takes the row that held at the time
+    #[arg(long, value_name = "PATH[:KEY]", value_parser = NonEmptyStringValueParser::new())]
+    join: Vec<String>,
     /// Which labels are 1: a value (may be repeated), or a comparison such as '>=4'. The rest are 0
     #[arg(long, value_name = "VALUE", allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new())]
     positive: Vec<String>,
@@ -42,8 +46,8 @@ pub struct Init {
 
 impl Init {
     pub fn model_file(self) -> Result<String, Error> {
-        let Init { data, label, positive, arch, eval, test, keep, drop } = self;
-        let job = xdl_prepare::Init { data, eval, test, label, positive, arch, keep, drop };
+        let Init { data, label, join, positive, arch, eval, test, keep, drop } = self;
+        let job = xdl_prepare::Init { data, eval, test, join, label, positive, arch, keep, drop };
         let pool = xdl_trainer::start_pool(xdl_trainer::cores(), xdl_kernels::Isa::best())?;
         Ok(job.model_file(&pool)?)
     }
@@ -53,9 +57,13 @@ pub fn init(flags: Init) -> Result<(), Error> {
     let file = meter::watch("trying a sample", |_| flags.model_file())?;
     // The file itself is seldom on the screen.
     if !std::io::IsTerminal::is_terminal(&std::io::stdout()) {
-        file.lines()
-            .filter_map(|line| line.strip_prefix("#   "))
-            .for_each(|why| tracing::info!("left out {why}"));
+        for line in file.lines() {
+            if let Some(how) = line.strip_prefix("# Joined ") {
+                tracing::info!("joined {how}");
+            } else if let Some(why) = line.strip_prefix("#   ") {
+                tracing::info!("left out {why}");
+            }
+        }
     }
     text::print(file)
 }

@@ -11,31 +11,42 @@ use crate::text::{self, count};
 #[derive(Args)]
 #[command(after_help = "Examples:
   xdl sequences ratings.parquet --by user_id --time timestamp --columns movie_id,genre --when liked --output data
-  xdl sequences orders.parquet --by customer --time date --columns item --negatives 4 --valid-from 2024-02-01 --test-from 2024-03-01 --output data")]
+  xdl sequences orders.parquet --by customer --time date --columns item --negatives 4 --valid-from 2024-02-01 --test-from 2024-03-01 --output data
+  xdl sequences orders.parquet --by customer --time date --columns item --counts --output data
+  xdl sequences new-day.parquet --update data")]
 pub struct Sequences {
     /// Parquet files, folders, globs or URLs, in any order
     #[arg(required = true)]
     log: Vec<String>,
     /// The user column: each of its values has a history
-    #[arg(long, value_name = "COLUMN")]
-    by: String,
+    #[arg(long, value_name = "COLUMN", required_unless_present = "update")]
+    by: Option<String>,
     /// The time column, which orders the events. A history holds strictly earlier ones only
-    #[arg(long, value_name = "COLUMN")]
-    time: String,
+    #[arg(long, value_name = "COLUMN", required_unless_present = "update")]
+    time: Option<String>,
     /// Each gets a column hist_NAME, oldest first. The first is the item
-    #[arg(long, required = true, value_name = "A,B,...", value_delimiter = ',')]
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',', required_unless_present = "update")]
     columns: Vec<String>,
-    /// A new or empty folder, for train.parquet, valid.parquet and test.parquet
+    /// A new or empty folder, for train.parquet, valid.parquet and test.parquet, and for the latest state in _latest
+    #[arg(long, value_name = "DIR", required_unless_present = "update")]
+    output: Option<PathBuf>,
+    /// Add the log's events, which must all be later, to the latest state in this earlier --output. With --output, also write their rows
     #[arg(long, value_name = "DIR")]
-    output: PathBuf,
-    /// Only events where this is true, or above 0, enter histories
+    update: Option<PathBuf>,
+    /// Add how often and when last the user met each value of --columns, and the item's recent popularity
+    #[arg(long)]
+    counts: bool,
+    /// The window of popularity: such as 28d or 12h, a number in the time column's unit, or all [default: 28d, or all if the unit is unknown]
+    #[arg(long, value_name = "LENGTH")]
+    recent: Option<String>,
+    /// Only events where this is true, or above 0, enter histories. --counts also counts them apart
     #[arg(long, value_name = "COLUMN")]
     when: Option<String>,
-    /// Keep the last this many events
-    #[arg(long, value_name = "N", default_value = "50", value_parser = value_parser!(u32).range(1..=100_000))]
-    max_length: u32,
+    /// Keep the last this many events [default: 50]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=100_000))]
+    max_length: Option<u32>,
     /// Follow each event with this many copies that have another user's item from about that time, and add a label
-    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(0..=1000))]
+    #[arg(long, value_name = "N", requires = "output", value_parser = value_parser!(u16).range(0..=1000))]
     negatives: Option<u16>,
     /// The label column that --negatives adds: 1 for an event, and 0 for a negative
     #[arg(long, value_name = "NAME", default_value = "label", requires = "negatives")]
@@ -53,10 +64,10 @@ pub struct Sequences {
     #[arg(long, value_name = "A,B,...", value_delimiter = ',', requires = "negatives")]
     blank_columns: Vec<String>,
     /// Rows from this time on, and before --test-from, go to valid.parquet
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, requires = "output")]
     valid_from: Option<String>,
     /// Rows from this time on go to test.parquet: a date, a time, or a number as the column has them
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, requires = "output")]
     test_from: Option<String>,
     /// How much of the log is sorted at a time; the rest waits on disk
     #[arg(long, value_name = "MIB", default_value = "512", value_parser = value_parser!(u32).range(1..))]
@@ -68,11 +79,14 @@ impl Sequences {
         xdl_prepare::Sequences {
             log: self.log,
             output: self.output,
+            update: self.update,
             by: self.by,
             time: self.time,
             columns: self.columns,
             when: self.when,
-            max_length: self.max_length as usize,
+            max_length: self.max_length.map(|length| length as usize),
+            counts: self.counts,
+            recent: self.recent,
             negatives: self.negatives.unwrap_or(0).into(),
             label: self.label,
             item_columns: self.item_columns,

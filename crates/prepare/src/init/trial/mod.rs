@@ -167,7 +167,7 @@ fn candidates(fields: &[Arc<Field>]) -> Vec<[usize; 2]> {
 
 pub(super) struct Trial {
     /// Its sparse features are tried, on its data.
-    pub model: Arc<Model>,
+    pub model: Model,
     /// The names of those that get no weights of their own.
     pub only_crossed: Vec<String>,
     /// About how many ids a row has.

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use xdl_batch::Batch;
-use xdl_data::{Encoder, Feed, Order, Plan, Purpose, list_files, without_files};
+use xdl_data::{
+    Encoder, Feed, Order, Plan, Purpose, TrainingRows, list_files, prepare_joins, without_files,
+};
 use xdl_kernels::Pool;
 use xdl_spec::Model;
 
@@ -45,15 +47,18 @@ fn read(
 /// A row has about `row_ids` ids.
 pub(super) fn sample(
     pool: &Arc<Pool>,
-    model: &Arc<Model>,
+    model: &Model,
     row_ids: u64,
 ) -> Result<(Batch, usize), Error> {
-    let encoder = Arc::new(Encoder::new(model.clone(), Purpose::Train, &[], vec![1]));
     let train = list_files(&model.data.train)?;
     let valid = list_files(&model.data.eval)?;
     let test = list_files(&model.data.test)?;
     let train = without_files(&train, &[&valid[..], &test].concat());
     let valid = without_files(&valid, &test);
+    let mut joined = model.clone();
+    let joins = prepare_joins(&mut joined, TrainingRows::Files(&train))?;
+    let encoder = Encoder::new(Arc::new(joined), Purpose::Train, &[], vec![1]);
+    let encoder = Arc::new(encoder.with_joins(joins));
     let mut train = Plan::new(pool, &train, &encoder)?;
     let [train, valid] = match model.data.holdout {
         Some(share) => {

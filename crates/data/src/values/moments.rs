@@ -21,7 +21,7 @@ impl DateOrder {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Moment {
+pub struct Moment {
     /// Since 1970, in UTC where the text has no offset.
     pub microseconds: i64,
     pub has_time: bool,
@@ -62,7 +62,7 @@ static TIMES: LazyLock<Patterns> = LazyLock::new(|| {
     ])
 });
 
-pub(crate) fn parse_moment(text: &str, order: DateOrder) -> Option<Moment> {
+pub fn parse_moment(text: &str, order: DateOrder) -> Option<Moment> {
     if !(6..=48).contains(&text.len()) {
         return None;
     }
@@ -88,7 +88,7 @@ pub(crate) fn parse_moment(text: &str, order: DateOrder) -> Option<Moment> {
 }
 
 /// A time that reads alike in both orders, or in one only.
-pub(crate) fn parse_plain_moment(text: &str) -> Option<Moment> {
+pub fn parse_plain_moment(text: &str) -> Option<Moment> {
     match DateOrder::ALL.map(|order| parse_moment(text.trim(), order)) {
         [Some(one), Some(other)] => (one == other).then_some(one),
         [one, other] => one.or(other),

@@ -1,0 +1,95 @@
+//! Which columns an encoder needs of some rows, given what its joins can make of them.
+
+use ahash::AHashSet;
+use xdl_spec::IdColumn;
+
+use super::encoder::Encoder;
+use super::needed_columns::NeededColumn;
+use crate::error::{Error, Fault};
+use crate::joins::RouteStep;
+use crate::reading::Footer;
+
+/// Says whether some rows have a column.
+type Has<'a> = &'a dyn Fn(&str) -> bool;
+
+impl Encoder {
+    pub(crate) fn route(&self, has: Has) -> Vec<RouteStep<'_>> {
+        self.joins.route(&|name| self.reads(name), has)
+    }
+
+    /// Loads every side table that some request could need.
+    pub fn load_side_tables(&self) -> Result<(), Error> {
+        self.joins.load(&self.route(&|_| false))
+    }
+
+    /// The columns to read from a file: those that are encoded, and those that its joins need.
+    pub(crate) fn columns_of(&self, footer: &Footer) -> Vec<String> {
+        let route = self.route(&|name| footer.has(name));
+        let mut columns = self.columns.clone();
+        columns.extend(route.iter().flat_map(|routed| self.joins.columns_read_by(routed)).cloned());
+        columns.sort_unstable();
+        columns.dedup();
+        columns
+    }
+
+    /// The columns that it encodes, and then the inputs of all steps.
+    pub(crate) fn needed_columns(&self) -> Vec<NeededColumn<'_>> {
+        let mut needs = self.model_needs();
+        for step in &self.joins.steps {
+            let need = |column| NeededColumn {
+                key: step.entry.clone(),
+                column,
+                optional: false,
+                is_join_input: true,
+            };
+            needs.extend(step.inputs.iter().map(String::as_str).map(need));
+        }
+        needs
+    }
+
+    /// The places of those of `needs` that the rows must have and do not, optional ones included.
+    pub(crate) fn lacking(&self, needs: &[NeededColumn], has: Has) -> Vec<usize> {
+        let route = self.route(has);
+        let mut inputs = AHashSet::new();
+        for RouteStep { step, .. } in &route {
+            inputs.extend(step.inputs.iter().map(|input| (step.entry.as_str(), input.as_str())));
+        }
+        let lacks = |&at: &usize| {
+            let need = &needs[at];
+            let is_needed =
+                !need.is_join_input || inputs.contains(&(need.key.as_str(), need.column));
+            is_needed && !has(need.column) && !self.joins.makes(need.column)
+        };
+        (0..needs.len()).filter(lacks).collect()
+    }
+
+    /// Refuses rows that give a list and leave one that pairs up with it to the latest state. The two
+    /// would not line up. `gives_without` says whether some row gives one column and not the other.
+    pub(crate) fn check_paired(
+        &self,
+        gives_without: &dyn Fn(&str, &str) -> bool,
+    ) -> Result<(), Fault> {
+        let sparse = &self.model.sparse;
+        let of_group = |group: &Vec<usize>| {
+            let columns = group.iter().flat_map(|&feature| &sparse[feature].columns);
+            columns.flat_map(IdColumn::names).collect::<Vec<_>>()
+        };
+        let columns = sparse.iter().flat_map(|feature| &feature.columns);
+        let weighted = columns.filter(|column| column.weight_column.is_some());
+        let groups =
+            self.paired.iter().map(of_group).chain(weighted.map(|column| column.names().collect()));
+        for names in groups {
+            for stored in &names {
+                let Some(entry) = self.joins.latest_entry(stored) else { continue };
+                if let Some(given) = names.iter().find(|name| gives_without(name, stored)) {
+                    let message = format!(
+                        "pairs up with \"{stored}\", so give both, or leave both to their lookups"
+                    );
+                    let fault = Fault::new(message, "a stored list does not line up with another");
+                    return Err(fault.of(entry, given));
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,116 @@
+//! What only the whole log can tell, gathered during the first pass.
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Decimal128Type, UInt8Type};
+use arrow_array::{Array, ArrayRef, RecordBatch, UInt32Array};
+use arrow_select::take::take_record_batch;
+use xdl_data::value_text;
+
+use super::events::{CARRIED, PART, TIME, USER};
+use super::log::ids_of;
+use super::roles::Roles;
+use crate::Error;
+
+/// One row of the log.
+#[derive(Clone)]
+pub(super) struct Moment {
+    /// On the clock's scale.
+    pub time: i128,
+    pub row: RecordBatch,
+}
+
+impl Moment {
+    fn new(time: i128, rows: &RecordBatch, row: usize) -> Result<Moment, Error> {
+        Ok(Moment { time, row: take_record_batch(rows, &UInt32Array::from(vec![row as u32]))? })
+    }
+
+    /// The time as the log has it.
+    pub fn value(&self, roles: &Roles) -> &ArrayRef {
+        &self.row[&roles.clock.column]
+    }
+
+    pub fn shown(&self, roles: &Roles) -> String {
+        value_text(self.value(roles), 0)
+    }
+}
+
+pub(super) struct Survey {
+    /// The size of each output file, without negatives.
+    pub part_rows: Vec<u64>,
+    /// How many rows have no user or no time.
+    pub unplaced: usize,
+    /// The places in `--columns` of those that have held only ids so far, and so can be counted.
+    pub countable: Vec<usize>,
+    pub oldest: Option<Moment>,
+    /// Of several at one time, the last in the log.
+    pub newest: Option<Moment>,
+}
+
+/// The places in `--columns` of those that `--counts` may count, as far as a sample shows. The user
+/// has a counter anyway, and no earlier event has a row's time.
+pub(super) fn countable(roles: &Roles, sample: &RecordBatch) -> Vec<usize> {
+    let is_countable = |place: &usize| {
+        let name = &roles.carried[*place];
+        let is_own = *name == roles.by || *name == roles.clock.column;
+        roles.recent.is_some() && !is_own && ids_of(&sample[name]).is_some()
+    };
+    (0..roles.histories).filter(is_countable).collect()
+}
+
+impl Survey {
+    pub fn new(roles: &Roles, countable: Vec<usize>) -> Survey {
+        let part_rows = vec![0; roles.clock.files().count()];
+        Survey { part_rows, unplaced: 0, countable, oldest: None, newest: None }
+    }
+
+    /// `events` are those of `rows`.
+    pub fn add(&mut self, rows: &RecordBatch, events: &RecordBatch) -> Result<(), Error> {
+        for &part in events.column(PART).as_primitive::<UInt8Type>().values() {
+            self.part_rows[usize::from(part)] += 1;
+        }
+        let times = events.column(TIME).as_primitive::<Decimal128Type>();
+        let is_unplaced = |&row: &usize| events.column(USER).is_null(row) || times.is_null(row);
+        self.unplaced += (0..events.num_rows()).filter(is_unplaced).count();
+        self.countable.retain(|place| ids_of(events.column(CARRIED + place)).is_some());
+
+        let known = || times.iter().enumerate().filter_map(|(row, time)| Some((time?, row)));
+        if let Some((time, row)) = known().min()
+            && self.oldest.as_ref().is_none_or(|oldest| time < oldest.time)
+        {
+            self.oldest = Some(Moment::new(time, rows, row)?);
+        }
+        if let Some((time, row)) = known().max()
+            && self.newest.as_ref().is_none_or(|newest| time >= newest.time)
+        {
+            self.newest = Some(Moment::new(time, rows, row)?);
+        }
+        Ok(())
+    }
+
+    pub fn report(&self, roles: &Roles) {
+        if self.unplaced > 0 {
+            tracing::warn!(
+                "{} rows have no \"{}\" or no time; they are kept, with empty histories",
+                self.unplaced,
+                roles.by
+            );
+        }
+        let Some(recent) = &roles.recent else { return };
+        for (place, name) in roles.carried[..roles.histories].iter().enumerate() {
+            if self.countable.contains(&place) || *name == roles.by {
+                continue;
+            }
+            let why = if *name == roles.clock.column { "is the time" } else { "does not hold ids" };
+            tracing::info!("\"{name}\" {why}, so it gets a history but no counters");
+        }
+        if self.countable.contains(&0) && !roles.has_popularity {
+            tracing::info!(
+                "\"{}\" starts anew for each user, so items get no popularity; --recent overrules that",
+                roles.clock.column
+            );
+        } else if self.countable.contains(&0) {
+            let span = if recent.window.is_some() { &recent.text } else { "all of the past" };
+            tracing::info!("the popularity of each \"{}\" covers {span}", roles.carried[0]);
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! `[times]`: what the numbers of a time column count.
+
+use std::collections::BTreeMap;
+
+use crate::error::Result;
+use crate::keys::{Required, keys};
+use crate::kinds::Choice;
+use crate::section::Section;
+
+/// How a number is a time. A timestamp or a date needs none of this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimeScale {
+    /// Since 1970, in the unit that the number's size shows. It is the scale of timestamps too.
+    Dates,
+    /// Since 1970, as the next three are too.
+    Seconds,
+    Milliseconds,
+    Microseconds,
+    Nanoseconds,
+    /// A date's digits, as in 20240301, with or without those of its hour, minute and second.
+    Yyyymmdd,
+    /// It is no date, but something like an order's number.
+    Count,
+}
+
+/// By column.
+pub type TimeScales = BTreeMap<String, TimeScale>;
+
+pub(crate) const SCALES: Choice<TimeScale> = Choice(&[
+    ("dates", TimeScale::Dates),
+    ("seconds", TimeScale::Seconds),
+    ("milliseconds", TimeScale::Milliseconds),
+    ("microseconds", TimeScale::Microseconds),
+    ("nanoseconds", TimeScale::Nanoseconds),
+    ("yyyymmdd", TimeScale::Yyyymmdd),
+    ("count", TimeScale::Count),
+]);
+
+keys! {
+    /// The keys of an entry of `[times]`.
+    struct TimeKeys shorthand numbers {
+        /// What the column's numbers count; by default as the training data shows
+        numbers: Required<TimeScale> = SCALES;
+    }
+}
+
+pub(crate) fn read_time(
+    name: &str,
+    section: &mut Section<TimeKeys>,
+) -> Result<(String, TimeScale)> {
+    Ok((name.to_owned(), section.get(TimeKeys::numbers())?))
+}
