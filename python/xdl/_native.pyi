@@ -60,6 +60,7 @@ class Predictor:
         checkpoint: Checkpoint,
         layer: str | None,
         negatives_kept: float | None,
+        lookups: dict[str, list[str]],
         allows_code: bool,
         threads: int | None,
     ) -> None: ...

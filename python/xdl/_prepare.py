@@ -3,7 +3,7 @@
 import os
 import pathlib
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, overload
 
 import pyarrow as pa
@@ -18,10 +18,24 @@ from xdl.model import Model
 Names = str | Sequence[str]
 
 
+def join_flags(join: Data | None, paths: Paths) -> list[str]:
+    if join is None:
+        return []
+    if not isinstance(join, Mapping):
+        tables = join if isinstance(join, list | tuple) else [join]
+        return [paths.of_one(table, f"table{at}") for at, table in enumerate(tables)]
+    flags = []
+    for entry, table in join.items():
+        name, colon, key = entry.partition(":")
+        flags.append(paths.of_one(table, name) + colon + key)
+    return flags
+
+
 def init(
     data: Data,
     *,
     label: str,
+    join: Data | None = None,
     positive: Any = None,
     arch: str | None = None,
     eval: Data | None = None,
@@ -37,6 +51,9 @@ def init(
     Args:
         data: The training rows. A folder with `train`, and `valid` or `test`, gives those sets.
         label: The column to predict.
+        join: A side table, or a list of them. A path may end in its key, as in
+            "items.parquet:item=id". A mapping gives frames their names and keys in that form, as
+            in {"items:item=id": frame}.
         positive: The labels that are 1: a value, a list of values, or a comparison such as ">=4".
         arch: deepctr, deepfm, dcn-v2, dlrm or din. By default the data decides.
         eval: The rows to stop and calibrate on. By default a tenth of `data` is held out.
@@ -47,6 +64,7 @@ def init(
     paths = Paths()
     options = {
         "label": label,
+        "join": join_flags(join, paths),
         "positive": str(positive).lower() if isinstance(positive, bool) else positive,
         "arch": arch,
         "eval": paths.of(eval, "eval"),
@@ -87,16 +105,18 @@ def convert(
 def sequences(
     log: Data,
     *,
-    by: str,
-    time: str,
-    columns: Names,
+    by: str | None = None,
+    time: str | None = None,
+    columns: Names = (),
     output: Path | None = None,
+    update: Path | None = None,
     **options: Any,
 ) -> dict[str, Any]:
     """Adds each user's history to an event log, as `xdl sequences` does.
 
     It returns `train` and, if they are asked for, `valid` and `test`. With an `output` those are
-    the paths of Parquet files, and without one they are tables.
+    the paths of Parquet files, and without one they are tables. Only an `output` keeps the latest
+    state, in its folder `_latest`.
 
     Args:
         log: The events, in any order.
@@ -104,16 +124,19 @@ def sequences(
         time: The column that orders the events.
         columns: Each gets a column `hist_NAME`, oldest first. The first is the item.
         output: A new or empty folder.
-        options: The command's other flags, as in `negatives=4`, `test_from="2024-03-01"`.
+        update: An earlier `output`, whose latest state is brought up to date with `log`. It
+            supplies `by`, `time` and `columns`, and the rows that are returned continue from it.
+        options: The command's other flags, as in `counts=True`, `test_from="2024-03-01"`.
     """
-    options |= {"by": by, "time": time, "columns": columns}
+    options |= {"by": by, "time": time, "columns": columns, "update": update}
     if output is None:
         with tempfile.TemporaryDirectory() as folder:
             files = sequences(log, output=folder, **options)
             return {name: read(path) for name, path in files.items()}
     paths = Paths()
     written = run_command("sequences", paths.of(log, "log"), options | {"output": output})
-    return {pathlib.PurePath(path).stem: path for path in written}
+    files = {pathlib.PurePath(path).stem: path for path in written}
+    return {name: files[name] for name in ("train", "valid", "test") if name in files}
 
 
 def read(path: str) -> pa.Table:

@@ -21,6 +21,7 @@ def train(
     train: Data | None = None,
     eval: Data | None = None,
     test: Data | None = None,
+    lookups: Mapping[str, Data] | None = None,
     output: Path | None = None,
     set: Mapping[str, Any] | None = None,
     init_from: Run | Path | None = None,
@@ -39,6 +40,7 @@ def train(
         train: The rows to train on, in place of the model's `data.train`.
         eval: The rows to evaluate, stop and calibrate on, in place of `data.eval` or a holdout.
         test: The rows that are scored once, at the end.
+        lookups: Side tables by their lookups' names, each in place of that one's `path`.
         output: The run's folder or URL. By default `runs/NAME-1`, or the next free number.
         set: Replaces keys of the model, as in `{"train.epochs": 2}`.
         init_from: A finished run whose weights this one starts from.
@@ -56,6 +58,8 @@ def train(
     for name, data in [("train", train), ("eval", eval), ("test", test)]:
         if data is not None:
             overrides.append(override(f"data.{name}", paths.of(data, name)))
+    for name, data in (lookups or {}).items():
+        overrides.append(override(f"lookups.{name}.path", paths.of(data, name)))
     if init_from is not None:
         origin = init_from.checkpoint if isinstance(init_from, Run) else init_from
         overrides.append(override("train.init_from", origin))

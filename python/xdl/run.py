@@ -4,7 +4,7 @@ import html
 import json
 import numbers
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import pyarrow as pa
@@ -30,16 +30,23 @@ def check_count(name: str, count: int | None) -> None:
         raise UsageError(f"`{name}` is {count!r}, and must be from 1 to {MOST_THREADS}")
 
 
-def load(path: Path, *, allow_code: bool = False, threads: int | None = None) -> "Run":
+def load(
+    path: Path,
+    *,
+    lookups: Mapping[str, Data] | None = None,
+    allow_code: bool = False,
+    threads: int | None = None,
+) -> "Run":
     """Opens a run's folder, one checkpoint's, or an export. Weights are read at their first use.
 
     Args:
         path: A folder or a URL.
+        lookups: Side tables by their lookups' names, to score with in place of the stored ones.
         allow_code: Lets scoring import the classes that the model's `torch` layers name. That runs
             their code, so allow it only for a checkpoint that you trust.
         threads: By default, the cores that this process may use.
     """
-    return Run(path, allow_code=allow_code, threads=threads)
+    return Run(path, lookups=lookups, allow_code=allow_code, threads=threads)
 
 
 class Run:
@@ -48,11 +55,23 @@ class Run:
     It stays with the checkpoint that the run stood for when it was opened. It pickles as its path.
     """
 
-    def __init__(self, path: Path, *, allow_code: bool = False, threads: int | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        *,
+        lookups: Mapping[str, Data] | None = None,
+        allow_code: bool = False,
+        threads: int | None = None,
+    ) -> None:
         check_count("threads", threads)
         path = os.fspath(path)
         self.path: str = path if "://" in path else os.path.abspath(path)
         """The folder that was opened."""
+        self._lookups = dict(lookups or {})
+        self._paths = Paths()
+        self._lookup_files = {
+            name: self._paths.of(own, name) for name, own in self._lookups.items()
+        }
         self._allow_code = allow_code
         self._threads = threads
         self._checkpoint = quietly(lambda: _native.Checkpoint(self.path))
@@ -129,12 +148,15 @@ class Run:
     def _predictor(self, layer: str | None, negatives_kept: float | None) -> _native.Predictor:
         key = (layer, negatives_kept)
         if key not in self._predictors:
-            loaded = _native.Predictor(self._checkpoint, *key, self._allow_code, self._threads)
+            loaded = _native.Predictor(
+                self._checkpoint, *key, self._lookup_files, self._allow_code, self._threads
+            )
             self._predictors.setdefault(key, loaded)
         return self._predictors[key]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return unpickle, (self.checkpoint, self._allow_code, self._threads, self._summary)
+        state = (self.checkpoint, self._lookups, self._allow_code, self._threads, self._summary)
+        return unpickle, state
 
     def __repr__(self) -> str:
         return f"<xdl.Run {self.path!r} at step {self._checkpoint.step}>"
@@ -152,7 +174,9 @@ def quietly(work: Callable[[], T]) -> T:
     return Call(Quiet()).run(work)
 
 
-def unpickle(path: str, allow_code: bool, threads: int | None, summary: str | None) -> Run:
-    run = Run(path, allow_code=allow_code, threads=threads)
+def unpickle(
+    path: str, lookups: dict[str, Data], allow_code: bool, threads: int | None, summary: str | None
+) -> Run:
+    run = Run(path, lookups=lookups, allow_code=allow_code, threads=threads)
     run._summary = summary
     return run

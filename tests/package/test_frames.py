@@ -73,6 +73,15 @@ def test_any_frame_trains_and_scores_as_parquet_does(kind, from_parquet, tmp_pat
     assert expected.predict(frames[1]).equals(scores)
 
 
+def test_init_joins_a_frame(tmp_path):
+    items = pd.DataFrame({"id": range(100), "shelf": [f"s{item % 7}" for item in range(100)]})
+    for join in {"items": items}, {"catalog:item_id=id": items}:
+        model = xdl.init(ROWS, label="clicked", join=join)
+        [lookup] = model["lookups"].values()
+        assert (lookup["key"], lookup["on"]) == ("id", "item_id") and "shelf" in model["sparse"]
+    assert len(xdl.train(model, output=tmp_path / "run").table("shelf")) == 7
+
+
 def test_the_snippet_of_the_docs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     scratch = tmp_path / "scratch"
@@ -152,6 +161,14 @@ def test_a_model_is_a_mapping_that_holds_its_frame_and_prints_as_toml(tmp_path):
     assert "was a data frame, and is not in this process" in done.stderr
 
 
+def test_sequences_goes_on_from_its_latest_state(tmp_path):
+    log = ROWS.select(["user_id", "item_id"]).append_column("at", pa.array(range(3000)))
+    options = {"by": "user_id", "time": "at", "columns": "item_id", "counts": True}
+    assert xdl.sequences(log[:2000], **options, output=tmp_path / "data").keys() == {"train"}
+    day = xdl.sequences(log[2000:], update=tmp_path / "data")["train"]
+    assert day.equals(xdl.sequences(log, **options)["train"][2000:])
+
+
 def test_init_convert_and_sequences_give_what_the_commands_do(tmp_path):
     log = ROWS.select(["user_id", "item_id", "city"]).append_column("at", pa.array(range(3000)))
     log.to_pandas().to_csv(tmp_path / "log.csv", sep=";", index=False)
@@ -170,6 +187,11 @@ def test_init_convert_and_sequences_give_what_the_commands_do(tmp_path):
     printed = tomllib.loads(
         succeed(tmp_path, "xdl", "init", "data/train.parquet", "--label", "label")
     )
+    of_file = xdl.init(tmp_path / "data/train.parquet", label="label", join=None)
+    of_file["data"]["train"] = printed["data"]["train"]
+    assert of_file == printed
+    # A frame has no latest state beside it.
+    assert printed.pop("lookups").keys() == {"latest_users"}
     model = xdl.init(sets["train"], label="label")
     model["data"]["train"] = printed["data"]["train"]
     assert model == printed

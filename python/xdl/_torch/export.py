@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import tempfile
+import tomllib
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -184,7 +185,10 @@ def export(checkpoint: _native.Checkpoint, output: str | os.PathLike[str], allow
 
     files = f"{output} and {output}.data" if is_large else str(output)
     lines = [f"exported {checkpoint.path} to {files}", "", *describe_inputs(signature)]
-    return "\n".join([*lines, "", f"outputs: {', '.join(output_names)}"])
+    lines += ["", f"outputs: {', '.join(output_names)}"]
+    if "lookups" in tomllib.loads(checkpoint.model):
+        lines.append("it holds no side tables: join their columns to the rows that you feed it")
+    return "\n".join(lines)
 
 
 def describe_inputs(signature: Json) -> list[str]:
