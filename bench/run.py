@@ -29,6 +29,7 @@ SUBJECTS = {
         Program("reproduce", "speed.reproduce", "the whole race, its tables and docs/speed.svg"),
         Program("gpu", "gpu", "a GPU's agreement with the CPU, and its speed beside PyTorch"),
         Program("frames", "frames", "training from pyarrow and pandas, beside Parquet"),
+        Program("lookups", "speed.lookups", "side tables: training, memory and requests by ids"),
         Program("multiply_adds", "speed.multiply_adds", "each model's arithmetic for one sample"),
         Program("big_tables", "speed.big_tables", "a large table's memory, steps, saves, restore"),
         Program("sorted_data", "speed.sorted_data", "speed and AUC on rows in several orders"),
@@ -49,6 +50,7 @@ SUBJECTS = {
     ],
     "Quality": [
         Program("untouched", "quality.untouched", "`xdl init`'s models on real data, beside trees"),
+        Program("counters", "quality.counters", "repeat purchases with counters, beside LightGBM"),
         Program("zoo", "quality.zoo", "the AUC of each MovieLens model, beside PyTorch"),
         Program("calibration", "quality.calibration", "calibration after negatives are dropped"),
         Program("final_weights", "quality.final_weights", "last, decayed and averaged weights"),

@@ -21,10 +21,10 @@ SEEDS = 1, 2, 3
 CONTENDERS = ["xdl", *PEERS]
 
 
-def xdl_scores(folder: Path, real: RealSet, seed: int) -> Scores:
+def xdl_scores(folder: Path, label: str, seed: int) -> Scores:
     with tempfile.TemporaryDirectory() as scratch:
         model, run, output = (Path(scratch, name) for name in ("model.toml", "run", "out.parquet"))
-        model.write_text(xdl("init", folder, "--label", real.label))
+        model.write_text(xdl("init", folder, "--label", label))
         train = ["xdl-train", f"--model={model}", f"--output={run}", f"--set=seed={seed}"]
         subprocess.run(train, check=True, capture_output=True)
         scores = []
@@ -41,7 +41,7 @@ def measure(folder: Path, real: RealSet, contender: str, seed: int, part: str) -
     if not kept.exists():
         began = time.perf_counter()
         if contender == "xdl":
-            valid, test = xdl_scores(folder, real, seed)
+            valid, test = xdl_scores(folder, real.label, seed)
         else:
             valid, test = PEERS[contender](read(folder, real), seed)
         np.savez(kept, valid=valid, test=test, seconds=time.perf_counter() - began)
