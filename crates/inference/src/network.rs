@@ -139,7 +139,7 @@ impl Network {
         let paired = &self.graph.paired_sequences;
         let encoder = Encoder::new(self.model.clone(), purpose, paired, self.graph.score_widths());
         let encoder = encoder.with_joins(self.joins.clone());
-        Arc::new(if purpose == Purpose::Train { encoder.with_requests() } else { encoder })
+        Arc::new(if purpose == Purpose::Train { encoder.for_training_files() } else { encoder })
     }
 
     pub fn plan(

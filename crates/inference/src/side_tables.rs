@@ -25,7 +25,10 @@ pub fn stored_source(
 ) -> TableSource {
     let table = table.clone();
     TableSource::deferred(table.digest.clone(), move || {
-        let path = find(&table).map_err(|error| xdl_data::Error::Data(error.to_string()))?;
+        let path = find(&table).map_err(|error| match error {
+            xdl_checkpoint::Error::Storage(error) => xdl_data::Error::Storage(error),
+            error => xdl_data::Error::Data(error.to_string()),
+        })?;
         Ok(vec![ListedFile::at(path)])
     })
 }
@@ -62,7 +65,7 @@ fn newest_source(lookup: Lookup, stored: TableSource) -> TableSource {
                     copy.display()
                 )))
             }
-            listed => listed?.files(),
+            listed => listed?.in_place_of(&stored, &lookup).files(),
         }
     })
 }
@@ -74,7 +77,8 @@ pub(crate) fn choose_sources(
     checkpoint: &Checkpoint,
     chosen: &[LookupFiles],
 ) -> Result<TableSources, Error> {
-    let mut sources = stored_sources(checkpoint);
+    let stored = stored_sources(checkpoint);
+    let mut sources = stored.clone();
     let is_run = checkpoint.manifest.export.is_none();
     for lookup in model.lookups.iter().filter(|lookup| lookup.scoring_only && is_run) {
         if let Some(source) = sources.get_mut(&lookup.name) {
@@ -92,7 +96,9 @@ pub(crate) fn choose_sources(
         if !files.is_empty() {
             model.set_lookup_files(at, files.iter().map(|path| absolute(path)).collect());
         }
-        sources.insert(name.clone(), TableSource::listed(&model.lookups[at]).map_err(Error::Data)?);
+        let lookup = &model.lookups[at];
+        let listed = TableSource::listed(lookup).map_err(Error::Data)?;
+        sources.insert(name.clone(), listed.in_place_of(&stored[name], lookup));
     }
     Ok(sources)
 }
@@ -128,12 +134,6 @@ pub fn report_lookups(joins: &Joins, rows: &str) {
             );
         } else {
             tracing::info!("{message}");
-        }
-        if counts.past_rows > 0 {
-            tracing::warn!(
-                "{entry}: {} rows are not later than the table's `as_of`. They are scored from the latest state, which has seen their future, so do not judge the model by them",
-                counts.past_rows
-            );
         }
     }
 }

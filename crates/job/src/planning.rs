@@ -51,7 +51,7 @@ impl Job {
 
         let purpose = if model.data.holdout.is_some() { Purpose::Evaluate } else { Purpose::Train };
         let encoder = Arc::into_inner(network.encoder(purpose)).expect("just made");
-        let encoder = encoder.with_requests();
+        let encoder = encoder.for_training_files();
         encoder.load_side_tables()?;
         let mut train = sample.plan(pool, &encoder)?;
         let mut eval = None;

@@ -9,13 +9,15 @@ use xdl_storage::Folder;
 use crate::Error;
 
 pub(crate) const STATE_FILE: &str = "state.json";
-/// The column of every table that holds the log's newest time.
+/// The column of every table that holds the time of the newest event that each row has seen.
 pub(crate) const AS_OF: &str = "as_of";
 pub(crate) const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct LatestState {
     pub format: u32,
+    /// How many rows the log has had, those of updates included.
+    pub log_rows: u64,
     pub by: String,
     pub time: String,
     pub columns: Vec<String>,
@@ -27,7 +29,6 @@ pub(crate) struct LatestState {
     /// How many of the time column's units a second has, if that is known.
     pub per_second: Option<u32>,
     /// Whether the time column holds dates' digits, such as 20240301.
-    #[serde(default)]
     pub has_digits: bool,
     pub tables: Vec<LatestTable>,
 }
@@ -78,7 +79,7 @@ impl LatestState {
             ));
         }
         let state: LatestState = serde_json::from_slice(&bytes).map_err(damaged)?;
-        if state.columns.is_empty() || state.max_length == 0 {
+        if state.columns.is_empty() || state.tables.is_empty() || state.max_length == 0 {
             return Err(damaged(serde::de::Error::custom("it describes no histories")));
         }
         Ok(Some(state))

@@ -74,7 +74,7 @@ impl Signature {
                             )))
             };
             let old = earlier.inputs.iter().find(|old| old.name == input.name);
-            let is_free = |input: &Input| input.optional || input.made_by.is_some();
+            let is_free = Input::may_be_left_out;
             old.map_or(is_free(input), |old| fits(old) && (is_free(input) || !is_free(old)))
         };
         if self.name != earlier.name {

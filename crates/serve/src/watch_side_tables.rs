@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use xdl_data::{Encoder, Error, Joins, Purpose, TableSource, TableSources};
+use xdl_data::{Encoder, Error, Joins, Purpose, TableSource};
 use xdl_inference::{Network, Predictor, stored_sources};
 use xdl_spec::Lookup;
 
@@ -62,8 +62,12 @@ fn load(
     followed: &[Followed],
     earlier: &Joins,
 ) -> Result<Arc<Encoder>, Error> {
-    let mut sources: TableSources = stored_sources(&predictor.checkpoint);
-    sources.extend(followed.iter().map(|own| (own.lookup.name.clone(), own.source.clone())));
+    let mut sources = stored_sources(&predictor.checkpoint);
+    for Followed { lookup, source, .. } in followed {
+        if let Some(stored) = sources.get_mut(&lookup.name) {
+            *stored = source.clone().in_place_of(stored, lookup);
+        }
+    }
     let joins = Arc::new(predictor.network.joins.with_tables(&sources, earlier));
     let encoder = Network { joins, ..predictor.network.clone() }.encoder(Purpose::Score);
     encoder.load_side_tables()?;
@@ -119,12 +123,13 @@ impl SideTableWatcher {
         let no_joins = Joins::default();
         let earlier = serving.unwrap_or(&no_joins);
         self.failed = None;
-        if let Ok(listings) = listings(predictor) {
+        if let Ok(mut listings) = listings(predictor) {
             // With its files gone, a table gives way to the new checkpoint's copy.
             self.followed.retain(|own| listings.contains_key(&own.lookup.name));
-            if serving.is_none()
-                && let Ok(encoder) = self.take_up(predictor, &listings, earlier)
-            {
+            if serving.is_some() {
+                listings.retain(|name, listing| self.seen.get(name) == Some(listing));
+            }
+            if let Ok(encoder) = self.take_up(predictor, &listings, earlier) {
                 return Ok(encoder);
             }
         }

@@ -39,7 +39,7 @@ pub struct Lookup {
     pub valid_from: Option<String>,
     /// The table's column with the time from which a row holds no more.
     pub valid_to: Option<String>,
-    /// The table's column with the time of the newest event that it knows of.
+    /// The table's column with the time of the newest event that each row knows of.
     pub as_of: Option<String>,
     pub scoring_only: bool,
 }
@@ -125,7 +125,7 @@ keys! {
         valid_from: Optional<String> = Text;
         /// The table's column with the time from which a row holds no more
         valid_to: Optional<String> = Text;
-        /// The table's column with the time of the newest event that it knows of
+        /// The table's column with the time of the newest event that each row knows of
         as_of: Optional<String> = Text;
         /// The data's column with each row's time
         time: Optional<String> = Text;

@@ -12,6 +12,8 @@ use crate::section::Section;
 pub enum TimeScale {
     /// Since 1970, in the unit that the number's size shows. It is the scale of timestamps too.
     Dates,
+    /// The same, where training had whole days. A time of day then counts for nothing in an elapsed time.
+    WholeDays,
     /// Since 1970, as the next three are too.
     Seconds,
     Milliseconds,
@@ -28,6 +30,7 @@ pub type TimeScales = BTreeMap<String, TimeScale>;
 
 pub(crate) const SCALES: Choice<TimeScale> = Choice(&[
     ("dates", TimeScale::Dates),
+    ("whole_days", TimeScale::WholeDays),
     ("seconds", TimeScale::Seconds),
     ("milliseconds", TimeScale::Milliseconds),
     ("microseconds", TimeScale::Microseconds),

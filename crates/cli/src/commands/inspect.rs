@@ -36,10 +36,12 @@ pub fn inspect(flags: Inspect) -> Result<(), Error> {
     let manifest = &chosen.manifest;
     let network = Network::compile(Network::stored_model(&chosen)?)?;
     let model = &network.model;
-    let status = xdl_job::stored_summary(&run)?.map_or_else(
-        || if manifest.finished { "finished" } else { "unfinished" }.into(),
-        |summary| summary.status,
-    );
+    let status = match xdl_job::stored_summary(&run)? {
+        Some(summary) => summary.status,
+        None if manifest.export.is_some() => "export".into(),
+        None if manifest.finished => "finished".into(),
+        None => "unfinished".into(),
+    };
     let bytes = |checkpoint: &Checkpoint| {
         checkpoint.manifest.files.iter().map(|file| file.bytes).sum::<u64>()
     };

@@ -69,8 +69,9 @@ impl Data {
             writer.close().unwrap();
         }
         let model = Model::parse(&format!("{MODEL}{keys}"), "model.toml".as_ref(), &[]).unwrap();
-        let encoder =
-            Arc::new(Encoder::new(Arc::new(model), Purpose::Train, &[], vec![1]).with_requests());
+        let encoder = Arc::new(
+            Encoder::new(Arc::new(model), Purpose::Train, &[], vec![1]).for_training_files(),
+        );
         let pool = Arc::new(Pool::new(2, Isa::best()).unwrap());
         let files = list_files(&[folder.path().display().to_string()]).unwrap();
         let mut plan = Plan::new(&pool, &files, &encoder).unwrap();

@@ -37,6 +37,7 @@ pub struct Encoder {
     pub frequencies: Vec<Frequencies>,
     /// For each embedding table, the sparse features that read it.
     pub(crate) features_by_table: Vec<Vec<usize>>,
+    pub(crate) reads_training_files: bool,
     /// The column that marks requests. Only the encoders of training rows read it.
     pub(crate) request_column: Option<String>,
     /// Each distinct column that the model reads, in order.
@@ -63,14 +64,17 @@ impl Encoder {
             label_widths,
             frequencies: Vec::new(),
             features_by_table,
+            reads_training_files: false,
             request_column: None,
             columns: Vec::new(),
         };
         encoder.with_columns()
     }
 
-    /// Makes it read `data.request_column` too. Its batches then hold a request's shared features once.
-    pub fn with_requests(mut self) -> Encoder {
+    /// Makes it the encoder of `data.train`. That reads `data.request_column` too, so its batches hold a
+    /// request's shared features once, and lets no file give what a join does.
+    pub fn for_training_files(mut self) -> Encoder {
+        self.reads_training_files = true;
         self.request_column = self.model.data.request_column.clone();
         self.with_columns()
     }
@@ -177,23 +181,34 @@ impl Encoder {
         }
     }
 
-    /// `given`, with the columns that it encodes and that joins make.
-    pub(crate) fn join_request(
+    fn apply_joins(
         &self,
         given: RequestRows,
         budget: &Budget,
+        refuses_past_rows: bool,
     ) -> Result<RequestRows, Fault> {
         let options = JoinOptions {
             is_wanted: &|name| self.reads(name),
             budget,
-            refuses_past_rows: self.purpose != Purpose::Score,
+            refuses_past_rows,
             expects_repeats: self.has_requests(),
         };
         self.joins.apply(given, &options)
     }
 
+    /// `given`, with the columns that it encodes and that joins make. A request is about the present,
+    /// so it gets the latest state even if that is ahead of its sender's clock.
+    pub(crate) fn join_request(
+        &self,
+        given: RequestRows,
+        budget: &Budget,
+    ) -> Result<RequestRows, Fault> {
+        self.apply_joins(given, budget, false)
+    }
+
+    /// The same for the rows of a file, which may be of any time.
     pub(crate) fn join(&self, rows: &RecordBatch, budget: &Budget) -> Result<RecordBatch, Fault> {
-        Ok(self.join_request(RequestRows::plain(rows.clone()), budget)?.rows)
+        Ok(self.apply_joins(RequestRows::plain(rows.clone()), budget, true)?.rows)
     }
 
     /// Encodes the features. `sparse_from` and `dense_from` give, by a feature's index, the rows that

@@ -32,6 +32,22 @@ impl Encoder {
         columns
     }
 
+    /// Refuses a training file that has a column which a join makes. Its rows would be learnt with
+    /// other values than all the rest, and than requests.
+    pub(crate) fn check_origins(&self, footer: &Footer) -> Result<(), Error> {
+        if !self.reads_training_files {
+            return Ok(());
+        }
+        for RouteStep { step, outputs, .. } in self.route(&|_| false) {
+            let mut names = outputs.iter().map(|&at| &step.outputs[at]);
+            if let Some(name) = names.find(|name| footer.has(name)) {
+                let message = format!("has the column \"{name}\", which {} gives too", step.entry);
+                return Err(Error::in_file(&footer.path, message, "rename one of the two"));
+            }
+        }
+        Ok(())
+    }
+
     /// The columns that it encodes, and then the inputs of all steps.
     pub(crate) fn needed_columns(&self) -> Vec<NeededColumn<'_>> {
         let mut needs = self.model_needs();

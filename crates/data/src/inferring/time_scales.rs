@@ -8,7 +8,7 @@ use xdl_spec::{Model, TimeScale};
 use super::label_checks::TrainingRows;
 use crate::error::Error;
 use crate::files::ListedFile;
-use crate::joins::{Step, StepKind, TableSources, ordered_steps};
+use crate::joins::{Step, StepKind, TableSource, TableSources, ordered_steps};
 use crate::reading::Footer;
 use crate::values::{Cells, TimeSpan};
 
@@ -28,6 +28,16 @@ fn ends_of(files: &[ListedFile], columns: &[String]) -> Vec<RecordBatch> {
     ends.flat_map(|file| [read(file, false), read(file, true)]).flatten().collect()
 }
 
+/// What a column of the step's table holds. What is wrong with a value is named as the table is loaded.
+fn span_in_table(source: &TableSource, step: &Step, column: &String) -> Result<TimeSpan, Error> {
+    let mut span = TimeSpan::default();
+    let mut reader = source.open(&step.entry, std::slice::from_ref(column))?;
+    while let Some(block) = reader.next(usize::MAX)? {
+        let _ = Cells::of(&block, column).and_then(|cells| span.add(&cells));
+    }
+    Ok(span)
+}
+
 /// What the column `name` holds: in the table that gives it to training, or else in `blocks`.
 fn span_of(
     model: &Model,
@@ -44,12 +54,7 @@ fn span_of(
         if let Some(source) = sources.get(&lookup.name)
             && !lookup.scoring_only
         {
-            let mut reader = source.open(&step.entry, &columns[at..=at])?;
-            // What is wrong with a value is named as the table is loaded.
-            while let Some(block) = reader.next(usize::MAX)? {
-                let _ = Cells::of(&block, &columns[at]).and_then(|cells| span.add(&cells));
-            }
-            return Ok(span);
+            return span_in_table(source, step, &columns[at]);
         }
     }
     for block in blocks {
@@ -87,11 +92,41 @@ pub fn infer_time_scales(
             let Some(span) = spans.get(name) else { continue };
             let others = spans.get(other).copied().unwrap_or_default();
             let scale = span.scale_beside(&others).or(model.times.get(other).copied());
-            model.settle_time_scale(name, scale.unwrap_or(TimeScale::Dates));
+            let scale = match scale {
+                _ if span.has_whole_days() => TimeScale::WholeDays,
+                None | Some(TimeScale::WholeDays) => TimeScale::Dates,
+                Some(scale) => scale,
+            };
+            model.settle_time_scale(name, scale);
+            if scale == TimeScale::Count {
+                refuse_dated_versions(model, step, sources, span)?;
+            }
         }
         refuse_mixed_clocks(model, step)?;
     }
     Ok(())
+}
+
+/// The data's time only counts, as `span` shows, and so must the `valid_from` of the step's table.
+fn refuse_dated_versions(
+    model: &Model,
+    step: &Step,
+    sources: &TableSources,
+    span: &TimeSpan,
+) -> Result<(), Error> {
+    let Some(lookup) = step.lookup().map(|at| &model.lookups[at]) else { return Ok(()) };
+    let Some(valid_from) = &lookup.valid_from else { return Ok(()) };
+    let Some(source) = sources.get(&lookup.name) else { return Ok(()) };
+    let starts = span_in_table(source, step, valid_from)?;
+    if starts.is_on_clock_of(span) || starts.scale().is_none_or(|scale| scale == TimeScale::Count) {
+        return Ok(());
+    }
+    let time = &step.time_inputs()[0];
+    let message = format!("\"{valid_from}\" holds dates, and the data's \"{time}\" only counts");
+    let help = format!(
+        "write both as timestamps; if both only count, say so under `[times]` with `{time:?} = \"count\"`"
+    );
+    Err(model.error(&step.entry, message).help(help).into())
 }
 
 fn refuse_mixed_clocks(model: &Model, step: &Step) -> Result<(), Error> {

@@ -14,7 +14,7 @@ use super::steps::{Step, StepKind};
 use super::table::TableColumn;
 use super::tables::Joins;
 use crate::error::{Error, Fault};
-use crate::values::{Budget, Cells, Time, TimeSpan};
+use crate::values::{Budget, Cells, Time, TimeSpan, midnight_of};
 
 /// One output of a step.
 struct Made<'a> {
@@ -121,9 +121,19 @@ impl Joins {
                 Some(&scale) => scale,
                 None => scale_shown(rows, name, names)?,
             };
-            Cells::of(rows, name)?.times(scale)
+            let mut times = Cells::of(rows, name)?.times(scale)?;
+            // A version of a table's row may begin within a day, and holds from that moment.
+            if scale == TimeScale::WholeDays && !self.chooses_versions(step) {
+                for time in times.iter_mut().flatten() {
+                    *time = midnight_of(*time);
+                }
+            }
+            Ok(times)
         };
-        names.iter().map(|name| read(name).map_err(|fault| fault.of(&step.entry, name))).collect()
+        names
+            .iter()
+            .map(|name| read(name).map_err(|fault: Fault| fault.of(&step.entry, name)))
+            .collect()
     }
 
     fn run<'a>(

@@ -7,8 +7,6 @@ pub struct JoinCounts {
     /// The keys that were not null.
     pub keys: u64,
     pub absent_keys: u64,
-    /// The rows whose time was not after the table's `as_of`.
-    pub past_rows: u64,
 }
 
 impl JoinCounts {
@@ -22,21 +20,18 @@ impl JoinCounts {
 pub(super) struct Counters {
     keys: AtomicU64,
     absent_keys: AtomicU64,
-    past_rows: AtomicU64,
 }
 
 impl Counters {
     pub fn add(&self, counts: JoinCounts) {
         self.keys.fetch_add(counts.keys, Ordering::Relaxed);
         self.absent_keys.fetch_add(counts.absent_keys, Ordering::Relaxed);
-        self.past_rows.fetch_add(counts.past_rows, Ordering::Relaxed);
     }
 
     pub fn read(&self) -> JoinCounts {
         JoinCounts {
             keys: self.keys.load(Ordering::Relaxed),
             absent_keys: self.absent_keys.load(Ordering::Relaxed),
-            past_rows: self.past_rows.load(Ordering::Relaxed),
         }
     }
 }

@@ -44,13 +44,14 @@ impl Join<'_> {
             return Ok(values);
         }
         let keys = self.keys(rows)?;
-        let past_rows = self.past_rows()?;
         let found = self.table.find(&keys, self.times);
+        if self.options.refuses_past_rows {
+            self.refuse_past_rows(&keys, &found)?;
+        }
         let unfound = found.iter().filter(|&&row| row == NO_ROW).count();
         self.counters.add(JoinCounts {
             keys: (found.len() - keys.nulls.len()) as u64,
             absent_keys: (unfound - keys.nulls.len()) as u64,
-            past_rows,
         });
 
         let gather = |column: &&TableColumn| {
@@ -115,19 +116,14 @@ impl Join<'_> {
         Keys::of(rows, &self.step.entry, &readings, self.options.budget)
     }
 
-    /// How many rows are from before the table's `as_of`, and so have their future in it.
-    fn past_rows(&self) -> Result<u64, Fault> {
-        let Some(as_of) = self.table.as_of else { return Ok(0) };
-        let may_be_past = |time: &Option<Time>| time.is_none_or(|time| time <= as_of);
-        if self.options.refuses_past_rows
-            && let Some(row) = self.times.iter().position(may_be_past)
-        {
-            let message = "is not after the table's `as_of`, so the table has seen this event or later ones, and the metrics would be too good";
-            let help = "evaluate on rows that have their own histories and counters, as `xdl sequences` writes them";
-            return Err(Fault::new(message, help)
-                .at(row)
-                .of(&self.step.entry, &self.step.time_inputs()[0]));
-        }
-        Ok(self.times.iter().flatten().filter(|&&time| time <= as_of).count() as u64)
+    /// Refuses a row whose values would come from its own event or a later one.
+    fn refuse_past_rows(&self, keys: &Keys, found: &[u32]) -> Result<(), Fault> {
+        let Some(as_of) = &self.table.as_of else { return Ok(()) };
+        let is_past =
+            |&(&own, row): &(&u32, usize)| own != NO_ROW && as_of.has_seen(own, self.times[row]);
+        let Some((_, row)) = found.iter().zip(keys.rows()).find(is_past) else { return Ok(()) };
+        let message = "is not after the table's `as_of`, so the table has seen this event or later ones, and the scores would be too good";
+        let help = "to score the past, use rows that have their own histories and counters, as `xdl sequences` writes them; to score the present, give each row a later time";
+        Err(Fault::new(message, help).at(row).of(&self.step.entry, &self.step.time_inputs()[0]))
     }
 }

@@ -6,6 +6,7 @@ use xdl_batch::id::Spelling;
 use xdl_spec::{Lookup, TimeScale, limits};
 use xdl_storage::{MemoryUsage, memory_usage};
 
+use super::as_of::AsOf;
 use super::index::{Duplicate, IndexBuilder};
 use super::keys::{Keys, plain_key};
 use super::shape::TableShape;
@@ -13,12 +14,16 @@ use super::source::{BLOCK_ROWS, TableSource};
 use super::table::{SideTable, TableColumn, arrow_fault};
 use crate::error::{Error, Fault};
 use crate::reading::Columns;
-use crate::values::{Budget, Cells, Time, TimeSpan, value_text};
+use crate::values::{Budget, Cells, StateMark, Time, TimeSpan, value_text};
 
 /// A table of up to this size is kept in one block, which is quicker to gather from.
 const ONE_BLOCK_BYTES: usize = 16 << 20;
 /// The memory is looked at again each time a table has grown by this much.
 const LOOK_BYTES: u64 = 64 << 20;
+/// The rows by which a table is judged before its first block is read.
+const FIRST_ROWS: usize = 256;
+/// A block is held about this many more times while it is decoded and converted.
+const BLOCK_COPIES: usize = 3;
 /// A table may take this many tenths of the memory that is free.
 const FREE_TENTHS: u64 = 9;
 
@@ -41,7 +46,7 @@ struct Loaded {
     end_scale: TimeScale,
     valid_from: Vec<Time>,
     valid_to: Vec<Time>,
-    as_of: Option<Time>,
+    as_of: Option<AsOf>,
     columns: Vec<TableColumn>,
     /// What the columns take.
     value_bytes: u64,
@@ -51,6 +56,7 @@ impl TableLoader<'_> {
     pub fn load(&self) -> Result<SideTable, Error> {
         let (mut reader, mut loaded) = self.open()?;
         let rows = reader.rows() as usize;
+        self.check_first_rows(&mut reader, &loaded)?;
         let mut next_look = 0;
         while loaded.rows < rows {
             self.add_block(&mut loaded, &mut reader)?;
@@ -81,6 +87,7 @@ impl TableLoader<'_> {
                 loaded.index = IndexBuilder::default();
                 loaded.valid_from.clear();
                 loaded.valid_to.clear();
+                loaded.as_of = None;
             }
         }
         self.finish(loaded, &mut reader).map(drop)
@@ -165,6 +172,10 @@ impl TableLoader<'_> {
                 TableColumn::empty(field, usage, self.shape.zero_if_absent.contains(name), no_rows);
             columns.push(column.map_err(|fault| self.of(fault, name))?);
         }
+        let as_of = self.shape.as_of.as_ref().map(|name| {
+            let field = no_rows.schema_ref().fields().find(name).expect("it has been read").1;
+            AsOf::new(StateMark::of(field).map(|mark| mark.version))
+        });
         Ok(Loaded {
             rows: 0,
             index: IndexBuilder::default(),
@@ -173,7 +184,7 @@ impl TableLoader<'_> {
             end_scale,
             valid_from: Vec::new(),
             valid_to: Vec::new(),
-            as_of: None,
+            as_of,
             columns,
             value_bytes: 0,
         })
@@ -182,8 +193,10 @@ impl TableLoader<'_> {
     fn add(&self, loaded: &mut Loaded, block: &RecordBatch) -> Result<(), Fault> {
         self.add_keys(loaded, block)?;
         if let Some(name) = &self.shape.as_of {
-            let newest = self.times(block, name, loaded.time_scale)?.into_iter().max().flatten();
-            loaded.as_of = loaded.as_of.max(newest);
+            let times = self.times(block, name, loaded.time_scale)?;
+            if let Some(as_of) = &mut loaded.as_of {
+                as_of.extend(&times);
+            }
         }
         for column in &mut loaded.columns {
             let bytes = column.push(block).map_err(|fault| self.of(fault, column.field.name()))?;
@@ -228,17 +241,39 @@ impl TableLoader<'_> {
 
     fn bytes(&self, loaded: &Loaded) -> u64 {
         let of_keys = loaded.rows * loaded.index.row_bytes()
-            + (loaded.valid_from.len() + loaded.valid_to.len()) * size_of::<Time>();
+            + (loaded.valid_from.len() + loaded.valid_to.len()) * size_of::<Time>()
+            + loaded.as_of.as_ref().map_or(0, AsOf::bytes);
         loaded.value_bytes + of_keys as u64
+    }
+
+    /// Judges a table by a few rows, since a whole block of a wide one may be too much already.
+    fn check_first_rows(&self, reader: &mut Columns, empty: &Loaded) -> Result<(), Error> {
+        let rows = reader.rows() as usize;
+        if rows <= FIRST_ROWS {
+            return Ok(());
+        }
+        let block = reader.take(FIRST_ROWS)?;
+        reader.seek(0);
+        let blame = |fault| self.blame(fault, reader, 0);
+        let mut first =
+            self.begin(&block.slice(0, 0), [empty.time_scale, empty.end_scale]).map_err(blame)?;
+        self.add(&mut first, &block).map_err(blame)?;
+        let row_bytes = self.bytes(&first) / FIRST_ROWS as u64;
+        let held_rows = rows + BLOCK_COPIES * rows.min(BLOCK_ROWS);
+        self.check_room(rows, row_bytes * held_rows as u64, 0)
     }
 
     /// Refuses a table whose remaining rows, at the size of those so far, do not fit.
     fn check_memory(&self, loaded: &Loaded, rows: usize) -> Result<(), Error> {
+        let so_far = self.bytes(loaded);
+        self.check_room(rows, (so_far as f64 / loaded.rows as f64 * rows as f64) as u64, so_far)
+    }
+
+    /// The table's `rows` need `whole` bytes, of which it holds some `so_far`.
+    fn check_room(&self, rows: usize, whole: u64, so_far: u64) -> Result<(), Error> {
         let Some(MemoryUsage { used, limit }) = memory_usage(self.memory_limit) else {
             return Ok(());
         };
-        let so_far = self.bytes(loaded);
-        let whole = (so_far as f64 / loaded.rows as f64 * rows as f64) as u64;
         let free = limit.saturating_sub(used) + so_far;
         if whole <= free / 10 * FREE_TENTHS {
             return Ok(());
@@ -261,6 +296,9 @@ impl TableLoader<'_> {
         }
         if self.shape.valid_to.is_some() {
             loaded.valid_to.reserve_exact(rows - loaded.rows);
+        }
+        if let Some(as_of) = &mut loaded.as_of {
+            as_of.reserve(rows - loaded.rows);
         }
     }
 

@@ -18,6 +18,7 @@
 //! | each block | `apply.rs`, `join.rs` | Keys (`keys.rs`) find rows, whose values are gathered (`table.rs`). |
 
 mod apply;
+mod as_of;
 mod columns;
 mod counts;
 mod elapsed;
@@ -31,6 +32,7 @@ mod route;
 mod shape;
 mod source;
 mod steps;
+mod successor;
 mod table;
 mod tables;
 mod usage;

@@ -10,6 +10,7 @@ use arrow_select::interleave::interleave;
 use arrow_select::take::take;
 use xdl_batch::id::Spelling;
 
+use super::as_of::AsOf;
 use super::index::{KeyIndex, NO_ROW};
 use super::keys::Keys;
 use super::source::BLOCK_ROWS;
@@ -29,8 +30,7 @@ pub(super) struct SideTable {
     pub valid_from: Option<Vec<Time>>,
     /// The time from which each row holds no more. It is empty if rows have none.
     pub valid_to: Vec<Time>,
-    /// The time of the newest event that it knows of, if it says.
-    pub as_of: Option<Time>,
+    pub as_of: Option<AsOf>,
     /// In the order of their names.
     pub columns: Vec<TableColumn>,
 }
@@ -82,6 +82,7 @@ impl SideTable {
             self.valid_from.as_deref().map_or(0, size_of_val) + size_of_val(&*self.valid_to);
         self.index.bytes()
             + times
+            + self.as_of.as_ref().map_or(0, AsOf::bytes)
             + blocks.map(|block| block.get_buffer_memory_size()).sum::<usize>()
     }
 }

@@ -182,6 +182,11 @@ impl Joins {
         self.makers.contains_key(column)
     }
 
+    /// Whether the step joins a table whose rows hold from a time.
+    pub(super) fn chooses_versions(&self, step: &Step) -> bool {
+        step.lookup().is_some_and(|lookup| self.lookups[lookup].spec.valid_from.is_some())
+    }
+
     /// The entry of the lookup for scoring only that makes the column, unless that is by a history.
     pub(crate) fn latest_entry(&self, column: &str) -> Option<&str> {
         let step = &self.steps[*self.makers.get(column)?];
@@ -213,7 +218,8 @@ impl Joins {
     /// Each lookup whose table is in memory and has an `as_of`, with that in seconds.
     pub fn as_of_seconds(&self) -> impl Iterator<Item = (&Lookup, f64)> {
         self.lookups.iter().filter_map(|lookup| {
-            Some((&lookup.spec, lookup.loaded()?.as_of? as f64 / SECOND as f64))
+            let newest = lookup.loaded()?.as_of.as_ref()?.newest?;
+            Some((&lookup.spec, newest as f64 / SECOND as f64))
         })
     }
 
@@ -222,9 +228,10 @@ impl Joins {
     pub(super) fn check_in_step(&self) -> Result<(), Error> {
         let mut by_folder = AHashMap::new();
         for lookup in &self.lookups {
-            let Some(as_of) = lookup.loaded().and_then(|table| table.as_of) else { continue };
+            let as_of = lookup.loaded().and_then(|table| table.as_of.as_ref());
+            let Some(version) = as_of.and_then(|as_of| as_of.version.as_ref()) else { continue };
             let Some(folder) = lookup.spec.latest_folder() else { continue };
-            if *by_folder.entry(folder).or_insert(as_of) != as_of {
+            if *by_folder.entry(folder).or_insert(version) != version {
                 let help = "with --lookup, name all of its lookups; otherwise wait for `xdl sequences --update` to end, or run it again if it was stopped";
                 return Err(Error::in_file(folder, "its tables are as of different times", help));
             }

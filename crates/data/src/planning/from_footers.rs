@@ -145,6 +145,7 @@ impl FileSummary {
         needs: &[NeededColumn],
         is_thorough: bool,
     ) -> Result<FileSummary, Error> {
+        encoder.check_origins(&footer)?;
         let read = encoder.columns_of(&footer);
         let read_leaves: Vec<_> = read.iter().flat_map(|column| footer.leaves(column)).collect();
         let leaves = encoded_leaves(&footer, encoder);

@@ -81,7 +81,7 @@ impl Encoder {
         });
         Encoder::new(Arc::new(model), Purpose::Train, &[], self.label_widths.clone())
             .with_joins(self.joins.clone())
-            .with_requests()
+            .for_training_files()
     }
 }
 

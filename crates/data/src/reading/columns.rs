@@ -12,9 +12,12 @@ use super::footer::Footer;
 use super::reader::Reader;
 use crate::error::Error;
 use crate::files::ListedFile;
-use crate::values::{Indexed, Rows, cast, is_padded, is_uuid, uuids_as_text, with_nulls_of};
+use crate::values::{
+    Indexed, Rows, StateMark, cast, is_padded, is_uuid, uuids_as_text, with_nulls_of,
+};
 
 const BLOCK_ROWS: usize = 8192;
+const SAMPLE_STRETCHES: u64 = 16;
 
 /// Reads some files' rows in order.
 pub struct Columns {
@@ -109,7 +112,7 @@ impl Columns {
                 *counts.entry(name.clone()).or_default() += 1;
                 let place = *places.entry(name.clone()).or_insert(fields.len());
                 match fields.get_mut(place) {
-                    None if is_uuid(&stored) => {
+                    None if is_uuid(&stored) || StateMark::of(&stored).is_some() => {
                         fields.push(Field::clone(&stored).with_name(name).with_nullable(true))
                     }
                     None => fields.push(Field::new(name, own.clone(), true)),
@@ -239,6 +242,20 @@ impl Columns {
     pub fn take(&mut self, rows: usize) -> Result<RecordBatch, Error> {
         in_one_block(&self.schema.clone(), rows, |left| self.next(left))
     }
+
+    /// All rows if there are no more than `most`, and otherwise evenly spread stretches, since files
+    /// are sorted. The next row is then the first again.
+    pub fn sample(&mut self, most: u64) -> Result<RecordBatch, Error> {
+        let all = self.rows();
+        let stretches = if all <= most { 1 } else { SAMPLE_STRETCHES };
+        let mut blocks = Vec::new();
+        for stretch in 0..stretches {
+            self.seek(all / stretches * stretch);
+            blocks.push(self.take((most / stretches) as usize)?);
+        }
+        self.seek(0);
+        concatenated(&self.schema, &blocks)
+    }
 }
 
 /// Up to `rows` rows in one block. `next` gives at most so many rows, until there are none.
@@ -255,7 +272,11 @@ pub(crate) fn in_one_block(
         left -= block.num_rows();
         blocks.push(block);
     }
-    arrow_select::concat::concat_batches(schema, &blocks)
+    concatenated(schema, &blocks)
+}
+
+fn concatenated(schema: &SchemaRef, blocks: &[RecordBatch]) -> Result<RecordBatch, Error> {
+    arrow_select::concat::concat_batches(schema, blocks)
         .map_err(|error| Error::new(error, "write the columns in plainer types"))
 }
 

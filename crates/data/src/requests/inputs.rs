@@ -28,6 +28,12 @@ pub struct Input {
     pub is_time: bool,
 }
 
+impl Input {
+    pub fn may_be_left_out(&self) -> bool {
+        self.optional || self.made_by.is_some()
+    }
+}
+
 /// Adds the keys and times that joins need, and says which inputs the joins make.
 fn add_joins(inputs: &mut Vec<Input>, model: &Model, types: &BTreeMap<String, String>) {
     for step in ordered_steps(&model.lookups, &model.elapsed).steps.iter().rev() {

@@ -97,6 +97,20 @@ impl Encoder {
         Ok(())
     }
 
+    /// A fault in a column that the request has not `given` must not show the value, which may be
+    /// stored or worked out from a stored one.
+    fn without_stored_value(&self, fault: Fault, given: &RequestRows) -> Fault {
+        let is_given = match given.rows_with(&fault.column).zip(fault.row) {
+            Some((with_column, row)) => row < with_column.len() && with_column.value(row),
+            None => given.has(&fault.column),
+        };
+        if is_given || !self.joins.makes(&fault.column) {
+            return fault;
+        }
+        let message = "is looked up or worked out, and the model cannot read what it has come to; `xdl predict` on the same row says why";
+        Fault { message: message.into(), ..fault }
+    }
+
     /// The request with the columns that joins make. A value that it gives wins over a stored one.
     pub(super) fn complete(
         &self,
@@ -113,7 +127,8 @@ impl Encoder {
         let shared = given.shared.clone();
         let refuse = |fault| BadRequest::of(fault, shared.as_ref(), first_row);
         self.check_paired(&|one, other| given.gives_without(one, other)).map_err(refuse)?;
-        self.join_request(given, &Budget::new(most_ids)).map_err(refuse)
+        let joined = self.join_request(given.clone(), &Budget::new(most_ids));
+        joined.map_err(|fault| refuse(self.without_stored_value(fault, &given)))
     }
 
     /// A column that is neither given nor made reads as null. Errors count rows from `first_row`.
@@ -124,8 +139,11 @@ impl Encoder {
         first_row: usize,
         most_ids: usize,
     ) -> Result<Request, BadRequest> {
-        let RequestRows { rows, shared, .. } = &self.complete(given, first_row, most_ids)?;
-        let refuse = |fault| BadRequest::of(fault, shared.as_ref(), first_row);
+        let RequestRows { rows, shared, .. } =
+            &self.complete(given.clone(), first_row, most_ids)?;
+        let refuse = |fault| {
+            BadRequest::of(self.without_stored_value(fault, &given), shared.as_ref(), first_row)
+        };
         let count = rows.num_rows();
         let budget = &Budget::new(most_ids);
         let Some(shared) = shared else {

@@ -39,7 +39,7 @@ fn encoder() -> Encoder {
     let model = Model::parse(MODEL, "model.toml".as_ref(), &[]).unwrap();
     let place = |name| model.sparse.iter().position(|feature| feature.name == name).unwrap();
     let paired = [vec![place("seen"), place("seen_kinds")]];
-    Encoder::new(Arc::new(model), Purpose::Train, &paired, vec![1]).with_requests()
+    Encoder::new(Arc::new(model), Purpose::Train, &paired, vec![1]).for_training_files()
 }
 
 /// Every column's value is a function of a number for each row. `noise` gives, for a column's name,

@@ -55,7 +55,11 @@ fn tick_of(scale: TimeScale) -> Time {
         TimeScale::Milliseconds => 1_000_000,
         TimeScale::Microseconds => MICROSECOND,
         TimeScale::Nanoseconds => 1,
-        TimeScale::Seconds | TimeScale::Dates | TimeScale::Yyyymmdd | TimeScale::Count => SECOND,
+        TimeScale::Seconds
+        | TimeScale::Dates
+        | TimeScale::WholeDays
+        | TimeScale::Yyyymmdd
+        | TimeScale::Count => SECOND,
     }
 }
 
@@ -84,6 +88,16 @@ pub(super) fn shows_its_unit(number: f64) -> bool {
     (FIRST_DATE..1e10).contains(&seconds) || LAST_DAY.contains(&seconds)
 }
 
+/// Logs write these for a time that is unknown, or for "always".
+pub(super) fn is_placeholder(number: f64) -> bool {
+    number == 0.0 || number == -1.0
+}
+
+/// The start of its day in UTC.
+pub(crate) fn midnight_of(time: Time) -> Time {
+    time - time.rem_euclid(86_400 * SECOND)
+}
+
 pub(super) fn is_never(number: f64) -> bool {
     [1.0, 1e3, 1e6].iter().any(|unit| LAST_DAY.contains(&(number / unit)))
 }
@@ -95,7 +109,7 @@ pub fn spells_date(number: f64) -> bool {
 
 impl Written {
     /// A number that is too large for its scale is on a finer one, as a browser's milliseconds are.
-    fn on(self, scale: TimeScale) -> Result<Time, Fault> {
+    pub fn on(self, scale: TimeScale) -> Result<Time, Fault> {
         let (whole, number) = match self {
             Written::Date(_) if scale == TimeScale::Count => {
                 let help = "give a number, as the training data had";
@@ -108,14 +122,15 @@ impl Written {
         // Ten digits may be seconds as well, so they spell an hour only in a column of such.
         let may_be_digits = match scale {
             TimeScale::Yyyymmdd => true,
-            TimeScale::Dates => !(1e9..1e10).contains(&number),
+            TimeScale::Dates | TimeScale::WholeDays => !(1e9..1e10).contains(&number),
             _ => false,
         };
         if may_be_digits && let Some(date) = date_of_digits(number) {
             return Ok(date);
         }
-        let needs_unit = matches!(scale, TimeScale::Dates | TimeScale::Yyyymmdd);
-        if needs_unit && number != 0.0 && !shows_its_unit(number) {
+        let needs_unit =
+            matches!(scale, TimeScale::Dates | TimeScale::WholeDays | TimeScale::Yyyymmdd);
+        if needs_unit && !is_placeholder(number) && !shows_its_unit(number) {
             let help = "write it as a timestamp or as text, or say under `[times]` what the column's numbers count";
             return Err(Fault::new(
                 format!("{number} is not a date, or not one whose unit is clear"),

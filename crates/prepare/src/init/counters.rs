@@ -11,6 +11,7 @@ use super::features::UniqueNames;
 use super::profile::Profile;
 use super::roles::{Choices, Role, why_leak};
 use super::signal::Label;
+use super::text::quoted;
 use super::words::{AMOUNTS, IDS, THINGS};
 use crate::latest_state::LatestState;
 
@@ -28,6 +29,8 @@ pub(super) struct Counters {
     user: Option<String>,
     /// The columns that the latest state lists, which are known to count only earlier events.
     listed: Vec<String>,
+    /// For each counter, the column whose value in the row chooses what it counts.
+    counted: AHashMap<String, String>,
 }
 
 /// What it takes to tell whether a column leaks the label.
@@ -46,6 +49,37 @@ fn is_counter(name: &str, prefix: &str, names: &[String]) -> bool {
 
 pub(super) fn is_any_counter(name: &str, names: &[String]) -> bool {
     [COUNT, POPULARITY, LAST_TIME].iter().any(|prefix| is_counter(name, prefix, names))
+}
+
+/// The column that the counter `name` is of. A name may end in that of `--when`.
+fn counted_column(name: &str, names: &[String], state: Option<&LatestState>) -> Option<String> {
+    let mut tables = state.iter().flat_map(|state| &state.tables);
+    if let Some(table) = tables.find(|table| table.columns.iter().any(|own| own == name)) {
+        return table.key.last().cloned();
+    }
+    let rest =
+        [COUNT, POPULARITY, LAST_TIME].iter().find_map(|prefix| name.strip_prefix(prefix))?;
+    let begins = |own: &&String| {
+        rest.strip_prefix(*own).is_some_and(|ending| ending.is_empty() || ending.starts_with('_'))
+    };
+    names.iter().filter(begins).max_by_key(|own| own.len()).cloned()
+}
+
+impl LeakChecks<'_> {
+    /// Why the counters of `column` would give the label away: they are those of the row's own value.
+    fn why_counters_leak(&self, column: &String) -> Option<String> {
+        let what = if *column == self.label.column {
+            "which is the label"
+        } else if self.choices.drop.contains(column) {
+            "which --drop names"
+        } else if self.choices.keep.contains(column) {
+            return None;
+        } else {
+            why_leak(self.profiles.iter().find(|own| own.name == *column)?, self.label)?;
+            "which would leak the label"
+        };
+        Some(format!("it tells of the row's own {}, {what}", quoted(column)))
+    }
 }
 
 /// Whether most of the times in `last` are values of `clock` too.
@@ -102,6 +136,9 @@ impl Counters {
         let user = state.map(|state| state.by.clone());
         let tables = state.iter().flat_map(|state| &state.tables);
         let listed = tables.flat_map(|table| table.columns.clone()).collect();
+        let counted_by = |name: &String| Some((name.clone(), counted_column(name, names, state)?));
+        let counters = names.iter().filter(|name| is_any_counter(name, names));
+        let counted = counters.filter_map(counted_by).collect();
         let clock = match state {
             Some(state) => Some(Profile::new(rows, &state.time)),
             None => guess_clock(rows, names),
@@ -111,7 +148,7 @@ impl Counters {
                 "it is not clear which column is each row's time, so the {LAST_TIME} columns are not \
                  made into elapsed times; run init on the folder that `xdl sequences` wrote"
             );
-            return Counters { counts, elapsed: Vec::new(), user, listed };
+            return Counters { counts, elapsed: Vec::new(), user, listed, counted };
         };
         let (unit, unit_seconds) =
             if is_of_calendar(&clock) { ("days", DAY_SECONDS) } else { ("time", 1) };
@@ -127,7 +164,7 @@ impl Counters {
                 unit_seconds,
             });
         }
-        Counters { counts, elapsed, user, listed }
+        Counters { counts, elapsed, user, listed, counted }
     }
 
     /// Whether the model would read this column as a counter, or work one out from it.
@@ -148,8 +185,14 @@ impl Counters {
     /// The role of `name`, which is the counter `source` or is worked out from it. A name alone does
     /// not show that a counter leaves out the row's own event.
     fn checked_role(&self, name: &str, source: &String, checks: &LeakChecks) -> Role {
-        let is_kept = checks.choices.keep.iter().any(|kept| kept == name);
-        if is_kept || self.listed.contains(source) {
+        if checks.choices.keep.iter().any(|kept| kept == name) {
+            return Role::Numbers;
+        }
+        let counted = self.counted.get(source).filter(|own| Some(*own) != self.user.as_ref());
+        if let Some(why) = counted.and_then(|counted| checks.why_counters_leak(counted)) {
+            return Role::LeftOut(why);
+        }
+        if self.listed.contains(source) {
             return Role::Numbers;
         }
         let own = checks.profiles.iter().find(|own| own.name == name);

@@ -244,9 +244,14 @@ fn by_values(own: &Profile, label: &Label) -> Role {
 }
 
 /// The id column that a list holds earlier values of: by its name, or else by its values.
-fn target(list: &Profile, profiles: &[Profile], roles: &[Role]) -> Option<usize> {
+fn target(list: &Profile, profiles: &[Profile], roles: &[Role], label: &Label) -> Option<usize> {
     let singles = || (0..profiles.len()).filter(|&at| roles[at] == Role::Id);
-    let exact = singles().find(|&at| list.name.strip_prefix("hist_") == Some(&profiles[at].name));
+    // The history of a rating is none of items, although both hold small numbers.
+    if let Some(name) = list.name.strip_prefix("hist_")
+        && (name == label.column || profiles.iter().any(|own| own.name == name))
+    {
+        return singles().find(|&at| profiles[at].name == name);
+    }
     let shared = |at: usize| {
         let known: AHashSet<_> = profiles[at].ids.iter().flatten().flatten().collect();
         let own = list.ids.iter().flatten().flatten();
@@ -270,7 +275,7 @@ fn target(list: &Profile, profiles: &[Profile], roles: &[Role]) -> Option<usize>
     let is_named_history = |at: &usize| {
         is_named(at) && (list.says(HISTORIES) || (is_large(*at) && !profiles[*at].says(USERS)))
     };
-    exact.or_else(|| best(&is_named_history, 0.1)).or_else(|| best(&is_telling, 0.6))
+    best(&is_named_history, 0.1).or_else(|| best(&is_telling, 0.6))
 }
 
 /// Training refuses an optional column that a file has under another spelling and does not read.
@@ -387,7 +392,7 @@ pub(super) fn assign(
         if let Some(weights) = profiles.iter().position(is_weights) {
             roles[at] = Role::Bag(Some(weights));
             roles[weights] = Role::Weights;
-        } else if let Some(target) = target(list, profiles, &roles) {
+        } else if let Some(target) = target(list, profiles, &roles, label) {
             roles[at] = Role::History(target);
         }
     }

@@ -19,6 +19,9 @@ use crate::Error;
 
 /// How many rows of a table are made at a time.
 const TABLE_ROWS: usize = 4096;
+/// In a table of counts, the place of the last time, after the user, the value and the count. It is
+/// the row's `as_of` too.
+const LAST_TIME: usize = 3;
 
 pub(super) struct Bucket {
     /// In the log's order.
@@ -45,6 +48,7 @@ impl Bucket {
         layout: &Layout,
     ) -> Result<Bucket, Error> {
         let users = Users::new(&events, &stored[0])?;
+        users.check_after(&stored[0], &roles.clock)?;
         let histories = Histories::new(&events, &users, &stored[0], roles)?;
         let mut counters = Vec::new();
         if roles.recent.is_some() {
@@ -91,13 +95,16 @@ impl Bucket {
             let mut columns = vec![take(&self.users.values, &places, None)?];
             columns.extend(self.histories.of_users(rows.clone())?);
             if let Some(counter) = self.counters.first() {
-                columns.extend_from_slice(&counter.latest(&self.users, rows)?[1..]);
+                columns.extend_from_slice(&counter.latest(&self.users, rows.clone())?[1..]);
             }
+            columns.push(self.users.newest_times(rows)?);
             files.users.write(columns)?;
         }
         for (counter, file) in self.counters.iter().skip(1).zip(&mut files.counts) {
             for rows in chunks(counter.latest_rows()) {
-                file.write(counter.latest(&self.users, rows)?)?;
+                let mut columns = counter.latest(&self.users, rows)?;
+                columns.push(columns[LAST_TIME].clone());
+                file.write(columns)?;
             }
         }
         Ok(())

@@ -169,7 +169,7 @@ impl Clock {
         };
         Err(Error::usage(
             format!("--recent: {} is not a length of time in this column", shown(text)),
-            format!("give {forms}, or \"{ALL_OF_THE_PAST}\"; {}", self.range),
+            format!("give {forms}, \"{ALL_OF_THE_PAST}\" or \"none\"; {}", self.range),
         ))
     }
 

@@ -77,7 +77,7 @@ impl Pairs {
     /// `events` has a bucket's columns.
     pub fn new(events: &RecordBatch, rows: Vec<u32>) -> Pairs {
         let mut random = Random::new(0, "dependence");
-        let mut timeline = Timeline::new(events, rows, &mut random);
+        let mut timeline = Timeline::new(events, rows, &[], &mut random);
         timeline.avoids_repeats = false;
         let donors = timeline.neighbours(&mut random);
         let repeats = |(own, &donor)| [own, donor].map(|place| timeline.has_had(own, place));

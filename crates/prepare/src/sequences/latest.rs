@@ -55,18 +55,9 @@ impl OutputFile {
     }
 }
 
-pub(super) struct TableFile {
-    file: OutputFile,
-    /// One value.
-    as_of: ArrayRef,
-}
-
-impl TableFile {
-    /// `columns` are all but `as_of`.
-    pub fn write(&mut self, mut columns: Vec<ArrayRef>) -> Result<(), Error> {
-        columns.push(take(&self.as_of, &UInt32Array::from_value(0, columns[0].len()), None)?);
-        self.file.write(columns)
-    }
+/// What tells one state from the next. With a clock for each user, the newest time alone may not change.
+pub(super) fn version(log_rows: u64, newest: &Moment) -> String {
+    format!("{log_rows} {}", newest.time)
 }
 
 #[derive(Clone, Copy)]
@@ -97,12 +88,20 @@ impl RecentEvent {
 }
 
 pub(super) struct ItemFiles {
-    pub items: TableFile,
+    items: OutputFile,
+    /// One value. A popularity depends on the log's newest time, whichever item that event had.
+    as_of: ArrayRef,
     recent: OutputFile,
     waiting: Vec<RecentEvent>,
 }
 
 impl ItemFiles {
+    /// `columns` are all but `as_of`.
+    pub fn write_items(&mut self, mut columns: Vec<ArrayRef>) -> Result<(), Error> {
+        columns.push(take(&self.as_of, &UInt32Array::from_value(0, columns[0].len()), None)?);
+        self.items.write(columns)
+    }
+
     pub fn keep(&mut self, event: RecentEvent) -> Result<(), Error> {
         self.waiting.push(event);
         if self.waiting.len() == RECENT_BLOCK_ROWS {
@@ -123,8 +122,8 @@ impl ItemFiles {
 }
 
 pub(super) struct LatestFiles {
-    pub users: TableFile,
-    pub counts: Vec<TableFile>,
+    pub users: OutputFile,
+    pub counts: Vec<OutputFile>,
     pub items: Option<ItemFiles>,
     newest: OutputFile,
 }
@@ -135,15 +134,17 @@ impl LatestFiles {
         roles: &Roles,
         layout: &Layout,
         newest: &Moment,
+        log_rows: u64,
     ) -> Result<LatestFiles, Error> {
+        let version = version(log_rows, newest);
         let create = |table: &Table| {
-            let file = OutputFile::create(folder.path(&table.file()), layout.file_schema(table))?;
-            Ok::<_, Error>(TableFile { file, as_of: newest.value(roles).clone() })
+            OutputFile::create(folder.path(&table.file()), layout.file_schema(table, &version))
         };
         let mut items = None;
         if let Some(table) = &layout.items {
             let recent = OutputFile::create(folder.path(RECENT_FILE), RecentEvent::schema())?;
-            items = Some(ItemFiles { items: create(table)?, recent, waiting: Vec::new() });
+            let as_of = newest.value(roles).clone();
+            items = Some(ItemFiles { items: create(table)?, as_of, recent, waiting: Vec::new() });
         }
 
         let fields = newest.row.schema_ref().fields();
@@ -161,14 +162,14 @@ impl LatestFiles {
 
     /// Returns the path of each table, with its number of rows.
     pub fn finish(self) -> Result<Vec<(PathBuf, u64)>, Error> {
-        let mut written = vec![self.users.file.finish()?];
+        let mut written = vec![self.users.finish()?];
         for table in self.counts {
-            written.push(table.file.finish()?);
+            written.push(table.finish()?);
         }
         if let Some(mut files) = self.items {
             files.flush()?;
             files.recent.finish()?;
-            written.push(files.items.file.finish()?);
+            written.push(files.items.finish()?);
         }
         self.newest.finish()?;
         Ok(written)

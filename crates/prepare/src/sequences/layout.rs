@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use xdl_data::StateMark;
 
 use super::roles::Roles;
 use crate::Error;
@@ -14,16 +15,14 @@ pub(super) struct Table {
     pub key: Vec<Field>,
     /// Only counts are never null.
     pub columns: Vec<Field>,
+    /// The flags that change its values and not their names. A model that was trained under others
+    /// must not read it.
+    flags: String,
 }
 
 impl Table {
     pub fn file(&self) -> String {
         format!("{}.parquet", self.stem)
-    }
-
-    /// The key and the columns. Its file has `as_of` after those.
-    pub fn schema(&self) -> SchemaRef {
-        Arc::new(Schema::new([&self.key[..], &self.columns].concat()))
     }
 
     fn described(&self) -> LatestTable {
@@ -80,8 +79,14 @@ impl Layout {
             fields
         };
 
-        let mut users =
-            Table { stem: "users".into(), key: vec![key(&roles.by)], columns: Vec::new() };
+        let clock = format!("--time {}", roles.clock.column);
+        let when = roles.when.as_ref().map(|when| format!(" --when {when}")).unwrap_or_default();
+        let mut users = Table {
+            stem: "users".into(),
+            key: vec![key(&roles.by)],
+            columns: Vec::new(),
+            flags: format!("{clock}{when} --max-length {}", roles.max_length),
+        };
         for name in &roles.carried[..roles.histories] {
             let list = DataType::new_list(kind(name).clone(), true);
             users.columns.push(Field::new(format!("hist_{name}"), list, true));
@@ -92,15 +97,17 @@ impl Layout {
         let counts = counted.iter().map(|&place| {
             let name = &roles.carried[place];
             let key = vec![key(&roles.by), key(name)];
-            Table { stem: counts_stem(place), key, columns: counter(name) }
+            Table { stem: counts_stem(place), key, columns: counter(name), flags: clock.clone() }
         });
         let item = &roles.carried[0];
         let popularity =
             |suffix| Field::new(format!("popularity_{item}{suffix}"), DataType::Int32, false);
-        let items = (counted.contains(&0) && roles.has_popularity).then(|| Table {
+        let recent = roles.recent.as_ref().filter(|_| counted.contains(&0) && roles.has_popularity);
+        let items = recent.map(|recent| Table {
             stem: "items".into(),
             key: vec![key(item)],
             columns: suffixes.iter().map(popularity).collect(),
+            flags: format!("{clock} --recent {}", recent.text),
         });
         let as_of = Field::new(AS_OF, time.clone(), true);
         let layout = Layout { users, counts: counts.collect(), counted, items, as_of };
@@ -112,10 +119,11 @@ impl Layout {
         [&self.users].into_iter().chain(&self.counts).chain(&self.items)
     }
 
-    /// The columns of a table's file.
-    pub fn file_schema(&self, table: &Table) -> SchemaRef {
-        let fields = [&table.key[..], &table.columns, std::slice::from_ref(&self.as_of)];
-        Arc::new(Schema::new(fields.concat()))
+    /// The columns of a table's file, with the mark of the state's `version`.
+    pub fn file_schema(&self, table: &Table, version: &str) -> SchemaRef {
+        let as_of = StateMark { version: version.into(), flags: table.flags.clone() }
+            .on(self.as_of.clone());
+        Arc::new(Schema::new([&table.key[..], &table.columns, &[as_of]].concat()))
     }
 
     /// The columns that each row gets, in their order.
@@ -143,15 +151,16 @@ impl Layout {
         if self.tables().flat_map(|table| &table.key).any(|key| key.name() == AS_OF) {
             return Err(Error::usage(
                 format!("\"{AS_OF}\" cannot be the user or a counted column"),
-                "rename it: the latest state keeps the log's newest time under that name",
+                "rename it: the latest state keeps each row's newest time under that name",
             ));
         }
         Ok(())
     }
 
-    pub fn state(&self, roles: &Roles) -> LatestState {
+    pub fn state(&self, roles: &Roles, log_rows: u64) -> LatestState {
         LatestState {
             format: FORMAT,
+            log_rows,
             by: roles.by.clone(),
             time: roles.clock.column.clone(),
             columns: roles.carried[..roles.histories].to_vec(),

@@ -17,6 +17,7 @@ mod commit;
 mod counter;
 mod dependence;
 mod events;
+mod future;
 mod histories;
 mod latest;
 mod layout;

@@ -29,7 +29,7 @@ const NO_DONOR: u32 = u32::MAX;
 #[derive(Clone, Copy)]
 pub(super) struct Event {
     pub row: u32,
-    /// Its place by time, and then by row.
+    /// Its place by time, and then by row, from 1. All that is stored has had turn 0.
     turn: u32,
     /// An event with no user has one of its own.
     pub user: u64,
@@ -48,8 +48,14 @@ pub(super) struct Timeline {
 }
 
 impl Timeline {
-    /// The timeline of the given `rows` of `events`, which has a bucket's columns.
-    pub fn new(events: &RecordBatch, mut rows: Vec<u32>, random: &mut Random) -> Timeline {
+    /// The timeline of the given `rows` of `events`, which has a bucket's columns. `stored` has
+    /// each user with each item that it had before them.
+    pub fn new(
+        events: &RecordBatch,
+        mut rows: Vec<u32>,
+        stored: &[(u64, u64)],
+        random: &mut Random,
+    ) -> Timeline {
         let users = events.column(USER).as_primitive::<UInt64Type>();
         let items = events.column(ITEM).as_primitive::<UInt64Type>();
         let times = events.column(TIME).as_primitive::<Decimal128Type>();
@@ -58,8 +64,8 @@ impl Timeline {
         rows.sort_unstable_by_key(|&row| (time(row), row));
 
         let mut events = Vec::with_capacity(rows.len());
-        let mut first_turns = AHashMap::new();
-        for (turn, row) in (0..).zip(rows) {
+        let mut first_turns: AHashMap<_, _> = stored.iter().map(|&pair| (pair, 0)).collect();
+        for (turn, row) in (1..).zip(rows) {
             let at = row as usize;
             let user = if users.is_valid(at) { users.value(at) } else { random.bits() };
             let item = if items.is_valid(at) { items.value(at) } else { NO_ITEM };
@@ -237,9 +243,15 @@ impl Negatives {
         if count == 0 { 0 } else { 80 + 4 * count }
     }
 
-    pub fn draw(events: &RecordBatch, count: usize, mut random: Random) -> Negatives {
+    /// `stored` has each user with each item that it had before `events`.
+    pub fn draw(
+        events: &RecordBatch,
+        stored: &[(u64, u64)],
+        count: usize,
+        mut random: Random,
+    ) -> Negatives {
         let rows = events.num_rows();
-        let timeline = Timeline::new(events, (0..rows as u32).collect(), &mut random);
+        let timeline = Timeline::new(events, (0..rows as u32).collect(), stored, &mut random);
         let mut donors = vec![NO_DONOR; rows * count];
         let mut unchanged = 0;
         for negative in 0..count {

@@ -105,9 +105,11 @@ impl<'a> Passes<'a> {
 
     /// A stored table's rows in the buckets of their users. Without an update there are none.
     fn spill_stored(&self, table: &Table, layout: &Layout) -> Result<PartedReader, Error> {
-        let mut spill = PartedSpill::new(self.scratch, &table.schema(), self.buckets)?;
+        let version = self.stored.map(Stored::version).unwrap_or_default();
+        let schema = layout.file_schema(table, &version);
+        let mut spill = PartedSpill::new(self.scratch, &schema, self.buckets)?;
         if let Some(stored) = self.stored {
-            stored.read_table(table, layout, self.roles, |rows| {
+            stored.read_table(table, layout, |rows| {
                 let users = ids(&rows, &self.roles.by)?;
                 Ok(spill.write(&rows, parted(&users, self.buckets))?)
             })?;
@@ -136,7 +138,10 @@ impl<'a> Passes<'a> {
         };
         let mut popularity = Popularity::new(terms, table)?;
         if let Some(stored) = self.stored {
-            stored.read_table(table, layout, self.roles, |rows| popularity.add_stored(&rows))?;
+            stored.read_table(table, layout, |mut rows| {
+                rows.remove_column(rows.num_columns() - 1);
+                popularity.add_stored(&rows)
+            })?;
             stored.read(RECENT_FILE, &RecentEvent::schema(), |rows| {
                 RecentEvent::all(&rows).try_for_each(|event| popularity.count(event, files))
             })?;
@@ -167,9 +172,15 @@ impl<'a> Passes<'a> {
             let sizes: Vec<_> = pieces.iter().map(RecordBatch::num_rows).collect();
             let events = concat_batches(&self.event_schema, &pieces)?;
             drop(pieces);
+            let mut stored = Vec::new();
+            for table in &mut stored_tables {
+                stored.push(StoredRows::new(table.whole(number)?));
+            }
             let random = Random::new(options.seed, "negatives").fork(number as u64);
-            let negatives = (options.negatives > 0)
-                .then(|| Negatives::draw(&events, options.negatives, random));
+            // The counts of items have all of the past, and the histories only its end.
+            let of_items = &stored[usize::from(layout.counted.contains(&0))];
+            let draw = || Negatives::draw(&events, &of_items.pairs(), options.negatives, random);
+            let negatives = (options.negatives > 0).then(draw);
             if let Some(negatives) = &negatives {
                 unchanged += negatives.unchanged;
                 if negatives.avoids_repeats {
@@ -178,10 +189,6 @@ impl<'a> Passes<'a> {
             }
             if let Some(popularity) = &mut popularity {
                 popularity.add(&events, negatives.as_ref())?;
-            }
-            let mut stored = Vec::new();
-            for table in &mut stored_tables {
-                stored.push(StoredRows::new(table.whole(number)?));
             }
             let mut bucket = Bucket::new(events, negatives, stored, self.roles, layout)?;
             bucket.write_latest(latest)?;

@@ -305,7 +305,7 @@ fn write_items(
     }
     let mut table = vec![take(values, &UInt32Array::from(rows), None)?];
     table.extend(columns(&counts, kinds));
-    files.items.write(table)
+    files.write_items(table)
 }
 
 /// The popularity of the output's rows, in their order. Those of 0 are left out.

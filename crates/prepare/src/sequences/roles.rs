@@ -15,6 +15,9 @@ use super::settings::Settings;
 use crate::Error;
 use crate::error::find_column;
 
+/// The value of `--recent` that leaves popularity out.
+const NO_POPULARITY: &str = "none";
+
 pub(super) struct Roles {
     pub by: String,
     pub when: Option<String>,
@@ -71,11 +74,22 @@ fn is_each_users_own(users: &[Option<u64>], times: &[Option<i128>]) -> bool {
 
 impl Recent {
     fn new(settings: &Settings, clock: &Clock) -> Result<Option<Recent>, Error> {
-        if !settings.counts {
-            return Ok(None);
-        }
         let text = settings.recent.as_deref().unwrap_or(clock.default_window());
-        Ok(Some(Recent { text: text.to_owned(), window: clock.window(text)? }))
+        settings.counts.then(|| Recent::parse(text, clock)).transpose()
+    }
+
+    pub fn parse(text: &str, clock: &Clock) -> Result<Recent, Error> {
+        let window = if text == NO_POPULARITY { None } else { clock.window(text)? };
+        Ok(Recent { text: text.to_owned(), window })
+    }
+
+    pub fn is_off(&self) -> bool {
+        self.text == NO_POPULARITY
+    }
+
+    /// Whether both mean the same, however they are spelt.
+    pub fn is_like(&self, other: &Recent) -> bool {
+        self.window == other.window && self.is_off() == other.is_off()
     }
 }
 
@@ -117,15 +131,17 @@ impl Roles {
         if options.update.is_some() {
             clock.check_unit(settings)?;
         }
+        let recent = Recent::new(settings, &clock)?;
         let has_popularity = match settings.has_popularity {
             Some(stored) => stored,
+            None if recent.as_ref().is_none_or(Recent::is_off) => false,
             None if clock.per_second.is_some() || settings.recent.is_some() => true,
             None => !is_each_users_own(&ids(sample, &by)?, &clock.times(sample)?),
         };
         let mut roles = Roles {
             by,
             has_popularity,
-            recent: Recent::new(settings, &clock)?,
+            recent,
             clock,
             max_length: settings.max_length,
             when: settings.when.as_ref().map(|name| find(name, "--when")).transpose()?,

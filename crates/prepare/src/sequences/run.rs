@@ -147,6 +147,7 @@ impl Sequences {
         let roles = Roles::new(self, &settings, &sample)?;
         let stored = Stored::open(latest, state, types, &roles)?;
         stored.check_window(self, &roles)?;
+        stored.check_spellings(&sample)?;
         let mut paths = Vec::new();
         if let Some(output) = &self.output {
             let folder = Folder::create(output)?;
@@ -198,17 +199,27 @@ impl Job<'_> {
 
         let mut survey = Survey::new(roles, candidates);
         let spills = passes.spill_events(&mut self.log, &mut survey)?;
+        if let Some(future) = &survey.future {
+            future.check(roles)?;
+        }
         if let Some(stored) = &self.stored {
             stored.check_events(&survey, roles)?;
         }
         roles.clock.check_split(&survey.part_rows)?;
         survey.report(roles);
         let changed = || Error::Input("the log has changed while it was read".into());
-        let newest = survey.newest.ok_or_else(changed)?;
+        let mut newest = survey.newest.ok_or_else(changed)?;
+        let mut log_rows = self.log.rows();
+        if let Some(stored) = &self.stored {
+            log_rows += stored.log_rows();
+            if stored.newest.time > newest.time {
+                newest = stored.newest.clone();
+            }
+        }
         let layout = Layout::new(roles, survey.countable, log_schema)?;
 
         let folder = begin()?;
-        let mut latest = LatestFiles::create(&folder, roles, &layout, &newest)?;
+        let mut latest = LatestFiles::create(&folder, roles, &layout, &newest, log_rows)?;
         let added = passes.build_additions(spills, &layout, newest.time, &mut latest)?;
         let tables = latest.finish()?;
         let mut written = Vec::new();
@@ -218,7 +229,8 @@ impl Job<'_> {
                 written.push(file.finish()?);
             }
         }
-        write_state(&folder, &layout.state(roles))?;
+        write_state(&folder, &layout.state(roles, log_rows))?;
+        tracing::info!("the newest event of the latest state is at {}", newest.shown(roles));
         written.extend(tables);
         Ok(written)
     }

@@ -1,18 +1,22 @@
 //! Reads the latest state that an update goes on from, in the types that it shares with the new events.
 
-use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
+use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{Field, Fields, SchemaRef};
-use xdl_data::{Columns, ListedFile};
+use xdl_data::{Columns, IdStyle, ListedFile, Respelling, StateMark};
+use xdl_spec::HISTORY_PREFIX;
 use xdl_storage::Folder;
 
-use super::latest::NEWEST_FILE;
+use super::latest::{NEWEST_FILE, version};
 use super::layout::{Layout, Table, counted_in};
 use super::log::{Log, plain_type};
 use super::options::Sequences;
-use super::roles::Roles;
+use super::roles::{Recent, Roles};
 use super::settings::disagreement;
 use super::survey::{Moment, Survey};
+use super::users::counted_twice;
 use crate::Error;
+use crate::error::shown;
 use crate::latest_state::{AS_OF, LatestState};
 
 /// About how many values are read at a time.
@@ -34,6 +38,14 @@ fn damaged(folder: &Folder, name: &str, why: &str) -> Error {
         format!("{} {why}", folder.path(name).display()),
         "restore the whole folder from a copy, or run `xdl sequences` on the whole log again",
     )
+}
+
+/// What the table of users has of one of the log's columns: the key, or all values of a history.
+fn stored_values(users: &RecordBatch, name: &str) -> Option<ArrayRef> {
+    match users.column_by_name(&format!("{HISTORY_PREFIX}{name}")) {
+        Some(histories) => Some(histories.as_list_opt::<i32>()?.values().clone()),
+        None => users.column_by_name(name).cloned(),
+    }
 }
 
 /// The types that the user, the time and the histories' columns would have in one log of the old and
@@ -79,6 +91,14 @@ impl Stored {
         Ok(Stored { folder, state, newest: Moment { time, row } })
     }
 
+    pub fn log_rows(&self) -> u64 {
+        self.state.log_rows
+    }
+
+    pub fn version(&self) -> String {
+        version(self.state.log_rows, &self.newest)
+    }
+
     /// The places in `--columns` of those that have counters.
     pub fn counted(&self) -> Vec<usize> {
         counted_in(&self.state)
@@ -87,27 +107,26 @@ impl Stored {
     pub fn check_window(&self, options: &Sequences, roles: &Roles) -> Result<(), Error> {
         let Some(given) = &options.recent else { return Ok(()) };
         if let Some(recent) = &roles.recent
-            && roles.clock.window(given)? == recent.window
+            && Recent::parse(given, &roles.clock)?.is_like(recent)
         {
             return Ok(());
         }
         Err(disagreement("--recent", given, self.state.recent.as_deref()))
     }
 
-    /// Fails unless the new events can follow the stored ones.
+    /// Fails unless the new events can follow the stored ones. Only popularity puts all users on one
+    /// clock; each user's own order is checked with that user's bucket.
     pub fn check_events(&self, survey: &Survey, roles: &Roles) -> Result<(), Error> {
         let folder = &self.folder;
         if let Some(oldest) = &survey.oldest
+            && roles.has_popularity
             && oldest.time <= self.newest.time
         {
-            return Err(Error::input(
-                format!(
-                    "--update: the new events begin at {}, but {folder} has all up to and including {}, so some would be counted twice or out of order",
-                    oldest.shown(roles),
-                    self.newest.shown(roles)
-                ),
-                "nothing has changed; give only later events or, to add late ones, run `xdl sequences` on the whole log again",
-            ));
+            return Err(counted_twice(format!(
+                "the new events begin at {}, but {folder} has all up to and including {}",
+                oldest.shown(roles),
+                self.newest.shown(roles)
+            )));
         }
         if let Some(place) = self.counted().iter().find(|place| !survey.countable.contains(place)) {
             return Err(Error::input(
@@ -117,6 +136,34 @@ impl Stored {
                 ),
                 "mend the value, or run `xdl sequences` on the whole log again, which leaves that column uncounted",
             ));
+        }
+        Ok(())
+    }
+
+    /// Fails if a `sample` of the new events spells the users or a history's values in another way.
+    /// Each would begin anew, beside the stored one.
+    pub fn check_spellings(&self, sample: &RecordBatch) -> Result<(), Error> {
+        let mut users =
+            Log::open(&file(&self.folder, &self.state.tables[0].file), Fields::empty())?;
+        if users.rows() == 0 {
+            return Ok(());
+        }
+        let users = users.sample()?;
+        let histories = self.state.columns.iter().filter(|name| **name != self.state.time);
+        for name in [&self.state.by].into_iter().chain(histories) {
+            let Some(earlier) = stored_values(&users, name) else { continue };
+            let found = IdStyle::of(&sample[name]).respelling_of(&IdStyle::of(&earlier));
+            if let Some(Respelling { earlier, now }) = found {
+                return Err(Error::input(
+                    format!(
+                        "--update: the new events have values such as {} in \"{name}\", and {} has ones such as {}",
+                        shown(&now),
+                        self.folder,
+                        shown(&earlier)
+                    ),
+                    "nothing has changed; spell them as before or, if they are new ones, run `xdl sequences` on the whole log again",
+                ));
+            }
         }
         Ok(())
     }
@@ -137,23 +184,23 @@ impl Stored {
         Ok(bytes)
     }
 
-    /// Passes on each block of a table, without `as_of`.
+    /// Passes on each block of a table.
     pub fn read_table(
         &self,
         table: &Table,
         layout: &Layout,
-        roles: &Roles,
-        mut take: impl FnMut(RecordBatch) -> Result<(), Error>,
+        take: impl FnMut(RecordBatch) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let name = table.file();
-        self.read(&name, &layout.file_schema(table), |mut rows| {
-            if roles.clock.times_of(&rows[AS_OF].slice(0, 1))? != [Some(self.newest.time)] {
-                let why = format!("is of another time than {NEWEST_FILE} beside it");
-                return Err(damaged(&self.folder, &name, &why));
-            }
-            rows.remove_column(rows.num_columns() - 1);
-            take(rows)
-        })
+        let version = self.version();
+        // A table without rows shows no columns.
+        let schema = Columns::all(&file(&self.folder, &name))?.schema;
+        let is_other = |own| StateMark::of(own).is_none_or(|mark| mark.version != version);
+        if schema.field_with_name(AS_OF).is_ok_and(is_other) {
+            let why = "is of another time than the files beside it";
+            return Err(damaged(&self.folder, &name, why));
+        }
+        self.read(&name, &layout.file_schema(table, &version), take)
     }
 
     /// Passes on each block of a file.

@@ -7,6 +7,7 @@ use arrow_select::take::take_record_batch;
 use xdl_data::value_text;
 
 use super::events::{CARRIED, PART, TIME, USER};
+use super::future::FutureTimes;
 use super::log::ids_of;
 use super::roles::Roles;
 use crate::Error;
@@ -20,7 +21,7 @@ pub(super) struct Moment {
 }
 
 impl Moment {
-    fn new(time: i128, rows: &RecordBatch, row: usize) -> Result<Moment, Error> {
+    pub fn new(time: i128, rows: &RecordBatch, row: usize) -> Result<Moment, Error> {
         Ok(Moment { time, row: take_record_batch(rows, &UInt32Array::from(vec![row as u32]))? })
     }
 
@@ -44,15 +45,17 @@ pub(super) struct Survey {
     pub oldest: Option<Moment>,
     /// Of several at one time, the last in the log.
     pub newest: Option<Moment>,
+    pub future: Option<FutureTimes>,
 }
 
 /// The places in `--columns` of those that `--counts` may count, as far as a sample shows. The user
-/// has a counter anyway, and no earlier event has a row's time.
+/// has a counter anyway, no earlier event has a row's time, and a row's own `--when` is its outcome.
 pub(super) fn countable(roles: &Roles, sample: &RecordBatch) -> Vec<usize> {
     let is_countable = |place: &usize| {
         let name = &roles.carried[*place];
         let is_own = *name == roles.by || *name == roles.clock.column;
-        roles.recent.is_some() && !is_own && ids_of(&sample[name]).is_some()
+        let is_outcome = roles.when.as_ref() == Some(name);
+        roles.recent.is_some() && !is_own && !is_outcome && ids_of(&sample[name]).is_some()
     };
     (0..roles.histories).filter(is_countable).collect()
 }
@@ -60,7 +63,8 @@ pub(super) fn countable(roles: &Roles, sample: &RecordBatch) -> Vec<usize> {
 impl Survey {
     pub fn new(roles: &Roles, countable: Vec<usize>) -> Survey {
         let part_rows = vec![0; roles.clock.files().count()];
-        Survey { part_rows, unplaced: 0, countable, oldest: None, newest: None }
+        let future = FutureTimes::new(roles);
+        Survey { part_rows, unplaced: 0, countable, oldest: None, newest: None, future }
     }
 
     /// `events` are those of `rows`.
@@ -72,6 +76,10 @@ impl Survey {
         let is_unplaced = |&row: &usize| events.column(USER).is_null(row) || times.is_null(row);
         self.unplaced += (0..events.num_rows()).filter(is_unplaced).count();
         self.countable.retain(|place| ids_of(events.column(CARRIED + place)).is_some());
+
+        if let Some(future) = &mut self.future {
+            future.add(rows, times)?;
+        }
 
         let known = || times.iter().enumerate().filter_map(|(row, time)| Some((time?, row)));
         if let Some((time, row)) = known().min()
@@ -100,15 +108,24 @@ impl Survey {
             if self.countable.contains(&place) || *name == roles.by {
                 continue;
             }
-            let why = if *name == roles.clock.column { "is the time" } else { "does not hold ids" };
+            let why = if *name == roles.clock.column {
+                "is the time"
+            } else if roles.when.as_ref() == Some(name) {
+                "is each event's outcome"
+            } else {
+                "does not hold ids"
+            };
             tracing::info!("\"{name}\" {why}, so it gets a history but no counters");
         }
-        if self.countable.contains(&0) && !roles.has_popularity {
+        if !self.countable.contains(&0) || recent.is_off() {
+            return;
+        }
+        if !roles.has_popularity {
             tracing::info!(
                 "\"{}\" starts anew for each user, so items get no popularity; --recent overrules that",
                 roles.clock.column
             );
-        } else if self.countable.contains(&0) {
+        } else {
             let span = if recent.window.is_some() { &recent.text } else { "all of the past" };
             tracing::info!("the popularity of each \"{}\" covers {span}", roles.carried[0]);
         }

@@ -128,7 +128,7 @@ pub(crate) fn answer(signature: &Signature, rows: usize, scores: &[&[f32]]) -> V
 /// What `GET /v1/models/NAME` says.
 pub(crate) fn metadata(signature: &Signature) -> Value {
     let inputs = signature.inputs.iter().map(|input| {
-        let optional = input.optional || input.made_by.is_some();
+        let optional = input.may_be_left_out();
         let mut described =
             json!({ "name": input.name, "type": input.kind.to_string(), "optional": optional });
         if let Some(entry) = &input.made_by {

@@ -36,7 +36,7 @@ pub struct Sequences {
     /// Add how often and when last the user met each value of --columns, and the item's recent popularity
     #[arg(long)]
     counts: bool,
-    /// The window of popularity: such as 28d or 12h, a number in the time column's unit, or all [default: 28d, or all if the unit is unknown]
+    /// The window of popularity: such as 28d or 12h, a number in the time column's unit, all, or none to leave it out [default: 28d, or all if the unit is unknown]
     #[arg(long, value_name = "LENGTH")]
     recent: Option<String>,
     /// Only events where this is true, or above 0, enter histories. --counts also counts them apart
