@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use xdl_checkpoint::{Checked, Checkpoint, Metrics, RunFolder};
-use xdl_data::{DataFile, Plan};
+use xdl_data::{DataFile, Joins, Plan};
 use xdl_inference::{Importance, ImportanceBudget, Network, Predictor};
 use xdl_kernels::Pool;
 use xdl_spec::Module;
@@ -74,6 +74,11 @@ fn check_modules(job: &Job, checkpoint: &Checkpoint) -> Result<(), Error> {
     Ok(())
 }
 
+/// Training's joins, with the side tables that the checkpoint has.
+fn joins_of(job: &Job, run: &RunFolder, checkpoint: &Checkpoint) -> Result<Arc<Joins>, Error> {
+    Ok(job.loaded_tables.load_copies(&job.network, run, &checkpoint.manifest.lookups)?.joins)
+}
+
 fn test(
     job: &Job,
     plan: &Plan,
@@ -93,13 +98,9 @@ fn test(
     }
     tracing::info!("scoring the {} rows of data.test", plan.rows());
     let files = plan.all_listed();
-    let mut predictor = Predictor::for_files(
-        checkpoint.clone(),
-        &job.network.joins,
-        &files,
-        MOST_TABLE_BYTES,
-        pool,
-    )?;
+    let joins = joins_of(job, run, checkpoint)?;
+    let mut predictor =
+        Predictor::for_files(checkpoint.clone(), &joins, &files, MOST_TABLE_BYTES, pool)?;
     if let Some(share) = rows.negatives_kept {
         predictor.set_negatives_kept(share)?;
     }
@@ -133,7 +134,8 @@ fn rank_features(
         return Ok(());
     }
     let budget = ImportanceBudget { most_rows, most_scored_rows: u64::MAX, seed: model.seed };
-    let mut predictor = Predictor::for_files(checkpoint, &job.network.joins, &[], u64::MAX, pool)?;
+    let joins = joins_of(job, run, &checkpoint)?;
+    let mut predictor = Predictor::for_files(checkpoint, &joins, &[], u64::MAX, pool)?;
     // These rows are weighted as in the run's own evaluations.
     Arc::make_mut(&mut predictor.network.model).data = model.data.clone();
     let holdout = ["the holdout".to_owned()];

@@ -12,6 +12,7 @@ use xdl_protocol::EpochShape;
 use xdl_spec::{Mode, Model};
 
 use crate::error::Error;
+use crate::run_tables::LoadedTables;
 use crate::source::{BatchReader, Planner, PlannerStart, Source, TrainingData};
 
 /// It is cheap to clone.
@@ -34,6 +35,7 @@ pub struct Job {
     pub absent_shares: BTreeMap<String, f64>,
     /// The run's copies of the side tables, once it has been opened.
     pub stored_tables: SideTableCopies,
+    pub loaded_tables: LoadedTables,
 }
 
 /// A column of this job, and its name in the run of a checkpoint.
@@ -95,6 +97,8 @@ impl Job {
             train: self.train.clone(),
             eval: self.eval.clone(),
             origin: self.origin.clone(),
+            stored_tables: self.stored_tables.clone(),
+            loaded_tables: self.loaded_tables.clone(),
         }
     }
 

@@ -16,6 +16,7 @@ use xdl_spec::{Lookup, Model};
 
 use crate::error::Error;
 use crate::job::Job;
+use crate::run_tables::LoadedTables;
 use crate::side_tables::{KeptTables, check_scoring_tables, find_sources, only};
 use crate::source::{SourceSample, source_of};
 use crate::split::{hold_out, list_eval, plan_test, remove_eval_copies};
@@ -91,6 +92,7 @@ impl Job {
             side_tables,
             absent_shares,
             stored_tables: SideTableCopies::new(),
+            loaded_tables: LoadedTables::default(),
         };
         Ok(job.with_plan_spellings())
     }

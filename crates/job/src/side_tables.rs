@@ -1,7 +1,8 @@
 //! The side tables of a run: which files they are, and the run's copies of them.
 //!
 //! A run keeps the tables that it began with, so that a resume gives the same weights whatever has
-//! become of their files. Only a run that follows its data takes the newest as it starts.
+//! become of their files. Only a run that follows its data takes the newest, as it starts and between
+//! its rounds.
 
 use xdl_checkpoint::{RunFolder, SideTableCopies};
 use xdl_data::{Joins, TableSource, TableSources};
@@ -46,7 +47,8 @@ pub(crate) fn find_sources(model: &Model, kept: Option<KeptTables>) -> Result<Ta
                 Error::at_key(model, &format!("{}.path", lookup.entry()), error)
             })?,
             Some(stored) => match now {
-                Ok(now) if now.digest == stored.digest || model.data.follow => now,
+                Ok(now) if now.digest == stored.digest => now,
+                Ok(now) if model.data.follow => now.in_place_of(&stored, lookup),
                 _ => {
                     say_kept(lookup);
                     stored

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use xdl_backend::trace_modules;
 use xdl_checkpoint::{RunFolder, SideTableCopy};
-use xdl_data::{DeltaTable, Purpose, TableSources, inherit_classes, inherit_list_forms};
+use xdl_data::{DeltaTable, Purpose, inherit_classes, inherit_list_forms};
 use xdl_inference::Network;
 use xdl_kernels::Pool;
 use xdl_spec::Model;
@@ -12,6 +12,7 @@ use xdl_spec::Model;
 use crate::error::Error;
 use crate::job::Job;
 use crate::run_files::{PLANS, Plans, stored_model_file, stored_plans};
+use crate::run_tables::{LoadedTables, digests};
 use crate::side_tables::{KeptTables, only, store_tables};
 use crate::source::source_of;
 use crate::summary::stored_summary;
@@ -50,6 +51,7 @@ impl Job {
             side_tables,
             absent_shares: lookups.iter().filter_map(share_of).collect(),
             stored_tables: lookups,
+            loaded_tables: LoadedTables::default(),
             train: Arc::new(train),
             eval: eval.map(Arc::new),
             test: None,
@@ -63,24 +65,30 @@ impl Job {
         Ok(self.network.encoder(Purpose::Evaluate).load_side_tables()?)
     }
 
-    /// The same job with the side tables that the run has now, if those are other ones. A worker that
-    /// has outlived its coordinator asks.
+    /// The same job with the side tables that the run has now, if those are other ones. Each new
+    /// generation asks.
     pub fn with_newer_side_tables(&self, run: &RunFolder) -> Result<Option<Job>, Error> {
         let joined = self.network.joins.sources();
         if joined.is_empty() {
             return Ok(None);
         }
         let tables = stored_plans(run)?.lookups;
-        let side_tables =
-            KeptTables { run, tables: &tables, model: self.model() }.sources(self.model());
-        let for_training = only(&side_tables, self.model(), false);
-        let digests =
-            |sources: &TableSources| Vec::from_iter(sources.values().map(|own| own.digest.clone()));
-        if digests(&for_training) == digests(&joined) {
+        let network = self.loaded_tables.load_copies(&self.network, run, &tables)?;
+        if digests(&network.joins.sources()) == digests(&joined) {
             return Ok(None);
         }
-        let network = self.network.clone().with_side_tables(&for_training);
+        let side_tables =
+            KeptTables { run, tables: &tables, model: self.model() }.sources(self.model());
         Ok(Some(Job { network, side_tables, stored_tables: tables, ..self.clone() }))
+    }
+
+    /// The network that the run evaluates with now. Only an online run changes its side tables within
+    /// a generation.
+    pub fn current_network(&self, run: &RunFolder) -> Result<Network, Error> {
+        if !self.source.is_online() {
+            return Ok(self.network.clone());
+        }
+        self.loaded_tables.current(&self.network, run)
     }
 
     /// Copies the side tables into the run's folder, and removes copies that nothing needs any more.

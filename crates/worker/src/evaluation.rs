@@ -29,10 +29,11 @@ pub(crate) fn score_part(
         }
         Err(Error::Store(xdl_model_server::Error::Unreachable))
     };
+    let network = &context.job.current_network(context.run)?;
     let mut scorer = Scorer {
-        network: &context.job.network,
+        network,
         pool: context.pool,
-        backend: context.job.network.backend(context.pool, context.index)?,
+        backend: network.backend(context.pool, context.index)?,
         read: &read,
         progress: &|_, _| (),
     };

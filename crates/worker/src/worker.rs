@@ -37,7 +37,7 @@ pub fn run_worker(context: WorkerContext) -> Result<Ending, Error> {
 
 enum Outcome {
     Ended(Ending),
-    /// A coordinator has started with other side tables. The worker joins it anew, with this job.
+    /// A generation has begun with other side tables. The worker joins it anew, with this job.
     NewSideTables(Box<Job>),
 }
 

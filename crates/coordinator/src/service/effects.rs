@@ -114,6 +114,9 @@ impl EffectRunner {
         if let Some(Damage { step, message }) = damage {
             quarantine(&self.locked.run, step, &message)?;
         }
+        if let Some(job) = self.locked.job.with_newer_side_tables(&self.locked.run)? {
+            self.locked.job = job;
+        }
         let (generation, start) = claim_generation(&self.locked, &self.config)?;
         self.generation = generation;
         Ok(Box::new(start))

@@ -13,7 +13,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use xdl_checkpoint::{Checkpoint, Manifest, Origin, RunFolder};
+use xdl_checkpoint::{Checkpoint, Manifest, Origin, RunFolder, SideTableCopies};
 use xdl_data::{DeltaTable, Plan, PreparedBatch};
 use xdl_inference::Network;
 use xdl_kernels::Pool;
@@ -22,6 +22,7 @@ use xdl_spec::{Change, Model};
 
 use super::sample::SourceSample;
 use crate::error::Error;
+use crate::run_tables::LoadedTables;
 
 /// One kind of training data. The defaults are those of a source whose rows are all there at the start.
 #[allow(unused_variables)]
@@ -95,6 +96,9 @@ pub struct TrainingData {
     pub train: Arc<Plan>,
     pub eval: Option<Arc<Plan>>,
     pub origin: Option<Origin>,
+    /// The run's copies of its side tables, as the job has them.
+    pub stored_tables: SideTableCopies,
+    pub loaded_tables: LoadedTables,
 }
 
 /// Where a generation begins.
@@ -116,7 +120,7 @@ pub trait Planner: Send {
     /// Adds the source's position to the manifest of a checkpoint with these batches `remaining`, and
     /// returns the bytes of a file to store with it. `has_bad_row` says that a row has failed the run.
     fn store_position(
-        &self,
+        &mut self,
         remaining: &Batches,
         has_bad_row: bool,
         manifest: &mut Manifest,
@@ -143,7 +147,7 @@ impl Planner for PlannedAtStart {
         Ok(NextRound::NoMore)
     }
 
-    fn store_position(&self, _: &Batches, _: bool, _: &mut Manifest) -> Option<Vec<u8>> {
+    fn store_position(&mut self, _: &Batches, _: bool, _: &mut Manifest) -> Option<Vec<u8>> {
         None
     }
 }

@@ -13,6 +13,7 @@ use super::listing::{ROUND_FILES, is_serious, new_files, one_thread, pause, plan
 use super::position::{self, HalfLearnt};
 use super::resume::{Resumed, resume};
 use super::round::{CurrentRound, Round, RoundName};
+use super::side_tables::FollowedTables;
 use crate::error::Error;
 use crate::outage::Outage;
 use crate::source::feeds::order_of;
@@ -42,6 +43,7 @@ pub(super) struct Follower {
     outage: Option<Outage>,
     /// What files have shown of their columns that the first ones may not have.
     spellings: Spellings,
+    side_tables: FollowedTables,
 }
 
 /// What one look for new files has found.
@@ -79,9 +81,7 @@ impl Planner for Follower {
             return Ok(if gives_up { NextRound::NoMore } else { NextRound::NotYet { pause } });
         };
         self.idle_since = None;
-        if let Err(error) =
-            found.round.write(&self.run, RoundName { generation: self.generation, epoch })
-        {
+        if let Err(error) = self.store_round(&found.round, epoch) {
             self.put_off(error, now)?;
             return Ok(NextRound::NotYet { pause });
         }
@@ -92,11 +92,12 @@ impl Planner for Follower {
     }
 
     fn store_position(
-        &self,
+        &mut self,
         remaining: &Batches,
         has_bad_row: bool,
         manifest: &mut Manifest,
     ) -> Option<Vec<u8>> {
+        manifest.lookups = self.side_tables.for_checkpoint();
         for (column, &spelling) in &self.spellings {
             manifest.spellings.entry(column.clone()).or_insert(spelling);
         }
@@ -139,6 +140,7 @@ impl Follower {
         let Resumed { ledger, current } = resume(&data, &mut start)?;
         let spellings = start.checkpoint.map(|own| own.manifest.spellings.clone());
         Ok(Follower {
+            side_tables: FollowedTables::new(&data, start.run),
             data,
             run: start.run.clone(),
             generation: start.generation,
@@ -177,6 +179,14 @@ impl Follower {
             look.round = self.round_of_backlog(&mut look.problems)?;
         }
         Ok(look)
+    }
+
+    /// Stores a round for the workers. The side tables are looked at after its files have been
+    /// listed, so a table that was written before a file is joined to that file's rows.
+    fn store_round(&mut self, round: &Round, epoch: u64) -> Result<(), Error> {
+        self.side_tables.refresh()?;
+        self.side_tables.measure(&round.plan);
+        round.write(&self.run, RoundName { generation: self.generation, epoch })
     }
 
     /// A round could not be stored, so its files stay new. It fails if the run should give up.

@@ -10,6 +10,7 @@ mod past;
 mod position;
 mod resume;
 mod round;
+mod side_tables;
 mod source;
 
 pub(super) use source::FollowedFolder;

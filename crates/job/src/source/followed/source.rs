@@ -16,6 +16,7 @@ use super::listing::{first_line, pause, sample_files};
 use super::position::knows_only_paths;
 use super::round::{Round, RoundName};
 use crate::error::Error;
+use crate::run_tables::LoadedTables;
 use crate::source::feeds::{self, Feeds};
 use crate::source::sample::SourceSample;
 use crate::source::traits::{
@@ -75,6 +76,7 @@ impl Source for FollowedFolder {
     ) -> Box<dyn BatchReader> {
         Box::new(RoundReader {
             network: data.network,
+            loaded_tables: data.loaded_tables,
             run: run.clone(),
             pool: pool.clone(),
             open: None,
@@ -114,6 +116,7 @@ impl Source for FollowedFolder {
 
 struct RoundReader {
     network: Network,
+    loaded_tables: LoadedTables,
     run: RunFolder,
     pool: Arc<Pool>,
     open: Option<OpenRound>,
@@ -128,7 +131,8 @@ impl RoundReader {
     fn open(&self, name: RoundName) -> Result<OpenRound, Error> {
         let Round { plan, order } =
             Round::read(&self.run, name)?.ok_or(xdl_model_server::Error::Late)?;
-        let feeds = Feeds::new(&self.network, &self.pool, Arc::new(plan), order, 1)?;
+        let network = self.loaded_tables.current(&self.network, &self.run)?;
+        let feeds = Feeds::new(&network, &self.pool, Arc::new(plan), order, 1)?;
         Ok(OpenRound { name, feeds })
     }
 }
