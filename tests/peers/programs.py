@@ -4,8 +4,9 @@ import os
 import shutil
 import socket
 import subprocess
+import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -30,6 +31,20 @@ def succeed(folder, program, *words, **variables):
     done = run(folder, program, *words, **variables)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+@contextmanager
+def running(folder, program, *words, **variables):
+    """Gives the process, and a function that reads its log."""
+    with tempfile.NamedTemporaryFile() as file:
+        command, log = [BIN / program, *words], Path(file.name).read_text
+        process = subprocess.Popen(command, cwd=folder, env=os.environ | variables, stderr=file)
+        try:
+            yield process, log
+            assert "panicked" not in log()
+        finally:
+            process.kill()
+            process.wait()
 
 
 def eventually(get):

@@ -286,12 +286,20 @@ def test_a_lookup_in_the_latest_state_gives_what_a_later_row_would_get(tmp_path,
     assert [table["name"] for table in state["tables"]] == [f"latest_{name}" for name in names]
     columns = [name for table in state["tables"] for name in table["columns"]]
     assert want.column_names == log.column_names + columns
+    end = pc.max(log["time"]).as_py()
     for described in state["tables"]:
         table = pq.read_table(tmp_path / "out/_latest" / described["file"])
         key = described["key"]
         assert table.column_names == [*key, *described["columns"], "as_of"]
         assert all(table[name].type == log[name].type for name in key)
-        assert table["as_of"].unique().to_pylist() == [pc.max(log["time"]).as_py()]
+        newest = query(
+            f"select {', '.join(key)}, arg_max(time, seconds) as_of from log group by all", log=log
+        )
+        newest = {tuple(row[name] for name in key): row["as_of"] for row in newest.to_pylist()}
+        for row in table.to_pylist():
+            is_of_all = key == ["item"]
+            own = tuple(row[name] for name in key)
+            assert row["as_of"] == (end if is_of_all else newest[own])
         found = {tuple(row[name] for name in key): row for row in table.to_pylist()}
         assert len(found) == len(table) and not any(None in own for own in found)
         absent = {name: [] if "hist" in name else None for name in described["columns"]}
@@ -436,6 +444,87 @@ def test_an_update_that_does_not_fit_is_refused_and_changes_nothing(tmp_path, da
     done = run(tmp_path, "xdl", "sequences", "day.parquet", "--update=out", *flags)
     assert done.returncode != 0 and says in done.stderr, done.stderr
     assert contents(tmp_path / "out") == before
+
+
+@pytest.mark.parametrize("flags", [[], ["--counts"], ["--counts", "--recent=none"]])
+def test_a_log_with_a_clock_for_each_user_is_updated_user_by_user(tmp_path, flags):
+    random = np.random.default_rng(3)
+    orders = random.integers(2, 30, 200)
+    users = np.repeat(np.arange(200), 3 * orders)
+    numbers = np.concatenate([np.repeat(np.arange(count), 3) for count in orders])
+    log = small_log(users, random.integers(0, 40, len(users)), numbers)
+    is_new = (numbers == orders[users] - 1) & (orders[users] < 20)
+    old, day = log.filter(~is_new), log.filter(is_new)
+    flags = [*SMALL[:3], *flags]
+
+    whole = rows_of(tmp_path, pa.concat_tables([old, day]), *flags, output="whole")
+    sequences(tmp_path, old, *flags, "--output=out")
+    shutil.copytree(tmp_path / "out/_latest", tmp_path / "before")
+    assert rows_of(tmp_path, day, "--update=out", output="day") == whole[len(old) :]
+    assert state_of(tmp_path / "out") == state_of(tmp_path / "whole")
+    assert "popularity_item" not in whole.column_names
+
+    again = run(tmp_path, "xdl", "sequences", "log.parquet", "--update=out")
+    assert again.returncode == 1 and "would be counted twice" in again.stderr
+    assert state_of(tmp_path / "out") == state_of(tmp_path / "whole")
+    # The newest time of all has not changed, and the earlier table is found out all the same.
+    shutil.copy(tmp_path / "before/users.parquet", tmp_path / "out/_latest")
+    again = run(tmp_path, "xdl", "sequences", "log.parquet", "--update=out")
+    assert "users.parquet is of another time" in again.stderr
+
+
+@pytest.mark.parametrize(
+    "user, item, says",
+    [
+        ("u{}", "sku-{}", None),
+        ("U{}", "sku-{}", '"U500" in "user"'),
+        ("{}", "sku-{}", '"500" in "user"'),
+        ("u{}", "sku{}", '"sku500" in "item"'),
+    ],
+)
+def test_an_update_takes_new_ids_and_refuses_ids_that_are_spelt_anew(tmp_path, user, item, says):
+    def day(numbers, user, item):
+        users, items = ([form.format(own) for own in numbers] for form in (user, item))
+        return small_log(users, items, [START + own for own in numbers])
+
+    sequences(tmp_path, day(range(100), "u{}", "sku-{}"), *SMALL, "--output=out")
+    before = contents(tmp_path / "out")
+    pq.write_table(day(range(500, 540), user, item), tmp_path / "day.parquet")
+    done = run(tmp_path, "xdl", "sequences", "day.parquet", "--update=out")
+    if says is None:
+        assert pq.read_metadata(tmp_path / "out/_latest/users.parquet").num_rows == 140
+    else:
+        assert done.returncode == 1 and says in done.stderr, done.stderr
+        assert contents(tmp_path / "out") == before
+
+
+def test_a_few_times_far_in_the_future_are_refused(tmp_path):
+    far = 4_070_908_800  # 2099
+    times = [START + own for own in range(50)]
+    sequences(tmp_path, small_log(range(50), range(50), times), *SMALL, "--output=out")
+    before = contents(tmp_path / "out")
+    later = [own + DAY for own in times]
+    pq.write_table(small_log(range(51), range(51), [*later, far]), tmp_path / "day.parquet")
+    for flags in (["--update=out"], [*SMALL, "--output=other"]):
+        done = run(tmp_path, "xdl", "sequences", "day.parquet", *flags)
+        assert done.returncode == 1 and f"1 row(s) are dated from {far} on" in done.stderr
+    assert contents(tmp_path / "out") == before
+    # A simulated log may well lie in the future.
+    simulated = small_log(range(50), range(50), [far + own for own in range(50)])
+    assert len(rows_of(tmp_path, simulated, *SMALL, output="simulated")) == 50
+
+
+@pytest.mark.parametrize("flags", [[], ["--counts"]])
+def test_an_updates_negatives_avoid_what_their_users_had_on_earlier_days(tmp_path, flags):
+    random = np.random.default_rng(5)
+    items = np.array([random.permutation(100)[:31] for _ in range(400)])
+    users, days = np.indices(items.shape)
+    log = small_log(users.ravel(), items.ravel(), START + DAY * days.ravel())
+    is_last = days.ravel() == 30
+    sequences(tmp_path, log.filter(~is_last), *SMALL[:3], *flags, "--output=out")
+    rows = rows_of(tmp_path, log.filter(is_last), "--update=out", "--negatives=2", output="day")
+    assert len(rows) == 1200
+    assert not any(row["item"] in row["hist_item"] for row in rows.to_pylist())
 
 
 def test_a_state_that_is_newer_mixed_missing_or_locked_is_refused(tmp_path):

@@ -2,23 +2,20 @@
 
 import io
 import json
-import os
 import shutil
 import signal
-import subprocess
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from minio_server import minio_server
-from programs import BIN, eventually, free_addresses, publish, run, step, succeed
+from programs import eventually, free_addresses, publish, run, running, step, succeed
 from serving import serving
 
 BATCH, ADMIT_AFTER, EXPIRE_AFTER = 100, 2, 3
@@ -63,20 +60,6 @@ def chain(tmp_path_factory):
     folder = prepare(tmp_path_factory.mktemp("chain"))
     succeed(folder, *TRAIN, "--output=run", "--servers=2")
     return folder / "run"
-
-
-@contextmanager
-def running(folder, program, *words, **variables):
-    """Gives the process, and a function that reads its log."""
-    with tempfile.NamedTemporaryFile() as file:
-        command, log = [BIN / program, *words], Path(file.name).read_text
-        process = subprocess.Popen(command, cwd=folder, env=os.environ | variables, stderr=file)
-        try:
-            yield process, log
-            assert "panicked" not in log()
-        finally:
-            process.kill()
-            process.wait()
 
 
 @cache

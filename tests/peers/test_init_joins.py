@@ -352,6 +352,56 @@ def test_counters_are_amounts_and_elapsed_times_however_strong(tmp_path: Path, d
     assert train(tmp_path) > 0.99
 
 
+@pytest.mark.parametrize(
+    "columns, flags, data",
+    [
+        ("rating", [], "data"),
+        ("rating", [], "copy.parquet"),
+        ("label", [], "data"),
+        ("mood", ["--drop=mood"], "data"),
+    ],
+)
+def test_counters_of_an_outcome_are_left_out(
+    tmp_path: Path, columns: str, flags: list[str], data: str
+) -> None:
+    """Ratings are random, so the honest AUC is a half."""
+    log, _ = shop()
+    random = np.random.default_rng(2)
+    rating = random.integers(1, 6, ROWS)
+    log["label"] = rating >= 4
+    if columns == "rating":
+        log["rating"] = rating
+    elif columns == "mood":
+        log["mood"] = np.where(random.random(ROWS) < 0.8, rating, 3)
+    write(tmp_path, log=log)
+    when = [] if columns == "label" else ["--when=label"]
+    roles = "--by=user_id", "--time=time", f"--columns=item_id,{columns}", "--counts"
+    succeed(tmp_path, "xdl", "sequences", "log.parquet", *roles, *when, "--output=data")
+    shutil.copy(tmp_path / "data/train.parquet", tmp_path / "copy.parquet")
+    model = init(tmp_path, *flags, data=data)
+    assert "count_item_id" in model["dense"]
+    assert not [name for name in model["dense"] if f"_{columns}" in name.replace("id_label", "")]
+    assert not any(columns in lookup["key"] for lookup in model.get("lookups", {}).values())
+    assert "share" not in model["sparse"].get(f"hist_{columns}", {})
+    assert train(tmp_path) < 0.6
+
+
+def test_a_state_that_was_made_again_with_other_flags_is_refused(tmp_path: Path) -> None:
+    log, _ = shop()
+    write(tmp_path, log=log, asked=log.tail(1).assign(time=START + pd.Timedelta(days=200)))
+    sequences(tmp_path, "--counts")
+    init(tmp_path, data="data")
+    train(tmp_path)
+    ask = "predict", "--checkpoint=run", "--data=asked.parquet", "--output=out.parquet"
+    for flag in "--when=label", "--recent=3d", "--max-length=5", None:
+        shutil.rmtree(tmp_path / "data")
+        sequences(tmp_path, "--counts", *filter(None, [flag]))
+        for words in ask, ("export", "--checkpoint=run", "--output=export"):
+            done = run(tmp_path, "xdl", *words)
+            assert done.returncode == (flag is not None), done.stderr
+            assert flag is None or flag.replace("=", " ") in done.stderr
+
+
 def test_only_a_strong_counter_holds_the_embeddings_back(tmp_path: Path) -> None:
     penalties = []
     for log in shop()[0], repeats():

@@ -160,6 +160,66 @@ def test_a_count_and_a_date_are_not_compared(tmp_path):
     assert kept(tmp_path, stated, "x")[0] == (1_700_000_000 - 12) / 86_400
 
 
+def test_a_tables_dates_are_not_compared_with_a_days_number(tmp_path):
+    write(tmp_path, "prices.parquet", item=[1], since=[20240301], x=[5])
+    write_log(tmp_path, item=[1], time=[3, 99])
+    done = train(tmp_path, model(PRICES))
+    assert done.returncode != 0 and '"time" only counts' in done.stderr, done.stderr
+    assert kept(tmp_path, model(PRICES + 'times.time = "count"'), "x")[0] is None
+
+
+@pytest.mark.parametrize("of_log", ["dates", "text", "digits", "seconds"])
+def test_a_model_of_whole_days_counts_no_hours_but_finds_the_hours_version(tmp_path, of_log):
+    write(tmp_path, "users.parquet", user=[0], born=[date(2024, 1, 5)])
+    since = ["2024-01-01 00:00", "2024-01-15 12:00"]
+    write(tmp_path, "prices.parquet", item=[1, 1], since=since, price=[5, 9])
+    write_log(tmp_path, user=[0], item=[1], time=[SPELLINGS[of_log](date(2024, 1, 15))])
+    both = model(AGE + PRICES.replace("dense.x", "dense.price"), ["x", "price"])
+    assert kept(tmp_path, both, "x")[0] == 10
+    write(tmp_path, "later.parquet", user=[0], item=[1], time=["2024-01-15T20:00:00Z"])
+    scores(tmp_path, "run", "later.parquet", "--keep=x", "--keep=price")
+    [row] = pq.read_table(tmp_path / "scores.parquet").to_pylist()
+    assert (row["x"], row["price"]) == (10, 9)
+
+
+def test_a_minus_one_among_milliseconds_does_not_fix_their_unit(tmp_path):
+    noon = seconds(date(2024, 1, 15)) + 43_200
+    write(tmp_path, "users.parquet", user=[0], born=[date(2024, 1, 5)])
+    write_log(tmp_path, user=[0], time=[1000 * noon, -1])
+    assert kept(tmp_path, model(AGE), "x")[0] == 10.5
+    write(tmp_path, "later.parquet", user=[0], time=[noon])
+    assert scores(tmp_path, "run", "later.parquet") == scores(tmp_path, "run", "log")[:1]
+
+
+def test_a_name_that_one_file_in_the_middle_has_too_is_refused(tmp_path):
+    write(tmp_path, "prices.parquet", item=[1], since=[1], x=[5])
+    for name, more in {"a": {}, "b": {"x": [7]}, "c": {}}.items():
+        write_log(tmp_path, f"log/{name}.parquet", item=[1], time=[3], **more)
+    for holdout in ("", "data.holdout = 0.2"):
+        done = train(tmp_path, model(PRICES + holdout))
+        assert done.returncode != 0 and 'b.parquet: has the column "x"' in done.stderr, done.stderr
+
+
+def test_an_error_shows_no_value_that_is_worked_out_from_a_stored_one(tmp_path):
+    write(tmp_path, "users.parquet", user=[0], last=[49])
+    write_log(tmp_path, user=[0], day=[60])
+    sections = """
+        lookups.users = { path = "users.parquet", key = "user" }
+        elapsed.x = { from = "last", to = "day" }
+        sparse.x = {}
+    """
+    assert train(tmp_path, model(sections)).returncode == 0
+    with serving(tmp_path / "run") as server:
+
+        def error(**row):
+            status, answer = server.ask("/v1/models/m:predict", {"instances": [row]})
+            assert status == 400
+            return answer["error"]
+
+        assert '"x"' in error(user=0, day=200.5) and "151" not in error(user=0, day=200.5)
+        assert "2.5 is not a whole number" in error(x=2.5)
+
+
 def test_a_folders_number_is_a_key_on_either_side(tmp_path):
     sections = 'lookups.stores = { path = "stores", key = "store" }\nsparse.x = {}'
     for store in ("07", "11"):

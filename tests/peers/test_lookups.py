@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
+from deltalake import write_deltalake
 from minio_server import minio_server
 from programs import BIN, eventually, free_addresses, run, step, succeed
 from shop import replace, scores, weights, write_shop
@@ -162,6 +163,7 @@ def test_a_run_holds_each_table_once_and_a_checkpoint_and_an_export_score_alone(
     train(tmp_path, "ids", "run")
     said = succeed(tmp_path, "xdl", "export", "--checkpoint=run", "--output=export")
     assert "side table items: 270 rows" in said and "histories" not in said
+    assert succeed(tmp_path, "xdl", "inspect", "export").startswith("shop: export")
     shutil.copytree(max((tmp_path / "run/checkpoints").iterdir()), tmp_path / "alone")
     shutil.rmtree(tmp_path / "run")
     for name in TABLES:
@@ -227,6 +229,74 @@ def test_a_worker_that_outlives_server_0_of_a_followed_run_takes_the_new_table(s
         start("server")
         replace(shop / "inbox/more.parquet", pq.read_table(shop / "log.parquet").slice(1))
         assert categories(24) == 14
+
+
+@pytest.mark.parametrize("flags", [[], ["--workers=2", "--servers=2"]], ids=["alone", "cluster"])
+def test_a_followed_run_joins_new_files_to_the_table_of_their_time(shop, flags):
+    log, items = pq.read_table(shop / "log.parquet"), pq.read_table(shop / "items.parquet")
+    (shop / "inbox").mkdir()
+    sets = [
+        "data.train=inbox",
+        "data.follow=true",
+        "data.eval=log.parquet",
+        "train.max_idle_seconds=8",
+    ]
+    sets += ["checkpoint={every_steps=1, keep=2}"]
+    command = [BIN / "xdl-train", "--model=ids.toml", "--output=run", *flags]
+    command += [f"--set={own}" for own in sets]
+
+    def manifest():
+        try:
+            return json.loads(max(shop.glob("run/checkpoints/*/manifest.json")).read_text())
+        except (ValueError, FileNotFoundError):
+            return {}
+
+    def categories_after(day):
+        replace(shop / f"inbox/{day}.parquet", log.slice(day, 1024))
+        eventually(lambda: manifest().get("samples") == 1024 * day)
+        return eventually(manifest)["tables"]["category"]["rows"]
+
+    def with_category(name):
+        return items.drop("category").append_column("category", [[name] * len(items)])
+
+    with (shop / "said").open("w") as said, subprocess.Popen(command, cwd=shop, stderr=said) as job:
+        try:
+            assert categories_after(1) == 13
+            for day in (2, 3, 4):
+                replace(shop / "items.parquet", with_category(f"new{day}").slice(day))
+                assert categories_after(day) == 12 + day
+            respelt = [f"SKU-{own}" for own in items["id"].to_pylist()]
+            replace(shop / "items.parquet", with_category("lost").set_column(0, "id", [respelt]))
+            assert categories_after(5) == 16
+            (shop / "items.parquet").write_bytes(b"half a file")
+            assert categories_after(6) == 16
+            assert job.wait(120) == 0
+        finally:
+            job.kill()
+    said = (shop / "said").read_text()
+    assert 'such as "SKU-1"' in said and "cannot be read as Parquet" in said
+
+    # The last checkpoint has the table that it learnt from, and was evaluated with that.
+    summary = json.loads((shop / "run/summary.json").read_text())
+    assert summary["lookups"]["items"]["rows"] == 266
+    assert 0.1 < summary["lookups"]["items"]["absent_share"] < 0.15
+    scores(shop, "run", "log.parquet", "--keep=category")
+    assert set(pq.read_table(shop / "scores.parquet")["category"].to_pylist()) == {"new4", None}
+    again = succeed(shop, "xdl", "eval", "--checkpoint=run", "--data=log.parquet", "--json")
+    assert json.loads(again)["click"]["logloss"] == pytest.approx(
+        summary["eval"]["click"]["logloss"]
+    )
+    assert len(list(shop.glob("run/lookups/*"))) <= len(TABLES) + 2
+    succeed(shop, "xdl", "inspect", "run", "--verify")
+
+
+def test_increments_and_a_delta_table_keep_their_side_tables(trained, shop):
+    write_deltalake(shop / "items", pq.read_table(shop / "items.parquet"))
+    sets = ["lookups.items.path=items", "checkpoint={every_steps=2, full_every=4}"]
+    train(shop, "ids", "run", *(f"--set={own}" for own in sets))
+    shutil.rmtree(shop / "items")
+    assert any(json.loads(own.read_text())["parent"] for own in shop.glob("run/*/*/manifest.json"))
+    assert scores(shop, "run", "log.parquet") == scores(trained, "joined", "joined.parquet")
 
 
 def test_a_warm_start_takes_the_tables_of_today_and_refuses_another_unit(shop):
@@ -325,3 +395,13 @@ def test_a_table_that_cannot_fit_is_refused_before_training(shop):
     )
     assert done.returncode == 1 and "its 12000000 rows need about" in done.stderr, done.stderr
     assert not (shop / "run").exists()
+
+
+def test_a_short_and_wide_table_that_cannot_fit_is_refused(shop):
+    rows, width = 40_000, 1024
+    shapes = pa.FixedSizeListArray.from_arrays(np.zeros(rows * width, np.float32), width)
+    replace(shop / "wide.parquet", pa.table({"user": np.arange(rows), "vector": shapes}))
+    sets = ['lookups.wide={path="wide.parquet", key="user"}', "dense.shape.column=vector"]
+    sets.append("train.memory_limit_mib=120")
+    done = run(shop, "xdl-train", "--model=ids.toml", *(f"--set={own}" for own in sets))
+    assert done.returncode == 1 and "its 40000 rows need about" in done.stderr, done.stderr

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 import tritonclient.grpc as triton
 from minio_server import minio_server
-from programs import eventually, run, succeed
+from programs import eventually, free_addresses, run, running, succeed
 from serving import serving
 from shop import DAY, START, replace, scores, write_shop
 
@@ -123,18 +123,68 @@ def test_a_latest_state_that_cannot_be_reached_is_not_replaced_by_an_old_copy(sh
         assert scores(shop, "remote", "ask.parquet", f"--lookup={mend}", **denied) == wanted
 
 
-def test_rows_from_before_the_latest_state_are_not_evaluated_with_it(shop):
+def test_rows_from_before_the_latest_state_are_not_scored_with_it(shop):
     pq.write_table(pq.read_table(shop / "log.parquet").drop("hist_item"), shop / "old.parquet")
-    done = run(shop, "xdl", "eval", "--checkpoint=run", "--data=old.parquet")
-    assert done.returncode == 1 and "is not after the table's `as_of`" in done.stderr
-    done = run(
-        shop, "xdl", "predict", "--checkpoint=run", "--data=old.parquet", "--output=o.parquet"
-    )
-    assert done.returncode == 0 and "1000 rows are not later than" in done.stderr
+    for words in (["eval"], ["predict", "--output=o.parquet"]):
+        done = run(shop, "xdl", *words, "--checkpoint=run", "--data=old.parquet")
+        assert done.returncode == 1 and "is not after the table's `as_of`" in done.stderr
+    assert not (shop / "o.parquet").exists()
     done = run(
         shop, "xdl-train", "--model=ids.toml", "--output=leak", "--set=data.train=old.parquet"
     )
     assert done.returncode != 0 and '"hist_item" is not in' in done.stderr
+
+
+def test_a_request_by_ids_is_answered_with_table_servers_too(shop):
+    shared = {"user": 3, "store": "north", "time": NOW}
+    items = [{"item": item} for item in (1, 2, 10)]
+    with serving(shop / "run") as server:
+        wanted = server.predict("shop", items, shared)
+    hosts = f"--ps-hosts={free_addresses(1)[0]}"
+    words = ["serve-tables", "--checkpoint=run", hosts, "--task-index=0"]
+    with running(shop, "xdl", *words) as (_, log):
+        eventually(lambda: "listening on" in log())
+        with serving(shop / "run", hosts) as server:
+            assert server.predict("shop", items, shared) == wanted
+
+
+def test_each_row_is_held_against_its_own_users_as_of(shop):
+    users = latest([271]).set_column(2, "as_of", [[AS_OF - 9 * DAY, AS_OF]])
+    replace(shop / "_latest/users.parquet", users)
+
+    def predict(user, time):
+        row = {"user": [user], "store": ["north"], "time": [time], "item": [1]}
+        pq.write_table(pa.table(row), shop / "ask.parquet")
+        flags = ["--checkpoint=run", "--data=ask.parquet", "--output=o.parquet"]
+        return run(shop, "xdl", "predict", *flags).returncode
+
+    cases = [(3, AS_OF - DAY), (9, START), (4, AS_OF + 1), (4, AS_OF), (3, AS_OF - 9 * DAY)]
+    assert [predict(*case) for case in cases] == [0, 0, 0, 1, 1]
+    with serving(shop / "run") as server:
+        late = {"user": 3, "store": "north", "time": START}
+        spelt = server.predict("shop", [{"item": 1}], late | {"hist_item": [271]})
+        assert server.predict("shop", [{"item": 1}], late) == spelt
+
+
+def test_a_table_whose_keys_are_spelt_anew_is_not_taken_up(shop):
+    shared = {"user": 3, "store": "north", "time": NOW}
+    items = pq.read_table(shop / "items.parquet")
+    respelt = items.set_column(0, "id", [[f"SKU-{own}" for own in items["id"].to_pylist()]])
+    says = 'such as "SKU-1", where it had ones such as "1"'
+    with serving(shop / "run", "--watch=0.02") as server:
+        wanted = server.predict("shop", [{"item": 1}], shared)
+        replace(shop / "items.parquet", respelt)
+        eventually(lambda: says in server.log.read_text())
+        assert server.predict("shop", [{"item": 1}], shared) == wanted
+    with serving(shop / "run", "--watch=0.02") as server:
+        assert server.predict("shop", [{"item": 1}], shared) == wanted
+        # Keys that are all new, in the old spelling, are a newer catalogue.
+        renewed = [str(1000 + int(own)) for own in items["id"].to_pylist()]
+        replace(shop / "items.parquet", items.set_column(0, "id", [renewed]))
+        eventually(lambda: server.predict("shop", [{"item": 1}], shared) != wanted)
+    replace(shop / "items.parquet", respelt)
+    done = run(shop, "xdl", "eval", "--checkpoint=run", "--data=log.parquet", "--lookup=items")
+    assert done.returncode == 1 and says in done.stderr
 
 
 def test_a_value_in_one_instance_wins_there_and_nowhere_else(shop):
