@@ -7,8 +7,8 @@ use std::time::SystemTime;
 
 use arrow_array::{Decimal128Array, RecordBatch};
 
+use super::moment::Moment;
 use super::roles::Roles;
-use super::survey::Moment;
 use crate::Error;
 
 /// No time zone is further ahead of this machine's clock.

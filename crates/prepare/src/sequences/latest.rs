@@ -17,8 +17,8 @@ use xdl_data::ParquetFile;
 use xdl_storage::Folder;
 
 use super::layout::{Layout, Table};
+use super::moment::Moment;
 use super::roles::Roles;
-use super::survey::Moment;
 use crate::Error;
 use crate::latest_state::{LatestState, STATE_FILE};
 

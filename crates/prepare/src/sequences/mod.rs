@@ -22,6 +22,7 @@ mod histories;
 mod latest;
 mod layout;
 mod log;
+mod moment;
 mod negatives;
 mod options;
 mod output;

@@ -2,38 +2,14 @@
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, UInt8Type};
-use arrow_array::{Array, ArrayRef, RecordBatch, UInt32Array};
-use arrow_select::take::take_record_batch;
-use xdl_data::value_text;
+use arrow_array::{Array, RecordBatch};
 
 use super::events::{CARRIED, PART, TIME, USER};
 use super::future::FutureTimes;
 use super::log::ids_of;
+use super::moment::Moment;
 use super::roles::Roles;
 use crate::Error;
-
-/// One row of the log.
-#[derive(Clone)]
-pub(super) struct Moment {
-    /// On the clock's scale.
-    pub time: i128,
-    pub row: RecordBatch,
-}
-
-impl Moment {
-    pub fn new(time: i128, rows: &RecordBatch, row: usize) -> Result<Moment, Error> {
-        Ok(Moment { time, row: take_record_batch(rows, &UInt32Array::from(vec![row as u32]))? })
-    }
-
-    /// The time as the log has it.
-    pub fn value(&self, roles: &Roles) -> &ArrayRef {
-        &self.row[&roles.clock.column]
-    }
-
-    pub fn shown(&self, roles: &Roles) -> String {
-        value_text(self.value(roles), 0)
-    }
-}
 
 pub(super) struct Survey {
     /// The size of each output file, without negatives.
