@@ -477,37 +477,45 @@ def test_a_log_with_a_clock_for_each_user_is_updated_user_by_user(tmp_path, flag
     "user, item, says",
     [
         ("u{}", "sku-{}", None),
-        ("U{}", "sku-{}", '"U500" in "user"'),
-        ("{}", "sku-{}", '"500" in "user"'),
-        ("u{}", "sku{}", '"sku500" in "item"'),
+        ("v{}", "mkt-{}", None),
+        ("U{}", "sku-{}", '"U80" in "user"'),
+        ("{}", "sku-{}", '"80" in "user"'),
+        ("u{}", "sku-{:05}", '"sku-00080" in "item"'),
     ],
 )
 def test_an_update_takes_new_ids_and_refuses_ids_that_are_spelt_anew(tmp_path, user, item, says):
     def day(numbers, user, item):
         users, items = ([form.format(own) for own in numbers] for form in (user, item))
-        return small_log(users, items, [START + own for own in numbers])
+        return small_log(users, items, [START + numbers[0]] * len(numbers))
 
     sequences(tmp_path, day(range(100), "u{}", "sku-{}"), *SMALL, "--output=out")
     before = contents(tmp_path / "out")
-    pq.write_table(day(range(500, 540), user, item), tmp_path / "day.parquet")
+    pq.write_table(day(range(80, 120), user, item), tmp_path / "day.parquet")
     done = run(tmp_path, "xdl", "sequences", "day.parquet", "--update=out")
     if says is None:
-        assert pq.read_metadata(tmp_path / "out/_latest/users.parquet").num_rows == 140
+        users = pq.read_metadata(tmp_path / "out/_latest/users.parquet").num_rows
+        assert users == (120 if user == "u{}" else 140)
     else:
         assert done.returncode == 1 and says in done.stderr, done.stderr
         assert contents(tmp_path / "out") == before
 
 
-def test_a_few_times_far_in_the_future_are_refused(tmp_path):
+def test_a_few_times_long_after_all_others_are_refused(tmp_path):
     far = 4_070_908_800  # 2099
     times = [START + own for own in range(50)]
     sequences(tmp_path, small_log(range(50), range(50), times), *SMALL, "--output=out")
     before = contents(tmp_path / "out")
     later = [own + DAY for own in times]
-    pq.write_table(small_log(range(51), range(51), [*later, far]), tmp_path / "day.parquet")
-    for flags in (["--update=out"], [*SMALL, "--output=other"]):
+    for day, flags, strays in [
+        ([*later, far], [*SMALL, "--output=other"], 1),
+        ([*later, far], ["--update=out"], 1),
+        ([*later, START + 240 * DAY], ["--update=out"], 1),
+        ([far] * 20, ["--update=out"], 20),
+    ]:
+        pq.write_table(small_log(range(len(day)), range(len(day)), day), tmp_path / "day.parquet")
         done = run(tmp_path, "xdl", "sequences", "day.parquet", *flags)
-        assert done.returncode == 1 and f"1 row(s) are dated from {far} on" in done.stderr
+        says = f"{strays} row(s) are dated long after all others, up to {day[-1]}"
+        assert done.returncode == 1 and says in done.stderr, done.stderr
     assert contents(tmp_path / "out") == before
     # A simulated log may well lie in the future.
     simulated = small_log(range(50), range(50), [far + own for own in range(50)])
@@ -525,6 +533,24 @@ def test_an_updates_negatives_avoid_what_their_users_had_on_earlier_days(tmp_pat
     rows = rows_of(tmp_path, log.filter(is_last), "--update=out", "--negatives=2", output="day")
     assert len(rows) == 1200
     assert not any(row["item"] in row["hist_item"] for row in rows.to_pylist())
+
+
+def test_an_updates_negatives_hold_what_the_first_runs_did(tmp_path):
+    def day(number):
+        """Left to itself, xdl would give `brand` to the item and keep `device`."""
+        users, items = np.random.default_rng(number).integers(0, 50, (2, 500))
+        log = small_log(users, items, START + number * DAY + np.arange(500))
+        columns = {"brand": items % 7, "device": users % 3, "note": users % 5}
+        return pa.table(log.to_pydict() | columns)
+
+    flags = ["--negatives=1", "--context-columns=brand", "--item-columns=device"]
+    sequences(tmp_path, day(0), *SMALL, *flags, "--blank-columns=note", "--output=out")
+    sequences(tmp_path, day(1), "--update=out")
+    said = sequences(tmp_path, day(2), "--update=out", "--negatives=1", "--output=day")
+    assert "takes item, device from another event, and keeps user, time, brand" in said
+    rows = pq.read_table(tmp_path / "day")
+    assert rows["note"].null_count == len(rows) == 1000
+    assert rows["brand"].to_pylist()[::2] == rows["brand"].to_pylist()[1::2]
 
 
 def test_a_state_that_is_newer_mixed_missing_or_locked_is_refused(tmp_path):

@@ -393,13 +393,41 @@ def test_a_state_that_was_made_again_with_other_flags_is_refused(tmp_path: Path)
     init(tmp_path, data="data")
     train(tmp_path)
     ask = "predict", "--checkpoint=run", "--data=asked.parquet", "--output=out.parquet"
-    for flag in "--when=label", "--recent=3d", "--max-length=5", None:
+    for flag in "--when=label", "--recent=3d", "--max-length=5", "--recent=none", None:
         shutil.rmtree(tmp_path / "data")
-        sequences(tmp_path, "--counts", *filter(None, [flag]))
+        sequences(tmp_path, "--counts", flag or "--recent=672h")
         for words in ask, ("export", "--checkpoint=run", "--output=export"):
             done = run(tmp_path, "xdl", *words)
             assert done.returncode == (flag is not None), done.stderr
-            assert flag is None or flag.replace("=", " ") in done.stderr
+            assert flag in (None, "--recent=none") or flag.replace("=", " ") in done.stderr
+
+
+@pytest.mark.parametrize("flags, says", [([], "is older than"), (["--max-length=3"], "length 3")])
+def test_training_rows_must_go_with_the_models_state(
+    tmp_path: Path, flags: list[str], says: str
+) -> None:
+    log, _ = shop()
+    write(tmp_path, log=log[:4000], day=log[4000:5000], whole=log)
+    sequences(tmp_path, "--counts")
+    init(tmp_path, data="data")
+    roles = "--by=user_id", "--time=time", "--columns=item_id", "--counts"
+    succeed(tmp_path, "xdl", "sequences", "whole.parquet", *roles, *flags, "--output=again")
+    done = run(tmp_path, "xdl", "check", "--model=model.toml", "--set=data.train=again")
+    assert done.returncode != 0 and says in done.stderr, done.stderr
+    succeed(tmp_path, "xdl", "sequences", "day.parquet", "--update=data", "--output=day")
+    for rows in "data", "day":
+        succeed(tmp_path, "xdl", "check", "--model=model.toml", f"--set=data.train={rows}")
+
+
+@pytest.mark.parametrize("day", ["d", "date_block_num"])
+def test_daily_totals_under_a_days_number_of_any_name_are_asked_about(
+    tmp_path: Path, day: str
+) -> None:
+    log, _ = shop()
+    log[day] = (log.pop("time") - START).dt.days
+    totals = log.groupby(["item_id", day])["label"].agg(views="size", rate="mean").reset_index()
+    write(tmp_path, log=log, totals=totals)
+    assert "each row sees its own day's labels" in refusal(tmp_path, "--join=totals.parquet")
 
 
 def test_only_a_strong_counter_holds_the_embeddings_back(tmp_path: Path) -> None:

@@ -160,6 +160,17 @@ def test_a_count_and_a_date_are_not_compared(tmp_path):
     assert kept(tmp_path, stated, "x")[0] == (1_700_000_000 - 12) / 86_400
 
 
+def test_a_model_of_order_numbers_takes_no_date_as_a_number(tmp_path):
+    write(tmp_path, "users.parquet", user=[0], born=[2])
+    write_log(tmp_path, user=[0], time=[3, 9])
+    assert train(tmp_path, model(AGE)).returncode == 0
+    for time, status in [(500, 0), (20260101, 1), (1_777_507_200, 1)]:
+        write(tmp_path, "later.parquet", user=[0], time=[time])
+        flags = ["--checkpoint=run", "--data=later.parquet", "--output=o.parquet"]
+        done = run(tmp_path, "xdl", "predict", *flags)
+        assert done.returncode == status and ("only counts" in done.stderr) == status
+
+
 def test_a_tables_dates_are_not_compared_with_a_days_number(tmp_path):
     write(tmp_path, "prices.parquet", item=[1], since=[20240301], x=[5])
     write_log(tmp_path, item=[1], time=[3, 99])

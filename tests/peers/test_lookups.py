@@ -274,7 +274,7 @@ def test_a_followed_run_joins_new_files_to_the_table_of_their_time(shop, flags):
         finally:
             job.kill()
     said = (shop / "said").read_text()
-    assert 'such as "SKU-1"' in said and "cannot be read as Parquet" in said
+    assert '"SKU-5", where it had "5"' in said and "cannot be read as Parquet" in said
 
     # The last checkpoint has the table that it learnt from, and was evaluated with that.
     summary = json.loads((shop / "run/summary.json").read_text())

@@ -170,7 +170,7 @@ def test_a_table_whose_keys_are_spelt_anew_is_not_taken_up(shop):
     shared = {"user": 3, "store": "north", "time": NOW}
     items = pq.read_table(shop / "items.parquet")
     respelt = items.set_column(0, "id", [[f"SKU-{own}" for own in items["id"].to_pylist()]])
-    says = 'such as "SKU-1", where it had ones such as "1"'
+    says = 'such as "SKU-1", where it had "1"'
     with serving(shop / "run", "--watch=0.02") as server:
         wanted = server.predict("shop", [{"item": 1}], shared)
         replace(shop / "items.parquet", respelt)

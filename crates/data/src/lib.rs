@@ -71,9 +71,9 @@ pub use requests::{BadRequest, Input, Signature, Tensor, column_ids};
 pub use shuffled::{ColumnGroup, Sample};
 pub use survey::Survey;
 pub use values::{
-    Amount, ColumnType, DateOrder, Form, IdStyle, ListItem, ListTextError, Moment, Respelling,
-    StateMark, ValueType, date_of_digits, parse_list_text, parse_moment, parse_plain_moment,
-    spells_date, value_text, without_named_zone,
+    Amount, ColumnType, DateOrder, Form, ListItem, ListTextError, Moment, Respelling, StateMark,
+    StateVersion, TwinSearch, ValueType, date_of_digits, parse_list_text, parse_moment,
+    parse_plain_moment, spells_date, value_text, without_named_zone,
 };
 pub use xdl_delta::Table as DeltaTable;
 

@@ -47,7 +47,7 @@ impl Job {
         let network = Network::compile(model)?.with_side_tables(&for_training);
         let model = &*network.model;
         if resumed.is_none() || model.data.follow {
-            check_scoring_tables(model, &side_tables)?;
+            check_scoring_tables(model, &side_tables, sample.rows())?;
         }
 
         let purpose = if model.data.holdout.is_some() { Purpose::Evaluate } else { Purpose::Train };

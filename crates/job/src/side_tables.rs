@@ -5,7 +5,7 @@
 //! its rounds.
 
 use xdl_checkpoint::{RunFolder, SideTableCopies};
-use xdl_data::{Joins, TableSource, TableSources};
+use xdl_data::{Joins, TableSource, TableSources, TrainingRows};
 use xdl_inference::{store_table, stored_source};
 use xdl_spec::{Lookup, Model};
 
@@ -78,11 +78,23 @@ pub(crate) fn only(sources: &TableSources, model: &Model, scoring_only: bool) ->
         .collect()
 }
 
-/// Finds a value that scoring could not read. Training never holds these tables in memory.
-pub(crate) fn check_scoring_tables(model: &Model, sources: &TableSources) -> Result<(), Error> {
-    Ok(Joins::new(model)
-        .with_tables(&only(sources, model, true), &Joins::default())
-        .check_values()?)
+/// Finds a value that scoring could not read, and a latest state that does not go with the training
+/// rows. Training never holds these tables in memory.
+pub(crate) fn check_scoring_tables(
+    model: &Model,
+    sources: &TableSources,
+    rows: TrainingRows,
+) -> Result<(), Error> {
+    let sources = only(sources, model, true);
+    if let TrainingRows::Files(files) = rows {
+        for lookup in &model.lookups {
+            let Some(source) = sources.get(&lookup.name) else { continue };
+            for file in files.first().into_iter().chain(files.last()) {
+                source.check_state_of(lookup, file)?;
+            }
+        }
+    }
+    Ok(Joins::new(model).with_tables(&sources, &Joins::default()).check_values()?)
 }
 
 /// Copies the tables into the run's folder, but for those that it holds whole among `earlier`.

@@ -30,7 +30,18 @@ pub(crate) struct LatestState {
     pub per_second: Option<u32>,
     /// Whether the time column holds dates' digits, such as 20240301.
     pub has_digits: bool,
+    /// If the first run drew negatives.
+    pub negatives: Option<NegativeColumns>,
     pub tables: Vec<LatestTable>,
+}
+
+/// What a negative holds in the columns other than the user, the time and the item. One day has too few
+/// events to find that out again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct NegativeColumns {
+    pub item: Vec<String>,
+    pub context: Vec<String>,
+    pub blank: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -23,6 +23,14 @@ pub enum TimeScale {
     Yyyymmdd,
     /// It is no date, but something like an order's number.
     Count,
+    /// The same, and so far below a date's digits that such a number, or a larger one, must be a date.
+    SmallCount,
+}
+
+impl TimeScale {
+    pub fn is_count(self) -> bool {
+        matches!(self, TimeScale::Count | TimeScale::SmallCount)
+    }
 }
 
 /// By column.
@@ -37,6 +45,7 @@ pub(crate) const SCALES: Choice<TimeScale> = Choice(&[
     ("nanoseconds", TimeScale::Nanoseconds),
     ("yyyymmdd", TimeScale::Yyyymmdd),
     ("count", TimeScale::Count),
+    ("small_count", TimeScale::SmallCount),
 ]);
 
 keys! {

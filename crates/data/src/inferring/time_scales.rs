@@ -95,10 +95,11 @@ pub fn infer_time_scales(
             let scale = match scale {
                 _ if span.has_whole_days() => TimeScale::WholeDays,
                 None | Some(TimeScale::WholeDays) => TimeScale::Dates,
+                Some(TimeScale::Count) if span.has_small_numbers() => TimeScale::SmallCount,
                 Some(scale) => scale,
             };
             model.settle_time_scale(name, scale);
-            if scale == TimeScale::Count {
+            if scale.is_count() {
                 refuse_dated_versions(model, step, sources, span)?;
             }
         }
@@ -118,7 +119,7 @@ fn refuse_dated_versions(
     let Some(valid_from) = &lookup.valid_from else { return Ok(()) };
     let Some(source) = sources.get(&lookup.name) else { return Ok(()) };
     let starts = span_in_table(source, step, valid_from)?;
-    if starts.is_on_clock_of(span) || starts.scale().is_none_or(|scale| scale == TimeScale::Count) {
+    if starts.is_on_clock_of(span) || starts.scale().is_none_or(TimeScale::is_count) {
         return Ok(());
     }
     let time = &step.time_inputs()[0];
@@ -130,7 +131,7 @@ fn refuse_dated_versions(
 }
 
 fn refuse_mixed_clocks(model: &Model, step: &Step) -> Result<(), Error> {
-    let counts = |name: &&String| model.times[*name] == TimeScale::Count;
+    let counts = |name: &&String| model.times[*name].is_count();
     let Some(count) = step.time_inputs().iter().find(counts) else { return Ok(()) };
     let Some(date) = step.time_inputs().iter().find(|name| !counts(name)) else { return Ok(()) };
     let message = format!("\"{date}\" holds dates, and \"{count}\" only counts");

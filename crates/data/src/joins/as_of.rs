@@ -1,6 +1,6 @@
 //! How far a table of the latest state has seen: for each row, the time of its newest event.
 
-use crate::values::{Time, in_microseconds};
+use crate::values::{StateVersion, Time, in_microseconds};
 
 /// Stands for a row that has seen no event.
 const NEVER: i64 = i64::MIN;
@@ -12,7 +12,7 @@ pub(super) struct AsOf {
     /// The newest of all.
     pub newest: Option<Time>,
     /// What `xdl sequences` has marked the table with.
-    pub version: Option<String>,
+    pub version: Option<StateVersion>,
 }
 
 fn narrowed(time: Time) -> i64 {
@@ -20,7 +20,7 @@ fn narrowed(time: Time) -> i64 {
 }
 
 impl AsOf {
-    pub fn new(version: Option<String>) -> AsOf {
+    pub fn new(version: Option<StateVersion>) -> AsOf {
         AsOf { version, ..AsOf::default() }
     }
 

@@ -130,11 +130,11 @@ impl TableLoader<'_> {
         let time = self.lookup.time.as_deref().unwrap_or_default();
         let help = "write both as timestamps, or both as numbers of one kind";
         match (span.scale(), self.shape.time_scale) {
-            (_, Some(TimeScale::Count)) if span.has_dates() => Err(self.error(
+            (_, Some(data)) if data.is_count() && span.has_dates() => Err(self.error(
                 format!("\"{name}\" holds dates, and the data's \"{time}\" only counts"),
                 help,
             )),
-            (_, Some(TimeScale::Count)) => Ok(TimeScale::Count),
+            (_, Some(data)) if data.is_count() => Ok(TimeScale::Count),
             (Some(TimeScale::Count), Some(_)) => {
                 let help = format!(
                     "{help}; if both only count, say so under `[times]` with `{time:?} = \"count\"`"

@@ -1,64 +1,73 @@
-//! Whether a newer version of a side table may stand for the one that a model was trained with.
+//! Whether a side table goes with what a model has learnt from: an earlier version of the table, or the
+//! rows that `xdl sequences` wrote.
 
 use std::sync::OnceLock;
 
 use xdl_spec::Lookup;
 
-use super::source::TableSource;
+use super::source::{BLOCK_ROWS, TableSource};
 use crate::error::Error;
-use crate::reading::Columns;
-use crate::values::{IdStyle, Respelling, StateMark};
+use crate::files::ListedFile;
+use crate::reading::{Columns, Footer};
+use crate::values::{Respelling, StateMark, TwinSearch};
 
 const SAMPLE_ROWS: u64 = 4096;
 
-/// What is compared of two versions.
-struct Likeness {
-    /// One for each of the key's columns.
-    key_styles: Vec<IdStyle>,
-    /// The flags of `xdl sequences`, if that has written the table.
-    flags: Option<String>,
+/// The mark of the column `name`, if the files have rows and `xdl sequences` has written them.
+fn mark_of(files: &[ListedFile], name: &String, entry: &str) -> Result<Option<StateMark>, Error> {
+    let reader = Columns::named(files, std::slice::from_ref(name), entry)?;
+    Ok(reader.schema.fields().first().and_then(|field| StateMark::of(field)))
 }
 
-impl Likeness {
-    fn of(source: &TableSource, lookup: &Lookup) -> Result<Likeness, Error> {
-        let names: Vec<_> = lookup.key.iter().chain(&lookup.as_of).cloned().collect();
-        let mut reader = Columns::named(&source.files()?, &names, &lookup.entry())?;
-        if reader.rows() == 0 {
-            return Ok(Likeness { key_styles: Vec::new(), flags: None });
-        }
-        let rows = reader.sample(SAMPLE_ROWS)?;
-        let mark = reader.schema.fields().iter().find_map(|field| StateMark::of(field));
-        Ok(Likeness {
-            key_styles: lookup.key.iter().map(|key| IdStyle::of(&rows[key])).collect(),
-            flags: mark.map(|mark| mark.flags),
-        })
-    }
+fn table_mark(files: &[ListedFile], lookup: &Lookup) -> Result<Option<StateMark>, Error> {
+    lookup.as_of.as_ref().map_or(Ok(None), |as_of| mark_of(files, as_of, &lookup.entry()))
+}
 
-    fn check_against(&self, earlier: &Likeness, lookup: &Lookup) -> Result<(), Error> {
-        let entry = lookup.entry();
-        let path = lookup.files.join(", ");
-        if let Some(now) = &self.flags
-            && let Some(before) = earlier.flags.as_ref().filter(|before| *before != now)
+/// Seeks a sample of the `earlier` keys among those of `now`.
+fn check_keys(now: &[ListedFile], earlier: &[ListedFile], lookup: &Lookup) -> Result<(), Error> {
+    let entry = lookup.entry();
+    for key in &lookup.key {
+        let open = |files| Columns::named(files, std::slice::from_ref(key), &entry);
+        let mut before = open(earlier)?;
+        if before.rows() == 0 {
+            continue;
+        }
+        let mut search = TwinSearch::new(before.sample(SAMPLE_ROWS)?.column(0));
+        let mut reader = open(now)?;
+        while let Some(rows) = reader.next(BLOCK_ROWS)?
+            && search.needs(rows.column(0).data_type())
         {
+            search.look_in(rows.column(0));
+        }
+        if let Some(Respelling { sought, found }) = search.respelling() {
             return Err(Error::new(
                 format!(
-                    "{entry}: {path} was made with `{now}`, and the model learnt from rows made with `{before}`"
+                    "{entry}: \"{key}\" in {} holds keys such as {found:?}, where it had {sought:?}",
+                    lookup.files.join(", ")
                 ),
-                "run `xdl sequences` with those flags, or train on the new rows",
+                "spell them as before, or the data's keys find nothing; if they are new keys, keep the earlier rows beside them",
             ));
         }
-        let styles = self.key_styles.iter().zip(&earlier.key_styles);
-        for (key, (now, before)) in lookup.key.iter().zip(styles) {
-            if let Some(Respelling { earlier, now }) = now.respelling_of(before) {
-                return Err(Error::new(
-                    format!(
-                        "{entry}: \"{key}\" in {path} holds keys such as {now:?}, where it had ones such as {earlier:?}"
-                    ),
-                    "spell them as before, or the data's keys find nothing; if they are new keys, keep the earlier rows beside them",
-                ));
-            }
-        }
-        Ok(())
+    }
+    Ok(())
+}
+
+fn check_successor(now: &TableSource, earlier: &TableSource, lookup: &Lookup) -> Result<(), Error> {
+    let files = now.files()?;
+    let earlier_files = earlier.files()?;
+    match table_mark(&files, lookup)?.zip(table_mark(&earlier_files, lookup)?) {
+        Some((now, before)) if now.flags != before.flags => Err(Error::new(
+            format!(
+                "{}: {} was made with `{}`, and the model learnt from rows made with `{}`",
+                lookup.entry(),
+                lookup.files.join(", "),
+                now.flags,
+                before.flags
+            ),
+            "run `xdl sequences` with those flags, or train on the new rows",
+        )),
+        Some((now, before)) if now == before => Ok(()),
+        _ => check_keys(&files, &earlier_files, lookup),
     }
 }
 
@@ -73,11 +82,34 @@ impl TableSource {
         let has_passed = OnceLock::new();
         TableSource::deferred(self.digest.clone(), move || {
             if has_passed.get().is_none() {
-                let before = Likeness::of(&earlier, &lookup)?;
-                Likeness::of(&self, &lookup)?.check_against(&before, &lookup)?;
+                check_successor(&self, &earlier, &lookup)?;
                 has_passed.get_or_init(|| ());
             }
             self.files()
         })
+    }
+
+    /// Refuses a latest state that is older than the `training` file, or was made with other flags.
+    pub fn check_state_of(&self, lookup: &Lookup, training: &ListedFile) -> Result<(), Error> {
+        let footer = Footer::open(training)?;
+        let mut names = lookup.value_columns().into_iter().map(|own| lookup.name_of(&own));
+        let Some(name) = names.find(|name| footer.has(name)) else { return Ok(()) };
+        let entry = lookup.entry();
+        let Some(rows) = mark_of(std::slice::from_ref(training), &name, &entry)? else {
+            return Ok(());
+        };
+        let Some(state) = table_mark(&self.files()?, lookup)? else { return Ok(()) };
+        let path = training.path.display();
+        let why = if state.flags != rows.flags {
+            format!("was made with `{}`, and {path} with `{}`", state.flags, rows.flags)
+        } else if state.version < rows.version {
+            format!("is older than {path}")
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(
+            format!("{entry}: {} {why}", lookup.files.join(", ")),
+            "give each lookup of the latest state a `path` in the `_latest` that was written with these rows, or run `xdl init` on them",
+        ))
     }
 }

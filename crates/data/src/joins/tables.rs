@@ -229,10 +229,10 @@ impl Joins {
         let mut by_folder = AHashMap::new();
         for lookup in &self.lookups {
             let as_of = lookup.loaded().and_then(|table| table.as_of.as_ref());
-            let Some(version) = as_of.and_then(|as_of| as_of.version.as_ref()) else { continue };
+            let Some(version) = as_of.and_then(|as_of| as_of.version) else { continue };
             let Some(folder) = lookup.spec.latest_folder() else { continue };
             if *by_folder.entry(folder).or_insert(version) != version {
-                let help = "with --lookup, name all of its lookups; otherwise wait for `xdl sequences --update` to end, or run it again if it was stopped";
+                let help = "with --lookup, name all of its lookups; wait for `xdl sequences --update` to end, or run it again if it was stopped; if the state was made anew, give it the flags that it had";
                 return Err(Error::in_file(folder, "its tables are as of different times", help));
             }
         }

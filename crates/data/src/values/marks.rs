@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use arrow_schema::{DataType, Field};
+use serde::{Deserialize, Serialize};
 
 /// Arrow's own mark for a type that means more than its bytes, and its name for UUIDs.
 pub(crate) const EXTENSION_KEY: &str = "ARROW:extension:name";
@@ -11,8 +12,8 @@ pub(crate) const UUID_EXTENSION: &str = "arrow.uuid";
 pub(crate) const UNKNOWN_TYPE_KEY: &str = "xdl.unknown";
 /// Marks a folder's number with the text that it had. Numbers from several folders have no text.
 pub(crate) const PADDED_KEY: &str = "xdl.padded";
-const STATE_VERSION_KEY: &str = "xdl.state.version";
-const STATE_FLAGS_KEY: &str = "xdl.state.flags";
+/// Holds a [`StateMark`], as JSON.
+const STATE_KEY: &str = "xdl.state";
 
 pub(crate) fn is_uuid(field: &Field) -> bool {
     field.metadata().get(EXTENSION_KEY).is_some_and(|name| name == UUID_EXTENSION)
@@ -32,23 +33,31 @@ pub(crate) fn is_padded(field: &Field) -> bool {
     field.metadata().contains_key(PADDED_KEY)
 }
 
-/// What `xdl sequences` marks `as_of` with, in each table of a latest state.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// What `xdl sequences` marks `as_of` with in each table of a latest state, and each column that it
+/// adds to the rows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StateMark {
-    /// Tables that were written together have the same.
-    pub version: String,
-    /// The flags that decide what the table's columns mean.
+    pub version: StateVersion,
+    /// The flags that decide what the column's table holds.
     pub flags: String,
+}
+
+/// Tables that were written together have the same, and a later state has a greater one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub struct StateVersion {
+    /// The log's newest time. With a clock for each user, an update may not change it.
+    pub newest: i128,
+    pub log_rows: u64,
+    pub tables: usize,
 }
 
 impl StateMark {
     pub fn of(field: &Field) -> Option<StateMark> {
-        let value = |key: &str| field.metadata().get(key).cloned();
-        Some(StateMark { version: value(STATE_VERSION_KEY)?, flags: value(STATE_FLAGS_KEY)? })
+        serde_json::from_str(field.metadata().get(STATE_KEY)?).ok()
     }
 
-    pub fn on(self, field: Field) -> Field {
-        let pairs = [(STATE_VERSION_KEY, self.version), (STATE_FLAGS_KEY, self.flags)];
-        field.with_metadata(HashMap::from(pairs.map(|(key, value)| (key.to_owned(), value))))
+    pub fn on(&self, field: Field) -> Field {
+        let text = serde_json::to_string(self).expect("it holds plain values");
+        field.with_metadata(HashMap::from([(STATE_KEY.to_owned(), text)]))
     }
 }

@@ -8,10 +8,10 @@ mod budget;
 mod cells;
 mod column_type;
 mod convert;
-mod id_style;
 mod list_text;
 mod marks;
 mod moments;
+mod respelling;
 mod spelling;
 mod text_lists;
 mod time_span;
@@ -23,13 +23,13 @@ pub(crate) use cells::{Cells, Indexed, Rows, top_column, with_nulls_of};
 pub use column_type::{ColumnType, Form, ValueType};
 pub(crate) use convert::{Converted, State, cast, ids, is_bytes, not_an_id, number, numbers};
 pub use convert::{value_text, without_named_zone};
-pub use id_style::{IdStyle, Respelling};
 pub use list_text::{ListItem, ListTextError, parse_list_text};
-pub use marks::StateMark;
 pub(crate) use marks::{
     EXTENSION_KEY, UNKNOWN_TYPE_KEY, UUID_EXTENSION, is_padded, is_uuid, padded_field,
 };
+pub use marks::{StateMark, StateVersion};
 pub use moments::{DateOrder, Moment, parse_moment, parse_plain_moment};
+pub use respelling::{Respelling, TwinSearch};
 pub(crate) use spelling::uuids_as_text;
 pub(crate) use time_span::TimeSpan;
 pub(crate) use times::{MICROSECOND, SECOND, Time, in_microseconds, midnight_of};

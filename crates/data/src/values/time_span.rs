@@ -4,8 +4,8 @@ use xdl_spec::TimeScale;
 
 use super::cells::Cells;
 use super::times::{
-    FIRST_DATE, Written, is_never, is_placeholder, midnight_of, scale_by_size, shows_its_unit,
-    spells_date,
+    FIRST_DATE, FIRST_DIGITS, Written, is_never, is_placeholder, midnight_of, scale_by_size,
+    shows_its_unit, spells_date,
 };
 use crate::error::Fault;
 
@@ -99,6 +99,11 @@ impl TimeSpan {
     pub fn has_whole_days(&self) -> bool {
         let is_of_dates = matches!(self.scale(), Some(TimeScale::Dates | TimeScale::Yyyymmdd));
         is_of_dates && !self.has_times_of_day
+    }
+
+    /// Whether it has numbers, and they could grow tenfold without looking like a date.
+    pub fn has_small_numbers(&self) -> bool {
+        self.numbers.is_some_and(|[_, greatest]| 10.0 * greatest < FIRST_DIGITS)
     }
 
     pub fn has_dates(&self) -> bool {

@@ -25,6 +25,8 @@ const TIME_HELP: &str =
 
 /// Seconds since 1970 passed this in 1973.
 pub(super) const FIRST_DATE: f64 = 1e8;
+/// No smaller number spells a date.
+pub(super) const FIRST_DIGITS: f64 = 1e7;
 /// The end of the year 9999, which warehouses write for "never", in seconds.
 const LAST_DAY: Range<f64> = 253_402_128_000.0..253_402_387_200.0;
 
@@ -59,13 +61,14 @@ fn tick_of(scale: TimeScale) -> Time {
         | TimeScale::Dates
         | TimeScale::WholeDays
         | TimeScale::Yyyymmdd
-        | TimeScale::Count => SECOND,
+        | TimeScale::Count
+        | TimeScale::SmallCount => SECOND,
     }
 }
 
 /// The nanoseconds since 1970 that a number such as 20240301, 2024030112 or 20240301123000 spells.
 pub fn date_of_digits(number: f64) -> Option<i128> {
-    if number.fract() != 0.0 || !(1e7..1e14).contains(&number) {
+    if number.fract() != 0.0 || !(FIRST_DIGITS..1e14).contains(&number) {
         return None;
     }
     let mut digits = number as u64;
@@ -107,18 +110,23 @@ pub fn spells_date(number: f64) -> bool {
     date_of_digits(number).is_some()
 }
 
+fn date_for_count() -> Fault {
+    let help = "give a number of the kind that the training data had";
+    Fault::new("is a date, where the model's clock only counts", help)
+}
+
 impl Written {
     /// A number that is too large for its scale is on a finer one, as a browser's milliseconds are.
     pub fn on(self, scale: TimeScale) -> Result<Time, Fault> {
         let (whole, number) = match self {
-            Written::Date(_) if scale == TimeScale::Count => {
-                let help = "give a number, as the training data had";
-                return Err(Fault::new("is a date, where the model's clock only counts", help));
-            }
+            Written::Date(_) if scale.is_count() => return Err(date_for_count()),
             Written::Date(time) | Written::Since(time) => return Ok(time),
             Written::Integer(number) => (Time::from(number), number as f64),
             Written::Float(number) => (number.trunc() as Time, number),
         };
+        if scale == TimeScale::SmallCount && number >= FIRST_DIGITS {
+            return Err(date_for_count());
+        }
         // Ten digits may be seconds as well, so they spell an hour only in a column of such.
         let may_be_digits = match scale {
             TimeScale::Yyyymmdd => true,
@@ -138,7 +146,7 @@ impl Written {
             ));
         }
         let mut tick = tick_of(scale);
-        if scale != TimeScale::Count {
+        if !scale.is_count() {
             tick = tick.min(tick_of(scale_by_size(number)));
         }
         // A float holds today's seconds only to a quarter of a microsecond, so it is rounded to whole ones.

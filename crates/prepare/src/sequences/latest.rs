@@ -13,7 +13,7 @@ use arrow_array::types::{Decimal128Type, UInt64Type};
 use arrow_array::{ArrayRef, BooleanArray, Decimal128Array, RecordBatch, UInt32Array, UInt64Array};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use arrow_select::take::take;
-use xdl_data::ParquetFile;
+use xdl_data::{ParquetFile, StateVersion};
 use xdl_storage::Folder;
 
 use super::layout::{Layout, Table};
@@ -53,11 +53,6 @@ impl OutputFile {
         self.file.finish()?;
         Ok((self.path, self.rows))
     }
-}
-
-/// What tells one state from the next. With a clock for each user, the newest time alone may not change.
-pub(super) fn version(log_rows: u64, newest: &Moment) -> String {
-    format!("{log_rows} {}", newest.time)
 }
 
 #[derive(Clone, Copy)]
@@ -134,11 +129,10 @@ impl LatestFiles {
         roles: &Roles,
         layout: &Layout,
         newest: &Moment,
-        log_rows: u64,
+        version: StateVersion,
     ) -> Result<LatestFiles, Error> {
-        let version = version(log_rows, newest);
         let create = |table: &Table| {
-            OutputFile::create(folder.path(&table.file()), layout.file_schema(table, &version))
+            OutputFile::create(folder.path(&table.file()), layout.file_schema(table, version))
         };
         let mut items = None;
         if let Some(table) = &layout.items {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
-use xdl_data::StateMark;
+use xdl_data::{StateMark, StateVersion};
 
 use super::roles::Roles;
 use crate::Error;
-use crate::latest_state::{AS_OF, FORMAT, LatestState, LatestTable};
+use crate::latest_state::{AS_OF, FORMAT, LatestState, LatestTable, NegativeColumns};
 
 pub(super) struct Table {
     /// The file's name, without its ending.
@@ -23,6 +23,10 @@ pub(super) struct Table {
 impl Table {
     pub fn file(&self) -> String {
         format!("{}.parquet", self.stem)
+    }
+
+    pub fn mark(&self, version: StateVersion) -> StateMark {
+        StateMark { version, flags: self.flags.clone() }
     }
 
     fn described(&self) -> LatestTable {
@@ -107,7 +111,7 @@ impl Layout {
             stem: "items".into(),
             key: vec![key(item)],
             columns: suffixes.iter().map(popularity).collect(),
-            flags: format!("{clock} --recent {}", recent.text),
+            flags: format!("{clock} --recent {}", recent.plain_text(&roles.clock)),
         });
         let as_of = Field::new(AS_OF, time.clone(), true);
         let layout = Layout { users, counts: counts.collect(), counted, items, as_of };
@@ -120,9 +124,8 @@ impl Layout {
     }
 
     /// The columns of a table's file, with the mark of the state's `version`.
-    pub fn file_schema(&self, table: &Table, version: &str) -> SchemaRef {
-        let as_of = StateMark { version: version.into(), flags: table.flags.clone() }
-            .on(self.as_of.clone());
+    pub fn file_schema(&self, table: &Table, version: StateVersion) -> SchemaRef {
+        let as_of = table.mark(version).on(self.as_of.clone());
         Arc::new(Schema::new([&table.key[..], &table.columns, &[as_of]].concat()))
     }
 
@@ -157,7 +160,12 @@ impl Layout {
         Ok(())
     }
 
-    pub fn state(&self, roles: &Roles, log_rows: u64) -> LatestState {
+    pub fn state(
+        &self,
+        roles: &Roles,
+        log_rows: u64,
+        negatives: Option<NegativeColumns>,
+    ) -> LatestState {
         LatestState {
             format: FORMAT,
             log_rows,
@@ -170,6 +178,7 @@ impl Layout {
             recent: roles.recent.as_ref().map(|recent| recent.text.clone()),
             per_second: roles.clock.per_second,
             has_digits: roles.clock.has_digits,
+            negatives,
             tables: self.tables().map(Table::described).collect(),
         }
     }

@@ -17,7 +17,6 @@ mod commit;
 mod counter;
 mod dependence;
 mod events;
-mod future;
 mod histories;
 mod latest;
 mod layout;
@@ -35,6 +34,7 @@ mod settings;
 mod sorter;
 mod spill;
 mod stored;
+mod stray_times;
 mod survey;
 mod users;
 

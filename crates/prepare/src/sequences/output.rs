@@ -7,6 +7,7 @@ use arrow_array::{Array, ArrayRef, Int8Array, RecordBatch, UInt32Array, new_null
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use arrow_select::interleave::interleave;
 use arrow_select::take::take;
+use xdl_data::StateVersion;
 
 use super::layout::Layout;
 use super::options::Sequences;
@@ -22,9 +23,13 @@ pub(super) fn schema(
     options: &Sequences,
     layout: &Layout,
     log: &Schema,
+    version: StateVersion,
 ) -> Result<SchemaRef, Error> {
     let mut fields = log.fields().to_vec();
-    fields.extend(layout.added().map(|field| Arc::new(field.clone())));
+    for table in layout.tables() {
+        let mark = table.mark(version);
+        fields.extend(table.columns.iter().map(|field| Arc::new(mark.on(field.clone()))));
+    }
     if options.negatives > 0 {
         if layout.added().any(|field| *field.name() == options.label) {
             return Err(Error::usage(

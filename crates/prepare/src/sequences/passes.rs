@@ -106,7 +106,7 @@ impl<'a> Passes<'a> {
     /// A stored table's rows in the buckets of their users. Without an update there are none.
     fn spill_stored(&self, table: &Table, layout: &Layout) -> Result<PartedReader, Error> {
         let version = self.stored.map(Stored::version).unwrap_or_default();
-        let schema = layout.file_schema(table, &version);
+        let schema = layout.file_schema(table, version);
         let mut spill = PartedSpill::new(self.scratch, &schema, self.buckets)?;
         if let Some(stored) = self.stored {
             stored.read_table(table, layout, |rows| {

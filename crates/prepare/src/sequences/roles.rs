@@ -14,6 +14,7 @@ use super::options::Sequences;
 use super::settings::Settings;
 use crate::Error;
 use crate::error::find_column;
+use crate::latest_state::NegativeColumns;
 
 /// The value of `--recent` that leaves popularity out.
 const NO_POPULARITY: &str = "none";
@@ -34,6 +35,8 @@ pub(super) struct Roles {
     pub of_item: Vec<String>,
     /// The columns that are null in every row.
     pub blank: Vec<String>,
+    /// With negatives, both of those as a state remembers them.
+    pub negatives: Option<NegativeColumns>,
 }
 
 pub(super) struct Recent {
@@ -81,6 +84,15 @@ impl Recent {
     pub fn parse(text: &str, clock: &Clock) -> Result<Recent, Error> {
         let window = if text == NO_POPULARITY { None } else { clock.window(text)? };
         Ok(Recent { text: text.to_owned(), window })
+    }
+
+    /// One spelling for each window.
+    pub fn plain_text(&self, clock: &Clock) -> String {
+        match self.window.zip(clock.hour()) {
+            Some((window, hour)) if window % (24 * hour) == 0 => format!("{}d", window / hour / 24),
+            Some((window, hour)) if window % hour == 0 => format!("{}h", window / hour),
+            _ => self.text.clone(),
+        }
     }
 
     pub fn is_off(&self) -> bool {
@@ -149,9 +161,10 @@ impl Roles {
             carried,
             of_item: Vec::new(),
             blank: Vec::new(),
+            negatives: None,
         };
         if options.negatives > 0 {
-            roles.settle_negatives(options, sample)?;
+            roles.settle_negatives(options, &settings.negatives, sample)?;
         }
         Ok(roles)
     }
@@ -191,8 +204,13 @@ impl Roles {
         Ok(others)
     }
 
-    /// Decides what a negative holds in each column, and says so.
-    fn settle_negatives(&mut self, options: &Sequences, sample: &RecordBatch) -> Result<(), Error> {
+    /// Decides what a negative holds in each column, and says so. A flag wins over what is `stored`.
+    fn settle_negatives(
+        &mut self,
+        options: &Sequences,
+        stored: &NegativeColumns,
+        sample: &RecordBatch,
+    ) -> Result<(), Error> {
         let item = self.carried[0].clone();
         if item == self.by || item == self.clock.column {
             return Err(Error::usage(
@@ -202,9 +220,18 @@ impl Roles {
         }
         ids(sample, &item)?;
         let mut others = self.others(options, &names(sample))?;
+        let known = [
+            (&stored.item, Belongs::Item),
+            (&stored.context, Belongs::Context),
+            (&stored.blank, Belongs::Blank),
+        ];
+        for other in others.iter_mut().filter(|other| other.belongs.is_none()) {
+            let own = known.iter().find(|(names, _)| names.contains(&other.name));
+            other.belongs = own.map(|(_, belongs)| belongs.clone());
+        }
         belonging::settle(&mut others, sample, &self.events(sample, 0)?, &self.clock)?;
 
-        let mut kept = vec![self.by.clone(), self.clock.column.clone()];
+        let mut context = Vec::new();
         self.of_item.push(item);
         for LogColumn { name, belongs, .. } in others {
             match belongs {
@@ -221,9 +248,12 @@ impl Roles {
                     self.blank.push(name);
                 }
                 Some(Belongs::Blank) => self.blank.push(name),
-                _ => kept.push(name),
+                _ => context.push(name),
             }
         }
+        let kept = [&[self.by.clone(), self.clock.column.clone()], &context[..]].concat();
+        let item = self.of_item[1..].to_vec();
+        self.negatives = Some(NegativeColumns { item, context, blank: self.blank.clone() });
         tracing::info!(
             "a negative takes {} from another event, and keeps {}",
             self.of_item.join(", "),

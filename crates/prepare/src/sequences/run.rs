@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use arrow_array::RecordBatch;
 use arrow_schema::Fields;
-use xdl_data::{ListedFile, ParquetFile, ProgressCallback, list_files};
+use xdl_data::{ListedFile, ParquetFile, ProgressCallback, StateVersion, list_files};
 use xdl_storage::{Folder, is_url};
 
 use super::commit::{self, Command, Earlier, Update};
@@ -178,7 +178,7 @@ impl Job<'_> {
         };
         // The first pass may yet find that a column holds more than ids.
         let widest = Layout::new(roles, candidates.clone(), log_schema)?;
-        output::schema(options, &widest, log_schema)?;
+        output::schema(options, &widest, log_schema, StateVersion::default())?;
         let events = roles.events(&self.sample, 0)?;
         let added_values = roles.histories * (roles.max_length - 1) + widest.added().count();
         let row_values =
@@ -199,9 +199,6 @@ impl Job<'_> {
 
         let mut survey = Survey::new(roles, candidates);
         let spills = passes.spill_events(&mut self.log, &mut survey)?;
-        if let Some(future) = &survey.future {
-            future.check(roles)?;
-        }
         if let Some(stored) = &self.stored {
             stored.check_events(&survey, roles)?;
         }
@@ -209,6 +206,7 @@ impl Job<'_> {
         survey.report(roles);
         let changed = || Error::Input("the log has changed while it was read".into());
         let mut newest = survey.newest.ok_or_else(changed)?;
+        survey.days.check(&newest, self.stored.as_ref().map(Stored::version), roles)?;
         let mut log_rows = self.log.rows();
         if let Some(stored) = &self.stored {
             log_rows += stored.log_rows();
@@ -217,19 +215,22 @@ impl Job<'_> {
             }
         }
         let layout = Layout::new(roles, survey.countable, log_schema)?;
+        let version =
+            StateVersion { newest: newest.time, log_rows, tables: layout.tables().count() };
 
         let folder = begin()?;
-        let mut latest = LatestFiles::create(&folder, roles, &layout, &newest, log_rows)?;
+        let mut latest = LatestFiles::create(&folder, roles, &layout, &newest, version)?;
         let added = passes.build_additions(spills, &layout, newest.time, &mut latest)?;
         let tables = latest.finish()?;
         let mut written = Vec::new();
         if options.output.is_some() {
-            let schema = output::schema(options, &layout, log_schema)?;
+            let schema = output::schema(options, &layout, log_schema, version)?;
             for file in passes.write(&mut self.log, added, &schema, self.paths)? {
                 written.push(file.finish()?);
             }
         }
-        write_state(&folder, &layout.state(roles, log_rows))?;
+        let negatives = self.stored.as_ref().map_or(roles.negatives.clone(), Stored::negatives);
+        write_state(&folder, &layout.state(roles, log_rows, negatives))?;
         tracing::info!("the newest event of the latest state is at {}", newest.shown(roles));
         written.extend(tables);
         Ok(written)

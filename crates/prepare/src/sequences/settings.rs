@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use super::options::Sequences;
 use crate::Error;
-use crate::latest_state::LatestState;
+use crate::latest_state::{LatestState, NegativeColumns};
 
 const DEFAULT_MAX_LENGTH: usize = 50;
 
@@ -21,6 +21,8 @@ pub(super) struct Settings {
     pub has_digits: bool,
     /// Whether items have a popularity, if a state knows that.
     pub has_popularity: Option<bool>,
+    /// The columns whose part in a negative a state knows.
+    pub negatives: NegativeColumns,
 }
 
 pub(super) fn disagreement(flag: &str, given: impl Display, stored: Option<&str>) -> Error {
@@ -66,6 +68,7 @@ impl Settings {
             per_second: None,
             has_digits: false,
             has_popularity: None,
+            negatives: NegativeColumns::default(),
         })
     }
 
@@ -103,6 +106,7 @@ impl Settings {
             per_second: state.per_second,
             has_digits: state.has_digits,
             has_popularity: Some(state.tables.iter().any(|table| table.name == "latest_items")),
+            negatives: state.negatives.clone().unwrap_or_default(),
         })
     }
 }

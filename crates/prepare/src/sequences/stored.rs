@@ -1,13 +1,13 @@
 //! Reads the latest state that an update goes on from, in the types that it shares with the new events.
 
+use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
-use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{Field, Fields, SchemaRef};
-use xdl_data::{Columns, IdStyle, ListedFile, Respelling, StateMark};
+use xdl_data::{Columns, ListedFile, Respelling, StateMark, StateVersion, TwinSearch};
 use xdl_spec::HISTORY_PREFIX;
 use xdl_storage::Folder;
 
-use super::latest::{NEWEST_FILE, version};
+use super::latest::NEWEST_FILE;
 use super::layout::{Layout, Table, counted_in};
 use super::log::{Log, plain_type};
 use super::moment::Moment;
@@ -18,7 +18,7 @@ use super::survey::Survey;
 use super::users::counted_twice;
 use crate::Error;
 use crate::error::shown;
-use crate::latest_state::{AS_OF, LatestState};
+use crate::latest_state::{AS_OF, LatestState, NegativeColumns};
 
 /// About how many values are read at a time.
 const BLOCK_VALUES: u64 = 1 << 20;
@@ -39,14 +39,6 @@ fn damaged(folder: &Folder, name: &str, why: &str) -> Error {
         format!("{} {why}", folder.path(name).display()),
         "restore the whole folder from a copy, or run `xdl sequences` on the whole log again",
     )
-}
-
-/// What the table of users has of one of the log's columns: the key, or all values of a history.
-fn stored_values(users: &RecordBatch, name: &str) -> Option<ArrayRef> {
-    match users.column_by_name(&format!("{HISTORY_PREFIX}{name}")) {
-        Some(histories) => Some(histories.as_list_opt::<i32>()?.values().clone()),
-        None => users.column_by_name(name).cloned(),
-    }
 }
 
 /// The types that the user, the time and the histories' columns would have in one log of the old and
@@ -96,8 +88,13 @@ impl Stored {
         self.state.log_rows
     }
 
-    pub fn version(&self) -> String {
-        version(self.state.log_rows, &self.newest)
+    pub fn version(&self) -> StateVersion {
+        let LatestState { log_rows, ref tables, .. } = self.state;
+        StateVersion { newest: self.newest.time, log_rows, tables: tables.len() }
+    }
+
+    pub fn negatives(&self) -> Option<NegativeColumns> {
+        self.state.negatives.clone()
     }
 
     /// The places in `--columns` of those that have counters.
@@ -144,29 +141,42 @@ impl Stored {
     /// Fails if a `sample` of the new events spells the users or a history's values in another way.
     /// Each would begin anew, beside the stored one.
     pub fn check_spellings(&self, sample: &RecordBatch) -> Result<(), Error> {
-        let mut users =
-            Log::open(&file(&self.folder, &self.state.tables[0].file), Fields::empty())?;
-        if users.rows() == 0 {
-            return Ok(());
-        }
-        let users = users.sample()?;
-        let histories = self.state.columns.iter().filter(|name| **name != self.state.time);
-        for name in [&self.state.by].into_iter().chain(histories) {
-            let Some(earlier) = stored_values(&users, name) else { continue };
-            let found = IdStyle::of(&sample[name]).respelling_of(&IdStyle::of(&earlier));
-            if let Some(Respelling { earlier, now }) = found {
-                return Err(Error::input(
-                    format!(
-                        "--update: the new events have values such as {} in \"{name}\", and {} has ones such as {}",
-                        shown(&now),
-                        self.folder,
-                        shown(&earlier)
-                    ),
-                    "nothing has changed; spell them as before or, if they are new ones, run `xdl sequences` on the whole log again",
-                ));
-            }
+        let by = &self.state.by;
+        self.check_spelling(sample, by, by.clone())?;
+        for name in self.state.columns.iter().filter(|name| **name != self.state.time) {
+            self.check_spelling(sample, name, format!("{HISTORY_PREFIX}{name}"))?;
         }
         Ok(())
+    }
+
+    /// Seeks the sample's values of `name` in the column `stored_name` of the table of users.
+    fn check_spelling(
+        &self,
+        sample: &RecordBatch,
+        name: &str,
+        stored_name: String,
+    ) -> Result<(), Error> {
+        let mut search = TwinSearch::new(&sample[name]);
+        let users = file(&self.folder, &self.state.tables[0].file);
+        let mut reader = Columns::named(&users, &[stored_name], "--update")?;
+        while let Some(rows) = reader.next((BLOCK_VALUES / reader.row_values).max(1) as usize)? {
+            let column = rows.column(0);
+            let values = column.as_list_opt::<i32>().map_or(column, |lists| lists.values());
+            if !search.needs(values.data_type()) {
+                break;
+            }
+            search.look_in(values);
+        }
+        let Some(Respelling { sought, found }) = search.respelling() else { return Ok(()) };
+        Err(Error::input(
+            format!(
+                "--update: the new events have values such as {} in \"{name}\", where {} has {}",
+                shown(&sought),
+                self.folder,
+                shown(&found)
+            ),
+            "nothing has changed; spell them as before or, if they are new ones, run `xdl sequences` on the whole log again",
+        ))
     }
 
     /// About the bytes that the tables take in memory, as buckets hold them.
@@ -201,7 +211,7 @@ impl Stored {
             let why = "is of another time than the files beside it";
             return Err(damaged(&self.folder, &name, why));
         }
-        self.read(&name, &layout.file_schema(table, &version), take)
+        self.read(&name, &layout.file_schema(table, version), take)
     }
 
     /// Passes on each block of a file.

@@ -5,10 +5,10 @@ use arrow_array::types::{Decimal128Type, UInt8Type};
 use arrow_array::{Array, RecordBatch};
 
 use super::events::{CARRIED, PART, TIME, USER};
-use super::future::FutureTimes;
 use super::log::ids_of;
 use super::moment::Moment;
 use super::roles::Roles;
+use super::stray_times::Days;
 use crate::Error;
 
 pub(super) struct Survey {
@@ -21,7 +21,7 @@ pub(super) struct Survey {
     pub oldest: Option<Moment>,
     /// Of several at one time, the last in the log.
     pub newest: Option<Moment>,
-    pub future: Option<FutureTimes>,
+    pub days: Days,
 }
 
 /// The places in `--columns` of those that `--counts` may count, as far as a sample shows. The user
@@ -39,8 +39,8 @@ pub(super) fn countable(roles: &Roles, sample: &RecordBatch) -> Vec<usize> {
 impl Survey {
     pub fn new(roles: &Roles, countable: Vec<usize>) -> Survey {
         let part_rows = vec![0; roles.clock.files().count()];
-        let future = FutureTimes::new(roles);
-        Survey { part_rows, unplaced: 0, countable, oldest: None, newest: None, future }
+        let days = Days::new(roles);
+        Survey { part_rows, unplaced: 0, countable, oldest: None, newest: None, days }
     }
 
     /// `events` are those of `rows`.
@@ -53,9 +53,7 @@ impl Survey {
         self.unplaced += (0..events.num_rows()).filter(is_unplaced).count();
         self.countable.retain(|place| ids_of(events.column(CARRIED + place)).is_some());
 
-        if let Some(future) = &mut self.future {
-            future.add(rows, times)?;
-        }
+        self.days.add(times);
 
         let known = || times.iter().enumerate().filter_map(|(row, time)| Some((time?, row)));
         if let Some((time, row)) = known().min()

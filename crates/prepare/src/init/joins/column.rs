@@ -8,10 +8,12 @@ use xdl_spec::HISTORY_PREFIX;
 use super::names::is_named_id;
 use crate::init::clock::{counts_time, is_time};
 use crate::init::profile::Profile;
-use crate::init::words::AMOUNTS;
+use crate::init::words::{AMOUNTS, THINGS, TIMES};
 
 /// Integers that fill less of their range than this do not meet by chance.
 const SPARSE: f64 = 0.01;
+/// With fewer values, rising says nothing.
+const FEWEST_DAYS: usize = 5;
 
 pub(super) struct Column {
     pub profile: Profile,
@@ -59,6 +61,15 @@ impl Column {
 
     pub fn is_time(&self) -> bool {
         !self.is_list && (is_time(&self.profile) || counts_time(&self.profile))
+    }
+
+    /// Whether it may be a day's number: by a word in its name, or since it rises as a log's time does.
+    pub fn may_count_time(&self) -> bool {
+        let own = &self.profile;
+        let Some(numbers) = &own.numbers else { return false };
+        let is_named = is_named_id(self.name()) || own.says(THINGS);
+        let rises = own.distinct >= FEWEST_DAYS && numbers.iter().flatten().is_sorted();
+        own.says(TIMES) || (rises && !is_named)
     }
 
     /// Whether another column that has its values must mean the same things: words, or integers

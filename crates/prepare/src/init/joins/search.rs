@@ -244,7 +244,12 @@ impl Matching<'_> {
         };
         let things: Vec<_> = named.iter().filter(is_thing).cloned().collect();
         if !things.is_empty() {
-            return self.by_names(&things, &named);
+            let key = self.by_names(&things, &named)?;
+            if let Some(day) = self.day_in(&key) {
+                let why = format!("{:?} may be a day, and the table that day's totals", day.table);
+                return Err(self.ask(&why, std::slice::from_ref(&key)));
+            }
+            return Ok(key);
         }
         if let Some(key) = self.by_values()? {
             return self.with_version(&key.pairs);

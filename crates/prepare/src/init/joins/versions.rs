@@ -87,9 +87,16 @@ impl Matching<'_> {
         (self.clocks.len() == 1 || is_plain_clock(clock)).then_some(only)
     }
 
+    /// The part of a key of several columns that may be a day's number.
+    pub fn day_in<'a>(&self, key: &'a Key) -> Option<&'a Pair> {
+        let is_day = |pair: &&Pair| self.data_column(&pair.data).may_count_time();
+        key.pairs.iter().find(is_day).filter(|_| key.pairs.len() > 1)
+    }
+
     /// What to know before taking `key`, if its time may be the day that a row sums up.
     pub fn totals_warning(&self, key: &Key) -> Option<String> {
-        let own = &self.table.column(&key.version.as_ref()?.table).profile;
+        let time = key.version.as_ref().or_else(|| self.day_in(key))?;
+        let own = &self.table.column(&time.table).profile;
         (plainness(own) == 0).then(|| {
             format!(
                 "A day's totals hold only from the next day: if the table has such, first shift {:?} by a day, or each row sees its own day's labels",
