@@ -52,7 +52,9 @@ impl Days {
         stored: Option<StateVersion>,
         roles: &Roles,
     ) -> Result<(), Error> {
-        let Some(day) = self.day else { return Ok(()) };
+        // Without popularity, a stray time in a first run touches only its own user.
+        let is_at_risk = roles.has_popularity || stored.is_some();
+        let Some(day) = self.day.filter(|_| is_at_risk) else { return Ok(()) };
         let today = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs() / 86_400);
         let all: u64 = self.rows.values().sum();
         let stored_rows = stored.map_or(0, |stored| stored.log_rows);
@@ -75,8 +77,11 @@ impl Days {
 }
 
 fn refusal(rows: u64, newest: &Moment, is_in_future: bool, roles: &Roles) -> Error {
-    let otherwise =
-        if is_in_future { "" } else { "; if they are right, give them an update of their own" };
+    let otherwise = if is_in_future {
+        "; if the column only counts, start with `--recent none`"
+    } else {
+        "; if they are right, give them an update of their own"
+    };
     Error::input(
         format!(
             "--time: {rows} row(s) are dated long after all others, up to {}",
