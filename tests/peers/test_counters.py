@@ -500,6 +500,13 @@ def test_an_update_takes_new_ids_and_refuses_ids_that_are_spelt_anew(tmp_path, u
         assert contents(tmp_path / "out") == before
 
 
+def test_seconds_among_milliseconds_are_refused(tmp_path):
+    times = [1000 * START, START + 5, 1000 * (START + 9), 0]
+    pq.write_table(small_log([1] * 4, [2] * 4, times), tmp_path / "log.parquet")
+    done = run(tmp_path, "xdl", "sequences", "log.parquet", *SMALL, "--output=out")
+    assert done.returncode == 1 and f'{START + 5} in column "time" is in another' in done.stderr
+
+
 def test_a_few_times_long_after_all_others_are_refused(tmp_path):
     far = 4_070_908_800  # 2099
     times = [START + own for own in range(50)]

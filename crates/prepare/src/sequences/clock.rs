@@ -1,5 +1,7 @@
 //! The time column on one exact scale, and the moments at which the validation and test sets begin.
 
+use std::ops::Range;
+
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Float64Type, Int64Type};
 use arrow_array::{ArrayRef, RecordBatch};
@@ -15,6 +17,10 @@ use xdl_data::parse_plain_moment;
 
 /// A time is in billionths: of a second since 1970, or of the column's own unit if it holds numbers.
 const BILLION: i128 = 1_000_000_000;
+/// How many of each unit a second has, from seconds to nanoseconds.
+const UNITS: [u32; 4] = [1, 1_000, 1_000_000, 1_000_000_000];
+/// The seconds since 1970 from 2001 to 2039.
+const RECENT_SECONDS: Range<i128> = 1_000_000_000..2_200_000_000;
 const ALL_OF_THE_PAST: &str = "all";
 
 /// Where a part of the output after the training rows begins.
@@ -87,11 +93,7 @@ impl Clock {
         let fits = |unit: &u32| {
             (BILLION / 10..10 * BILLION).contains(&(latest / BILLION / i128::from(*unit)))
         };
-        clock.per_second = if clock.has_numbers {
-            [1, 1_000, 1_000_000, 1_000_000_000].into_iter().find(fits)
-        } else {
-            Some(1)
-        };
+        clock.per_second = if clock.has_numbers { UNITS.into_iter().find(fits) } else { Some(1) };
         let wanted = [
             (&options.valid_from, "--valid-from", "valid.parquet", "validate"),
             (&options.test_from, "--test-from", "test.parquet", "test"),
@@ -184,6 +186,7 @@ impl Clock {
 
     pub fn times_of(&self, values: &ArrayRef) -> Result<Vec<Option<i128>>, Error> {
         let mut times = self.as_written(values)?;
+        self.refuse_other_units(&times)?;
         if self.has_digits {
             for time in times.iter_mut().flatten() {
                 *time = of_digits(*time).ok_or_else(|| {
@@ -197,6 +200,26 @@ impl Clock {
             }
         }
         Ok(times)
+    }
+
+    /// Seconds among milliseconds would come before all of those, which would then count their future.
+    fn refuse_other_units(&self, times: &[Option<i128>]) -> Result<(), Error> {
+        let Some(own) = self.per_second.filter(|_| self.has_numbers) else { return Ok(()) };
+        let in_unit = |unit: u32, seconds: i128| seconds * BILLION * i128::from(unit);
+        let others = UNITS.into_iter().filter(|&unit| unit != own);
+        let ranges: Vec<_> = others
+            .map(|unit| in_unit(unit, RECENT_SECONDS.start)..in_unit(unit, RECENT_SECONDS.end))
+            .collect();
+        let is_other = |time: &&i128| ranges.iter().any(|range| range.contains(time));
+        let Some(time) = times.iter().flatten().find(is_other) else { return Ok(()) };
+        Err(Error::input(
+            format!(
+                "--time: {} in column \"{}\" is in another unit than the others",
+                time / BILLION,
+                self.column
+            ),
+            format!("write all as seconds, or all as milliseconds; {}", self.range),
+        ))
     }
 
     fn as_written(&self, values: &ArrayRef) -> Result<Vec<Option<i128>>, Error> {
