@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 CRATES = Path(__file__).resolve().parent.parent / "crates"
-SERVING = {"inference", "serve", "table-server"}
+SERVING = {"inference", "search", "serve", "table-server"}
 TRAINING = {"chief", "cluster", "coordinator", "job", "model-server", "trainer", "worker"}
 
 Module = tuple[str, ...]

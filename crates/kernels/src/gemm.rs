@@ -66,6 +66,16 @@ impl Packed {
         }
     }
 
+    /// Reads one of B's columns back. It must not have been rounded to `bf16`.
+    pub fn copy_column(&self, col: usize, out: &mut [f32]) {
+        assert!(col < self.cols && out.len() == self.rows && !self.is_paired);
+        let within = col % self.panel_cols;
+        let column = &self.data[(col - within) * self.rows + within..];
+        for (value, row) in out.iter_mut().zip(column.chunks(self.row_floats)) {
+            *value = row[0];
+        }
+    }
+
     pub(crate) fn resize(&mut self, isa: Isa, rows: usize, cols: usize) {
         self.rows = rows;
         self.cols = cols;
