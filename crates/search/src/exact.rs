@@ -51,6 +51,10 @@ impl ItemVectors {
         self.len
     }
 
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
@@ -111,16 +115,21 @@ impl ItemVectors {
         self.blocks[place / BLOCK_ITEMS].copy_column(place % BLOCK_ITEMS, vector);
     }
 
+    pub fn gather(&self, places: &[u32]) -> Dense {
+        let mut values = vec![0.0; places.len() * self.width];
+        for (&place, row) in places.iter().zip(values.chunks_mut(self.width)) {
+            self.copy_vector(place, row);
+        }
+        Dense { width: self.width, values }
+    }
+
     /// The scores that a search gives these items.
     pub(crate) fn score(&self, query: &[f32], places: &[u32]) -> Vec<Scored> {
         let query = View::from_shape((1, self.width), query).expect("a query as wide as the items");
         let mut scored = Vec::with_capacity(places.len());
         let mut scores = Matrix::default();
         for places in places.chunks(BLOCK_ITEMS) {
-            let mut rows = vec![0.0; places.len() * self.width];
-            for (&place, row) in places.iter().zip(rows.chunks_mut(self.width)) {
-                self.copy_vector(place, row);
-            }
+            let rows = self.gather(places).values;
             self.multiply(query, &pack(self.isa, &rows, self.width), &mut scores);
             for (&place, &score) in places.iter().zip(scores.row(0)) {
                 scored.push(Scored { score: comparable(score), place });

@@ -11,7 +11,12 @@ pub struct Query<'a> {
     pub target: Option<u32>,
 }
 
-impl Query<'_> {
+impl<'a> Query<'a> {
+    /// It leaves nothing out.
+    pub fn plain(vector: &'a [f32]) -> Query<'a> {
+        Query { vector, excluded: &[], allowed: None, target: None }
+    }
+
     pub(crate) fn admits(&self, place: u32) -> bool {
         let is_allowed = self.allowed.is_none_or(|allowed| allowed[place as usize]);
         is_allowed && self.excluded.binary_search(&place).is_err()
