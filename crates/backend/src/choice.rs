@@ -9,6 +9,7 @@ use xdl_spec::{Float, Model};
 
 use crate::backend::Backend;
 use crate::device::DeviceReplica;
+use crate::item_features::with_item_features;
 use crate::torch::{Placement, Torch, TorchFault, installed_torch};
 
 const NO_PYTHON: &str = "needs PyTorch, and this program was built without Python";
@@ -81,9 +82,10 @@ pub fn new_backend(
     placement: Placement,
 ) -> Result<Box<dyn Backend>, Error> {
     if !model.train.backend.is_torch() {
-        return Ok(Box::new(Executor::new(graph.clone())));
+        return Ok(with_item_features(model, Box::new(Executor::new(graph.clone()))));
     }
-    torch_for(model).map_err(as_failure)?.backend(model, graph, placement)
+    let backend = torch_for(model).map_err(as_failure)?.backend(model, graph, placement)?;
+    Ok(with_item_features(model, backend))
 }
 
 /// For a model that [uses all-reduce](xdl_spec::Train::uses_all_reduce).
@@ -92,7 +94,8 @@ pub fn new_device_replica(
     graph: &Arc<Graph>,
     placement: Placement,
 ) -> Result<DeviceReplica, Error> {
-    torch_for(model).map_err(as_failure)?.device_replica(model, graph, placement)
+    let replica = torch_for(model).map_err(as_failure)?.device_replica(model, graph, placement)?;
+    Ok(DeviceReplica { backend: with_item_features(model, replica.backend), ..replica })
 }
 
 fn as_failure(error: xdl_spec::Error) -> Error {

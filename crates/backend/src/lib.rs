@@ -6,6 +6,7 @@
 mod backend;
 mod choice;
 mod device;
+mod item_features;
 mod native;
 mod rendezvous;
 mod torch;

@@ -116,7 +116,7 @@ mod tests {
             weights: Some(numbers.clone()),
             groups: Some(ids.clone()),
         };
-        let candidates = Candidates { ids, log_frequencies: numbers };
+        let candidates = Candidates { seen: Some(ids.clone()), ids, log_frequencies: numbers };
         let retrieval =
             TaskTargets { truth: GroundTruth::Candidates(candidates), ..TaskTargets::default() };
         Batch { rows: rows.len(), targets: vec![labelled, retrieval], ..Batch::default() }

@@ -6,6 +6,7 @@
 mod batch;
 mod column;
 pub mod id;
+mod items;
 mod precision;
 mod random;
 mod request;
@@ -14,6 +15,7 @@ mod unique;
 
 pub use batch::Batch;
 pub use column::{Dense, Sparse};
+pub use items::{ItemBags, ItemInputs};
 pub use precision::Precision;
 pub use random::Random;
 pub use request::{Request, Shared};

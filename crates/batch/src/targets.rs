@@ -31,6 +31,8 @@ pub struct Candidates {
     pub ids: Sparse,
     /// For each row, the log of the share of all rows that have its candidate, or NaN if it has none.
     pub log_frequencies: Dense,
+    /// Where the catalogue is ranked: the ids of the items that each row's user has seen.
+    pub seen: Option<Sparse>,
 }
 
 impl Default for GroundTruth {
@@ -86,6 +88,9 @@ impl TaskTargets {
             GroundTruth::Candidates(candidates) => {
                 candidates.ids.clear();
                 candidates.log_frequencies.clear();
+                if let Some(seen) = &mut candidates.seen {
+                    seen.clear();
+                }
             }
         }
         if let Some(weights) = &mut self.weights {
@@ -115,6 +120,9 @@ impl TaskTargets {
             GroundTruth::Candidates(candidates) => {
                 candidates.ids.reorder(order);
                 candidates.log_frequencies.reorder(order);
+                if let Some(seen) = &mut candidates.seen {
+                    seen.reorder(order);
+                }
             }
         }
         if let Some(weights) = &mut self.weights {
@@ -132,7 +140,11 @@ impl GroundTruth {
             (GroundTruth::Labels(to), GroundTruth::Labels(from)) => to.append(from, rows),
             (GroundTruth::Candidates(to), GroundTruth::Candidates(from)) => {
                 to.ids.append(&from.ids, rows.clone());
-                to.log_frequencies.append(&from.log_frequencies, rows);
+                to.log_frequencies.append(&from.log_frequencies, rows.clone());
+                match &from.seen {
+                    Some(seen) => to.seen.get_or_insert_default().append(seen, rows),
+                    None => to.seen = None,
+                }
             }
             _ => {
                 *self = other.empty_of_same_kind();

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::id::{self, PARTITIONS};
-use crate::{Batch, Shared};
+use crate::{Batch, ItemInputs, Shared};
 
 /// The distinct ids of one table, by partition, and within one in order of appearance.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -26,6 +26,8 @@ pub struct Unique {
     /// For each feature and each of its ids, a position in its table's distinct ids. It means
     /// nothing where the id's value is 0.
     pub slots: Vec<Vec<u32>>,
+    /// What a next-item model reads besides the rows' own ids.
+    pub items: ItemInputs,
 }
 
 impl Unique {
@@ -60,6 +62,11 @@ impl Unique {
                 _ => add(0..slots.len(), 1),
             }
         }
+        for bags in self.items.features.iter().filter(|bags| bags.table == table) {
+            for &slot in &bags.slots {
+                counts[slot as usize] += 1;
+            }
+        }
     }
 }
 
@@ -79,6 +86,7 @@ impl Deduplicator {
     pub fn batch(&mut self, batch: &Batch, tables: &[Vec<usize>], unique: &mut Unique) {
         unique.tables.resize_with(tables.len(), Distinct::default);
         unique.slots.resize_with(batch.sparse.len(), Vec::new);
+        unique.items = ItemInputs::default();
         for (features, distinct) in tables.iter().zip(&mut unique.tables) {
             self.begin(features.iter().map(|&feature| batch.sparse[feature].ids.len()).sum());
             for &feature in features {
@@ -90,6 +98,32 @@ impl Deduplicator {
                 self.place(&mut unique.slots[feature]);
             }
         }
+    }
+
+    /// Adds `ids` to a table's distinct ids, and returns their slots. `features` read that table.
+    pub fn extend(
+        &mut self,
+        unique: &mut Unique,
+        table: usize,
+        features: &[usize],
+        ids: &[u64],
+    ) -> Vec<u32> {
+        let earlier = std::mem::take(&mut unique.tables[table].ids);
+        let mut slots = Vec::new();
+        self.merge(&[&earlier, ids], &mut unique.tables[table], &mut slots);
+        let renumber = |old_slots: &mut [u32]| {
+            for slot in old_slots {
+                // A gap has the slot 0, even in a table that has no ids.
+                *slot = slots[0].get(*slot as usize).copied().unwrap_or(0);
+            }
+        };
+        for &feature in features {
+            renumber(&mut unique.slots[feature]);
+        }
+        for bags in unique.items.features.iter_mut().filter(|bags| bags.table == table) {
+            renumber(&mut bags.slots);
+        }
+        slots.swap_remove(1)
     }
 
     /// The distinct ids of several lists, and each list's positions among them.

@@ -13,6 +13,7 @@ use crate::in_batch_softmax::InBatchSoftmax;
 use crate::inputs::Inputs;
 use crate::math::matrix;
 use crate::moments::Moments;
+use crate::next_item::NextItemLosses;
 use crate::weights::Weights;
 
 /// An op's two passes over one chunk of the batch.
@@ -78,6 +79,8 @@ pub(crate) struct Context<'a> {
     pub moments: &'a [Moments],
     /// For each task that is for retrieval, its loss.
     pub in_batch: &'a [InBatchSoftmax],
+    /// In training, the loss of a next-item task.
+    pub next_item: Option<&'a NextItemLosses>,
 }
 
 #[derive(Clone, Copy)]
@@ -114,6 +117,7 @@ impl<'a> Context<'a> {
             id_blocks: None,
             moments: &[],
             in_batch: &[],
+            next_item: None,
         }
     }
 

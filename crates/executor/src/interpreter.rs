@@ -159,6 +159,13 @@ fn losses(context: Context, frame: &mut Frame) {
             let own = context.in_batch[task].of_chunk(chunk.samples.start);
             d_values.add(output, own.d_output.view());
             losses.push(own.loss);
+        } else if let LossFunction::NextItem(softmax) = loss.function {
+            let whole = context.next_item.expect("it has been computed");
+            let positions = batch.sparse[softmax.history].span(chunk.samples.clone());
+            d_values.add(graph.states_of(task), whole.d_states(positions));
+            // The output is for scoring, and gets a gradient of zeros.
+            d_values.accumulator(output);
+            losses.push(if chunk.samples.start == 0 { whole.loss } else { 0.0 });
         } else {
             let targets = &batch.targets[task];
             let d_logits = d_values.accumulator(output);

@@ -17,6 +17,22 @@ pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
     ArrayView1::from(a).dot(&ArrayView1::from(b))
 }
 
+/// `values *= factors`.
+#[inline(always)]
+pub(crate) fn multiply(values: &mut [f32], factors: &[f32]) {
+    for (value, factor) in values.iter_mut().zip(factors) {
+        *value *= factor;
+    }
+}
+
+/// `sums += factor * addends`.
+#[inline(always)]
+pub(crate) fn add_scaled(sums: &mut [f32], factor: f32, addends: &[f32]) {
+    for (sum, addend) in sums.iter_mut().zip(addends) {
+        *sum += factor * addend;
+    }
+}
+
 /// `out[row] = x[row] * scales + shifts`.
 pub(crate) fn scale_and_shift(
     isa: Isa,

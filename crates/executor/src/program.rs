@@ -2,7 +2,7 @@
 
 use xdl_graph::ops::{IdProducts, Linear};
 use xdl_graph::passes::needed_nodes;
-use xdl_graph::{Graph, LossFunction, Node, NodeId, Op, ParameterKind};
+use xdl_graph::{Graph, Node, NodeId, Op, ParameterKind};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Instruction {
@@ -25,7 +25,7 @@ pub(crate) enum Instruction {
     SumValues(NodeId),
     /// Sums the gradient of a batch norm's output over the chunk. It ends a stage.
     SumGradients(NodeId),
-    /// Ends a stage, so that an in-batch softmax can see the outputs of all chunks.
+    /// Ends a stage, so that a retrieval task's loss can see the outputs of all chunks.
     AwaitCandidates,
 }
 
@@ -125,7 +125,7 @@ impl Program {
             instructions.push(Instruction::Forward(node));
         }
         let mut functions = graph.task_losses.iter().map(|loss| loss.function);
-        if functions.any(|function| matches!(function, LossFunction::InBatchSoftmax { .. })) {
+        if functions.any(|function| function.is_retrieval()) {
             instructions.push(Instruction::AwaitCandidates);
         }
         instructions.push(Instruction::Losses);

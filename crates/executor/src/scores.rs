@@ -43,7 +43,7 @@ pub fn to_scores(loss: Loss, logits: &mut Dense) {
             }
         }
         Loss::Mse => {}
-        Loss::InBatchSoftmax => {
+        Loss::InBatchSoftmax | Loss::NextItem => {
             let pairs = logits.values.chunks(width).map(|pair| pair.split_at(width / 2));
             let values = pairs.map(|(query, candidate)| dot(query, candidate)).collect();
             *logits = Dense { width: 1, values };

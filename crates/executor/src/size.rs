@@ -1,7 +1,7 @@
 //! Refuses a batch whose sequences are too many or too long, before any of them is computed.
 
 use xdl_batch::Batch;
-use xdl_graph::{Graph, Op};
+use xdl_graph::Graph;
 use xdl_spec::limits;
 
 use crate::error::Error;
@@ -29,7 +29,7 @@ pub(crate) fn check_sequences(
         return Err(Error::BatchTooLarge);
     }
     for node in &graph.nodes {
-        if let (Op::SelfAttention(_), Some(feature)) = (&node.op, node.axis) {
+        if let Some(feature) = node.axis.filter(|_| node.op.is_attention()) {
             let mut bounds = batch.sparse[feature].segments.windows(2);
             if bounds.any(|pair| (pair[1] - pair[0]) as usize > limits::ATTENDED_POSITIONS) {
                 return Err(Error::SequenceTooLong);

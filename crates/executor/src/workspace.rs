@@ -20,6 +20,7 @@ use crate::in_batch_softmax::{InBatchSoftmax, RetrievalTask};
 use crate::inputs::Inputs;
 use crate::interpreter::run_stage;
 use crate::moments::{ColumnSums, Moments};
+use crate::next_item::NextItemLosses;
 use crate::plan::Plan;
 use crate::program::{Instruction, Program};
 use crate::size::check_sequences;
@@ -33,6 +34,7 @@ pub(crate) struct Workspace {
     moments: Vec<Moments>,
     /// For each task that is for retrieval.
     in_batch: Vec<InBatchSoftmax>,
+    pub next_item: NextItemLosses,
 }
 
 #[derive(Default)]
@@ -133,6 +135,7 @@ impl Workspace {
                 other_frames: self.requests.used(),
                 moments: &self.moments,
                 in_batch: &self.in_batch,
+                next_item: Some(&self.next_item),
                 ..context
             };
             self.rows.run(pool, with_sums, program, stage);
@@ -142,7 +145,7 @@ impl Workspace {
                     let sums = self.total_sums(context, node);
                     self.moments[node].set_gradient_sums(&sums, rows_of(context, node));
                 }
-                Some(Instruction::AwaitCandidates) => self.compute_in_batch_losses(pool, context),
+                Some(Instruction::AwaitCandidates) => self.compute_retrieval_losses(pool, context),
                 _ => {}
             }
         }
@@ -198,9 +201,12 @@ impl Workspace {
             Moments::of_batch(op, &graph.layout, context.weights.flat(), &sums, rows);
     }
 
-    fn compute_in_batch_losses(&mut self, pool: &Pool, context: Context) {
+    fn compute_retrieval_losses(&mut self, pool: &Pool, context: Context) {
         let batch = context.inputs.batch;
         for (index, loss) in context.graph.task_losses.iter().enumerate() {
+            if let LossFunction::NextItem(softmax) = &loss.function {
+                self.next_item.compute(pool, context, softmax, self.rows.used());
+            }
             let LossFunction::InBatchSoftmax { temperature } = loss.function else { continue };
             let task = RetrievalTask {
                 output: context.graph.outputs[index],

@@ -9,7 +9,7 @@ use crate::builder::Builder;
 use crate::ids::NodeId;
 use crate::layout::Initializer;
 use crate::ops::{
-    Activate, Affine, BatchNorm, Dice, Dropout, FusibleActivation, Gelu, Linear, Op, Prelu,
+    Activate, Affine, BatchNorm, Dice, Dropout, FusibleActivation, Gelu, LayerNorm, Linear, MultiplyAdd, Op, Prelu,
 };
 
 /// How a linear op's parameters are initialised.
@@ -141,6 +141,22 @@ pub(crate) fn affine(builder: &mut Builder, name: &str, input: NodeId) -> Result
     let scale = builder.parameter(&format!("{name}.weight"), &shape, Initializer::Constant(1.0))?;
     let shift = builder.parameter(&format!("{name}.bias"), &shape, Initializer::Constant(0.0))?;
     Ok(builder.add_like(input, Op::Affine(Affine { input, scale, shift })))
+}
+
+/// Layer norm with its trained scale and shift.
+pub(crate) fn layer_norm(builder: &mut Builder, name: &str, input: NodeId) -> Result<NodeId, Error> {
+    let normalized = builder.add_like(input, Op::LayerNorm(LayerNorm { input, addend: None }));
+    affine(builder, name, normalized)
+}
+
+/// `x + y`.
+pub(crate) fn sum(builder: &mut Builder, x: NodeId, y: NodeId) -> NodeId {
+    builder.add_like(x, Op::MultiplyAdd(MultiplyAdd { input: x, factor: None, addend: Some(y) }))
+}
+
+/// `x * y`.
+pub(crate) fn product(builder: &mut Builder, x: NodeId, y: NodeId) -> NodeId {
+    builder.add_like(x, Op::MultiplyAdd(MultiplyAdd { input: x, factor: Some(y), addend: None }))
 }
 
 /// Dropout, whose draws depend on the seed and its name. With a `rate` of 0 it adds nothing.

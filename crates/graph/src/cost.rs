@@ -3,7 +3,6 @@
 use xdl_batch::{Batch, Request};
 
 use crate::graph::{Graph, Node};
-use crate::ops::Op;
 use crate::passes::SharedNodes;
 
 /// About how many multiply-adds go into one number that a layer puts out.
@@ -90,7 +89,7 @@ impl Graph {
         for (id, node) in self.nodes.iter().enumerate() {
             let rates = if is_shared_node(id) { &mut group_rates } else { &mut row_rates };
             rates.add_value(node);
-            if let (Op::SelfAttention(_), Some(axis)) = (&node.op, node.axis) {
+            if let Some(axis) = node.axis.filter(|_| node.op.is_attention()) {
                 rates.per_pair[axis] += 2 * node.width;
             }
             // A shared value is copied into each row that reads it.

@@ -74,6 +74,29 @@ pub enum LossFunction {
     /// Cross entropy over the batch's candidates, whose logits are
     /// `dot(query, candidate) / temperature - ln(frequency)`.
     InBatchSoftmax { temperature: f32 },
+    NextItem(NextItemSoftmax),
+}
+
+/// At each position of a history, the cross entropy of the next item against the batch's negatives.
+/// It is a mean over the positions that have a next item.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct NextItemSoftmax {
+    pub temperature: f32,
+    /// The items' table.
+    pub table: usize,
+    /// The sparse feature with the history.
+    pub history: usize,
+    /// The sparse feature with the item that follows it.
+    pub last_item: usize,
+    /// Whether the items up to a position are no negatives there, in a row that repeats no item.
+    pub masks_seen: bool,
+}
+
+impl LossFunction {
+    /// Whether its output is a query beside a candidate, and its loss needs the whole batch.
+    pub fn is_retrieval(&self) -> bool {
+        matches!(self, LossFunction::InBatchSoftmax { .. } | LossFunction::NextItem(_))
+    }
 }
 
 /// A loss that a layer adds in training: the sum of a node's values.
@@ -130,11 +153,17 @@ impl Graph {
     pub fn score_widths(&self) -> Vec<usize> {
         let mut widths = self.output_widths();
         for (width, loss) in widths.iter_mut().zip(&self.task_losses) {
-            if let LossFunction::InBatchSoftmax { .. } = loss.function {
+            if loss.function.is_retrieval() {
                 *width = 1;
             }
         }
         widths
+    }
+
+    /// The sequence whose last position is the query of a next-item task.
+    pub fn states_of(&self, task: usize) -> NodeId {
+        let query = self.nodes[self.outputs[task]].op.inputs()[0];
+        self.nodes[query].op.inputs()[0]
     }
 
     /// How many floats all nodes put out, when each sequence feature has `positions(feature)`.

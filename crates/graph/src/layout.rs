@@ -61,6 +61,11 @@ pub enum Initializer {
         limit: f32,
     },
     Constant(f32),
+    /// For `[heads, distances]`: `-slope * ln(1 + distance)`. The first head has this `slope`, and
+    /// each further one half of the one before.
+    Recency {
+        slope: f32,
+    },
 }
 
 impl Layout {
@@ -118,6 +123,14 @@ impl Layout {
                     values.fill_with(|| random.uniform(limit));
                 }
                 Initializer::Constant(value) => values.fill(value),
+                Initializer::Recency { mut slope } => {
+                    for head in values.chunks_mut(parameter.shape[1]) {
+                        for (distance, value) in head.iter_mut().enumerate() {
+                            *value = -slope * (distance as f64).ln_1p() as f32;
+                        }
+                        slope /= 2.0;
+                    }
+                }
             }
         }
         flat

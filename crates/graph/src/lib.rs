@@ -16,6 +16,7 @@ mod graph;
 mod ids;
 mod layers;
 mod layout;
+mod next_item;
 pub mod ops;
 pub mod passes;
 mod tasks;
@@ -27,7 +28,7 @@ pub use builder::Tracer;
 pub use compile::{compile, trace_modules};
 pub use cost::{Cost, RequestCost};
 pub use graph::{
-    AuxiliaryLoss, Graph, LayerSummary, LossFunction, Node, ServerSide, TableInput, TaskLoss,
+    AuxiliaryLoss, Graph, LayerSummary, LossFunction, NextItemSoftmax, Node, ServerSide, TableInput, TaskLoss,
 };
 pub use ids::{NodeId, ParameterId};
 pub use layout::{Initializer, Layout, Parameter, ParameterKind};

@@ -3,22 +3,26 @@
 //! A task that is `given` another is from Ma et al., "Entire Space Multi-Task Model: An Effective
 //! Approach for Estimating Post-Click Conversion Rate", 2018 (ESMM).
 
-use xdl_spec::{Correction, Error, Loss, Model, Task, limits};
+use xdl_spec::{Candidate, Correction, Error, Input, Loss, Model, Task, limits};
 
 use crate::builder::Builder;
 use crate::graph::{LossFunction, TaskLoss};
 use crate::ids::NodeId;
+use crate::next_item;
 use crate::ops::{EsmmProduct, Op, Rescale};
 use crate::wiring::POOL_IT;
 
 /// Adds the ops between a task's layers and its logits, and returns the node of those.
 pub(crate) fn logits(builder: &mut Builder, task: &Task) -> Result<NodeId, Error> {
     let model = builder.model;
+    if task.loss == Loss::NextItem {
+        return next_item::query_and_item(builder);
+    }
     let input_key = if task.candidate.is_some() { "query" } else { "input" };
     let input = vector_layer(builder, task, input_key, task.input)?;
     let mut candidate = None;
-    if let Some(spec) = task.candidate {
-        candidate = Some(vector_layer(builder, task, "candidate", spec.layer)?);
+    if let Some(Candidate { input: Input::Layer(layer), .. }) = task.candidate {
+        candidate = Some(vector_layer(builder, task, "candidate", layer)?);
     }
     let mut conditions = Vec::new();
     for given in std::iter::successors(task.given, |&given| model.tasks[given].given) {
@@ -57,9 +61,10 @@ pub(crate) fn loss(model: &Model, index: usize) -> TaskLoss {
         Loss::Softmax => LossFunction::Softmax,
         Loss::Mse => LossFunction::Mse { scale: task.output_scale },
         Loss::InBatchSoftmax => {
-            let candidate = task.candidate.expect("a retrieval task has a candidate");
+            let candidate = task.candidate.as_ref().expect("a retrieval task has a candidate");
             LossFunction::InBatchSoftmax { temperature: candidate.temperature }
         }
+        Loss::NextItem => LossFunction::NextItem(next_item::softmax(model)),
     };
     TaskLoss { function, weight: task.loss_weight }
 }

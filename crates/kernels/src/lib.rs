@@ -23,6 +23,7 @@ mod rows;
 mod sequence;
 mod simd;
 mod skip_zeros;
+mod softmax;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -38,6 +39,7 @@ pub use pool::{Pool, Task};
 pub use pooling::{Bags, Pooling, RowGradients};
 pub use row_sums::PickedRows;
 pub use skip_zeros::SparseOuterPart;
+pub use softmax::Exponentials;
 pub use tally::multiply_adds;
 
 /// Asks for the cache line at `address`, which need not be valid.

@@ -29,15 +29,18 @@ pub enum Transform {
     Identity,
     /// `sign(x) * ln(1 + |x|)`.
     Log1p,
+    /// Of a list of times, the seconds from each one's predecessor. The last `width` are kept, and a
+    /// shorter list has zeros before it.
+    Gaps,
 }
 
 const TRANSFORMS: Choice<Transform> =
-    Choice(&[("none", Transform::Identity), ("log1p", Transform::Log1p)]);
+    Choice(&[("none", Transform::Identity), ("log1p", Transform::Log1p), ("gaps", Transform::Gaps)]);
 
 keys! {
     /// The keys of an entry of `[dense]`.
     struct DenseKeys includes ColumnKeys, VectorKeys {
-        /// Before scale and offset
+        /// Before scale and offset; gaps is for a list of times
         transform: Defaulted<Transform> = TRANSFORMS, default Transform::Identity;
         /// What a null reads as
         default: Defaulted<f64> = ANY_NUMBER, default 0.0;
@@ -69,6 +72,10 @@ pub(crate) fn read_dense(
     let shape = section.get(VectorKeys::shape())?;
     let width = shape.as_deref().map(width_of);
     check_width(section, width)?;
+    if transform == Transform::Gaps && width.is_none() {
+        let error = section.error("shape", "missing");
+        return Err(error.help("give it the `max_length` of the history that the times go with"));
+    }
     let optional = section.get(ColumnKeys::optional())?;
 
     let mut features = Vec::new();

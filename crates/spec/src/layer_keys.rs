@@ -7,7 +7,7 @@ use crate::kinds::{
     Text, Weight,
 };
 use crate::layers::{
-    Activation, Attention, Conv2d, Experts, Input, Layer, LayerKind, Mlp, Module, Pooling,
+    Activation, Attention, CausalBlocks, Conv2d, Experts, Input, Layer, LayerKind, Mlp, Module, Pooling,
     Transformer,
 };
 use crate::limits;
@@ -34,6 +34,8 @@ pub(crate) enum LayerType {
     Gru,
     Augru,
     Transformer,
+    Sasrec,
+    Hstu,
     Mmoe,
     Ple,
     Conv2d,
@@ -57,6 +59,8 @@ const LAYER_TYPES: Choice<LayerType> = Choice(&[
     ("gru", LayerType::Gru),
     ("augru", LayerType::Augru),
     ("transformer", LayerType::Transformer),
+    ("sasrec", LayerType::Sasrec),
+    ("hstu", LayerType::Hstu),
     ("mmoe", LayerType::Mmoe),
     ("ple", LayerType::Ple),
     ("conv2d", LayerType::Conv2d),
@@ -104,13 +108,13 @@ keys! {
         output_units: Optional<usize> = Count(1..=limits::WIDTH);
         /// Scale the output to length 1
         l2_normalize: Defaulted<bool> = Flag, default false;
-        /// mlp and transformer
+        /// mlp, transformer, sasrec and hstu
         dropout: Defaulted<f64> = FRACTION, default 0.0;
         /// mlp only
         batch_norm: Defaulted<bool> = Flag, default false;
         /// pool only
         pool: Defaulted<Pooling> = POOLINGS, default Pooling::Sum;
-        /// cross_net, transformer and ple
+        /// cross_net, transformer, sasrec, hstu and ple
         depth: Conditional<usize> = Count(1..=limits::LAYERS);
         /// cross_net: by default full
         rank: Optional<usize> = Count(1..=limits::WIDTH);
@@ -131,7 +135,9 @@ keys! {
         aux_loss: Defaulted<f64> = Weight, default 0.0;
         /// augru only
         attention_units: Defaulted<Vec<usize>> = widths(), default ATTENTION_UNITS.to_vec();
-        /// transformer and bilinear
+        /// hstu: a dense feature with transform = "gaps"
+        times: Optional<String> = Text;
+        /// transformer, sasrec, hstu and bilinear
         heads: Defaulted<usize> = Count(1..=limits::LAYERS), default 1;
         /// mmoe and ple: the shared ones
         experts: Defaulted<usize> = Count(1..=limits::LAYERS), default 4;
@@ -239,6 +245,14 @@ pub(crate) fn read_layer(
             activation: read_stateless_activation(section, relu_by_default())?,
             dropout: section.get(LayerKeys::dropout())? as f32,
         }),
+        LayerType::Sasrec => LayerKind::Sasrec {
+            blocks: read_causal_blocks(section, names)?,
+            units: section.get(LayerKeys::units().or(Vec::new()))?,
+        },
+        LayerType::Hstu => LayerKind::Hstu {
+            blocks: read_causal_blocks(section, names)?,
+            times: read_times(section, names)?,
+        },
         which @ (LayerType::Mmoe | LayerType::Ple) => {
             LayerKind::Experts(read_experts(section, names, which == LayerType::Ple)?)
         }
@@ -316,6 +330,23 @@ fn read_mlp(section: &mut Section<LayerKeys>, names: &mut Names) -> Result<Mlp> 
         return Err(error.help("remove it, or add `units`"));
     }
     Ok(mlp)
+}
+
+fn read_causal_blocks(section: &mut Section<LayerKeys>, names: &mut Names) -> Result<CausalBlocks> {
+    Ok(CausalBlocks {
+        inputs: read_inputs(section, names, LayerKeys::inputs())?,
+        heads: section.get(LayerKeys::heads())?,
+        depth: section.get(LayerKeys::depth().or(2))?,
+        dropout: section.get(LayerKeys::dropout())? as f32,
+    })
+}
+
+fn read_times(section: &mut Section<LayerKeys>, names: &mut Names) -> Result<Option<Input>> {
+    let Some(name) = section.get(LayerKeys::times())? else { return Ok(None) };
+    match names.follow(&name, section, "times")?[..] {
+        [times] => Ok(Some(times)),
+        _ => Err(section.error("times", format!("`{name}` is a group")).help("name one feature")),
+    }
 }
 
 fn read_module(section: &mut Section<LayerKeys>, names: &mut Names) -> Result<Module> {

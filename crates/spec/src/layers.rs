@@ -78,6 +78,16 @@ pub enum LayerKind {
         units: Option<usize>,
     },
     Transformer(Transformer),
+    /// With no `units` its feed-forward network has one layer, twice as wide as its input.
+    Sasrec {
+        blocks: CausalBlocks,
+        units: Vec<usize>,
+    },
+    Hstu {
+        blocks: CausalBlocks,
+        /// The dense feature with the gaps between the positions' times.
+        times: Option<Input>,
+    },
     Experts(Experts),
     Module(Module),
     /// One output of an `Experts` layer. The file does not list these.
@@ -98,6 +108,7 @@ impl LayerKind {
             Kind::Mlp(Mlp { inputs, .. })
             | Kind::Conv2d(Conv2d { inputs, .. })
             | Kind::Transformer(Transformer { inputs, .. })
+            | Kind::Sasrec { blocks: CausalBlocks { inputs, .. }, .. }
             | Kind::Experts(Experts { inputs, .. })
             | Kind::Module(Module { inputs, .. })
             | Kind::Concat { inputs }
@@ -117,6 +128,7 @@ impl LayerKind {
             | Kind::Bilinear { left: first, right: second, .. } => {
                 first.iter_mut().chain(second).collect()
             }
+            Kind::Hstu { blocks, times } => blocks.inputs.iter_mut().chain(times).collect(),
             Kind::Gate { layer, .. } => vec![layer],
         }
     }
@@ -144,6 +156,15 @@ pub struct Transformer {
     /// input.
     pub units: Vec<usize>,
     pub activation: Activation,
+    pub dropout: f32,
+}
+
+/// A stack of blocks in which a position attends to itself and to earlier ones.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CausalBlocks {
+    pub inputs: Vec<Input>,
+    pub heads: usize,
+    pub depth: usize,
     pub dropout: f32,
 }
 

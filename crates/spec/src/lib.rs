@@ -37,7 +37,9 @@ mod optimizer;
 mod overrides;
 mod parse;
 mod prune;
+mod recommending;
 mod resolve;
+mod retrieval;
 mod schema;
 mod section;
 mod sparse;
@@ -60,11 +62,11 @@ pub use elapsed::Elapsed;
 pub use error::{Error, nearest};
 pub use labels::{Classes, Comparison, LabelSet};
 pub use layers::{
-    Activation, Attention, Conv2d, Experts, Input, Layer, LayerKind, Mlp, Module, Pooling,
+    Activation, Attention, CausalBlocks, Conv2d, Experts, Input, Layer, LayerKind, Mlp, Module, Pooling,
     Transformer,
 };
 pub use lists::{Lists, padding_to_toml};
-pub use lookups::{HISTORY_PREFIX, LATEST_FOLDER, Lookup};
+pub use lookups::{HISTORY_PREFIX, LATEST_FOLDER, Lookup, SEEN_FILE};
 pub use metrics::Metric;
 pub use mode::{Mode, Replicas};
 pub use model::Model;
@@ -72,11 +74,13 @@ pub use modules::{ModuleTensor, ModuleTrace, Probe};
 pub use near_miss::near_miss;
 pub use negatives::{Correction, NegativesKept};
 pub use optimizer::{Decay, Optimizer, Optimizers, Rule, Schedule};
+pub use recommending::Recommending;
+pub use retrieval::{Candidate, ItemFiles, Negatives, Seen, SeenTiming};
 pub use schema::json_schema;
 pub use sparse::{IdColumn, Sparse};
 pub use spellings::Spellings;
 pub use tables::{Bounds, Init, Table};
-pub use tasks::{Candidate, Loss, Task};
+pub use tasks::{Loss, Task};
 pub use times::{TimeScale, TimeScales};
 pub use towers::ServerTower;
 pub use train::{EarlyStopping, Float, Train};

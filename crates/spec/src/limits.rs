@@ -37,3 +37,9 @@ pub const KEY_COLUMNS: usize = 8;
 pub const LOOKUPS: usize = 256;
 /// The rows of one side table, which its index counts in 32 bits.
 pub const LOOKUP_ROWS: u64 = u32::MAX as u64 - 1;
+/// The items that a model recommends from.
+pub const CATALOGUE_ITEMS: usize = 1 << 26;
+/// The negatives that are drawn for one batch.
+pub const SAMPLED_NEGATIVES: usize = 1 << 20;
+/// The K of `coverage@K`, whose items are kept for each evaluated row.
+pub const COVERED_ITEMS: usize = 1000;

@@ -16,6 +16,10 @@ pub const HISTORY_PREFIX: &str = "hist_";
 /// keeps it out of `train = "OUTPUT"`.
 pub const LATEST_FOLDER: &str = "_latest";
 
+/// The file in that folder with the items that have dropped out of histories. Each has its time, so
+/// rows of any time can use it.
+pub const SEEN_FILE: &str = "seen.parquet";
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Lookup {
     pub name: String,
@@ -91,6 +95,11 @@ impl Lookup {
     /// The folder of the latest state that its table is one of, if it is.
     pub fn latest_folder(&self) -> Option<&Path> {
         Path::new(&self.files[0]).parent().filter(|folder| folder.ends_with(LATEST_FOLDER))
+    }
+
+    /// Whether its table is the latest state's list of seen items.
+    pub fn lists_seen_items(&self) -> bool {
+        self.latest_folder().is_some() && Path::new(&self.files[0]).ends_with(SEEN_FILE)
     }
 
     /// Whether the data gains nothing from it.
@@ -190,7 +199,7 @@ fn check_times(lookup: &Lookup, section: &Section<LookupKeys>) -> Result<()> {
         let help = "set `scoring_only = true`, or give each row's own time as `valid_from`";
         return Err(section.error("as_of", message).help(help));
     }
-    if lookup.latest_folder().is_some() && !lookup.scoring_only {
+    if lookup.latest_folder().is_some() && !lookup.scoring_only && !lookup.lists_seen_items() {
         let message = "is the latest state, which would leak the future into training";
         let help =
             "set `scoring_only = true`, and train on the rows that `xdl sequences` has written";

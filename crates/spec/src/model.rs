@@ -12,6 +12,7 @@ use crate::layers::{Input, Layer, LayerKind, Module};
 use crate::lookups::Lookup;
 use crate::model_file::ModelFile;
 use crate::optimizer::Optimizers;
+use crate::retrieval::Seen;
 use crate::sparse::{IdColumn, Sparse};
 use crate::tables::Table;
 use crate::tasks::Task;
@@ -31,6 +32,9 @@ pub struct Model {
     /// The sparse features that a layer reads. One that only lends its table or its definition to
     /// another is not listed.
     pub sparse: Vec<Sparse>,
+    /// The sparse features that a next-item task adds to each item's vector. They are read from the
+    /// catalogue, and not from the rows.
+    pub item_features: Vec<Sparse>,
     pub dense: Vec<Dense>,
     pub server_towers: Vec<ServerTower>,
     pub layers: Vec<Layer>,
@@ -92,8 +96,15 @@ impl Model {
     /// The columns that the tasks read. One may come more than once.
     pub fn task_columns(&self) -> impl Iterator<Item = &String> {
         self.tasks.iter().flat_map(|task| {
-            [&task.label].into_iter().chain(&task.weight_column).chain(&task.group_by)
+            let seen = task.candidate.iter().flat_map(|candidate| &candidate.seen);
+            let own = [&task.label].into_iter().chain(&task.weight_column).chain(&task.group_by);
+            own.chain(seen.flat_map(Seen::columns))
         })
+    }
+
+    /// The sparse features of the rows, and then those of the items.
+    pub fn all_sparse(&self) -> impl Iterator<Item = &Sparse> + Clone {
+        self.sparse.iter().chain(&self.item_features)
     }
 
     /// The dense features, and then the server towers' content.
@@ -116,6 +127,7 @@ impl Model {
             elapsed: Vec::new(),
             tables: Vec::new(),
             sparse: Vec::new(),
+            item_features: Vec::new(),
             server_towers: Vec::new(),
             tasks: Vec::new(),
             ..self.clone()

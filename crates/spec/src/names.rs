@@ -40,6 +40,8 @@ pub(crate) struct Names<'a> {
     read: HashSet<Input>,
     /// The declared sparse features that have been read, in the order of their first use.
     sparse_read: Vec<usize>,
+    /// The same for those that are read for each item, and not for each row.
+    item_features: Vec<usize>,
 }
 
 struct Meaning {
@@ -65,6 +67,7 @@ impl<'a> Names<'a> {
             in_order: Vec::new(),
             read: HashSet::new(),
             sparse_read: Vec::new(),
+            item_features: Vec::new(),
         };
         for (index, name) in layer_names.iter().enumerate() {
             if gates.iter().any(|gate| gate.layer == index) {
@@ -109,14 +112,19 @@ impl<'a> Names<'a> {
         Ok(())
     }
 
-    /// The features or layers that `name` stands for, which now count as read. `key` gave the name.
-    pub fn follow<T>(&mut self, name: &str, section: &Section<T>, key: &str) -> Result<Vec<Input>> {
+    /// What `name` stands for. `key` gave the name.
+    fn meaning<T>(&self, name: &str, section: &Section<T>, key: &str) -> Result<Vec<Input>> {
         let Some(meaning) = self.meanings.get(name) else {
             let names: Vec<_> = self.in_order.iter().map(String::as_str).collect();
             let error = section.error(key, format!("no feature or layer is named `{name}`"));
             return Err(error.help(suggest(name, "names", &names)));
         };
-        let mut inputs = meaning.inputs.clone();
+        Ok(meaning.inputs.clone())
+    }
+
+    /// The features or layers that `name` stands for, which now count as read. `key` gave the name.
+    pub fn follow<T>(&mut self, name: &str, section: &Section<T>, key: &str) -> Result<Vec<Input>> {
+        let mut inputs = self.meaning(name, section, key)?;
         for input in &mut inputs {
             self.read.insert(*input);
             if let Input::Sparse(index) = input {
@@ -124,6 +132,29 @@ impl<'a> Names<'a> {
             }
         }
         Ok(inputs)
+    }
+
+    /// Has the sparse features that `name` stands for read for each item.
+    pub fn follow_item_feature<T>(
+        &mut self,
+        name: &str,
+        section: &Section<T>,
+        key: &str,
+    ) -> Result<()> {
+        for input in self.meaning(name, section, key)? {
+            let Input::Sparse(mut index) = input else {
+                let help = "give a number `boundaries`, and a vector a `server_tower`";
+                let error = section.error(key, format!("`{name}` is not a sparse feature"));
+                return Err(error.help(help));
+            };
+            self.read.insert(input);
+            renumber(&mut index, &mut self.item_features);
+        }
+        Ok(())
+    }
+
+    pub fn item_features(&self) -> impl Iterator<Item = &'a DeclaredSparse> {
+        self.item_features.iter().map(|&index| &self.sparse[index])
     }
 
     /// The sparse features that have been read, in the model's order.
@@ -154,7 +185,7 @@ impl<'a> Names<'a> {
         }
         for (index, feature) in self.sparse.iter().enumerate() {
             if !self.is_read(Input::Sparse(index))
-                && !self.sparse_read().any(|other| other.builds_on(feature))
+                && !self.sparse_read().chain(self.item_features()).any(|other| other.builds_on(feature))
             {
                 return unused(&feature.key, &feature.name);
             }

@@ -19,6 +19,7 @@ use crate::model::{Model, code_key};
 use crate::model_file::ModelFile;
 use crate::names::Names;
 use crate::optimizer::{Decay, Optimizer, Optimizers, OptimizersKeys, Rule, read_optimizers};
+use crate::recommending::check_recommending;
 use crate::resolve::{Resolver, refuse_unused_towers};
 use crate::section::{Read, Section};
 use crate::sparse::{SparseKeys, read_sparse};
@@ -166,6 +167,10 @@ fn read_model(root: &mut Section<ModelKeys>) -> Result<Model> {
     for feature in names.sparse_read() {
         sparse.push(resolver.resolve(feature, &mut tables)?);
     }
+    let mut item_features = Vec::new();
+    for feature in names.item_features() {
+        item_features.push(resolver.resolve(feature, &mut tables)?);
+    }
     names.refuse_unused(file, &layers)?;
     refuse_unused_towers(file, &server_towers, &tables)?;
 
@@ -177,7 +182,7 @@ fn read_model(root: &mut Section<ModelKeys>) -> Result<Model> {
     check_overlap(file, train.mode, &data, &server_towers)?;
     let checkpoint = root.table(ModelKeys::checkpoint(), read_checkpoint)?;
 
-    Ok(Model {
+    let model = Model {
         name,
         seed,
         data,
@@ -186,6 +191,7 @@ fn read_model(root: &mut Section<ModelKeys>) -> Result<Model> {
         times,
         tables,
         sparse,
+        item_features,
         dense,
         server_towers,
         layers,
@@ -195,7 +201,9 @@ fn read_model(root: &mut Section<ModelKeys>) -> Result<Model> {
         checkpoint,
         file: file.clone(),
         resolved: toml::Table::new(),
-    })
+    };
+    check_recommending(&model)?;
+    Ok(model)
 }
 
 fn read_name(root: &mut Section<ModelKeys>) -> Result<String> {

@@ -23,6 +23,10 @@ impl Model {
             let error = self.error("layers", format!("no layer is named `{name}`"));
             return Err(error.help(suggest(name, "layers", &names)));
         };
+        if self.recommending().is_some_and(|own| own.predicts_next_item()) {
+            let error = self.error("layers", "a next-item model's layers are sequences");
+            return Err(error.help("use `xdl recommend`"));
+        }
         let mut model = self.clone();
 
         let mut kept_layers = vec![last];

@@ -1,19 +1,19 @@
 //! `[tasks]`: what is predicted, and how it is judged.
 
 use std::mem::discriminant;
-use std::ops::Bound::{Included, Unbounded};
 
 use serde::Serialize;
 
 use crate::error::{Result, suggest};
-use crate::keys::{Conditional, Defaulted, Key, Optional, keys};
-use crate::kinds::{ANY_NUMBER, Choice, List, NOT_NEGATIVE, Number, POSITIVE, Text};
+use crate::keys::{Conditional, Defaulted, Includes, Key, Optional, keys};
+use crate::kinds::{ANY_NUMBER, Choice, List, NOT_NEGATIVE, POSITIVE, Text};
 use crate::labels::{Classes, LabelSet, LabelValues};
 use crate::layers::Input;
 use crate::metrics::{Metric, MetricName};
 use crate::model_file::ModelFile;
 use crate::modules::{PROBE, Probe, PythonName};
 use crate::names::Names;
+use crate::retrieval::{Candidate, RetrievalKeys, read_item_files, read_seen};
 use crate::section::Section;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,13 +40,6 @@ pub struct Task {
     pub weight_column: Option<String>,
 }
 
-/// What a retrieval task compares its query with.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Candidate {
-    pub layer: usize,
-    pub temperature: f32,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Loss {
@@ -54,7 +47,11 @@ pub enum Loss {
     Softmax,
     Mse,
     InBatchSoftmax,
+    NextItem,
 }
+
+const CATALOGUE_METRICS: &[Metric] =
+    &[Metric::Ndcg(10), Metric::HitRate(10), Metric::Mrr, Metric::Coverage(10)];
 
 impl Loss {
     fn default_metrics(self) -> &'static [Metric] {
@@ -63,6 +60,7 @@ impl Loss {
             Loss::Softmax => &[Metric::Accuracy, Metric::Logloss],
             Loss::Mse => &[Metric::Mse, Metric::Mae],
             Loss::InBatchSoftmax => &[Metric::Recall(10), Metric::Recall(50)],
+            Loss::NextItem => CATALOGUE_METRICS,
         }
     }
 
@@ -71,7 +69,8 @@ impl Loss {
         match self {
             Loss::Logistic => &[Metric::Accuracy, Metric::Mse, Metric::Mae],
             Loss::Mse => &[Metric::Calibration],
-            Loss::Softmax | Loss::InBatchSoftmax => &[],
+            Loss::InBatchSoftmax => CATALOGUE_METRICS,
+            Loss::Softmax | Loss::NextItem => &[],
         }
     }
 }
@@ -81,11 +80,12 @@ const LOSSES: Choice<Loss> = Choice(&[
     ("softmax", Loss::Softmax),
     ("mse", Loss::Mse),
     ("in_batch_softmax", Loss::InBatchSoftmax),
+    ("next_item", Loss::NextItem),
 ]);
 
 keys! {
     /// The keys of `[tasks.NAME]`.
-    struct TaskKeys {
+    struct TaskKeys includes RetrievalKeys {
         /// The layer with its logits
         input: Conditional<String> = Text;
         /// A column
@@ -96,7 +96,7 @@ keys! {
         loss_function: Optional<String> = PythonName;
         /// Training writes this: what loss_function returns for fixed inputs, in a few numbers
         loss_probe: Optional<Probe> = PROBE;
-        /// auc, gauc, logloss, calibration, accuracy, mse, mae, recall@K
+        /// auc, gauc, logloss, calibration, accuracy, mse, mae, recall@K, ndcg@K, hit_rate@K, mrr, coverage@K
         metrics: Conditional<Vec<Metric>> = List(MetricName);
         /// The labels that are 1: a value, a list of values, or a comparison such as ">=4"
         positive: Optional<LabelSet> = LabelValues;
@@ -114,15 +114,6 @@ keys! {
         output_offset: Defaulted<f64> = ANY_NUMBER, default 0.0;
         /// A task whose probability multiplies this one's
         given: Optional<String> = Text;
-        /// Retrieval: a layer
-        query: Conditional<String> = Text;
-        /// Retrieval: a layer
-        candidate: Conditional<String> = Text;
-        /// Retrieval: a column
-        candidate_id: Conditional<String> = Text;
-        /// Retrieval: divides the dot products
-        temperature: Defaulted<f64> =
-            Number::new("a number from 0.001", Included(1e-3), Unbounded), default 1.0;
     }
 }
 
@@ -138,16 +129,14 @@ pub(crate) fn read_task(
     let input;
     let label;
     let mut candidate = None;
-    if loss == Loss::InBatchSoftmax {
-        input = read_layer_name(section, names, TaskKeys::query(), None)?;
-        candidate = Some(Candidate {
-            layer: read_layer_name(section, names, TaskKeys::candidate(), None)?,
-            temperature: section.get(TaskKeys::temperature())? as f32,
-        });
-        label = section.get(TaskKeys::candidate_id().required())?;
+    if matches!(loss, Loss::InBatchSoftmax | Loss::NextItem) {
+        input = read_layer_name(section, names, RetrievalKeys::query(), None)?;
+        let (own, id_column) = read_candidate(section, names, loss)?;
+        candidate = Some(own);
+        label = id_column;
     } else if section.has("query") {
         let error = section.error("query", "is for retrieval");
-        return Err(error.help("add `loss = \"in_batch_softmax\"`"));
+        return Err(error.help("add `loss = \"in_batch_softmax\"`, or `loss = \"next_item\"`"));
     } else {
         input = read_layer_name(section, names, TaskKeys::input(), last_layer)?;
         label = section.get(TaskKeys::label())?;
@@ -197,6 +186,48 @@ pub(crate) fn read_task(
     })
 }
 
+/// A retrieval task's candidate, and the column of its id.
+fn read_candidate(
+    section: &mut Section<TaskKeys>,
+    names: &mut Names,
+    loss: Loss,
+) -> Result<(Candidate, String)> {
+    let input = match loss {
+        Loss::NextItem => read_item_feature(section, names)?,
+        _ => Input::Layer(read_layer_name(section, names, RetrievalKeys::candidate(), None)?),
+    };
+    let temperature = section.get(RetrievalKeys::temperature())? as f32;
+    let id_column;
+    let mut negatives = None;
+    if let Input::Sparse(feature) = input {
+        id_column = names.sparse_read().nth(feature).expect("just read").column.name.clone();
+        negatives = section.get(RetrievalKeys::negatives())?;
+        for name in section.get(RetrievalKeys::item_features())?.unwrap_or_default() {
+            names.follow_item_feature(&name, section, "item_features")?;
+        }
+    } else {
+        id_column = section.get(RetrievalKeys::candidate_id().required())?;
+    }
+    let candidate = Candidate {
+        input,
+        temperature,
+        items: section.optional_table(RetrievalKeys::items(), read_item_files)?,
+        seen: section.optional_table(RetrievalKeys::seen(), read_seen)?,
+        keep_seen: section.get(RetrievalKeys::keep_seen())?.unwrap_or(false),
+        negatives,
+    };
+    Ok((candidate, id_column))
+}
+
+fn read_item_feature(section: &mut Section<TaskKeys>, names: &mut Names) -> Result<Input> {
+    let name = section.get(RetrievalKeys::candidate().required())?;
+    if let [feature @ Input::Sparse(_)] = names.follow(&name, section, "candidate")?[..] {
+        return Ok(feature);
+    }
+    let error = section.error("candidate", format!("`{name}` is not one sparse feature"));
+    Err(error.help("name the feature with the row's own item; side features go in `item_features`"))
+}
+
 fn read_loss(section: &mut Section<TaskKeys>) -> Result<Loss> {
     section.get(TaskKeys::loss()).map_err(|mut error| {
         if error.message.contains([':', '.']) {
@@ -207,12 +238,15 @@ fn read_loss(section: &mut Section<TaskKeys>) -> Result<Loss> {
 }
 
 /// Reads the name of one layer, and returns that layer's position.
-fn read_layer_name(
+fn read_layer_name<Group>(
     section: &mut Section<TaskKeys>,
     names: &mut Names,
-    key: Key<TaskKeys, Conditional<String>>,
+    key: Key<Group, Conditional<String>>,
     default: Option<&str>,
-) -> Result<usize> {
+) -> Result<usize>
+where
+    TaskKeys: Includes<Group>,
+{
     let key_name = key.name;
     let name = match default {
         Some(layer) => section.get(key.or(layer.to_owned()))?,

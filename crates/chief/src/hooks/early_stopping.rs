@@ -5,7 +5,6 @@ use std::io;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use xdl_checkpoint::Metrics;
-use xdl_spec::Metric;
 
 use crate::hook::{Hook, Requests, Start};
 
@@ -29,14 +28,6 @@ impl EarlyStopping {
     pub fn new(settings: xdl_spec::EarlyStopping) -> EarlyStopping {
         EarlyStopping { settings, state: State::default() }
     }
-
-    fn goodness(&self, value: f64) -> f64 {
-        match self.settings.metric {
-            Metric::Auc | Metric::Gauc | Metric::Accuracy | Metric::Recall(_) => value,
-            Metric::Logloss | Metric::Mse | Metric::Mae => -value,
-            Metric::Calibration => -(value - 1.0).abs(),
-        }
-    }
 }
 
 impl Hook for EarlyStopping {
@@ -58,10 +49,8 @@ impl Hook for EarlyStopping {
             );
             return Ok(Requests::default());
         };
-        let gain = self
-            .state
-            .best
-            .map_or(f64::INFINITY, |best| self.goodness(value) - self.goodness(best));
+        let goodness = |value| self.settings.metric.goodness(value);
+        let gain = self.state.best.map_or(f64::INFINITY, |best| goodness(value) - goodness(best));
         if step > self.state.last_step {
             let misses = if gain > self.settings.min_delta { 0 } else { self.state.misses + 1 };
             self.state = State {

@@ -1,4 +1,4 @@
-//! The sum of two nodes, with each row brought to a mean of 0 and a variance of 1.
+//! A node, or the sum of two, with each row brought to a mean of 0 and a variance of 1.
 //!
 //! ```text
 //! input, addend, y   [rows, width]
@@ -14,7 +14,9 @@ impl CpuOp for LayerNorm {
         let Forward { context, values, out, saved: scales, .. } = args;
         let isa = context.isa;
         isa.assign(values[self.input].view(), out.view_mut(), false);
-        isa.assign(values[self.addend].view(), out.view_mut(), true);
+        if let Some(addend) = self.addend {
+            isa.assign(values[addend].view(), out.view_mut(), true);
+        }
         scales.resize(out.rows(), 1);
         isa.standardize_rows(out.view_mut(), scales.column_mut());
     }
@@ -24,6 +26,8 @@ impl CpuOp for LayerNorm {
         let y = values[node].view();
         context.isa.standardize_rows_backward(y, scales.column(), d_out.view_mut());
         d_inputs.add(self.input, d_out.view());
-        d_inputs.add(self.addend, d_out.view());
+        if let Some(addend) = self.addend {
+            d_inputs.add(addend, d_out.view());
+        }
     }
 }

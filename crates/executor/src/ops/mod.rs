@@ -6,6 +6,7 @@
 mod activate;
 mod affine;
 mod batch_norm;
+mod causal_attention;
 mod concat;
 mod convolution;
 mod dice;
@@ -16,8 +17,10 @@ mod esmm_product;
 mod fm;
 mod gelu;
 mod gru;
+mod heads;
 mod id_products;
 mod l2_normalize;
+mod last_position;
 mod layer_norm;
 mod linear;
 mod max_pool;
@@ -45,6 +48,7 @@ pub(crate) fn implementation(op: &Op) -> &dyn CpuOp {
         Op::Activate(op) => op,
         Op::Affine(op) => op,
         Op::BatchNorm(op) => op,
+        Op::CausalAttention(op) => op,
         Op::Concat(op) => op,
         Op::Convolution(op) => op,
         Op::Dice(op) => op,
@@ -57,6 +61,7 @@ pub(crate) fn implementation(op: &Op) -> &dyn CpuOp {
         Op::Gru(op) => op,
         Op::IdProducts(op) => op,
         Op::L2Normalize(op) => op,
+        Op::LastPosition(op) => op,
         Op::LayerNorm(op) => op,
         Op::Linear(op) => op,
         Op::MaxPool(op) => op,

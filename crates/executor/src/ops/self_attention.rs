@@ -13,27 +13,11 @@
 //! runs down whole vectors. The weights of one head are all that exists at a time: the backward pass
 //! computes them again.
 
-use std::ops::Range;
-
 use xdl_graph::ops::SelfAttention;
 use xdl_kernels::{Epilogue, Isa, Matrix, Rhs, View};
 
+use super::heads::{heads, transpose_padded};
 use crate::context::{Backward, CpuOp, Forward};
-
-/// One head's columns of the input. It has those of `q` in the output.
-struct Head {
-    q: Range<usize>,
-    k: Range<usize>,
-    v: Range<usize>,
-}
-
-fn heads(count: usize, width: usize) -> impl Iterator<Item = Head> {
-    let dim = width / count;
-    (0..count).map(move |head| {
-        let columns = |part: usize| part * width + head * dim..part * width + (head + 1) * dim;
-        Head { q: columns(0), k: columns(1), v: columns(2) }
-    })
-}
 
 impl CpuOp for SelfAttention {
     fn forward(&self, args: Forward) {
@@ -94,12 +78,6 @@ impl CpuOp for SelfAttention {
             isa.transpose(d_queries.block(0..width, 0..length), dx.block_mut(span, 0..width));
         }
     }
-}
-
-/// Zero columns up to a whole vector are cheaper than products with a ragged edge.
-fn transpose_padded(isa: Isa, from: View, to: &mut Matrix) {
-    to.resize_zeroed(from.ncols(), from.nrows().next_multiple_of(8));
-    isa.transpose(from, to.block_mut(0..from.ncols(), 0..from.nrows()));
 }
 
 /// Fills one head's `weights`, and returns the scale of its dot products.

@@ -13,7 +13,7 @@ use xdl_kernels::{Bags, Matrix, RowGradients};
 
 use crate::chunk::Chunk;
 use crate::context::{Backward, CpuOp, Forward};
-use crate::math::kernel_pooling;
+use crate::math::{kernel_pooling, multiply};
 
 impl CpuOp for SequencePool {
     fn forward(&self, args: Forward) {
@@ -66,10 +66,4 @@ fn bags<'a>(
         (weights, counts) => weights.or(counts).unwrap_or_default(),
     };
     Bags { bounds: Some(chunk.bounds(graph, op.input)), slots: None, weights }
-}
-
-fn multiply(values: &mut [f32], factors: &[f32]) {
-    for (value, factor) in values.iter_mut().zip(factors) {
-        *value *= factor;
-    }
 }

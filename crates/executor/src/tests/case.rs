@@ -50,7 +50,7 @@ fn random_targets(random: &mut Random, rows: usize, task: &Task) -> TaskTargets 
             values: Vec::new(),
             segments: (0..=rows as u32).collect(),
         };
-        GroundTruth::Candidates(Candidates { ids, log_frequencies: numbers })
+        GroundTruth::Candidates(Candidates { ids, log_frequencies: numbers, seen: None })
     } else {
         GroundTruth::Labels(numbers)
     };

@@ -1,6 +1,7 @@
 //! The layers of the model file, one to a file. A layer only composes ops and blocks.
 
 mod add;
+mod attention;
 mod augru;
 mod bilinear;
 mod conv2d;
@@ -11,11 +12,13 @@ mod experts;
 mod feature_gate;
 mod fm;
 mod gru;
+mod hstu;
 mod mlp;
 mod module;
 mod multiply;
 mod piecewise_linear;
 mod pool;
+mod sasrec;
 mod sum;
 mod transformer;
 
@@ -44,6 +47,7 @@ pub(crate) fn build(builder: &mut Builder, layer: &LayerKind) -> Result<NodeId, 
         LayerKind::Gru { inputs, units, aux_loss } => {
             gru::build(builder, inputs, units, *aux_loss > 0.0)
         }
+        LayerKind::Hstu { blocks, times } => hstu::build(builder, blocks, *times),
         LayerKind::Mlp(layer) => mlp::build(builder, layer),
         LayerKind::Module(layer) => module::build(builder, layer),
         LayerKind::Multiply { fields } => multiply::build(builder, fields),
@@ -51,6 +55,7 @@ pub(crate) fn build(builder: &mut Builder, layer: &LayerKind) -> Result<NodeId, 
             piecewise_linear::build(builder, inputs, boundaries, *dim)
         }
         LayerKind::Pool { inputs, pooling } => pool::build(builder, inputs, *pooling),
+        LayerKind::Sasrec { blocks, units } => sasrec::build(builder, blocks, units),
         LayerKind::Sum { inputs } => sum::build(builder, inputs),
         LayerKind::Transformer(layer) => transformer::build(builder, layer),
     }

@@ -7,9 +7,10 @@
 //!                     x = layer_norm(x + dropout(mlp(x)))
 //! ```
 
-use xdl_spec::{Error, Transformer, limits};
+use xdl_spec::{Error, Transformer};
 
-use crate::blocks::{LinearInitializers, affine, dropout, hidden_layers, linear, linear_with};
+use super::attention::{check_heads, check_positions, projection_of_attention};
+use crate::blocks::{affine, dropout, hidden_layers, linear};
 use crate::builder::Builder;
 use crate::ids::NodeId;
 use crate::layout::Initializer;
@@ -21,10 +22,7 @@ const DEFAULT_POSITIONS: usize = 128;
 pub(super) fn build(builder: &mut Builder, layer: &Transformer) -> Result<NodeId, Error> {
     let input = builder.sequence("inputs", &layer.inputs)?;
     let width = builder.width(input);
-    if !width.is_multiple_of(layer.heads) {
-        let message = format!("is {}, and `inputs` is {width} wide", layer.heads);
-        return Err(builder.error("heads", message).help("choose a number that divides the width"));
-    }
+    check_heads(builder, layer.heads, width)?;
     let default_units = [4 * width];
     let units = if layer.units.is_empty() { &default_units[..] } else { &layer.units };
 
@@ -45,11 +43,7 @@ pub(super) fn build(builder: &mut Builder, layer: &Transformer) -> Result<NodeId
 fn add_positions(builder: &mut Builder, input: NodeId) -> Result<NodeId, Error> {
     let axis = builder.axis(input).expect("a sequence");
     let positions = builder.max_length(axis).unwrap_or(DEFAULT_POSITIONS);
-    if positions > limits::ATTENDED_POSITIONS {
-        let limit = limits::ATTENDED_POSITIONS;
-        let message = format!("may be {positions} long, and a transformer's limit is {limit}");
-        return Err(builder.error("inputs", message).help("lower the features' `max_length`"));
-    }
+    check_positions(builder, positions)?;
     let shape = [positions, builder.width(input)];
     let embeddings = builder.parameter("positions", &shape, Initializer::Constant(0.0))?;
     Ok(builder.add_like(input, Op::PositionEmbedding(PositionEmbedding { input, embeddings })))
@@ -63,13 +57,9 @@ fn self_attention(
     heads: usize,
 ) -> Result<NodeId, Error> {
     let width = builder.width(x);
-    let initializers = |gain: f32| LinearInitializers {
-        weight: Initializer::Uniform { limit: (gain / width as f32).sqrt() },
-        bias: Some(Initializer::Constant(0.0)),
-    };
-    let input = linear_with(builder, &format!("{name}.input"), x, 3 * width, initializers(1.5))?;
+    let input = projection_of_attention(builder, &format!("{name}.input"), x, 3 * width, 1.5)?;
     let attended = builder.add_like(x, Op::SelfAttention(SelfAttention { input, heads }));
-    linear_with(builder, &format!("{name}.output"), attended, width, initializers(1.0))
+    projection_of_attention(builder, &format!("{name}.output"), attended, width, 1.0)
 }
 
 /// `layer_norm(x + dropout(residual))`.
@@ -80,7 +70,7 @@ fn add_and_norm(
     residual: NodeId,
     dropout_rate: f32,
 ) -> Result<NodeId, Error> {
-    let addend = dropout(builder, name, residual, dropout_rate);
+    let addend = Some(dropout(builder, name, residual, dropout_rate));
     let normalized = builder.add_like(x, Op::LayerNorm(LayerNorm { input: x, addend }));
     affine(builder, &format!("{name}.norm"), normalized)
 }

@@ -30,6 +30,7 @@ pub enum Op {
     Activate(Activate),
     Affine(Affine),
     BatchNorm(BatchNorm),
+    CausalAttention(CausalAttention),
     Concat(Concat),
     Convolution(Convolution),
     Dice(Dice),
@@ -42,6 +43,7 @@ pub enum Op {
     Gru(Gru),
     IdProducts(IdProducts),
     L2Normalize(L2Normalize),
+    LastPosition(LastPosition),
     LayerNorm(LayerNorm),
     Linear(Linear),
     MaxPool(MaxPool),
@@ -74,6 +76,7 @@ macro_rules! input_fields {
             | Op::Fm(Fm { input, .. })
             | Op::Gelu(Gelu { input })
             | Op::L2Normalize(L2Normalize { input })
+            | Op::LastPosition(LastPosition { input })
             | Op::MaxPool(MaxPool { input, .. })
             | Op::PiecewiseLinear(PiecewiseLinear { input, .. })
             | Op::PositionEmbedding(PositionEmbedding { input, .. })
@@ -88,11 +91,15 @@ macro_rules! input_fields {
             Op::Dice(Dice { input, normalized, .. }) => vec![input, normalized],
             Op::DinLinear(DinLinear { query, keys, .. }) => vec![query, keys],
             Op::EsmmProduct(EsmmProduct { given, conditional }) => vec![given, conditional],
-            Op::LayerNorm(LayerNorm { input, addend }) => vec![input, addend],
+            Op::CausalAttention(CausalAttention { input, time_bias, .. }) => {
+                let gaps = time_bias.into_iter().map(|TimeBias { gaps, .. }| gaps);
+                std::iter::once(input).chain(gaps).collect()
+            }
             Op::NextItemLoss(NextItemLoss { states, positives, negatives }) => {
                 vec![states, positives, negatives]
             }
             Op::Gru(Gru { input, attention: optional, .. })
+            | Op::LayerNorm(LayerNorm { input, addend: optional })
             | Op::Linear(Linear { input, addend: optional, .. })
             | Op::SequencePool(SequencePool { input, weights: optional, .. })
             | Op::SumFields(SumFields { input, gate: optional }) => {
@@ -126,11 +133,17 @@ impl Op {
         input_fields!(self)
     }
 
+    /// Whether each position attends to others, at a cost of the square of their number.
+    pub fn is_attention(&self) -> bool {
+        matches!(self, Op::CausalAttention(_) | Op::SelfAttention(_))
+    }
+
     /// Whether the op itself reads an embedding or a trained parameter.
     pub fn is_trained(&self) -> bool {
         match self {
             Op::Concat(concat) => concat.reads_tables(),
             Op::Affine(_)
+            | Op::CausalAttention(_)
             | Op::Convolution(_)
             | Op::Dice(_)
             | Op::DinLinear(_)
@@ -148,6 +161,7 @@ impl Op {
             | Op::Fm(_)
             | Op::Gelu(_)
             | Op::L2Normalize(_)
+            | Op::LastPosition(_)
             | Op::LayerNorm(_)
             | Op::MaxPool(_)
             | Op::MultiplyAdd(_)

@@ -23,7 +23,7 @@ pub struct BatchNorm {
 #[derive(Clone, Debug, Serialize)]
 pub struct LayerNorm {
     pub input: NodeId,
-    pub addend: NodeId,
+    pub addend: Option<NodeId>,
 }
 
 /// `y = x / max(|x|, 1e-12)`.

@@ -74,3 +74,48 @@ pub struct SelfAttention {
     pub input: NodeId,
     pub heads: usize,
 }
+
+/// Attention in which position `i` sees the positions `j <= i` of its sample. For each head:
+///
+/// ```text
+/// s[i][j] = Q[i] . K[j] / sqrt(width / heads) + position_bias[head][i - j] + time_bias[bucket(i, j)]
+/// y[i]    = sum over j of weighting(s[i])[j] * V[j]
+/// ```
+#[derive(Clone, Debug, Serialize)]
+pub struct CausalAttention {
+    /// A sequence of `[Q, K, V]`, `3 * width` wide, which no other node may read.
+    pub input: NodeId,
+    pub heads: usize,
+    pub weighting: Weighting,
+    /// `[heads, distances]`. No sample has more positions than there are distances.
+    pub position_bias: ParameterId,
+    pub time_bias: Option<TimeBias>,
+}
+
+/// How attention makes weights of a position's scores.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Weighting {
+    Softmax,
+    /// `s * sigmoid(s)`, each by itself.
+    Silu,
+}
+
+/// A trained bias for the time `t` between two positions. The buckets of `1 + t` begin at 1, 1.5, 2,
+/// 3, 4, 6, 8 and so on, and the last has no end.
+#[derive(Clone, Debug, Serialize)]
+pub struct TimeBias {
+    /// A vector, whose last columns are the times from each position's predecessor.
+    pub gaps: NodeId,
+    /// `[TIME_BUCKETS]`.
+    pub bias: ParameterId,
+}
+
+/// They reach a century in seconds.
+pub const TIME_BUCKETS: usize = 64;
+
+/// Each sample's last position, or zeros when it has none.
+#[derive(Clone, Debug, Serialize)]
+pub struct LastPosition {
+    pub input: NodeId,
+}
