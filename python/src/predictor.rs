@@ -34,7 +34,8 @@ impl Predictor {
             let _reading = checkpoint.stored.mark_as_read();
             let tables = ServingTables::new(0..PARTITIONS);
             let lookups = lookups.into_iter().map(|(name, files)| LookupFiles { name, files });
-            let options = LoadOptions { layer, allows_code, lookups: lookups.collect() };
+            let options =
+                LoadOptions { layer, allows_code, lookups: lookups.collect(), items: Vec::new() };
             let stored = checkpoint.stored.clone();
             let mut predictor =
                 xdl_inference::Predictor::new(&tables, stored, &options, &pool, pool.clone())?;

@@ -11,7 +11,10 @@ use xdl_batch::id::Spelling;
 
 use crate::checked::{Checked, checksum, with_checksum};
 use crate::format::{FORMAT_VERSION, from_format_1};
-use crate::{Calibrations, Curves, Error, FeatureStats, Folder, OptimizerStarts, SideTableCopies};
+use crate::{
+    Calibrations, Curves, Error, FeatureStats, Folder, OptimizerStarts, SideTableCopies,
+    SideTableCopy,
+};
 
 /// A key among a manifest's `hooks`: the step whose evaluation a failure has put off until the resume.
 pub const EVALUATION_DUE: &str = "evaluation_due";
@@ -70,6 +73,9 @@ pub struct Manifest {
     /// The side tables that scoring joins.
     #[serde(default)]
     pub lookups: SideTableCopies,
+    /// The items that a retrieval model recommends from.
+    #[serde(default)]
+    pub catalogue: Option<SideTableCopy>,
     pub files: Vec<Part>,
 }
 
@@ -220,6 +226,11 @@ impl Part {
 }
 
 impl Manifest {
+    /// The files that its run keeps once for all checkpoints.
+    pub fn copies(&self) -> impl Iterator<Item = &SideTableCopy> {
+        self.lookups.values().chain(&self.catalogue)
+    }
+
     /// Stands for the weights: it is equal for two checkpoints only if those are.
     pub fn fingerprint(&self) -> String {
         let parent = self.parent.iter().map(|parent| &parent.fingerprint);
@@ -240,6 +251,9 @@ impl Manifest {
         }
         for (name, table) in &self.lookups {
             json["lookups"][name]["path"] = table.path().into();
+        }
+        if let Some(catalogue) = &self.catalogue {
+            json["catalogue"]["path"] = catalogue.path().into();
         }
         with_checksum(json)
     }

@@ -112,8 +112,8 @@ impl RunFolder {
             let why = "a server has written it elsewhere; all must share the run's folder";
             return Err(folder.failed("find", absent, &std::io::Error::other(why)).into());
         }
-        let links: HashSet<String> = manifest.lookups.values().map(SideTableCopy::path).collect();
-        for table in manifest.lookups.values() {
+        let links: HashSet<String> = manifest.copies().map(SideTableCopy::path).collect();
+        for table in manifest.copies() {
             table.link(&self.root, &folder);
         }
         // This job may have been replaced since it last looked, and its successor have come to this step.
@@ -164,8 +164,7 @@ impl RunFolder {
         for step in self.steps()? {
             // A manifest that does not read today may name any of them.
             let Ok(checkpoint) = self.checkpoint(step) else { return Ok(()) };
-            wanted
-                .extend(checkpoint.into_iter().flat_map(|own| own.manifest.lookups.into_values()));
+            wanted.extend(checkpoint.iter().flat_map(|own| own.manifest.copies()).cloned());
         }
         remove_other_tables(&self.root, wanted.iter())
     }

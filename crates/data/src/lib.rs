@@ -21,6 +21,7 @@
 //! once, and `batching/deal.rs` shuffles whole requests. Each folder's `mod.rs` says what its stage does.
 
 mod batching;
+mod catalogue;
 mod command;
 mod content;
 mod encoding;
@@ -43,6 +44,7 @@ mod tests;
 mod values;
 
 pub use batching::{Feed, Order, PreparedBatch};
+pub use catalogue::{Catalogue, CatalogueSource, Items};
 pub use command::{Stream, StreamPosition, first_rows};
 pub use content::{
     ContentSummary, check_content, content_files, infer_content_widths, read_content,
@@ -67,7 +69,7 @@ pub use output::ParquetFile;
 pub use panics::is_decoding;
 pub use planning::{DataFile, Plan};
 pub use reading::Columns;
-pub use requests::{BadRequest, Input, Signature, Tensor, column_ids};
+pub use requests::{BadRequest, Input, QueryRows, Signature, Tensor, column_ids};
 pub use shuffled::{ColumnGroup, Sample};
 pub use survey::Survey;
 pub use values::{

@@ -141,7 +141,9 @@ impl Executor {
         Arc::make_mut(&mut self.weights).pack(pool, &plan.graph, packing);
         self.run(pool, plan, inputs, Mode::Training { batch_number }, Some(gradients))?;
         self.write_batch_statistics(&mut gradients.dense);
-        if let [TaskLoss { function: LossFunction::NextItem(softmax), .. }] = &plan.graph.task_losses[..] {
+        if let [TaskLoss { function: LossFunction::NextItem(softmax), .. }] =
+            &plan.graph.task_losses[..]
+        {
             let negatives = &inputs.unique.items.negatives;
             let d_items = &mut gradients.tables[softmax.table];
             self.workspace.next_item.add_item_gradients(pool.isa(), negatives, d_items);

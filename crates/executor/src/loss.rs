@@ -47,8 +47,8 @@ pub(crate) fn mean_loss(
                 LossFunction::Softmax => softmax(logit, label, log_total),
                 LossFunction::Mse { scale } => squared_error(logit, label, scale),
                 LossFunction::InBatchSoftmax { .. } | LossFunction::NextItem(_) => {
- unreachable!("it spans the chunks")
- }
+                    unreachable!("it spans the chunks")
+                }
             };
             sum += f64::from(weight) * term.value;
             if let Some(d_logits) = &mut d_logits {

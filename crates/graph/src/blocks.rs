@@ -9,7 +9,8 @@ use crate::builder::Builder;
 use crate::ids::NodeId;
 use crate::layout::Initializer;
 use crate::ops::{
-    Activate, Affine, BatchNorm, Dice, Dropout, FusibleActivation, Gelu, LayerNorm, Linear, MultiplyAdd, Op, Prelu,
+    Activate, Affine, BatchNorm, Dice, Dropout, FusibleActivation, Gelu, LayerNorm, Linear,
+    MultiplyAdd, Op, Prelu,
 };
 
 /// How a linear op's parameters are initialised.
@@ -144,7 +145,11 @@ pub(crate) fn affine(builder: &mut Builder, name: &str, input: NodeId) -> Result
 }
 
 /// Layer norm with its trained scale and shift.
-pub(crate) fn layer_norm(builder: &mut Builder, name: &str, input: NodeId) -> Result<NodeId, Error> {
+pub(crate) fn layer_norm(
+    builder: &mut Builder,
+    name: &str,
+    input: NodeId,
+) -> Result<NodeId, Error> {
     let normalized = builder.add_like(input, Op::LayerNorm(LayerNorm { input, addend: None }));
     affine(builder, name, normalized)
 }

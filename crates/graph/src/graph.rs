@@ -70,10 +70,14 @@ pub enum LossFunction {
     /// Cross entropy over the outputs, which are the classes.
     Softmax,
     /// `((output - label) / scale)^2`, as a mean over the outputs too.
-    Mse { scale: f32 },
+    Mse {
+        scale: f32,
+    },
     /// Cross entropy over the batch's candidates, whose logits are
     /// `dot(query, candidate) / temperature - ln(frequency)`.
-    InBatchSoftmax { temperature: f32 },
+    InBatchSoftmax {
+        temperature: f32,
+    },
     NextItem(NextItemSoftmax),
 }
 

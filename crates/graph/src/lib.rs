@@ -28,7 +28,8 @@ pub use builder::Tracer;
 pub use compile::{compile, trace_modules};
 pub use cost::{Cost, RequestCost};
 pub use graph::{
-    AuxiliaryLoss, Graph, LayerSummary, LossFunction, NextItemSoftmax, Node, ServerSide, TableInput, TaskLoss,
+    AuxiliaryLoss, Graph, LayerSummary, LossFunction, NextItemSoftmax, Node, ServerSide,
+    TableInput, TaskLoss,
 };
 pub use ids::{NodeId, ParameterId};
 pub use layout::{Initializer, Layout, Parameter, ParameterKind};

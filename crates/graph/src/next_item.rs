@@ -29,7 +29,8 @@ pub(crate) fn query_and_item(builder: &mut Builder) -> Result<NodeId, Error> {
     let model = builder.model;
     let task = recommending(model);
     let name = &model.layers[task.task.input].name;
-    let refuse = |message: String, help: &str| Err(model.error(&task.key("query"), message).help(help));
+    let refuse =
+        |message: String, help: &str| Err(model.error(&task.key("query"), message).help(help));
 
     let states = builder.layer(task.task.input)?;
     let group = |feature: usize| builder.sequence_groups[feature];

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use ahash::{AHashMap, AHashSet};
-use xdl_batch::Distinct;
 use xdl_batch::id::{self, PARTITIONS};
+use xdl_batch::{Deduplicator, Distinct, Unique};
 use xdl_checkpoint::Checkpoint;
 use xdl_data::{Joins, ListedFile, Purpose};
 use xdl_kernels::Pool;
@@ -118,12 +118,25 @@ impl Predictor {
         let plan = network.plan(pool, files, Purpose::Evaluate).map_err(Error::Data)?;
         let mut feed = network.feed_in_order(pool, Arc::new(plan), Purpose::Evaluate);
         let mut ids = vec![AHashSet::new(); network.model.tables.len()];
-        for number in 0..feed.batches_per_epoch() {
-            let prepared = feed.get(number, &[])?;
-            for (all, own) in ids.iter_mut().zip(&prepared.unique.tables) {
+        let mut want = |unique: &Unique| {
+            for (all, own) in ids.iter_mut().zip(&unique.tables) {
                 all.extend(&own.ids);
             }
+        };
+        for number in 0..feed.batches_per_epoch() {
+            let prepared = feed.get(number, &[])?;
+            want(&prepared.unique);
             feed.recycle(prepared);
+        }
+        if network.model.recommending().is_some_and(|task| task.ranks_catalogue()) {
+            let encoder = network.encoder(Purpose::Score);
+            let mut deduplicator = Deduplicator::default();
+            let mut unique = Unique::default();
+            network.visit_items(|batch| {
+                encoder.find_distinct_ids(batch, 0, &mut deduplicator, &mut unique)?;
+                want(&unique);
+                Ok::<_, Error>(())
+            })?;
         }
         let wanted = Wanted { ids, passes: bytes.div_ceil(most_bytes) as usize };
         load(&wanted)

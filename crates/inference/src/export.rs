@@ -10,6 +10,7 @@ use xdl_kernels::Pool;
 
 use crate::export_files::write_export;
 use crate::side_tables::{LookupFiles, choose_sources, store_table};
+use crate::stored_catalogue::{choose_catalogue, store_catalogue};
 use crate::{Error, Network};
 
 /// Copies the weights of the checkpoint that `path` stands for, and returns that and the copy.
@@ -43,6 +44,7 @@ pub fn export(
         }
         let towers = network.tower_outputs(pool, &from, &content)?;
         let written = copy_side_tables(&network, &folder, &mut from.manifest)
+            .and_then(|()| copy_catalogue(&network, &folder, &mut from))
             .and_then(|()| Ok(write_export(&network, pool, &from, &folder, precision, towers)?));
         match written {
             Ok(manifest) => Ok([from, Checkpoint { folder, manifest }]),
@@ -54,6 +56,16 @@ pub fn export(
         }
     };
     Checkpoint::load(path, copy, Error::is_damage)
+}
+
+/// Copies the catalogue of `from` into `folder`, and names that copy in its manifest.
+fn copy_catalogue(network: &Network, folder: &Folder, from: &mut Checkpoint) -> Result<(), Error> {
+    let source = choose_catalogue(from, &[]);
+    if source.exists() {
+        let catalogue = source.get(&network.model).map_err(Error::Data)?;
+        from.manifest.catalogue = Some(store_catalogue(folder, catalogue)?);
+    }
+    Ok(())
 }
 
 /// Copies the network's side tables into `folder`, and lists them in the `manifest` that the export

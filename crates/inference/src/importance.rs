@@ -57,14 +57,6 @@ pub struct FeatureImportance {
     pub worsening: Metrics,
 }
 
-fn worsening(metric: Metric, before: f64, after: f64) -> f64 {
-    match metric {
-        Metric::Auc | Metric::Gauc | Metric::Accuracy | Metric::Recall(_) => before - after,
-        Metric::Logloss | Metric::Mse | Metric::Mae => after - before,
-        Metric::Calibration => (after - 1.0).abs() - (before - 1.0).abs(),
-    }
-}
-
 fn worsenings(tasks: &[Task], before: &Metrics, after: &Metrics) -> Metrics {
     let mut all = Metrics::default();
     for task in tasks {
@@ -72,7 +64,10 @@ fn worsenings(tasks: &[Task], before: &Metrics, after: &Metrics) -> Metrics {
         for &metric in &task.metrics {
             let name = metric.name();
             let both = before[&task.name][&name].zip(after[&task.name][&name]);
-            own.insert(name, both.map(|(before, after)| worsening(metric, before, after)));
+            own.insert(
+                name,
+                both.map(|(before, after)| metric.goodness(before) - metric.goodness(after)),
+            );
         }
     }
     all
@@ -134,6 +129,12 @@ impl Predictor {
         progress: ProgressCallback,
     ) -> Result<Importance, Error> {
         let model = &*self.network.model;
+        if model.recommending().is_some_and(|task| task.predicts_next_item()) {
+            let help = "train it without a feature, and compare the metrics";
+            return Err(Error::Usage(format!(
+                "a next-item model has no importances\n  help: {help}"
+            )));
+        }
         let encoder = self.network.encoder(Purpose::Evaluate);
         let sources = encoder.column_groups();
         let passes = sources.len() as u64 + 1;

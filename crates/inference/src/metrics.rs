@@ -39,9 +39,13 @@ impl Predictions {
                             / outputs as f64
                     }
                 };
-                (metric.name(), Some(value).filter(|value| value.is_finite()))
+                (metric.name(), value)
             };
-            (task.name.clone(), task.metrics.iter().map(mean).collect())
+            let of_logits =
+                task.metrics.iter().filter(|metric| !metric.ranks_catalogue()).map(mean);
+            let values = of_logits.chain(self.catalogue_metrics(index, task));
+            let defined = |(name, value): (_, f64)| (name, value.is_finite().then_some(value));
+            (task.name.clone(), values.map(defined).collect())
         };
         tasks.iter().enumerate().map(task_metrics).collect()
     }
@@ -116,7 +120,11 @@ impl Predictions {
             Metric::Mae => {
                 total(|point| f64::from(point.score - point.label).abs()) / total(|_| 1.0)
             }
-            Metric::Recall(_) => unreachable!("it is not of one output"),
+            Metric::Recall(_)
+            | Metric::Ndcg(_)
+            | Metric::HitRate(_)
+            | Metric::Mrr
+            | Metric::Coverage(_) => unreachable!("it is not of one output"),
             Metric::Auc => {
                 auc(&mut points().map(|point| ranked((), point)).collect::<Vec<_>>()).value
             }

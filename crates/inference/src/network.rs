@@ -5,7 +5,9 @@ use std::sync::Arc;
 use xdl_backend::{Backend, Placement, new_backend};
 use xdl_batch::Dense;
 use xdl_checkpoint::{Calibrations, Checked, Checkpoint};
-use xdl_data::{Encoder, Feed, Joins, ListedFile, Order, Plan, Purpose, TableSources};
+use xdl_data::{
+    CatalogueSource, Encoder, Feed, Joins, ListedFile, Order, Plan, Purpose, TableSources,
+};
 use xdl_executor::to_scores;
 use xdl_graph::Graph;
 use xdl_kernels::Pool;
@@ -13,6 +15,7 @@ use xdl_spec::{Model, TorchSettings};
 
 use crate::Error;
 use crate::calibration::calibrate;
+use crate::stored_catalogue::choose_catalogue;
 
 #[derive(Clone)]
 pub struct Network {
@@ -22,13 +25,21 @@ pub struct Network {
     pub calibration: Calibrations,
     /// A network that has only been compiled has no side tables.
     pub joins: Arc<Joins>,
+    /// Nor has it any items.
+    pub catalogue: CatalogueSource,
 }
 
 impl Network {
     pub fn compile(model: Model) -> Result<Network, Error> {
         let graph = Arc::new(xdl_graph::compile(&model)?);
         let joins = Arc::new(Joins::new(&model));
-        Ok(Network { graph, joins, model: Arc::new(model), calibration: Calibrations::new() })
+        Ok(Network {
+            graph,
+            joins,
+            model: Arc::new(model),
+            calibration: Calibrations::new(),
+            catalogue: CatalogueSource::default(),
+        })
     }
 
     /// The same network with these side tables. Those that it has loaded already are kept.
@@ -83,7 +94,7 @@ impl Network {
     }
 
     fn up_to_layer(checkpoint: &Checkpoint, layer: Option<&str>) -> Result<Network, Error> {
-        let Network { mut model, graph, joins, .. } = Network::stored(checkpoint)?;
+        let Network { mut model, graph, joins, catalogue, .. } = Network::stored(checkpoint)?;
         let data = &mut Arc::make_mut(&mut model).data;
         data.holdout = None;
         if let Some(kept) = &mut data.negatives_kept {
@@ -94,6 +105,7 @@ impl Network {
                 model,
                 graph,
                 joins,
+                catalogue: choose_catalogue(checkpoint, &[]),
                 calibration: checkpoint.manifest.calibration.clone(),
             });
         };
@@ -111,6 +123,7 @@ impl Network {
         Ok(Network {
             graph: Arc::new(graph),
             joins,
+            catalogue,
             model: Arc::new(model),
             calibration: Calibrations::new(),
         })
@@ -138,7 +151,7 @@ impl Network {
     pub fn encoder(&self, purpose: Purpose) -> Arc<Encoder> {
         let paired = &self.graph.paired_sequences;
         let encoder = Encoder::new(self.model.clone(), purpose, paired, self.graph.score_widths());
-        let encoder = encoder.with_joins(self.joins.clone());
+        let encoder = encoder.with_joins(self.joins.clone()).with_catalogue(self.catalogue.clone());
         Arc::new(if purpose == Purpose::Train { encoder.for_training_files() } else { encoder })
     }
 

@@ -11,7 +11,8 @@ use crate::{Error, Found, Network};
 
 pub(crate) struct Online {
     pub encoder: Arc<Encoder>,
-    pub features_by_table: Vec<Vec<usize>>,
+    /// It also reads what a user has seen.
+    pub query_encoder: Arc<Encoder>,
     /// It holds the packed dense weights, which each caller's own back end shares.
     pub backend: Box<dyn Backend>,
     idle: Mutex<Vec<Scratch>>,
@@ -31,7 +32,7 @@ impl Online {
         backend.load_for_scoring(pool, flat);
         Ok(Online {
             encoder: network.encoder(Purpose::Score),
-            features_by_table: network.model.features_by_table(),
+            query_encoder: network.encoder(Purpose::Recommend),
             backend,
             idle: Mutex::default(),
         })

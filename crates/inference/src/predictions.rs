@@ -1,10 +1,11 @@
 //! Scored rows with their targets, from which metrics, curves and calibrations are made.
 
-use xdl_batch::{Batch, Dense};
+use xdl_batch::{Batch, Dense, GroundTruth};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Predictions {
-    /// A batch with no features, whose `dense` holds each task's logits.
+    /// A batch with no features, whose `dense` holds each task's logits. Where the catalogue is ranked,
+    /// its one `sparse` column holds the rows' placings.
     pub rows: Batch,
     /// In an evaluation, the counts of each sparse feature.
     pub ids: Vec<IdCounts>,
@@ -33,7 +34,12 @@ impl IdCounts {
 impl Predictions {
     /// The batch's targets, with each task's logits.
     pub fn of(batch: &Batch, logits: Vec<Dense>) -> Predictions {
-        let targets = batch.targets.clone();
+        let mut targets = batch.targets.clone();
+        for own in &mut targets {
+            if let GroundTruth::Candidates(candidates) = &mut own.truth {
+                candidates.seen = None;
+            }
+        }
         let rows = Batch { rows: batch.rows, sparse: Vec::new(), dense: logits, targets };
         Predictions { rows, ids: Vec::new() }
     }

@@ -21,6 +21,7 @@ use crate::online::Online;
 use crate::output::Output;
 use crate::server_tower_outputs::ServerTowerOutputs;
 use crate::side_tables::{LookupFiles, choose_sources, report_lookups};
+use crate::stored_catalogue::choose_catalogue;
 use crate::{Error, Found, IdCounts, Lookup, Network, Predictions, Scorer, ServingTables, Tables};
 
 /// How a checkpoint is loaded for scoring.
@@ -32,6 +33,8 @@ pub struct LoadOptions {
     pub allows_code: bool,
     /// The side tables that are read from files.
     pub lookups: Vec<LookupFiles>,
+    /// The files of the items that are recommended. If there are none, those of the checkpoint.
+    pub items: Vec<String>,
 }
 
 /// It holds weights only, and never adds a row. A side table is loaded when rows first need it.
@@ -73,7 +76,8 @@ impl Predictor {
         let mut network = Network::for_scoring(&checkpoint, options.layer.as_deref())?;
         let sources =
             choose_sources(Arc::make_mut(&mut network.model), &checkpoint, &options.lookups)?;
-        let network = network.with_side_tables(&sources);
+        let catalogue = choose_catalogue(&checkpoint, &options.items);
+        let network = network.with_side_tables(&sources).with_catalogue(catalogue);
         check_may_score(&network.model, options.allows_code).map_err(Error::Usage)?;
         let dense = DenseWeights::stored(network.graph.layout.clone(), &checkpoint)?;
         Ok(Predictor {
@@ -251,8 +255,8 @@ impl Predictor {
         mut take: impl FnMut(RecordBatch) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let ids = self.with_scorer(progress, |mut scorer| {
-            scorer.score(plan.clone(), Purpose::Score, |_, logits| {
-                take(columns.next_rows(self.network.scores(logits))?)
+            scorer.score(plan.clone(), Purpose::Score, |_, forwarded| {
+                take(columns.next_rows(self.network.scores(forwarded.logits))?)
             })
         })?;
         self.warn_of_unseen(&ids);

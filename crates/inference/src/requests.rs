@@ -1,14 +1,14 @@
 //! Scores for rows that come in memory.
 
 use arrow_array::RecordBatch;
-use xdl_batch::{Dense, Request};
+use xdl_batch::{Batch, Dense, Request, Shared};
 use xdl_data::{BadRequest, Encoder, RequestRows};
 use xdl_executor::Inputs;
 use xdl_spec::limits;
 
 use crate::online::Scratch;
 use crate::output::column;
-use crate::scorer::count_ids;
+use crate::retrieval::Forwarded;
 use crate::{Error, IdCounts, Predictor};
 
 pub struct Scored {
@@ -25,10 +25,20 @@ impl Predictor {
 
     /// Every error but [`Error::Request`] is the fault of the tables, or of the user's module.
     pub fn score(&self, request: &Request) -> Result<Scored, Error> {
+        let Forwarded { logits, ids, .. } =
+            self.forward(&request.batch, request.shared.as_ref())?;
+        Ok(Scored { scores: self.network.scores(logits), ids })
+    }
+
+    pub(crate) fn forward(
+        &self,
+        batch: &Batch,
+        shared: Option<&Shared>,
+    ) -> Result<Forwarded, Error> {
         let mut scratch = self.online.take_scratch();
-        let scored = self.score_with(&mut scratch, request);
+        let forwarded = self.forward_with(&mut scratch, batch, shared);
         self.online.recycle(scratch);
-        scored.map_err(|error| match error {
+        forwarded.map_err(|error| match error {
             Error::Executor(xdl_executor::Error::SequenceTooLong) => {
                 let limit = limits::ATTENDED_POSITIONS;
                 BadRequest(format!("a list has more than the transformer's limit of {limit} ids; send its last ones")).into()
@@ -41,14 +51,15 @@ impl Predictor {
         })
     }
 
-    fn score_with(
+    fn forward_with(
         &self,
         scratch: &mut Scratch,
-        Request { batch, shared }: &Request,
-    ) -> Result<Scored, Error> {
+        batch: &Batch,
+        shared: Option<&Shared>,
+    ) -> Result<Forwarded, Error> {
         let Scratch { backend, deduplicator, unique, found } = scratch;
         let model = &self.network.model;
-        deduplicator.batch(batch, &self.online.features_by_table, unique);
+        self.encoder().find_distinct_ids(batch, 0, deduplicator, unique).map_err(Error::Data)?;
         let tables = || unique.tables.iter().zip(&model.tables);
         if tables().map(|(distinct, table)| distinct.ids.len() * table.dim).sum::<usize>()
             > limits::BATCH_ACTIVATIONS
@@ -56,11 +67,8 @@ impl Predictor {
             return Err(xdl_executor::Error::BatchTooLarge.into());
         }
         self.read(&unique.tables, found)?;
-        let inputs = Inputs { batch, unique, rows: &found.rows, shared: shared.as_ref() };
-        let logits = backend.logits(&self.pool, inputs)?;
-
-        let ids = count_ids(model, inputs, &found.unseen);
-        Ok(Scored { scores: self.network.scores(self.network.calibrated(logits)), ids })
+        let inputs = Inputs { batch, unique, rows: &found.rows, shared };
+        self.network.forward(&mut **backend, &self.pool, inputs, &found.unseen)
     }
 
     /// A column of scores for each task. `shared` has one row, which holds for all `rows`.

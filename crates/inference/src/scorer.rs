@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use xdl_backend::Backend;
-use xdl_batch::{Dense, Distinct};
+use xdl_batch::{Batch, Deduplicator, Distinct, Unique};
 use xdl_data::{Plan, ProgressCallback, Purpose};
 use xdl_executor::Inputs;
 use xdl_kernels::Pool;
+use xdl_search::ItemVectors;
 use xdl_spec::Model;
 
+use crate::ranking::Ranker;
+use crate::retrieval::{Forwarded, cold_rows};
 use crate::{Error, IdCounts, Network, Predictions};
 
 /// Takes each table's ids, and fills each table's rows and, if they are wanted, the dense weights.
@@ -26,38 +29,67 @@ pub struct Scorer<'a, E> {
     pub progress: ProgressCallback<'a>,
 }
 
-impl<E: From<Error>> Scorer<'_, E> {
-    /// Calls `visit` with each batch of the plan, in order, and each task's logits for it.
+/// The weights of the last batch.
+#[derive(Default)]
+struct Pulled {
+    rows: Vec<Vec<f32>>,
+    has_dense: bool,
+}
+
+impl Network {
+    /// `unseen` says for each table's distinct ids whether they have no row.
+    pub(crate) fn forward(
+        &self,
+        backend: &mut dyn Backend,
+        pool: &Pool,
+        inputs: Inputs,
+        unseen: &[Vec<bool>],
+    ) -> Result<Forwarded, Error> {
+        Ok(Forwarded {
+            logits: self.calibrated(backend.logits(pool, inputs)?),
+            ids: count_ids(&self.model, inputs, unseen),
+            are_cold: cold_rows(&self.model, inputs, unseen),
+        })
+    }
+}
+
+impl<'a, E: From<Error>> Scorer<'a, E> {
+    fn forward(
+        &mut self,
+        batch: &Batch,
+        unique: &Unique,
+        pulled: &mut Pulled,
+    ) -> Result<Forwarded, E> {
+        let dense = (!pulled.has_dense).then(|| self.backend.weights_mut());
+        (self.read)(&unique.tables, &mut pulled.rows, dense)?;
+        pulled.has_dense = true;
+        let unseen = take_marks(&self.network.model, &mut pulled.rows);
+        let inputs = Inputs { batch, unique, rows: &pulled.rows, shared: None };
+        Ok(self.network.forward(&mut *self.backend, self.pool, inputs, &unseen)?)
+    }
+
+    /// Calls `visit` with each batch of the plan, in order, and what the network gives for it.
     /// Returns the counts of each sparse feature.
-    pub fn score(
+    pub(crate) fn score(
         &mut self,
         plan: Arc<Plan>,
         purpose: Purpose,
-        mut visit: impl FnMut(Inputs, Vec<Dense>) -> Result<(), E>,
+        mut visit: impl FnMut(&Batch, Forwarded) -> Result<(), E>,
     ) -> Result<Vec<IdCounts>, E> {
         let model = &self.network.model;
         let all_rows = plan.rows();
         let mut feed = self.network.feed_in_order(self.pool, plan, purpose);
-        let mut rows = Vec::new();
+        let mut pulled = Pulled::default();
         let batches = feed.batches_per_epoch();
         let mut ids = vec![IdCounts::default(); model.sparse.len()];
         for number in 0..batches {
             let upcoming: Vec<u64> = (number + 1..batches).take(2).collect();
             let prepared = feed.get(number, &upcoming).map_err(Error::from)?;
-            let dense = (number == 0).then(|| self.backend.weights_mut());
-            (self.read)(&prepared.unique.tables, &mut rows, dense)?;
-            let unseen = take_marks(model, &mut rows);
-            let inputs = Inputs {
-                batch: &prepared.batch,
-                unique: &prepared.unique,
-                rows: &rows,
-                shared: None,
-            };
-            for (sum, own) in ids.iter_mut().zip(count_ids(model, inputs, &unseen)) {
+            let forwarded = self.forward(&prepared.batch, &prepared.unique, &mut pulled)?;
+            for (sum, &own) in ids.iter_mut().zip(&forwarded.ids) {
                 sum.add(own);
             }
-            let logits = self.backend.logits(self.pool, inputs).map_err(Error::from)?;
-            visit(inputs, self.network.calibrated(logits))?;
+            visit(&prepared.batch, forwarded)?;
             let scored_rows = all_rows.min((number + 1) * model.data.batch_size as u64);
             (self.progress)(scored_rows, all_rows);
             feed.recycle(prepared);
@@ -65,11 +97,36 @@ impl<E: From<Error>> Scorer<'_, E> {
         Ok(ids)
     }
 
-    /// Scores all of the plan's rows, and keeps their logits and targets.
+    /// `None` unless a metric ranks the catalogue.
+    fn ranker(&mut self) -> Result<Option<Ranker<'a>>, E> {
+        let network = self.network;
+        let Some(task) = network.model.recommending().filter(|task| task.ranks_catalogue()) else {
+            return Ok(None);
+        };
+        let catalogue = network.catalogue.get(&network.model).map_err(Error::Data)?;
+        let encoder = network.encoder(Purpose::Score);
+        let mut deduplicator = Deduplicator::default();
+        let mut unique = Unique::default();
+        let mut pulled = Pulled::default();
+        let vectors = network.item_vectors(|batch| {
+            encoder
+                .find_distinct_ids(batch, 0, &mut deduplicator, &mut unique)
+                .map_err(Error::Data)?;
+            self.forward(batch, &unique, &mut pulled)
+        })?;
+        Ok(Some(Ranker { task, catalogue, vectors: ItemVectors::new(self.pool, &vectors) }))
+    }
+
+    /// Scores all of the plan's rows, and keeps their logits, targets and places in the catalogue.
     pub fn predict(&mut self, plan: Arc<Plan>) -> Result<Predictions, E> {
+        let ranker = self.ranker()?;
+        let pool = self.pool;
         let mut predictions = Predictions::default();
-        let ids = self.score(plan, Purpose::Evaluate, |inputs, logits| {
-            predictions.add(&Predictions::of(inputs.batch, logits));
+        let ids = self.score(plan, Purpose::Evaluate, |batch, forwarded| {
+            let placings = ranker.as_ref().map(|ranker| ranker.placings(pool, batch, &forwarded));
+            let mut own = Predictions::of(batch, forwarded.logits);
+            own.rows.sparse.extend(placings);
+            predictions.add(&own);
             Ok(())
         })?;
         Ok(Predictions { ids, ..predictions })
@@ -90,7 +147,7 @@ fn take_marks(model: &Model, rows: &mut [Vec<f32>]) -> Vec<Vec<bool>> {
 }
 
 /// For each sparse feature: its ids, and those that are unseen, which is to say have no row.
-pub(crate) fn count_ids(model: &Model, inputs: Inputs, unseen: &[Vec<bool>]) -> Vec<IdCounts> {
+fn count_ids(model: &Model, inputs: Inputs, unseen: &[Vec<bool>]) -> Vec<IdCounts> {
     let features = model.sparse.iter().zip(&inputs.batch.sparse).zip(&inputs.unique.slots);
     let counts = features.map(|((feature, sparse), slots)| {
         let given = || (0..slots.len()).filter(|&at| sparse.value(at) != 0.0);

@@ -18,6 +18,14 @@ pub struct LookupFiles {
     pub files: Vec<String>,
 }
 
+/// Why a stored copy cannot be read.
+pub(crate) fn as_data_error(error: xdl_checkpoint::Error) -> xdl_data::Error {
+    match error {
+        xdl_checkpoint::Error::Storage(error) => xdl_data::Error::Storage(error),
+        error => xdl_data::Error::Data(error.to_string()),
+    }
+}
+
 /// A stored copy, whose checksum is verified when it is first needed.
 pub fn stored_source(
     table: &SideTableCopy,
@@ -25,11 +33,7 @@ pub fn stored_source(
 ) -> TableSource {
     let table = table.clone();
     TableSource::deferred(table.digest.clone(), move || {
-        let path = find(&table).map_err(|error| match error {
-            xdl_checkpoint::Error::Storage(error) => xdl_data::Error::Storage(error),
-            error => xdl_data::Error::Data(error.to_string()),
-        })?;
-        Ok(vec![ListedFile::at(path)])
+        Ok(vec![ListedFile::at(find(&table).map_err(as_data_error)?)])
     })
 }
 
@@ -80,7 +84,8 @@ pub(crate) fn choose_sources(
     let stored = stored_sources(checkpoint);
     let mut sources = stored.clone();
     let is_run = checkpoint.manifest.export.is_none();
-    for lookup in model.lookups.iter().filter(|lookup| lookup.scoring_only && is_run) {
+    let is_latest = |lookup: &&Lookup| lookup.scoring_only || lookup.lists_seen_items();
+    for lookup in model.lookups.iter().filter(is_latest).filter(|_| is_run) {
         if let Some(source) = sources.get_mut(&lookup.name) {
             *source = newest_source(lookup.clone(), source.clone());
         }

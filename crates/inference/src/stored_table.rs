@@ -22,7 +22,7 @@ impl Network {
     pub fn find_table(&self, name: &str) -> Result<usize, Error> {
         let model = &self.model;
         let tables = model.tables.iter().map(|table| table.name.as_str()).zip(0..);
-        let features = model.sparse.iter().map(|feature| (feature.name.as_str(), feature.table));
+        let features = model.all_sparse().map(|feature| (feature.name.as_str(), feature.table));
         if let Some((_, place)) = tables.chain(features).find(|(own, _)| *own == name) {
             return Ok(place);
         }

@@ -122,6 +122,9 @@ fn rank_features(
     let Some(plan) = job.eval.clone().filter(|plan| plan.rows() >= LEAST_RANKED_ROWS) else {
         return Ok(());
     };
+    if model.recommending().is_some_and(|task| task.predicts_next_item()) {
+        return Ok(());
+    }
     let table_bytes: u64 = manifest.tables.values().map(|size| size.bytes).sum();
     let is_small = table_bytes <= MOST_RANKED_BYTES && model.server_towers.is_empty();
     if !is_small || stored_importance(run)?["step"] == manifest.step {

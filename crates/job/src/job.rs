@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use xdl_batch::id::Spelling;
-use xdl_checkpoint::{FeatureStats, Manifest, Origin, RunFolder, SideTableCopies};
+use xdl_checkpoint::{FeatureStats, Manifest, Origin, RunFolder, SideTableCopies, SideTableCopy};
 use xdl_data::{Plan, PreparedBatch, TableSources};
 use xdl_inference::Network;
 use xdl_kernels::Pool;
@@ -35,6 +35,8 @@ pub struct Job {
     pub absent_shares: BTreeMap<String, f64>,
     /// The run's copies of the side tables, once it has been opened.
     pub stored_tables: SideTableCopies,
+    /// The same for its catalogue.
+    pub stored_catalogue: Option<SideTableCopy>,
     pub loaded_tables: LoadedTables,
 }
 

@@ -4,6 +4,7 @@
 //! [`open_run`] is the one way to start or resume a run: it gives a [`LockedRun`], which this process
 //! alone may write to, or the [`Summary`] of a run that has finished.
 
+mod catalogue;
 mod changes;
 mod checkpoints;
 mod closing;

@@ -56,6 +56,7 @@ impl LockedRun {
             origin: job.origin.clone(),
             features: job.features.clone(),
             lookups: job.stored_tables.clone(),
+            catalogue: job.stored_catalogue.clone(),
         };
         self.run.root.write_json(PLANS, &plans)?;
         Ok(self.run.root.remove(SUMMARY)?)

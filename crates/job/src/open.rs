@@ -80,6 +80,7 @@ pub fn open_run(model: Model, pool: &Arc<Pool>, options: &OpenOptions) -> Result
     } else {
         locked.job.check_workers(options.workers)?;
         locked.job.load_side_tables()?;
+        locked.job.store_catalogue(&locked.run)?;
         locked.job.store_side_tables(&locked.run)?;
     }
     Ok(OpenedRun { output, locked, finished })

@@ -22,7 +22,7 @@ fn next_batch(Manifest { cursor, origin, followed, .. }: &Manifest) -> u64 {
 
 /// A frozen table that `is_new` and has no first values would read as zeros for ever.
 fn refuse_frozen_and_empty(model: &Model, is_new: impl Fn(&str) -> bool) -> Result<(), Error> {
-    for feature in &model.sparse {
+    for feature in model.all_sparse() {
         let table = &model.tables[feature.table];
         let is_empty = table.optimizer.is_none() && table.pretrained.is_none();
         if is_empty && table.tower.is_none() && is_new(&table.name) {

@@ -14,6 +14,7 @@ use xdl_inference::{Network, report_lookups};
 use xdl_kernels::Pool;
 use xdl_spec::{Lookup, Model};
 
+use crate::catalogue::new_catalogue;
 use crate::error::Error;
 use crate::job::Job;
 use crate::run_tables::LoadedTables;
@@ -81,10 +82,12 @@ impl Job {
             Some((lookup.name.clone(), counts.absent_share()?))
         };
         let absent_shares = encoder.joins.counts().filter_map(share_of).collect();
+        let train = Arc::new(train);
+        let catalogue = new_catalogue(model, &train, source.has_fixed_rows());
         let job = Job {
-            network,
+            network: network.with_catalogue(catalogue),
             source,
-            train: Arc::new(train),
+            train,
             eval: eval.map(Arc::new),
             test: test.map(Arc::new),
             origin: None,
@@ -92,6 +95,7 @@ impl Job {
             side_tables,
             absent_shares,
             stored_tables: SideTableCopies::new(),
+            stored_catalogue: None,
             loaded_tables: LoadedTables::default(),
         };
         Ok(job.with_plan_spellings())

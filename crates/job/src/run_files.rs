@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use xdl_checkpoint::{
     Checked, FeatureStats, Folder, Manifest, Metrics, Origin, RunFolder, SideTableCopies,
+    SideTableCopy,
 };
 use xdl_data::Plan;
 use xdl_spec::Model;
@@ -38,6 +39,8 @@ pub(crate) struct Plans {
     pub features: BTreeMap<String, FeatureStats>,
     #[serde(default)]
     pub lookups: SideTableCopies,
+    #[serde(default)]
+    pub catalogue: Option<SideTableCopy>,
 }
 
 pub(crate) fn stored_plans(run: &RunFolder) -> Result<Plans, xdl_checkpoint::Error> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use xdl_backend::trace_modules;
 use xdl_checkpoint::{RunFolder, SideTableCopy};
 use xdl_data::{DeltaTable, Purpose, inherit_classes, inherit_list_forms};
-use xdl_inference::Network;
+use xdl_inference::{Network, run_catalogue};
 use xdl_kernels::Pool;
 use xdl_spec::Model;
 
@@ -35,7 +35,7 @@ impl Job {
     pub fn stored(mut model: Model, run: &RunFolder) -> Result<Job, Error> {
         let stored = stored_model_file(run)?;
         complete_from_stored(&mut model, &stored);
-        let Plans { train, eval, origin, features, lookups } = stored_plans(run)?;
+        let Plans { train, eval, origin, features, lookups, catalogue } = stored_plans(run)?;
         model.set_spellings(&train.spellings);
         // A trace that was stored has no first weights.
         trace_modules(&mut model)?;
@@ -47,10 +47,13 @@ impl Job {
         };
         Ok(Job {
             source: source_of(&model),
-            network: Network::compile(model)?.with_side_tables(&for_training),
+            network: Network::compile(model)?
+                .with_side_tables(&for_training)
+                .with_catalogue(run_catalogue(&run.root, catalogue.as_ref())),
             side_tables,
             absent_shares: lookups.iter().filter_map(share_of).collect(),
             stored_tables: lookups,
+            stored_catalogue: catalogue,
             loaded_tables: LoadedTables::default(),
             train: Arc::new(train),
             eval: eval.map(Arc::new),
@@ -102,7 +105,8 @@ impl Job {
             table.stats.absent_share = self.absent_shares.get(name).copied();
         }
         // Workers that outlive this process may still be reading the earlier ones.
-        let needed = self.stored_tables.values().chain(earlier.values());
+        let needed =
+            self.stored_tables.values().chain(earlier.values()).chain(&self.stored_catalogue);
         Ok(run.sweep_side_tables(needed)?)
     }
 
@@ -110,7 +114,8 @@ impl Job {
     pub(crate) fn with_defaults_of(&self, stored: &Model) -> Result<Job, Error> {
         let mut model = self.model().clone();
         model.keep_defaults_of(stored);
-        let network = Network { joins: self.network.joins.clone(), ..Network::compile(model)? };
+        let Network { model, graph, .. } = Network::compile(model)?;
+        let network = Network { model, graph, ..self.network.clone() };
         Ok(Job { network, ..self.clone() })
     }
 }

@@ -34,8 +34,11 @@ pub enum Transform {
     Gaps,
 }
 
-const TRANSFORMS: Choice<Transform> =
-    Choice(&[("none", Transform::Identity), ("log1p", Transform::Log1p), ("gaps", Transform::Gaps)]);
+const TRANSFORMS: Choice<Transform> = Choice(&[
+    ("none", Transform::Identity),
+    ("log1p", Transform::Log1p),
+    ("gaps", Transform::Gaps),
+]);
 
 keys! {
     /// The keys of an entry of `[dense]`.

@@ -7,8 +7,8 @@ use crate::kinds::{
     Text, Weight,
 };
 use crate::layers::{
-    Activation, Attention, CausalBlocks, Conv2d, Experts, Input, Layer, LayerKind, Mlp, Module, Pooling,
-    Transformer,
+    Activation, Attention, CausalBlocks, Conv2d, Experts, Input, Layer, LayerKind, Mlp, Module,
+    Pooling, Transformer,
 };
 use crate::limits;
 use crate::model_file::ModelFile;

@@ -62,8 +62,8 @@ pub use elapsed::Elapsed;
 pub use error::{Error, nearest};
 pub use labels::{Classes, Comparison, LabelSet};
 pub use layers::{
-    Activation, Attention, CausalBlocks, Conv2d, Experts, Input, Layer, LayerKind, Mlp, Module, Pooling,
-    Transformer,
+    Activation, Attention, CausalBlocks, Conv2d, Experts, Input, Layer, LayerKind, Mlp, Module,
+    Pooling, Transformer,
 };
 pub use lists::{Lists, padding_to_toml};
 pub use lookups::{HISTORY_PREFIX, LATEST_FOLDER, Lookup, SEEN_FILE};

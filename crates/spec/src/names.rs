@@ -185,7 +185,10 @@ impl<'a> Names<'a> {
         }
         for (index, feature) in self.sparse.iter().enumerate() {
             if !self.is_read(Input::Sparse(index))
-                && !self.sparse_read().chain(self.item_features()).any(|other| other.builds_on(feature))
+                && !self
+                    .sparse_read()
+                    .chain(self.item_features())
+                    .any(|other| other.builds_on(feature))
             {
                 return unused(&feature.key, &feature.name);
             }

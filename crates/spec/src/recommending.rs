@@ -189,7 +189,10 @@ impl<'a> Recommending<'a> {
             } else if feature.table == item.table {
                 (format!("shares the table of `{}`", item.name), "remove its `share`")
             } else if matches!(feature.pooling, None | Some(Pooling::Max)) {
-                ("is added to an item's vector".into(), "use `pool` = \"sum\", \"mean\" or \"sqrtn\"")
+                (
+                    "is added to an item's vector".into(),
+                    "use `pool` = \"sum\", \"mean\" or \"sqrtn\"",
+                )
             } else {
                 continue;
             };
@@ -206,7 +209,8 @@ pub(crate) fn check_recommending(model: &Model) -> Result<()> {
         let Some(Candidate { items, seen, keep_seen, .. }) = &task.candidate else { continue };
         let ranks = task.metrics.iter().any(|metric| metric.ranks_catalogue());
         if ranks || items.is_some() || seen.is_some() || *keep_seen || task.loss == Loss::NextItem {
-            let message = format!("only `{}`, the first retrieval task, recommends", first.task.name);
+            let message =
+                format!("only `{}`, the first retrieval task, recommends", first.task.name);
             let error = model.error(&format!("tasks.{}", task.name), message);
             return Err(error.help("put this task first, or in a model of its own"));
         }

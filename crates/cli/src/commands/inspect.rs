@@ -26,7 +26,7 @@ pub fn inspect(flags: Inspect) -> Result<(), Error> {
     crate::meter::watch("verifying", |progress| {
         for (done, checkpoint) in (1..).zip(&all).filter(|_| flags.verify) {
             damage.extend(checkpoint.verify());
-            let side_tables = checkpoint.manifest.lookups.values();
+            let side_tables = checkpoint.manifest.copies();
             damage.extend(side_tables.filter_map(|table| checkpoint.side_table(table).err()));
             progress(done, all.len() as u64);
         }

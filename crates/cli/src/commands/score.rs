@@ -14,6 +14,7 @@ fn load(flags: &Scoring, layer: Option<&str>) -> Result<Predictor, Error> {
         layer: layer.map(String::from),
         allows_code: flags.code.allow_code,
         lookups: flags.side_tables.lookups.clone(),
+        ..LoadOptions::default()
     };
     let predictor =
         meter::watch("loading", |_| Predictor::load(&flags.checkpoint, &options, pool))?;

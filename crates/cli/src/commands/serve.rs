@@ -110,6 +110,7 @@ pub fn serve(flags: Serve) -> Result<ExitCode, Error> {
             layer: flags.layer,
             allows_code: flags.code.allow_code,
             lookups: flags.side_tables.lookups,
+            ..LoadOptions::default()
         },
         watch: flags.watch,
         http,

@@ -143,6 +143,7 @@ fn a_bad_message_is_refused_and_changes_nothing() {
             part: 0,
             rows: 5,
             tasks: vec![Default::default()],
+            ..Scored::default()
         })),
         poll(Report::Reviewed(Reviewed {
             hooks: "{}".into(),

@@ -8,7 +8,10 @@ use xdl_rpc::{Invalid, require};
 
 pub(super) fn write_predictions(part: usize, Predictions { rows, ids }: &Predictions) -> Scored {
     let task = |task: usize| write_task(rows.rows, &rows.dense[task], &rows.targets[task]);
+    let placings = rows.sparse.first();
     Scored {
+        placings: copy_to_bytes(placings.map_or(&[][..], |placings| &placings.ids)),
+        placing_offsets: copy_to_bytes(placings.map_or(&[][..], |placings| &placings.segments)),
         part: part as u64,
         rows: rows.rows as u64,
         tasks: (0..rows.dense.len()).map(task).collect(),
@@ -50,18 +53,25 @@ pub(super) fn read_predictions(network: &Network, scored: &Scored) -> Result<Pre
         batch.dense.push(read_matrix(&task.logits, rows, width)?);
         let labels = read_matrix(&task.labels, rows, label_width)?;
         let weights = read_matrix(&task.weights, rows, usize::from(is_weighted))?;
-        let groups = read_groups(task, rows)?;
+        let groups = read_lists(&task.groups, &task.group_offsets, rows)?;
 
         let mut targets = TaskTargets::default();
         if spec.candidate.is_some() {
-            targets.truth =
-                GroundTruth::Candidates(Candidates { ids: groups, log_frequencies: labels });
+            targets.truth = GroundTruth::Candidates(Candidates {
+                ids: groups,
+                log_frequencies: labels,
+                seen: None,
+            });
         } else {
             targets.truth = GroundTruth::Labels(labels);
             targets.groups = spec.group_by.is_some().then_some(groups);
         }
         targets.weights = is_weighted.then_some(weights);
         batch.targets.push(targets);
+    }
+
+    if rows > 0 && model.recommending().is_some_and(|task| task.ranks_catalogue()) {
+        batch.sparse.push(read_lists(&scored.placings, &scored.placing_offsets, rows)?);
     }
 
     require(scored.ids.len() <= model.sparse.len(), "it counts the ids of other features")?;
@@ -75,12 +85,9 @@ fn read_matrix(bytes: &[u8], rows: usize, width: usize) -> Result<Dense, Invalid
     Ok(Dense { width, values: read_values(bytes)? })
 }
 
-fn read_groups(task: &scored::Task, rows: usize) -> Result<Sparse, Invalid> {
-    let groups = Sparse {
-        ids: read_values(&task.groups)?,
-        values: Vec::new(),
-        segments: read_values(&task.group_offsets)?,
-    };
+fn read_lists(ids: &[u8], offsets: &[u8], rows: usize) -> Result<Sparse, Invalid> {
+    let groups =
+        Sparse { ids: read_values(ids)?, values: Vec::new(), segments: read_values(offsets)? };
     let fits = groups.segments.len() == rows + 1
         && groups.segments.is_sorted()
         && groups.span(0..rows) == (0..groups.ids.len());

@@ -132,7 +132,7 @@ pub(crate) fn read_push(
         let floats = rows * table.gradient_dim();
         push.gradients.tables.push(rounding.read_finite(isa, &request.gradients[index], floats)?);
     }
-    push.unique = Arc::new(Unique { tables: ids, slots: Vec::new() });
+    push.unique = Arc::new(Unique { tables: ids, ..Unique::default() });
     Ok(push)
 }
 

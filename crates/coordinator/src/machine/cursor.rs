@@ -116,6 +116,7 @@ pub(super) fn manifest_of(job: &Job, scheduler: &Scheduler, ending: Option<&Endi
         spellings: model.spellings(),
         features: job.features.clone(),
         lookups: job.stored_tables.clone(),
+        catalogue: job.stored_catalogue.clone(),
         ..Manifest::default()
     }
 }

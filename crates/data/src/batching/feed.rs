@@ -144,7 +144,7 @@ impl Feed {
         self.pool.spawn(move || {
             let within = (number - batches.start) as u32;
             rows?.fill(within, &encoder, &mut prepared)?;
-            prepared.deduplicate(&encoder)?;
+            prepared.deduplicate(&encoder, number)?;
             Ok(prepared)
         })
     }

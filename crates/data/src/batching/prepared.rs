@@ -45,10 +45,10 @@ impl PreparedBatch {
         Ok(())
     }
 
-    /// Finds the distinct ids that the batch has for each embedding table.
-    pub(crate) fn deduplicate(&mut self, encoder: &Encoder) -> Result<(), Error> {
+    /// Finds the distinct ids that the batch has for each embedding table. `number` is the batch's.
+    pub(crate) fn deduplicate(&mut self, encoder: &Encoder, number: u64) -> Result<(), Error> {
         let unique = Arc::make_mut(&mut self.unique);
-        self.deduplicator.batch(&self.batch, &encoder.features_by_table, unique);
+        encoder.find_distinct_ids(&self.batch, number, &mut self.deduplicator, unique)?;
         let tables = self.unique.tables.iter().zip(&encoder.model.tables);
         let numbers: usize = tables.map(|(distinct, table)| distinct.ids.len() * table.dim).sum();
         if numbers > limits::BATCH_ACTIVATIONS {

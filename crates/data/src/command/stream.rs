@@ -172,7 +172,7 @@ impl Batcher {
             return Ok(None);
         }
         prepared.ends_stream = self.has_ended;
-        prepared.deduplicate(&self.encoder)?;
+        prepared.deduplicate(&self.encoder, self.place.skip_rows)?;
         Ok(Some(prepared))
     }
 }

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use xdl_batch::id::Spelling;
 use xdl_batch::{Batch, Sparse, TaskTargets};
-use xdl_spec::{Model, Spellings, limits};
+use xdl_spec::{Model, Seen, Spellings, Transform, limits};
 
 use super::dense::dense_feature;
 use super::frequencies::Frequencies;
+use super::gaps::{time_gaps, timed_history};
 use super::labels::label_key;
 use super::needed_columns::{NeededColumn, REQUEST_KEY};
 use super::padding::UnpaddedRanges;
@@ -18,7 +19,8 @@ use super::purpose::Purpose;
 use super::sequences::{LengthMismatch, align_sequences, count_gaps};
 use super::sparse::sparse_feature;
 use super::targets::TargetEncoder;
-use crate::error::Fault;
+use crate::catalogue::{Catalogue, CatalogueSource};
+use crate::error::{Error, Fault};
 use crate::joins::{JoinOptions, Joins, RequestRows};
 use crate::values::{Budget, Cells, ColumnType, Indexed, Rows};
 
@@ -44,6 +46,7 @@ pub struct Encoder {
     pub(crate) columns: Vec<String>,
     /// What makes those of them that rows lack.
     pub joins: Arc<Joins>,
+    catalogue: CatalogueSource,
 }
 
 impl Encoder {
@@ -67,6 +70,7 @@ impl Encoder {
             reads_training_files: false,
             request_column: None,
             columns: Vec::new(),
+            catalogue: CatalogueSource::default(),
         };
         encoder.with_columns()
     }
@@ -82,6 +86,15 @@ impl Encoder {
     /// Gives it side tables. Without them, the rows must have the lookups' columns.
     pub fn with_joins(self, joins: Arc<Joins>) -> Encoder {
         Encoder { joins, ..self }
+    }
+
+    /// Gives it the items of a retrieval task.
+    pub fn with_catalogue(self, catalogue: CatalogueSource) -> Encoder {
+        Encoder { catalogue, ..self }
+    }
+
+    pub fn catalogue(&self) -> Result<&Arc<Catalogue>, Error> {
+        self.catalogue.get(&self.model)
     }
 
     fn with_columns(mut self) -> Encoder {
@@ -129,7 +142,16 @@ impl Encoder {
             optional: dense.optional,
             is_join_input: false,
         }));
-        if self.purpose == Purpose::Score {
+        if let Some(task) = self.purpose.reads_seen(&self.model) {
+            let columns = task.candidate.seen.iter().flat_map(Seen::columns);
+            needs.extend(columns.map(|column| NeededColumn {
+                key: task.key("seen"),
+                column,
+                optional: false,
+                is_join_input: false,
+            }));
+        }
+        if !self.purpose.has_targets() {
             return needs;
         }
         for task in &self.model.tasks {
@@ -248,9 +270,11 @@ impl Encoder {
             self.align(&mut batch.sparse, group, budget)?;
         }
         for (index, feature) in model.dense.iter().enumerate() {
-            let dense = dense_feature(dense_from(index), feature)
-                .map_err(|fault| fault.of(&feature.key, &feature.column))?;
-            batch.dense.push(dense);
+            let dense = match feature.transform {
+                Transform::Gaps => time_gaps(dense_from(index), feature, timed_history(model)),
+                _ => dense_feature(dense_from(index), feature),
+            };
+            batch.dense.push(dense.map_err(|fault| fault.of(&feature.key, &feature.column))?);
         }
         Ok(batch)
     }
@@ -312,7 +336,7 @@ impl Encoder {
 
     /// Each task's targets, or none for rows that are only scored.
     pub(crate) fn targets(&self, rows: &dyn Rows) -> Result<Vec<TaskTargets>, Fault> {
-        if self.purpose == Purpose::Score {
+        if !self.purpose.has_targets() {
             return Ok(Vec::new());
         }
         let targets = TargetEncoder {

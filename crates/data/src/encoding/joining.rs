@@ -1,9 +1,10 @@
 //! Which columns an encoder needs of some rows, given what its joins can make of them.
 
 use ahash::AHashSet;
-use xdl_spec::IdColumn;
+use xdl_spec::{IdColumn, Transform};
 
 use super::encoder::Encoder;
+use super::gaps::timed_history;
 use super::needed_columns::NeededColumn;
 use crate::error::{Error, Fault};
 use crate::joins::RouteStep;
@@ -92,8 +93,11 @@ impl Encoder {
         };
         let columns = sparse.iter().flat_map(|feature| &feature.columns);
         let weighted = columns.filter(|column| column.weight_column.is_some());
-        let groups =
-            self.paired.iter().map(of_group).chain(weighted.map(|column| column.names().collect()));
+        let times = self.model.dense.iter().filter(|dense| dense.transform == Transform::Gaps);
+        let timed =
+            times.filter_map(|own| Some(vec![&timed_history(&self.model)?.name, &own.column]));
+        let groups = self.paired.iter().map(of_group);
+        let groups = groups.chain(weighted.map(|column| column.names().collect())).chain(timed);
         for names in groups {
             for stored in &names {
                 let Some(entry) = self.joins.latest_entry(stored) else { continue };

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use arrow_array::{Array, LargeStringArray};
 use arrow_schema::DataType;
-use xdl_spec::{Classes, LabelSet, Task};
+use xdl_spec::{Classes, LabelSet, Loss, Task};
 
 use crate::error::Fault;
 use crate::values::{self, Cells, Converted, State};
@@ -16,7 +16,11 @@ const MOST_SHOWN: usize = 12;
 
 /// The key of the model file that names the column of a task's labels or candidates.
 pub(crate) fn label_key(task: &Task) -> &'static str {
-    if task.candidate.is_some() { "candidate_id" } else { "label" }
+    match task.loss {
+        Loss::InBatchSoftmax => "candidate_id",
+        Loss::NextItem => "candidate",
+        _ => "label",
+    }
 }
 
 /// One value of a label's column, as it is spelt.

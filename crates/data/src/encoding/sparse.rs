@@ -11,7 +11,7 @@ use crate::values::{self, Budget, Cells, Converted, Rows, State};
 
 /// Encodes one feature: a column, or the cross of several. A feature that pairs up with others is
 /// given `group_ranges`, which show where the padding of its whole group is.
-pub(super) fn sparse_feature(
+pub(crate) fn sparse_feature(
     rows: &dyn Rows,
     feature: &xdl_spec::Sparse,
     group_ranges: Option<&[UnpaddedRanges]>,

@@ -7,6 +7,7 @@ use super::dense::{each_value, fixed_width};
 use super::frequencies::Frequencies;
 use super::labels::{Labels, label_key};
 use super::purpose::Purpose;
+use super::seen::seen_items;
 use super::sparse::encode_column;
 use crate::error::Fault;
 use crate::values::{Amount, Budget, Cells, Rows};
@@ -31,6 +32,11 @@ impl TargetEncoder<'_> {
         for (index, (task, &width)) in self.model.tasks.iter().zip(self.label_widths).enumerate() {
             targets.push(self.task_targets(rows, task, width, self.frequencies.get(index))?);
         }
+        if let Some(task) = self.purpose.reads_seen(self.model)
+            && let GroundTruth::Candidates(candidates) = &mut targets[task.index].truth
+        {
+            candidates.seen = Some(seen_items(rows, self.model, task)?);
+        }
         fill_conditional_labels(&self.model.tasks, &mut targets);
         self.reweight_negatives(rows.num_rows(), &mut targets);
         Ok(targets)
@@ -50,11 +56,13 @@ impl TargetEncoder<'_> {
         if let Some(column) = &task.group_by
             && self.purpose.has_metrics(self.model)
         {
-            let ids = single_ids(rows, column);
+            let ids = single_ids(rows, &plain_column(column));
             groups = Some(ids.map_err(|fault| blame("group_by", column, fault))?);
         }
         let truth = if task.candidate.is_some() {
-            candidates(rows, &task.label, frequencies).map(GroundTruth::Candidates)
+            let ranking = self.purpose.reads_seen(self.model).filter(|own| own.task == task);
+            let column = ranking.map_or_else(|| plain_column(&task.label), |own| own.item_column());
+            candidates(rows, &column, frequencies).map(GroundTruth::Candidates)
         } else {
             labels(rows, task, label_width).map(GroundTruth::Labels)
         };
@@ -109,7 +117,7 @@ fn fill_conditional_labels(tasks: &[Task], targets: &mut [TaskTargets]) {
 /// Without `frequencies`, as in an evaluation, all candidates count as equally common.
 fn candidates(
     rows: &dyn Rows,
-    column: &str,
+    column: &IdColumn,
     frequencies: Option<&Frequencies>,
 ) -> Result<Candidates, Fault> {
     let ids = single_ids(rows, column)?;
@@ -118,7 +126,7 @@ fn candidates(
         None => f32::NAN,
     };
     let values = (0..rows.num_rows()).map(log_frequency).collect();
-    Ok(Candidates { ids, log_frequencies: Dense { width: 1, values } })
+    Ok(Candidates { ids, log_frequencies: Dense { width: 1, values }, seen: None })
 }
 
 /// `[rows, width]`. A softmax's labels become each class's probability.
@@ -138,7 +146,7 @@ fn labels(rows: &dyn Rows, task: &Task, width: usize) -> Result<Dense, Fault> {
             one_hot_classes(rows, &task.label, width)
         }
         Loss::Mse => regression_values(rows, &task.label, width),
-        Loss::InBatchSoftmax => unreachable!("a retrieval task has candidates"),
+        Loss::InBatchSoftmax | Loss::NextItem => unreachable!("a retrieval task has candidates"),
     }
 }
 
@@ -217,10 +225,13 @@ fn sample_weights(rows: &dyn Rows, column: &str) -> Result<Dense, Fault> {
     })
 }
 
+fn plain_column(name: &str) -> IdColumn {
+    IdColumn { name: name.to_owned(), ..IdColumn::default() }
+}
+
 /// Reads a column that has at most one id in each row.
-fn single_ids(rows: &dyn Rows, column: &str) -> Result<Sparse, Fault> {
-    let column = IdColumn { name: column.to_owned(), ..IdColumn::default() };
-    let ids = encode_column(rows, "", &column, false, &[], &Budget::new(usize::MAX))?;
+fn single_ids(rows: &dyn Rows, column: &IdColumn) -> Result<Sparse, Fault> {
+    let ids = encode_column(rows, "", column, false, &[], &Budget::new(usize::MAX))?;
     match (0..rows.num_rows()).find(|&row| ids.span(row..row + 1).len() > 1) {
         Some(row) => {
             Err(Fault::new("holds several ids", "name a column with one id for each row").at(row))

@@ -4,11 +4,13 @@
 //! that is exported to ONNX, `signature.rs` and `tensors.rs` do the same.
 
 mod inputs;
+mod queries;
 mod request;
 mod signature;
 mod tensors;
 
 pub use inputs::Input;
+pub use queries::QueryRows;
 pub use request::BadRequest;
 pub use signature::Signature;
 pub use tensors::{Tensor, column_ids};

@@ -29,7 +29,7 @@ impl BadRequest {
         ))
     }
 
-    fn of(fault: Fault, shared: Option<&RecordBatch>, first_row: usize) -> BadRequest {
+    pub(super) fn of(fault: Fault, shared: Option<&RecordBatch>, first_row: usize) -> BadRequest {
         let is_shared = shared.is_some_and(|shared| top_column(shared, &fault.column).is_some());
         let row = match fault.row {
             Some(row) if !is_shared => format!(", row {}", first_row + row),
@@ -99,7 +99,7 @@ impl Encoder {
 
     /// A fault in a column that the request has not `given` must not show the value, which may be
     /// stored or worked out from a stored one.
-    fn without_stored_value(&self, fault: Fault, given: &RequestRows) -> Fault {
+    pub(super) fn without_stored_value(&self, fault: Fault, given: &RequestRows) -> Fault {
         let is_given = match given.rows_with(&fault.column).zip(fault.row) {
             Some((with_column, row)) => row < with_column.len() && with_column.value(row),
             None => given.has(&fault.column),

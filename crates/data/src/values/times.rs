@@ -250,6 +250,19 @@ impl Cells {
         written(&self.values)
     }
 
+    /// The time of each value, in lists too. Without a `scale`, a number's size says what it counts.
+    pub fn each_time(&self, scale: Option<TimeScale>) -> Result<Vec<Option<Time>>, Fault> {
+        let is_count = |number: f64| number.abs() < FIRST_DATE && !spells_date(number);
+        let own_scale = |time: Written| match time {
+            Written::Integer(number) if is_count(number as f64) => TimeScale::Count,
+            Written::Float(number) if is_count(number) => TimeScale::Count,
+            _ => TimeScale::Dates,
+        };
+        let read = |time: Written| time.on(scale.unwrap_or_else(|| own_scale(time)));
+        let times = written(&self.values).map_err(|fault| Fault { row: None, ..fault })?;
+        times.into_iter().map(|time| time.map(read).transpose()).collect()
+    }
+
     /// Each row's time. `scale` says what numbers count.
     pub fn times(&self, scale: TimeScale) -> Result<Vec<Option<Time>>, Fault> {
         each_row(self.written_times()?.into_iter(), |time| time.on(scale).map(Some))

@@ -75,7 +75,9 @@ impl<'a> Sequence<'a> {
     /// Its positions, a block at a time.
     fn blocks(&self) -> impl Iterator<Item = Range<usize>> + use<> {
         let length = self.span.len();
-        (0..length).step_by(BLOCK_QUERIES).map(move |first| first..length.min(first + BLOCK_QUERIES))
+        (0..length)
+            .step_by(BLOCK_QUERIES)
+            .map(move |first| first..length.min(first + BLOCK_QUERIES))
     }
 
     /// The chunk's rows of some of its positions.
@@ -246,7 +248,13 @@ impl CpuOp for CausalAttention {
                         },
                     );
                     let own = block.clone();
-                    sequence.bias_gradients(&head, own, d_scores, d_position_bias, &mut d_time_bias);
+                    sequence.bias_gradients(
+                        &head,
+                        own,
+                        d_scores,
+                        d_position_bias,
+                        &mut d_time_bias,
+                    );
 
                     let seen = sequence.rows(0..block.end);
                     let weights = weights.block(0..block.len(), 0..block.end);

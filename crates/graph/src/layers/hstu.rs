@@ -37,7 +37,8 @@ pub(super) fn build(
         let input = silu_projection(builder, &name("input"), normalized, 3 * width)?;
 
         let heads = blocks.heads;
-        let position_bias = builder.parameter(&name("position_bias"), &[heads, positions], zeros)?;
+        let position_bias =
+            builder.parameter(&name("position_bias"), &[heads, positions], zeros)?;
         let mut time_bias = None;
         if let Some(gaps) = gaps {
             let bias = builder.parameter(&name("time_bias"), &[TIME_BUCKETS], zeros)?;
@@ -77,7 +78,8 @@ fn gaps(builder: &mut Builder, times: Input, positions: usize) -> Result<NodeId,
     if !fits {
         let name = builder.model.name_of(times);
         let message = format!("`{name}` does not hold the gaps between {positions} times");
-        let help = format!("declare it under [dense] as {{ transform = \"gaps\", shape = {positions} }}");
+        let help =
+            format!("declare it under [dense] as {{ transform = \"gaps\", shape = {positions} }}");
         return Err(builder.error("times", message).help(help));
     }
     builder.vector("times", &[times])

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use xdl_data::{Encoder, Feed, Frequencies, Order, Plan, Purpose};
 use xdl_inference::Network;
 use xdl_kernels::Pool;
-use xdl_spec::Model;
+use xdl_spec::{Loss, Model};
 
 use crate::error::Error;
 
@@ -21,7 +21,7 @@ pub(super) fn training_encoder(
     let mut encoder = Arc::into_inner(network.encoder(Purpose::Train)).expect("just made");
     for task in &network.model.tasks {
         let mut counted = Frequencies::default();
-        if task.candidate.is_some() && plan.rows() > 0 {
+        if task.loss == Loss::InBatchSoftmax && plan.rows() > 0 {
             let mut model = Model::clone(&network.model);
             model.sparse.clear();
             model.dense.clear();

@@ -158,6 +158,13 @@ pub(crate) fn shifts(old: &Model, new: &Model, stored: &[Labelled]) -> Vec<Meani
         }
         note(&now.key, compare.vector(then, now), input());
     }
+    for then in &old.item_features {
+        let Some(now) = new.item_features.iter().find(|now| now.name == then.name) else {
+            continue;
+        };
+        let key = compare.ids(then, now).or_else(|| compare.vector(then, now));
+        note(&now.key, key, Subject::Table(old.tables[then.table].name.clone()));
+    }
     for (at, layer) in old.layers.iter().enumerate() {
         let entry = format!("layers.{}", layer.name);
         let subject = if stored.iter().any(|(own, _)| is_within(&own.name, &layer.name)) {

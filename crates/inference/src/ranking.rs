@@ -1,0 +1,136 @@
+//! The metrics that rank the whole catalogue, less what each user has seen.
+//!
+//! Whoever scores a row also ranks it, on all of its threads. The metrics are then sums over the rows'
+//! [`Placing`]s, so they hold for any slice of the rows.
+
+use std::collections::{BTreeMap, HashSet};
+
+use xdl_batch::{Batch, Sparse};
+use xdl_data::Catalogue;
+use xdl_kernels::Pool;
+use xdl_search::{ItemVectors, Query};
+use xdl_spec::{Metric, Recommending, Task};
+
+use crate::Predictions;
+use crate::retrieval::{Forwarded, Queries};
+
+/// The rank of an item that could not be recommended: it is not in the catalogue, or has been seen.
+const NO_RANK: u64 = u64::MAX;
+
+/// Where one row's item stands. It travels as a list of numbers, in the order of these fields.
+struct Placing<'a> {
+    /// How many items the model puts before it.
+    rank: u64,
+    /// How many are more popular.
+    popularity_rank: u64,
+    catalogue_items: u64,
+    /// The places of the best items, as many as the deepest `coverage@K` needs.
+    best: &'a [u64],
+}
+
+impl<'a> Placing<'a> {
+    fn write(&self, placings: &mut Sparse) {
+        placings.ids.extend([self.rank, self.popularity_rank, self.catalogue_items]);
+        placings.ids.extend_from_slice(self.best);
+    }
+
+    /// `None` for a row that has no item.
+    fn read(placings: &'a Sparse, row: usize) -> Option<Placing<'a>> {
+        let (&[rank, popularity_rank, catalogue_items], best) =
+            placings.ids[placings.span(row..row + 1)].split_first_chunk()?;
+        Some(Placing { rank, popularity_rank, catalogue_items, best })
+    }
+}
+
+/// Ranks batches against one set of item vectors.
+pub(crate) struct Ranker<'a> {
+    pub task: Recommending<'a>,
+    pub catalogue: &'a Catalogue,
+    pub vectors: ItemVectors,
+}
+
+impl Ranker<'_> {
+    /// Each row's [`Placing`]. A user of whom nothing is known gets the popular items.
+    pub fn placings(&self, pool: &Pool, batch: &Batch, forwarded: &Forwarded) -> Sparse {
+        let Ranker { task, catalogue, .. } = *self;
+        let truth = batch.targets[task.index].candidates();
+        let seen = truth.seen.as_ref().expect("an evaluation reads it");
+        let users = Queries::new(task, catalogue, forwarded, seen);
+        let query = |row: usize| Query {
+            vector: users.vectors.samples(row..row + 1),
+            excluded: if task.candidate.keep_seen { &[] } else { &users.seen[row] },
+            allowed: None,
+            target: truth.ids.first_id(row).and_then(|id| catalogue.place_of(id)),
+        };
+        let queries: Vec<_> = (0..batch.rows).map(query).collect();
+        let depth = |metric: &Metric| if let Metric::Coverage(k) = *metric { k } else { 0 };
+        let depth = task.task.metrics.iter().map(depth).max().unwrap_or(0);
+        let answers = self.vectors.search(pool, &queries, depth);
+
+        let items = catalogue.ids().len();
+        let mut placings = Sparse::default();
+        for (row, (query, answer)) in queries.iter().zip(answers).enumerate() {
+            let by_popularity = |place: u32| {
+                query.excluded.binary_search(&place).err().map(|skipped| place - skipped as u32)
+            };
+            let popularity_rank = query.target.and_then(by_popularity);
+            let mut rank = answer.rank;
+            let mut best: Vec<_> = answer.items.into_iter().map(u64::from).collect();
+            if users.are_cold[row] {
+                let popular = (0..items as u32).filter(|&place| by_popularity(place).is_some());
+                rank = popularity_rank;
+                best = popular.take(depth).map(u64::from).collect();
+            }
+            if truth.ids.first_id(row).is_some() {
+                let [rank, popularity_rank] =
+                    [rank, popularity_rank].map(|own| own.map_or(NO_RANK, u64::from));
+                Placing { rank, popularity_rank, catalogue_items: items as u64, best: &best }
+                    .write(&mut placings);
+            }
+            placings.end_sample();
+        }
+        placings
+    }
+}
+
+/// What a row adds to a metric if so many items come before its own.
+fn gain(metric: Metric, rank: u64) -> f64 {
+    match metric {
+        Metric::Ndcg(k) if rank < k as u64 => (rank as f64 + 2.0).log2().recip(),
+        Metric::HitRate(k) if rank < k as u64 => 1.0,
+        Metric::Mrr if rank != NO_RANK => (rank as f64 + 1.0).recip(),
+        _ => 0.0,
+    }
+}
+
+impl Predictions {
+    /// The task's metrics of the catalogue, with popularity's beside them. One that is undefined is
+    /// not finite.
+    pub(crate) fn catalogue_metrics(&self, index: usize, task: &Task) -> BTreeMap<String, f64> {
+        let placed = |row: usize| {
+            let placing = Placing::read(self.rows.sparse.first()?, row)?;
+            let weight = f64::from(self.rows.targets[index].weight(row));
+            (weight > 0.0).then_some((placing, weight))
+        };
+        let rows = || (0..self.rows()).filter_map(placed);
+        let mean = |value: &dyn Fn(Placing) -> f64| {
+            let sum: f64 = rows().map(|(placing, weight)| weight * value(placing)).sum();
+            sum / rows().map(|(_, weight)| weight).sum::<f64>()
+        };
+        let mut values = BTreeMap::new();
+        for &metric in task.metrics.iter().filter(|metric| metric.ranks_catalogue()) {
+            let name = metric.name();
+            if let Metric::Coverage(k) = metric {
+                let shown: HashSet<_> =
+                    rows().flat_map(|(own, _)| own.best.iter().take(k)).collect();
+                let items = rows().next().map_or(0, |(own, _)| own.catalogue_items);
+                values.insert(name, shown.len() as f64 / items as f64);
+            } else {
+                let of_popularity = mean(&|own| gain(metric, own.popularity_rank));
+                values.insert(format!("popularity_{name}"), of_popularity);
+                values.insert(name, mean(&|own| gain(metric, own.rank)));
+            }
+        }
+        values
+    }
+}

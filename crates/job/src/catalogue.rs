@@ -1,0 +1,86 @@
+//! The catalogue of a run: it is made of the training rows as the run begins, and then kept.
+
+use std::sync::Arc;
+
+use xdl_checkpoint::{Checkpoint, RunFolder};
+use xdl_data::{Catalogue, CatalogueSource, Columns, Items, Plan, list_files};
+use xdl_inference::{run_catalogue, store_catalogue, stored_items};
+use xdl_spec::Model;
+
+use crate::error::Error;
+use crate::job::Job;
+use crate::run_files::stored_plans;
+
+/// Past this many rows, training does not wait for a catalogue that only `xdl recommend` would use.
+const MOST_ROWS_FOR_UNNEEDED: u64 = 1 << 28;
+
+/// The items of the run that `train.init_from` names, so that a new day loses none.
+fn earlier_items(model: &Model) -> Result<Option<Items>, xdl_data::Error> {
+    let load = |path: &String| Checkpoint::load(path.as_ref(), Ok, Error::is_damage).ok();
+    let Some(origin) = model.train.init_from.as_ref().and_then(load) else { return Ok(None) };
+    stored_items(&origin, model)
+}
+
+fn make_catalogue(model: &Model, train: &Plan) -> Result<Catalogue, xdl_data::Error> {
+    let task = model.recommending().expect("only a retrieval task has items");
+    let mut parts = Vec::from_iter(earlier_items(model)?);
+    parts.push(Items::of_training_rows(model, train)?);
+    let mut table_files = Vec::new();
+    if let Some(table) = &task.candidate.items {
+        let in_table = Items::of_table(table, &task.item_column(), &task.key("items"))?;
+        if !parts.iter().any(|part| part.overlaps(&in_table)) {
+            let error = model.error(&task.key("items"), "has none of the training rows' items");
+            return Err(error.help("check its `key`, and that both spell the items alike").into());
+        }
+        parts.push(in_table);
+        table_files = list_files(&table.files)?;
+    }
+    let catalogue = Catalogue::new(model, Items::combine(&parts)?)?;
+    let train_files = train.all_listed();
+    let has = |files: &[_], column: &str| {
+        !files.is_empty() && Columns::named(&files[..1], &[column.to_owned()], "").is_ok()
+    };
+    catalogue.check_features(model, |own| has(&table_files, own), |own| has(&train_files, own))?;
+    Ok(catalogue)
+}
+
+/// The catalogue that a new run on these rows has, if any.
+pub(crate) fn new_catalogue(
+    model: &Model,
+    train: &Arc<Plan>,
+    has_fixed_rows: bool,
+) -> CatalogueSource {
+    let is_quick = has_fixed_rows && train.rows() <= MOST_ROWS_FOR_UNNEEDED;
+    if !model.recommending().is_some_and(|task| task.needs_catalogue() || is_quick) {
+        return CatalogueSource::default();
+    }
+    let train = train.clone();
+    CatalogueSource::new(move |model| make_catalogue(model, &train))
+}
+
+impl Job {
+    /// Has a run that goes on keep its catalogue, and writes a new run's into its folder.
+    pub(crate) fn store_catalogue(&mut self, run: &RunFolder) -> Result<(), Error> {
+        let earlier = stored_plans(run).ok().and_then(|plans| plans.catalogue);
+        if earlier.is_some() && !run.steps()?.is_empty() {
+            self.network.catalogue = run_catalogue(&run.root, earlier.as_ref());
+            self.network.catalogue.get(&self.network.model)?;
+            self.stored_catalogue = earlier;
+            return Ok(());
+        }
+        let model = self.network.model.clone();
+        let source = new_catalogue(&model, &self.train, self.source.has_fixed_rows());
+        if !source.exists() {
+            return Ok(());
+        }
+        let is_needed = model.recommending().is_some_and(|task| task.needs_catalogue());
+        match source.get(&model) {
+            Ok(catalogue) => self.stored_catalogue = Some(store_catalogue(&run.root, catalogue)?),
+            Err(error) if is_needed => return Err(error.into()),
+            Err(error) => tracing::info!("`xdl recommend` will need --items: {error}"),
+        }
+        // The stored copy is what every other process reads.
+        self.network.catalogue = run_catalogue(&run.root, self.stored_catalogue.as_ref());
+        Ok(())
+    }
+}
