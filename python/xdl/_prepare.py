@@ -116,7 +116,7 @@ def sequences(
 
     It returns `train` and, if they are asked for, `valid` and `test`. With an `output` those are
     the paths of Parquet files, and without one they are tables. Only an `output` keeps the latest
-    state, in its folder `_latest`.
+    state, in its folder `_latest`, and the rows for a next-item model, in `_sequences`.
 
     Args:
         log: The events, in any order.
@@ -126,7 +126,8 @@ def sequences(
         output: A new or empty folder.
         update: An earlier `output`, whose latest state is brought up to date with `log`. It
             supplies `by`, `time` and `columns`, and the rows that are returned continue from it.
-        options: The command's other flags, as in `counts=True`, `test_from="2024-03-01"`.
+        options: The command's other flags, as in `counts=True`, `test_from="2024-03-01"`,
+            `leave_last_out=True`.
     """
     options |= {"by": by, "time": time, "columns": columns, "update": update}
     if output is None:
@@ -135,7 +136,8 @@ def sequences(
             return {name: read(path) for name, path in files.items()}
     paths = Paths()
     written = run_command("sequences", paths.of(log, "log"), options | {"output": output})
-    files = {pathlib.PurePath(path).stem: path for path in written}
+    # The files in `_sequences` have the same names, and are listed later.
+    files = {pathlib.PurePath(path).stem: path for path in reversed(written)}
     return {name: files[name] for name in ("train", "valid", "test") if name in files}
 
 

@@ -87,7 +87,7 @@ def test_validation_rows_lie_between_the_training_and_the_test_rows(tmp_path, te
         day = event["at"].day
         part = "test" if test_from and day >= 9 else "valid" if day >= 7 else "train"
         want.setdefault(part, []).append(event["line"])
-    files = [file for file in tmp_path.glob("out/*") if file.name != "_latest"]
+    files = [file for file in tmp_path.glob("out/*") if file.name not in ("_latest", "_sequences")]
     got = {file.stem: pq.read_table(file)["line"].to_pylist() for file in files}
     assert got == want
 

@@ -33,6 +33,9 @@ pub(crate) struct LatestState {
     /// If the first run drew negatives.
     pub negatives: Option<NegativeColumns>,
     pub tables: Vec<LatestTable>,
+    /// The table of all that each user has met. It adds no column to the rows, and an older state has none.
+    #[serde(default)]
+    pub seen: Option<LatestTable>,
 }
 
 /// What a negative holds in the columns other than the user, the time and the item. One day has too few

@@ -6,6 +6,7 @@ mod convert;
 mod error;
 mod init;
 mod latest_state;
+mod next_item_rows;
 mod sample;
 mod sequences;
 

@@ -15,13 +15,22 @@ use crate::Error;
 
 pub(super) struct Histories {
     /// For each column, the events' values and then those of the stored histories.
-    values: Vec<ArrayRef>,
+    pub values: Vec<ArrayRef>,
     /// The places in `values` of the events that count, by user, time and place in the log.
     counted: Vec<u32>,
     /// Each event's history, as a range of `counted`.
     spans: Vec<Range<u32>>,
     /// Each user's history after all events.
     latest: Vec<Range<u32>>,
+    /// The events' own part of each user's `counted`. The stored part lies before it.
+    new: Vec<Range<u32>>,
+}
+
+/// The places in [`Histories::values`] of all of a user's events that count, oldest first.
+pub(super) struct Past<'a> {
+    pub stored: &'a [u32],
+    /// These are rows of the bucket too.
+    pub new: &'a [u32],
 }
 
 /// Cuts `values` into lists.
@@ -65,6 +74,7 @@ impl Histories {
         let mut counted = Vec::new();
         let mut spans = vec![0..0; events.num_rows()];
         let mut latest = Vec::with_capacity(users.all.len());
+        let mut new = Vec::with_capacity(users.all.len());
         for user in &users.all {
             let first = counted.len();
             let before =
@@ -72,6 +82,7 @@ impl Histories {
             for row in stored.of(user.id) {
                 counted.extend(stored_start(row)..stored_start(row + 1));
             }
+            let first_new = counted.len() as u32;
             for moment in users.moments(user) {
                 for &row in moment {
                     spans[row as usize] = before(counted.len());
@@ -79,8 +90,18 @@ impl Histories {
                 counted.extend(moment.iter().filter(|&&row| counts.value(row as usize)));
             }
             latest.push(before(counted.len()));
+            new.push(first_new..counted.len() as u32);
         }
-        Ok(Histories { values, counted, spans, latest })
+        Ok(Histories { values, counted, spans, latest, new })
+    }
+
+    /// One for each of [`Users::all`].
+    pub fn pasts(&self) -> impl Iterator<Item = Past<'_>> {
+        let firsts = [0].into_iter().chain(self.new.iter().map(|new| new.end));
+        firsts.zip(&self.new).map(|(first, new)| Past {
+            stored: &self.counted[first as usize..new.start as usize],
+            new: &self.counted[new.start as usize..new.end as usize],
+        })
     }
 
     pub fn of_events(&self, rows: Range<usize>) -> Result<Vec<ArrayRef>, ArrowError> {

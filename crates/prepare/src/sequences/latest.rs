@@ -120,6 +120,7 @@ pub(super) struct LatestFiles {
     pub users: OutputFile,
     pub counts: Vec<OutputFile>,
     pub items: Option<ItemFiles>,
+    pub seen: Option<OutputFile>,
     newest: OutputFile,
 }
 
@@ -151,7 +152,8 @@ impl LatestFiles {
         let mut newest = OutputFile::create(folder.path(NEWEST_FILE), row.schema())?;
         newest.write(row.columns().to_vec())?;
         let counts = layout.counts.iter().map(create).collect::<Result<_, _>>()?;
-        Ok(LatestFiles { users: create(&layout.users)?, counts, items, newest })
+        let seen = layout.seen.as_ref().map(create).transpose()?;
+        Ok(LatestFiles { users: create(&layout.users)?, counts, items, seen, newest })
     }
 
     /// Returns the path of each table, with its number of rows.
@@ -164,6 +166,9 @@ impl LatestFiles {
             files.flush()?;
             files.recent.finish()?;
             written.push(files.items.finish()?);
+        }
+        if let Some(table) = self.seen {
+            written.push(table.finish()?);
         }
         self.newest.finish()?;
         Ok(written)

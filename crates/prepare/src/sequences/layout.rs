@@ -64,6 +64,8 @@ pub(super) struct Layout {
     pub counts: Vec<Table>,
     /// The popularity, if the item is counted and all users are on one clock.
     pub items: Option<Table>,
+    /// Each user's distinct items. It is not among [`Layout::tables`], since rows get nothing from it.
+    pub seen: Option<Table>,
     as_of: Field,
 }
 
@@ -113,8 +115,20 @@ impl Layout {
             columns: suffixes.iter().map(popularity).collect(),
             flags: format!("{clock} --recent {}", recent.plain_text(&roles.clock)),
         });
+        let seen_list = |name: &str| {
+            Field::new(format!("seen_{name}"), DataType::new_list(kind(name).clone(), true), true)
+        };
+        let seen = Table {
+            stem: "seen".into(),
+            key: vec![key(&roles.by)],
+            columns: vec![seen_list(item), seen_list(&roles.clock.column)],
+            flags: format!("{clock}{when}"),
+        };
+        let has_own_names =
+            *item != roles.clock.column && seen.columns.iter().all(|own| *own.name() != roles.by);
+        let seen = has_own_names.then_some(seen);
         let as_of = Field::new(AS_OF, time.clone(), true);
-        let layout = Layout { users, counts: counts.collect(), counted, items, as_of };
+        let layout = Layout { users, counts: counts.collect(), counted, items, seen, as_of };
         layout.check_names(log)?;
         Ok(layout)
     }
@@ -180,6 +194,7 @@ impl Layout {
             has_digits: roles.clock.has_digits,
             negatives,
             tables: self.tables().map(Table::described).collect(),
+            seen: self.seen.as_ref().map(Table::described),
         }
     }
 }

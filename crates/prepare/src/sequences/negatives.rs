@@ -36,7 +36,7 @@ pub(super) struct Event {
     pub item: u64,
 }
 
-/// Events by time, with those of one moment in random order. A place is an index into them.
+/// Events by part and then by time, with those of one moment in random order. A place is an index into them.
 pub(super) struct Timeline {
     pub events: Vec<Event>,
     /// The places of the training, validation and test events.
@@ -79,6 +79,10 @@ impl Timeline {
         }
 
         let part = |event: &Event| parts.value(event.row as usize);
+        // Only `--leave-last-out` has parts that overlap in time.
+        if !events.is_sorted_by_key(part) {
+            events.sort_by_key(part);
+        }
         let mut parts = Vec::new();
         let mut start = 0;
         for own in events.chunk_by(|a, b| part(a) == part(b)) {

@@ -27,6 +27,8 @@ pub struct Sequences {
     pub blank_columns: Vec<String>,
     pub valid_from: Option<String>,
     pub test_from: Option<String>,
+    /// Whether each user's last two events are held out, in place of a split by time.
+    pub leave_last_out: bool,
     pub seed: u64,
     /// The memory that one bucket and the sorting of events should take.
     pub memory_bytes: u64,

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, Int8Array, RecordBatch, UInt32Array, new_null_array};
+use arrow_array::{
+    Array, ArrayRef, BooleanArray, Int8Array, RecordBatch, UInt8Array, UInt32Array, new_null_array,
+};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use arrow_select::interleave::interleave;
 use arrow_select::take::take;
@@ -42,8 +44,18 @@ pub(super) fn schema(
     Ok(Arc::new(Schema::new(fields)))
 }
 
-/// What the buckets give a block of rows. Each column holds a list for each row.
+/// The label of so many events.
+pub(super) fn labels_of_events(count: usize) -> ArrayRef {
+    Arc::new(Int8Array::from_value(1, count))
+}
+
+/// What the buckets give a block of rows. Each of the slices' columns holds a list for each row.
 pub(super) struct Additions<'a> {
+    pub parts: &'a UInt8Array,
+    pub is_target: &'a BooleanArray,
+    pub ends_window: &'a BooleanArray,
+    /// The histories of the window that a row ends.
+    pub windows: &'a [ArrayRef],
     histories: &'a [ArrayRef],
     counters: &'a [ArrayRef],
     drawn: &'a [ArrayRef],
@@ -51,10 +63,20 @@ pub(super) struct Additions<'a> {
 
 impl<'a> Additions<'a> {
     pub fn new(added: &'a RecordBatch, roles: &Roles) -> Additions<'a> {
-        let (histories, rest) = added.columns().split_at(roles.histories);
+        let (flags, rest) = added.columns().split_at(3);
+        let (windows, rest) = rest.split_at(roles.histories);
+        let (histories, rest) = rest.split_at(roles.histories);
         let drawn_columns = if roles.of_item.is_empty() { 0 } else { roles.carried.len() };
         let (counters, drawn) = rest.split_at(rest.len() - drawn_columns);
-        Additions { histories, counters, drawn }
+        Additions {
+            parts: flags[0].as_primitive(),
+            is_target: flags[1].as_boolean(),
+            ends_window: flags[2].as_boolean(),
+            windows,
+            histories,
+            counters,
+            drawn,
+        }
     }
 
     /// How many rows of the output each event stands for: itself, and its negatives.
@@ -72,7 +94,7 @@ pub(super) fn join(
     added: &Additions,
     popularity: Vec<ArrayRef>,
 ) -> Result<RecordBatch, Error> {
-    let Additions { histories, counters, drawn } = *added;
+    let Additions { histories, counters, drawn, .. } = *added;
     let mut counters: Vec<_> =
         counters.iter().map(|lists| lists.as_list::<i32>().values().clone()).collect();
     counters.extend(popularity);

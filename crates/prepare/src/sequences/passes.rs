@@ -1,18 +1,18 @@
 //! The three passes of `xdl sequences`, which the module's documentation draws.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use arrow_array::{BooleanArray, RecordBatch, UInt32Array};
+use arrow_array::{RecordBatch, UInt32Array};
 use arrow_schema::SchemaRef;
 use arrow_select::concat::concat_batches;
-use arrow_select::filter::filter_record_batch;
 use arrow_select::interleave::interleave_record_batch;
 use arrow_select::take::take_record_batch;
 use xdl_batch::Random;
 use xdl_data::ProgressCallback;
 
 use super::bucket::Bucket;
-use super::latest::{LatestFiles, OutputFile, RECENT_FILE, RecentEvent};
+use super::last_out::HeldOut;
+use super::latest::{LatestFiles, RECENT_FILE, RecentEvent};
 use super::layout::{Layout, Table};
 use super::log::Log;
 use super::negatives::Negatives;
@@ -20,10 +20,12 @@ use super::options::Sequences;
 use super::output::{self, Additions};
 use super::popularity::{Answers, Popularity, Terms};
 use super::roles::{Roles, ids};
+use super::row_files::RowFiles;
+use super::seen::StoredItems;
 use super::spill::{PartedReader, PartedSpill, Spill, SpillReader, parted};
 use super::stored::Stored;
 use super::survey::Survey;
-use super::users::StoredRows;
+use super::users::{StoredRows, Users};
 use crate::Error;
 
 /// What the three passes share. The first and the last cut the log into the same blocks, so a bucket's
@@ -97,7 +99,7 @@ impl<'a> Passes<'a> {
                     spill.write(&take_record_batch(&events, &UInt32Array::from(own))?)?;
                 }
             }
-            survey.add(&rows, &events)?;
+            survey.add(&rows, &events, self.roles)?;
             self.advance(rows.num_rows());
         }
         Ok(spills)
@@ -163,6 +165,15 @@ impl<'a> Passes<'a> {
         for table in [&layout.users].into_iter().chain(&layout.counts) {
             stored_tables.push(self.spill_stored(table, layout)?);
         }
+        let seen = self.stored.and_then(|stored| stored.seen(layout));
+        let mut stored_seen = seen.map(|table| self.spill_stored(table, layout)).transpose()?;
+        let counts_items = layout.counted.contains(&0);
+        if self.stored.is_some() && layout.seen.is_some() && seen.is_none() && !counts_items {
+            tracing::info!(
+                "the state has no seen items, so they begin with its histories; a run over the whole log would add the older ones"
+            );
+        }
+        let mut held_out = self.roles.leaves_last_out.then(HeldOut::default);
         let mut popularity = self.start_popularity(layout, end, latest)?;
         let mut readers = Vec::new();
         let mut unchanged = 0;
@@ -170,15 +181,19 @@ impl<'a> Passes<'a> {
         for (number, spill) in spills.into_iter().enumerate() {
             let pieces = spill.read()?.collect::<Result<Vec<_>, _>>()?;
             let sizes: Vec<_> = pieces.iter().map(RecordBatch::num_rows).collect();
-            let events = concat_batches(&self.event_schema, &pieces)?;
+            let mut events = concat_batches(&self.event_schema, &pieces)?;
             drop(pieces);
             let mut stored = Vec::new();
             for table in &mut stored_tables {
                 stored.push(StoredRows::new(table.whole(number)?));
             }
+            let users = Users::new(&events, &stored[0])?;
+            if let Some(held_out) = &mut held_out {
+                events = held_out.split(events, &users)?;
+            }
             let random = Random::new(options.seed, "negatives").fork(number as u64);
             // The counts of items have all of the past, and the histories only its end.
-            let of_items = &stored[usize::from(layout.counted.contains(&0))];
+            let of_items = &stored[usize::from(counts_items)];
             let draw = || Negatives::draw(&events, &of_items.pairs(), options.negatives, random);
             let negatives = (options.negatives > 0).then(draw);
             if let Some(negatives) = &negatives {
@@ -190,13 +205,24 @@ impl<'a> Passes<'a> {
             if let Some(popularity) = &mut popularity {
                 popularity.add(&events, negatives.as_ref())?;
             }
-            let mut bucket = Bucket::new(events, negatives, stored, self.roles, layout)?;
-            bucket.write_latest(latest)?;
+            let mut bucket = Bucket::new(events, users, negatives, &stored, self.roles, layout)?;
+            let seen = stored_seen.as_mut().map(|table| table.whole(number)).transpose()?;
+            let seen = seen.map(StoredRows::new);
+            let stored_items = match &seen {
+                Some(seen) => StoredItems::Seen(seen),
+                None if counts_items => StoredItems::Counts(of_items),
+                None => StoredItems::Histories(of_items),
+            };
+            bucket.write_latest(&stored_items, latest)?;
+            drop((stored, seen));
             if options.output.is_some() {
                 readers.push(self.spill_additions(&mut bucket, &sizes)?);
             } else {
                 self.advance(sizes.iter().sum());
             }
+        }
+        if let Some(held_out) = held_out {
+            held_out.report()?;
         }
         if options.negatives > 0 {
             report_draws(&self.roles.carried[0], 2 * without_repeats > self.log_rows, unchanged);
@@ -250,13 +276,9 @@ impl<'a> Passes<'a> {
         log: &mut Log,
         mut added: Added,
         schema: &SchemaRef,
-        paths: Vec<PathBuf>,
-    ) -> Result<Vec<OutputFile>, Error> {
+        files: &mut RowFiles,
+    ) -> Result<(), Error> {
         let roles = self.roles;
-        let mut outputs = Vec::new();
-        for path in paths {
-            outputs.push(OutputFile::create(path, schema.clone())?);
-        }
         log.columns.seek(0);
         for first_row in self.block_starts() {
             let rows = log.take(self.block_rows)?;
@@ -267,23 +289,18 @@ impl<'a> Passes<'a> {
                 None => Vec::new(),
             };
             let joined = output::join(schema, roles, &rows, &additions, popularity)?;
-            let times = roles.clock.times(&joined)?;
-            for (part, output) in (0..).zip(&mut outputs) {
-                let is_in_part = times.iter().map(|&time| Some(roles.clock.part(time) == part));
-                let own = filter_record_batch(&joined, &BooleanArray::from_iter(is_in_part))?;
-                output.write(own.columns().to_vec())?;
-            }
+            files.write(&rows, &additions, &joined)?;
             self.advance(2 * rows.num_rows());
         }
 
         let expected = self.log_rows * (1 + self.options.negatives as u64);
-        let lacking = expected - outputs.iter().map(|output| output.rows).sum::<u64>();
+        let lacking = expected - files.rows();
         if lacking > 0 {
             tracing::warn!(
                 "{lacking} negatives are missing, since no other \"{}\" could be found",
                 roles.carried[0]
             );
         }
-        Ok(outputs)
+        Ok(())
     }
 }

@@ -10,6 +10,7 @@ use xdl_data::RawColumn;
 use super::belonging::{self, Belongs, LogColumn};
 use super::clock::Clock;
 use super::events::CARRIED;
+use super::last_out;
 use super::options::Sequences;
 use super::settings::Settings;
 use crate::Error;
@@ -27,6 +28,7 @@ pub(super) struct Roles {
     pub carried: Vec<String>,
     pub histories: usize,
     pub max_length: usize,
+    pub leaves_last_out: bool,
     /// With `--counts`, the window of an item's popularity.
     pub recent: Option<Recent>,
     /// It has none where each user has a clock of their own, since "earlier" then means nothing between users.
@@ -156,6 +158,7 @@ impl Roles {
             recent,
             clock,
             max_length: settings.max_length,
+            leaves_last_out: options.leave_last_out,
             when: settings.when.as_ref().map(|name| find(name, "--when")).transpose()?,
             histories: carried.len(),
             carried,
@@ -167,6 +170,11 @@ impl Roles {
             roles.settle_negatives(options, &settings.negatives, sample)?;
         }
         Ok(roles)
+    }
+
+    /// The file of each part.
+    pub fn files(&self) -> Vec<&'static str> {
+        if self.leaves_last_out { last_out::FILES.into() } else { self.clock.files().collect() }
     }
 
     /// Every column but the user, the time and the item, with what the flags say of it.

@@ -17,11 +17,13 @@ use super::options::Sequences;
 use super::output;
 use super::passes::Passes;
 use super::roles::Roles;
+use super::row_files::RowFiles;
 use super::settings::Settings;
 use super::stored::{Stored, common_types};
 use super::survey::{Survey, countable};
 use crate::Error;
 use crate::latest_state::{LATEST_FOLDER, LatestState, STATE_FILE};
+use crate::next_item_rows::SEQUENCES_FOLDER;
 
 /// Each bucket is an open file.
 const MOST_BUCKETS: u64 = 200;
@@ -41,8 +43,8 @@ struct Job<'a> {
     roles: Roles,
     /// The state that an update goes on from.
     stored: Option<Stored>,
-    /// The file of each part of the rows.
-    paths: Vec<PathBuf>,
+    /// The folder for the rows, if they are wanted.
+    output: Option<Folder>,
     /// A local folder for the buckets.
     scratch: PathBuf,
 }
@@ -54,7 +56,14 @@ fn scratch_for(folder: &Path) -> PathBuf {
 /// Fails unless `folder` is empty but for what is hidden, and for what `is_leftover` of a run that failed.
 fn check_empty(folder: &Folder, is_leftover: impl Fn(&str) -> bool) -> Result<(), Error> {
     let (files, folders) = folder.list()?;
-    let is_in_the_way = |name: &&String| !name.starts_with('.') && !is_leftover(name);
+    let mut has_unused_folder = false;
+    if folders.iter().any(|name| name == SEQUENCES_FOLDER) {
+        let (files, folders) = folder.inner(SEQUENCES_FOLDER).list()?;
+        has_unused_folder = files.iter().chain(&folders).all(|name| name.starts_with('.'));
+    }
+    let is_unused = |name: &str| name == SEQUENCES_FOLDER && has_unused_folder;
+    let is_in_the_way =
+        |name: &&String| !name.starts_with('.') && !is_leftover(name) && !is_unused(name);
     match files.iter().chain(&folders).find(is_in_the_way) {
         Some(name) => Err(Error::usage(
             format!("{folder} is not empty: it has {name}"),
@@ -64,16 +73,11 @@ fn check_empty(folder: &Folder, is_leftover: impl Fn(&str) -> bool) -> Result<()
     }
 }
 
-fn output_paths(
-    folder: &Folder,
-    roles: &Roles,
-    inputs: &[ListedFile],
-) -> Result<Vec<PathBuf>, Error> {
-    let paths: Vec<_> = roles.clock.files().map(|name| folder.path(name)).collect();
-    for path in &paths {
-        ParquetFile::check(path, inputs)?;
+fn check_paths(folder: &Folder, roles: &Roles, inputs: &[ListedFile]) -> Result<(), Error> {
+    for name in roles.files() {
+        ParquetFile::check(&folder.path(name), inputs)?;
     }
-    Ok(paths)
+    Ok(())
 }
 
 impl Sequences {
@@ -100,10 +104,11 @@ impl Sequences {
             check_empty(&folder, |name| name == LATEST_FOLDER && is_leftover)
         };
         check_output()?;
-        let paths = output_paths(&folder, &roles, files)?;
+        check_paths(&folder, &roles, files)?;
 
         let scratch = scratch_for(output);
-        let job = Job { options: self, log, sample, roles, stored: None, paths, scratch };
+        let output = Some(folder.clone());
+        let job = Job { options: self, log, sample, roles, stored: None, output, scratch };
         let mut lock = None;
         let begin = || {
             lock = Some(commit::lock(&Folder::create(&folder.path(LATEST_FOLDER))?)?);
@@ -148,16 +153,16 @@ impl Sequences {
         let stored = Stored::open(latest, state, types, &roles)?;
         stored.check_window(self, &roles)?;
         stored.check_spellings(&sample)?;
-        let mut paths = Vec::new();
-        if let Some(output) = &self.output {
-            let folder = Folder::create(output)?;
+        let output = self.output.as_deref().map(Folder::create).transpose()?;
+        if let Some(folder) = &output {
             let is_repeated = matches!(interrupted, Earlier::Discarded);
-            check_empty(&folder, |name| is_repeated && roles.clock.files().any(|own| own == name))?;
-            paths = output_paths(&folder, &roles, files)?;
+            let is_own = |name: &str| name == SEQUENCES_FOLDER || roles.files().contains(&name);
+            check_empty(folder, |name| is_repeated && is_own(name))?;
+            check_paths(folder, &roles, files)?;
         }
 
         let scratch = scratch_for(&path);
-        let job = Job { options: self, log, sample, roles, stored: Some(stored), paths, scratch };
+        let job = Job { options: self, log, sample, roles, stored: Some(stored), output, scratch };
         update.commit(job.run(|| update.begin(), progress)?)
     }
 }
@@ -223,11 +228,12 @@ impl Job<'_> {
         let added = passes.build_additions(spills, &layout, newest.time, &mut latest)?;
         let tables = latest.finish()?;
         let mut written = Vec::new();
-        if options.output.is_some() {
+        if let Some(output) = &self.output {
             let schema = output::schema(options, &layout, log_schema, version)?;
-            for file in passes.write(&mut self.log, added, &schema, self.paths)? {
-                written.push(file.finish()?);
-            }
+            let mut files =
+                RowFiles::create(output, &schema, options, roles, survey.is_when_a_flag)?;
+            passes.write(&mut self.log, added, &schema, &mut files)?;
+            written = files.finish()?;
         }
         let negatives = self.stored.as_ref().map_or(roles.negatives.clone(), Stored::negatives);
         write_state(&folder, &layout.state(roles, log_rows, negatives))?;

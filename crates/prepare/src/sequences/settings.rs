@@ -7,6 +7,8 @@ use crate::Error;
 use crate::latest_state::{LatestState, NegativeColumns};
 
 const DEFAULT_MAX_LENGTH: usize = 50;
+/// That of the next-item models that are measured with `--leave-last-out`.
+const LEAVE_LAST_OUT_MAX_LENGTH: usize = 200;
 
 pub(super) struct Settings {
     pub by: String,
@@ -57,12 +59,14 @@ impl Settings {
                 "add --counts, or leave --recent out",
             ));
         }
+        let default_length =
+            if options.leave_last_out { LEAVE_LAST_OUT_MAX_LENGTH } else { DEFAULT_MAX_LENGTH };
         Ok(Settings {
             by: options.by.clone().ok_or_else(|| missing("--by"))?,
             time: options.time.clone().ok_or_else(|| missing("--time"))?,
             columns: options.columns.clone(),
             when: options.when.clone(),
-            max_length: options.max_length.unwrap_or(DEFAULT_MAX_LENGTH),
+            max_length: options.max_length.unwrap_or(default_length),
             counts: options.counts,
             recent: options.recent.clone(),
             per_second: None,
@@ -74,6 +78,12 @@ impl Settings {
 
     /// It takes a clock to compare `--recent`, so that is left to the caller.
     pub fn of_state(state: &LatestState, options: &Sequences) -> Result<Settings, Error> {
+        if options.leave_last_out {
+            return Err(Error::usage(
+                "--leave-last-out needs all of each user's events, and --update has only the new ones",
+                "split the new events with --valid-from or --test-from, or run `xdl sequences` on the whole log",
+            ));
+        }
         agree("--by", options.by.as_deref(), Some(&state.by))?;
         agree("--time", options.time.as_deref(), Some(&state.time))?;
         agree("--when", options.when.as_deref(), state.when.as_deref())?;

@@ -93,6 +93,11 @@ impl Stored {
         StateVersion { newest: self.newest.time, log_rows, tables: tables.len() }
     }
 
+    /// Its table of seen items, unless it is from before there were any.
+    pub fn seen<'a>(&self, layout: &'a Layout) -> Option<&'a Table> {
+        layout.seen.as_ref().filter(|_| self.state.seen.is_some())
+    }
+
     pub fn negatives(&self) -> Option<NegativeColumns> {
         self.state.negatives.clone()
     }
@@ -182,7 +187,7 @@ impl Stored {
     /// About the bytes that the tables take in memory, as buckets hold them.
     pub fn bytes(&self, layout: &Layout) -> Result<u64, Error> {
         let mut bytes = 0;
-        for table in layout.tables() {
+        for table in layout.tables().chain(self.seen(layout)) {
             let mut log = Log::open(&file(&self.folder, &table.file()), Fields::empty())?;
             if log.rows() == 0 {
                 continue;

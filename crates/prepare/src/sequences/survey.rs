@@ -3,6 +3,7 @@
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, UInt8Type};
 use arrow_array::{Array, RecordBatch};
+use xdl_data::RawColumn;
 
 use super::events::{CARRIED, PART, TIME, USER};
 use super::log::ids_of;
@@ -22,6 +23,8 @@ pub(super) struct Survey {
     /// Of several at one time, the last in the log.
     pub newest: Option<Moment>,
     pub days: Days,
+    /// Whether `--when` has held nothing but 0 and 1, or booleans, so that it can weigh the rows.
+    pub is_when_a_flag: bool,
 }
 
 /// The places in `--columns` of those that `--counts` may count, as far as a sample shows. The user
@@ -40,11 +43,28 @@ impl Survey {
     pub fn new(roles: &Roles, countable: Vec<usize>) -> Survey {
         let part_rows = vec![0; roles.clock.files().count()];
         let days = Days::new(roles);
-        Survey { part_rows, unplaced: 0, countable, oldest: None, newest: None, days }
+        Survey {
+            part_rows,
+            unplaced: 0,
+            countable,
+            oldest: None,
+            newest: None,
+            days,
+            is_when_a_flag: true,
+        }
     }
 
     /// `events` are those of `rows`.
-    pub fn add(&mut self, rows: &RecordBatch, events: &RecordBatch) -> Result<(), Error> {
+    pub fn add(
+        &mut self,
+        rows: &RecordBatch,
+        events: &RecordBatch,
+        roles: &Roles,
+    ) -> Result<(), Error> {
+        if let Some(when) = &roles.when {
+            let numbers = RawColumn::of(rows, when)?.numbers().unwrap_or_default();
+            self.is_when_a_flag &= numbers.iter().all(|own| [Some(0.0), Some(1.0)].contains(own));
+        }
         for &part in events.column(PART).as_primitive::<UInt8Type>().values() {
             self.part_rows[usize::from(part)] += 1;
         }

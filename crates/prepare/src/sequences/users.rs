@@ -122,7 +122,8 @@ impl Users {
         Ok(Users { all, values, order, times: times.clone(), time_values })
     }
 
-    fn events_of(&self, user: &User) -> &[u32] {
+    /// By time, and then by place in the log.
+    pub fn events_of(&self, user: &User) -> &[u32] {
         &self.order[user.events.start as usize..user.events.end as usize]
     }
 

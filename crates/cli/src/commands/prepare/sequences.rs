@@ -13,6 +13,7 @@ use crate::text::{self, count};
   xdl sequences ratings.parquet --by user_id --time timestamp --columns movie_id,genre --when liked --output data
   xdl sequences orders.parquet --by customer --time date --columns item --negatives 4 --valid-from 2024-02-01 --test-from 2024-03-01 --output data
   xdl sequences orders.parquet --by customer --time date --columns item --counts --output data
+  xdl sequences plays.parquet --by user --time time --columns item --leave-last-out --output data
   xdl sequences new-day.parquet --update data")]
 pub struct Sequences {
     /// Parquet files, folders, globs or URLs, in any order
@@ -27,7 +28,7 @@ pub struct Sequences {
     /// Each gets a column hist_NAME, oldest first. The first is the item
     #[arg(long, value_name = "A,B,...", value_delimiter = ',', required_unless_present = "update")]
     columns: Vec<String>,
-    /// A new or empty folder, for train.parquet, valid.parquet and test.parquet, and for the latest state in _latest
+    /// A new or empty folder, for train.parquet, valid.parquet and test.parquet, for a next-item model's rows in _sequences, and for the latest state in _latest
     #[arg(long, value_name = "DIR", required_unless_present = "update")]
     output: Option<PathBuf>,
     /// Add the log's events, which must all be later, to the latest state in this earlier --output. With --output, also write their rows
@@ -42,7 +43,7 @@ pub struct Sequences {
     /// Only events where this is true, or above 0, enter histories. --counts also counts them apart
     #[arg(long, value_name = "COLUMN")]
     when: Option<String>,
-    /// Keep the last this many events [default: 50]
+    /// Keep the last this many events [default: 50, or 200 with --leave-last-out]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=100_000))]
     max_length: Option<u32>,
     /// Follow each event with this many copies that have another user's item from about that time, and add a label
@@ -69,6 +70,9 @@ pub struct Sequences {
     /// Rows from this time on go to test.parquet: a date, a time, or a number as the column has them
     #[arg(long, value_name = "TIME", allow_hyphen_values = true, requires = "output")]
     test_from: Option<String>,
+    /// Each user's last event goes to test.parquet, and the one before it to valid.parquet
+    #[arg(long, requires = "output", conflicts_with_all = ["valid_from", "test_from"])]
+    leave_last_out: bool,
     /// How much of the log is sorted at a time; the rest waits on disk
     #[arg(long, value_name = "MIB", default_value = "512", value_parser = value_parser!(u32).range(1..))]
     memory_mib: u32,
@@ -94,6 +98,7 @@ impl Sequences {
             blank_columns: self.blank_columns,
             valid_from: self.valid_from,
             test_from: self.test_from,
+            leave_last_out: self.leave_last_out,
             seed: self.seed,
             memory_bytes: u64::from(self.memory_mib) << 20,
         }
