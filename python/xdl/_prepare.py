@@ -34,7 +34,8 @@ def join_flags(join: Data | None, paths: Paths) -> list[str]:
 def init(
     data: Data,
     *,
-    label: str,
+    label: str | None = None,
+    next: str | None = None,
     join: Data | None = None,
     positive: Any = None,
     arch: str | None = None,
@@ -51,11 +52,14 @@ def init(
     Args:
         data: The training rows. A folder with `train`, and `valid` or `test`, gives those sets.
         label: The column to predict.
+        next: In place of a label, the column of items, whose next value is predicted from its
+            history. `data` is then usually the `output` of `xdl.sequences`.
         join: A side table, or a list of them. A path may end in its key, as in
             "items.parquet:item=id". A mapping gives frames their names and keys in that form, as
             in {"items:item=id": frame}.
         positive: The labels that are 1: a value, a list of values, or a comparison such as ">=4".
-        arch: deepctr, deepfm, dcn-v2, dlrm or din. By default the data decides.
+        arch: deepctr, deepfm, dcn-v2, dlrm or din; with `next`, sasrec or hstu. By default the data
+            decides.
         eval: The rows to stop and calibrate on. By default a tenth of `data` is held out.
         test: The rows that are scored once, at the end.
         keep: Columns to use although they look like leaks, times, text or row ids.
@@ -64,6 +68,7 @@ def init(
     paths = Paths()
     options = {
         "label": label,
+        "next": next,
         "join": join_flags(join, paths),
         "positive": str(positive).lower() if isinstance(positive, bool) else positive,
         "arch": arch,

@@ -12,6 +12,6 @@ mod sequences;
 
 pub use convert::{Convert, Converted, Format};
 pub use error::Error;
-pub use init::{Arch, Init};
+pub use init::{Arch, Init, Target};
 pub use sequences::Sequences;
 pub use xdl_data::DateOrder;

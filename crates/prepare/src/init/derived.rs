@@ -49,7 +49,7 @@ fn one_or_list(texts: &[String]) -> String {
 }
 
 /// `columns` are written only if there are some.
-fn lookup_entry(name: &str, lookup: &Lookup, columns: Option<&[String]>) -> String {
+pub(super) fn lookup_entry(name: &str, lookup: &Lookup, columns: Option<&[String]>) -> String {
     let mut keys = vec![format!("path = {}", one_or_list(&lookup.files))];
     keys.push(format!("key = {}", one_or_list(&lookup.key)));
     if lookup.on != lookup.key {

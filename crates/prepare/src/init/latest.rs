@@ -7,12 +7,14 @@ use xdl_spec::{HISTORY_PREFIX, Lookup};
 
 use super::split::absolute;
 use crate::Error;
-use crate::latest_state::{AS_OF, LATEST_FOLDER, LatestState};
+use crate::latest_state::{AS_OF, LATEST_FOLDER, LatestState, LatestTable};
 
 pub(super) struct Latest {
     pub state: LatestState,
     /// Each lists all the columns of its table that the data has.
     pub lookups: Vec<Lookup>,
+    /// Its columns are the items that a user has met, and their times.
+    pub seen: Option<Lookup>,
 }
 
 /// Whether data with these columns may be what `xdl sequences` wrote with this state.
@@ -39,8 +41,20 @@ impl Latest {
             return Ok(None);
         };
         let lookups = lookups(&state, &folder, names);
-        Ok(Some(Latest { state, lookups }))
+        let seen = state.seen.as_ref().map(|table| Lookup {
+            name: "seen".into(),
+            files: files_of(table, &folder),
+            key: table.key.clone(),
+            on: table.key.clone(),
+            columns: Some(table.columns.clone()),
+            ..Lookup::default()
+        });
+        Ok(Some(Latest { state, lookups, seen }))
     }
+}
+
+fn files_of(table: &LatestTable, folder: &Path) -> Vec<String> {
+    vec![absolute(&folder.join(&table.file).to_string_lossy().into_owned())]
 }
 
 fn lookups(state: &LatestState, folder: &Path, names: &[String]) -> Vec<Lookup> {
@@ -49,10 +63,9 @@ fn lookups(state: &LatestState, folder: &Path, names: &[String]) -> Vec<Lookup> 
     };
     let mut lookups = Vec::new();
     for table in state.tables.iter().filter(|table| in_data(&table.key) == table.key) {
-        let file = folder.join(&table.file).to_string_lossy().into_owned();
         lookups.push(Lookup {
             name: table.name.clone(),
-            files: vec![absolute(&file)],
+            files: files_of(table, folder),
             key: table.key.clone(),
             on: table.key.clone(),
             columns: Some(in_data(&table.columns)),

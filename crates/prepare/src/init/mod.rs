@@ -4,6 +4,8 @@
 //! sample -> joined and elapsed columns -> a Profile of each column -> its Role -> features
 //!        -> a trial of the wide part -> the text
 //! ```
+//!
+//! A next-item model has no label to judge columns by, and takes its own way through `next`.
 
 mod ages;
 mod clock;
@@ -17,6 +19,7 @@ mod label;
 mod latest;
 mod lists;
 mod network;
+mod next;
 mod numbers;
 mod odd_rows;
 mod options;
@@ -34,4 +37,4 @@ mod words;
 mod write;
 mod written_numbers;
 
-pub use options::{Arch, Init};
+pub use options::{Arch, Init, Target};

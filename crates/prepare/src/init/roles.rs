@@ -6,9 +6,12 @@ use xdl_data::{Form, RawColumn, ValueType};
 use super::clock::is_time;
 use super::index::why_index;
 use super::numbers::spread_values;
+use super::options::Init;
 use super::profile::Profile;
 use super::signal::Label;
 use super::words::*;
+use crate::Error;
+use crate::error::find_column;
 
 /// No honest column ranks the rows this well alone.
 const LEAKING_AUC: f64 = 0.98;
@@ -48,6 +51,16 @@ pub(super) enum Role {
 pub(super) struct Choices {
     pub keep: Vec<String>,
     pub drop: Vec<String>,
+}
+
+impl Choices {
+    /// Finds each of them among `names`.
+    pub fn new(names: &[String], init: &Init) -> Result<Choices, Error> {
+        let find = |wanted: &[String], flag: &str| -> Result<Vec<String>, Error> {
+            wanted.iter().map(|name| find_column(names, name, flag).cloned()).collect()
+        };
+        Ok(Choices { keep: find(&init.keep, "--keep")?, drop: find(&init.drop, "--drop")? })
+    }
 }
 
 fn telling_absence(own: &Profile, label: &Label) -> Option<String> {

@@ -13,8 +13,9 @@ use super::derived::Derived;
 use super::joins::{Join, SideTables};
 use super::latest::Latest;
 use super::lists::unpad;
+use super::next;
 use super::odd_rows::with_odd_rows;
-use super::options::Init;
+use super::options::{Init, Target};
 use super::profile::{Profile, column_names};
 use super::roles::{self, Choices};
 use super::signal::Label;
@@ -24,24 +25,20 @@ use crate::Error;
 use crate::error::find_column;
 use crate::sample::sample;
 
-/// Finds each of the columns that `flag` names.
-fn find_columns(names: &[String], wanted: &[String], flag: &str) -> Result<Vec<String>, Error> {
-    wanted.iter().map(|name| find_column(names, name, flag).cloned()).collect()
-}
-
 impl Init {
     /// What the sampled `rows`, whose columns are `names`, can gain.
     fn derive(
         &self,
         rows: &RecordBatch,
         names: &[String],
+        label: &str,
         tables: &SideTables,
         latest: Option<Latest>,
     ) -> Result<Derived, Error> {
         let state = latest.as_ref().map(|latest| &latest.state);
         let known_time = state.map(|state| state.time.as_str());
         // A side table may yet bring the label.
-        let label = find_column(names, &self.label, "--label").unwrap_or(&self.label);
+        let label = find_column(names, label, "--label").map_or(label, String::as_str);
         let joined = tables.join(rows, label, known_time)?;
         let mut taken = names.to_vec();
         taken.extend(joined.joins.iter().flat_map(Join::names));
@@ -57,13 +54,26 @@ impl Init {
         let mut names = names.to_vec();
         names.extend(derived.joins.iter().flat_map(Join::history_names));
         names.extend(derived.joins.iter().flat_map(|join| join.dropped.clone()));
-        Ok(Choices {
-            keep: find_columns(&names, &self.keep, "--keep")?,
-            drop: find_columns(&names, &self.drop, "--drop")?,
-        })
+        Choices::new(&names, self)
     }
 
     pub fn model_file(&self, pool: &Arc<Pool>) -> Result<String, Error> {
+        let is_next = matches!(self.target, Target::NextItem(_));
+        if let Some(arch) = self.arch.filter(|arch| arch.predicts_next_item() != is_next) {
+            let (what, help) = if is_next {
+                ("a label", "with --next, choose sasrec or hstu")
+            } else {
+                ("the next item", "name the items with --next in place of --label")
+            };
+            return Err(Error::usage(format!("--arch {} predicts {what}", arch.name()), help));
+        }
+        match &self.target {
+            Target::Label(label) => self.model_of_label(label, pool),
+            Target::NextItem(item) => next::model_file(self, item),
+        }
+    }
+
+    fn model_of_label(&self, label: &str, pool: &Arc<Pool>) -> Result<String, Error> {
         let sets = DataSets::new(self);
         let files = sets.train_files()?;
         let mut reader = Columns::all(&files)?;
@@ -74,11 +84,11 @@ impl Init {
         let sampled = rows.num_rows();
         let latest = Latest::find(&files, &own_names)?;
         let known_time = latest.as_ref().map(|latest| latest.state.time.clone());
-        let mut derived = self.derive(&rows, &own_names, &tables, latest)?;
+        let mut derived = self.derive(&rows, &own_names, label, &tables, latest)?;
         drop(tables);
         let names = [&own_names[..], &derived.names()].concat();
 
-        let label = find_column(&names, &self.label, "--label")?;
+        let label = find_column(&names, label, "--label")?;
         if reader.in_some_files.contains(label) {
             let message = format!("--label: some of the files have no column \"{label}\"");
             return Err(Error::input(message, "name only the files that have it"));

@@ -12,8 +12,8 @@ use super::signal::{Label, Loss};
 use super::text::{list, quoted};
 use crate::Error;
 
-const HOLDOUT: f64 = 0.1;
-const LEAST_ROWS_TO_HOLD_OUT: u64 = 10;
+pub(super) const HOLDOUT: f64 = 0.1;
+pub(super) const LEAST_ROWS_TO_HOLD_OUT: u64 = 10;
 const VALID_NAMES: [&str; 5] = ["valid", "validation", "val", "dev", "eval"];
 /// So many stretches with one id each make data grouped by that id.
 const LEAST_GROUPS: usize = 20;
@@ -22,9 +22,9 @@ const BLOCK_ROWS: usize = 1 << 16;
 
 /// The paths of the training, validation and test data.
 pub(super) struct DataSets {
-    train: Vec<String>,
-    valid: Vec<String>,
-    test: Vec<String>,
+    pub train: Vec<String>,
+    pub valid: Vec<String>,
+    pub test: Vec<String>,
 }
 
 /// The lines of `[data]` that name rows.
@@ -44,7 +44,7 @@ pub(super) fn absolute(path: &String) -> String {
     }
 }
 
-fn paths(paths: &[String]) -> String {
+pub(super) fn paths(paths: &[String]) -> String {
     let whole: Vec<_> = paths.iter().map(absolute).collect();
     if let [only] = &whole[..] { quoted(only) } else { list(&whole) }
 }

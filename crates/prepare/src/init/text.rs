@@ -1,4 +1,4 @@
-//! Values as a model file spells them.
+//! Values as a model file or a command spells them.
 
 /// JSON's strings are TOML's too, and never span lines.
 pub(super) fn quoted(text: &str) -> String {
@@ -8,6 +8,16 @@ pub(super) fn quoted(text: &str) -> String {
 pub(super) fn list(texts: &[impl AsRef<str>]) -> String {
     let items: Vec<_> = texts.iter().map(|text| quoted(text.as_ref())).collect();
     format!("[{}]", items.join(", "))
+}
+
+/// A word as a shell takes it.
+pub(super) fn in_shell(word: &str) -> String {
+    let is_plain = |letter: char| letter.is_alphanumeric() || "_-./:=,@".contains(letter);
+    if word.chars().all(is_plain) {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
 }
 
 /// Rounds a number to so many significant digits.

@@ -34,7 +34,7 @@ pub(super) struct Analysis<'a> {
 }
 
 /// It may be refused, such as for its size.
-fn parse(text: &str) -> Result<Model, Error> {
+pub(super) fn parse(text: &str) -> Result<Model, Error> {
     Model::parse(text, "model.toml".as_ref(), &[]).map_err(|error| {
         let message = format!("the model would be refused: {}: {}", error.key, error.message);
         let is_of_table = error.key.starts_with("lookups.");

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::Error;
+use crate::init::text::in_shell;
 
 const SYNTAX: &str = "write it as PATH:DATA_COLUMN=TABLE_COLUMN, with commas between a key's columns, and then @TIME=VALID_FROM for a table whose rows hold from a time";
 
@@ -65,12 +66,7 @@ impl Key {
         if let Some(version) = &self.version {
             value = format!("{value}@{}", version.text());
         }
-        let is_plain = |letter: char| letter.is_alphanumeric() || "_-./:=,@".contains(letter);
-        if value.chars().all(is_plain) {
-            format!("--join {value}")
-        } else {
-            format!("--join '{}'", value.replace('\'', r"'\''"))
-        }
+        format!("--join {}", in_shell(&value))
     }
 }
 
