@@ -86,6 +86,20 @@ fn stored_runs_score_as_they_did_and_go_on_with_each_row_once(fixture: &str) {
         assert!(project.times_learnt("joined").into_iter().eq((0..48).map(|row| (row, 2))));
     }
 
+    if wanted["recommending"].is_array() {
+        project.run("xdl inspect recommending --verify").succeeds();
+        project.run("xdl export --checkpoint recommending --output next-export").succeeds();
+        for checkpoint in ["recommending", "next-export"] {
+            check("recommending", checkpoint, "later.parquet");
+            let eval = format!("xdl eval --checkpoint {checkpoint} --data later.parquet --json");
+            let stored = &project.summary("recommending")["eval"]["click"];
+            let metrics = &project.run(&eval).succeeds().json()["click"];
+            assert_eq!(metrics["popularity_mrr"], stored["popularity_mrr"]);
+        }
+        train("recommending", "--output recommending --set train.epochs=2 --servers 2");
+        assert_eq!(project.summary("recommending")["samples"], 96);
+    }
+
     train("finished", "--output finished").exits(0, "already finished");
     train("finished", "--output finished --set train.epochs=2");
     assert!(project.times_learnt("finished").into_iter().eq((0..96).map(|row| (row, 2))));
@@ -146,4 +160,10 @@ fn runs_of_format_3_score_as_they_did_and_go_on_with_each_row_once() {
 #[cfg(target_os = "linux")]
 fn runs_of_format_4_score_as_they_did_and_go_on_with_each_row_once() {
     stored_runs_score_as_they_did_and_go_on_with_each_row_once("format-4-runs");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn runs_of_format_5_score_as_they_did_and_go_on_with_each_row_once() {
+    stored_runs_score_as_they_did_and_go_on_with_each_row_once("format-5-runs");
 }

@@ -163,6 +163,12 @@ impl Executor {
         self.workspace.values(&self.last_graph, &self.last_graph.outputs)
     }
 
+    /// A value of the last batch that its program has kept.
+    #[cfg(test)]
+    pub(crate) fn last_values(&self, node: NodeId) -> Dense {
+        self.workspace.values(&self.last_graph, &[node]).remove(0)
+    }
+
     /// The nodes whose values [`Executor::forward`] returns, in order: the vectors that linear ops,
     /// activations and L2 normalisation put out.
     pub fn cached_nodes(&self) -> &[NodeId] {

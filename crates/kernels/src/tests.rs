@@ -341,6 +341,24 @@ fn activations_and_their_derivatives() {
 }
 
 #[test]
+fn exponentials_are_shifted_by_the_greatest_value_and_summed() {
+    cases(200, |isa, rng| {
+        let length = rng.usize(0..150);
+        let mut x = 20.0 * random(rng, 1, length);
+        if length > 0 {
+            x[[0, rng.usize(..length)]] = f32::NEG_INFINITY;
+        }
+        let least_shift = 40.0 * rng.f32() - 20.0;
+        let shift = x.iter().copied().fold(least_shift, f32::max);
+        let want = wide(&x).mapv(|x| (x - f64::from(shift)).exp());
+        let found = isa.exponentiate(x.as_slice_mut().unwrap(), least_shift);
+        assert_eq!(found.shift, shift);
+        assert_close(isa, x.view(), &want, 1e-6);
+        assert!((f64::from(found.sum) - want.sum()).abs() < 1e-5, "{isa}");
+    });
+}
+
+#[test]
 fn activations_saturate_and_pass_nan_on() {
     for isa in Isa::available() {
         let x = ndarray::array![[-1e30, 1e30, f32::NAN]];

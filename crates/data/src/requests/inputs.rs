@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ahash::AHashMap;
-use xdl_spec::Model;
+use xdl_spec::{Model, Transform};
 
 use crate::joins::ordered_steps;
 use crate::values::{ColumnType, Form, ValueType};
@@ -128,7 +128,10 @@ impl Input {
             }
         }
         for dense in &model.dense {
-            add(&dense.column, dense.optional, false, false, dense.width, dense.width > Some(1));
+            // A list of times is as long as its history.
+            let is_of_times = dense.transform == Transform::Gaps;
+            let width = dense.width.filter(|_| !is_of_times);
+            add(&dense.column, dense.optional, false, false, width, is_of_times || width > Some(1));
         }
         add_joins(&mut inputs, model, types);
         // Ids that pandas has made floats, for their nulls, are integers to whoever sends them.

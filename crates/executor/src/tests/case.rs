@@ -8,7 +8,7 @@ use xdl_batch::{
 };
 use xdl_graph::{Graph, compile};
 use xdl_kernels::Pool;
-use xdl_spec::{Loss, Task};
+use xdl_spec::{Loss, Model, Task};
 
 use super::models::model;
 use crate::{Executor, Gradients, Inputs};
@@ -61,9 +61,13 @@ fn random_targets(random: &mut Random, rows: usize, task: &Task) -> TaskTargets 
 impl Case {
     /// The batch has a row for each of `lengths`, which is the length of its sequences.
     pub fn new(layers: &str, lengths: &[usize]) -> Case {
-        let model = model(layers).unwrap();
-        let graph = Arc::new(compile(&model).unwrap());
-        let mut random = Random::new(1, layers);
+        Case::of(&model(layers).unwrap(), layers, lengths)
+    }
+
+    /// The same for any model. `name` seeds it.
+    pub fn of(model: &Model, name: &str, lengths: &[usize]) -> Case {
+        let graph = Arc::new(compile(model).unwrap());
+        let mut random = Random::new(1, name);
         let mut batch = Batch { rows: lengths.len(), ..Batch::default() };
         for feature in &model.sparse {
             let mut sparse = Sparse::default();

@@ -1,5 +1,6 @@
 mod case;
 mod models;
+mod next_item;
 mod repeats;
 
 use std::sync::Arc;
