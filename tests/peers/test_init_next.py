@@ -75,8 +75,10 @@ def test_the_output_of_sequences_gives_a_model_with_its_state_and_features(tmp_p
     train(tmp_path)
 
 
-def test_hstu_reads_the_times_and_repeats_are_pointed_out(tmp_path):
-    write_log(tmp_path, cycle=3)
+@pytest.mark.parametrize("spell", [lambda time: time, str], ids=["timestamps", "text"])
+def test_hstu_reads_the_times_and_repeats_are_pointed_out(tmp_path, spell):
+    log = [event | {"at": spell(event["at"])} for event in write_log(tmp_path, cycle=3)]
+    pq.write_table(pa.Table.from_pylist(log), tmp_path / "log.parquet")
     succeed(tmp_path, *SEQUENCES, "--columns=item,at")
     assert "dense" not in init(tmp_path, "--arch=sasrec")[1]
     assert "dense" not in init(tmp_path, "--arch=hstu", "--drop=at")[1]

@@ -81,5 +81,5 @@ pub(super) fn find_times<'a>(
 ) -> Option<&'a Profile> {
     let clocks = clocks(&Vec::from_iter(profiles), known.map(String::as_str));
     let mut lists = clocks.iter().filter_map(|clock| history_of(&clock.name, profiles));
-    lists.find(|own| own.form == Form::List && own.numbers.is_some() && own.spans == history.spans)
+    lists.find(|own| own.form == Form::List && own.spans == history.spans)
 }
