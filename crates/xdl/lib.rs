@@ -1,8 +1,8 @@
 //! A fast CPU trainer for recommender models with huge sparse embeddings.
 //!
 //! This package installs the programs `xdl-train` and `xdl`, which the README and `docs/` describe.
-//! As a library it scores Arrow rows with a [`Predictor`], and trains with a [`Trainer`], to which
-//! you can add a [`Hook`] of your own.
+//! As a library it scores Arrow rows with a [`Predictor`], finds each user's best items with a
+//! [`Recommender`], and trains with a [`Trainer`], to which you can add a [`Hook`] of your own.
 //!
 //! ```
 //! fn print_scores(candidates: &xdl::arrow_array::RecordBatch) -> Result<(), xdl::Error> {
@@ -16,12 +16,14 @@
 
 mod error;
 mod predictor;
+mod recommender;
 mod trainer;
 
 /// The release of Arrow that [`Predictor`] takes and gives.
 pub use arrow_array;
 pub use error::Error;
 pub use predictor::Predictor;
+pub use recommender::{Recommender, RecommenderBuilder, Top};
 /// What a hook's state is kept as.
 pub use serde_json;
 pub use trainer::Trainer;

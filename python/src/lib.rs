@@ -12,6 +12,7 @@ mod messages;
 mod predictor;
 mod programs;
 mod progress;
+mod recommender;
 mod signature;
 mod torch;
 mod training;
@@ -34,6 +35,7 @@ mod _native {
         predictor::Predictor,
         programs::{prepare, run_program},
         progress::Progress,
+        recommender::{Recommender, Wishes},
         signature::{Signature, column_ids},
         torch::Rendezvous,
         training::Training,

@@ -61,11 +61,30 @@ class Predictor:
         layer: str | None,
         negatives_kept: float | None,
         lookups: dict[str, list[str]],
+        items: list[str],
         allows_code: bool,
         threads: int | None,
     ) -> None: ...
     def predict(self, data: list[str], keep: list[str], progress: Progress) -> pa.Table: ...
     def evaluate(self, data: list[str], progress: Progress) -> str: ...
+
+class Wishes:
+    def __init__(
+        self,
+        top: int,
+        keep_seen: bool | None,
+        exclude: pa.Array | None,
+        filters: list[tuple[str, list[str]]],
+    ) -> None: ...
+
+class Recommender:
+    def __init__(self, predictor: Predictor) -> None: ...
+    def ranked_by(
+        self, predictor: Predictor, task: str | None, candidates: int | None
+    ) -> Recommender: ...
+    def recommend(
+        self, data: list[str], keep: list[str], wishes: Wishes, progress: Progress
+    ) -> pa.Table: ...
 
 class Signature:
     def __init__(self, columns: str) -> None: ...

@@ -4,7 +4,7 @@ import html
 import json
 import numbers
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import pyarrow as pa
@@ -14,6 +14,7 @@ from xdl._data import Data, Path, Paths
 from xdl._display import Quiet, choose_display
 from xdl._engine import Call
 from xdl._extras import require
+from xdl._wishes import item_count, wishes_of
 from xdl.errors import Error, UsageError
 from xdl.model import Model
 
@@ -77,6 +78,7 @@ class Run:
         self._checkpoint = quietly(lambda: _native.Checkpoint(self.path))
         self._summary = self._checkpoint.read("summary.json")
         self._predictors: dict[tuple[str | None, float | None], _native.Predictor] = {}
+        self._own_recommender: _native.Recommender | None = None
 
     @property
     def checkpoint(self) -> str:
@@ -111,6 +113,56 @@ class Run:
         files = paths.of(data, "data")
         call = Call(choose_display(quiet=False))
         return call.run(lambda: self._predictor(layer, None).predict(files, kept, call.progress))
+
+    def recommend(
+        self,
+        data: Data,
+        *,
+        top: int = 10,
+        keep: str | Sequence[str] = (),
+        keep_seen: bool | None = None,
+        exclude: Iterable[Any] | None = None,
+        filter: Mapping[str, Any] | None = None,
+        items: Data | None = None,
+        rank: "Run | Path | None" = None,
+        rank_task: str | None = None,
+        candidates: int | None = None,
+    ) -> pa.Table:
+        """Each row's best items, in order. The table has the lists `items` and `scores`.
+
+        Args:
+            data: Rows that each have a history or a user's id.
+            top: How many items each row gets.
+            keep: Columns of `data` to copy beside the lists.
+            keep_seen: Whether what a user has seen may be recommended. By default as the task says.
+            exclude: Items that no row gets.
+            filter: For columns of the items, the value or the values that are allowed.
+            items: A table of the items to offer, in place of the run's. The weights are then loaded
+                anew for this call.
+            rank: A ranking model, which orders the best candidates. A `Run` is loaded only once.
+            rank_task: Its task, if it has several.
+            candidates: How many items it gets for each row. By default 200.
+        """
+        wishes = wishes_of(top, keep_seen, exclude, filter)
+        if rank is None and (rank_task is not None or candidates is not None):
+            help = "name its run with `rank`"
+            raise UsageError(f"`rank_task` and `candidates` need a ranking model\n  help: {help}")
+        count = None if candidates is None else item_count("candidates", candidates)
+        if rank is not None and not isinstance(rank, Run):
+            rank = Run(rank, allow_code=self._allow_code, threads=self._threads)
+        kept = [keep] if isinstance(keep, str) else list(keep)
+        paths = Paths()
+        files = paths.of(data, "data")
+        item_files = paths.of(items, "items")
+        call = Call(choose_display(quiet=False))
+
+        def work() -> pa.Table:
+            recommender = self._recommender(item_files)
+            if rank is not None:
+                recommender = recommender.ranked_by(rank._predictor(None, None), rank_task, count)
+            return recommender.recommend(files, kept, wishes, call.progress)
+
+        return call.run(work)
 
     def evaluate(self, data: Data, *, negatives_kept: float | None = None) -> Metrics:
         """Each task's metrics on labelled rows, as in `run.evaluate(test)["click"]["auc"]`.
@@ -148,11 +200,21 @@ class Run:
     def _predictor(self, layer: str | None, negatives_kept: float | None) -> _native.Predictor:
         key = (layer, negatives_kept)
         if key not in self._predictors:
-            loaded = _native.Predictor(
-                self._checkpoint, *key, self._lookup_files, self._allow_code, self._threads
-            )
-            self._predictors.setdefault(key, loaded)
+            self._predictors.setdefault(key, self._load(*key, items=[]))
         return self._predictors[key]
+
+    def _load(self, layer: str | None, kept: float | None, items: list[str]) -> _native.Predictor:
+        lookups = self._lookup_files
+        return _native.Predictor(
+            self._checkpoint, layer, kept, lookups, items, self._allow_code, self._threads
+        )
+
+    def _recommender(self, items: list[str]) -> _native.Recommender:
+        if items:
+            return _native.Recommender(self._load(None, None, items))
+        if self._own_recommender is None:
+            self._own_recommender = _native.Recommender(self._predictor(None, None))
+        return self._own_recommender
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = (self.checkpoint, self._lookups, self._allow_code, self._threads, self._summary)

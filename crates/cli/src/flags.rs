@@ -5,9 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::Error;
+use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, ValueEnum, value_parser};
 use xdl_batch::Precision;
-use xdl_inference::LookupFiles;
+use xdl_inference::{
+    DEFAULT_CANDIDATES, DEFAULT_TOP, Filter, LoadOptions, LookupFiles, MOST_ITEMS, RankOptions,
+    SearchMode,
+};
 use xdl_kernels::{Isa, Pool};
 use xdl_spec::Model;
 
@@ -38,7 +42,9 @@ pub enum Xdl {
     Eval(Eval),
     /// Write a checkpoint's scores for each row of some data
     Predict(Predict),
-    /// Answer requests for scores over HTTP and gRPC
+    /// Write the best items for each row of some data
+    Recommend(Recommend),
+    /// Answer requests for scores and recommendations
     Serve(Serve),
     /// Hold a shard of the tables for `xdl serve --ps-hosts`, where they exceed one machine
     ServeTables(ServeTables),
@@ -138,6 +144,75 @@ pub struct Predict {
 }
 
 #[derive(Args)]
+#[command(after_help = "Examples:
+  xdl recommend --checkpoint run --data data/test.parquet --top 10 --keep user --output top.parquet
+  xdl recommend --checkpoint run --data users.parquet --filter genre=Comedy,Drama --rank runs/din --output top.parquet")]
+pub struct Recommend {
+    #[command(flatten)]
+    pub scoring: Scoring,
+    /// The file to write: one row for each input row, in order, with the lists `items` and `scores`
+    #[arg(long, value_name = "PARQUET")]
+    pub output: PathBuf,
+    /// How many items each row gets
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_TOP as u64, value_parser = item_count())]
+    pub top: u64,
+    /// Copy this column of the input beside the lists (may be repeated)
+    #[arg(long, value_name = "COLUMN")]
+    pub keep: Vec<String>,
+    /// Recommend what a user has seen too [default: as the task's `keep_seen` says]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub keep_seen: Option<bool>,
+    /// Only items that have one of these values in this column; `\,` is a comma (may be repeated)
+    #[arg(long = "filter", value_name = "COLUMN=VALUE[,VALUE]", value_parser = filter)]
+    pub filters: Vec<Filter>,
+    #[command(flatten)]
+    pub recommending: Recommending,
+}
+
+fn item_count() -> RangedU64ValueParser {
+    value_parser!(u64).range(1..=MOST_ITEMS as u64)
+}
+
+fn filter(text: &str) -> Result<Filter, &'static str> {
+    let parts = text.split_once('=').filter(|(_, values)| !values.is_empty());
+    let (column, values) =
+        parts.ok_or("expected a column and its values, as in genre=Comedy,Drama")?;
+    // No argument can hold a NUL.
+    let values = values.replace("\\,", "\0");
+    let values = values.split(',').map(|value| value.replace('\0', ",")).collect();
+    Ok(Filter { column: column.into(), values })
+}
+
+#[derive(Args)]
+pub struct Recommending {
+    /// Offer the items of this table, new ones included, in place of the run's (may be repeated)
+    #[arg(long, value_name = "PATH")]
+    pub items: Vec<String>,
+    /// Order the best candidates by this ranking model's score
+    #[arg(long, value_name = "RUN")]
+    pub rank: Option<PathBuf>,
+    /// How many items the ranking model gets for each row, unless more are asked for
+    #[arg(long, value_name = "N", requires = "rank", default_value_t = DEFAULT_CANDIDATES as u64, value_parser = item_count())]
+    candidates: u64,
+    /// The ranking model's task, if it has several
+    #[arg(long, value_name = "TASK", requires = "rank")]
+    rank_task: Option<String>,
+    /// As --lookup, for the ranking model (may be repeated)
+    #[arg(long = "rank-lookup", value_name = "NAME[=PATH]", requires = "rank", value_parser = lookup_files)]
+    rank_lookups: Vec<LookupFiles>,
+}
+
+impl Recommending {
+    pub fn rank_options(&self) -> RankOptions {
+        RankOptions { task: self.rank_task.clone(), candidates: self.candidates as usize }
+    }
+
+    pub fn rank_load_options(&self, allows_code: bool) -> LoadOptions {
+        LoadOptions { allows_code, lookups: self.rank_lookups.clone(), ..LoadOptions::default() }
+    }
+}
+
+#[derive(Args)]
 #[command(
     after_help = "With XDL_TOKEN set, all but the health routes need `Authorization: Bearer TOKEN`.
 
@@ -150,7 +225,7 @@ pub struct Serve {
     #[arg(long, value_name = "RUN")]
     pub checkpoint: PathBuf,
     /// Answer with this layer's values in place of the scores; only its own inputs are needed
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["items", "rank", "search"])]
     pub layer: Option<String>,
     /// Where to answer HTTP [default: 127.0.0.1:8080]
     #[arg(long, value_name = "HOST:PORT")]
@@ -182,6 +257,11 @@ pub struct Serve {
     /// Call the table servers over TLS, and trust certificates that this authority has signed
     #[arg(long, value_name = "PEM", requires = "ps_hosts")]
     pub tls_ca: Option<PathBuf>,
+    /// How the best items are found. `auto` uses an approximate index from 900,000 items on
+    #[arg(long, default_value = "auto", ignore_case = true, value_parser = one_of(SearchMode::ALL.into(), SearchMode::name))]
+    pub search: SearchMode,
+    #[command(flatten)]
+    pub recommending: Recommending,
     #[command(flatten)]
     pub side_tables: SideTables,
     #[command(flatten)]

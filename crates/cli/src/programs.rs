@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use crate::commands::{check, export, inspect, prepare, score, serve, train};
+use crate::commands::{check, export, inspect, prepare, recommend, score, serve, train};
 use crate::error::Error;
 use crate::flags::{Train, Xdl};
 use crate::host::Host;
@@ -39,6 +39,7 @@ fn run(command: Xdl, host: Host) -> ExitCode {
         Xdl::Check(flags) => check::check(flags).map(succeeded),
         Xdl::Eval(flags) => score::eval(flags).map(succeeded),
         Xdl::Predict(flags) => score::predict(flags).map(succeeded),
+        Xdl::Recommend(flags) => recommend::recommend(flags).map(succeeded),
         Xdl::Serve(flags) => serve::serve(flags),
         Xdl::ServeTables(flags) => serve::serve_tables(flags),
         Xdl::Export(flags) => export::export(flags, &host).map(succeeded),

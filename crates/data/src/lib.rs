@@ -68,8 +68,11 @@ pub use ledger::{Ledger, Listing, finished_rows};
 pub use output::ParquetFile;
 pub use panics::is_decoding;
 pub use planning::{DataFile, Plan};
-pub use reading::Columns;
-pub use requests::{BadRequest, Input, QueryRows, Signature, Tensor, column_ids};
+pub use reading::{Columns, FileRows};
+pub use requests::{
+    BadRequest, Input, QueryRows, Signature, Tensor, column_ids, has_column, ids_of, only_columns,
+    with_column,
+};
 pub use shuffled::{ColumnGroup, Sample};
 pub use survey::Survey;
 pub use values::{

@@ -20,6 +20,7 @@ mod predictions;
 mod predictor;
 mod ranking;
 mod recall;
+mod recommend;
 mod requests;
 mod retrieval;
 mod scorer;
@@ -38,6 +39,10 @@ pub use importance::{FeatureImportance, Importance, ImportanceBudget};
 pub use network::Network;
 pub use predictions::{IdCounts, Predictions};
 pub use predictor::{LoadOptions, Predictor};
+pub use recommend::{
+    AskingRows, DEFAULT_CANDIDATES, DEFAULT_TOP, Filter, MOST_ITEMS, Offer, RankOptions,
+    RecommendJob, Recommendation, Recommender, SearchMode, Selection, Stage, Wishes,
+};
 pub use requests::Scored;
 pub use retrieval::Queries;
 pub use scorer::Scorer;
@@ -47,3 +52,4 @@ pub use stored_catalogue::{run_catalogue, store_catalogue, stored_items};
 pub use stored_table::StoredTable;
 pub use tables::{Found, Lookup, Tables};
 pub use xdl_graph::RequestCost;
+pub use xdl_search::Method as SearchMethod;

@@ -11,8 +11,6 @@ use crate::{Error, Found, Network};
 
 pub(crate) struct Online {
     pub encoder: Arc<Encoder>,
-    /// It also reads what a user has seen.
-    pub query_encoder: Arc<Encoder>,
     /// It holds the packed dense weights, which each caller's own back end shares.
     pub backend: Box<dyn Backend>,
     idle: Mutex<Vec<Scratch>>,
@@ -30,12 +28,7 @@ impl Online {
     pub fn new(network: &Network, pool: &Pool, flat: Vec<f32>) -> Result<Online, Error> {
         let mut backend = network.backend(pool, 0)?;
         backend.load_for_scoring(pool, flat);
-        Ok(Online {
-            encoder: network.encoder(Purpose::Score),
-            query_encoder: network.encoder(Purpose::Recommend),
-            backend,
-            idle: Mutex::default(),
-        })
+        Ok(Online { encoder: network.encoder(Purpose::Score), backend, idle: Mutex::default() })
     }
 
     /// Buffers that no other caller is using.

@@ -1,11 +1,13 @@
 //! The scores, beside the columns that are kept.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, FixedSizeListArray, Float32Array, RecordBatch};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use xdl_batch::Dense;
 use xdl_data::{JoinedColumns, ListedFile};
+use xdl_storage::is_url;
 
 use crate::{Error, Network};
 
@@ -26,6 +28,21 @@ pub(crate) fn column(Dense { width, values }: Dense) -> ArrayRef {
             None,
         )),
     }
+}
+
+/// Refuses an output that a later command would read as part of `data`.
+pub(crate) fn check_outside_data(data: &[String], output: &Path) -> Result<(), Error> {
+    let absolute = |path: &Path| std::path::absolute(path).unwrap_or_default();
+    let holds_output = |folder: &&String| {
+        let folder = Path::new(folder);
+        let is_folder = folder.is_dir() || (is_url(folder) && folder != output);
+        is_folder && absolute(output).starts_with(absolute(folder))
+    };
+    let Some(folder) = data.iter().find(holds_output) else { return Ok(()) };
+    Err(Error::Usage(format!(
+        "{} would be read as data of {folder} from now on\n  help: choose an --output outside it",
+        output.display()
+    )))
 }
 
 impl Output {

@@ -13,12 +13,11 @@ use xdl_data::{
 };
 use xdl_kernels::Pool;
 use xdl_spec::{Correction, Loss, NegativesKept};
-use xdl_storage::is_url;
 use xdl_table::Absent;
 use xdl_weights::DenseWeights;
 
 use crate::online::Online;
-use crate::output::Output;
+use crate::output::{Output, check_outside_data};
 use crate::server_tower_outputs::ServerTowerOutputs;
 use crate::side_tables::{LookupFiles, choose_sources, report_lookups};
 use crate::stored_catalogue::choose_catalogue;
@@ -202,16 +201,7 @@ impl Predictor {
         output: &Path,
         progress: ProgressCallback,
     ) -> Result<u64, Error> {
-        let absolute = |path: &Path| std::path::absolute(path).unwrap_or_default();
-        if let Some(folder) = data.iter().find(|folder| {
-            (Path::new(folder).is_dir() || (is_url(folder.as_ref()) && Path::new(folder) != output))
-                && absolute(output).starts_with(absolute(folder.as_ref()))
-        }) {
-            return Err(Error::Usage(format!(
-                "{} would be read as data of {folder} from now on\n  help: choose an --output outside it",
-                output.display()
-            )));
-        }
+        check_outside_data(data, output)?;
         let (plan, mut columns) = self.plan_scores(data, keep)?;
         ParquetFile::check(output, &plan.all_listed())?;
         let mut file = ParquetFile::create(output, columns.schema.clone())?;

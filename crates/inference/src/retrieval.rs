@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
 use xdl_batch::{Batch, Dense, Sparse};
-use xdl_data::{Catalogue, CatalogueSource, Purpose, RequestRows};
+use xdl_data::{Catalogue, CatalogueSource, Encoder, Purpose, RequestRows};
 use xdl_executor::Inputs;
-use xdl_spec::{Model, Recommending};
+use xdl_spec::{Model, Recommending, limits};
 
 use crate::{Error, IdCounts, Network, Predictor};
 
@@ -126,16 +127,16 @@ impl Predictor {
         self.network.item_vectors(|batch| self.forward(batch, None))
     }
 
-    /// `given` shares nothing. Errors count its rows from `first_row`, and `most_ids` bounds what
-    /// encoding may make.
-    pub fn queries(
+    /// The purpose of `encoder` is to recommend. Errors count the rows from `first_row`.
+    pub(crate) fn queries(
         &self,
-        given: RequestRows,
+        encoder: &Encoder,
+        rows: &RecordBatch,
         first_row: usize,
-        most_ids: usize,
     ) -> Result<Queries, Error> {
         let task = recommending(&self.network.model)?;
-        let rows = self.online.query_encoder.query_rows(given, first_row, most_ids)?;
+        let given = RequestRows::plain(rows.clone());
+        let rows = encoder.query_rows(given, first_row, limits::BATCH_IDS)?;
         Ok(Queries::new(task, self.catalogue()?, &self.forward(&rows.batch, None)?, &rows.seen))
     }
 }

@@ -38,6 +38,12 @@ pub enum Method {
     },
 }
 
+impl Method {
+    pub fn recall(self) -> f64 {
+        if let Method::Index { recall } = self { recall } else { 1.0 }
+    }
+}
+
 #[derive(Clone, Default)]
 pub(crate) enum State {
     #[default]

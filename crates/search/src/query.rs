@@ -17,7 +17,7 @@ impl<'a> Query<'a> {
         Query { vector, excluded: &[], allowed: None, target: None }
     }
 
-    pub(crate) fn admits(&self, place: u32) -> bool {
+    pub fn admits(&self, place: u32) -> bool {
         let is_allowed = self.allowed.is_none_or(|allowed| allowed[place as usize]);
         is_allowed && self.excluded.binary_search(&place).is_err()
     }

@@ -24,6 +24,7 @@ mod misspelt;
 mod model;
 mod protocol;
 mod queue;
+mod recommend;
 mod refusal;
 mod scoring;
 mod server;
@@ -34,8 +35,9 @@ mod tensors;
 mod tests;
 mod watch;
 mod watch_side_tables;
+mod work;
 
-pub use server::{Server, Settings};
+pub use server::{Ranking, Server, Settings};
 
 #[allow(clippy::all)]
 mod proto {

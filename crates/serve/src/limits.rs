@@ -13,6 +13,8 @@ pub const VALUES: usize = 1 << 23;
 pub const SPREAD_IDS: usize = 1 << 24;
 /// The numbers in an answer.
 pub const SCORES: usize = 1 << 24;
+/// The items in an answer of recommendations.
+pub const RECOMMENDED_ITEMS: usize = 1 << 20;
 /// The numbers that are looked up or computed for one row, with what it shares.
 pub const ROW_FLOATS: usize = 1 << 27;
 /// The different keys of a request that are no input.

@@ -11,6 +11,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use xdl_data::Joins;
+use xdl_inference::{Recommender, SearchMethod};
 
 const PREFIX: &str = "xdl_serve";
 const SECONDS: [f64; 16] = [
@@ -31,6 +32,8 @@ pub(crate) struct Metrics {
     pub loads: Counter,
     pub load_failures: Counter,
     pub side_table_loads: Counter,
+    pub recommended_rows: Counter,
+    pub cold_rows: Counter,
     ids: Family<Label<String>, Counter>,
     unseen_ids: Family<Label<String>, Counter>,
 }
@@ -43,6 +46,7 @@ pub(crate) struct Gauges<'a> {
     pub body_bytes: usize,
     pub features: &'a [FeatureCounters],
     pub joins: Option<&'a Joins>,
+    pub recommender: Option<&'a Recommender>,
 }
 
 /// Counts the ids that one sparse feature was given, and those of them that had no row.
@@ -93,6 +97,8 @@ impl Metrics {
             loads: Counter::default(),
             load_failures: Counter::default(),
             side_table_loads: Counter::default(),
+            recommended_rows: Counter::default(),
+            cold_rows: Counter::default(),
             ids: Family::default(),
             unseen_ids: Family::default(),
         };
@@ -110,6 +116,8 @@ impl Metrics {
             "model_loads" metrics.loads, "Checkpoints that were loaded";
             "model_load_failures" metrics.load_failures, "Checkpoints that could not be loaded";
             "side_table_loads" metrics.side_table_loads, "Times that refreshed side tables were taken up";
+            "recommended_rows" metrics.recommended_rows, "Lists of items that were made";
+            "cold_rows" metrics.cold_rows, "Those of them that had no known history, and got the popular items";
             "ids" metrics.ids, "Ids that were looked up";
             "unseen_ids" metrics.unseen_ids, "Ids that had no row, and read as zeros";
         }
@@ -162,6 +170,25 @@ impl Gauges<'_> {
             self.queue_length as u64,
         );
         add("body_bytes", "The bodies of all requests in progress", self.body_bytes as u64);
+        if let Some(recommender) = self.recommender {
+            let offer = recommender.offer();
+            let method = offer.search_method();
+            add("items", "The items that can be recommended", offer.offered_items() as u64);
+            let is_in_use = matches!(method, SearchMethod::Index { .. });
+            add(
+                "index_in_use",
+                "Whether items are found by the approximate index",
+                is_in_use.into(),
+            );
+            if let Some(ranking) = recommender.ranking() {
+                let step = ranking.checkpoint.manifest.step;
+                add("rank_version", "The step of the ranking model's checkpoint", step);
+            }
+            let recall = Gauge::<f64, AtomicU64>::default();
+            recall.set(method.recall());
+            let help = "The measured share of the exact top 100 that search finds";
+            registry.register("search_recall", help, recall);
+        }
 
         let ratios = Family::<Label<String>, Gauge<f64, AtomicU64>>::default();
         for feature in self.features {

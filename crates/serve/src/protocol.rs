@@ -15,6 +15,8 @@ use crate::{instances, limits, tensors};
 pub(crate) enum RawRequest {
     /// The body of `POST /v1/models/NAME:predict`.
     Predict(Bytes),
+    /// The body of `POST /v1/models/NAME:recommend`.
+    Recommend(Bytes),
     /// The Open Inference Protocol over HTTP. Binary tensors may follow `json_length` bytes of JSON.
     Infer { body: Bytes, json_length: Option<usize> },
     /// The Open Inference Protocol over gRPC.
@@ -43,6 +45,7 @@ impl RawRequest {
             RawRequest::Predict(body) => {
                 (instances::decode(signature, body)?, ReplyFormat::Predict)
             }
+            RawRequest::Recommend(_) => unreachable!("it asks for no scores"),
             RawRequest::Infer { body, json_length } => {
                 let (table, format) = tensors::http::decode(signature, body, *json_length)?;
                 (table, ReplyFormat::Infer(format))

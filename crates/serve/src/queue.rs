@@ -13,11 +13,11 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use crate::decoded::DecodedRequest;
 use crate::limits;
 use crate::memory::Reservation;
 use crate::protocol::{RawRequest, Reply};
 use crate::refusal::Refusal;
+use crate::work::Work;
 
 /// A body up to this size may hold a small request.
 const SMALL_BYTES: usize = 32 << 10;
@@ -61,7 +61,7 @@ pub(crate) enum Content {
         reservation: Arc<Reservation>,
     },
     /// A request that has a small body, and has turned out to be large once it was decoded.
-    Decoded { decoded: Box<DecodedRequest>, reservation: Reservation },
+    Decoded { decoded: Work, reservation: Reservation },
 }
 
 impl QueuedRequest {
@@ -86,7 +86,7 @@ impl QueuedRequest {
 
 /// A large request whose scoring has begun.
 pub(crate) struct SlicedRequest {
-    pub decoded: Box<DecodedRequest>,
+    pub decoded: Work,
     pub reply_to: ReplySender,
     pub reservation: Reservation,
     /// Its place among the large requests that are under way.

@@ -14,7 +14,8 @@ pub(crate) struct Refusal {
 
 impl Refusal {
     pub fn new(status: StatusCode, message: impl ToString) -> Refusal {
-        Refusal { status, message: message.to_string().chars().take(MOST_MESSAGE_CHARS).collect() }
+        let one_line = message.to_string().replace("\n  help: ", "; ");
+        Refusal { status, message: one_line.chars().take(MOST_MESSAGE_CHARS).collect() }
     }
 
     pub fn bad(message: impl ToString) -> Refusal {

@@ -23,7 +23,9 @@ use crate::metrics::Metrics;
 use crate::model::{CurrentModel, ModelVersion};
 use crate::protocol::{RawRequest, Reply, ReplyFormat};
 use crate::queue::{Content, Permit, Queue, QueuedRequest, ReplySender, SlicedRequest, Turn};
+use crate::recommend::{CurrentRecommender, DecodedQueries};
 use crate::refusal::Refusal;
+use crate::work::Work;
 
 pub(crate) struct RequestScheduler {
     pub queue: Queue,
@@ -31,6 +33,7 @@ pub(crate) struct RequestScheduler {
     pub next_number: AtomicU64,
     pub pool: Arc<Pool>,
     pub model: Arc<CurrentModel>,
+    pub recommender: Arc<CurrentRecommender>,
     pub memory: MemoryBudget,
     pub metrics: Arc<Metrics>,
 }
@@ -128,21 +131,27 @@ impl RequestScheduler {
     fn score_small(self: &Arc<Self>, requests: Vec<QueuedRequest>) {
         let model = self.current_model();
         let mut batches: Vec<MergedRequests> = Vec::new();
+        let mut searches = Vec::new();
         let mut has_requeued = false;
         for QueuedRequest { content, number, arrived, reply_to } in requests {
             let waited = arrived.elapsed();
-            let decoded = match decode(&model, content) {
+            let decoded = match self.decode(&model, content) {
+                Ok(Work::Scores(decoded)) if decoded.is_small => {
+                    self.metrics.queue_seconds.observe(waited.as_secs_f64());
+                    merge(&mut batches, *decoded, reply_to);
+                    continue;
+                }
+                Ok(Work::Recommendations(queries)) if queries.is_small() => {
+                    self.metrics.queue_seconds.observe(waited.as_secs_f64());
+                    searches.push((queries, reply_to));
+                    continue;
+                }
                 Ok(decoded) => decoded,
                 Err(refusal) => {
                     reply_to.send(Err(refusal));
                     continue;
                 }
             };
-            if decoded.is_small {
-                self.metrics.queue_seconds.observe(waited.as_secs_f64());
-                merge(&mut batches, *decoded, reply_to);
-                continue;
-            }
             // A few bytes can ask for much work. Such a request waits again, with the large ones.
             match self.memory.reserve(decoded.bytes()) {
                 Ok(reservation) => {
@@ -160,6 +169,12 @@ impl RequestScheduler {
         for merged in batches {
             self.score_merged(&model, merged);
         }
+        self.pool.map(searches, |(mut queries, reply_to)| {
+            if !reply_to.is_closed() {
+                let answered = queries.answer_next_slice(&self.metrics);
+                reply_to.send(answered.and_then(|()| queries.into_reply()));
+            }
+        });
     }
 
     fn score_merged(&self, model: &ModelVersion, merged: MergedRequests) {
@@ -191,7 +206,7 @@ impl RequestScheduler {
     fn begin_large(self: &Arc<Self>, request: QueuedRequest, slot: Permit, decoding: Permit) {
         let QueuedRequest { content, arrived, reply_to, .. } = request;
         self.metrics.queue_seconds.observe(arrived.elapsed().as_secs_f64());
-        let decoded = decode(&self.current_model(), content);
+        let decoded = self.decode(&self.current_model(), content);
         drop(decoding);
         if self.queue.claim_thread_for_large() {
             self.start_thread();
@@ -215,7 +230,7 @@ impl RequestScheduler {
         if sliced.reply_to.is_closed() {
             return;
         }
-        let scored = sliced.decoded.score_next_slice(&self.metrics);
+        let scored = sliced.decoded.do_next_slice(&self.metrics);
         if scored.is_ok() && sliced.decoded.has_slices_left() {
             return self.queue.push_sliced(sliced);
         }
@@ -223,15 +238,19 @@ impl RequestScheduler {
         drop(reservation);
         reply_to.send(scored.and_then(|()| decoded.into_reply()));
     }
-}
 
-/// Decodes a request, unless that has been done, and gives back the memory that it had reserved.
-fn decode(model: &Arc<ModelVersion>, content: Content) -> Result<Box<DecodedRequest>, Refusal> {
-    match content {
-        Content::Decoded { decoded, reservation: _reservation } => Ok(decoded),
-        Content::Raw { raw, version, reservation: _reservation } => {
-            model.check_version(version.as_deref())?;
-            DecodedRequest::new(model, &raw).map(Box::new)
+    /// Decodes a request, unless that has been done, and gives back the memory that it had reserved.
+    fn decode(&self, model: &Arc<ModelVersion>, content: Content) -> Result<Work, Refusal> {
+        match content {
+            Content::Decoded { decoded, reservation: _reservation } => Ok(decoded),
+            Content::Raw { raw, version, reservation: _reservation } => {
+                if let RawRequest::Recommend(body) = &*raw {
+                    let queries = DecodedQueries::new(self.recommender.get()?, body)?;
+                    return Ok(Work::Recommendations(Box::new(queries)));
+                }
+                model.check_version(version.as_deref())?;
+                Ok(Work::Scores(Box::new(DecodedRequest::new(model, &raw)?)))
+            }
         }
     }
 }

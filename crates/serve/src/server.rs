@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
-use xdl_inference::{Error, Tables};
+use xdl_batch::id::PARTITIONS;
+use xdl_inference::{Error, LoadOptions, RankOptions, SearchMode, ServingTables, Tables};
 use xdl_kernels::{Isa, Pool};
 use xdl_net::{Listener, Shutdown, Tls, Token};
 
@@ -17,6 +18,7 @@ use crate::memory::MemoryBudget;
 use crate::metrics::Metrics;
 use crate::model::CurrentModel;
 use crate::queue::Queue;
+use crate::recommend::{CurrentRecommender, Role};
 use crate::scoring::RequestScheduler;
 use crate::state::ServerState;
 use crate::watch::Watcher;
@@ -25,11 +27,20 @@ use crate::{grpc, http, limits};
 /// How long requests in progress may take after a stop: within Kubernetes' usual 30 s of grace.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// The second stage of recommendations. Its tables are held in this process.
+pub struct Ranking {
+    pub checkpoint: PathBuf,
+    pub load: LoadOptions,
+    pub options: RankOptions,
+}
+
 pub struct Settings {
     pub checkpoint: PathBuf,
     /// Where the checkpoint's rows are kept.
     pub tables: Box<dyn Tables>,
-    pub options: xdl_inference::LoadOptions,
+    pub options: LoadOptions,
+    pub search: SearchMode,
+    pub ranking: Option<Ranking>,
     /// How often to look for another checkpoint.
     pub watch: Option<Duration>,
     pub http: TcpListener,
@@ -47,6 +58,7 @@ pub struct Settings {
 pub struct Server {
     state: Arc<ServerState>,
     checkpoint: PathBuf,
+    rank_checkpoint: Option<PathBuf>,
     watch: Option<Duration>,
     http: TcpListener,
     grpc: Option<TcpListener>,
@@ -61,7 +73,22 @@ impl Server {
         let model = Arc::new(CurrentModel::default());
         let metrics = Arc::new(Metrics::new());
         let memory = MemoryBudget::default();
+        let rank_options = settings.ranking.as_ref().map(|ranking| ranking.options.clone());
+        let has_items = !settings.options.items.is_empty();
+        let recommender =
+            Arc::new(CurrentRecommender::new(settings.search, rank_options, has_items));
+        let rank_loader = settings.ranking.as_ref().map(|ranking| Loader {
+            role: Role::Ranking,
+            tables: Box::new(ServingTables::new(0..PARTITIONS)),
+            options: ranking.load.clone(),
+            pool: pool.clone(),
+            model: Arc::default(),
+            recommender: recommender.clone(),
+            metrics: metrics.clone(),
+        });
         let loader = Loader {
+            role: Role::Main,
+            recommender: recommender.clone(),
             tables: settings.tables,
             options: settings.options,
             pool: pool.clone(),
@@ -73,12 +100,15 @@ impl Server {
             next_number: AtomicU64::new(0),
             pool,
             model: model.clone(),
+            recommender: recommender.clone(),
             memory: memory.clone(),
             metrics: metrics.clone(),
         });
         let state = Arc::new(ServerState {
             model,
             loader,
+            rank_loader,
+            recommender,
             scheduler,
             memory,
             metrics,
@@ -89,6 +119,7 @@ impl Server {
         Ok(Server {
             state,
             checkpoint: settings.checkpoint,
+            rank_checkpoint: settings.ranking.map(|ranking| ranking.checkpoint),
             watch: settings.watch,
             http: settings.http,
             grpc: settings.grpc,
@@ -106,7 +137,7 @@ impl Server {
 
     /// Answers at once, and is ready when the checkpoint has been loaded.
     pub fn run(self) -> Result<(), Error> {
-        let Server { state, checkpoint, watch, http, grpc, tls, threads } = self;
+        let Server { state, checkpoint, rank_checkpoint, watch, http, grpc, tls, threads } = self;
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(threads.div_ceil(3))
             .thread_name("xdl-network")
@@ -116,11 +147,14 @@ impl Server {
         let _entered = runtime.enter();
         let listeners = start_listeners(&state, http, grpc, tls)?;
         tracing::info!("{} token is needed", if state.token.is_some() { "a" } else { "no" });
-        let loading = start_loading(state.clone(), checkpoint, watch, threads)?;
+        let loading = start_loading(state.clone(), Role::Main, checkpoint, watch, threads)?;
+        let load_ranking = |path| start_loading(state.clone(), Role::Ranking, path, watch, threads);
+        let loading_ranking = rank_checkpoint.map(load_ranking).transpose()?;
 
         runtime.block_on(async {
             tokio::select! {
-                error = failure_of(loading) => return Err(error),
+                error = failure_of(Some(loading)) => return Err(error),
+                error = failure_of(loading_ranking) => return Err(error),
                 () = state.shutdown.wait() => {}
             }
             tracing::info!("finishing the requests in progress");
@@ -174,12 +208,14 @@ type Loading = oneshot::Receiver<Result<(), Error>>;
 
 fn start_loading(
     state: Arc<ServerState>,
+    role: Role,
     checkpoint: PathBuf,
     watch: Option<Duration>,
     threads: usize,
 ) -> Result<Loading, Error> {
     let load = move || {
-        let loader = &state.loader;
+        let rank_loader = state.rank_loader.as_ref().filter(|_| role == Role::Ranking);
+        let loader = rank_loader.unwrap_or(&state.loader);
         let Some(interval) = watch else { return loader.load_once(&checkpoint) };
         // Loading beside requests takes only a few of the cores.
         let reload_pool = Pool::new(threads.div_ceil(4), loader.pool.isa()).map_err(no_threads)?;
@@ -192,7 +228,8 @@ fn start_loading(
 }
 
 /// Returns only if loading fails.
-async fn failure_of(loading: Loading) -> Error {
+async fn failure_of(loading: Option<Loading>) -> Error {
+    let Some(loading) = loading else { return std::future::pending().await };
     match loading.await {
         Ok(Ok(())) => std::future::pending().await,
         Ok(Err(error)) => error,

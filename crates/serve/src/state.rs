@@ -11,6 +11,7 @@ use crate::loader::Loader;
 use crate::memory::MemoryBudget;
 use crate::metrics::{Gauges, Metrics};
 use crate::model::CurrentModel;
+use crate::recommend::CurrentRecommender;
 use crate::refusal::Refusal;
 use crate::scoring::RequestScheduler;
 
@@ -18,6 +19,9 @@ pub(crate) struct ServerState {
     pub model: Arc<CurrentModel>,
     /// It owns the tables, so it lives as long as the server does.
     pub loader: Loader,
+    /// The loader of `--rank`.
+    pub rank_loader: Option<Loader>,
+    pub recommender: Arc<CurrentRecommender>,
     pub scheduler: Arc<RequestScheduler>,
     pub memory: MemoryBudget,
     pub metrics: Arc<Metrics>,
@@ -29,6 +33,7 @@ pub(crate) struct ServerState {
 impl ServerState {
     pub fn is_ready(&self) -> bool {
         !self.shutdown.has_begun()
+            && self.recommender.is_ready()
             && self.model.get().is_ok_and(|model| model.predictor.tables.is_available())
     }
 
@@ -54,6 +59,7 @@ impl ServerState {
             body_bytes: self.memory.used_bytes(),
             features: &[],
             joins: None,
+            recommender: None,
         };
         let model = self.model.get();
         if let Ok(model) = &model {
@@ -61,6 +67,8 @@ impl ServerState {
             gauges.features = &model.features;
             gauges.joins = Some(&model.encoder.joins);
         }
+        let version = self.recommender.get();
+        gauges.recommender = version.as_ref().ok().map(|version| &version.recommender);
         self.metrics.render(&gauges)
     }
 }

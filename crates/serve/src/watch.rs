@@ -92,7 +92,8 @@ impl<'a> Watcher<'a> {
     fn report(&self, problem: &str) {
         if let Ok(model) = self.loader.model.get() {
             self.loader.metrics.load_failures.inc();
-            tracing::warn!("still serving version {}, because {problem}", model.signature.version);
+            let verb = self.loader.role.verb();
+            tracing::warn!("still {verb} version {}, because {problem}", model.signature.version);
         } else {
             let first_line = problem.lines().next().unwrap_or_default();
             tracing::info!("waiting for a checkpoint: {first_line}");
@@ -182,15 +183,13 @@ impl<'a> Watcher<'a> {
         let folder = checkpoint.folder.clone();
         let loading_pool = if is_serving { &self.reload_pool } else { pool };
         let load = || Predictor::new(&**tables, checkpoint, options, loading_pool, pool.clone());
-        let Ok(loaded) = catch_unwind(AssertUnwindSafe(load)) else {
-            return Err(Error::Other(format!("loading {folder} has panicked")));
-        };
-        let predictor = loaded?;
+        let panicked = || Error::Other(format!("loading {folder} has panicked"));
+        let predictor = catch_unwind(AssertUnwindSafe(load)).map_err(|_| panicked())??;
         let serving = self.loader.model.get().ok().map(|model| model.encoder.joins.clone());
         let encoder =
             self.side_tables.encoder_for(&predictor, serving.as_deref()).map_err(Error::Data)?;
         drop(serving);
-        self.loader.install(predictor, encoder);
-        Ok(())
+        let install = AssertUnwindSafe(|| self.loader.install(predictor, encoder));
+        catch_unwind(install).unwrap_or_else(|_| Err(panicked()))
     }
 }

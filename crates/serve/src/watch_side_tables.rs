@@ -69,8 +69,11 @@ fn load(
         }
     }
     let joins = Arc::new(predictor.network.joins.with_tables(&sources, earlier));
-    let encoder = Network { joins, ..predictor.network.clone() }.encoder(Purpose::Score);
+    let network = Network { joins, ..predictor.network.clone() };
+    let encoder = network.encoder(Purpose::Score);
     encoder.load_side_tables()?;
+    // Recommending also reads what users have seen.
+    network.encoder(Purpose::Recommend).load_side_tables()?;
     Ok(encoder)
 }
 
@@ -170,8 +173,7 @@ impl SideTableWatcher {
         match self.take_up(&predictor, &listings, &earlier) {
             Ok(encoder) => {
                 drop(earlier);
-                loader.replace_side_tables(predictor, encoder);
-                None
+                loader.replace_side_tables(predictor, encoder).err().map(|error| error.to_string())
             }
             Err(error) => {
                 let problem = format!("a side table does not load: {error}");

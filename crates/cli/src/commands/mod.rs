@@ -5,6 +5,7 @@ pub mod export;
 mod importance;
 pub mod inspect;
 pub mod prepare;
+pub mod recommend;
 pub mod score;
 pub mod serve;
 pub mod train;

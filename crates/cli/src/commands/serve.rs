@@ -9,7 +9,7 @@ use xdl_batch::id::PARTITIONS;
 use xdl_inference::{LoadOptions, ServingTables, Tables};
 use xdl_net::{BindError, Tls, Token};
 use xdl_rpc::{Port, Security, ServerPlace};
-use xdl_serve::{Server, Settings};
+use xdl_serve::{Ranking, Server, Settings};
 use xdl_table_server::RemoteTables;
 
 use crate::cluster_flags::check_hosts;
@@ -103,6 +103,11 @@ pub fn serve(flags: Serve) -> Result<ExitCode, Error> {
         }
         bound => Some(bound?),
     };
+    let ranking = flags.recommending.rank.clone().map(|checkpoint| Ranking {
+        checkpoint,
+        load: flags.recommending.rank_load_options(flags.code.allow_code),
+        options: flags.recommending.rank_options(),
+    });
     let server = Server::new(Settings {
         tables: tables(&flags)?,
         checkpoint: flags.checkpoint,
@@ -110,8 +115,10 @@ pub fn serve(flags: Serve) -> Result<ExitCode, Error> {
             layer: flags.layer,
             allows_code: flags.code.allow_code,
             lookups: flags.side_tables.lookups,
-            ..LoadOptions::default()
+            items: flags.recommending.items,
         },
+        search: flags.search,
+        ranking,
         watch: flags.watch,
         http,
         grpc,

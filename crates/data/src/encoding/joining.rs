@@ -1,6 +1,7 @@
 //! Which columns an encoder needs of some rows, given what its joins can make of them.
 
 use ahash::AHashSet;
+use arrow_array::RecordBatch;
 use xdl_spec::{IdColumn, Transform};
 
 use super::encoder::Encoder;
@@ -9,6 +10,7 @@ use super::needed_columns::NeededColumn;
 use crate::error::{Error, Fault};
 use crate::joins::RouteStep;
 use crate::reading::Footer;
+use crate::values::Cells;
 
 /// Says whether some rows have a column.
 type Has<'a> = &'a dyn Fn(&str) -> bool;
@@ -21,6 +23,11 @@ impl Encoder {
     /// Loads every side table that some request could need.
     pub fn load_side_tables(&self) -> Result<(), Error> {
         self.joins.load(&self.route(&|_| false))
+    }
+
+    /// Loads the side tables that these rows need.
+    pub fn load_side_tables_for(&self, rows: &RecordBatch) -> Result<(), Error> {
+        self.joins.load(&self.route(&|name| Cells::has(rows, name)))
     }
 
     /// The columns to read from a file: those that are encoded, and those that its joins need.

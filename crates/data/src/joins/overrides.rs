@@ -59,7 +59,7 @@ impl RequestRows {
 }
 
 /// `rows` with more columns. One that has the name of an old one takes its place.
-pub(super) fn with_columns(rows: &RecordBatch, more: Vec<(FieldRef, ArrayRef)>) -> RecordBatch {
+pub(crate) fn with_columns(rows: &RecordBatch, more: Vec<(FieldRef, ArrayRef)>) -> RecordBatch {
     let mut fields = rows.schema_ref().fields().to_vec();
     let mut columns = rows.columns().to_vec();
     for (field, values) in more {

@@ -15,7 +15,7 @@ use super::steps::{Step, StepKind, ordered_steps};
 use super::table::SideTable;
 use super::usage::key_reading;
 use crate::error::Error;
-use crate::values::SECOND;
+use crate::values::{SECOND, Time};
 
 /// What gives rows the columns of a model's `[lookups]` and `[elapsed]`.
 #[derive(Clone, Default)]
@@ -221,6 +221,23 @@ impl Joins {
             let newest = lookup.loaded()?.as_of.as_ref()?.newest?;
             Some((&lookup.spec, newest as f64 / SECOND as f64))
         })
+    }
+
+    /// The newest event that a table in memory knows of.
+    pub(super) fn newest_event(&self) -> Option<Time> {
+        self.lookups.iter().filter_map(|lookup| lookup.loaded()?.as_of.as_ref()?.newest).max()
+    }
+
+    /// The columns that are compared with a table's `as_of`.
+    pub(super) fn as_of_clocks(&self) -> impl Iterator<Item = &String> {
+        let specs = self.lookups.iter().map(|lookup| &lookup.spec);
+        specs.filter(|spec| spec.as_of.is_some()).flat_map(|spec| &spec.time)
+    }
+
+    /// Whether the column `is_source`, or is made from one that is.
+    pub fn comes_from(&self, column: &str, is_source: &dyn Fn(&str) -> bool) -> bool {
+        let inputs = self.makers.get(column).into_iter().flat_map(|&at| &self.steps[at].inputs);
+        is_source(column) || inputs.into_iter().any(|input| self.comes_from(input, is_source))
     }
 
     /// Refuses tables of one latest state that are as of different times, as they are while it is

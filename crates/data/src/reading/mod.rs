@@ -7,6 +7,7 @@
 mod bits;
 mod columns;
 mod decoder;
+mod file_rows;
 mod footer;
 mod input;
 mod list_page;
@@ -21,5 +22,6 @@ mod schema;
 pub use columns::Columns;
 pub(crate) use columns::{common_type, in_one_block};
 pub(crate) use decoder::ReadOptions;
+pub use file_rows::FileRows;
 pub(crate) use footer::Footer;
 pub(crate) use reader::Reader;

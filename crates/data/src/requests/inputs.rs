@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ahash::AHashMap;
-use xdl_spec::{Model, Transform};
+use xdl_spec::{IdColumn, Model, Recommending, Transform};
 
 use crate::joins::ordered_steps;
 use crate::values::{ColumnType, Form, ValueType};
@@ -76,6 +76,51 @@ impl Input {
 
     /// In the order in which the layers read them. `types` are those of [`crate::Plan::columns`].
     pub fn of(model: &Model, types: &BTreeMap<String, String>) -> Vec<Input> {
+        with_joins(Input::of_features(model, types), model, types)
+    }
+
+    /// Those of a row that asks for recommendations: nothing of an item, and what its user has seen.
+    pub fn of_queries(
+        model: &Model,
+        task: Recommending,
+        types: &BTreeMap<String, String>,
+    ) -> Vec<Input> {
+        let features = task.query_features().into_iter().map(|feature| &model.sparse[feature]);
+        let columns = features.flat_map(|feature| &feature.columns);
+        let of_query: Vec<_> = columns.flat_map(IdColumn::names).collect();
+        let of_items = task.item_columns();
+        let mut inputs = Input::of_features(model, types);
+        let item = inputs.iter().find(|input| input.name == task.task.label);
+        let item_type = item.map_or(ValueType::String, |item| item.kind.value);
+        inputs.retain(|input| of_query.contains(&&input.name) || !of_items.contains(&&input.name));
+
+        let mut add = |name: &String, is_id: bool, form| {
+            let value = if is_id { item_type } else { ValueType::Timestamp };
+            if inputs.iter().all(|input| input.name != *name) {
+                inputs.push(Input {
+                    name: name.clone(),
+                    kind: ColumnType { value, form },
+                    optional: true,
+                    is_id,
+                    takes_any_form: false,
+                    width: None,
+                    made_by: None,
+                    is_only_for_joins: false,
+                    is_time: !is_id,
+                });
+            }
+        };
+        if let Some(seen) = &task.candidate.seen {
+            add(&seen.items, true, Form::List);
+            if let Some(timing) = &seen.timing {
+                add(&timing.times, false, Form::List);
+                add(&timing.before, false, Form::Single);
+            }
+        }
+        with_joins(inputs, model, types)
+    }
+
+    fn of_features(model: &Model, types: &BTreeMap<String, String>) -> Vec<Input> {
         let mut inputs: Vec<Input> = Vec::new();
         let mut places = AHashMap::new();
         let mut add = |name: &str, optional, is_id, is_cut: bool, width, is_list: bool| {
@@ -133,13 +178,21 @@ impl Input {
             let width = dense.width.filter(|_| !is_of_times);
             add(&dense.column, dense.optional, false, false, width, is_of_times || width > Some(1));
         }
-        add_joins(&mut inputs, model, types);
-        // Ids that pandas has made floats, for their nulls, are integers to whoever sends them.
-        for input in inputs.iter_mut().filter(|input| input.is_id) {
-            if matches!(input.kind.value, ValueType::Float32 | ValueType::Float64) {
-                input.kind.value = ValueType::Int64;
-            }
-        }
         inputs
     }
+}
+
+fn with_joins(
+    mut inputs: Vec<Input>,
+    model: &Model,
+    types: &BTreeMap<String, String>,
+) -> Vec<Input> {
+    add_joins(&mut inputs, model, types);
+    // Ids that pandas has made floats, for their nulls, are integers to whoever sends them.
+    for input in inputs.iter_mut().filter(|input| input.is_id) {
+        if matches!(input.kind.value, ValueType::Float32 | ValueType::Float64) {
+            input.kind.value = ValueType::Int64;
+        }
+    }
+    inputs
 }

@@ -5,7 +5,7 @@ use xdl_batch::{Request, Shared};
 
 use crate::encoding::Encoder;
 use crate::error::Fault;
-use crate::joins::{RequestRows, with_copies};
+use crate::joins::{JoinOptions, RequestRows, with_copies};
 use crate::values::{Budget, Cells, Indexed, Rows, top_column};
 
 /// What is wrong with a request, in words for whoever sent it.
@@ -129,6 +129,18 @@ impl Encoder {
         self.check_paired(&|one, other| given.gives_without(one, other)).map_err(refuse)?;
         let joined = self.join_request(given.clone(), &Budget::new(most_ids));
         joined.map_err(|fault| refuse(self.without_stored_value(fault, &given)))
+    }
+
+    /// Refuses what the join of a file's rows would: that the latest state has seen a row's future.
+    pub fn check_not_past(&self, given: &RequestRows, first_row: usize) -> Result<(), BadRequest> {
+        let budget = &Budget::new(xdl_spec::limits::BATCH_IDS);
+        let is_wanted = &|name: &str| self.reads(name);
+        let options =
+            JoinOptions { is_wanted, budget, refuses_past_rows: true, expects_repeats: false };
+        let Err(fault) = self.joins.apply(given.clone(), &options) else { return Ok(()) };
+        let help = fault.help.clone();
+        let BadRequest(message) = BadRequest::of(fault, given.shared.as_ref(), first_row);
+        Err(BadRequest(format!("{message}\n  help: {help}")))
     }
 
     /// A column that is neither given nor made reads as null. Errors count rows from `first_row`.

@@ -1,6 +1,6 @@
 //! Arrow rows as the values of a [`Signature`]'s inputs.
 
-use arrow_array::RecordBatch;
+use arrow_array::{ArrayRef, RecordBatch};
 use xdl_batch::Sparse;
 use xdl_spec::IdColumn;
 
@@ -69,6 +69,14 @@ pub fn column_ids(rows: &RecordBatch) -> Result<Sparse, BadRequest> {
         return Err(BadRequest("the values are lists; flatten them, or name the model".into()));
     }
     Ok(ids)
+}
+
+/// The ids of `values`, or of the values of their lists, as `column` spells them.
+pub fn ids_of(values: &ArrayRef, column: &IdColumn) -> Result<Vec<u64>, BadRequest> {
+    let rows = RecordBatch::try_from_iter([(&column.name, values.clone())]).expect("one column");
+    let refuse = |fault: Fault| BadRequest(format!("\"{}\": {}", column.name, fault.message));
+    let ids = ids(&Indexed::new(&rows), column).map_err(refuse)?;
+    Ok((0..ids.ids.len()).filter(|&at| ids.value(at) != 0.0).map(|at| ids.ids[at]).collect())
 }
 
 fn has_lists(ids: &Sparse) -> bool {

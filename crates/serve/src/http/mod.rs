@@ -19,6 +19,7 @@ use tonic::codegen::Service;
 use self::pages::Page;
 use self::request::{HttpRequest, SentUri};
 use self::response::wrong_method;
+use self::scores::Route;
 use crate::refusal::Refusal;
 use crate::state::ServerState;
 
@@ -61,13 +62,15 @@ fn show(page: Page, state: &ServerState, request: &HttpRequest) -> Result<Respon
     page(state, request.head.uri.path())
 }
 
-/// `/v1/models/NAME` and `/v1/models/NAME:predict` are one route to axum, which matches only whole
-/// segments of a path.
+/// `/v1/models/NAME`, with or without `:predict` or `:recommend`, is one route to axum, which matches
+/// only whole segments of a path.
 async fn v1_model(state: State<Arc<ServerState>>, request: HttpRequest) -> Response {
-    let is_predict = request::without_predict(request.head.uri.path()).is_some();
+    let has_verb =
+        |route: &Route| request::without_verb(request.head.uri.path(), route.name()).is_some();
+    let route = [Route::Predict, Route::Recommend].into_iter().find(has_verb);
     match request.head.method {
-        Method::POST if is_predict => scores::predict(state, request).await,
-        _ if is_predict => only_post(request).await,
+        Method::POST if let Some(route) = route => scores::answer(&state, route, request).await,
+        _ if route.is_some() => only_post(request).await,
         Method::GET | Method::HEAD => show(pages::model_inputs, &state, &request).into_response(),
         _ => only_get(request).await,
     }

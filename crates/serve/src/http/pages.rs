@@ -6,10 +6,10 @@ use serde_json::json;
 
 use super::request::ModelPath;
 use super::response::{JSON, json, ok};
-use crate::instances;
 use crate::refusal::Refusal;
 use crate::state::ServerState;
 use crate::tensors::metadata;
+use crate::{instances, recommend};
 
 const OPENAPI: &str = include_str!("../../openapi.json");
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -43,10 +43,14 @@ pub(super) fn model_names(state: &ServerState, _: &str) -> Result<Response, Refu
     Ok(json(StatusCode::OK, json!({ "models": [model.signature.name] })))
 }
 
-/// Describes a model for the JSON predict route.
+/// Describes a model for the JSON routes.
 pub(super) fn model_inputs(state: &ServerState, path: &str) -> Result<Response, Refusal> {
     let model = ModelPath::of(path).find(&state.model)?;
-    Ok(json(StatusCode::OK, instances::metadata(&model.signature)))
+    let mut description = instances::metadata(&model.signature);
+    if let Ok(version) = state.recommender.get() {
+        description["recommend"] = recommend::metadata(&version);
+    }
+    Ok(json(StatusCode::OK, description))
 }
 
 pub(super) fn server_metadata(_: &ServerState, _: &str) -> Result<Response, Refusal> {

@@ -41,9 +41,10 @@ impl HttpRequest {
     }
 }
 
-/// Returns a path without its `:predict`, if it ends in that. Some clients escape the colon.
-pub(super) fn without_predict(path: &str) -> Option<&str> {
-    path.strip_suffix(":predict").or_else(|| path.strip_suffix("%3Apredict"))
+/// Returns a path without its `:verb`, if it ends in that. Some clients escape the colon.
+pub(super) fn without_verb<'a>(path: &'a str, verb: &str) -> Option<&'a str> {
+    let path = path.strip_suffix(verb)?;
+    path.strip_suffix(':').or_else(|| path.strip_suffix("%3A"))
 }
 
 /// A model's name and version, as a path spells them.

@@ -1,4 +1,4 @@
-//! The two routes that take `POST`, and answer with scores.
+//! The routes that take `POST`, and answer with scores or recommendations.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -7,7 +7,7 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 
-use super::request::{HttpRequest, ModelPath, without_predict};
+use super::request::{HttpRequest, ModelPath, without_verb};
 use super::response::{JSON, ok};
 use crate::body::ReceivedBody;
 use crate::protocol::{RawRequest, Reply};
@@ -16,27 +16,34 @@ use crate::state::ServerState;
 use crate::tensors::http::{HttpReply, JSON_LENGTH};
 
 #[derive(Clone, Copy)]
-enum Route {
+pub(super) enum Route {
+    /// `POST /v1/models/NAME:predict`.
     Predict,
+    /// `POST /v1/models/NAME:recommend`.
+    Recommend,
+    /// `POST /v2/models/NAME/infer`, with or without a version.
     Infer,
 }
 
-/// `POST /v1/models/NAME:predict`.
-pub(super) async fn predict(
-    State(state): State<Arc<ServerState>>,
-    request: HttpRequest,
-) -> Response {
-    let began = Instant::now();
-    let response = score(&state, Route::Predict, request).await.into_response();
-    state.metrics.count_request("predict", response.status(), began);
-    response
+impl Route {
+    /// The end of its path, and its label in the metrics.
+    pub fn name(self) -> &'static str {
+        match self {
+            Route::Predict => "predict",
+            Route::Recommend => "recommend",
+            Route::Infer => "infer",
+        }
+    }
 }
 
-/// `POST /v2/models/NAME/infer`, with or without a version.
 pub(super) async fn infer(State(state): State<Arc<ServerState>>, request: HttpRequest) -> Response {
+    answer(&state, Route::Infer, request).await
+}
+
+pub(super) async fn answer(state: &ServerState, route: Route, request: HttpRequest) -> Response {
     let began = Instant::now();
-    let response = score(&state, Route::Infer, request).await.into_response();
-    state.metrics.count_request("infer", response.status(), began);
+    let response = score(state, route, request).await.into_response();
+    state.metrics.count_request(route.name(), response.status(), began);
     response
 }
 
@@ -48,7 +55,7 @@ async fn score(
     let HttpRequest { head, body } = request;
     state.check_token(&head.headers)?;
     let path = head.uri.path();
-    let wanted = ModelPath::of(without_predict(path).unwrap_or(path));
+    let wanted = ModelPath::of(without_verb(path, route.name()).unwrap_or(path));
     wanted.find(&state.model)?;
     check_uncompressed(&head.headers)?;
     let json_length = json_length(&head.headers)?;
@@ -56,6 +63,7 @@ async fn score(
     let ReceivedBody { bytes, reservation } = state.receive(body).await?;
     let raw = match route {
         Route::Predict => RawRequest::Predict(bytes),
+        Route::Recommend => RawRequest::Recommend(bytes),
         Route::Infer => RawRequest::Infer { body: bytes, json_length },
     };
     match state.scheduler.score(raw, wanted.version, Arc::new(reservation)).await? {

@@ -26,6 +26,15 @@ use crate::{limits, misspelt};
 const REMEMBERED_KEYS: usize = 64;
 
 pub(crate) fn decode<'a>(signature: &'a Signature, body: &[u8]) -> Result<Table<'a>, Refusal> {
+    decode_refusing(signature, body, &[])
+}
+
+/// The `misplaced` keys belong beside `instances`, so a row may not have them.
+pub(crate) fn decode_refusing<'a>(
+    signature: &'a Signature,
+    body: &[u8],
+    misplaced: &'a [&'a str],
+) -> Result<Table<'a>, Refusal> {
     let columns = || signature.inputs.iter().map(|_| Column::default()).collect();
     let part = |is_shared| Part {
         is_shared,
@@ -38,7 +47,7 @@ pub(crate) fn decode<'a>(signature: &'a Signature, body: &[u8]) -> Result<Table<
     let mut body_parts = Body {
         own: part(false),
         shared: part(true),
-        common: Common { signature, values: 0, others: Vec::new(), new_keys: 0 },
+        common: Common { signature, misplaced, values: 0, others: Vec::new(), new_keys: 0 },
     };
     let mut parser = serde_json::Deserializer::from_slice(body);
     parser.deserialize_map(&mut body_parts).and_then(|()| parser.end()).map_err(not_json)?;
@@ -99,11 +108,12 @@ pub(crate) fn not_json(error: serde_json::Error) -> Refusal {
     Refusal::bad(format!("the body is not JSON: {error}{hint}"))
 }
 
+pub(crate) fn put(out: &mut Vec<u8>, value: &(impl serde::Serialize + ?Sized)) {
+    serde_json::to_writer(out, value).expect("plain data, written to memory");
+}
+
 /// `scores` has each task's for these rows.
 pub(crate) fn answer(signature: &Signature, rows: usize, scores: &[&[f32]]) -> Vec<u8> {
-    fn put(out: &mut Vec<u8>, value: &(impl serde::Serialize + ?Sized)) {
-        serde_json::to_writer(out, value).expect("plain data, written to memory");
-    }
     let mut out = Vec::with_capacity(64 + 24 * rows * scores.len());
     out.extend(b"{\"predictions\":[");
     for row in 0..rows {
@@ -157,6 +167,7 @@ struct Body<'a> {
 
 struct Common<'a> {
     signature: &'a Signature,
+    misplaced: &'a [&'a str],
     values: usize,
     others: Vec<String>,
     /// How many of the keys that are no input had not been seen before.
@@ -261,7 +272,12 @@ impl Row<'_, '_> {
 
     /// Notes a key that is no input.
     fn pass_over<E: Error>(&mut self, key: &str) -> Result<(), E> {
-        let Common { signature, others, new_keys, .. } = self.1;
+        let Common { signature, misplaced, others, new_keys, .. } = self.1;
+        if misplaced.contains(&key) {
+            return Err(E::custom(format!(
+                "{key:?} holds for the whole request; put it beside \"instances\""
+            )));
+        }
         let meant = signature.misspellings.meant_by(key, new_keys).map_err(E::custom)?;
         for &at in meant.iter().flat_map(|inputs| inputs.iter()) {
             if self.0.suspects.iter().all(|(other, _)| *other != at) {
