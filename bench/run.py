@@ -46,6 +46,7 @@ SUBJECTS = {
         Program("serve_race", "serving.serve_race", "latency, and throughput beside PyTorch"),
         Program("serve_memory", "serving.serve_memory", "a row's bytes and the AUC, by precision"),
         Program("serve_soak", "serving.serve_soak", "answers and memory as checkpoints change"),
+        Program("recommend", "serving.recommend", "latency and recall of the top 100 items"),
         Program("freshness", "serving.freshness", "the time from a new file to a changed score"),
     ],
     "Quality": [

@@ -20,6 +20,7 @@ mod modes;
 mod order;
 mod precision;
 mod pytorch;
+mod recommend;
 mod requests;
 mod resume;
 mod server_towers;

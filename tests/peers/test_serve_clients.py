@@ -130,6 +130,10 @@ def test_the_openapi_description_is_valid_and_the_answers_follow_it(server):
         elif method == "post":
             body = {"inputs": [tensor._get_tensor() for tensor in inputs]}
         status, answer = server.ask(path.format(name="din", version=314), body)
+        if path.endswith(":recommend"):
+            # DIN ranks. test_recommend.py holds a retrieval model's answer to the schema.
+            assert status == 400 and "retrieves items" in answer["error"]
+            continue
         assert status == 200, (path, answer)
         if content := operation["responses"]["200"]["content"].get("application/json"):
             schema = content["schema"] | {"components": description["components"]}

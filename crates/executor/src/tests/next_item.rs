@@ -57,7 +57,8 @@ fn case(layer: &str, task_keys: &str, lengths: &[usize]) -> Case {
     let features = model.features_by_table();
     deduplicator.batch(&case.batch, &features, &mut case.unique);
     let negatives: Vec<_> = (0..ITEMS).filter(|id| id % 3 > 0).collect();
-    case.unique.items.negatives = deduplicator.extend(&mut case.unique, 0, &features[0], &negatives);
+    case.unique.items.negatives =
+        deduplicator.extend(&mut case.unique, 0, &features[0], &negatives);
     case.unique.items.corrections = negatives.iter().map(|_| random.unit()).collect();
     case.rows[0] = (0..6 * case.unique.tables[0].ids.len()).map(|_| random.uniform(1.0)).collect();
     case
@@ -81,7 +82,8 @@ fn every_gradient_matches_finite_differences() {
     for isa in Isa::available() {
         let pool = Pool::new(1, isa).unwrap();
         for layer in LAYERS {
-            case(layer, "", &[3, 0, 53, 1, 9, 40, 2]).check_against_finite_differences(&pool, layer);
+            case(layer, "", &[3, 0, 53, 1, 9, 40, 2])
+                .check_against_finite_differences(&pool, layer);
         }
     }
 }
@@ -143,7 +145,8 @@ fn plain_loss(case: &Case, states: &[Vec<f32>], masks_seen: bool) -> f64 {
         let own = case.batch.sparse[softmax.last_item].span(row..row + 1).next();
         let mut items: Vec<_> = history.clone().map(|at| slot(softmax.history, at)).collect();
         items.push(own.and_then(|at| slot(softmax.last_item, at)));
-        let repeats = (0..items.len()).any(|at| items[at].is_some() && items[..at].contains(&items[at]));
+        let repeats =
+            (0..items.len()).any(|at| items[at].is_some() && items[..at].contains(&items[at]));
         for (place, state) in states[history].iter().enumerate() {
             let Some(next) = items[place + 1] else { continue };
             let logit = |slot: u32| {
@@ -152,7 +155,9 @@ fn plain_loss(case: &Case, states: &[Vec<f32>], masks_seen: bool) -> f64 {
             };
             let mut total = logit(next).exp();
             let items_of_batch = &case.unique.items;
-            for (&slot, &correction) in items_of_batch.negatives.iter().zip(&items_of_batch.corrections) {
+            for (&slot, &correction) in
+                items_of_batch.negatives.iter().zip(&items_of_batch.corrections)
+            {
                 let is_masked = masks_seen && !repeats && items[..=place].contains(&Some(slot));
                 if slot != next && !is_masked {
                     total += (logit(slot) + f64::from(correction)).exp();

@@ -1,13 +1,16 @@
 //! The columns that a row may give, and those that say whose items are wanted.
 
-use arrow_array::RecordBatch;
-use xdl_data::{BadRequest, Input, has_column};
-use xdl_spec::{HISTORY_PREFIX, Model, Recommending, near_miss, nearest};
+use arrow_array::{RecordBatch, new_null_array};
+use arrow_schema::DataType;
+use xdl_data::{BadRequest, Input, has_column, with_column};
+use xdl_spec::{HISTORY_PREFIX, Model, Recommending, Transform, near_miss, nearest};
 
 pub(super) struct QueryInputs {
     pub inputs: Vec<Input>,
     /// A row gives at least one: a history, or a user's id.
     pub subjects: Vec<String>,
+    /// The history whose events have times, and the columns of those.
+    timed: Option<(String, Vec<String>)>,
 }
 
 fn add_new(names: &mut Vec<String>, more: impl IntoIterator<Item = String>) {
@@ -44,7 +47,27 @@ fn subjects(model: &Model, task: Recommending, inputs: &[Input]) -> Vec<String> 
 
 impl QueryInputs {
     pub fn new(model: &Model, task: Recommending, inputs: Vec<Input>) -> QueryInputs {
-        QueryInputs { subjects: subjects(model, task, &inputs), inputs }
+        let times = model.dense.iter().filter(|dense| dense.transform == Transform::Gaps);
+        let times = times.map(|dense| dense.column.clone()).collect();
+        let history = task.predicted_sequence().map(|at| model.sparse[at].columns[0].name.clone());
+        let timed = history.map(|history| (history, times));
+        QueryInputs { subjects: subjects(model, task, &inputs), inputs, timed }
+    }
+
+    /// A history that comes without its times has none. Those of the stored history would not fit it.
+    pub fn with_null_times(&self, rows: &RecordBatch) -> RecordBatch {
+        let mut rows = rows.clone();
+        if let Some((history, times)) = &self.timed
+            && has_column(&rows, history)
+        {
+            for name in times {
+                if !has_column(&rows, name) {
+                    rows =
+                        with_column(&rows, name, new_null_array(&DataType::Null, rows.num_rows()));
+                }
+            }
+        }
+        rows
     }
 
     /// Refuses rows that would all be cold for want of a column. `others` came in its place.

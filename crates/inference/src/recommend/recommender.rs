@@ -194,14 +194,15 @@ impl Recommender {
     ) -> Result<Vec<Recommendation>, Error> {
         let predictor = &self.retrieval.predictor;
         let encoder = &self.encoder;
-        encoder.load_side_tables_for(given.rows).map_err(Error::Data)?;
+        let rows = &self.query_inputs.with_null_times(given.rows);
+        encoder.load_side_tables_for(rows).map_err(Error::Data)?;
         if given.is_of_file {
-            for run in encoder.joins.rows_with_time(given.rows) {
-                let rows = RequestRows::plain(given.rows.slice(run.start, run.len()));
-                encoder.check_not_past(&rows, given.first_row + run.start)?;
+            for run in encoder.joins.rows_with_time(rows) {
+                let timed = RequestRows::plain(rows.slice(run.start, run.len()));
+                encoder.check_not_past(&timed, given.first_row + run.start)?;
             }
         }
-        let queries = predictor.queries(encoder, given.rows, given.first_row)?;
+        let queries = predictor.queries(encoder, rows, given.first_row)?;
         let rows = 0..given.rows.num_rows();
         let mut excluded = Vec::with_capacity(rows.len());
         for row in rows.clone() {
