@@ -62,6 +62,7 @@ SUBJECTS = {
         Program("peer_torch_forward", "peers.pytorch.forward", "PyTorch's scoring speed on DIN"),
         Program("peer_tf", "peers.tensorflow.train", "TensorFlow's training speed, AUC and memory"),
         Program("peer_vw", "peers.vowpal_wabbit.train", "Vowpal Wabbit's seconds and AUC"),
+        Program("peer_rectools", "peers.rectools.train", "an epoch of RecTools's SASRec or HSTU"),
         Program("peer_xdl", "peers.older_xdl", "an older xdl-train's speed, AUC and memory"),
     ],
 }

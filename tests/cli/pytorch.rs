@@ -15,6 +15,11 @@ fn every_family_of_models_matches_pytorch_on_every_instruction_set() {
     compare(include_str!("../fixtures/zoo.json"));
 }
 
+#[test]
+fn next_item_models_match_pytorch_on_every_instruction_set() {
+    compare(include_str!("../fixtures/next-item.json"));
+}
+
 fn compare(cases: &str) {
     let cases: Value = serde_json::from_str(cases).unwrap();
     for isa in Isa::available() {

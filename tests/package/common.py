@@ -128,3 +128,49 @@ def small_model(**layers):
         "optimizer": {"dense": {"type": "adam", "lr": 0.01}},
         "train": {"log_every_steps": 1},
     }
+
+
+def sequences(rows, seed=0):
+    """Histories with times. Some are empty, too long, or have a null or a repeated item."""
+    random = np.random.default_rng(seed)
+    lengths = random.integers(0, 30, rows)
+    events = [random.choice(150, length + 1, replace=length % 3 == 0) for length in lengths]
+    gaps = [random.integers(0, 4, own) * 10 ** random.integers(0, 7, own) for own in lengths]
+    return pa.table(
+        {
+            "item": pa.array([own[-1] for own in events], mask=random.random(rows) < 0.05),
+            "genre": [own[-1] % 7 for own in events],
+            "hist_item": pa.array(
+                [[item or None for item in own[:-1].tolist()] for own in events],
+                pa.list_(pa.int64()),
+            ),
+            "hist_genre": [own[:-1] % 7 for own in events],
+            "hist_time": [1_600_000_000 + own.cumsum() for own in gaps],
+            "weight": random.integers(0, 5, rows) / 2,
+        }
+    )
+
+
+def next_item_model(kind, has_times=False, has_genres=False, **task):
+    """For `sequences`. `task` has more keys of its one task."""
+    states = {"type": kind, "inputs": ["hist_item"]}
+    if kind != "gru":
+        states |= {"depth": 2, "heads": 2, "dropout": 0.2}
+    model = {
+        "data": {"batch_size": 16},
+        # The items' table is not the first of its width, if there are genres.
+        "sparse": {"genre": {"dim": 8}} if has_genres else {},
+        "layers": {"states": states},
+        "tasks": {"next": {"loss": "next_item", "query": "states", "candidate": "item", **task}},
+        "tables": {"init": {"type": "uniform", "limit": 0.5}},
+        "optimizer": {kind: {"type": "sgd", "lr": 0.05} for kind in ["dense", "sparse"]},
+        "train": {"log_every_steps": 1},
+    }
+    model["sparse"]["item"] = {"dim": 8}
+    model["sparse"]["hist_item"] = {"share": "item", "pool": "none", "max_length": 20}
+    if has_times:
+        model["dense"] = {"hist_time": {"transform": "gaps", "shape": 20}}
+        states["times"] = "hist_time"
+    if has_genres:
+        model["tasks"]["next"]["item_features"] = ["genre"]
+    return model

@@ -10,7 +10,16 @@ from unittest.mock import Mock
 import psutil
 import pyarrow.parquet as pq
 import pytest
-from common import WHEEL_BIN, assert_same_weights, clicks, eventually, small_model, train
+from common import (
+    WHEEL_BIN,
+    assert_same_weights,
+    clicks,
+    eventually,
+    next_item_model,
+    sequences,
+    small_model,
+    train,
+)
 
 import xdl
 from xdl._torch import group
@@ -77,6 +86,24 @@ def test_all_reduce_gives_the_weights_that_the_servers_would(settings, project, 
     ]
     assert runs[1].summary["steps"] == settings.get("train.max_steps", STEPS)
     assert_same_weights(*runs, 1e-4)
+
+
+@pytest.mark.parametrize("kind", ["sasrec", "hstu"])
+def test_a_next_item_cluster_gives_the_weights_of_the_executor(kind, tmp_path):
+    """The items and their genres lie on two servers, and one worker idles in the last step."""
+    pq.write_table(sequences(650), tmp_path / "rows.parquet")
+    model = next_item_model(kind, has_times=kind == "hstu", has_genres=True, negatives=30)
+    model = xdl.Model(model)
+    model["data"]["train"] = "rows.parquet"
+    model["train"]["backend"] = "torch"
+    model.save(tmp_path / "model.toml")
+    with start_cluster(tmp_path, "torch") as cluster:
+        log = cluster.communicate(timeout=120)[1]
+    assert cluster.returncode == 0, log
+    settings = {"train.backend": "native"}
+    native = train(tmp_path / "model.toml", tmp_path / "native", settings, workers=2)
+    assert native.summary["steps"] == 21
+    assert_same_weights(native, xdl.load(tmp_path / "torch"), 1e-4)
 
 
 @pytest.mark.parametrize("job, index", [("worker", 0), ("worker", 1), ("server", 1)])

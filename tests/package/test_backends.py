@@ -19,17 +19,21 @@ from common import (
     log_points,
     losses,
     matrix,
+    next_item_model,
     run,
+    sequences,
     small_model,
     succeed,
     train,
 )
 
 import xdl
+from xdl._torch import next_item
 
 FIXTURES = ROOT / "tests/fixtures"
 CASES = json.loads((FIXTURES / "torch.json").read_text())
 CASES |= json.loads((FIXTURES / "zoo.json").read_text())
+CASES |= json.loads((FIXTURES / "next-item.json").read_text())
 TORCH = {"train.backend": "torch"}
 TWENTY_STEPS = {"train.max_steps": 20, "train.log_every_steps": 1}
 
@@ -153,6 +157,57 @@ def test_awkward_data_gives_the_same_weights_state_and_average(settings, workers
     assert_same_weights(native, lowered, 1e-4)
     norms = [[own["gradient_norm"] for own in log_points(run.path)] for run in [native, lowered]]
     assert workers > 1 or norms[1] == pytest.approx(norms[0], rel=1e-3)
+
+
+def with_paired_genres():
+    """The genres keep the positions whose item is null, which are then gaps in the history."""
+    model = next_item_model("sasrec")
+    model["sparse"] = {"hist_genre": {"dim": 8, "pool": "none", "max_length": 20}} | model["sparse"]
+    model["layers"]["states"]["inputs"] = ["both"]
+    model["layers"]["both"] = {"type": "add", "fields": ["hist_item", "hist_genre"]}
+    return model
+
+
+NEXT_ITEM_MODELS = {
+    "sasrec": next_item_model("sasrec", weight_column="weight", temperature=0.5),
+    "genres": next_item_model("sasrec", has_genres=True, negatives=30),
+    "paired": with_paired_genres(),
+    "hstu": next_item_model("hstu", keep_seen=True),
+    "times": next_item_model("hstu", has_times=True, negatives=30),
+    "gru": next_item_model("gru", negatives=1),
+}
+
+
+@pytest.mark.parametrize("name", NEXT_ITEM_MODELS)
+def test_next_item_models_train_and_rank_alike_on_both(name, tmp_path, monkeypatch):
+    """Each batch's softmax has several blocks. The last batch is one row."""
+    monkeypatch.setitem(next_item.BLOCK_LOGITS, "cpu", 1)
+    data = {"train": sequences(305), "eval": sequences(100, seed=1)}
+    native, lowered = both(NEXT_ITEM_MODELS[name], tmp_path, {}, **data)
+    assert len(losses(lowered)) == 20
+    np.testing.assert_allclose(losses(lowered), losses(native), rtol=0, atol=2e-5)
+    assert_same_weights(native, lowered, 1e-4)
+    metrics = [run.summary["eval"]["next"] for run in [native, lowered]]
+    assert metrics[1] == pytest.approx(metrics[0], abs=1e-3)
+
+
+def test_a_batch_with_no_next_item_is_trained_on(tmp_path):
+    rows = sequences(400)
+    is_empty = np.array([not own for own in rows["hist_item"].to_pylist()])
+    rows = pa.concat_tables([rows.filter(is_empty)[:4], rows[:12]])
+    settings = {"data.batch_size": 4, "data.shuffle": False}
+    native, lowered = both(NEXT_ITEM_MODELS["times"], tmp_path, settings, train=rows)
+    assert losses(lowered)[0] == losses(native)[0] == 0
+    assert_same_weights(native, lowered, 1e-4)
+
+
+def test_a_next_item_run_resumes_on_pytorch_at_the_same_bits(tmp_path):
+    model = NEXT_ITEM_MODELS["times"]
+    rows = sequences(100)
+    whole = train(model, tmp_path / "whole", TORCH | {"train.epochs": 2}, train=rows)
+    train(model, tmp_path / "run", TORCH, train=rows)
+    resumed = train(model, tmp_path / "run", TORCH | {"train.epochs": 2}, train=rows)
+    assert_same_weights(whole, resumed)
 
 
 @pytest.mark.parametrize("first, second", [({}, TORCH), (TORCH, {})])

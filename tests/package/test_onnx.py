@@ -8,7 +8,18 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 import xxhash
-from common import MODELS, ROOT, clicks, matrix, run, small_model, succeed, train
+from common import (
+    MODELS,
+    ROOT,
+    clicks,
+    matrix,
+    next_item_model,
+    run,
+    sequences,
+    small_model,
+    succeed,
+    train,
+)
 
 import xdl
 from xdl._torch import export, lookup
@@ -56,7 +67,8 @@ def assert_agrees(session, run, rows, feed=None):
         np.testing.assert_allclose(scores.reshape(len(rows), -1), matrix(column), rtol=0, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", MODELS)
+# One has item features and the other times, which are refused.
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in ["sasrec", "hstu"]])
 def test_every_shipped_model_agrees_within_1e_5(name, tmp_path):
     trained = train(ROOT / f"models/{name}.toml", tmp_path / "run", {"train.max_steps": 60})
     session = session_of(trained, tmp_path)
@@ -145,6 +157,31 @@ def test_weights_maps_padding_gaps_and_names_that_clash_agree(tmp_path):
     model["tasks"] = {"city": {"input": "logit", "label": "clicked"}}
     trained = train(model, tmp_path / "run", train=rows)
     assert_agrees(session_of(trained, tmp_path), trained, rows[:400])
+
+
+@pytest.mark.parametrize("kind", ["sasrec", "hstu"])
+def test_a_next_item_model_scores_each_rows_own_item(kind, tmp_path):
+    model = next_item_model(kind, temperature=0.5)
+    trained = train(model, tmp_path / "run", train=sequences(600))
+    session = session_of(trained, tmp_path)
+    rows = sequences(200, seed=1).select(["item", "hist_item"])
+    unseen = replaced(rows[:20], "hist_item", [[10**12, 5, 10**12 + at] for at in range(20)])
+    odd = [unseen, replaced(rows[:2], "item", [-1, -2]), with_empty_lists(rows[:20])]
+    for some in [pa.concat_tables([rows, *odd]), *odd, with_nulls(rows[:3]), rows[:1]]:
+        assert_agrees(session, trained, some)
+
+
+@pytest.mark.parametrize(
+    "options, key",
+    [({"has_genres": True}, "tasks.next.item_features"), ({"has_times": True}, "dense.hist_time")],
+)
+def test_item_features_and_times_are_refused(options, key, tmp_path):
+    train(next_item_model("hstu", **options), tmp_path / "run", train=sequences(100))
+    words = ["export", "--checkpoint", "run", "--format", "onnx", "--output", "model.onnx"]
+    done = run(tmp_path, "xdl", *words)
+    assert done.returncode == 2
+    assert f"error: {key}: an ONNX model" in done.stderr and "help:" in done.stderr
+    assert not (tmp_path / "model.onnx").exists()
 
 
 def test_large_tables_go_to_external_data(tmp_path, monkeypatch):

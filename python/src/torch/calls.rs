@@ -4,9 +4,10 @@ use pyo3::prelude::*;
 use serde_json::{Value, json};
 use xdl_executor::Error;
 use xdl_graph::Graph;
-use xdl_spec::{Backend, Model, Task, TorchSettings};
+use xdl_spec::{Backend, Model, Task, TorchSettings, Transform};
 use xdl_weights::STATISTICS_MOMENTUM;
 
+use super::packing::next_item_softmax;
 use crate::errors::lower;
 
 /// Takes the GIL for `call`.
@@ -44,6 +45,10 @@ pub fn describe(model: &Model, graph: &Graph) -> Value {
     description["feature_tables"] =
         model.sparse.iter().map(|feature| json!(feature.table)).collect();
     description["dense_widths"] = model.dense.iter().map(|feature| json!(feature.width)).collect();
+    description["next_item_states"] = json!(next_item_softmax(graph).map(|_| graph.states_of(0)));
+    description["item_features"] = model.item_features.iter().map(|own| json!(own.name)).collect();
+    let gaps = model.dense.iter().filter(|feature| feature.transform == Transform::Gaps);
+    description["time_gaps"] = gaps.map(|feature| json!(feature.name)).collect();
     let probes = model.modules().filter_map(|(layer, module)| {
         Some((layer.to_owned(), json!(module.trace.as_ref()?.probe)))
     });

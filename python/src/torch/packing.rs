@@ -5,6 +5,8 @@
 //! floats     each stack's rows | each feature's weights | dense features | each task's labels, weights
 //! ```
 //!
+//! A next-item task's targets and negatives come last in both.
+//!
 //! A *stack* is the distinct rows of all tables of one width, and then one row of zeros. A piece that
 //! the batch lacks is empty. `xdl/_torch/batch.py` takes the buffers apart again.
 
@@ -14,8 +16,11 @@ use std::ops::Range;
 
 use pyo3::prelude::*;
 use xdl_batch::{GroundTruth, Sparse};
-use xdl_executor::Inputs;
-use xdl_graph::{Graph, Op};
+use xdl_executor::{Inputs, next_item_targets};
+use xdl_graph::{Graph, LossFunction, NextItemSoftmax, Op};
+
+/// A stack's last row, as Python indexes it.
+const ROW_OF_ZEROS: i64 = -1;
 
 /// What Python needs to cut the buffers.
 #[derive(Default, IntoPyObject)]
@@ -40,6 +45,21 @@ pub fn stacks(graph: &Graph) -> Vec<Vec<usize>> {
     let dims: BTreeSet<_> = graph.tables.iter().map(|table| table.dim).collect();
     let tables = |dim| (0..graph.tables.len()).filter(|&at| graph.tables[at].dim == dim).collect();
     dims.into_iter().map(tables).collect()
+}
+
+/// Where a table's rows begin in its stack.
+fn first_row(graph: &Graph, table: usize, inputs: Inputs) -> usize {
+    let dim = graph.tables[table].dim;
+    let before = (0..table).filter(|&other| graph.tables[other].dim == dim);
+    before.map(|other| inputs.rows[other].len() / dim).sum()
+}
+
+/// The loss of a next-item model, which has only that task.
+pub fn next_item_softmax(graph: &Graph) -> Option<&NextItemSoftmax> {
+    match &graph.task_losses.first()?.function {
+        LossFunction::NextItem(softmax) => Some(softmax),
+        _ => None,
+    }
 }
 
 /// For each row, where a sparse feature's ids lie. What a request shares is given to each of its rows.
@@ -106,6 +126,30 @@ impl<'a> PackedBatch<'a> {
             let weights = targets.weights.as_ref().map_or(&[][..], |weights| &weights.values);
             self.add_floats(weights.into());
         }
+        if let Some(softmax) = next_item_softmax(graph) {
+            self.add_next_items(graph, softmax, inputs);
+        }
+    }
+
+    /// The fields of `NextItems` in `xdl/_torch/next_item.py`, in their order.
+    fn add_next_items(&mut self, graph: &Graph, softmax: &NextItemSoftmax, inputs: Inputs<'a>) {
+        let first_row = first_row(graph, softmax.table, inputs) as i64;
+        let stack_row = |slot: u32| first_row + i64::from(slot);
+        let targets = next_item_targets(softmax, inputs);
+        self.add_integers(targets.iter().map(|target| target.position as i64));
+        self.add_integers(targets.iter().map(|target| stack_row(target.slot)));
+        self.add_integers(targets.iter().map(|target| target.masked.start as i64));
+        self.add_integers(targets.iter().map(|target| target.masked.len() as i64));
+
+        let history = &inputs.batch.sparse[softmax.history];
+        let slots = inputs.unique.slots[softmax.history].iter().enumerate();
+        self.add_integers(slots.map(|(position, &slot)| {
+            if history.value(position) == 0.0 { ROW_OF_ZEROS } else { stack_row(slot) }
+        }));
+        let items = &inputs.unique.items;
+        self.add_integers(items.negatives.iter().map(|&slot| stack_row(slot)));
+        self.add_floats(targets.iter().map(|target| target.weight).collect());
+        self.add_floats(items.corrections[..].into());
     }
 
     fn add_stack(

@@ -9,6 +9,7 @@ from xdl._torch.axes import Jagged
 from xdl._torch.description import Json
 from xdl._torch.features import Bag, Features
 from xdl._torch.losses import Targets
+from xdl._torch.next_item import NextItems
 from xdl._torch.transfer import Transfer
 
 
@@ -78,3 +79,23 @@ class Batch:
             weights = next(self.floats)
             targets.append(Targets(labels, weights[:, None] if len(weights) else None, candidates))
         return targets
+
+    def take_next_items(self) -> NextItems:
+        positions, _ = next(self.integers)
+        next_items, _ = next(self.integers)
+        masked_starts, _ = next(self.integers)
+        masked_lengths, host_masked_lengths = next(self.integers)
+        return NextItems(
+            positions,
+            next_items,
+            masked_starts,
+            masked_lengths,
+            history=next(self.integers)[0],
+            negatives=next(self.integers)[0],
+            weights=next(self.floats),
+            corrections=next(self.floats),
+            host_masked_lengths=host_masked_lengths.numpy(),
+        )
+
+    def stack_of_width(self, dim: int) -> Tensor:
+        return self.stacks[list(self.layout.stacks).index(dim)]

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from xdl._torch.axes import Axis
+from xdl._torch.causal_attention import causal_attention
 from xdl._torch.context import Context
 from xdl._torch.description import Json
 from xdl._torch.features import pool
@@ -89,7 +91,15 @@ def gru(op: Json, context: Context) -> Tensor:
     states = axis.scan(cell, [context.values[node] for node in nodes], units)
     if op["attention"] is None:
         return states
-    return axis.sum(torch.where(axis.distances[..., None] == 0, states, 0.0))
+    return last_of_each_row(axis, states)
+
+
+def last_of_each_row(axis: Axis, x: Tensor) -> Tensor:
+    return axis.sum(torch.where(axis.distances[..., None] == 0, x, 0.0))
+
+
+def last_position(op: Json, context: Context) -> Tensor:
+    return last_of_each_row(context.axis(op["input_axis"]), context.values[op["input"]])
 
 
 def next_item_loss(op: Json, context: Context) -> Tensor:
@@ -136,10 +146,12 @@ def sequence_softmax(op: Json, context: Context) -> Tensor:
 
 BATCH_OPS: dict[str, Callable[[Json, Context], Tensor]] = {
     "BatchNorm": batch_norm,
+    "CausalAttention": causal_attention,
     "Concat": concat,
     "DinLinear": din_linear,
     "Dropout": dropout,
     "Gru": gru,
+    "LastPosition": last_position,
     "NextItemLoss": next_item_loss,
     "PositionEmbedding": position_embedding,
     "SelfAttention": self_attention,

@@ -74,7 +74,7 @@ def calibrated(logits: list[Tensor], tasks: list[Json], calibration: Json) -> li
 
 def scores(loss: str, logits: Tensor) -> Tensor:
     """`[rows]`, or `[rows, outputs]` if there are several."""
-    if loss == "in_batch_softmax":
+    if loss in ["in_batch_softmax", "next_item"]:
         queries, candidates = logits.chunk(2, 1)
         return (queries * candidates).sum(1)
     if loss == "softmax":
@@ -164,11 +164,24 @@ def save(program: Any, output: Path, is_large: bool) -> None:
         raise Error(f"cannot write {output}: {error.strerror}") from error
 
 
+def check_representable(description: Json) -> None:
+    """Refuses what happens to a batch before the lowering sees it, and `RawInputs` does not do."""
+    instead = "score it with `xdl predict` or `xdl serve`, or train it without"
+    if features := description["item_features"]:
+        key = f"tasks.{description['tasks'][0]['name']}.item_features"
+        cause = f"an ONNX model has no catalogue in which to find an item's `{features[0]}`"
+        raise UsageError(f"{key}: {cause}\n  help: {instead} `item_features`")
+    if features := description["time_gaps"]:
+        cause = "an ONNX model cannot take a list of times"
+        raise UsageError(f'dense.{features[0]}: {cause}\n  help: {instead} `transform = "gaps"`')
+
+
 def export(checkpoint: _native.Checkpoint, output: str | os.PathLike[str], allow_code: bool) -> str:
     """Returns what to tell the user."""
     if "://" in str(output) or Path(output).is_dir():
         raise UsageError(f"{output} is no local file\n  help: name one, such as model.onnx")
     description = json.loads(checkpoint.describe(allow_code))
+    check_representable(description)
     columns = json.dumps(description["columns"])
     signature = json.loads(_native.Signature(columns).describe())
     scorer = Scorer(checkpoint, description, signature)

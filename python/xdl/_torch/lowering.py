@@ -22,6 +22,8 @@ class Lowering:
         graph = description["graph"]
         self.outputs: list[int] = graph["outputs"]
         self.training_outputs = self.outputs + [loss["node"] for loss in graph["auxiliary_losses"]]
+        if description["next_item_states"] is not None:
+            self.training_outputs.append(description["next_item_states"])
         self.ops = [with_shapes(description, node) for node in range(len(graph["nodes"]))]
         self.modules = {
             op["node"]: ModuleOp(description, op, device)
@@ -57,7 +59,7 @@ class Lowering:
             self.training.append(compile_stretch(stretch, wanted))
 
     def run(self, context: Context) -> list[Tensor]:
-        """Each task's logits. In training, the auxiliary losses' values are left in the context."""
+        """Each task's logits. In training, what else the losses read is left in the context."""
         for stage in self.training if context.training else self.scoring:
             stage(context)
         return [context.values[node] for node in self.outputs]

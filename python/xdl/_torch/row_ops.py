@@ -90,7 +90,9 @@ def l2_normalize(op: Json, context: Context) -> Tensor:
 
 
 def layer_norm(op: Json, context: Context) -> Tensor:
-    x = context.values[op["input"]] + context.values[op["addend"]]
+    x = context.values[op["input"]]
+    if op["addend"] is not None:
+        x = x + context.values[op["addend"]]
     return functional.layer_norm(x, x.shape[-1:])
 
 

@@ -16,6 +16,7 @@ from xdl._torch.context import Context, Training
 from xdl._torch.description import Json, is_trained, parameter_views
 from xdl._torch.losses import Loss, UserLoss, built_in_loss
 from xdl._torch.lowering import Lowering
+from xdl._torch.next_item import next_item_softmax
 from xdl._torch.transfer import Transfer
 
 # Compiling takes about this long. A run that has lasted as long will likely go on enough to gain.
@@ -58,6 +59,8 @@ class Tower:
             else partial(built_in_loss, own["function"])
             for task, own in zip(description["tasks"], graph["task_losses"])
         ]
+        self.loss_functions: list[Json] = [own["function"] for own in graph["task_losses"]]
+        self.next_item_states: int | None = description["next_item_states"]
         self.auxiliary_nodes = [loss["node"] for loss in graph["auxiliary_losses"]]
         weights = [loss["weight"] for loss in graph["task_losses"] + graph["auxiliary_losses"]]
         self.loss_weights = torch.tensor(weights, device=device)
@@ -132,8 +135,7 @@ class Tower:
         outputs = self.lowering.run(context)
         self.last_outputs = [output.detach() for output in outputs]
 
-        tasks = zip(self.losses, outputs, batch.take_targets())
-        terms = [loss(logits, targets) for loss, logits, targets in tasks]
+        terms = self.task_losses(batch, context, outputs)
         terms += [context.values[node].sum() for node in self.auxiliary_nodes]
         losses = torch.stack(terms).float()
 
@@ -142,6 +144,15 @@ class Tower:
         gradients = torch.autograd.grad(total, leaves, materialize_grads=True)
         self.store_gradient(gradients[: len(self.trained)], training)
         return losses, list(gradients[len(self.trained) :])
+
+    def task_losses(self, batch: Batch, context: Context, outputs: list[Tensor]) -> list[Tensor]:
+        targets = batch.take_targets()
+        if self.next_item_states is None:
+            return [loss(logits, own) for loss, logits, own in zip(self.losses, outputs, targets)]
+        states = context.values[self.next_item_states]
+        stack = batch.stack_of_width(states.shape[1])
+        temperature = self.loss_functions[0]["temperature"]
+        return [next_item_softmax(states, stack, batch.take_next_items(), temperature)]
 
     def store_gradient(self, gradients: tuple[Tensor, ...], training: Training) -> None:
         """A running statistic that the batch has not shown keeps its value."""

@@ -1,0 +1,1 @@
+"""The RecTools peer, which needs an environment of its own."""
