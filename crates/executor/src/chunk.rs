@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use xdl_batch::{Batch, Sparse};
-use xdl_graph::{Graph, NodeId};
+use xdl_graph::{Graph, NodeId, Op};
 
 use crate::inputs::Inputs;
 use crate::merged::{MergedFeature, MergedSequence};
@@ -15,6 +15,8 @@ const MOST_ROWS: usize = 64;
 const SMALL_BATCH_ROWS: usize = 512;
 /// A chunk also ends once one of its sequence features has this many positions.
 const ENOUGH_POSITIONS: usize = 1024;
+/// A position of a causal layer takes far more work, and a batch has few rows to share among threads.
+const ENOUGH_CAUSAL_POSITIONS: usize = 192;
 /// A batch has few requests, so a chunk of them also ends once their shared features have this many ids.
 const ENOUGH_SHARED_IDS: usize = 4096;
 
@@ -49,19 +51,22 @@ impl SequenceAxis<'_> {
     }
 }
 
-/// Cuts a batch by its rows and their lengths, and by nothing else. For its requests, `shared` has
+/// Cuts a batch by its rows and their lengths, and never by the threads. For its requests, `shared` has
 /// the features that they share.
 pub(crate) fn cut(
+    graph: &Graph,
     batch_rows: usize,
     axes: &[&SequenceAxis],
     shared: &[&Sparse],
 ) -> Vec<Range<usize>> {
     let most_rows = if batch_rows <= SMALL_BATCH_ROWS { MOST_ROWS / 2 } else { MOST_ROWS };
+    let is_causal = graph.nodes.iter().any(|node| matches!(node.op, Op::CausalAttention(_)));
+    let enough_positions = if is_causal { ENOUGH_CAUSAL_POSITIONS } else { ENOUGH_POSITIONS };
     let mut chunks = Vec::new();
     let mut start = 0;
     for end in 1..=batch_rows {
         let is_long = |axis: &&SequenceAxis| {
-            (axis.segments[end] - axis.segments[start]) as usize >= ENOUGH_POSITIONS
+            (axis.segments[end] - axis.segments[start]) as usize >= enough_positions
         };
         let shared_ids: usize = shared.iter().map(|sparse| sparse.span(start..end).len()).sum();
         let is_full = end - start == most_rows || shared_ids >= ENOUGH_SHARED_IDS;

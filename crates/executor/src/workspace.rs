@@ -95,7 +95,7 @@ impl Workspace {
         check_sequences(graph, batch, |feature| context.segments(feature)[batch.rows] as usize)?;
         let features = sequence_features(context.graph, false).into_iter();
         let axes: Vec<_> = features.map(|feature| context.axis(feature)).collect();
-        self.rows.set(chunk::cut(batch.rows, &axes, &[]), &axes);
+        self.rows.set(chunk::cut(graph, batch.rows, &axes, &[]), &axes);
 
         let features = sequence_features(context.graph, true).into_iter();
         let axes: Vec<_> = features.map(|feature| SequenceAxis::of(batch, feature)).collect();
@@ -103,7 +103,7 @@ impl Workspace {
         let axes: Vec<_> = axes.iter().collect();
         let shared = (0..batch.sparse.len()).filter(|&feature| context.inputs.is_shared(feature));
         let shared: Vec<_> = shared.map(|feature| &batch.sparse[feature]).collect();
-        self.requests.set(chunk::cut(requests, &axes, &shared), &axes);
+        self.requests.set(chunk::cut(graph, requests, &axes, &shared), &axes);
 
         let chunks = self.rows.used + self.requests.used;
         let copies = if let Mode::Scoring = context.mode { 0 } else { chunks };
@@ -204,8 +204,11 @@ impl Workspace {
     fn compute_retrieval_losses(&mut self, pool: &Pool, context: Context) {
         let batch = context.inputs.batch;
         for (index, loss) in context.graph.task_losses.iter().enumerate() {
-            if let LossFunction::NextItem(softmax) = &loss.function {
-                self.next_item.compute(pool, context, softmax, self.rows.used());
+            if let LossFunction::NextItem(_) = loss.function
+                && let Mode::Training { batch_number } = context.mode
+            {
+                let Context { graph, inputs, .. } = context;
+                self.next_item.compute(pool, graph, inputs, batch_number, self.rows.used());
             }
             let LossFunction::InBatchSoftmax { temperature } = loss.function else { continue };
             let task = RetrievalTask {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde::Serialize;
+use xdl_batch::Random;
 
 use crate::ids::NodeId;
 use crate::layout::Layout;
@@ -94,6 +95,11 @@ pub struct NextItemSoftmax {
     pub last_item: usize,
     /// Whether the items up to a position are no negatives there, in a row that repeats no item.
     pub masks_seen: bool,
+    /// The chance that a target is passed over for the one after it, again and again.
+    pub skip: f32,
+    /// Those draws come from this stream, forked by the batch's number.
+    #[serde(skip)]
+    pub random: Random,
 }
 
 impl LossFunction {

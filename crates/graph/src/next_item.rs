@@ -1,6 +1,7 @@
 //! The end of a next-item model: its query is the last position of a causal sequence, and in training
 //! every position is one.
 
+use xdl_batch::Random;
 use xdl_spec::{Error, Model, Recommending};
 
 use crate::builder::Builder;
@@ -21,6 +22,8 @@ pub(crate) fn softmax(model: &Model) -> NextItemSoftmax {
         history: task.predicted_sequence().expect("the model file checks this"),
         last_item,
         masks_seen: !task.candidate.keep_seen,
+        skip: task.candidate.skip,
+        random: Random::new(model.seed, "skip"),
     }
 }
 

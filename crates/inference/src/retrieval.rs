@@ -1,14 +1,11 @@
 //! The two sides of a retrieval model. Both go through the one forward path, with the other side null.
 
-use std::sync::Arc;
-
-use arrow_array::RecordBatch;
 use xdl_batch::{Batch, Dense, Sparse};
-use xdl_data::{Catalogue, CatalogueSource, Encoder, Purpose, RequestRows};
+use xdl_data::{Catalogue, CatalogueSource, Purpose};
 use xdl_executor::Inputs;
-use xdl_spec::{Model, Recommending, limits};
+use xdl_spec::{Model, Recommending};
 
-use crate::{Error, IdCounts, Network, Predictor};
+use crate::{Error, IdCounts, Network};
 
 /// The items that go through the network at a time.
 const BLOCK_ITEMS: usize = 4096;
@@ -112,31 +109,5 @@ impl Network {
             Ok::<_, E>(())
         })?;
         Ok(vectors)
-    }
-}
-
-impl Predictor {
-    /// It is read when it is first asked for.
-    pub fn catalogue(&self) -> Result<&Arc<Catalogue>, Error> {
-        recommending(&self.network.model)?;
-        self.network.catalogue.get(&self.network.model).map_err(Error::Data)
-    }
-
-    /// Each item's vector, in the catalogue's order.
-    pub fn item_vectors(&self) -> Result<Dense, Error> {
-        self.network.item_vectors(|batch| self.forward(batch, None))
-    }
-
-    /// The purpose of `encoder` is to recommend. Errors count the rows from `first_row`.
-    pub(crate) fn queries(
-        &self,
-        encoder: &Encoder,
-        rows: &RecordBatch,
-        first_row: usize,
-    ) -> Result<Queries, Error> {
-        let task = recommending(&self.network.model)?;
-        let given = RequestRows::plain(rows.clone());
-        let rows = encoder.query_rows(given, first_row, limits::BATCH_IDS)?;
-        Ok(Queries::new(task, self.catalogue()?, &self.forward(&rows.batch, None)?, &rows.seen))
     }
 }

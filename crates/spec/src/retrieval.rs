@@ -5,10 +5,9 @@ use std::ops::Bound::{Included, Unbounded};
 use serde_json::{Value as Json, json};
 use toml::Value;
 
-use crate::data::parquet_paths;
 use crate::error::Result;
 use crate::keys::{Conditional, Defaulted, Optional, OptionalSubtable, Required, keys};
-use crate::kinds::{Count, Flag, Kind, List, Number, Text};
+use crate::kinds::{Count, FRACTION, Flag, Kind, List, Number, Text};
 use crate::layers::Input;
 use crate::limits;
 use crate::section::Section;
@@ -25,6 +24,8 @@ pub struct Candidate {
     pub keep_seen: bool,
     /// For the next item. `None` leaves it to the catalogue's size.
     pub negatives: Option<Negatives>,
+    /// For the next item: the chance that training passes over a position's target for the one after it.
+    pub skip: f32,
 }
 
 /// A table with a row for each item.
@@ -115,6 +116,8 @@ keys! {
         keep_seen: Optional<bool> = Flag;
         /// next_item: how many are drawn for each batch; by default all of a small catalogue
         negatives: Optional<Negatives> = NegativeCount;
+        /// next_item: the chance that a target is passed over for the one after it
+        skip: Defaulted<f64> = FRACTION, default 0.0;
         /// next_item: sparse features that are added to an item's vector
         item_features: Optional<Vec<String>> = List(Text);
     }
@@ -124,7 +127,7 @@ keys! {
     /// The keys of a task's `items`.
     struct ItemFileKeys shorthand path {
         /// Parquet files
-        path: Required<Vec<String>> = parquet_paths();
+        path: Required<Vec<String>> = List(Text).not_empty("name a Parquet file or a folder");
         /// The table's column of ids; by default the one that the data has
         key: Optional<String> = Text;
     }

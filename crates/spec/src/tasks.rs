@@ -199,9 +199,11 @@ fn read_candidate(
     let temperature = section.get(RetrievalKeys::temperature())? as f32;
     let id_column;
     let mut negatives = None;
+    let mut skip = 0.0;
     if let Input::Sparse(feature) = input {
         id_column = names.sparse_read().nth(feature).expect("just read").column.name.clone();
         negatives = section.get(RetrievalKeys::negatives())?;
+        skip = section.get(RetrievalKeys::skip())? as f32;
         for name in section.get(RetrievalKeys::item_features())?.unwrap_or_default() {
             names.follow_item_feature(&name, section, "item_features")?;
         }
@@ -215,6 +217,7 @@ fn read_candidate(
         seen: section.optional_table(RetrievalKeys::seen(), read_seen)?,
         keep_seen: section.get(RetrievalKeys::keep_seen())?.unwrap_or(false),
         negatives,
+        skip,
     };
     Ok((candidate, id_column))
 }

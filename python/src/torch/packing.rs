@@ -127,15 +127,21 @@ impl<'a> PackedBatch<'a> {
             self.add_floats(weights.into());
         }
         if let Some(softmax) = next_item_softmax(graph) {
-            self.add_next_items(graph, softmax, inputs);
+            self.add_next_items(graph, softmax, inputs, batch_number);
         }
     }
 
     /// The fields of `NextItems` in `xdl/_torch/next_item.py`, in their order.
-    fn add_next_items(&mut self, graph: &Graph, softmax: &NextItemSoftmax, inputs: Inputs<'a>) {
+    fn add_next_items(
+        &mut self,
+        graph: &Graph,
+        softmax: &NextItemSoftmax,
+        inputs: Inputs<'a>,
+        batch_number: u64,
+    ) {
         let first_row = first_row(graph, softmax.table, inputs) as i64;
         let stack_row = |slot: u32| first_row + i64::from(slot);
-        let targets = next_item_targets(softmax, inputs);
+        let targets = next_item_targets(softmax, inputs, batch_number);
         self.add_integers(targets.iter().map(|target| target.position as i64));
         self.add_integers(targets.iter().map(|target| stack_row(target.slot)));
         self.add_integers(targets.iter().map(|target| target.masked.start as i64));

@@ -109,7 +109,7 @@ fn prepare(encoder: &Encoder, rows: &RecordBatch, block_rows: usize) -> Prepared
         blocks.iter().map(|block| BlockRows { block, rows: 0..block.batch.rows }).collect();
     let mut prepared = PreparedBatch::default();
     prepared.shared = gather(encoder, &sources, &mut prepared.batch).unwrap();
-    prepared.deduplicate(encoder).unwrap();
+    prepared.deduplicate(encoder, 0).unwrap();
     prepared
 }
 
@@ -154,7 +154,7 @@ fn a_shared_batch_expands_to_the_flat_one_however_its_blocks_were_cut() {
         let rows = rows(random, noise);
         let mut flat = PreparedBatch::default();
         flat.batch = encoder.encode(&rows).unwrap();
-        flat.deduplicate(&encoder).unwrap();
+        flat.deduplicate(&encoder, 0).unwrap();
 
         let whole = prepare(&encoder, &rows, usize::MAX);
         assert_eq!(expanded(&whole), flat.batch, "seed {seed}");

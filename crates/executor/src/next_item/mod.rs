@@ -16,13 +16,13 @@ mod targets;
 
 use std::ops::Range;
 
-use xdl_graph::{NextItemSoftmax, NodeId};
+use xdl_graph::{Graph, LossFunction, NextItemSoftmax, NodeId, TaskLoss};
 use xdl_kernels::{Epilogue, Isa, Matrix, Packed, Pool, Rhs, View};
 
 pub use self::targets::{NextItemTarget, next_item_targets};
-use crate::context::Context;
 use crate::frame::Frame;
-use crate::math::{add_scaled, dot};
+use crate::inputs::Inputs;
+use crate::math::{add_scaled, dot, matrix};
 
 const BLOCK_TARGETS: usize = 96;
 const TILE_NEGATIVES: usize = 256;
@@ -78,7 +78,8 @@ struct Block {
 
 /// What all blocks of a batch read.
 struct Softmax<'a> {
-    context: Context<'a>,
+    isa: Isa,
+    inputs: Inputs<'a>,
     loss: &'a NextItemSoftmax,
     loss_weight: f32,
     targets: &'a [NextItemTarget],
@@ -110,11 +111,11 @@ impl Tile {
 impl Softmax<'_> {
     fn item(&self, slot: u32) -> &[f32] {
         let dim = self.states.cols();
-        &self.context.inputs.rows[self.loss.table][slot as usize * dim..][..dim]
+        &self.inputs.rows[self.loss.table][slot as usize * dim..][..dim]
     }
 
     fn logits(&self, tiles: &[Tile], block: &mut Block) {
-        let corrections = &self.context.inputs.unique.items.corrections;
+        let corrections = &self.inputs.unique.items.corrections;
         let rows = block.targets.len();
         block.states.resize(rows, self.states.cols());
         for (row, target) in self.targets[block.targets.clone()].iter().enumerate() {
@@ -126,13 +127,13 @@ impl Softmax<'_> {
             let logits = block.powers.block_mut(0..rows, tile.classes.clone());
             let items = Rhs::Packed(&tile.transposed_items);
             let epilogue = Epilogue { bias, ..Epilogue::default() };
-            self.context.isa.gemm(block.states.view(), items, logits, epilogue);
+            self.isa.gemm(block.states.view(), items, logits, epilogue);
         }
     }
 
     /// Takes the next item, and those that are masked, out of a target's negatives.
     fn mask(&self, target: &NextItemTarget, logits: &mut [f32]) {
-        let inputs = self.context.inputs;
+        let inputs = self.inputs;
         let history = &inputs.batch.sparse[self.loss.history];
         let slots = &inputs.unique.slots[self.loss.history];
         let seen = target.masked.clone().filter(|&position| history.value(position) != 0.0);
@@ -151,7 +152,7 @@ impl Softmax<'_> {
             let logits = block.powers.row_mut(row);
             self.mask(target, logits);
             let own_logit = dot(block.states.row(row), self.item(target.slot));
-            let negatives = self.context.isa.exponentiate(logits, own_logit);
+            let negatives = self.isa.exponentiate(logits, own_logit);
             let total = negatives.sum + (own_logit - negatives.shift).exp();
             block.loss += f64::from(target.weight * (total.ln() + (negatives.shift - own_logit)));
             let factor = self.loss_weight * target.weight / total;
@@ -162,7 +163,7 @@ impl Softmax<'_> {
 
     /// Fills the states' gradient, and readies the block for the tiles.
     fn backward(&self, tiles: &[Tile], block: &mut Block) {
-        let isa = self.context.isa;
+        let isa = self.isa;
         let (rows, dim) = block.states.view().dim();
         block.d_states.resize_zeroed(rows, dim);
         for tile in tiles {
@@ -188,15 +189,20 @@ impl NextItemLosses {
     pub fn compute(
         &mut self,
         pool: &Pool,
-        context: Context,
-        loss: &NextItemSoftmax,
+        graph: &Graph,
+        inputs: Inputs,
+        batch_number: u64,
         frames: &[Frame],
     ) {
-        let isa = context.isa;
-        let negatives = &context.inputs.unique.items.negatives;
-        let table = context.table_rows(loss.table);
-        self.targets = next_item_targets(loss, context.inputs);
-        self.gather_states(context.graph.states_of(0), loss.temperature, frames);
+        let TaskLoss { function: LossFunction::NextItem(loss), weight } = &graph.task_losses[0]
+        else {
+            unreachable!("a next-item task is its model's only one")
+        };
+        let isa = pool.isa();
+        let negatives = &inputs.unique.items.negatives;
+        let table = matrix(&inputs.rows[loss.table], graph.tables[loss.table].dim);
+        self.targets = next_item_targets(loss, inputs, batch_number);
+        self.gather_states(graph.states_of(0), loss.temperature, frames);
         self.tiles.resize_with(negatives.len().div_ceil(TILE_NEGATIVES), Tile::default);
         pool.for_each(&mut self.tiles, |index, tile| {
             let first = index * TILE_NEGATIVES;
@@ -208,9 +214,8 @@ impl NextItemLosses {
         for (class, &slot) in negatives.iter().enumerate() {
             classes[slot as usize] = class as u32;
         }
-        let loss_weight = context.graph.task_losses[0].weight;
         let NextItemLosses { targets, states, d_states, d_own_logits, tiles, blocks, .. } = self;
-        let softmax = Softmax { context, loss, loss_weight, targets, states, classes };
+        let softmax = Softmax { isa, inputs, loss, loss_weight: *weight, targets, states, classes };
         let block_logits = BLOCK_TARGETS * negatives.len().max(1);
         let round_blocks = pool.threads() * (THREAD_LOGITS / block_logits).clamp(1, 8);
         blocks.resize_with(round_blocks.min(MOST_LOGITS / block_logits).max(1), Block::default);

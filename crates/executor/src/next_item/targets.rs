@@ -23,29 +23,39 @@ pub struct NextItemTarget {
 ///
 /// An item that a user has seen will not be recommended, so the model need not learn to rank it low.
 /// Where a row repeats an item, its user does come back to things, and nothing is masked.
-pub fn next_item_targets(loss: &NextItemSoftmax, inputs: Inputs) -> Vec<NextItemTarget> {
+pub fn next_item_targets(
+    loss: &NextItemSoftmax,
+    inputs: Inputs,
+    batch_number: u64,
+) -> Vec<NextItemTarget> {
     let Inputs { batch, unique, .. } = inputs;
     let slot_at = |feature: usize, position: usize| {
         let has_id = batch.sparse[feature].value(position) != 0.0;
         has_id.then(|| unique.slots[feature][position])
     };
+    let mut random = loss.random.fork(batch_number);
     let mut targets = Vec::new();
+    let mut items = Vec::new();
     // For each slot, the last row that has had it.
     let mut last_rows = vec![usize::MAX; unique.tables[loss.table].ids.len()];
     for row in 0..batch.rows {
         let history = batch.sparse[loss.history].span(row..row + 1);
         let own = batch.sparse[loss.last_item].span(row..row + 1).next();
         let last_item = own.and_then(|position| slot_at(loss.last_item, position));
-        let items = history.clone().map(|position| slot_at(loss.history, position));
-        let items = items.chain([last_item]);
+        items.clear();
+        items.extend(history.clone().map(|position| slot_at(loss.history, position)));
+        items.push(last_item);
 
         let mut repeats = false;
-        for slot in items.clone().flatten() {
+        for &slot in items.iter().flatten() {
             repeats |= std::mem::replace(&mut last_rows[slot as usize], row) == row;
         }
         let weight = batch.targets[0].weight(row);
-        for (position, next) in history.clone().zip(items.skip(1)) {
-            let Some(slot) = next else { continue };
+        for (position, mut next) in history.clone().zip(1..) {
+            while next + 1 < items.len() && random.unit() < loss.skip {
+                next += 1;
+            }
+            let Some(slot) = items[next] else { continue };
             let end = if loss.masks_seen && !repeats { position + 1 } else { history.start };
             targets.push(NextItemTarget { position, slot, weight, masked: history.start..end });
         }

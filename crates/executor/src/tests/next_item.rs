@@ -8,7 +8,7 @@ use xdl_kernels::{Isa, Pool};
 use xdl_spec::Model;
 
 use super::case::Case;
-use crate::Gradients;
+use crate::{Gradients, next_item_targets};
 
 const LAYERS: [&str; 4] = [
     r#"{ type = "sasrec", inputs = ["seen"], heads = 2, dropout = 0.1 }"#,
@@ -205,5 +205,22 @@ fn a_batch_with_nothing_to_predict_has_no_loss() {
         let (loss, gradients) = case(layer, "", &[0, 0, 0]).gradients(&pool);
         assert_eq!(loss, 0.0);
         assert!(gradients.dense.iter().chain(&gradients.tables[0]).all(|&own| own == 0.0));
+    }
+}
+
+#[test]
+fn a_skipped_target_is_a_later_item_of_its_own_row() {
+    let mut case = case(LAYERS[3], "skip = 0.25", &[100; 60]);
+    let softmax = softmax_of(&case);
+    // Each position has an item of its own, and no row has a last one.
+    case.batch.sparse[softmax.history].values.clear();
+    case.unique.slots[softmax.history] = (0..6000).collect();
+    case.unique.tables[0].ids = (0..6000).collect();
+    case.batch.sparse[softmax.last_item].segments.fill(0);
+    let targets = next_item_targets(&softmax, case.inputs(), 7);
+    assert!(targets.iter().all(|own| own.slot as usize / 100 == own.position / 100));
+    for (distance, share) in [(0, 0.0), (1, 0.75), (2, 0.1875), (3, 0.047)] {
+        let at_distance = targets.iter().filter(|own| own.slot as usize == own.position + distance);
+        assert!((at_distance.count() as f64 / targets.len() as f64 - share).abs() < 0.02);
     }
 }

@@ -13,6 +13,7 @@ mod ranker;
 mod recommender;
 mod sample_queries;
 mod selection;
+mod sides;
 mod value_index;
 
 pub use files::RecommendJob;

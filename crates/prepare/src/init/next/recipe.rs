@@ -38,6 +38,7 @@ pub(super) struct Recipe {
     pub dropout: f64,
     /// `None` is the full softmax.
     pub negatives: Option<u64>,
+    pub skip: f64,
     /// In rows.
     pub batch_size: u64,
     /// As the model file spells them.
@@ -60,6 +61,7 @@ pub(super) fn choose(data: &Measurements, arch: Option<Arch>) -> Recipe {
         width: if is_large { 128 } else { 64 },
         dropout: if is_long || is_large { 0.2 } else { 0.5 },
         negatives: (data.items > FEW_ITEMS).then_some(1024),
+        skip: 0.0,
         batch_size: batch_size.next_power_of_two().clamp(8, 1024),
         dense_optimizer: "{ type = \"adam\", lr = 0.001 }".into(),
         sparse_optimizer: "{ type = \"adam\", lr = 0.001 }".into(),

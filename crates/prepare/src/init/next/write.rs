@@ -198,6 +198,10 @@ impl Analysis<'_> {
             Some(count) => format!("negatives = {count}"),
             None => "negatives = \"all\"    # the full softmax".into(),
         });
+        if self.recipe.skip > 0.0 {
+            let comment = "# so often, a position learns the item after the next";
+            lines.push(format!("skip = {}    {comment}", number(self.recipe.skip)));
+        }
         if let Some((seen, time)) = self.seen().zip(self.source.time()) {
             let columns = seen.columns.iter().flatten().map(|own| seen.name_of(own));
             let pairs = ["items", "times", "before"].into_iter().zip(columns.chain([time.clone()]));
