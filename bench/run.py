@@ -29,6 +29,9 @@ SUBJECTS = {
         Program("reproduce", "speed.reproduce", "the whole race, its tables and docs/speed.svg"),
         Program("gpu", "gpu", "a GPU's agreement with the CPU, and its speed beside PyTorch"),
         Program("frames", "frames", "training from pyarrow and pandas, beside Parquet"),
+        Program(
+            "next_item_race", "speed.next_item", "an epoch of SASRec and HSTU, beside RecTools"
+        ),
         Program("lookups", "speed.lookups", "side tables: training, memory and requests by ids"),
         Program("multiply_adds", "speed.multiply_adds", "each model's arithmetic for one sample"),
         Program("big_tables", "speed.big_tables", "a large table's memory, steps, saves, restore"),
@@ -52,6 +55,9 @@ SUBJECTS = {
     "Quality": [
         Program("untouched", "quality.untouched", "`xdl init`'s models on real data, beside trees"),
         Program("counters", "quality.counters", "repeat purchases with counters, beside LightGBM"),
+        Program(
+            "next_item", "quality.next_item", "NDCG and hit rate of `xdl init --next`'s models"
+        ),
         Program("zoo", "quality.zoo", "the AUC of each MovieLens model, beside PyTorch"),
         Program("calibration", "quality.calibration", "calibration after negatives are dropped"),
         Program("final_weights", "quality.final_weights", "last, decayed and averaged weights"),

@@ -4,7 +4,7 @@
 
 use super::features::Features;
 use super::signal::{Label, Loss};
-use super::text::{number, rounded};
+use super::text::short;
 use super::trial::TrialResult;
 
 /// Small data gets epochs for about this many steps, and early stopping.
@@ -38,10 +38,6 @@ pub(super) struct Recipe {
     /// What one logit of the trial is in the network's outputs, and one of its losses in the task's.
     logit_unit: f64,
     loss_unit: f64,
-}
-
-fn short(value: f64) -> String {
-    number(rounded(value.max(1e-30), 2))
 }
 
 impl Recipe {

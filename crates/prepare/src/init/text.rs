@@ -34,6 +34,11 @@ pub(super) fn number(value: f64) -> String {
     }
 }
 
+/// A positive number to two digits.
+pub(super) fn short(value: f64) -> String {
+    number(rounded(value.max(1e-30), 2))
+}
+
 pub(super) fn numbers(values: &[f64]) -> String {
     let items: Vec<_> = values.iter().map(|&value| number(value)).collect();
     format!("[{}]", items.join(", "))

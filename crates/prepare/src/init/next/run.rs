@@ -91,8 +91,7 @@ pub fn model_file(init: &Init, wanted: &str) -> Result<String, Error> {
     let features = ItemFeatures::new(&sampled, &others, table.as_ref(), &choices)?;
 
     let most_length = source.made.as_ref().map(|made| made.max_length);
-    let mut survey = survey(&source, item, history, most_length.unwrap_or(LONGEST_HISTORY))?;
-    survey.measurements.has_times = times.is_some();
+    let survey = survey(&source, item, history, most_length.unwrap_or(LONGEST_HISTORY))?;
     let arch = init.arch.or(names_times(&choices.keep).then_some(Arch::Hstu));
     let recipe = choose(&survey.measurements, arch);
     let analysis = Analysis {

@@ -11,7 +11,7 @@ use crate::init::derived::{DerivedLines, lookup_entry};
 use crate::init::features::{FeatureInput, UniqueNames};
 use crate::init::profile::Profile;
 use crate::init::split::{HOLDOUT, LEAST_ROWS_TO_HOLD_OUT, paths};
-use crate::init::text::{entry, list, number, quoted, sections};
+use crate::init::text::{entry, list, number, quoted, sections, short};
 use crate::init::write::parse;
 use crate::latest_state::AS_OF;
 
@@ -141,7 +141,7 @@ impl Analysis<'_> {
     }
 
     fn network(&self) -> Network {
-        let Recipe { arch, depth, heads, width, dropout, .. } = self.recipe;
+        let Recipe { arch, depth, heads, width, dropout, l2, .. } = self.recipe;
         let mut names = UniqueNames::default();
         let mut name_for = |column: &str| names.take_unless(column, |name| name == LAYER);
         let item = name_for(&self.item.name);
@@ -153,7 +153,8 @@ impl Analysis<'_> {
             format!("max_length = {}", self.max_length),
         ];
         let mut network = Network::default();
-        network.sparse.push(input(self.item).entry(&item, &dim));
+        let penalised = [dim[0].clone(), format!("l2 = {}", short(l2))];
+        network.sparse.push(input(self.item).entry(&item, &penalised));
         network.sparse.push(input(self.history).entry(&history, &sequence));
         let mut layer = vec![
             format!("type = {}", quoted(arch.name())),
@@ -235,10 +236,12 @@ impl Analysis<'_> {
         self.source.require(&read)?;
 
         let network = self.network();
-        let optimizers = vec![
-            format!("dense = {}", self.recipe.dense_optimizer),
-            format!("sparse = {}", self.recipe.sparse_optimizer),
+        let adam = [
+            "type = \"adam\"".into(),
+            format!("lr = {}", short(self.recipe.learning_rate)),
+            "schedule = { type = \"cosine\" }".into(),
         ];
+        let optimizers = vec![entry("dense", &adam), entry("sparse", &adam)];
         let [lookups, _] = self.lookups().sections();
         let text = sections(&[
             (self.title(), self.opening()),
