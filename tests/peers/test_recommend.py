@@ -1,6 +1,7 @@
 """`xdl recommend` and `:recommend`, against NumPy's ranking of the checkpoint's own files."""
 
 import json
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from programs import eventually, free_addresses, run, running, succeed
+from programs import ROOT, eventually, free_addresses, run, running, succeed
 from safetensors.numpy import load_file
 from serving import serving
 
@@ -395,3 +396,18 @@ def test_two_towers_without_a_catalogue_still_score_and_take_items(shop, tmp_pat
     write(tmp_path / "numbers.parquet", number=[1, 2, 3, 4])
     with serving(tmp_path / "run", "--items", tmp_path / "numbers.parquet") as server:
         assert sorted(ask(server, **query)[0]["items"]) == [3, 4]
+
+
+def test_the_readme_shows_what_the_shipped_model_recommends(tmp_path):
+    readme = (ROOT / "README.md").read_text()
+    rows = re.findall(r"^\| (\*.+\)) \| (\*.+\)) \|$", readme, re.M)
+    assert rows
+    succeed(tmp_path, "xdl-train", "--model", ROOT / "models/sasrec.toml", "--output=run")
+    with serving(tmp_path / "run") as server:
+        for row in rows:
+            history, shown = ([int(id) for id in re.findall(r"\((\d+)\)", cell)] for cell in row)
+            body = {"hist_movie_id": history, "top": 20}
+            status, answer = server.ask("/v1/models/sasrec:recommend", body)
+            assert status == 200
+            # Another CPU rounds differently, which moves the order a little.
+            assert set(shown) <= set(answer["recommendations"][0]["items"])

@@ -142,7 +142,9 @@ def test_the_openapi_description_is_valid_and_the_answers_follow_it(server):
 
 @pytest.mark.parametrize("page", ["README.md", "docs/serving.md"])
 def test_the_documented_curl_commands_work(server, page):
-    commands = re.findall(r"^curl localhost:8080/\S+ -d '[^']+'", (ROOT / page).read_text(), re.M)
+    commands = re.findall(
+        r"^curl localhost:8080/\S+:predict -d '[^']+'", (ROOT / page).read_text(), re.M
+    )
     assert commands
     for command in commands:
         command = command.replace("localhost:8080", f"--noproxy '*' --fail {server.http}")
