@@ -11,6 +11,7 @@ _Path: TypeAlias = str | PathLike[str]
 _Ids: TypeAlias = tuple[NDArray[np.uint64], NDArray[np.float32], NDArray[np.uint32]]
 
 __version__: str
+MOST_ITEMS: int
 
 class _Outcome(TypedDict):
     output: str

@@ -7,9 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from xdl import _native
+from xdl._native import MOST_ITEMS
 from xdl.errors import UsageError
-
-MOST_ITEMS = 100_000
 
 
 def item_count(name: str, count: Any) -> int:

@@ -83,10 +83,11 @@ def test_hstu_reads_the_times_and_repeats_are_pointed_out(tmp_path, spell):
     assert "dense" not in init(tmp_path, "--arch=sasrec")[1]
     assert "dense" not in init(tmp_path, "--arch=hstu", "--drop=at")[1]
     assert "cannot use" in refusal(tmp_path, "data", "--next=item", "--arch=sasrec", "--keep=at")
-    text, model = init(tmp_path, "--arch=hstu")
+    text, model = init(tmp_path)
     assert model["layers"]["states"]["times"] == "hist_at"
     assert model["dense"]["hist_at"] == {"transform": "gaps", "shape": 50}
     assert "holdout" in model["data"] and "`keep_seen = true`" in text
+    assert "early_stopping" not in model["train"]
     train(tmp_path)
 
 
@@ -96,7 +97,7 @@ def test_hstu_reads_the_times_and_repeats_are_pointed_out(tmp_path, spell):
         (["--negatives=2"], "label"),
         (["--when=liked"], "liked"),
         (["--when=amount"], None),
-        (["--when=liked", "--negatives=2"], None),
+        (["--when=liked", "--negatives=2"], "label"),
     ],
 )
 def test_only_targets_are_evaluated(tmp_path, flags, weight):
@@ -138,6 +139,27 @@ def test_other_rows_with_a_history_are_used_as_they_are(tmp_path):
     assert model["sparse"]["recent"] == {"share": "item", "pool": "none", "max_length": 2}
     assert "lookups" not in model
     train(tmp_path)
+
+
+@pytest.mark.parametrize("has_user", [True, False])
+@pytest.mark.parametrize("basket", [1, 3])
+def test_rows_for_each_event_are_told_from_rows_for_each_user(tmp_path, has_user, basket):
+    draw = random.Random(2)
+    events, lasts = [], []
+    for user in range(100):
+        items = [f"a{item}|b{item % 7}" for item in draw.sample(range(500), 24)]
+        for at, item in enumerate(items):
+            row = {"item": item, "hist_item": items[: at - at % basket][-10:]}
+            events.append(row | {"user": user} if has_user else row)
+        lasts.append(events[-1])
+    draw.shuffle(events)
+    for rows, positions in [(lasts, "all"), (events, "last")]:
+        pq.write_table(pa.Table.from_pylist(rows), tmp_path / "rows.parquet")
+        _, model = init(tmp_path, data="rows.parquet")
+        assert model["tasks"]["next"]["positions"] == positions
+        assert "separator" not in model["sparse"]["item"]
+    # The items are random, so a hit rate far above 10 in 500 would be a leak.
+    assert train(tmp_path, "--set=train.epochs=12")["eval"]["next"]["hit_rate@10"] < 0.08
 
 
 def test_a_raw_log_is_refused_with_the_commands_to_run(tmp_path):

@@ -1,6 +1,7 @@
 """Next-item models as users train them: metrics against NumPy, clusters, resumes and new items."""
 
 import json
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
@@ -202,7 +203,7 @@ def test_servers_and_a_resume_change_no_score(shop, tmp_path, negatives):
     train(shop, tmp_path / "sharded", *flags, "--servers=3", "--workers=1")
     train(shop, tmp_path / "resumed", *flags, "--set=train.max_steps=31")
     train(shop, tmp_path / "resumed", *flags, "--servers=2")
-    succeed(shop, "xdl", "export", tmp_path / "resumed", "--output", tmp_path / "export")
+    succeed(tmp_path, "xdl", "export", "--checkpoint=resumed", "--output=export")
     histories = pq.read_table(shop / "valid.parquet")["hist_item"].to_pylist()[:20]
     items = [name(item) for item in range(ITEMS + KINDS)]
     want = all_scores(shop, tmp_path / "plain", histories, items)
@@ -229,6 +230,60 @@ def test_a_new_day_keeps_the_earlier_items(shop, tmp_path):
     train(shop, tmp_path / "second", *flags)
     before = catalogue_of(tmp_path / "first")["item"]
     assert set(catalogue_of(tmp_path / "second")["item"]) == {*before, "fresh"}
+    train(shop, tmp_path / "other", *flags, "--reset=item")
+    assert set(catalogue_of(tmp_path / "other")["item"]) == {name(1), "fresh"}
+
+
+def random_log(folder, file, days, seed):
+    """100 users with random items, newest first. It returns how often each item comes."""
+    users = np.tile(np.arange(100), len(days))
+    items = np.random.default_rng(seed).integers(500, size=len(users))
+    log = {"user": users, "day": np.repeat(days[::-1], 100), "item": items}
+    pq.write_table(pa.table(log), folder / file)
+    return Counter(items.tolist())
+
+
+def test_each_event_counts_once_and_a_held_out_one_is_not_learnt(tmp_path):
+    counts = random_log(tmp_path, "log.parquet", np.arange(11), 1)
+    roles = ["--by=user", "--time=day", "--columns=item", "--max-length=5"]
+    succeed(tmp_path, "xdl", "sequences", "log.parquet", *roles, "--output=data")
+    more = random_log(tmp_path, "more.parquet", np.arange(11, 31), 2)
+    succeed(tmp_path, "xdl", "sequences", "more.parquet", "--update=data", "--output=more")
+    model = "\n".join(line for line in MODEL.splitlines() if ".parquet" not in line)
+    (tmp_path / "model.toml").write_text(model)
+
+    def counted(output):
+        catalogue = catalogue_of(tmp_path / output)
+        return +Counter(dict(zip(catalogue["item"], catalogue["_count"], strict=True)))
+
+    for at, rows in enumerate(["train.parquet", "_sequences/train.parquet"]):
+        train(tmp_path, f"first{at}", f"--set=data.train=data/{rows}")
+        assert counted(f"first{at}") == counts
+        train(tmp_path, f"next{at}", f"--set=data.train=more/{rows}", f"--init-from=first{at}")
+        assert counted(f"next{at}") == counts + more
+
+    held_out = ["--set=data.holdout=0.1", "--set=train.epochs=15", "--set=data.train=more"]
+    assert train(tmp_path, "honest", *held_out)["eval"]["next"]["hit_rate@5"] < 0.05
+    leaked = train(tmp_path, "leaked", *held_out, "--set=tasks.next.positions=all")
+    assert leaked["eval"]["next"]["hit_rate@5"] > 0.1
+
+
+def test_gaps_follow_the_scale_of_their_clock(shop, tmp_path):
+    rows = pq.read_table(shop / "train.parquet")
+    model = MODEL.replace('type = "sasrec"', 'type = "hstu", times = "hist_turn"')
+    model = "\n".join(line for line in model.splitlines() if ".parquet" not in line)
+    model += '\n[dense]\nhist_turn = { transform = "gaps", shape = 8 }'
+    (tmp_path / "model.toml").write_text(model + '\n[times]\nturn = { numbers = "count" }')
+    scores = []
+    for first in [0, 20_240_295, 20_000_000_000]:
+        turns = [[first + at**2 for at in range(len(own))] for own in rows["hist_item"]]
+        pq.write_table(rows.append_column("hist_turn", [turns]), tmp_path / "rows.parquet")
+        if not scores:
+            train(tmp_path, "run", "--set=data.train=rows.parquet")
+        flags = ["--checkpoint=run", "--data=rows.parquet", "--output=scores.parquet"]
+        succeed(tmp_path, "xdl", "predict", *flags)
+        scores.append(pq.read_table(tmp_path / "scores.parquet")["next"].to_pylist())
+    assert scores[0] == scores[1] == scores[2]
 
 
 def test_early_stopping_keeps_the_best_ndcg(shop, tmp_path):
@@ -251,6 +306,7 @@ def test_early_stopping_keeps_the_best_ndcg(shop, tmp_path):
         ([*WITH_KINDS, "--set=tasks.next.items=train.parquet"], "twice"),
         ([*WITH_KINDS[:2], '--set=tasks.next.items={path="items.parquet", key="sku"}'], '"sku"'),
         (["--set=tasks.next.negatives=0"], '"all"'),
+        (["--set=data.eval=[]", "--set=data.holdout=0.1"], "tasks.next.positions"),
     ],
 )
 def test_a_mistake_is_named(shop, tmp_path, flags, says):

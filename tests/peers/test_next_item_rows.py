@@ -87,6 +87,7 @@ def windows(training, when, earlier=()):
         for end in range(len(own) - 1, 0, -LENGTH) or [0]:
             history = own[max(end - LENGTH, 0) : end]
             row = {name: own[end][name] for name in ["user", *COLUMNS, when or "user"]}
+            row["_continues"] = end > LENGTH or bool(stored)
             row |= {f"hist_{name}": [event[name] for event in history] for name in COLUMNS}
             rows[own[end]["line"]] = row
     return [rows[line] for line in sorted(rows)]

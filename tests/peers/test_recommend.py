@@ -176,6 +176,58 @@ def test_a_user_gets_all_but_what_it_has_ever_seen_and_a_stranger_the_popular_it
     assert {len(row["items"]) for row in kept} == {ITEMS}
 
 
+def test_an_unknown_item_in_a_history_is_passed_over_with_its_time(shop):
+    items = [name(5), name(7), name(8)]
+    times = [1_700_000_000 + 3600 * hours for hours in [0, 40, 41]]
+    histories = [(items, times)]
+    for at, time in enumerate([times[0] - 9, times[1] - 9, times[2] - 9, times[2] + 9]):
+        histories.append(([*items[:at], "gone", *items[at:]], [*times[:at], time, *times[at:]]))
+    hist_item, hist_time = zip(*histories, strict=True)
+    write(shop / "odd.parquet", hist_item=list(hist_item), hist_time=list(hist_time))
+    plain, *others = lists(recommend(shop, "next", "odd.parquet"))
+    assert others == [plain] * 4
+
+
+def test_a_table_that_spells_items_or_features_otherwise_is_refused(shop):
+    for columns, says in [
+        ({"item": [1, 2], "kind": ["kind 1"] * 2}, "knows none of the items"),
+        ({"item": [name(1), "new"], "Kind": ["kind 1"] * 2}, '"Kind"'),
+    ]:
+        write(shop / "odd.parquet", **columns)
+        flags = ["--checkpoint=next", "--data=users.parquet", "--output=refused.parquet"]
+        done = run(shop, "xdl", "recommend", *flags, "--items=odd.parquet")
+        assert done.returncode == 1 and says in done.stderr, done.stderr
+
+
+def test_only_a_timed_seen_may_read_the_table_of_seen_items(shop):
+    lookup = '--set=lookups.seen={path="data/_latest/seen.parquet", key="user"}'
+    for model, flag in [("ranker", lookup), ("next", "--set=tasks.next.seen=seen_item")]:
+        done = run(shop, "xdl", "check", f"--model={model}.toml", flag)
+        assert done.returncode != 0 and "later items" in done.stderr, done.stderr
+
+
+def test_a_request_with_an_old_time_gets_no_seen_item(shop):
+    with serving(shop / "next") as server:
+        assert ask(server, user=3, time=1_700_000_000, top=500) == ask(server, user=3, top=500)
+
+
+def test_item_vectors_follow_a_side_table(shop, tmp_path):
+    prices = tmp_path / "prices.parquet"
+    write(prices, number=range(ITEMS), price=np.linspace(0, 1, ITEMS))
+    model = TOWERS.replace('inputs = ["number"]', 'inputs = ["number", "price"]')
+    model += f'[dense]\nprice = {{}}\n[lookups.prices]\npath = "{prices}"\nkey = "number"'
+    (shop / "priced.toml").write_text(model)
+    train(shop, "priced", tmp_path / "run")
+    write(tmp_path / "asked.parquet", hist_number=[[1, 2]])
+    with serving(tmp_path / "run", "--watch=0.05", "--lookup=prices") as server:
+        before = lists(ask(server, hist_number=[1, 2]))
+        write(tmp_path / "new.parquet", number=range(ITEMS), price=np.linspace(9, 0, ITEMS))
+        (tmp_path / "new.parquet").replace(prices)
+        want = lists(recommend(tmp_path, "run", "asked.parquet", "--lookup=prices"))
+        assert want != before
+        eventually(lambda: lists(ask(server, hist_number=[1, 2])) == want)
+
+
 def test_filters_and_another_table_narrow_the_same_order(shop):
     everything = recommend(shop, "next", "users.parquet", "--top=500")
     write(shop / "few.parquet", item=[*map(name, range(20)), "new"], kind=["kind 1"] * 21)

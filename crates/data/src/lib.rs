@@ -58,8 +58,9 @@ pub use files::{
 pub use frames::Frame;
 pub use inferring::{
     BadValue, FoundPadding, IdLists, RawColumn, TrainingRows, choose_lookup_columns, find_padding,
-    infer_classes, infer_dense_widths, infer_from_side_tables, infer_list_forms, infer_time_scales,
-    inherit_classes, inherit_list_forms, prepare_joins, take_dense_widths,
+    infer_classes, infer_dense_widths, infer_from_side_tables, infer_list_forms, infer_positions,
+    infer_time_scales, inherit_classes, inherit_list_forms, inherit_positions, prepare_joins,
+    take_dense_widths,
 };
 pub use joins::{
     Gaps, JoinCounts, JoinedColumns, Joins, RequestRows, SideTableSize, TableSource, TableSources,

@@ -95,6 +95,8 @@ pub struct NextItemSoftmax {
     pub last_item: usize,
     /// Whether the items up to a position are no negatives there, in a row that repeats no item.
     pub masks_seen: bool,
+    /// Whether only each history's last position has a target.
+    pub is_last_only: bool,
     /// The chance that a target is passed over for the one after it, again and again.
     pub skip: f32,
     /// Those draws come from this stream, forked by the batch's number.

@@ -22,6 +22,7 @@ pub(crate) fn softmax(model: &Model) -> NextItemSoftmax {
         history: task.predicted_sequence().expect("the model file checks this"),
         last_item,
         masks_seen: !task.candidate.keep_seen,
+        is_last_only: task.learns_last_only(),
         skip: task.candidate.skip,
         random: Random::new(model.seed, "skip"),
     }

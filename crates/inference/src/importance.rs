@@ -129,10 +129,10 @@ impl Predictor {
         progress: ProgressCallback,
     ) -> Result<Importance, Error> {
         let model = &*self.network.model;
-        if model.recommending().is_some_and(|task| task.predicts_next_item()) {
+        if !model.has_importances() {
             let help = "train it without a feature, and compare the metrics";
             return Err(Error::Usage(format!(
-                "a next-item model has no importances\n  help: {help}"
+                "a next-item model, or one whose metrics all rank the catalogue, has no importances\n  help: {help}"
             )));
         }
         let encoder = self.network.encoder(Purpose::Evaluate);

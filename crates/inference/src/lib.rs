@@ -11,6 +11,7 @@ mod excerpt;
 mod export;
 mod export_files;
 mod importance;
+mod known_histories;
 mod layer_changes;
 mod metrics;
 mod network;

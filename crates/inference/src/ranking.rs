@@ -42,17 +42,17 @@ impl<'a> Placing<'a> {
     }
 }
 
-/// Ranks batches against one set of item vectors.
-pub(crate) struct Ranker<'a> {
+/// Places the rows' items against one set of item vectors.
+pub(crate) struct Placer<'a> {
     pub task: Recommending<'a>,
     pub catalogue: &'a Catalogue,
     pub vectors: ItemVectors,
 }
 
-impl Ranker<'_> {
+impl Placer<'_> {
     /// Each row's [`Placing`]. A user of whom nothing is known gets the popular items.
     pub fn placings(&self, pool: &Pool, batch: &Batch, forwarded: &Forwarded) -> Sparse {
-        let Ranker { task, catalogue, .. } = *self;
+        let Placer { task, catalogue, .. } = *self;
         let truth = batch.targets[task.index].candidates();
         let seen = truth.seen.as_ref().expect("an evaluation reads it");
         let users = Queries::new(task, catalogue, forwarded, seen);

@@ -35,20 +35,30 @@ pub(crate) fn recommending(model: &Model) -> Result<Recommending<'_>, Error> {
     })
 }
 
-/// `unseen` says for each table's distinct ids whether they have no row.
+/// Whether the id at a position of a sparse feature has a row or, as an item, a side feature. `unseen`
+/// says for each table's distinct ids whether they have no row.
+pub(crate) fn is_known(
+    model: &Model,
+    inputs: Inputs,
+    unseen: &[Vec<bool>],
+    feature: usize,
+    position: usize,
+) -> bool {
+    let items = &inputs.unique.items;
+    let table = model.sparse[feature].table;
+    let slot = inputs.unique.slots[feature][position] as usize;
+    !unseen[table][slot] || (table == items.table && items.has_features(slot))
+}
+
 pub(crate) fn cold_rows(model: &Model, inputs: Inputs, unseen: &[Vec<bool>]) -> Vec<bool> {
     let Some(task) = model.recommending().filter(|_| inputs.shared.is_none()) else {
         return Vec::new();
     };
-    let items = &inputs.unique.items;
     let features = task.query_features();
     let has_known_id = |feature: usize, row: usize| {
         let sparse = &inputs.batch.sparse[feature];
-        let table = model.sparse[feature].table;
-        sparse.span(row..row + 1).filter(|&at| sparse.value(at) != 0.0).any(|at| {
-            let slot = inputs.unique.slots[feature][at] as usize;
-            !unseen[table][slot] || (table == items.table && items.has_features(slot))
-        })
+        let mut given = sparse.span(row..row + 1).filter(|&at| sparse.value(at) != 0.0);
+        given.any(|at| is_known(model, inputs, unseen, feature, at))
     };
     let is_cold = |row| !features.is_empty() && !features.iter().any(|&own| has_known_id(own, row));
     (0..inputs.batch.rows).map(is_cold).collect()

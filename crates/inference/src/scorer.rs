@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use xdl_backend::Backend;
-use xdl_batch::{Batch, Deduplicator, Distinct, Unique};
+use xdl_batch::{Batch, Deduplicator, Dense, Distinct, Unique};
 use xdl_data::{Plan, ProgressCallback, Purpose};
 use xdl_executor::Inputs;
 use xdl_kernels::Pool;
 use xdl_search::ItemVectors;
 use xdl_spec::Model;
 
-use crate::ranking::Ranker;
+use crate::known_histories::KnownHistories;
+use crate::ranking::Placer;
 use crate::retrieval::{Forwarded, cold_rows};
 use crate::{Error, IdCounts, Network, Predictions};
 
@@ -45,8 +46,10 @@ impl Network {
         inputs: Inputs,
         unseen: &[Vec<bool>],
     ) -> Result<Forwarded, Error> {
+        let known = KnownHistories::new(self, inputs, unseen);
+        let read = known.as_ref().map_or(inputs, |known| known.in_place_of(inputs));
         Ok(Forwarded {
-            logits: self.calibrated(backend.logits(pool, inputs)?),
+            logits: self.calibrated(backend.logits(pool, read)?),
             ids: count_ids(&self.model, inputs, unseen),
             are_cold: cold_rows(&self.model, inputs, unseen),
         })
@@ -98,7 +101,7 @@ impl<'a, E: From<Error>> Scorer<'a, E> {
     }
 
     /// `None` unless a metric ranks the catalogue.
-    fn ranker(&mut self) -> Result<Option<Ranker<'a>>, E> {
+    fn placer(&mut self) -> Result<Option<Placer<'a>>, E> {
         let network = self.network;
         let Some(task) = network.model.recommending().filter(|task| task.ranks_catalogue()) else {
             return Ok(None);
@@ -114,17 +117,23 @@ impl<'a, E: From<Error>> Scorer<'a, E> {
                 .map_err(Error::Data)?;
             self.forward(batch, &unique, &mut pulled)
         })?;
-        Ok(Some(Ranker { task, catalogue, vectors: ItemVectors::new(self.pool, &vectors) }))
+        Ok(Some(Placer { task, catalogue, vectors: ItemVectors::new(self.pool, &vectors) }))
     }
 
     /// Scores all of the plan's rows, and keeps their logits, targets and places in the catalogue.
     pub fn predict(&mut self, plan: Arc<Plan>) -> Result<Predictions, E> {
-        let ranker = self.ranker()?;
+        let placer = self.placer()?;
         let pool = self.pool;
+        let tasks = &self.network.model.tasks;
         let mut predictions = Predictions::default();
         let ids = self.score(plan, Purpose::Evaluate, |batch, forwarded| {
-            let placings = ranker.as_ref().map(|ranker| ranker.placings(pool, batch, &forwarded));
+            let placings = placer.as_ref().map(|placer| placer.placings(pool, batch, &forwarded));
             let mut own = Predictions::of(batch, forwarded.logits);
+            for (task, logits) in tasks.iter().zip(&mut own.rows.dense) {
+                if !task.measures_logits() {
+                    *logits = Dense::default();
+                }
+            }
             own.rows.sparse.extend(placings);
             predictions.add(&own);
             Ok(())

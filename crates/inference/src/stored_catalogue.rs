@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use xdl_checkpoint::{Checkpoint, Folder, SideTableCopy};
-use xdl_data::{Catalogue, CatalogueSource, Items};
+use xdl_data::{Catalogue, CatalogueSource, Columns, Items, list_files};
 use xdl_spec::{ItemFiles, Model};
 
 use crate::Error;
@@ -49,7 +49,10 @@ pub(crate) fn choose_catalogue(checkpoint: &Checkpoint, offered: &[String]) -> C
             return Catalogue::new(model, stored.expect("the manifest names a copy"));
         }
         let task = model.recommending().expect("only a retrieval task has items");
-        let key = task.candidate.items.as_ref().and_then(|own| own.key.clone());
+        // The table may have the task's key, or else the data's name for the item.
+        let listed = list_files(&files)?;
+        let has = |key: &String| Columns::named(&listed, std::slice::from_ref(key), "").is_ok();
+        let key = task.candidate.items.as_ref().and_then(|own| own.key.clone()).filter(has);
         let table = ItemFiles { files: files.clone(), key };
         Catalogue::offering(model, stored, Items::of_table(&table, &task.item_column(), "--items")?)
     })

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use xdl_checkpoint::{Checkpoint, RunFolder};
+use xdl_checkpoint::{Checkpoint, Origin, RunFolder};
 use xdl_data::{Catalogue, CatalogueSource, Columns, Items, Plan, list_files};
 use xdl_inference::{run_catalogue, store_catalogue, stored_items};
 use xdl_spec::Model;
@@ -14,16 +14,24 @@ use crate::run_files::stored_plans;
 /// Past this many rows, training does not wait for a catalogue that only `xdl recommend` would use.
 const MOST_ROWS_FOR_UNNEEDED: u64 = 1 << 28;
 
-/// The items of the run that `train.init_from` names, so that a new day loses none.
-fn earlier_items(model: &Model) -> Result<Option<Items>, xdl_data::Error> {
-    let load = |path: &String| Checkpoint::load(path.as_ref(), Ok, Error::is_damage).ok();
-    let Some(origin) = model.train.init_from.as_ref().and_then(load) else { return Ok(None) };
-    stored_items(&origin, model)
+/// The items of a warm start's checkpoint, so that a new day loses none. They go with their rows.
+fn earlier_items(model: &Model, origin: &Origin) -> Result<Option<Items>, Error> {
+    let item = model.recommending().and_then(|task| task.item_feature());
+    let table = item.map(|item| &model.tables[model.sparse[item].table].name);
+    if table.is_some_and(|name| origin.added.contains(&format!("table {name}"))) {
+        return Ok(None);
+    }
+    let checkpoint = Checkpoint::load(origin.checkpoint.as_ref(), Ok, Error::is_damage)?;
+    Ok(stored_items(&checkpoint, model)?)
 }
 
-fn make_catalogue(model: &Model, train: &Plan) -> Result<Catalogue, xdl_data::Error> {
+fn make_catalogue(
+    model: &Model,
+    train: &Plan,
+    earlier: Option<Items>,
+) -> Result<Catalogue, xdl_data::Error> {
     let task = model.recommending().expect("only a retrieval task has items");
-    let mut parts = Vec::from_iter(earlier_items(model)?);
+    let mut parts = Vec::from_iter(earlier);
     parts.push(Items::of_training_rows(model, train)?);
     let mut table_files = Vec::new();
     if let Some(table) = &task.candidate.items {
@@ -49,13 +57,14 @@ pub(crate) fn new_catalogue(
     model: &Model,
     train: &Arc<Plan>,
     has_fixed_rows: bool,
+    earlier: Option<Items>,
 ) -> CatalogueSource {
     let is_quick = has_fixed_rows && train.rows() <= MOST_ROWS_FOR_UNNEEDED;
     if !model.recommending().is_some_and(|task| task.needs_catalogue() || is_quick) {
         return CatalogueSource::default();
     }
     let train = train.clone();
-    CatalogueSource::new(move |model| make_catalogue(model, &train))
+    CatalogueSource::new(move |model| make_catalogue(model, &train, earlier.clone()))
 }
 
 impl Job {
@@ -69,7 +78,9 @@ impl Job {
             return Ok(());
         }
         let model = self.network.model.clone();
-        let source = new_catalogue(&model, &self.train, self.source.has_fixed_rows());
+        let origin = self.origin.as_ref().filter(|_| model.recommending().is_some());
+        let inherited = origin.map(|origin| earlier_items(&model, origin)).transpose()?.flatten();
+        let source = new_catalogue(&model, &self.train, self.source.has_fixed_rows(), inherited);
         if !source.exists() {
             return Ok(());
         }

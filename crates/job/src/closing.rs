@@ -122,7 +122,7 @@ fn rank_features(
     let Some(plan) = job.eval.clone().filter(|plan| plan.rows() >= LEAST_RANKED_ROWS) else {
         return Ok(());
     };
-    if model.recommending().is_some_and(|task| task.predicts_next_item()) {
+    if !model.has_importances() {
         return Ok(());
     }
     let table_bytes: u64 = manifest.tables.values().map(|size| size.bytes).sum();

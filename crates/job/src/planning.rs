@@ -7,7 +7,7 @@ use xdl_backend::trace_modules;
 use xdl_checkpoint::{Checkpoint, FeatureStats, SideTableCopies};
 use xdl_data::{
     DeltaTable, JoinCounts, Plan, Purpose, Survey, TableSources, choose_lookup_columns,
-    infer_classes, infer_content_widths, infer_from_side_tables, infer_list_forms,
+    infer_classes, infer_content_widths, infer_from_side_tables, infer_list_forms, infer_positions,
     infer_time_scales,
 };
 use xdl_inference::{Network, report_lookups};
@@ -83,7 +83,7 @@ impl Job {
         };
         let absent_shares = encoder.joins.counts().filter_map(share_of).collect();
         let train = Arc::new(train);
-        let catalogue = new_catalogue(model, &train, source.has_fixed_rows());
+        let catalogue = new_catalogue(model, &train, source.has_fixed_rows(), None);
         let job = Job {
             network: network.with_catalogue(catalogue),
             source,
@@ -115,6 +115,7 @@ fn complete_from_data(
     infer_time_scales(model, sample.rows(), side_tables)?;
     sample.infer_dense_widths(model)?;
     infer_content_widths(model)?;
+    infer_positions(model, sample.rows(), resumed)?;
     Ok(infer_classes(model, sample.rows(), resumed)?)
 }
 

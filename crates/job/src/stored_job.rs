@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use xdl_backend::trace_modules;
 use xdl_checkpoint::{RunFolder, SideTableCopy};
-use xdl_data::{DeltaTable, Purpose, inherit_classes, inherit_list_forms};
+use xdl_data::{DeltaTable, Purpose, inherit_classes, inherit_list_forms, inherit_positions};
 use xdl_inference::{Network, run_catalogue};
 use xdl_kernels::Pool;
 use xdl_spec::Model;
@@ -135,6 +135,7 @@ pub(crate) fn complete_from_stored(model: &mut Model, stored: &Model) {
     model.inherit_joins(stored);
     inherit_list_forms(model, stored);
     inherit_classes(model, stored);
+    inherit_positions(model, stored);
     for dense in stored.vectors() {
         if model.vectors().any(|own| own.key == dense.key && own.width.is_none()) {
             model.set_dense_width(&dense.key, dense.width.unwrap_or(1));

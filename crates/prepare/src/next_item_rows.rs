@@ -3,12 +3,10 @@
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use xdl_spec::SEQUENCES_DESCRIPTION;
 use xdl_storage::Folder;
 
 use crate::Error;
-
-pub(crate) const SEQUENCES_FOLDER: &str = "_sequences";
-const DESCRIPTION_FILE: &str = "rows.json";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct NextItemRows {
@@ -16,7 +14,7 @@ pub(crate) struct NextItemRows {
     pub time: String,
     pub columns: Vec<String>,
     pub max_length: usize,
-    /// The column that is 0 in the rows that are no targets, and 1 in all others.
+    /// A column of 0 and 1, which is 0 only in rows that are no targets.
     pub weight_column: Option<String>,
 }
 
@@ -27,10 +25,10 @@ impl NextItemRows {
             return Ok(None);
         }
         let folder = Folder::open(folder)?;
-        let Some(bytes) = folder.read(DESCRIPTION_FILE)? else { return Ok(None) };
+        let Some(bytes) = folder.read(SEQUENCES_DESCRIPTION)? else { return Ok(None) };
         serde_json::from_slice(&bytes).map(Some).map_err(|error| {
             Error::input(
-                format!("{} is damaged: {error}", folder.path(DESCRIPTION_FILE).display()),
+                format!("{} is damaged: {error}", folder.path(SEQUENCES_DESCRIPTION).display()),
                 "run `xdl sequences` again",
             )
         })
@@ -38,6 +36,6 @@ impl NextItemRows {
 
     pub fn write(&self, folder: &Folder) -> Result<(), Error> {
         let text = serde_json::to_string_pretty(self).expect("it holds plain values");
-        Ok(folder.write(DESCRIPTION_FILE, text + "\n")?)
+        Ok(folder.write(SEQUENCES_DESCRIPTION, text + "\n")?)
     }
 }

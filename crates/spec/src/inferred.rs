@@ -9,6 +9,7 @@ use crate::layers::LayerKind;
 use crate::lists::{Lists, padding_to_value};
 use crate::model::Model;
 use crate::modules::{ModuleTrace, PROBE, Probe};
+use crate::retrieval::{POSITIONS, Positions};
 use crate::times::{SCALES, TimeScale};
 
 impl Model {
@@ -99,6 +100,18 @@ impl Model {
             entry.insert(key.into(), set.to_value());
         }
         self.tasks[task].classes = classes;
+    }
+
+    /// Says which positions a next-item task learns, unless the model file has.
+    pub fn settle_positions(&mut self, positions: Positions) {
+        let Some(task) = self.recommending() else { return };
+        if !task.predicts_next_item() || task.candidate.positions.is_some() {
+            return;
+        }
+        let at = task.index;
+        let entry = self.resolved_entry(&format!("tasks.{}", self.tasks[at].name));
+        entry.insert("positions".into(), POSITIONS.write(&positions));
+        self.tasks[at].candidate.as_mut().expect("it retrieves").positions = Some(positions);
     }
 
     /// Settles what the model file has left open about a column of the entry `found.entry`. The

@@ -66,7 +66,10 @@ pub use layers::{
     Pooling, Transformer,
 };
 pub use lists::{Lists, padding_to_toml};
-pub use lookups::{HISTORY_PREFIX, LATEST_FOLDER, Lookup, SEEN_FILE};
+pub use lookups::{
+    CONTINUES_COLUMN, HISTORY_PREFIX, LATEST_FOLDER, Lookup, SEEN_FILE, SEQUENCES_DESCRIPTION,
+    SEQUENCES_FOLDER,
+};
 pub use metrics::Metric;
 pub use mode::{Mode, Replicas};
 pub use model::Model;
@@ -75,7 +78,7 @@ pub use near_miss::near_miss;
 pub use negatives::{Correction, NegativesKept};
 pub use optimizer::{Decay, Optimizer, Optimizers, Rule, Schedule};
 pub use recommending::Recommending;
-pub use retrieval::{Candidate, ItemFiles, Negatives, Seen, SeenTiming};
+pub use retrieval::{Candidate, ItemFiles, Negatives, Positions, Seen, SeenTiming};
 pub use schema::json_schema;
 pub use sparse::{IdColumn, Sparse};
 pub use spellings::Spellings;

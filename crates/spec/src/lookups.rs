@@ -16,9 +16,18 @@ pub const HISTORY_PREFIX: &str = "hist_";
 /// keeps it out of `train = "OUTPUT"`.
 pub const LATEST_FOLDER: &str = "_latest";
 
-/// The file in that folder with the items that have dropped out of histories. Each has its time, so
-/// rows of any time can use it.
+/// The file in that folder with all items that each user has met. Each has its time, so rows of any
+/// time can use it.
 pub const SEEN_FILE: &str = "seen.parquet";
+
+/// The folder in which `xdl sequences` writes its training rows once more, as windows of events.
+pub const SEQUENCES_FOLDER: &str = "_sequences";
+
+/// The file in that folder that says what they were made from.
+pub const SEQUENCES_DESCRIPTION: &str = "rows.json";
+
+/// The column of a window that says whether its first event has ended another.
+pub const CONTINUES_COLUMN: &str = "_continues";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Lookup {

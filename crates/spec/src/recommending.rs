@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use crate::error::Result;
 use crate::layers::{Input, Pooling};
 use crate::model::Model;
-use crate::retrieval::Candidate;
+use crate::retrieval::{Candidate, Positions};
 use crate::sparse::{IdColumn, Sparse};
 use crate::tasks::{Loss, Task};
 
@@ -26,6 +26,12 @@ impl Model {
         self.tasks.iter().enumerate().find_map(|(index, task)| {
             Some(Recommending { model: self, index, task, candidate: task.candidate.as_ref()? })
         })
+    }
+
+    /// Whether a metric can say what shuffling a column costs. Those of the catalogue cannot.
+    pub fn has_importances(&self) -> bool {
+        let predicts_next_item = self.recommending().is_some_and(|task| task.predicts_next_item());
+        !predicts_next_item && self.tasks.iter().any(Task::measures_logits)
     }
 
     /// The sparse and dense features that lead to `input`, each once.
@@ -53,6 +59,11 @@ impl<'a> Recommending<'a> {
 
     pub fn predicts_next_item(&self) -> bool {
         self.task.loss == Loss::NextItem
+    }
+
+    /// Whether a next-item model learns only each row's own item.
+    pub fn learns_last_only(&self) -> bool {
+        self.candidate.positions == Some(Positions::Last)
     }
 
     /// Whether one of its metrics ranks the whole catalogue.
@@ -202,8 +213,23 @@ impl<'a> Recommending<'a> {
     }
 }
 
+/// Training may join the table of seen items only for a task's `seen`, which cuts it at each row's time.
+fn check_seen_tables(model: &Model) -> Result<()> {
+    let seen = model.recommending().and_then(|task| task.candidate.seen.as_ref());
+    let timed = seen.filter(|seen| seen.timing.is_some());
+    for lookup in model.lookups.iter().filter(|own| own.lists_seen_items() && !own.scoring_only) {
+        if !timed.is_some_and(|seen| seen.items.starts_with(&lookup.name_of("seen_"))) {
+            let message = "has each user's later items too, which would leak into training";
+            let help = "read it through a task's `seen` with `times` and `before`, or set `scoring_only = true`";
+            return Err(model.error(&format!("{}.path", lookup.entry()), message).help(help));
+        }
+    }
+    Ok(())
+}
+
 /// Checks the retrieval tasks against the rest of the model.
 pub(crate) fn check_recommending(model: &Model) -> Result<()> {
+    check_seen_tables(model)?;
     let Some(first) = model.recommending() else { return Ok(()) };
     for task in &model.tasks[first.index + 1..] {
         let Some(Candidate { items, seen, keep_seen, .. }) = &task.candidate else { continue };

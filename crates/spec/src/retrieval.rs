@@ -7,7 +7,7 @@ use toml::Value;
 
 use crate::error::Result;
 use crate::keys::{Conditional, Defaulted, Optional, OptionalSubtable, Required, keys};
-use crate::kinds::{Count, FRACTION, Flag, Kind, List, Number, Text};
+use crate::kinds::{Choice, Count, FRACTION, Flag, Kind, List, Number, Text};
 use crate::layers::Input;
 use crate::limits;
 use crate::section::Section;
@@ -26,7 +26,20 @@ pub struct Candidate {
     pub negatives: Option<Negatives>,
     /// For the next item: the chance that training passes over a position's target for the one after it.
     pub skip: f32,
+    /// For the next item. `None` leaves it to the training rows.
+    pub positions: Option<Positions>,
 }
+
+/// The positions of a history that a next-item model learns from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Positions {
+    All,
+    /// For rows of single events, whose histories hold the items of other rows.
+    Last,
+}
+
+pub(crate) const POSITIONS: Choice<Positions> =
+    Choice(&[("all", Positions::All), ("last", Positions::Last)]);
 
 /// A table with a row for each item.
 #[derive(Clone, Debug, PartialEq)]
@@ -118,6 +131,8 @@ keys! {
         negatives: Optional<Negatives> = NegativeCount;
         /// next_item: the chance that a target is passed over for the one after it
         skip: Defaulted<f64> = FRACTION, default 0.0;
+        /// next_item: those of a history that are learnt; last is for a row for each event
+        positions: Optional<Positions> = POSITIONS;
         /// next_item: sparse features that are added to an item's vector
         item_features: Optional<Vec<String>> = List(Text);
     }

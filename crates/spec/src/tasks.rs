@@ -75,6 +75,13 @@ impl Loss {
     }
 }
 
+impl Task {
+    /// Whether a metric is made of its logits. Those of the catalogue need only each row's place.
+    pub fn measures_logits(&self) -> bool {
+        self.candidate.is_none() || self.metrics.iter().any(|metric| !metric.ranks_catalogue())
+    }
+}
+
 const LOSSES: Choice<Loss> = Choice(&[
     ("logistic", Loss::Logistic),
     ("softmax", Loss::Softmax),
@@ -200,10 +207,12 @@ fn read_candidate(
     let id_column;
     let mut negatives = None;
     let mut skip = 0.0;
+    let mut positions = None;
     if let Input::Sparse(feature) = input {
         id_column = names.sparse_read().nth(feature).expect("just read").column.name.clone();
         negatives = section.get(RetrievalKeys::negatives())?;
         skip = section.get(RetrievalKeys::skip())? as f32;
+        positions = section.get(RetrievalKeys::positions())?;
         for name in section.get(RetrievalKeys::item_features())?.unwrap_or_default() {
             names.follow_item_feature(&name, section, "item_features")?;
         }
@@ -218,6 +227,7 @@ fn read_candidate(
         keep_seen: section.get(RetrievalKeys::keep_seen())?.unwrap_or(false),
         negatives,
         skip,
+        positions,
     };
     Ok((candidate, id_column))
 }

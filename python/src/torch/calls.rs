@@ -46,6 +46,7 @@ pub fn describe(model: &Model, graph: &Graph) -> Value {
         model.sparse.iter().map(|feature| json!(feature.table)).collect();
     description["dense_widths"] = model.dense.iter().map(|feature| json!(feature.width)).collect();
     description["next_item_states"] = json!(next_item_softmax(graph).map(|_| graph.states_of(0)));
+    description["next_item_history"] = json!(next_item_softmax(graph).map(|own| own.history));
     description["item_features"] = model.item_features.iter().map(|own| json!(own.name)).collect();
     let gaps = model.dense.iter().filter(|feature| feature.transform == Transform::Gaps);
     description["time_gaps"] = gaps.map(|feature| json!(feature.name)).collect();

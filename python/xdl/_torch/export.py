@@ -9,7 +9,7 @@ import tomllib
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -51,7 +51,7 @@ class Scorer(nn.Module):
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         inputs = RawInputs(self.signature, dict(zip(self.input_names, tensors)))
-        features = inputs.features(self.description, list(self.tables))
+        features = inputs.features(self.description, cast(list[Table], list(self.tables)))
         logits = self.lowering.run(Context({}, list(self.dense), features=features))
         tasks = self.description["tasks"]
         logits = calibrated(logits, tasks, self.description["calibration"])

@@ -35,8 +35,8 @@ class Table(nn.Module):
             self.counts.append(len(keys))
             keys = keys[::FAN_OUT]
 
-    def forward(self, ids: Tensor) -> Tensor:
-        """`[..., dim]`, with zeros for an id that has no row."""
+    def find(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+        """Each id's place, and whether it has a row there. The second is `[..., 1]`."""
         places = torch.zeros_like(ids)
         for level in reversed(range(len(self.counts))):
             keys = functional.embedding(places, self.get_buffer(f"level{level}"))
@@ -44,5 +44,9 @@ class Table(nn.Module):
             places = (places * FAN_OUT + passed - 1).clamp(0, self.counts[level] - 1)
         # The keys that fill the last node up are no ids.
         found = functional.embedding(places, self.get_buffer("level0").view(-1, 1))
-        has_row = found == ids[..., None]
+        return places, found == ids[..., None]
+
+    def forward(self, ids: Tensor) -> Tensor:
+        """`[..., dim]`, with zeros for an id that has no row."""
+        places, has_row = self.find(ids)
         return torch.where(has_row, functional.embedding(places, self.rows), 0.0)

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from xdl._ids import NO_ID
 from xdl._torch.axes import Padded
 from xdl._torch.description import Json
 from xdl._torch.features import Bag, Features
+from xdl._torch.lookup import Table
 
 
 @dataclass
@@ -28,7 +29,7 @@ class RawInputs:
         self.signature = signature
         self.tensors = tensors
 
-    def features(self, description: Json, tables: Sequence[nn.Module]) -> Features:
+    def features(self, description: Json, tables: Sequence[Table]) -> Features:
         graph = description["graph"]
         lists = [self.ids(reading) for reading in self.signature["sparse"]]
         groups = graph["paired_sequences"]
@@ -37,6 +38,9 @@ class RawInputs:
         masks = {}
         for group in groups + lone:
             aligned, mask = line_up([lists[feature] for feature in group])
+            if (history := description["next_item_history"]) in group:
+                table = tables[description["feature_tables"][history]]
+                aligned, mask = without_unknown(aligned, aligned[group.index(history)], table)
             for feature, own in zip(group, aligned):
                 lists[feature] = own
                 masks[feature] = mask
@@ -105,6 +109,13 @@ def line_up(group: list[Ids]) -> tuple[list[Ids], Tensor]:
         for own in group
     ]
     return moved, torch.arange(length) < lengths
+
+
+def without_unknown(group: list[Ids], history: Ids, table: Table) -> tuple[list[Ids], Tensor]:
+    """As `crates/inference/src/known_histories.rs`."""
+    _, has_row = table.find(history.ids)
+    stays = has_row[..., 0] | (history.weights == 0)
+    return line_up([Ids(own.ids, torch.where(stays, own.weights, 0.0)) for own in group])
 
 
 def widened(x: Tensor, length: int) -> Tensor:

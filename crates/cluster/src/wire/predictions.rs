@@ -48,9 +48,10 @@ pub(super) fn read_predictions(network: &Network, scored: &Scored) -> Result<Pre
     let mut batch = Batch { rows, ..Batch::default() };
     let widths = network.graph.output_widths();
     for ((task, spec), width) in scored.tasks.iter().zip(&model.tasks).zip(widths) {
+        let logit_width = if spec.measures_logits() { width } else { 0 };
         let label_width = if spec.candidate.is_some() { 1 } else { width };
         let is_weighted = spec.weight_column.is_some() || model.data.negatives_kept.is_some();
-        batch.dense.push(read_matrix(&task.logits, rows, width)?);
+        batch.dense.push(read_matrix(&task.logits, rows, logit_width)?);
         let labels = read_matrix(&task.labels, rows, label_width)?;
         let weights = read_matrix(&task.weights, rows, usize::from(is_weighted))?;
         let groups = read_lists(&task.groups, &task.group_offsets, rows)?;

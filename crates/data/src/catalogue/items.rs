@@ -41,12 +41,12 @@ fn plain_error(fault: Fault) -> Error {
 }
 
 impl Items {
-    /// The `values` that are ids, each with `count` and with its value of each of the `others`.
+    /// The `values` that are ids, each with the `count` of its position and with its value of each of the `others`.
     pub(super) fn new(
         name: &str,
         mut values: ArrayRef,
         others: Vec<(String, ArrayRef)>,
-        count: u64,
+        count: impl Fn(usize) -> u64,
     ) -> Result<Items, Fault> {
         if let DataType::Dictionary(_, plain) = values.data_type() {
             values = cast(&values, plain)?;
@@ -61,16 +61,21 @@ impl Items {
             }
         }
         let ids: Vec<_> = present.iter().map(|&at| ids.values[at as usize]).collect();
+        let counts = present.iter().map(|&at| count(at as usize)).collect();
         let present = UInt64Array::from(present);
         let mut columns = vec![(name.to_owned(), take(&values, &present)?)];
         for (name, values) in others {
             columns.push((name, take(&values, &present)?));
         }
-        Ok(Items { rows: nullable_rows(columns), counts: vec![count; ids.len()], ids })
+        Ok(Items { rows: nullable_rows(columns), counts, ids })
     }
 
     pub(super) fn len(&self) -> usize {
         self.ids.len()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.rows.get_array_memory_size() + self.len() * 2 * size_of::<u64>()
     }
 
     /// Whether some item is in both.
@@ -104,7 +109,7 @@ impl Items {
             if cells.is_list() {
                 return Err(Fault::new("holds lists", "give each item a row of its own"));
             }
-            Items::new(&item.name, cells.spelt(item.spelling)?, others.collect(), 0)
+            Items::new(&item.name, cells.spelt(item.spelling)?, others.collect(), |_| 0)
         });
         items.map_err(|fault| {
             Error::in_file(path, format!("\"{key}\": {}", fault.message), fault.help)
@@ -114,9 +119,7 @@ impl Items {
     /// A table of items, none of which training has met. `entry` is what names it.
     pub fn of_table(table: &ItemFiles, item: &IdColumn, entry: &str) -> Result<Items, Error> {
         let files = list_files(&table.files)?;
-        let has_key = |key: &&String| Columns::named(&files, &[(*key).clone()], entry).is_ok();
-        let key = table.key.iter().chain([&item.name]).find(has_key).or(table.key.as_ref());
-        let key = key.unwrap_or(&item.name);
+        let key = table.key.as_ref().unwrap_or(&item.name);
         let mut items = Items::read(&files, key, item, entry)?;
         items.take_column(COUNT);
         let mut rows = AHashMap::with_capacity(items.len());

@@ -3,7 +3,7 @@
 use ahash::{AHashMap, AHashSet};
 use arrow_array::{ArrayRef, RecordBatch};
 use xdl_batch::Sparse;
-use xdl_spec::{HISTORY_PREFIX, Model, Pooling};
+use xdl_spec::{HISTORY_PREFIX, Model, Pooling, near_miss};
 
 use super::items::Items;
 use super::negatives::Sampler;
@@ -42,11 +42,8 @@ impl Catalogue {
         table: Items,
     ) -> Result<Catalogue, Error> {
         let offered: AHashSet<u64> = table.ids.iter().copied().collect();
-        if model.item_features.is_empty()
-            && stored.as_ref().is_some_and(|own| !own.overlaps(&table))
-        {
-            let help = "check that it spells them as the training data did";
-            return Err(Error::new("the model knows none of the items that --items names", help));
+        if let Some(stored) = &stored {
+            check_offered(model, stored, &table)?;
         }
         let parts: Vec<_> = stored.into_iter().chain([table]).collect();
         let mut catalogue = Catalogue::new(model, Items::combine(&parts)?)?;
@@ -124,6 +121,26 @@ impl Catalogue {
         }
         Ok(())
     }
+}
+
+/// Refuses a table that spells the items, or the column of an item feature, otherwise than `stored`.
+fn check_offered(model: &Model, stored: &Items, table: &Items) -> Result<(), Error> {
+    let is_numeric = |items: &Items| items.rows.column(0).data_type().is_numeric();
+    let may_all_be_new = !model.item_features.is_empty() && is_numeric(stored) == is_numeric(table);
+    if !may_all_be_new && !stored.overlaps(table) {
+        let help = "check that it spells them as the training data did";
+        return Err(Error::new("the model knows none of the items that --items names", help));
+    }
+    let names = || table.rows.schema_ref().fields().iter().map(|field| field.name().as_str());
+    for column in model.recommending().iter().flat_map(|task| task.item_columns()) {
+        if table.rows.column_by_name(column).is_none()
+            && let Some(near) = near_miss(column, names())
+        {
+            let message = format!("--items has \"{near}\", and the model reads \"{column}\"");
+            return Err(Error::new(message, "rename the column"));
+        }
+    }
+    Ok(())
 }
 
 fn item_feature(

@@ -3,7 +3,7 @@
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch, UInt64Array};
 use arrow_schema::DataType;
-use xdl_spec::{HISTORY_PREFIX, IdColumn, Model, Recommending};
+use xdl_spec::{CONTINUES_COLUMN, HISTORY_PREFIX, IdColumn, Model, Recommending};
 
 use super::items::{Items, take};
 use crate::encoding::{UnpaddedRanges, unpadded};
@@ -13,12 +13,14 @@ use crate::planning::Plan;
 use crate::reading::{Columns, Footer};
 use crate::values::{Budget, Cells, cast};
 
-/// Rows that describe items are combined once there are this many, or as many as there are items.
-const PENDING_ROWS: usize = 1 << 20;
+/// Rows that describe items are combined once they take this much, or as much as the items so far.
+const PENDING_BYTES: usize = 32 << 20;
 
 struct Scan<'a> {
     item: IdColumn,
     history: Option<&'a IdColumn>,
+    /// Whether the histories' events have no rows of their own, and so count here.
+    counts_history: bool,
     /// The data's other columns that an item's vector is made of.
     described_by: Vec<String>,
 }
@@ -48,6 +50,7 @@ impl Scan<'_> {
         columns.push(self.item.name.clone());
         if let Some(history) = self.history {
             columns.extend(history.names().cloned());
+            columns.push(CONTINUES_COLUMN.into());
             columns.extend(self.described_by.iter().map(|column| history_of(column)));
         }
         columns.sort_unstable();
@@ -65,7 +68,7 @@ impl Scan<'_> {
             &self.item.name,
             values,
             self.described_by.iter().filter_map(column).collect(),
-            1,
+            |_| 1,
         )
     }
 
@@ -99,7 +102,14 @@ impl Scan<'_> {
         let places =
             UInt64Array::from_iter_values((0..cells.rows).flat_map(real).map(|at| at as u64));
         let values = take(&cells.spelt(history.spelling)?, &places)?;
-        Items::new(&self.item.name, values, others, 1)
+        let continues = rows.column_by_name(CONTINUES_COLUMN).and_then(|own| own.as_boolean_opt());
+        let mut counts = Vec::with_capacity(values.len());
+        for row in 0..cells.rows {
+            let counted_before = usize::from(continues.is_some_and(|own| own.value(row)));
+            let is_new = |at: usize| self.counts_history && at >= counted_before;
+            counts.extend((0..real(row).len()).map(|at| u64::from(is_new(at))));
+        }
+        Items::new(&self.item.name, values, others, |at| counts[at])
     }
 }
 
@@ -120,6 +130,7 @@ impl Items {
         let scan = Scan {
             item: task.item_column(),
             history: history.map(|feature| &model.sparse[feature].columns[0]),
+            counts_history: !task.learns_last_only(),
             described_by: describing_columns(model, task),
         };
         let mut parts: Vec<Items> = Vec::new();
@@ -147,8 +158,8 @@ impl Items {
                     parts.push(earlier.map_err(|fault| blame(history, fault))?);
                 }
                 next += rows.num_rows() as u64;
-                pending += parts[before..].iter().map(Items::len).sum::<usize>();
-                if pending > PENDING_ROWS.max(parts[0].len()) {
+                pending += parts[before..].iter().map(Items::bytes).sum::<usize>();
+                if pending > PENDING_BYTES.max(parts[0].bytes()) {
                     parts = vec![Items::combine(&parts)?];
                     pending = 0;
                 }

@@ -3,7 +3,6 @@
 use xdl_batch::Dense;
 use xdl_spec::Transform;
 
-use super::gaps::time_gaps;
 use crate::error::Fault;
 use crate::values::{self, Cells, Rows};
 
@@ -58,9 +57,6 @@ pub(crate) fn each_value(
 }
 
 pub(crate) fn dense_feature(rows: &dyn Rows, feature: &xdl_spec::Dense) -> Result<Dense, Fault> {
-    if feature.transform == Transform::Gaps {
-        return time_gaps(rows, feature, None);
-    }
     let help = "every row, and every column of a group, has the length of `shape`, or else that of the first; give a column of another length an entry of its own";
     let width = feature.width.expect("the network has been compiled");
     fixed_width(rows, &feature.column, width, help, |number| {

@@ -11,7 +11,7 @@ use xdl_spec::{Model, Seen, Spellings, Transform, limits};
 
 use super::dense::dense_feature;
 use super::frequencies::Frequencies;
-use super::gaps::{time_gaps, timed_history};
+use super::gaps::time_gaps;
 use super::labels::label_key;
 use super::needed_columns::{NeededColumn, REQUEST_KEY};
 use super::padding::UnpaddedRanges;
@@ -271,7 +271,7 @@ impl Encoder {
         }
         for (index, feature) in model.dense.iter().enumerate() {
             let dense = match feature.transform {
-                Transform::Gaps => time_gaps(dense_from(index), feature, timed_history(model)),
+                Transform::Gaps => time_gaps(dense_from(index), feature, model),
                 _ => dense_feature(dense_from(index), feature),
             };
             batch.dense.push(dense.map_err(|fault| fault.of(&feature.key, &feature.column))?);

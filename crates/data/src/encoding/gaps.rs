@@ -7,16 +7,18 @@ use super::seen::whole_lists;
 use crate::error::Fault;
 use crate::values::{Cells, Rows, SECOND};
 
-/// Each row's gaps end in its last column, as its `history` ends in its last item. A time whose item
+/// Each row's gaps end in its last column, as its history ends in its last item. A time whose item
 /// is null goes with that item.
 pub(super) fn time_gaps(
     rows: &dyn Rows,
     feature: &xdl_spec::Dense,
-    history: Option<&IdColumn>,
+    model: &Model,
 ) -> Result<Dense, Fault> {
     let width = feature.width.expect("the model file checks this");
     let cells = Cells::of(rows, &feature.column)?;
-    let times = cells.each_time(None)?;
+    let scale = feature.clocks().find_map(|clock| model.times.get(clock));
+    let times = cells.each_time(scale.copied())?;
+    let history = timed_history(model);
     let items = history.map(|history| whole_lists(rows, history)).transpose()?;
     let mut values = vec![0.0; cells.rows * width];
     for (row, gaps) in values.chunks_mut(width).enumerate() {

@@ -25,5 +25,5 @@ pub(crate) use labels::{Label, Labels, Seen};
 pub(crate) use needed_columns::{NeededColumn, REQUEST_KEY, check_absent, missing_column};
 pub(crate) use padding::{UnpaddedRanges, trimmed, unpadded};
 pub use purpose::Purpose;
-pub(crate) use seen::seen_items;
+pub(crate) use seen::{SeenUntil, seen_items};
 pub(crate) use sparse::{Weights, cross_pair, encode_column, sparse_feature};

@@ -8,11 +8,20 @@ use super::sparse::encode_column;
 use crate::error::Fault;
 use crate::values::{Budget, Cells, Rows};
 
+/// Which entries of the task's `seen` count.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum SeenUntil {
+    RowTime,
+    /// The row has the latest state's history, whatever time it gives.
+    Now,
+}
+
 /// An item may come more than once in a row.
 pub(crate) fn seen_items(
     rows: &dyn Rows,
     model: &Model,
     task: Recommending,
+    until: SeenUntil,
 ) -> Result<Sparse, Fault> {
     let mut lists = Vec::new();
     for feature in task.histories() {
@@ -22,7 +31,7 @@ pub(crate) fn seen_items(
             .push(whole_lists(rows, column).map_err(|fault| fault.of(&feature.key, &column.name))?);
     }
     if let Some(seen) = &task.candidate.seen {
-        lists.push(listed_items(rows, model, task, seen)?);
+        lists.push(listed_items(rows, model, task, seen, until)?);
     }
     let mut all = Sparse::default();
     for row in 0..rows.num_rows() {
@@ -50,11 +59,13 @@ fn listed_items(
     model: &Model,
     task: Recommending,
     seen: &Seen,
+    until: SeenUntil,
 ) -> Result<Sparse, Fault> {
     let blame = |column: &str, fault: Fault| fault.of(&task.key("seen"), column);
     let column = IdColumn { name: seen.items.clone(), ..task.item_column() };
     let mut items = whole_lists(rows, &column).map_err(|fault| blame(&seen.items, fault))?;
-    let Some(SeenTiming { times, before }) = &seen.timing else { return Ok(items) };
+    let timing = seen.timing.as_ref().filter(|_| until == SeenUntil::RowTime);
+    let Some(SeenTiming { times, before }) = timing else { return Ok(items) };
 
     let scale = model.times.get(before).copied();
     let read = |column: &str| {

@@ -7,7 +7,7 @@ use super::dense::{each_value, fixed_width};
 use super::frequencies::Frequencies;
 use super::labels::{Labels, label_key};
 use super::purpose::Purpose;
-use super::seen::seen_items;
+use super::seen::{SeenUntil, seen_items};
 use super::sparse::encode_column;
 use crate::error::Fault;
 use crate::values::{Amount, Budget, Cells, Rows};
@@ -35,7 +35,7 @@ impl TargetEncoder<'_> {
         if let Some(task) = self.purpose.reads_seen(self.model)
             && let GroundTruth::Candidates(candidates) = &mut targets[task.index].truth
         {
-            candidates.seen = Some(seen_items(rows, self.model, task)?);
+            candidates.seen = Some(seen_items(rows, self.model, task, SeenUntil::RowTime)?);
         }
         fill_conditional_labels(&self.model.tasks, &mut targets);
         self.reweight_negatives(rows.num_rows(), &mut targets);

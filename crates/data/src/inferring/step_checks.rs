@@ -71,7 +71,10 @@ fn refuse_unread(model: &Model, steps: &[Step], read: &Names) -> Result<(), Erro
     if let Some(elapsed) = model.elapsed.iter().find(|elapsed| !read.contains(&elapsed.name)) {
         return refuse(&elapsed.entry(), "read it in `[sparse]` or `[dense]`, or remove it");
     }
-    let is_time = |name: &String| steps.iter().any(|step| step.time_inputs().contains(name));
+    let is_time = |name: &String| {
+        let has_gaps = model.dense.iter().flat_map(|dense| dense.clocks()).any(|own| own == name);
+        has_gaps || steps.iter().any(|step| step.time_inputs().contains(name))
+    };
     if let Some(name) = model.times.keys().find(|name| !is_time(name)) {
         return refuse(
             &format!("times.{name}"),

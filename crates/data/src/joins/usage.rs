@@ -149,7 +149,11 @@ impl Usage {
             encode_column(rows, "", reading, false, &[], &Budget::new(usize::MAX))?;
         }
         for dense in &self.dense {
-            dense_feature(rows, dense)?;
+            if dense.transform == xdl_spec::Transform::Gaps {
+                Cells::of(rows, column)?.each_time(self.time)?;
+            } else {
+                dense_feature(rows, dense)?;
+            }
         }
         if let Some(scale) = self.time {
             Cells::of(rows, column)?.times(scale)?;

@@ -5,7 +5,7 @@ use xdl_batch::{Batch, Sparse};
 use xdl_spec::limits;
 
 use super::request::BadRequest;
-use crate::encoding::{Encoder, seen_items};
+use crate::encoding::{Encoder, SeenUntil, seen_items};
 use crate::error::Error;
 use crate::joins::RequestRows;
 use crate::values::{Budget, Indexed, top_column};
@@ -26,13 +26,20 @@ impl Encoder {
         most_ids: usize,
     ) -> Result<QueryRows, BadRequest> {
         let task = self.model.recommending().expect("only a retrieval task has queries");
+        let is_of_latest_state = |feature: usize| {
+            let column = &self.model.sparse[feature].columns[0].name;
+            let is_given = top_column(&given.rows, column).is_some();
+            !is_given && self.joins.latest_entry(column).is_some()
+        };
+        let is_present = task.histories().into_iter().any(is_of_latest_state);
+        let until = if is_present { SeenUntil::Now } else { SeenUntil::RowTime };
         let encode = || {
             self.check_paired(&|one, other| given.gives_without(one, other))?;
             let joined = self.join_request(given.clone(), &Budget::new(most_ids))?;
             let rows = &Indexed::new(&joined.rows);
             let count = joined.rows.num_rows();
             let batch = self.features(count, |_| rows, |_| rows, &Budget::new(most_ids))?;
-            Ok(QueryRows { batch, seen: seen_items(rows, &self.model, task)? })
+            Ok(QueryRows { batch, seen: seen_items(rows, &self.model, task, until)? })
         };
         encode().map_err(|fault| {
             BadRequest::of(self.without_stored_value(fault, &given), None, first_row)

@@ -51,7 +51,8 @@ pub fn next_item_targets(
             repeats |= std::mem::replace(&mut last_rows[slot as usize], row) == row;
         }
         let weight = batch.targets[0].weight(row);
-        for (position, mut next) in history.clone().zip(1..) {
+        let unlearnt = if loss.is_last_only { history.len().saturating_sub(1) } else { 0 };
+        for (position, mut next) in history.clone().zip(1..).skip(unlearnt) {
             while next + 1 < items.len() && random.unit() < loss.skip {
                 next += 1;
             }

@@ -14,11 +14,13 @@ mod recommender;
 mod sample_queries;
 mod selection;
 mod sides;
+mod stage;
 mod value_index;
 
 pub use files::RecommendJob;
 pub use lists::Recommendation;
 pub use offer::{Offer, SearchMode};
 pub use ranker::{DEFAULT_CANDIDATES, RankOptions};
-pub use recommender::{AskingRows, Recommender, Stage};
+pub use recommender::{AskingRows, Recommender};
 pub use selection::{DEFAULT_TOP, Filter, MOST_ITEMS, Selection, Wishes};
+pub use stage::Stage;

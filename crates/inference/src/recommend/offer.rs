@@ -11,6 +11,7 @@ use xdl_spec::{Model, Recommending, nearest};
 use super::lists::Recommendation;
 use super::sample_queries::sample_queries;
 use super::selection::{Filter, MOST_ITEMS, Selection, Wishes};
+use super::stage::Stage;
 use super::value_index::ValueIndex;
 use crate::retrieval::recommending;
 use crate::{Error, Predictor};
@@ -65,12 +66,13 @@ impl Offer {
         ))
     }
 
-    pub fn new(predictor: &Predictor, mode: SearchMode) -> Result<Offer, Error> {
+    pub fn new(stage: &Stage, mode: SearchMode) -> Result<Offer, Error> {
+        let predictor = &*stage.predictor;
         Offer::check(predictor)?;
         let pool = &predictor.pool;
         let catalogue = predictor.catalogue()?.clone();
         let items = catalogue.ids().len();
-        let vectors = Arc::new(ItemVectors::new(pool, &predictor.item_vectors()?));
+        let vectors = Arc::new(ItemVectors::new(pool, &stage.item_vectors()?));
         let is_forced = mode == SearchMode::Index;
         let searcher = if is_forced || (mode == SearchMode::Auto && items >= INDEXED_ITEMS) {
             let samples = sample_queries(predictor, &catalogue, &vectors);
@@ -157,7 +159,9 @@ impl Offer {
     /// For each item, whether it passes.
     fn matches(&self, Filter { column, values }: &Filter) -> Result<Vec<bool>, BadRequest> {
         let names = self.column_names();
-        let Some(at) = names.iter().position(|name| name == column) else {
+        let key = self.task().candidate.items.as_ref().and_then(|table| table.key.as_ref());
+        let as_key = (key == Some(column)).then_some(0);
+        let Some(at) = names.iter().position(|name| name == column).or(as_key) else {
             let has =
                 nearest(column, names.iter().copied()).map_or(names.clone(), |near| vec![near]);
             return Err(BadRequest(format!(

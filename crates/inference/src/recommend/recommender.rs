@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, RecordBatch};
-use xdl_data::{BadRequest, Encoder, Input, Joins, Purpose, RequestRows, has_column};
+use xdl_data::{BadRequest, Encoder, Input, Purpose, RequestRows, has_column};
 use xdl_search::Query;
 
 use super::lists::Recommendation;
@@ -12,26 +12,8 @@ use super::offer::{Offer, SearchMode};
 use super::query_inputs::{QueryInputs, check_near_misses};
 use super::ranker::{RankOptions, Ranker};
 use super::selection::{Selection, Wishes};
-use crate::{Error, Network, Predictor};
-
-/// A model, with the side tables that it reads. They may be newer than its predictor's own.
-#[derive(Clone)]
-pub struct Stage {
-    pub predictor: Arc<Predictor>,
-    pub joins: Arc<Joins>,
-}
-
-impl Stage {
-    fn encoder(&self, purpose: Purpose) -> Arc<Encoder> {
-        Network { joins: self.joins.clone(), ..self.predictor.network.clone() }.encoder(purpose)
-    }
-}
-
-impl From<Arc<Predictor>> for Stage {
-    fn from(predictor: Arc<Predictor>) -> Stage {
-        Stage { joins: predictor.network.joins.clone(), predictor }
-    }
-}
+use super::stage::Stage;
+use crate::{Error, Predictor};
 
 /// Rows that each ask for one list. A column that they lack is looked up, or else null.
 pub struct AskingRows<'a> {
@@ -56,11 +38,12 @@ pub struct Recommender {
 impl Recommender {
     /// It searches exactly.
     pub fn new(predictor: Arc<Predictor>) -> Result<Recommender, Error> {
-        let offer = Offer::new(&predictor, SearchMode::Exact)?;
-        Ok(Recommender::with_offer(predictor.into(), Arc::new(offer)))
+        let stage = Stage::from(predictor);
+        let offer = Offer::new(&stage, SearchMode::Exact)?;
+        Ok(Recommender::with_offer(stage, Arc::new(offer)))
     }
 
-    /// `offer` was made of the stage's predictor.
+    /// `offer` was made of a stage with the same items.
     pub fn with_offer(retrieval: Stage, offer: Arc<Offer>) -> Recommender {
         let predictor = &retrieval.predictor;
         let model = &predictor.network.model;

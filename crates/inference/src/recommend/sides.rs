@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use xdl_batch::Dense;
 use xdl_data::{Catalogue, Encoder, RequestRows};
 use xdl_spec::limits;
 
@@ -15,11 +14,6 @@ impl Predictor {
     pub fn catalogue(&self) -> Result<&Arc<Catalogue>, Error> {
         recommending(&self.network.model)?;
         self.network.catalogue.get(&self.network.model).map_err(Error::Data)
-    }
-
-    /// Each item's vector, in the catalogue's order.
-    pub fn item_vectors(&self) -> Result<Dense, Error> {
-        self.network.item_vectors(|batch| self.forward(batch, None))
     }
 
     /// The purpose of `encoder` is to recommend. Errors count the rows from `first_row`.

@@ -235,6 +235,15 @@ impl Profile {
         }
     }
 
+    /// Has each string be one id, even if it looks like a list or an amount.
+    pub fn take_as_ids(&mut self, rows: &RecordBatch) {
+        let Ok(raw) = RawColumn::of(rows, &self.name) else { return };
+        self.take_values(&raw, rows.num_rows());
+        self.separator = None;
+        self.is_text_list = false;
+        self.count_values();
+    }
+
     pub fn count_values(&mut self) {
         let values = self.keys();
         self.present = values.iter().flatten().count();

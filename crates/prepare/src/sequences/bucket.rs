@@ -69,9 +69,10 @@ impl Bucket {
         Ok(Bucket { events, negatives, users, histories, windows, is_target, counters, next: 0 })
     }
 
-    /// For the next `size` events: the part, whether it is a target, and whether it ends a window. Then,
-    /// as lists: each history of that window; each of its own; each column of each counter, for the
-    /// event and then for its negatives; and each carried column of the negatives.
+    /// For the next `size` events: the part, whether it is a target, whether it ends a window, and
+    /// whether that continues another. Then, as lists: each history of that window; each of its own;
+    /// each column of each counter, for the event and then for its negatives; and each carried column
+    /// of the negatives.
     pub fn next(&mut self, size: usize) -> Result<RecordBatch, ArrowError> {
         let rows = self.next..self.next + size;
         self.next = rows.end;

@@ -54,7 +54,7 @@ pub(super) struct Additions<'a> {
     pub parts: &'a UInt8Array,
     pub is_target: &'a BooleanArray,
     pub ends_window: &'a BooleanArray,
-    /// The histories of the window that a row ends.
+    /// Whether the window that a row ends continues another, and then its histories.
     pub windows: &'a [ArrayRef],
     histories: &'a [ArrayRef],
     counters: &'a [ArrayRef],
@@ -64,7 +64,7 @@ pub(super) struct Additions<'a> {
 impl<'a> Additions<'a> {
     pub fn new(added: &'a RecordBatch, roles: &Roles) -> Additions<'a> {
         let (flags, rest) = added.columns().split_at(3);
-        let (windows, rest) = rest.split_at(roles.histories);
+        let (windows, rest) = rest.split_at(1 + roles.histories);
         let (histories, rest) = rest.split_at(roles.histories);
         let drawn_columns = if roles.of_item.is_empty() { 0 } else { roles.carried.len() };
         let (counters, drawn) = rest.split_at(rest.len() - drawn_columns);

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow_array::{BooleanArray, RecordBatch};
-use arrow_schema::{Schema, SchemaRef};
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use arrow_select::filter::{filter, filter_record_batch};
-use xdl_spec::HISTORY_PREFIX;
+use xdl_spec::{CONTINUES_COLUMN, HISTORY_PREFIX, SEQUENCES_FOLDER};
 use xdl_storage::Folder;
 
 use super::latest::OutputFile;
@@ -14,12 +14,12 @@ use super::options::Sequences;
 use super::output::{Additions, labels_of_events};
 use super::roles::Roles;
 use crate::Error;
-use crate::next_item_rows::{NextItemRows, SEQUENCES_FOLDER};
+use crate::next_item_rows::NextItemRows;
 
 pub(super) struct RowFiles {
     parts: Vec<OutputFile>,
     windows: OutputFile,
-    /// The columns of the log that `windows` begins with. The histories follow, and then any label.
+    /// The columns of the log that `windows` begins with. [`CONTINUES_COLUMN`], the histories and any label follow.
     window_columns: Vec<String>,
     has_label: bool,
     /// The targets alone of each part after the first, if no one column tells them from other rows.
@@ -63,13 +63,12 @@ impl RowFiles {
         all.extend(columns.iter().map(|name| format!("{HISTORY_PREFIX}{name}")));
         all.extend(label.cloned());
         let fields = all.iter().map(|name| schema.field_with_name(name).cloned());
-        let window_schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>, _>>()?));
+        let mut fields = fields.collect::<Result<Vec<_>, _>>()?;
+        fields.insert(window_columns.len(), Field::new(CONTINUES_COLUMN, DataType::Boolean, true));
+        let window_schema = Arc::new(Schema::new(fields));
 
-        let weight_column = match &roles.when {
-            Some(when) => (is_when_a_flag && label.is_none()).then_some(when),
-            None => label,
-        };
-        let needs_targets = roles.when.is_some() && weight_column.is_none();
+        let weight_column = label.or(roles.when.as_ref().filter(|_| is_when_a_flag));
+        let needs_targets = roles.when.is_some() && (label.is_some() || !is_when_a_flag);
         let sequences = Folder::create(&folder.path(SEQUENCES_FOLDER))?;
         Ok(RowFiles {
             parts: create(folder, &names)?,

@@ -23,7 +23,7 @@ use super::stored::{Stored, common_types};
 use super::survey::{Survey, countable};
 use crate::Error;
 use crate::latest_state::{LATEST_FOLDER, LatestState, STATE_FILE};
-use crate::next_item_rows::SEQUENCES_FOLDER;
+use xdl_spec::SEQUENCES_FOLDER;
 
 /// Each bucket is an open file.
 const MOST_BUCKETS: u64 = 200;

@@ -25,6 +25,8 @@ struct Window {
     row: u32,
     /// The events before that, as a range of [`Windows::places`].
     history: Range<u32>,
+    /// Whether its first event ends another window, of this run or an earlier one.
+    continues: bool,
 }
 
 pub(super) struct Windows {
@@ -54,7 +56,8 @@ impl Windows {
             let mut end = places.len() - 1;
             loop {
                 let start = end.saturating_sub(max_length).max(first);
-                all.push(Window { row: places[end], history: start as u32..end as u32 });
+                let continues = start > first || first_new > first;
+                all.push(Window { row: places[end], history: start as u32..end as u32, continues });
                 if start == first {
                     break;
                 }
@@ -65,7 +68,7 @@ impl Windows {
         Windows { places, all }
     }
 
-    /// Whether each of these events ends a window, and then each history of that window.
+    /// Whether each of these events ends a window, whether that continues another, and then each history of that window.
     pub fn of_events(
         &self,
         rows: Range<usize>,
@@ -73,13 +76,16 @@ impl Windows {
     ) -> Result<Vec<ArrayRef>, ArrowError> {
         let from = |row: usize| self.all.partition_point(|window| (window.row as usize) < row);
         let mut ends = vec![false; rows.len()];
+        let mut continuing = vec![false; rows.len()];
         let mut groups: Vec<&[u32]> = vec![&[]; rows.len()];
-        for Window { row, history } in &self.all[from(rows.start)..from(rows.end)] {
+        for Window { row, history, continues } in &self.all[from(rows.start)..from(rows.end)] {
             let at = *row as usize - rows.start;
             ends[at] = true;
+            continuing[at] = *continues;
             groups[at] = &self.places[history.start as usize..history.end as usize];
         }
-        let mut columns: Vec<ArrayRef> = vec![Arc::new(BooleanArray::from(ends))];
+        let mut columns: Vec<ArrayRef> =
+            vec![Arc::new(BooleanArray::from(ends)), Arc::new(BooleanArray::from(continuing))];
         columns.extend(lists(&histories.values, &groups)?);
         Ok(columns)
     }

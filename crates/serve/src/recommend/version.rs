@@ -114,7 +114,7 @@ impl CurrentRecommender {
         let mut next = stages.clone();
         match (role, &stages.main) {
             (Role::Ranking, _) => next.ranking = Some(stage),
-            (Role::Main, Some((main, offer))) if Arc::ptr_eq(&main.predictor, &stage.predictor) => {
+            (Role::Main, Some((main, offer))) if stage.has_items_of(main) => {
                 next.main = Some((stage, offer.clone()));
             }
             (Role::Main, main) => {
@@ -124,7 +124,7 @@ impl CurrentRecommender {
                 {
                     return Ok(self.replace(Err(Refusal::bad(why))));
                 }
-                let offer = Offer::new(&stage.predictor, self.search)?;
+                let offer = Offer::new(&stage, self.search)?;
                 next.main = Some((stage, Arc::new(offer)));
             }
         }

@@ -33,10 +33,16 @@ fn by_overlap<'a>(item: &Profile, profiles: &'a [Profile]) -> Option<&'a Profile
     shares.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, list)| list)
 }
 
+/// The column that names the users, by its own name.
+pub(super) fn find_user<'a>(item: &Profile, profiles: &'a [Profile]) -> Option<&'a String> {
+    let others = profiles.iter().filter(|own| own.name != item.name && own.form == Form::Single);
+    let users = others.filter(|own| own.says(USERS) && own.ids.is_some());
+    users.max_by_key(|own| own.distinct).map(|own| &own.name)
+}
+
 fn no_history(item: &Profile, profiles: &[Profile], data: &[String]) -> Error {
     let others: Vec<_> = profiles.iter().filter(|own| own.name != item.name).collect();
-    let users = others.iter().filter(|own| own.says(USERS) && own.ids.is_some());
-    let user = users.max_by_key(|own| own.distinct).map_or("USER", |own| &own.name);
+    let user = find_user(item, profiles).map_or("USER", String::as_str);
     let times = clocks(&others, None);
     let time = times.first().map_or("TIME", |own| &own.name);
     let [user, time, name] = [user, time, &item.name].map(in_shell);

@@ -7,6 +7,7 @@
 mod history;
 mod item_features;
 mod measure;
+mod overlap;
 mod recipe;
 mod run;
 mod source;

@@ -1,9 +1,9 @@
 //! `xdl init --next` from start to end, and what it makes of the flags.
 
 use xdl_data::{Columns, Form};
-use xdl_spec::HISTORY_PREFIX;
+use xdl_spec::{CONTINUES_COLUMN, HISTORY_PREFIX};
 
-use super::history::{find_history, find_times};
+use super::history::{find_history, find_times, find_user};
 use super::item_features::{ItemFeatures, ItemTable, Sampled};
 use super::measure::survey;
 use super::recipe::choose;
@@ -19,13 +19,8 @@ use crate::sample::sample;
 /// Of histories that `xdl sequences` has not cut into windows, the model reads this much.
 const LONGEST_HISTORY: usize = 200;
 
-fn find_item<'a>(
-    wanted: &str,
-    names: &[String],
-    profiles: &'a [Profile],
-) -> Result<&'a Profile, Error> {
-    let name = find_column(names, wanted, "--next")?;
-    let item = profiles.iter().find(|own| own.name == *name);
+fn find_item<'a>(name: &str, profiles: &'a [Profile]) -> Result<&'a Profile, Error> {
+    let item = profiles.iter().find(|own| own.name == name);
     item.filter(|own| own.form == Form::Single && own.ids.is_some()).ok_or_else(|| {
         Error::usage(
             format!("--next: column \"{name}\" does not hold one id in each row"),
@@ -68,8 +63,12 @@ pub fn model_file(init: &Init, wanted: &str) -> Result<String, Error> {
     let mut reader = Columns::all(&source.files)?;
     let mut names = column_names(&reader.schema);
     let rows = sample(&mut reader)?;
-    let profiles = Profile::all(&rows, &names, "", &reader.in_some_files);
-    let item = find_item(wanted, &names, &profiles)?;
+    let mut profiles = Profile::all(&rows, &names, "", &reader.in_some_files);
+    let wanted = find_column(&names, wanted, "--next")?.clone();
+    for item in profiles.iter_mut().filter(|own| own.name == wanted) {
+        item.take_as_ids(&rows);
+    }
+    let item = find_item(&wanted, &profiles)?;
     let history = find_history(item, &profiles, &init.data)?;
     let table = ItemTable::open(&init.join, &rows, &item.name)?;
     names.extend(table.iter().flat_map(|table| &table.profiles).map(|own| own.name.clone()));
@@ -77,12 +76,11 @@ pub fn model_file(init: &Init, wanted: &str) -> Result<String, Error> {
 
     let times = find_times(history, &profiles, source.time());
     let clock = times.and_then(|times| times.name.strip_prefix(HISTORY_PREFIX));
-    let names_times = |flagged: &[String]| {
-        let is_times = |name: &String| times.is_some_and(|times| times.name == *name);
-        flagged.iter().any(|name| is_times(name) || clock == Some(name))
+    let is_dropped = |times: &Profile| {
+        choices.drop.iter().any(|name| times.name == *name || clock == Some(name))
     };
-    let times = times.filter(|_| !names_times(&choices.drop));
-    let mut taken = vec![item.name.as_str(), &history.name];
+    let times = times.filter(|times| !is_dropped(times));
+    let mut taken = vec![item.name.as_str(), &history.name, CONTINUES_COLUMN];
     taken.extend(clock);
     let known = [source.user(), source.time(), source.weight_column()];
     taken.extend(known.into_iter().flatten().map(String::as_str));
@@ -91,9 +89,9 @@ pub fn model_file(init: &Init, wanted: &str) -> Result<String, Error> {
     let features = ItemFeatures::new(&sampled, &others, table.as_ref(), &choices)?;
 
     let most_length = source.made.as_ref().map(|made| made.max_length);
-    let survey = survey(&source, item, history, most_length.unwrap_or(LONGEST_HISTORY))?;
-    let arch = init.arch.or(names_times(&choices.keep).then_some(Arch::Hstu));
-    let recipe = choose(&survey.measurements, arch);
+    let user = source.user().or(find_user(item, &profiles));
+    let survey = survey(&source, user, item, history, most_length.unwrap_or(LONGEST_HISTORY))?;
+    let recipe = choose(&survey.measurements, init.arch, times.is_some());
     let analysis = Analysis {
         source: &source,
         names: &names,

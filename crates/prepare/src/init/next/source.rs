@@ -3,13 +3,14 @@
 use std::path::Path;
 
 use xdl_data::{Columns, ListedFile, list_files};
+use xdl_spec::SEQUENCES_FOLDER;
 
 use crate::Error;
 use crate::init::latest::Latest;
 use crate::init::options::Init;
 use crate::init::profile::column_names;
 use crate::init::split::DataSets;
-use crate::next_item_rows::{NextItemRows, SEQUENCES_FOLDER};
+use crate::next_item_rows::NextItemRows;
 
 const TRAIN_FILE: &str = "train.parquet";
 

@@ -18,6 +18,8 @@ use crate::latest_state::AS_OF;
 const LAYER: &str = "states";
 /// With this share of repeats, to leave out what a user has seen costs many hits.
 const MANY_REPEATS: f64 = 0.1;
+/// With this share, the metrics of the new items say too little to choose a checkpoint by.
+const MOSTLY_REPEATS: f64 = 0.5;
 
 pub(super) struct Analysis<'a> {
     pub source: &'a Source,
@@ -172,7 +174,7 @@ impl Analysis<'_> {
         }
         network.layers.push(entry(LAYER, &layer));
 
-        network.task.push("loss = \"next_item\"    # at every position".into());
+        network.task.push("loss = \"next_item\"".into());
         network.task.push(format!("query = {}", quoted(LAYER)));
         network.task.push(format!("candidate = {}", quoted(&item)));
         let mut features = Vec::new();
@@ -199,6 +201,11 @@ impl Analysis<'_> {
             Some(count) => format!("negatives = {count}"),
             None => "negatives = \"all\"    # the full softmax".into(),
         });
+        if self.survey.measurements.are_events {
+            lines.push("positions = \"last\"    # each event has a row; `xdl sequences` makes quicker ones".into());
+        } else if self.source.made.is_none() {
+            lines.push("positions = \"all\"    # no event is in two rows".into());
+        }
         if self.recipe.skip > 0.0 {
             let comment = "# so often, a position learns the item after the next";
             lines.push(format!("skip = {}    {comment}", number(self.recipe.skip)));
@@ -220,9 +227,13 @@ impl Analysis<'_> {
     }
 
     fn schedule(&self) -> Vec<String> {
-        let Recipe { epochs, patience, .. } = self.recipe;
+        let Recipe { epochs, eval_every, patience, batch_size, .. } = self.recipe;
         let mut lines = vec![format!("epochs = {epochs}")];
-        if self.validates() {
+        if self.validates() && eval_every > 1 {
+            let steps = eval_every * self.survey.measurements.rows.div_ceil(batch_size);
+            lines.push(format!("eval_every_steps = {steps}    # each one ranks all items"));
+        }
+        if self.validates() && self.survey.repeat_share < MOSTLY_REPEATS {
             let keys = format!("metric = \"ndcg@10\", patience = {patience}");
             lines.push(format!("early_stopping = {{ {keys} }}    # the best checkpoint is kept"));
         }
@@ -256,6 +267,11 @@ impl Analysis<'_> {
             ("[train]".into(), self.schedule()),
         ]);
         parse(&text)?;
+        if self.survey.repeat_share >= MANY_REPEATS {
+            tracing::info!(
+                "users repeat items; to count and recommend those too, see `keep_seen` in the file"
+            );
+        }
         Ok(text)
     }
 }
