@@ -24,15 +24,6 @@ pub struct Dense {
     pub optional: bool,
 }
 
-impl Dense {
-    /// For gaps, the entries of `[times]` that apply: its column's, and then that of the column whose
-    /// history it is.
-    pub fn clocks(&self) -> impl Iterator<Item = &str> {
-        let names = [Some(&*self.column), self.column.strip_prefix(crate::HISTORY_PREFIX)];
-        names.into_iter().flatten().filter(|_| self.transform == Transform::Gaps)
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transform {
     Identity,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::dense::{Dense, Transform};
 use crate::error::Result;
 use crate::keys::{Required, keys};
 use crate::kinds::Choice;
@@ -47,6 +48,15 @@ pub(crate) const SCALES: Choice<TimeScale> = Choice(&[
     ("count", TimeScale::Count),
     ("small_count", TimeScale::SmallCount),
 ]);
+
+impl Dense {
+    /// For gaps, the entries of `[times]` that apply: its column's, and then that of the column whose
+    /// history it is.
+    pub fn clocks(&self) -> impl Iterator<Item = &str> {
+        let names = [Some(&*self.column), self.column.strip_prefix(crate::HISTORY_PREFIX)];
+        names.into_iter().flatten().filter(|_| self.transform == Transform::Gaps)
+    }
+}
 
 keys! {
     /// The keys of an entry of `[times]`.
