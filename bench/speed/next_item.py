@@ -72,6 +72,8 @@ def rectools_seconds(args: argparse.Namespace, name: str, positions: int) -> flo
     command += [f"--length={args.length}", f"--threads={args.threads}"]
     if args.max_batches:
         command.append(f"--max-batches={args.max_batches}")
+    if args.plain_malloc:
+        command.append("--plain-malloc")
     result = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     if result["targets"] != positions:
         raise SystemExit(f"error: RecTools has {result['targets']} positions, and xdl {positions}")
@@ -88,6 +90,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--max-batches", type=int, help="extrapolate RecTools from so many")
+    parser.add_argument("--plain-malloc", action="store_true", help="RecTools as it is installed")
     args = parser.parse_args()
 
     print("| Data | Model | Positions | xdl's seconds | RecTools's | Times as fast |")
