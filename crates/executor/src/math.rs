@@ -25,6 +25,14 @@ pub(crate) fn multiply(values: &mut [f32], factors: &[f32]) {
     }
 }
 
+/// `values *= factor`.
+#[inline(always)]
+pub(crate) fn rescale(values: &mut [f32], factor: f32) {
+    for value in values {
+        *value *= factor;
+    }
+}
+
 /// `sums += factor * addends`.
 #[inline(always)]
 pub(crate) fn add_scaled(sums: &mut [f32], factor: f32, addends: &[f32]) {

@@ -80,7 +80,11 @@ fn first_that_looks_ahead(builder: &Builder, states: NodeId) -> Option<NodeId> {
             | Op::PositionEmbedding(_)
             | Op::SelfAttention(_)
             | Op::SequenceSoftmax(_) => return Some(id),
-            _ => op.inputs().into_iter().for_each(|input| is_read[input] = true),
+            _ => {
+                for input in op.inputs() {
+                    is_read[input] = true;
+                }
+            }
         }
     }
     None

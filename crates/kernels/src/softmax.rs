@@ -56,7 +56,8 @@ unsafe fn exponentiate<S: Simd>(x: &mut [f32], least_shift: f32) -> Exponentials
         let [a, b, c, d] = sums.0;
         let mut sum = a.add(b).add(c.add(d));
         for chunk in rest.chunks_mut(S::LANES) {
-            let (at, n) = (chunk.as_mut_ptr(), chunk.len());
+            let at = chunk.as_mut_ptr();
+            let n = chunk.len();
             exp(S::load_up_to(at, n).sub(S::splat(shift))).store_up_to(at, n);
             // Loaded again, the lanes past the end are zeros.
             sum = sum.add(S::load_up_to(at, n));

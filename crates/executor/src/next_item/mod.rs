@@ -22,7 +22,7 @@ use xdl_kernels::{Epilogue, Isa, Matrix, Packed, Pool, Rhs, View};
 pub use self::targets::{NextItemTarget, next_item_targets};
 use crate::frame::Frame;
 use crate::inputs::Inputs;
-use crate::math::{add_scaled, dot, matrix};
+use crate::math::{add_scaled, dot, matrix, rescale};
 
 const BLOCK_TARGETS: usize = 96;
 const TILE_NEGATIVES: usize = 256;
@@ -175,9 +175,9 @@ impl Softmax<'_> {
         for (row, target) in self.targets[block.targets.clone()].iter().enumerate() {
             let factor = block.factors[row];
             let d_state = block.d_states.row_mut(row);
-            d_state.iter_mut().for_each(|gradient| *gradient *= factor * scale);
+            rescale(d_state, factor * scale);
             add_scaled(d_state, block.d_own_logits[row] * scale, self.item(target.slot));
-            block.states.row_mut(row).iter_mut().for_each(|state| *state *= factor);
+            rescale(block.states.row_mut(row), factor);
         }
         block.transposed_states.resize(dim, rows);
         isa.transpose(block.states.view(), block.transposed_states.view_mut());

@@ -17,7 +17,7 @@ use xdl_kernels::{Activation, Epilogue, Isa, Matrix, Rhs, View};
 
 use super::heads::{Head, heads, transpose_padded};
 use crate::context::{Backward, Context, CpuOp, Forward};
-use crate::math::{dot, multiply};
+use crate::math::{dot, multiply, rescale};
 
 const BLOCK_QUERIES: usize = 48;
 
@@ -135,7 +135,7 @@ impl<'a> Sequence<'a> {
                     if self.op.weighting == Weighting::Softmax {
                         let earlier = &mut weights[..=query];
                         let share = isa.exponentiate(earlier, f32::MIN).sum.recip();
-                        earlier.iter_mut().for_each(|weight| *weight *= share);
+                        rescale(earlier, share);
                         continue;
                     }
                     for (weight, slope) in weights.iter_mut().zip(slopes.row_mut(row)) {

@@ -43,7 +43,8 @@ impl HeldOut {
             let mut end = own.len();
             // A target is held out only if there is one before it.
             for (pair, part) in last.windows(2).zip([TEST, VALID]) {
-                let (held, before) = (pair[0], pair[1]);
+                let held = pair[0];
+                let before = pair[1];
                 for &row in &own[held..end] {
                     parts[row as usize] = part;
                 }
