@@ -11,6 +11,7 @@ mod evaluation;
 mod find;
 mod format;
 mod manifest;
+mod portion;
 mod read_ahead;
 mod retention;
 mod run;
@@ -28,6 +29,7 @@ pub use manifest::{
     Cursor, EVALUATION_DUE, Followed, Manifest, Metrics, Origin, Parent, Part, PartKind, TableSize,
     TowerCounts,
 };
+pub use portion::Portion;
 pub use read_ahead::ReadAhead;
 pub use retention::{ReadLease, Retention};
 pub use run::{RunFolder, SUMMARY};

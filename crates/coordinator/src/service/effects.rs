@@ -55,6 +55,7 @@ fn claim_generation(
         generation: claim.generation,
         checkpoint: checkpoint.as_ref(),
         progress: &mut progress,
+        left_out: &[],
     })?;
     let start = GenerationStart {
         generation: claim.generation,

@@ -13,8 +13,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use xdl_checkpoint::{Checkpoint, Manifest, Origin, RunFolder, SideTableCopies};
-use xdl_data::{DeltaTable, Plan, PreparedBatch};
+use xdl_checkpoint::{Checkpoint, Manifest, Origin, Portion, RunFolder, SideTableCopies};
+use xdl_data::{DataFile, DeltaTable, Plan, PreparedBatch};
 use xdl_inference::Network;
 use xdl_kernels::Pool;
 use xdl_protocol::{Batches, EpochShape, Position, Progress};
@@ -51,7 +51,7 @@ pub trait Source: Send + Sync {
 
     /// The coordinator's side, for one generation.
     fn planner(&self, data: TrainingData, start: PlannerStart) -> Result<Box<dyn Planner>, Error> {
-        Ok(Box::new(PlannedAtStart))
+        Ok(Box::new(PlannedAtStart { plan: data.train }))
     }
 
     /// One worker's side.
@@ -109,6 +109,8 @@ pub struct PlannerStart<'a> {
     pub checkpoint: Option<&'a Checkpoint>,
     /// A planner may correct the batches that remain.
     pub progress: &'a mut Progress,
+    /// What `xdl rollback` has taken out of the run's data. No round may hold any of it.
+    pub left_out: &'a [Portion],
 }
 
 /// Plans a source's epochs, and tells checkpoints how far the source has been read.
@@ -116,6 +118,9 @@ pub trait Planner: Send {
     /// Plans and stores `epoch`. It is asked only where the shape is [`EpochShape::Rounds`], once the
     /// last round is done.
     fn next_round(&mut self, epoch: u64, now: Duration) -> Result<NextRound, Error>;
+
+    /// What the rows of the round under way come from. It holds until the next round is asked for.
+    fn portions(&self) -> Vec<Portion>;
 
     /// Adds the source's position to the manifest of a checkpoint with these batches `remaining`, and
     /// returns the bytes of a file to store with it. `has_bad_row` says that a row has failed the run.
@@ -139,12 +144,28 @@ pub enum NextRound {
     NoMore,
 }
 
+/// The files that a plan has rows of.
+pub(super) fn portions_of(plan: &Plan) -> Vec<Portion> {
+    let files = plan.files.iter().filter(|file| !file.is_gone);
+    let portion = |file: &DataFile| Portion::File {
+        path: file.path.clone(),
+        fingerprint: file.stamp.fingerprint.clone(),
+    };
+    files.map(portion).collect()
+}
+
 /// The plan in `data.json` serves every epoch, and the manifest's cursor is the whole position.
-struct PlannedAtStart;
+struct PlannedAtStart {
+    plan: Arc<Plan>,
+}
 
 impl Planner for PlannedAtStart {
     fn next_round(&mut self, _: u64, _: Duration) -> Result<NextRound, Error> {
         Ok(NextRound::NoMore)
+    }
+
+    fn portions(&self) -> Vec<Portion> {
+        portions_of(&self.plan)
     }
 
     fn store_position(&mut self, _: &Batches, _: bool, _: &mut Manifest) -> Option<Vec<u8>> {

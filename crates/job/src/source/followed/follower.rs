@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use xdl_batch::id::Spelling;
-use xdl_checkpoint::{Manifest, RunFolder};
+use xdl_checkpoint::{Manifest, Portion, RunFolder};
 use xdl_data::{Ledger, ListedFile, Plan, Purpose, finished_rows};
 use xdl_protocol::Batches;
 use xdl_spec::Spellings;
@@ -17,7 +17,7 @@ use super::side_tables::FollowedTables;
 use crate::error::Error;
 use crate::outage::Outage;
 use crate::source::feeds::order_of;
-use crate::source::traits::{NextRound, Planner, PlannerStart, TrainingData};
+use crate::source::traits::{NextRound, Planner, PlannerStart, TrainingData, portions_of};
 use crate::split::copies_in;
 
 /// The pause after a look is at least this many times as long as the look took.
@@ -89,6 +89,10 @@ impl Planner for Follower {
         let batches = found.round.batches();
         self.current = Some(found);
         Ok(NextRound::Planned { batches })
+    }
+
+    fn portions(&self) -> Vec<Portion> {
+        self.current.as_ref().map_or_else(Vec::new, |current| portions_of(&current.round.plan))
     }
 
     fn store_position(
