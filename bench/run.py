@@ -58,6 +58,7 @@ SUBJECTS = {
         Program(
             "next_item", "quality.next_item", "NDCG and hit rate of `xdl init --next`'s models"
         ),
+        Program("gate", "quality.gate", "the gate's false alarms and catches on real logs"),
         Program("zoo", "quality.zoo", "the AUC of each MovieLens model, beside PyTorch"),
         Program("calibration", "quality.calibration", "calibration after negatives are dropped"),
         Program("final_weights", "quality.final_weights", "last, decayed and averaged weights"),

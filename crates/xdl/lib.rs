@@ -27,7 +27,9 @@ pub use recommender::{Recommender, RecommenderBuilder, Top};
 /// What a hook's state is kept as.
 pub use serde_json;
 pub use trainer::Trainer;
-pub use xdl_checkpoint::{FeatureStats, LookupStats, Metrics, Origin, TableSize, TowerCounts};
+pub use xdl_checkpoint::{
+    FeatureStats, Judgement, LookupStats, Metrics, Origin, Portion, TableSize, TowerCounts, Verdict,
+};
 pub use xdl_chief::{Hook, Requests, Start};
 pub use xdl_coordinator::{Readings, StepRecord};
 pub use xdl_job::Summary;

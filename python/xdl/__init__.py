@@ -11,7 +11,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from xdl._native import __version__
-from xdl.errors import Error, UsageError
+from xdl.errors import Error, HeldBackError, UsageError
 
 if TYPE_CHECKING:
     from xdl._ids import NO_ID, ids
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 __all__ = [
     "NO_ID",
     "Error",
+    "HeldBackError",
     "Hook",
     "MLflowLogger",
     "Model",

@@ -10,7 +10,7 @@ from xdl._bridge import HookBridge, bridges_to
 from xdl._data import Data, Path, Paths
 from xdl._display import choose_display
 from xdl._engine import Call, first_ctrl_c
-from xdl.errors import Error, UsageError
+from xdl.errors import Error, HeldBackError, UsageError
 from xdl.model import Model, override, to_toml
 from xdl.run import Run, check_count
 
@@ -33,7 +33,8 @@ def train(
     """Trains a model in this process, as `xdl-train` does, and returns the finished run.
 
     Ctrl-C saves a checkpoint and then raises `KeyboardInterrupt`. After that or a crash, the same
-    call resumes, if it names an `output`. Other Python threads go on meanwhile.
+    call resumes, if it names an `output`. Other Python threads go on meanwhile. A warm start whose
+    result the gate holds back raises `HeldBackError`.
 
     Args:
         model: A mapping such as `xdl.init` gives, or the path of a model file.
@@ -121,4 +122,7 @@ def attend(training: _native.Training, call: Call, bridges: list[HookBridge]) ->
         step = json.loads(outcome["summary"])["steps"]
         advice = f"train again with output={outcome['output']!r} to resume"
         raise KeyboardInterrupt(f"stopped at step {step}; {advice}")
+    gate = json.loads(outcome["summary"])["gate"]
+    if gate and gate["verdict"] == "held":
+        raise HeldBackError(outcome["lines"][-1])
     return outcome["output"]

@@ -21,3 +21,7 @@ class Fault(UsageError):
     def __str__(self) -> str:
         text = f"{self.key}: {self.cause}" if self.key else self.cause
         return f"{text}\n  help: {self.help}" if self.help else text
+
+
+class HeldBackError(Error):
+    """Training has finished, and the gate holds its result back. The programs exit with 3 for it."""

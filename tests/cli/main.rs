@@ -11,6 +11,7 @@ mod export;
 mod files;
 mod follow;
 mod formats;
+mod gate;
 mod harness;
 mod increments;
 mod init_from;

@@ -66,6 +66,16 @@ impl Sparse {
             .fold(true, |single, (&start, sample)| single & (start == sample))
     }
 
+    /// How many samples have no id.
+    pub fn empty_samples(&self) -> usize {
+        let spans = self.segments.iter().zip(&self.segments[1..]);
+        if self.values.is_empty() {
+            return spans.filter(|(start, end)| start == end).count();
+        }
+        let values = spans.map(|(&start, &end)| &self.values[start as usize..end as usize]);
+        values.filter(|values| values.iter().all(|&value| value == 0.0)).count()
+    }
+
     pub(crate) fn clear(&mut self) {
         self.ids.clear();
         self.values.clear();
@@ -111,6 +121,12 @@ pub struct Dense {
 }
 
 impl Dense {
+    /// How many samples have no other number than `value`.
+    pub fn samples_of_only(&self, value: f32) -> usize {
+        let samples = self.values.chunks(self.width.max(1));
+        samples.filter(|sample| sample.iter().all(|&own| own == value)).count()
+    }
+
     #[inline]
     pub fn samples(&self, samples: Range<usize>) -> &[f32] {
         &self.values[samples.start * self.width..samples.end * self.width]

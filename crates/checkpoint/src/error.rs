@@ -17,6 +17,8 @@ pub enum Error {
         "{path} holds no checkpoint\n  help: name a run's folder, or one of the `step-` folders in its `checkpoints`"
     )]
     NoCheckpoint { path: String },
+    #[error("{notice}")]
+    HeldBack { notice: String },
     #[error(
         "{path} is in use by another job\n  help: wait for that job or stop it, or choose another --output"
     )]

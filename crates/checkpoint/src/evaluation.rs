@@ -24,6 +24,9 @@ pub struct FeatureStats {
     pub mean_length: f64,
     /// The share of the ids in the evaluated rows that have no row in their table.
     pub unseen_share: Option<f64>,
+    /// Of a dense feature, the share of that sample that reads as its default, null or not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default_share: Option<f64>,
 }
 
 /// Whether so many unseen ids make a feature all but useless.

@@ -3,51 +3,136 @@
 use std::path::Path;
 
 use crate::manifest::MANIFEST;
-use crate::{Checkpoint, Error, Folder, Manifest, RunFolder};
+use crate::{Checkpoint, Error, Folder, Judgement, Manifest, RunFolder};
 
 /// How often a load begins again at the newest checkpoint, because its run has pruned the one that
 /// was being read.
 const MOST_RESTARTS: usize = 20;
 
+/// The checkpoints that a run may stand for, best first.
+struct OfRun {
+    run: RunFolder,
+    /// The steps that are still to be looked at, rising.
+    steps: Vec<u64>,
+    /// The newest step that has been listed.
+    newest: Option<u64>,
+}
+
+impl OfRun {
+    fn new(run: RunFolder) -> Result<OfRun, Error> {
+        run.check_last()?;
+        let steps = run.steps()?;
+        Ok(OfRun { newest: steps.last().copied(), steps, run })
+    }
+
+    fn next_step(&mut self) -> Option<u64> {
+        // A fast run may have pruned all that were listed before one was opened.
+        if self.steps.is_empty() && self.newest.is_some() {
+            self.steps = self.run.steps().ok()?;
+            self.steps.retain(|&step| Some(step) > self.newest);
+            self.newest = self.steps.last().copied();
+        }
+        self.steps.pop()
+    }
+
+    fn last(&mut self, found: Result<Checkpoint, Error>) -> Option<Result<Checkpoint, Error>> {
+        self.steps.clear();
+        self.newest = None;
+        Some(found)
+    }
+
+    /// What stands in for a run none of whose checkpoints has passed.
+    fn origin_of(&self, held: &Manifest, judgement: &Judgement) -> Result<Checkpoint, Error> {
+        let notice = judgement.notice(&self.run.root.to_string());
+        held.origin_checkpoint()?.ok_or(Error::HeldBack { notice })
+    }
+}
+
+impl Iterator for OfRun {
+    type Item = Result<Checkpoint, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            let step = self.next_step()?;
+            let found = match self.run.checkpoint(step) {
+                Ok(None) => continue,
+                Ok(Some(found)) => found,
+                Err(error) => return Some(Err(error)),
+            };
+            let manifest = &found.manifest;
+            if let Some(best) = manifest.best_step.filter(|_| manifest.finished) {
+                let best = self.run.required(best);
+                if !best.as_ref().is_ok_and(|best| best.manifest.is_held()) {
+                    return self.last(best);
+                }
+            }
+            let Some(judgement) = manifest.held_back() else { return Some(Ok(found)) };
+            match judgement.passed_step {
+                Some(passed) => self.steps.retain(|&step| step <= passed),
+                None => return self.last(self.origin_of(manifest, judgement)),
+            }
+        }
+    }
+}
+
+impl Manifest {
+    /// The checkpoint that the run began with, if it had one and that is still there.
+    fn origin_checkpoint(&self) -> Result<Option<Checkpoint>, Error> {
+        let Some(origin) = &self.origin else { return Ok(None) };
+        let Ok(folder) = Folder::open(origin.checkpoint.as_ref()) else { return Ok(None) };
+        Ok(Checkpoint::open(folder)?.filter(|found| found.manifest.step == origin.step))
+    }
+}
+
+impl RunFolder {
+    fn own_or_origin(&self, step: u64) -> Result<Checkpoint, Error> {
+        if let Some(own) = self.checkpoint(step)? {
+            return Ok(own);
+        }
+        let began_there = |newest: &Checkpoint| {
+            newest.manifest.origin.as_ref().is_some_and(|origin| origin.step == step)
+        };
+        let newest = self.newest().ok().flatten().filter(began_there);
+        let origin = newest.map(|newest| newest.manifest.origin_checkpoint()).transpose()?;
+        origin.flatten().map_or_else(|| self.required(step), Ok)
+    }
+}
+
 impl Checkpoint {
     /// What `path` may stand for, best first: a checkpoint itself; of a run, its best one after
-    /// early stopping, and otherwise each from the newest on. Only manifests are read.
+    /// early stopping, and otherwise each from the newest on. Those that the gate holds back are
+    /// left out, and a warm start that has no other stands for its origin. Only manifests are read.
     pub fn candidates(
         path: &Path,
     ) -> Result<impl Iterator<Item = Result<Checkpoint, Error>> + use<>, Error> {
         let folder = Folder::open(path)?;
         let itself = Checkpoint::open(folder.clone())?;
-        let run = RunFolder::new(folder);
-        let mut steps = Vec::new();
-        let mut newest = None;
-        if itself.is_none() {
-            run.check_last()?;
-            steps = run.steps()?;
-            newest = steps.last().copied();
-        }
-        let of_run = std::iter::from_fn(move || {
-            loop {
-                // A fast run may have pruned all that were listed before one was opened.
-                if steps.is_empty() && newest.is_some() {
-                    steps = run.steps().ok()?;
-                    steps.retain(|&step| Some(step) > newest);
-                    newest = steps.last().copied();
-                }
-                match run.checkpoint(steps.pop()?).transpose() {
-                    None => {}
-                    Some(Ok(Checkpoint {
-                        manifest: Manifest { finished: true, best_step: Some(best), .. },
-                        ..
-                    })) => {
-                        steps.clear();
-                        newest = None;
-                        return Some(run.required(best));
-                    }
-                    found => return found,
-                }
-            }
-        });
-        Ok(itself.map(Ok).into_iter().chain(of_run))
+        let of_run = match itself {
+            Some(_) => None,
+            None => Some(OfRun::new(RunFolder::new(folder))?),
+        };
+        Ok(itself.map(Ok).into_iter().chain(of_run.into_iter().flatten()))
+    }
+
+    /// The gate's judgement, if it holds back the checkpoint that `path` is, or its run's newest.
+    pub fn held_back_at(path: &Path) -> Option<Judgement> {
+        let folder = Folder::open(path).ok()?;
+        let found = match Checkpoint::open(folder.clone()).ok()? {
+            Some(itself) => itself,
+            None => RunFolder::new(folder).newest().ok()??,
+        };
+        found.manifest.held_back().cloned()
+    }
+
+    /// Tells whoever is about to use this checkpoint for `path` what the gate has held back there.
+    pub fn log_what_is_held_back(&self, path: &Path) {
+        let Some(held) = Checkpoint::held_back_at(path) else { return };
+        tracing::info!(
+            "using {}; the gate holds back the checkpoint of step {}\n{}",
+            self.folder,
+            held.step,
+            held.grounds()
+        );
     }
 
     /// Loads the first of the [`Checkpoint::candidates`] that is whole.
@@ -90,12 +175,12 @@ impl Checkpoint {
         Err(damage.into_iter().next().unwrap_or_else(none))
     }
 
-    /// The checkpoint of `step` that `path` is, or holds.
+    /// The checkpoint of `step` that `path` is, holds, or began with.
     pub fn at(path: &Path, step: u64) -> Result<Checkpoint, Error> {
         let folder = Folder::open(path)?;
         match Checkpoint::open(folder.clone())? {
             Some(itself) if itself.manifest.step == step => Ok(itself),
-            _ => RunFolder::new(folder).required(step),
+            _ => RunFolder::new(folder).own_or_origin(step),
         }
     }
 }

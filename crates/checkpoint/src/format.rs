@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 /// The version that this release writes, and the newest that it reads.
-pub const FORMAT_VERSION: u64 = 5;
+pub const FORMAT_VERSION: u64 = 6;
 
 /// Format 1 hashed a UUID as its bytes and a folder's `07` as text, and only its columns' types show
 /// where that may have happened. Its half-learnt files went by the manifest's own model and cursor.

@@ -12,7 +12,7 @@ use xdl_batch::id::Spelling;
 use crate::checked::{Checked, checksum, with_checksum};
 use crate::format::{FORMAT_VERSION, from_format_1};
 use crate::{
-    Calibrations, Curves, Error, FeatureStats, Folder, OptimizerStarts, SideTableCopies,
+    Calibrations, Curves, Error, FeatureStats, Folder, Judgement, OptimizerStarts, SideTableCopies,
     SideTableCopy,
 };
 
@@ -76,6 +76,12 @@ pub struct Manifest {
     /// The items that a retrieval model recommends from.
     #[serde(default)]
     pub catalogue: Option<SideTableCopy>,
+    /// The gate's verdict, in a run that has a gate.
+    #[serde(default)]
+    pub gate: Option<Judgement>,
+    /// What the gate goes on from.
+    #[serde(default)]
+    pub gate_state: Option<Value>,
     pub files: Vec<Part>,
 }
 
@@ -226,6 +232,15 @@ impl Part {
 }
 
 impl Manifest {
+    /// The gate's judgement, if that keeps the run from standing for this checkpoint.
+    pub fn held_back(&self) -> Option<&Judgement> {
+        self.gate.as_ref().filter(|judgement| judgement.is_held())
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.held_back().is_some()
+    }
+
     /// The files that its run keeps once for all checkpoints.
     pub fn copies(&self) -> impl Iterator<Item = &SideTableCopy> {
         self.lookups.values().chain(&self.catalogue)

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +24,25 @@ impl Portion {
         let offsets = first.parse().ok()?..last.parse::<i64>().ok()?.checked_add(1)?;
         let partition = partition.parse().ok()?;
         (!offsets.is_empty()).then(|| Portion::Offsets { topic: topic.into(), partition, offsets })
+    }
+
+    /// `None` unless it is a file.
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Portion::File { path, .. } => Some(path),
+            Portion::Offsets { .. } => None,
+        }
+    }
+
+    /// Whether it is a file of this name and these bytes, in whichever folder.
+    pub fn is_file(&self, other: &Path, its_fingerprint: &str) -> bool {
+        matches!(self, Portion::File { path, fingerprint }
+            if fingerprint == its_fingerprint && path.file_name() == other.file_name())
+    }
+
+    /// Whether the two have any rows in common, or are offsets that touch.
+    pub fn overlaps(&self, other: &Portion) -> bool {
+        self.clone().absorb(other)
     }
 
     /// Takes `next` in if that is the same file, or offsets that touch these. Returns whether it did.

@@ -51,6 +51,8 @@ fn is_being_read(folder: &Folder) -> Result<bool, Error> {
 pub struct Retention {
     /// For each step, the increments since a full checkpoint; `None` if its manifest does not read.
     published: BTreeMap<u64, Option<u64>>,
+    /// Those that the gate has not held back, each with the best checkpoint of its time.
+    passed: BTreeMap<u64, Option<u64>>,
     checks: usize,
     /// Whether the last pruning left nothing that is to go later.
     is_settled: bool,
@@ -67,15 +69,36 @@ impl Retention {
                 None if run.sweep_step(step, generation)? => continue,
                 None => match run.checkpoint(step) {
                     Err(Error::Damaged { .. } | Error::TooNew { .. }) => None,
-                    found => {
-                        found?.map(|found| found.manifest.parent.map_or(0, |own| own.increments))
-                    }
+                    found => found?.map(|found| self.note(&found.manifest)),
                 },
             };
             published.insert(step, increments);
         }
+        self.passed.retain(|step, _| published.contains_key(step));
         self.published = published;
         Ok(())
+    }
+
+    /// Notes whether a checkpoint has passed, and returns its increments since a full one.
+    fn note(&mut self, manifest: &Manifest) -> u64 {
+        if manifest.is_held() {
+            self.passed.remove(&manifest.step);
+        } else {
+            self.passed.insert(manifest.step, manifest.best_step);
+        }
+        manifest.parent.as_ref().map_or(0, |own| own.increments)
+    }
+
+    /// What a run that has a gate may have to go back to.
+    fn fallbacks(&self, keep: usize, last: &Manifest) -> Vec<u64> {
+        let Some(judgement) = &last.gate else { return Vec::new() };
+        let mut steps: Vec<u64> = self.passed.keys().rev().take(keep).copied().collect();
+        steps.extend(judgement.clean_step);
+        if judgement.is_held() {
+            let best = steps.iter().filter_map(|step| *self.passed.get(step)?);
+            steps.extend(best.collect::<Vec<_>>());
+        }
+        steps
     }
 
     /// A checkpoint and all that it builds on, newest first: what was published since its full one.
@@ -84,11 +107,12 @@ impl Retention {
         self.published.range(..=step).rev().take(length as usize).map(|(&step, _)| step)
     }
 
-    /// Keeps the newest `keep` checkpoints, the best, those being read, and all that those build on.
+    /// Keeps the newest `keep` checkpoints, as many that have passed the gate, the best, those being
+    /// read, and all that those build on.
     /// The others lose their manifests now and their files at the next call, so that whoever is
     /// loading one can finish.
     pub fn prune(&mut self, run: &RunFolder, keep: usize, last: &Manifest) -> Result<(), Error> {
-        let increments = last.parent.as_ref().map_or(0, |own| own.increments);
+        let increments = self.note(last);
         self.published.insert(last.step, Some(increments));
         // Deep in a chain, the newest all build on the same checkpoints, so that none comes free.
         if self.is_settled && increments >= keep as u64 && last.best_step == self.best_step {
@@ -98,7 +122,9 @@ impl Retention {
         self.best_step = last.best_step;
         self.refresh(run, last.generation)?;
         let mut kept = BTreeSet::new();
-        for &step in self.published.keys().rev().take(keep).chain(&last.best_step) {
+        let fallbacks = self.fallbacks(keep, last);
+        let newest = self.published.keys().rev().take(keep);
+        for &step in newest.chain(&last.best_step).chain(&fallbacks) {
             if !kept.contains(&step) {
                 kept.extend(self.line(step));
             }
@@ -118,8 +144,9 @@ impl Retention {
             if is_being_read(&folder)? {
                 kept.extend(self.line(step));
             } else {
-                folder.remove(MANIFEST)?;
+                run.unpublish(step)?;
                 self.published.remove(&step);
+                self.passed.remove(&step);
             }
         }
         self.is_settled = keeps_all;

@@ -96,6 +96,17 @@ impl RunFolder {
         Checkpoint::open(self.step_folder(step))
     }
 
+    /// The newest checkpoint, whether or not it has passed the gate.
+    pub fn newest(&self) -> Result<Option<Checkpoint>, Error> {
+        let mut newest_first = self.steps()?.into_iter().rev();
+        newest_first.find_map(|step| self.checkpoint(step).transpose()).transpose()
+    }
+
+    /// Makes the checkpoint cease to exist. The next sweep removes its files.
+    pub fn unpublish(&self, step: u64) -> Result<(), Error> {
+        Ok(self.step_folder(step).remove(MANIFEST)?)
+    }
+
     /// A checkpoint that something else refers to.
     pub fn required(&self, step: u64) -> Result<Checkpoint, Error> {
         self.checkpoint(step)?

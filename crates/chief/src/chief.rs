@@ -3,7 +3,7 @@
 use std::io;
 
 use serde_json::{Map, Value};
-use xdl_checkpoint::{EVALUATION_DUE, RunFolder};
+use xdl_checkpoint::{EVALUATION_DUE, Judgement, RunFolder};
 use xdl_coordinator::{
     ChiefState, Directive, HookOutcome, PendingSave, Readings, Reply, Report, StepRecord,
 };
@@ -18,6 +18,7 @@ use crate::hooks::standard_hooks;
 pub struct Chief {
     hooks: Vec<Box<dyn Hook>>,
     has_eval_rows: bool,
+    is_gated: bool,
     term: Term,
     evaluated_step: Option<u64>,
     /// What the hooks have asked for since the last hook phase.
@@ -66,6 +67,7 @@ impl Chief {
         Chief {
             hooks,
             has_eval_rows: job.model().data.evaluates(),
+            is_gated: job.is_gated(),
             term: Term::default(),
             evaluated_step: None,
             requests: Requests::default(),
@@ -129,8 +131,8 @@ impl Chief {
         Ok(())
     }
 
-    /// Takes the hook phase one move further: it asks for an evaluation, waits for the last save, or
-    /// begins a save if one is due and concludes.
+    /// Takes the hook phase one move further: it asks for an evaluation, waits for the last save,
+    /// asks for the gate's verdict, or begins a save if one is due and concludes.
     pub fn hook_phase(
         &mut self,
         store: &dyn Store,
@@ -167,8 +169,12 @@ impl Chief {
             let saved = store.finish_save(version.generation, earlier, true)?;
             return Ok(saved.map(|saved| Report::Saved(earlier, saved)));
         }
+        let judgement = state.judgement.as_ref().filter(|_| saves);
+        if saves && self.is_gated && judgement.is_none() {
+            return Ok(Some(Report::NeedsVerdict));
+        }
         // A run that has failed is saved whatever its hooks can still do.
-        if let Err(error) = self.hooks.iter_mut().try_for_each(|hook| hook.flush())
+        if let Err(error) = self.conclude_hooks(judgement)
             && !has_failed
         {
             return Err(hook_failed(error));
@@ -185,6 +191,16 @@ impl Chief {
             hooks.insert(EVALUATION_DUE.into(), step.into());
         }
         Ok(Some(Report::HooksDone(HookOutcome { hooks, save, is_best, ending })))
+    }
+
+    fn conclude_hooks(&mut self, judgement: Option<&Judgement>) -> io::Result<()> {
+        for hook in &mut self.hooks {
+            if let Some(judgement) = judgement {
+                hook.after_verdict(judgement)?;
+            }
+            hook.flush()?;
+        }
+        Ok(())
     }
 
     fn hook_states(&self) -> Map<String, Value> {

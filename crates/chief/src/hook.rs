@@ -4,7 +4,7 @@ use std::io;
 use std::ops::{BitOr, BitOrAssign};
 
 use serde_json::Value;
-use xdl_checkpoint::Metrics;
+use xdl_checkpoint::{Judgement, Metrics};
 use xdl_coordinator::StepRecord;
 use xdl_protocol::Ending;
 
@@ -30,6 +30,11 @@ pub trait Hook: Send {
 
     fn after_evaluation(&mut self, step: u64, metrics: &Metrics) -> io::Result<Requests> {
         Ok(Requests::default())
+    }
+
+    /// The gate has judged the weights that are about to be saved.
+    fn after_verdict(&mut self, judgement: &Judgement) -> io::Result<()> {
+        Ok(())
     }
 
     /// Called before [`Hook::state`]. What the hook has written so far should now be stored for good,

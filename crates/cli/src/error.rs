@@ -2,6 +2,9 @@
 
 use std::process::ExitCode;
 
+/// The exit code of a command that has worked, and has found a model to be worse than another.
+pub const WORSE: u8 = 3;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The command line or the model file is wrong.

@@ -17,6 +17,7 @@ use xdl_spec::Model;
 
 use crate::choices::one_of;
 use crate::cluster_flags::ClusterFlags;
+use crate::commands::gate::{Promote, Rollback};
 use crate::commands::prepare::{Convert, Init, Sequences};
 
 /// Train, inspect and serve recommender models with huge sparse embeddings.
@@ -50,6 +51,10 @@ pub enum Xdl {
     ServeTables(ServeTables),
     /// Write a small, self-contained copy of a checkpoint's weights for serving, or an ONNX model
     Export(Export),
+    /// Overrule the gate, so that a run stands for a checkpoint that was held back
+    Promote(Promote),
+    /// Return a run to a good checkpoint, from which it goes on without some files or messages
+    Rollback(Rollback),
     /// Show a run or a checkpoint
     Inspect(Inspect),
     /// Print the model file's JSON Schema, with which editors complete and check it

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use crate::commands::{check, export, inspect, prepare, recommend, score, serve, train};
+use crate::commands::{check, export, gate, inspect, prepare, recommend, score, serve, train};
 use crate::error::Error;
 use crate::flags::{Train, Xdl};
 use crate::host::Host;
@@ -43,6 +43,8 @@ fn run(command: Xdl, host: Host) -> ExitCode {
         Xdl::Serve(flags) => serve::serve(flags),
         Xdl::ServeTables(flags) => serve::serve_tables(flags),
         Xdl::Export(flags) => export::export(flags, &host).map(succeeded),
+        Xdl::Promote(flags) => gate::promote(flags).map(succeeded),
+        Xdl::Rollback(flags) => gate::rollback(flags).map(succeeded),
         Xdl::Inspect(flags) => inspect::inspect(flags).map(succeeded),
     };
     result.unwrap_or_else(|error| {

@@ -68,6 +68,7 @@ async fn act_as_worker(address: String, worker: u32) {
                     losses: vec![0.5],
                     scored: None,
                     null_labels: vec![0],
+                    ..Trained::default()
                 }))
             }
             _ => None,

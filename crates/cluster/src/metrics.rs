@@ -87,6 +87,14 @@ fn collect_coordinator(scrape: &mut Scrape, coordinator: &CoordinatorService) {
     add("samples", "Rows that the weights have learnt from", status.samples);
     add("generation", "Starts and rollbacks of the run", status.generation);
     add("checkpoint_step", "The newest checkpoint's step", status.saved_step);
+    if let Some(gate) = status.gate {
+        add("gate_held_back", "1 while the newest checkpoint is held back", gate.is_holding.into());
+        add(
+            "gate_passed_step",
+            "The step of the newest checkpoint that has passed",
+            gate.passed_step,
+        );
+    }
     add(
         "staleness_max",
         "The most steps that were applied while one batch was computed",

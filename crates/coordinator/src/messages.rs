@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Map, Value};
-use xdl_checkpoint::Metrics;
+use xdl_checkpoint::{Judgement, Metrics};
+use xdl_gate::BatchSums;
 use xdl_inference::Predictions;
 use xdl_job::Error;
 use xdl_model_server::{Save, Saved};
@@ -99,6 +100,8 @@ pub enum Report {
     NeedsBarrier,
     /// The chief's hooks want the metrics of the weights at this barrier.
     NeedsEvaluation,
+    /// The chief is about to save, and its hooks must hear the gate's verdict first.
+    NeedsVerdict,
     HooksDone(HookOutcome),
     /// Every server has written its files.
     Saved(Save, Saved),
@@ -116,6 +119,8 @@ pub struct Trained {
     pub losses: Vec<f64>,
     pub null_labels: Vec<u64>,
     pub ends_stream: bool,
+    /// Set in a run that has a gate.
+    pub gate_sums: Option<BatchSums>,
 }
 
 /// What the chief has done in a hook phase.
@@ -217,6 +222,8 @@ pub struct ChiefState {
     pub saving: Option<PendingSave>,
     /// The metrics of the current weights, once they have been evaluated.
     pub metrics: Option<Metrics>,
+    /// The gate's verdict on them, once it has been asked for.
+    pub judgement: Option<Judgement>,
 }
 
 impl ChiefState {

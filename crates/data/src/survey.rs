@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 
+use ahash::AHashSet;
 use arrow_array::RecordBatch;
 use xdl_batch::Batch;
 use xdl_spec::limits;
@@ -24,6 +25,10 @@ pub struct Survey {
     pub rows: u64,
     /// For each sparse feature and then each dense one: the rows with no value, and all values.
     pub counts: Vec<[u64; 2]>,
+    /// For each dense feature, the rows that read as its default.
+    pub defaults: Vec<u64>,
+    /// For each sparse feature, each row's last id, in the order of the rows.
+    last_ids: Vec<Vec<u64>>,
 }
 
 impl Survey {
@@ -71,9 +76,33 @@ impl Survey {
         Ok(survey)
     }
 
+    /// For each sparse feature: how many of the ids in the last quarter of the rows the first half
+    /// lacks. It is near 0 for items, and near 1 for sessions.
+    pub fn new_id_shares(&self) -> Vec<f64> {
+        let share = |ids: &Vec<u64>| {
+            let early: AHashSet<_> = ids[..ids.len() / 2].iter().collect();
+            let late = &ids[ids.len() * 3 / 4..];
+            let new = late.iter().filter(|id| !early.contains(id)).count();
+            new as f64 / late.len().max(1) as f64
+        };
+        self.last_ids.iter().map(share).collect()
+    }
+
     fn add(&mut self, encoder: &Encoder, rows: &RecordBatch, batch: &Batch) {
         self.rows += batch.rows as u64;
         self.counts.resize(batch.sparse.len() + batch.dense.len(), [0; 2]);
+        self.defaults.resize(batch.dense.len(), 0);
+        for (at, feature) in encoder.model.dense.iter().enumerate() {
+            self.defaults[at] += batch.dense[at].samples_of_only(feature.encode(None)) as u64;
+        }
+        if encoder.model.data.follow || encoder.model.train.init_from.is_some() {
+            self.last_ids.resize(batch.sparse.len(), Vec::new());
+            for (ids, sparse) in self.last_ids.iter_mut().zip(&batch.sparse) {
+                ids.extend(
+                    (0..batch.rows).filter_map(|row| sparse.ids[sparse.span(row..row + 1)].last()),
+                );
+            }
+        }
         let mut count = |feature: usize, length: &dyn Fn(usize) -> usize| {
             let [empty, values] = &mut self.counts[feature];
             for length in (0..batch.rows).map(length) {

@@ -25,6 +25,7 @@ pub fn export(
 ) -> Result<[Checkpoint; 2], Error> {
     let copy = |mut from: Checkpoint| {
         let _reading = from.mark_as_read();
+        from.log_what_is_held_back(path);
         let mut network = Network::stored(&from)?;
         let sources = choose_sources(Arc::make_mut(&mut network.model), &from, lookups)?;
         let network = network.with_side_tables(&sources);

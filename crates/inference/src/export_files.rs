@@ -36,6 +36,7 @@ pub(crate) fn write_export(
         hooks: Default::default(),
         files: Vec::new(),
         parent: None,
+        gate: None,
         format_version: xdl_checkpoint::FORMAT_VERSION,
         ..from.manifest.clone()
     };

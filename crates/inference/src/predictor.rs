@@ -61,7 +61,9 @@ impl Predictor {
         pool: Arc<Pool>,
     ) -> Result<Predictor, Error> {
         let load = |found| Predictor::new(tables, found, options, &pool, pool.clone());
-        Checkpoint::load(path, load, Error::is_damage)
+        let predictor = Checkpoint::load(path, load, Error::is_damage)?;
+        predictor.checkpoint.log_what_is_held_back(path);
+        Ok(predictor)
     }
 
     /// Loads on the threads of `loader`, to score on those of `pool`.

@@ -19,7 +19,7 @@ const LENGTH_KEYS: [&str; 4] = [
     "train.early_stopping.min_delta",
 ];
 /// Keys that leave the weights alone, but for rounding. `data.train` may name the same files in a new place.
-const HARMLESS_KEYS: [&str; 13] = [
+const HARMLESS_KEYS: [&str; 14] = [
     "train.backend",
     "train.device",
     "train.compile",
@@ -29,6 +29,7 @@ const HARMLESS_KEYS: [&str; 13] = [
     "train.memory_limit_mib",
     "name",
     "checkpoint",
+    "gate",
     "data.train",
     "train.log_every_steps",
     "train.lease_seconds",

@@ -29,6 +29,8 @@ pub struct Job {
     pub origin: Option<Origin>,
     /// Each feature's statistics on a sample of the training rows.
     pub features: BTreeMap<String, FeatureStats>,
+    /// For the gate: each sparse feature's share of new ids late in that sample, where that is known.
+    pub(crate) new_id_shares: Vec<f64>,
     /// Every side table, also those for scoring only, which the network here does not join.
     pub side_tables: TableSources,
     /// By lookup, the share of the keys in that sample that its table lacks.

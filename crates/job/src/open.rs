@@ -14,6 +14,7 @@ use crate::changes::{check_changes, why_finished};
 use crate::checkpoints::{newest_checkpoint, verify_best};
 use crate::closing::close_run;
 use crate::error::Error;
+use crate::gating::carry_out_request;
 use crate::job::{Job, StoredColumn};
 use crate::locked_run::LockedRun;
 use crate::relocation::with_stored_plan;
@@ -74,6 +75,9 @@ pub fn open_run(model: Model, pool: &Arc<Pool>, options: &OpenOptions) -> Result
     let run = RunFolder::new(Folder::create(&output)?);
     let mut locked =
         LockedRun::acquire(job, run, options.address.as_deref(), options.lock_timeout)?;
+    if let Some(done) = carry_out_request(&locked.run, false)? {
+        tracing::info!("{done}");
+    }
     let mut finished = None;
     if let Some(summary) = resume(&mut locked)? {
         finished = Some(close_run(&locked.job, &locked.run, summary, pool)?);

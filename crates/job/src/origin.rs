@@ -63,6 +63,7 @@ impl Job {
         let checkpoint = Checkpoint::load(path.as_ref(), Ok, Error::is_damage)
             .map_err(|error| Error::Other(format!("train.init_from: {error}")))?;
         refuse_unfinished(model, path, &checkpoint)?;
+        checkpoint.log_what_is_held_back(path.as_ref());
         let Inheritance { kept, added, dropped, starts, .. } =
             Inheritance::new(model, &checkpoint)?;
         for table in model.tables.iter().filter(|table| table.pretrained.is_some()) {

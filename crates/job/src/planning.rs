@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use xdl_backend::trace_modules;
-use xdl_checkpoint::{Checkpoint, FeatureStats, SideTableCopies};
+use xdl_checkpoint::{Checkpoint, FeatureStats, Portion, SideTableCopies};
 use xdl_data::{
     DeltaTable, JoinCounts, Plan, Purpose, Survey, TableSources, choose_lookup_columns,
     infer_classes, infer_content_widths, infer_from_side_tables, infer_list_forms, infer_positions,
@@ -20,22 +20,23 @@ use crate::job::Job;
 use crate::run_tables::LoadedTables;
 use crate::side_tables::{KeptTables, check_scoring_tables, find_sources, only};
 use crate::source::{SourceSample, source_of};
-use crate::split::{hold_out, list_eval, plan_test, remove_eval_copies};
+use crate::split::{hold_out, list_eval, plan_test, remove_eval_copies, remove_left_out};
 
 impl Job {
     /// The job of a new run. [`Job::with_origin`] adds what a warm start keeps.
     pub fn new(model: Model, pool: &Pool) -> Result<Job, Error> {
-        Job::plan(model, pool, &[], None, None)
+        Job::plan(model, pool, &[], None, None, &[])
     }
 
     /// Each Delta table is read at the version that it has among `pinned`. `resumed` is the model
-    /// of the run that goes on, and `kept` are its side tables.
+    /// of the run that goes on, `kept` are its side tables, and `left_out` is what it must not learn.
     pub(crate) fn plan(
         mut model: Model,
         pool: &Pool,
         pinned: &[Arc<DeltaTable>],
         resumed: Option<&Model>,
         kept: Option<KeptTables>,
+        left_out: &[Portion],
     ) -> Result<Job, Error> {
         let source = source_of(&model);
         let mut sample = source.sample(&model, pinned)?;
@@ -56,6 +57,9 @@ impl Job {
         let encoder = encoder.for_training_files();
         encoder.load_side_tables()?;
         let mut train = sample.plan(pool, &encoder)?;
+        if source.has_fixed_rows() {
+            remove_left_out(model, &mut train, left_out)?;
+        }
         let mut eval = None;
         if !eval_files.is_empty() {
             let plan = network.plan(pool, &eval_files, Purpose::Evaluate)?;
@@ -76,7 +80,8 @@ impl Job {
         refuse_empty(model, "data.test", test.as_ref())?;
 
         let encoder = encoder.with_joins(Arc::new(network.joins.with_new_counts()));
-        let features = feature_stats(model, &sample.survey(&train, &encoder)?);
+        let survey = sample.survey(&train, &encoder)?;
+        let features = feature_stats(model, &survey);
         report_lookups(&encoder.joins, "a sample of the training rows");
         let share_of = |(lookup, counts): (&Lookup, JoinCounts)| {
             Some((lookup.name.clone(), counts.absent_share()?))
@@ -92,6 +97,7 @@ impl Job {
             test: test.map(Arc::new),
             origin: None,
             features,
+            new_id_shares: survey.new_id_shares(),
             side_tables,
             absent_shares,
             stored_tables: SideTableCopies::new(),
@@ -144,6 +150,10 @@ fn feature_stats(model: &Model, survey: &Survey) -> BTreeMap<String, FeatureStat
         stats.null_share = nulls as f64 / survey.rows as f64;
         stats.mean_length = values as f64 / survey.rows as f64;
         features.insert(name.clone(), stats);
+    }
+    for (feature, &defaults) in model.dense.iter().zip(&survey.defaults) {
+        let stats = features.entry(feature.name.clone()).or_default();
+        stats.default_share = Some(defaults as f64 / survey.rows as f64);
     }
     features
 }

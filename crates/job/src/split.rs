@@ -3,12 +3,14 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use xdl_checkpoint::Portion;
 use xdl_data::{DeltaTable, ListedFile, Plan, Purpose, list_versions, without_files};
 use xdl_inference::Network;
 use xdl_kernels::Pool;
 use xdl_spec::Model;
 
 use crate::error::Error;
+use crate::gating::places_left_out;
 use crate::source::SourceSample;
 
 fn no_row_is_left(model: &Model, file: &Path) -> Error {
@@ -78,6 +80,25 @@ pub(crate) fn remove_eval_copies(
         return Err(no_row_is_left(model, &path));
     }
     say_left_out(copies.len(), "data.train", "data.eval");
+    Ok(())
+}
+
+/// Takes what `xdl rollback` has left out of the run out of the training plan.
+pub(crate) fn remove_left_out(
+    model: &Model,
+    train: &mut Plan,
+    left_out: &[Portion],
+) -> Result<(), Error> {
+    let places = places_left_out(train, left_out);
+    if places.is_empty() {
+        return Ok(());
+    }
+    train.remove_files(&places);
+    if train.rows() == 0 {
+        let error = model.error("data.train", "`xdl rollback` has left out all of its files");
+        return Err(error.help("mend them, or name others").into());
+    }
+    tracing::info!("{} file(s) of data.train are left out, as `xdl rollback` asked", places.len());
     Ok(())
 }
 

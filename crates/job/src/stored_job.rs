@@ -10,6 +10,7 @@ use xdl_kernels::Pool;
 use xdl_spec::Model;
 
 use crate::error::Error;
+use crate::gating::stored_left_out;
 use crate::job::Job;
 use crate::run_files::{PLANS, Plans, stored_model_file, stored_plans};
 use crate::run_tables::{LoadedTables, digests};
@@ -28,7 +29,7 @@ impl Job {
         let resumed = if has_begun { stored_model_file(run).ok() } else { None };
         let tables = stored_plans(run).map(|plans| plans.lookups).unwrap_or_default();
         let kept = resumed.as_ref().map(|model| KeptTables { run, tables: &tables, model });
-        Job::plan(model, pool, &pinned, resumed.as_ref(), kept)
+        Job::plan(model, pool, &pinned, resumed.as_ref(), kept, &stored_left_out(run)?)
     }
 
     /// The job that the coordinator has stored in `run`, so that no other process lists the data.
@@ -60,6 +61,7 @@ impl Job {
             test: None,
             origin,
             features,
+            new_id_shares: Vec::new(),
         })
     }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use xdl_checkpoint::{
-    FeatureStats, LookupStats, Manifest, Metrics, Origin, RunFolder, SUMMARY, TableSize,
+    FeatureStats, Judgement, LookupStats, Manifest, Metrics, Origin, RunFolder, SUMMARY, TableSize,
     TowerCounts,
 };
 use xdl_protocol::Ending;
@@ -39,11 +39,15 @@ pub struct Summary {
     pub null_labels: BTreeMap<String, u64>,
     pub stopped_early: bool,
     pub best_step: Option<u64>,
-    /// The checkpoint that the run stands for, within its folder.
+    /// The checkpoint that the run stands for, within its folder. There is none if the gate has held
+    /// back all.
     pub checkpoint: Option<PathBuf>,
     /// The checkpoint that the run began with, under `--init-from`.
     #[serde(default)]
     pub origin: Option<Origin>,
+    /// The gate's verdict on the checkpoint that the run would stand for without it.
+    #[serde(default)]
+    pub gate: Option<Judgement>,
     pub generation: u64,
     pub error: Option<String>,
     /// Whether a bad row failed the run. If so, the files may be mended before a resume.
@@ -70,7 +74,14 @@ impl Summary {
             Some(step) if last.finished => Some(run.required(step)?),
             _ => None,
         };
-        let reported = best.as_ref().map_or(last, |best| &best.manifest);
+        let wanted = best.as_ref().map_or(last, |best| &best.manifest);
+        let mut gate = wanted.gate.clone();
+        let mut passed = None;
+        if let Some(held) = gate.as_mut().filter(|judgement| judgement.is_held()) {
+            held.passed_step = last.gate.as_ref().map_or(Some(last.step), |own| own.passed_step);
+            passed = held.passed_step.map(|step| run.required(step)).transpose()?;
+        }
+        let reported = passed.as_ref().map_or(wanted, |passed| &passed.manifest);
         Ok(Summary {
             steps: last.step,
             samples: last.samples,
@@ -86,7 +97,8 @@ impl Summary {
             stopped_early: last.stopped_early,
             best_step: last.best_step,
             origin: last.origin.clone(),
-            checkpoint: Some(RunFolder::step_path(reported.step)),
+            checkpoint: (!reported.is_held()).then(|| RunFolder::step_path(reported.step)),
+            gate,
             ..summary
         })
     }
@@ -102,8 +114,16 @@ impl Summary {
         self.status == "finished"
     }
 
-    /// The step of the checkpoint that the run stands for.
+    /// The gate's judgement, if it has held back the checkpoint that the run has ended with.
+    pub fn held_back(&self) -> Option<&Judgement> {
+        self.gate.as_ref().filter(|judgement| judgement.is_held())
+    }
+
+    /// The step of the checkpoint that the run stands for or, if none has passed, of the one held back.
     pub(crate) fn reported_step(&self) -> u64 {
+        if let Some(held) = self.held_back() {
+            return held.passed_step.unwrap_or(held.step);
+        }
         match self.best_step {
             Some(best) if self.is_finished() => best,
             _ => self.steps,
@@ -119,7 +139,7 @@ impl Summary {
     }
 
     pub(crate) fn write_report(&self, run: &RunFolder) -> Result<(), Error> {
-        if self.checkpoint.is_none() {
+        if self.checkpoint.is_none() && self.gate.is_none() {
             return Ok(run.root.remove(REPORT)?);
         }
         let reported = run.required(self.reported_step())?;

@@ -5,6 +5,7 @@
 
 mod chart;
 pub mod events;
+mod gate;
 mod graph;
 mod importance;
 mod page;

@@ -9,7 +9,7 @@ use xdl_checkpoint::Manifest;
 
 use crate::chart::{Chart, MOST_LINES};
 use crate::series::series;
-use crate::{graph, importance};
+use crate::{gate, graph, importance};
 
 const STAGES: [(&str, &str); 5] = [
     ("compute", "the network, forward and backward"),
@@ -43,6 +43,7 @@ pub fn page(summary: &Value, reported: &Manifest, points: &[Value], importance: 
             body {
                 h1 { (name) " " span.status { (status) } }
                 @if let Some(error) = summary["error"].as_str() { pre.warning { (error) } }
+                (gate::section(summary, points))
                 (headline(summary, reported))
                 @for (feature, warning) in reported.features.iter().filter_map(|(name, stats)| Some((name, stats.warning()?))) {
                     p.warning { b { (feature) } " " (warning) }
@@ -85,6 +86,13 @@ fn headline(summary: &Value, reported: &Manifest) -> Markup {
             validated.push((format!("{kind}{task} {name}"), figure(*value)));
         }
     }
+    let step_name = if summary["steps"] == reported.step {
+        "steps"
+    } else if summary["best_step"] == reported.step {
+        "best step"
+    } else {
+        "last step that passed"
+    };
     let run = [
         ("samples".to_owned(), count("samples")),
         ("samples a second".into(), count("samples_per_second")),
@@ -92,10 +100,7 @@ fn headline(summary: &Value, reported: &Manifest) -> Markup {
             "seconds of training".into(),
             format!("{:.1}", summary["train_seconds"].as_f64().unwrap_or_default()),
         ),
-        (
-            if summary["steps"] == reported.step { "steps" } else { "best step" }.into(),
-            HumanCount(reported.step).to_string(),
-        ),
+        (step_name.into(), HumanCount(reported.step).to_string()),
     ];
     let cards = |figures: &[(String, String)]| {
         html! { @for (name, value) in figures { div.card { b { (value) } (name) } } }

@@ -31,6 +31,7 @@ pub(crate) struct Metrics {
     pub batch_requests: Histogram,
     pub loads: Counter,
     pub load_failures: Counter,
+    pub held_back: Gauge,
     pub side_table_loads: Counter,
     pub recommended_rows: Counter,
     pub cold_rows: Counter,
@@ -96,6 +97,7 @@ impl Metrics {
             batch_requests: powers_of_two(6),
             loads: Counter::default(),
             load_failures: Counter::default(),
+            held_back: Gauge::default(),
             side_table_loads: Counter::default(),
             recommended_rows: Counter::default(),
             cold_rows: Counter::default(),
@@ -115,6 +117,7 @@ impl Metrics {
             "batch_requests" metrics.batch_requests, "Requests that went through the network together";
             "model_loads" metrics.loads, "Checkpoints that were loaded";
             "model_load_failures" metrics.load_failures, "Checkpoints that could not be loaded";
+            "held_back" metrics.held_back, "1 while the gate holds back the newest checkpoint of the watched run";
             "side_table_loads" metrics.side_table_loads, "Times that refreshed side tables were taken up";
             "recommended_rows" metrics.recommended_rows, "Lists of items that were made";
             "cold_rows" metrics.cold_rows, "Those of them that had no known history, and got the popular items";

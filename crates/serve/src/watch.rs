@@ -54,6 +54,7 @@ pub(crate) struct Watcher<'a> {
     /// A checkpoint of an earlier step, which the last look found in place of the one being served.
     earlier: Option<CheckpointId>,
     side_tables: SideTableWatcher,
+    is_held: bool,
 }
 
 impl<'a> Watcher<'a> {
@@ -67,6 +68,7 @@ impl<'a> Watcher<'a> {
             retry_at,
             earlier: None,
             side_tables: SideTableWatcher::default(),
+            is_held: false,
         }
     }
 
@@ -85,8 +87,21 @@ impl<'a> Watcher<'a> {
                 }
             }
             reported = problems;
+            self.note_hold();
             std::thread::sleep(interval.saturating_sub(began.elapsed()));
         }
+    }
+
+    /// Shows whether the gate keeps a newer checkpoint from being served.
+    fn note_hold(&mut self) {
+        let held = Checkpoint::held_back_at(self.path);
+        if let Some(held) = &held
+            && !self.is_held
+        {
+            tracing::info!("the gate holds back step {}\n{}", held.step, held.grounds());
+        }
+        self.is_held = held.is_some();
+        self.loader.metrics.held_back.set(self.is_held.into());
     }
 
     fn report(&self, problem: &str) {

@@ -24,6 +24,19 @@ pub struct Dense {
     pub optional: bool,
 }
 
+impl Dense {
+    /// What the network gets for a number of the column, or for a null.
+    #[inline]
+    pub fn encode(&self, number: Option<f64>) -> f32 {
+        let x = number.unwrap_or(self.default);
+        let transformed = match self.transform {
+            Transform::Identity | Transform::Gaps => x,
+            Transform::Log1p => x.abs().ln_1p().copysign(x),
+        };
+        (transformed * self.scale + self.offset) as f32
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transform {
     Identity,

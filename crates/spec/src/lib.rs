@@ -16,6 +16,7 @@ mod defaults;
 mod dense;
 mod elapsed;
 mod error;
+mod gate;
 mod inferred;
 mod keys;
 mod kinds;
@@ -60,6 +61,7 @@ pub use data::{Command, Data};
 pub use dense::{Dense, Transform};
 pub use elapsed::Elapsed;
 pub use error::{Error, nearest};
+pub use gate::Gate;
 pub use labels::{Classes, Comparison, LabelSet};
 pub use layers::{
     Activation, Attention, CausalBlocks, Conv2d, Experts, Input, Layer, LayerKind, Mlp, Module,

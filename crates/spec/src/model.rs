@@ -8,6 +8,7 @@ use crate::data::Data;
 use crate::dense::Dense;
 use crate::elapsed::Elapsed;
 use crate::error::Error;
+use crate::gate::Gate;
 use crate::layers::{Input, Layer, LayerKind, Module};
 use crate::lookups::Lookup;
 use crate::model_file::ModelFile;
@@ -42,6 +43,7 @@ pub struct Model {
     pub optimizer: Optimizers,
     pub train: Train,
     pub checkpoint: Checkpoint,
+    pub gate: Gate,
     pub(crate) file: ModelFile,
     /// The file with every default filled in and every path absolute.
     pub(crate) resolved: toml::Table,

@@ -9,7 +9,10 @@ use crate::data::{Data, DataKeys, read_data};
 use crate::dense::{DenseKeys, read_dense};
 use crate::elapsed::{ElapsedKeys, read_elapsed};
 use crate::error::{Error, Result};
-use crate::keys::{Conditional, Defaulted, OptionalEntries, RequiredEntries, Subtable, keys};
+use crate::gate::{GateKeys, check_gate, read_gate};
+use crate::keys::{
+    Conditional, Defaulted, OptionalEntries, OptionalSubtable, RequiredEntries, Subtable, keys,
+};
 use crate::kinds::{ANY_COUNT, Text};
 use crate::layer_keys::{LayerKeys, find_gates, read_layer};
 use crate::limits;
@@ -62,6 +65,8 @@ keys! {
         train: Subtable<TrainKeys>;
         /// When to save
         checkpoint: Subtable<CheckpointKeys>;
+        /// Which checkpoints of a followed run or a warm start are fit to serve
+        gate: OptionalSubtable<GateKeys>;
     }
 }
 
@@ -181,6 +186,8 @@ fn read_model(root: &mut Section<ModelKeys>) -> Result<Model> {
     check_schedules(file, &optimizer, &tables, &data, &train)?;
     check_overlap(file, train.mode, &data, &server_towers)?;
     let checkpoint = root.table(ModelKeys::checkpoint(), read_checkpoint)?;
+    let gate = root.optional_table(ModelKeys::gate(), read_gate)?.unwrap_or_default();
+    check_gate(file, &gate, &data, &train)?;
 
     let model = Model {
         name,
@@ -199,6 +206,7 @@ fn read_model(root: &mut Section<ModelKeys>) -> Result<Model> {
         optimizer,
         train,
         checkpoint,
+        gate,
         file: file.clone(),
         resolved: toml::Table::new(),
     };

@@ -17,6 +17,7 @@ mod bookmark;
 mod bounds;
 mod full;
 mod index;
+mod initializer;
 mod pages;
 mod partition;
 mod range;
@@ -32,6 +33,7 @@ mod update;
 
 pub use bookmark::Bookmark;
 pub use full::Full;
+pub use initializer::Initializer;
 pub use range::PartitionRange;
 pub use read::Absent;
 pub use records::{Records, SnapshotRows};

@@ -64,7 +64,7 @@ impl Table {
             bookmarks,
             #[inline(always)]
             |at, _, out| {
-                if is_initial { rows.initial_weights(ids[at], out) } else { absent.fill(out) }
+                if is_initial { rows.initializer.fill(ids[at], out) } else { absent.fill(out) }
             },
         )
     }

@@ -2,14 +2,15 @@
 
 use std::sync::atomic::AtomicUsize;
 
+use xdl_batch::Precision;
 use xdl_batch::id::PARTITIONS;
-use xdl_batch::{Precision, Random};
 use xdl_kernels::prefetch;
 use xdl_optim::State;
-use xdl_spec::{Bounds, Init, Optimizer};
+use xdl_spec::{Bounds, Optimizer};
 
 use crate::bookmark::Edition;
 use crate::index::RowMetadata;
+use crate::initializer::Initializer;
 use crate::slab::Slab;
 
 const LINE_FLOATS: usize = 16;
@@ -39,8 +40,7 @@ pub(crate) struct Rows {
     pub slab: Slab,
     pub dim: usize,
     pub precision: Precision,
-    pub init: Init,
-    pub random: Random,
+    pub initializer: Initializer,
     pub states: Vec<State>,
     pub initial_state: Vec<f32>,
     pub bounds: Bounds,
@@ -74,24 +74,6 @@ impl Rows {
     #[inline(always)]
     pub fn fetch(&self, words: usize) -> Fetch {
         Fetch { last_word: words.min(FETCHED_LINES * LINE_FLOATS) - 1 }
-    }
-
-    #[inline(always)]
-    pub fn initial_weights(&self, id: u64, weights: &mut [f32]) {
-        let mut random = self.random.fork(id);
-        match self.init {
-            Init::TruncatedNormal { stddev } => {
-                for weight in weights {
-                    *weight = random.truncated_normal(stddev);
-                }
-            }
-            Init::Uniform { limit } => {
-                for weight in weights {
-                    *weight = random.uniform(limit);
-                }
-            }
-            Init::Zeros => weights.fill(0.0),
-        }
     }
 
     /// A partition's share of `max_rows`.

@@ -3,14 +3,15 @@
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 
+use xdl_batch::Precision;
 use xdl_batch::id::{self, PARTITIONS};
-use xdl_batch::{Precision, Random};
 use xdl_optim::{State, states};
 use xdl_spec::{Bounds, Optimizer};
 
 use crate::PartitionRange;
 use crate::bookmark::Edition;
 use crate::index::{Index, RowMetadata};
+use crate::initializer::Initializer;
 use crate::partition::Partition;
 use crate::rows::Rows;
 use crate::slab::Slab;
@@ -57,8 +58,7 @@ impl Table {
         let rows = Rows {
             slab: Slab::new(precision.words(spec.dim) + initial_state.len()),
             dim: spec.dim,
-            init: spec.init,
-            random: Random::new(seed, &format!("table {}", spec.name)),
+            initializer: Initializer::new(spec, seed),
             optimizer: spec.optimizer,
             saves_increments: false,
             edition: Edition::new(),

@@ -109,7 +109,7 @@ impl PartitionRange<'_> {
         let rows = self.rows;
         let dim = rows.dim;
         let words = rows.precision.words(dim);
-        let rounding = rows.random.fork(!self.step);
+        let rounding = rows.initializer.random.fork(!self.step);
         // A 16-bit row is updated in an `f32` copy, and rounded back.
         let is_half = rows.precision != Precision::F32;
         let mut f32_copy = vec![0.0; if is_half { dim + rows.initial_state.len() } else { 0 }];
@@ -124,7 +124,7 @@ impl PartitionRange<'_> {
                 }
                 let weights_and_state = if is_half { &mut *f32_copy } else { &mut *row };
                 if is_new {
-                    rows.initial_weights(ids[at], &mut weights_and_state[..dim]);
+                    rows.initializer.fill(ids[at], &mut weights_and_state[..dim]);
                     weights_and_state[dim..].copy_from_slice(&rows.initial_state);
                 }
                 update.apply(weights_and_state, &gradients[at * dim..][..dim]);

@@ -4,6 +4,7 @@ use xdl_backend::Backend;
 use xdl_coordinator::{Report, Trained};
 use xdl_data::PreparedBatch;
 use xdl_executor::{Error, Gradients, Inputs};
+use xdl_gate::BatchSums;
 use xdl_inference::Predictions;
 use xdl_job::Job;
 use xdl_kernels::Pool;
@@ -25,6 +26,7 @@ pub(crate) trait TrainingPass {
 pub(crate) struct Computed {
     pub losses: Vec<f64>,
     pub predictions: Option<Predictions>,
+    pub gate_sums: Option<BatchSums>,
 }
 
 impl Computed {
@@ -35,6 +37,7 @@ impl Computed {
             losses: self.losses,
             null_labels: prepared.batch.null_labels(),
             ends_stream: prepared.ends_stream,
+            gate_sums: self.gate_sums,
         };
         Report::Trained(trained, self.predictions)
     }
@@ -53,7 +56,7 @@ impl TrainingPass for ForwardBackward {
         gradients: &mut Gradients,
     ) -> Result<Computed, Error> {
         let losses = backend.gradients(pool, inputs, dropout_seed, gradients)?;
-        Ok(Computed { losses, predictions: None })
+        Ok(Computed { losses, predictions: None, gate_sums: None })
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::MutexGuard;
 use xdl_backend::{DeviceReplica, Placement, new_device_replica};
 use xdl_chief::{Chief, Term, collect_save};
 use xdl_coordinator::{ChiefState, Directive, Poll, Reply, Report};
+use xdl_gate::Meter;
 use xdl_job::{Error, Job};
 use xdl_model_server::clip_scale;
 use xdl_protocol::Ending;
@@ -17,7 +18,7 @@ use crate::dense_tower::{DenseTower, ForwardBackward, TrainingPass};
 use crate::evaluation::score_part;
 use crate::failure::report_of;
 use crate::pipeline::Pipeline;
-use crate::progressive::ScoreThenTrain;
+use crate::progressive::{Metered, ScoreThenTrain};
 use crate::push::PushBuilder;
 use crate::readings::{is_log_point, take_readings};
 use crate::stats::Stage;
@@ -88,20 +89,27 @@ fn new_step(context: WorkerContext) -> Result<Step, Error> {
         backend = job.network.backend(pool, context.index)?;
         dense_sync = sync_on_host(context);
     }
-    let pass: Box<dyn TrainingPass> = if job.source.is_online() {
-        Box::new(ScoreThenTrain::new(&job.network.graph))
-    } else {
-        Box::new(ForwardBackward)
-    };
     Ok(Step {
         batches: WorkerBatches::new(job.reader(run, pool, workers), job.epoch_shape(workers)),
         store: connections.store,
-        tower: DenseTower::new(job, pool, backend, pass),
+        tower: DenseTower::new(job, pool, backend, training_pass(job)),
         dense_sync,
         push_builder: PushBuilder::new(job),
         stats,
         rows: Vec::new(),
     })
+}
+
+fn training_pass(job: &Job) -> Box<dyn TrainingPass> {
+    let pass: Box<dyn TrainingPass> = if job.source.is_online() {
+        Box::new(ScoreThenTrain::new(&job.network.graph))
+    } else {
+        Box::new(ForwardBackward)
+    };
+    if !job.is_gated() {
+        return pass;
+    }
+    Box::new(Metered { pass, meter: Meter::new(job.network.model.clone()) })
 }
 
 /// The mode's way to keep dense weights in step that lie in this process's memory.

@@ -1,10 +1,10 @@
-//! One point for each log step or evaluation, in `metrics.jsonl` and for TensorBoard.
+//! One point for each log step, evaluation or verdict, in `metrics.jsonl` and for TensorBoard.
 
 use std::io;
 use std::time::{Duration, SystemTime};
 
 use serde_json::{Map, Value, json};
-use xdl_checkpoint::{Folder, Metrics};
+use xdl_checkpoint::{Folder, Judgement, Metrics};
 use xdl_coordinator::StepRecord;
 use xdl_job::{Job, METRICS, stored_points};
 use xdl_report::events;
@@ -26,6 +26,8 @@ pub(super) struct MetricsLog {
     files: Option<LogFiles>,
     samples_since_point: u64,
     last_point: PointProgress,
+    /// Whether the last checkpoint that it has heard of was held back.
+    is_held: bool,
 }
 
 struct LossTerm {
@@ -94,6 +96,7 @@ impl MetricsLog {
             files: None,
             samples_since_point: 0,
             last_point: PointProgress::default(),
+            is_held: false,
         }
     }
 
@@ -137,6 +140,7 @@ impl Hook for MetricsLog {
 
     fn begin(&mut self, start: &Start) -> io::Result<()> {
         self.total_steps = start.total_steps;
+        self.is_held = false;
         self.forget_losses();
         self.files = Some(self.reopen(start.step).map_err(io::Error::other)?);
         Ok(())
@@ -186,6 +190,19 @@ impl Hook for MetricsLog {
             PointProgress { samples: step.total_samples, train_time: step.train_time };
         self.write(point).map_err(io::Error::other)?;
         Ok(Requests::default())
+    }
+
+    fn after_verdict(&mut self, judgement: &Judgement) -> io::Result<()> {
+        let mut judgement = judgement.clone();
+        // The lists would grow with each checkpoint of a long hold, so only its first has them.
+        if !judgement.is_held() || self.is_held {
+            judgement.more_learnt += judgement.learnt.len() as u64;
+            judgement.learnt.clear();
+            judgement.suspects.clear();
+        }
+        self.is_held = judgement.is_held();
+        let point = json!({ "step": judgement.step, "held_back": u8::from(self.is_held), "gate": judgement });
+        self.write(point).map_err(io::Error::other)
     }
 
     fn after_evaluation(&mut self, step: u64, metrics: &Metrics) -> io::Result<Requests> {

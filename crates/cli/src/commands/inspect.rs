@@ -3,11 +3,23 @@
 use crate::error::Error;
 use indicatif::HumanBytes;
 use serde_json::json;
-use xdl_checkpoint::{Checkpoint, Folder, RunFolder};
+use xdl_checkpoint::{Checkpoint, Folder, RunFolder, Verdict};
 use xdl_inference::Network;
 
 use crate::flags::Inspect;
 use crate::text::{self, count};
+
+/// Such as "full, held back".
+fn kind(Checkpoint { manifest, .. }: &Checkpoint) -> String {
+    let parent = manifest.parent.as_ref();
+    let kind = parent.map_or("full".into(), |parent| format!("increment on {}", parent.step));
+    match manifest.gate.as_ref().map(|judgement| judgement.verdict) {
+        Some(Verdict::Held) => format!("{kind}, held back"),
+        Some(Verdict::Promoted) => format!("{kind}, promoted"),
+        Some(_) => format!("{kind}, passed"),
+        None => kind,
+    }
+}
 
 pub fn inspect(flags: Inspect) -> Result<(), Error> {
     let folder = Folder::open(&flags.run)?;
@@ -32,7 +44,13 @@ pub fn inspect(flags: Inspect) -> Result<(), Error> {
         }
     });
 
-    let chosen = Checkpoint::load(&flags.run, Ok, xdl_job::Error::is_damage)?;
+    let held_back = Checkpoint::held_back_at(&flags.run);
+    let chosen = match all.last() {
+        Some(newest) if held_back.as_ref().is_some_and(|held| held.passed_step.is_none()) => {
+            newest.clone()
+        }
+        _ => Checkpoint::load(&flags.run, Ok, xdl_job::Error::is_damage)?,
+    };
     let manifest = &chosen.manifest;
     let network = Network::compile(Network::stored_model(&chosen)?)?;
     let model = &network.model;
@@ -52,7 +70,7 @@ pub fn inspect(flags: Inspect) -> Result<(), Error> {
     if flags.json {
         let listed = all.iter().map(|checkpoint| {
             let manifest = &checkpoint.manifest;
-            json!({ "path": checkpoint.folder.to_string(), "step": manifest.step, "samples": manifest.samples, "bytes": bytes(checkpoint), "parent": parent(checkpoint), "eval": manifest.eval })
+            json!({ "path": checkpoint.folder.to_string(), "step": manifest.step, "samples": manifest.samples, "bytes": bytes(checkpoint), "parent": parent(checkpoint), "eval": manifest.eval, "gate": manifest.gate })
         });
         let report = json!({
             "name": model.name,
@@ -67,6 +85,7 @@ pub fn inspect(flags: Inspect) -> Result<(), Error> {
             "features": manifest.features,
             "lookups": manifest.lookups,
             "origin": manifest.origin,
+            "held_back": held_back,
             "checkpoints": listed.collect::<Vec<_>>(),
             "verified": flags.verify && damage.is_empty(),
             "damage": damage.iter().map(ToString::to_string).collect::<Vec<_>>(),
@@ -84,6 +103,7 @@ pub fn inspect(flags: Inspect) -> Result<(), Error> {
             ),
         ];
         head.extend(manifest.eval.iter().flat_map(text::metrics));
+        head.extend(held_back.map(|held| held.notice(&flags.run.to_string_lossy())));
         let tables = model.tables.iter().map(|table| {
             let size = manifest.tables.get(&table.name).copied().unwrap_or_default();
             [
@@ -98,7 +118,7 @@ pub fn inspect(flags: Inspect) -> Result<(), Error> {
                 checkpoint.folder.to_string(),
                 count(checkpoint.manifest.samples),
                 HumanBytes(bytes(checkpoint)).to_string(),
-                parent(checkpoint).map_or("full".into(), |step| format!("increment on {step}")),
+                kind(checkpoint),
             ]
         });
         crate::warnings::warn_of_idle_features(&manifest.features);

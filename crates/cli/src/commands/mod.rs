@@ -2,6 +2,7 @@
 
 pub mod check;
 pub mod export;
+pub mod gate;
 mod importance;
 pub mod inspect;
 pub mod prepare;

@@ -82,6 +82,7 @@ fn a_bad_message_is_refused_and_changes_nothing() {
         null_labels: vec![0],
         scored: None,
         ends_stream: false,
+        ..Trained::default()
     };
     let finished = Some(Ending { kind: ending::Kind::Finished.into(), cause: String::new() });
     let file = saved::File { table: Some(9), end_partition: 256, ..saved::File::default() };
@@ -135,6 +136,7 @@ fn a_bad_message_is_refused_and_changes_nothing() {
     let polls = [
         PollRequest { worker: u32::MAX, ..poll(Report::Restored(Empty {})) },
         poll(Report::Trained(Trained { samples: 3, ..trained.clone() })),
+        poll(Report::Trained(Trained { task_sums: vec![0.0; 9], ..trained.clone() })),
         poll(Report::Trained(Trained { losses: Vec::new(), ..trained })),
         poll(Report::MeasuredScale(-1.0)),
         poll(Report::Scored(Scored {
@@ -210,6 +212,7 @@ fn no_mutated_message_makes_a_server_panic() {
         null_labels: vec![0],
         scored: None,
         ends_stream: false,
+        ..Trained::default()
     };
     let seeds = [
         push.encode_to_vec(),

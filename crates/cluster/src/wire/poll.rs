@@ -1,7 +1,8 @@
 //! A worker's poll of the coordinator, with its report.
 
 use xdl_coordinator::{HeadStart, HookOutcome, Member, Poll, Report, Trained, WorkerFailure};
-use xdl_inference::Network;
+use xdl_gate::{BatchSums, FeatureCounts, TaskSums};
+use xdl_inference::{Network, Predictions};
 use xdl_protocol::Ending;
 use xdl_rpc::proto::{self, poll_request as wire};
 use xdl_rpc::{Invalid, require};
@@ -68,14 +69,9 @@ fn write_report(model: &Model, report: Report) -> wire::Report {
         Report::Restored => wire::Report::Restored(proto::Empty {}),
         Report::Damaged(text) => wire::Report::Damaged(text),
         Report::Lost(text) => wire::Report::Lost(text),
-        Report::Trained(trained, predictions) => wire::Report::Trained(wire::Trained {
-            batch: trained.batch,
-            samples: trained.samples,
-            losses: trained.losses,
-            null_labels: trained.null_labels,
-            scored: predictions.map(|predictions| write_predictions(0, &predictions)),
-            ends_stream: trained.ends_stream,
-        }),
+        Report::Trained(trained, predictions) => {
+            wire::Report::Trained(write_trained(trained, predictions))
+        }
         Report::StreamEnded(batch) => wire::Report::DrainedBatch(batch),
         Report::Measured { scale } => wire::Report::MeasuredScale(scale),
         Report::Scored { part, predictions } => {
@@ -86,6 +82,7 @@ fn write_report(model: &Model, report: Report) -> wire::Report {
         Report::Contributed { merge } => wire::Report::ContributedRound(merge),
         Report::NeedsBarrier => wire::Report::Hold(proto::Empty {}),
         Report::NeedsEvaluation => wire::Report::Evaluate(proto::Empty {}),
+        Report::NeedsVerdict => wire::Report::Judge(proto::Empty {}),
         Report::HooksDone(outcome) => wire::Report::Reviewed(wire::Reviewed {
             hooks: serde_json::Value::Object(outcome.hooks).to_string(),
             save: outcome.save.map(write_save),
@@ -125,6 +122,7 @@ fn read_report(network: &Network, report: wire::Report) -> Result<Report, Invali
         wire::Report::ContributedRound(merge) => Report::Contributed { merge },
         wire::Report::Hold(_) => Report::NeedsBarrier,
         wire::Report::Evaluate(_) => Report::NeedsEvaluation,
+        wire::Report::Judge(_) => Report::NeedsVerdict,
         wire::Report::Reviewed(outcome) => Report::HooksDone(read_hook_outcome(outcome)?),
         wire::Report::Written(wire::Written { save, saved }) => {
             let (save, saved) = save.zip(saved).ok_or("it names no files")?;
@@ -144,9 +142,41 @@ fn read_report(network: &Network, report: wire::Report) -> Result<Report, Invali
     })
 }
 
+fn write_trained(trained: Trained, predictions: Option<Predictions>) -> wire::Trained {
+    let sums = trained.gate_sums.unwrap_or_default();
+    wire::Trained {
+        batch: trained.batch,
+        samples: trained.samples,
+        losses: trained.losses,
+        null_labels: trained.null_labels,
+        scored: predictions.map(|predictions| write_predictions(0, &predictions)),
+        ends_stream: trained.ends_stream,
+        task_sums: sums.tasks.into_iter().flat_map(TaskSums::to_array).collect(),
+        feature_counts: sums.features.into_iter().flat_map(FeatureCounts::to_array).collect(),
+    }
+}
+
+fn read_gate_sums(model: &Model, trained: &wire::Trained) -> Result<Option<BatchSums>, Invalid> {
+    if trained.task_sums.is_empty() {
+        return Ok(None);
+    }
+    let (tasks, _) = trained.task_sums.as_chunks();
+    let (features, _) = trained.feature_counts.as_chunks();
+    let sums = BatchSums {
+        rows: trained.samples,
+        tasks: tasks.iter().copied().map(TaskSums::from_array).collect(),
+        features: features.iter().copied().map(FeatureCounts::from_array).collect(),
+    };
+    let fits = tasks.len() == model.tasks.len()
+        && features.len() == model.sparse.len() + model.dense.len();
+    require(fits, "its sums are of other tasks or features")?;
+    Ok(Some(sums))
+}
+
 fn read_trained(network: &Network, trained: wire::Trained) -> Result<Report, Invalid> {
     let model = &network.model;
-    let wire::Trained { batch, samples, losses, null_labels, scored, ends_stream } = trained;
+    let gate_sums = read_gate_sums(model, &trained)?;
+    let wire::Trained { batch, samples, losses, null_labels, scored, ends_stream, .. } = trained;
     require(
         losses.len() == model.losses().len() && null_labels.len() == model.tasks.len(),
         "it reports on another number of tasks",
@@ -164,7 +194,8 @@ fn read_trained(network: &Network, trained: wire::Trained) -> Result<Report, Inv
         "its scores do not fit its batch",
     )?;
     let predictions = scored.map(|scored| read_predictions(network, &scored)).transpose()?;
-    Ok(Report::Trained(Trained { batch, samples, losses, null_labels, ends_stream }, predictions))
+    let trained = Trained { batch, samples, losses, null_labels, ends_stream, gate_sums };
+    Ok(Report::Trained(trained, predictions))
 }
 
 fn read_hook_outcome(outcome: wire::Reviewed) -> Result<HookOutcome, Invalid> {

@@ -4,7 +4,8 @@
 
 use std::time::Duration;
 
-use xdl_checkpoint::{Manifest, Metrics};
+use xdl_checkpoint::{Manifest, Metrics, Portion};
+use xdl_gate::Gate;
 use xdl_inference::Predictions;
 use xdl_job::{Error, NextRound, Summary};
 use xdl_model_server::Saved;
@@ -13,9 +14,9 @@ use xdl_protocol::{Batches, Ending, Progress};
 use super::evaluation::Evaluation;
 
 pub(crate) enum Effect {
-    /// Look whether the run's folder is still this job's.
+    /// Look whether the run's folder is still this job's, and whether a user has left a request there.
     CheckClaim,
-    /// Claim a new generation at the newest sound checkpoint.
+    /// Carry out such a request, and claim a new generation at the newest sound checkpoint.
     RollBack { damage: Option<Damage> },
     /// Ask the source for the rows of `epoch`.
     PlanRound { epoch: u64, now: Duration },
@@ -56,14 +57,24 @@ pub(crate) struct Conclusion {
 }
 
 pub(crate) enum Outcome {
-    ClaimChecked(Result<(), Error>),
+    /// It says whether a request waits.
+    ClaimChecked(Result<bool, Error>),
     RolledBack(Result<Box<GenerationStart>, Error>),
-    RoundPlanned(Result<NextRound, Error>),
+    RoundPlanned {
+        round: Result<NextRound, Error>,
+        portions: Vec<Portion>,
+    },
     Evaluated(Box<Evaluation>),
-    RunningMetrics { step: u64, metrics: Metrics },
+    RunningMetrics {
+        step: u64,
+        metrics: Metrics,
+    },
     Drafted,
     Published(Result<Box<Published>, Error>),
-    Concluded { summary: Box<Summary>, is_replaced: bool },
+    Concluded {
+        summary: Box<Summary>,
+        is_replaced: bool,
+    },
     Panicked,
 }
 
@@ -76,6 +87,7 @@ pub(crate) struct GenerationStart {
     pub progress: Progress,
     /// The manifest of the checkpoint that it starts from.
     pub manifest: Option<Manifest>,
+    pub gate: Option<Gate>,
 }
 
 pub(crate) struct Published {

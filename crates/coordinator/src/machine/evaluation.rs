@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 
 use xdl_checkpoint::{Calibrations, Curves, Manifest, Metrics};
 use xdl_inference::{IdCounts, Predictions};
+use xdl_job::Job;
 use xdl_spec::{Model, Task};
 
 /// What the evaluation of one step's weights has found.
 pub(crate) struct Evaluation {
     pub step: u64,
     pub metrics: Metrics,
+    /// Those that the gate judges by, if the run has one.
+    pub judged_metrics: Metrics,
     curves: BTreeMap<String, Curves>,
     calibration: Calibrations,
     ids: Vec<IdCounts>,
@@ -24,9 +27,24 @@ fn concatenated(parts: Vec<Predictions>) -> Predictions {
     all
 }
 
+/// The tasks' own metrics, which are `reported`, with any others that the gate needs.
+fn for_gate(predictions: &Predictions, tasks: &[Task], reported: &Metrics) -> Metrics {
+    let mut lacking = tasks.to_vec();
+    for task in &mut lacking {
+        let judged = xdl_gate::judged_metrics(task);
+        task.metrics = judged.into_iter().filter(|own| !task.metrics.contains(own)).collect();
+    }
+    let mut all = predictions.metrics(&lacking);
+    for (task, metrics) in reported {
+        all.entry(task.clone()).or_default().extend(metrics.clone());
+    }
+    all
+}
+
 impl Evaluation {
     /// The metrics are of the calibrated scores, as users will get them.
-    pub fn new(step: u64, parts: Vec<Predictions>, model: &Model) -> Evaluation {
+    pub fn new(step: u64, parts: Vec<Predictions>, job: &Job) -> Evaluation {
+        let model = job.model();
         let tasks = &model.tasks;
         let mut predictions = concatenated(parts);
         let mut calibration = Calibrations::new();
@@ -34,9 +52,15 @@ impl Evaluation {
             calibration = predictions.fit_calibrations(tasks);
             predictions.calibrate(&calibration, tasks);
         }
+        let metrics = predictions.metrics(tasks);
+        let mut judged_metrics = Metrics::new();
+        if job.is_gated() {
+            judged_metrics = for_gate(&predictions, tasks, &metrics);
+        }
         Evaluation {
             step,
-            metrics: predictions.metrics(tasks),
+            metrics,
+            judged_metrics,
             curves: predictions.curves(tasks),
             calibration,
             ids: predictions.ids,

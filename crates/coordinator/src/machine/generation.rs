@@ -13,6 +13,7 @@ use super::cursor::manifest_of;
 use super::effect::{Effect, GenerationStart};
 use super::evaluation::Evaluation;
 use super::saves::Saves;
+use super::verdicts::Verdicts;
 use crate::config::Config;
 use crate::messages::{ChiefState, HookOutcome, Poll, Trained};
 use crate::scheduler::Scheduler;
@@ -27,7 +28,9 @@ pub(super) struct Generation {
     pub claim_hash: u64,
     pub saves: Saves,
     /// The last evaluation, which may be of earlier weights.
-    pub evaluation: Option<Evaluation>,
+    evaluation: Option<Evaluation>,
+    /// Set in a run that has a gate.
+    pub verdicts: Option<Verdicts>,
     /// When a starved run may next ask its source for a round.
     pub next_plan_at: Duration,
     /// The step of the last hook phase.
@@ -43,7 +46,7 @@ pub(super) struct Generation {
 
 impl Generation {
     pub fn new(start: GenerationStart, job: &Job, config: Config, now: Duration) -> Generation {
-        let GenerationStart { generation, claim_hash, rollbacks, progress, manifest } = start;
+        let GenerationStart { generation, claim_hash, rollbacks, progress, manifest, gate } = start;
         let step = progress.step;
         let mut scheduler = Scheduler::new(config, generation, progress, now);
         let hooks = manifest.as_ref().map(|manifest| manifest.hooks.clone()).unwrap_or_default();
@@ -57,6 +60,7 @@ impl Generation {
             )));
         }
         Generation {
+            verdicts: gate.map(|gate| Verdicts::new(gate, &mut scheduler)),
             scheduler,
             claim_hash,
             saves: Saves::new(manifest, job.model(), now),
@@ -74,11 +78,26 @@ impl Generation {
         self.evaluation.as_ref().filter(|evaluation| evaluation.step == self.scheduler.step())
     }
 
+    pub fn evaluated(&mut self, evaluation: Evaluation) {
+        if let Some(verdicts) = &mut self.verdicts {
+            verdicts.evaluated(&evaluation);
+        }
+        self.evaluation = Some(evaluation);
+    }
+
+    pub fn request_verdict(&mut self, now: Duration) {
+        let evaluation = self.evaluation.as_ref().filter(|own| own.step == self.scheduler.step());
+        if let Some(verdicts) = &mut self.verdicts {
+            verdicts.request(evaluation, &mut self.scheduler, now);
+        }
+    }
+
     /// `None` unless the worker of `poll` is chief.
     pub fn chief_state(&mut self, poll: &Poll) -> Option<ChiefState> {
         let term = self.scheduler.term_of(poll.worker)?;
         let is_new = poll.generation != self.scheduler.generation() || poll.term != term;
         let seen_step = if is_new { self.hooks_step } else { poll.seen_step };
+        let step = self.scheduler.step();
         Some(ChiefState {
             term,
             hooks: is_new.then(|| self.hooks.clone()),
@@ -88,6 +107,7 @@ impl Generation {
             parent: self.saves.parent_step(),
             saving: self.saves.pending(&self.scheduler, term),
             metrics: self.current_evaluation().map(|evaluation| evaluation.metrics.clone()),
+            judgement: self.verdicts.as_ref().and_then(|own| own.judgement_of(step)).cloned(),
         })
     }
 
@@ -103,6 +123,13 @@ impl Generation {
         {
             self.validated_rows += predictions.rows();
             self.validated.insert(trained.batch, predictions);
+        }
+        if let Some(verdicts) = &mut self.verdicts
+            && let Some(sums) = &trained.gate_sums
+            && self.scheduler.awaits(trained.batch)
+        {
+            let progress = self.scheduler.progress();
+            verdicts.gate.observe(sums, progress.step + 1, progress.epoch);
         }
         self.scheduler.trained(poll.worker, poll.step, trained, now);
     }
@@ -175,8 +202,12 @@ impl Generation {
         {
             manifest.calibration.clone_from(&newest.calibration);
         }
-        if let Some(evaluation) = self.current_evaluation() {
+        let evaluation = self.evaluation.as_ref().filter(|own| own.step == step);
+        if let Some(evaluation) = evaluation {
             evaluation.add_to(&mut manifest, job.model());
+        }
+        if let Some(verdicts) = &mut self.verdicts {
+            verdicts.add_to(&mut manifest, evaluation);
         }
         let remaining = self.scheduler.progress().remaining.clone();
         self.saves.begin(save, is_best, ending, &mut manifest, &mut self.scheduler, now);

@@ -16,6 +16,7 @@ mod saves;
 mod state;
 #[cfg(test)]
 mod tests;
+mod verdicts;
 
 pub use cursor::initial_progress;
 pub(crate) use effect::{Conclusion, Damage, Effect, GenerationStart, Outcome, Published};

@@ -1,5 +1,6 @@
 //! What the outcome of each effect leads to.
 
+use xdl_checkpoint::Portion;
 use xdl_job::{Error, NextRound, Summary};
 use xdl_protocol::Ending;
 
@@ -20,10 +21,13 @@ impl StateMachine {
                 self.claim.is_unreachable = checked.is_err();
                 // The interval begins now, or a slow check would be followed at once by another.
                 self.claim.last_at = self.now;
+                if matches!(checked, Ok(true)) && self.may_roll_back() {
+                    self.roll_back(None, None);
+                }
             }
             Outcome::RolledBack(start) => self.rolled_back(start),
-            Outcome::RoundPlanned(round) => self.round_planned(round),
-            Outcome::Evaluated(evaluation) => self.generation.evaluation = Some(*evaluation),
+            Outcome::RoundPlanned { round, portions } => self.round_planned(round, &portions),
+            Outcome::Evaluated(evaluation) => self.generation.evaluated(*evaluation),
             Outcome::RunningMetrics { step, metrics } => {
                 if let Some(record) = self.generation.scheduler.record_of(step) {
                     record.running = Some(metrics);
@@ -56,6 +60,13 @@ impl StateMachine {
         self.summary.get_or_insert_with(|| Summary::unwritten(PANICKED.into()));
     }
 
+    /// A run that is about to end leaves a request to the command that has made it.
+    fn may_roll_back(&self) -> bool {
+        let Generation { scheduler, saves, .. } = &self.generation;
+        let is_ending = self.has_ended() || scheduler.is_ending() || saves.is_publishing_last();
+        self.rollback.is_none() && !is_ending
+    }
+
     fn rolled_back(&mut self, start: Result<Box<GenerationStart>, Error>) {
         let rollback = self.rollback.take();
         let start = match start {
@@ -86,10 +97,15 @@ impl StateMachine {
         }
     }
 
-    fn round_planned(&mut self, round: Result<NextRound, Error>) {
-        let Generation { scheduler, next_plan_at, .. } = &mut self.generation;
+    fn round_planned(&mut self, round: Result<NextRound, Error>, portions: &[Portion]) {
+        let Generation { scheduler, next_plan_at, verdicts, .. } = &mut self.generation;
         match round {
-            Ok(NextRound::Planned { batches }) => scheduler.begin_round(batches),
+            Ok(NextRound::Planned { batches }) => {
+                scheduler.begin_round(batches);
+                if let Some(verdicts) = verdicts {
+                    verdicts.gate.begin_round(portions);
+                }
+            }
             Ok(NextRound::NotYet { pause }) => *next_plan_at = self.now + pause,
             Ok(NextRound::NoMore) => scheduler.finish(),
             Err(error) => scheduler.save_and_end(Ending::Failed(error.to_string()), None),
@@ -98,11 +114,16 @@ impl StateMachine {
 
     fn published(&mut self, published: Result<Box<Published>, Error>) -> Result<(), Error> {
         let model = self.job.model();
-        let Generation { scheduler, saves, .. } = &mut self.generation;
+        let Generation { scheduler, saves, verdicts, .. } = &mut self.generation;
         let Published { manifest, pruned } = match published {
             Ok(published) => *published,
             Err(error) => return saves.publish_failed(error, model, scheduler, self.now),
         };
+        if let Some(verdicts) = verdicts
+            && let Some(judgement) = &manifest.gate
+        {
+            verdicts.gate.published(judgement);
+        }
         saves.published(manifest, model);
         match pruned {
             Err(error) if error.is_transient() => {

@@ -92,14 +92,14 @@ impl StateMachine {
         match directive {
             // No worker hears of the end before the summary is written.
             Directive::End(_) => self.ending().map(Directive::End),
-            Directive::HookPhase { .. } => self.admit_hook_phase(directive),
+            Directive::HookPhase { .. } => self.admit_hook_phase(worker, directive),
             _ => Some(directive),
         }
     }
 
     /// The chief may write in a hook phase, and acts on metrics and checkpoints. So that waits until
     /// the folder is known to be this job's, and every effect is done.
-    fn admit_hook_phase(&mut self, hook_phase: Directive) -> Option<Directive> {
+    fn admit_hook_phase(&mut self, worker: usize, hook_phase: Directive) -> Option<Directive> {
         if !self.effects.is_empty() {
             return Some(Directive::Wait);
         }
@@ -108,6 +108,10 @@ impl StateMachine {
             self.check_claim(Some(step));
             return None;
         }
-        Some(if self.generation.saves.is_backing_off() { Directive::Wait } else { hook_phase })
+        let Generation { scheduler, saves, verdicts, .. } = &mut self.generation;
+        if verdicts.as_ref().is_some_and(|own| own.evaluate_reference(scheduler, self.now)) {
+            return Some(scheduler.next(worker, self.now));
+        }
+        Some(if saves.is_backing_off() { Directive::Wait } else { hook_phase })
     }
 }

@@ -62,9 +62,12 @@ impl StateMachine {
                 self.effects.due.extend(self.generation.scored(poll.step, part, predictions, now))
             }
             Report::NeedsBarrier => scheduler.request_barrier(),
-            Report::NeedsEvaluation if is_in_hook_phase => scheduler.evaluate(now),
+            Report::NeedsEvaluation if is_in_hook_phase => {
+                scheduler.evaluate(now);
+            }
+            Report::NeedsVerdict if is_in_hook_phase => self.generation.request_verdict(now),
             Report::HooksDone(outcome) if is_in_hook_phase => self.hooks_done(outcome),
-            Report::NeedsEvaluation | Report::HooksDone(_) => {}
+            Report::NeedsEvaluation | Report::NeedsVerdict | Report::HooksDone(_) => {}
             Report::Saved(save, saved) => {
                 self.effects.due.extend(saves.begin_publishing(save, saved));
             }

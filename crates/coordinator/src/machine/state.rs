@@ -68,7 +68,7 @@ pub(super) struct ClaimChecks {
 }
 
 pub(super) struct Rollback {
-    /// What was lost, for the log. A damaged checkpoint is logged where it is quarantined.
+    /// What was lost, for the log. A damaged checkpoint or a request is logged where it is dealt with.
     pub(super) loss: Option<String>,
 }
 
@@ -81,6 +81,8 @@ pub struct Status {
     pub samples: u64,
     /// The newest checkpoint's step, or 0.
     pub saved_step: u64,
+    /// Set in a run that has a gate.
+    pub gate: Option<GateStatus>,
     pub staleness: Staleness,
     pub claim_hash: u64,
     /// Whether another job has taken the run's folder over.
@@ -89,6 +91,14 @@ pub struct Status {
     pub is_concluding: bool,
     /// Set once the run has ended and its summary is written.
     pub ending: Option<Ending>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct GateStatus {
+    /// Whether the newest checkpoint is held back.
+    pub is_holding: bool,
+    /// The step of the newest one that has passed, or 0.
+    pub passed_step: u64,
 }
 
 /// What it knows.
@@ -136,11 +146,22 @@ impl StateMachine {
             step: scheduler.step(),
             samples: scheduler.progress().samples,
             saved_step: self.generation.saves.saved_step(),
+            gate: self.generation.verdicts.as_ref().map(|_| self.gate_status()),
             staleness: scheduler.staleness(),
             claim_hash: self.generation.claim_hash,
             is_replaced: self.is_replaced,
             is_concluding: self.has_ended() && self.summary.is_none(),
             ending: self.ending(),
+        }
+    }
+
+    fn gate_status(&self) -> GateStatus {
+        let saves = &self.generation.saves;
+        match saves.newest.as_ref().and_then(|newest| newest.held_back()) {
+            Some(held) => {
+                GateStatus { is_holding: true, passed_step: held.passed_step.unwrap_or(0) }
+            }
+            None => GateStatus { is_holding: false, passed_step: saves.saved_step() },
         }
     }
 

@@ -33,7 +33,14 @@ fn config() -> Config {
 
 fn generation_start(generation: u64) -> GenerationStart {
     let progress = initial_progress(&JOB, &config(), None).unwrap();
-    GenerationStart { generation, claim_hash: 0, rollbacks: 0, progress, manifest: None }
+    GenerationStart {
+        generation,
+        claim_hash: 0,
+        rollbacks: 0,
+        progress,
+        manifest: None,
+        gate: None,
+    }
 }
 
 /// The state machine, with workers that do what they are told, and storage that takes its time.
@@ -93,6 +100,7 @@ impl Run {
                     losses: vec![0.5],
                     null_labels: vec![0],
                     ends_stream: false,
+                    gate_sums: None,
                 };
                 Some(Report::Trained(trained, None))
             }
@@ -115,7 +123,7 @@ impl Run {
     fn finish_effect(&mut self) {
         let Some(effect) = self.running.take() else { return };
         let outcome = match effect {
-            Effect::CheckClaim => Outcome::ClaimChecked(Ok(())),
+            Effect::CheckClaim => Outcome::ClaimChecked(Ok(false)),
             Effect::RollBack { .. } => Outcome::RolledBack(Ok(Box::new(generation_start(2)))),
             Effect::DraftManifest { manifest, .. } => {
                 assert!(self.draft.replace(*manifest).is_none(), "a draft is overwritten");

@@ -164,6 +164,16 @@ impl Scheduler {
         if let Phase::Ended(ending) = &self.phase { Some(ending) } else { None }
     }
 
+    /// Whether the run is to end after one more checkpoint.
+    pub fn is_ending(&self) -> bool {
+        self.ending.is_some()
+    }
+
+    /// Whether that is for a failure.
+    pub fn is_failing(&self) -> bool {
+        matches!(self.ending, Some(Ending::Failed(_)))
+    }
+
     pub fn is_restoring(&self) -> bool {
         matches!(self.phase, Phase::Restoring)
     }
@@ -269,10 +279,11 @@ impl Scheduler {
     }
 
     /// Spreads an evaluation of the weights at the barrier over the workers, unless one has been begun.
-    pub fn evaluate(&mut self, now: Duration) {
-        if let Phase::Barrier(scoring @ None) = &mut self.phase {
-            *scoring = Some(Scoring::new(self.steps.config.score_parts, now));
-        }
+    /// Returns whether it did.
+    pub fn evaluate(&mut self, now: Duration) -> bool {
+        let Phase::Barrier(scoring @ None) = &mut self.phase else { return false };
+        *scoring = Some(Scoring::new(self.steps.config.score_parts, now));
+        true
     }
 
     /// The chief has done all that it wanted at the barrier.
@@ -297,7 +308,7 @@ impl Scheduler {
         if let (Phase::Barrier(scoring), Ending::Failed(_)) = (&mut self.phase, &ending) {
             *scoring = None;
         }
-        if !matches!(self.ending, Some(Ending::Failed(_))) {
+        if !self.is_failing() {
             self.ending = Some(ending);
         }
         self.request_save();

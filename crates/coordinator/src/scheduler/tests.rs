@@ -63,7 +63,14 @@ fn deliver(scheduler: &mut Scheduler, step: u64, batch: u64) {
     scheduler.trained(
         0,
         step,
-        Trained { batch, samples: 10, ends_stream: false, losses: vec![0.5], null_labels: vec![1] },
+        Trained {
+            batch,
+            samples: 10,
+            ends_stream: false,
+            gate_sums: None,
+            losses: vec![0.5],
+            null_labels: vec![1],
+        },
         START,
     );
 }
@@ -167,6 +174,7 @@ fn local_sgd_merges_on_schedule_by_each_workers_samples() {
             batch,
             samples: 10,
             ends_stream: false,
+            gate_sums: None,
             losses: vec![0.5],
             null_labels: vec![0],
         };

@@ -2,13 +2,14 @@
 
 use xdl_checkpoint::{Manifest, Part, PartKind, Retention};
 use xdl_job::{
-    Error, LockedRun, Planner, PlannerStart, Summary, describe_origin, newest_checkpoint,
-    quarantine,
+    Error, LockedRun, Planner, PlannerStart, Summary, carry_out_request, describe_origin,
+    has_request, newest_checkpoint, quarantine, stored_left_out,
 };
 use xdl_model_server::Saved;
 use xdl_protocol::Ending;
 
 use super::claims::Claim;
+use super::hold_log::HoldLog;
 use crate::config::Config;
 use crate::machine::{
     Conclusion, Damage, Effect, Evaluation, GenerationStart, Outcome, Published, initial_progress,
@@ -28,6 +29,7 @@ struct ClaimedGeneration {
     planner: Box<dyn Planner>,
     retention: Retention,
     draft: Option<Draft>,
+    hold_log: HoldLog,
 }
 
 /// All of a checkpoint that the servers do not give.
@@ -40,11 +42,12 @@ struct Draft {
 fn claim_generation(
     locked: &LockedRun,
     config: &Config,
+    counts_as_rollback: bool,
 ) -> Result<(ClaimedGeneration, GenerationStart), Error> {
     let LockedRun { run, job, .. } = locked;
     let checkpoint = newest_checkpoint(run)?;
     let mut progress = initial_progress(job, config, checkpoint.as_ref())?;
-    let claim = Claim::next(run, progress.step, config.can_lose_processes())?;
+    let claim = Claim::next(run, progress.step, counts_as_rollback && config.can_lose_processes())?;
     if let Some(checkpoint) = &checkpoint {
         tracing::info!("resuming at step {} from {}", progress.step, checkpoint.folder);
     } else if let Some(origin) = &job.origin {
@@ -55,16 +58,28 @@ fn claim_generation(
         generation: claim.generation,
         checkpoint: checkpoint.as_ref(),
         progress: &mut progress,
-        left_out: &[],
+        left_out: &stored_left_out(run)?,
     })?;
+    let mut gate = job.gate(checkpoint.as_ref())?;
+    if let Some(gate) = &mut gate {
+        gate.begin_round(&planner.portions());
+    }
     let start = GenerationStart {
         generation: claim.generation,
         claim_hash: claim.hash,
         rollbacks: claim.rollbacks,
         progress,
         manifest: checkpoint.map(|checkpoint| checkpoint.manifest),
+        gate,
     };
-    Ok((ClaimedGeneration { claim, planner, retention: Retention::default(), draft: None }, start))
+    let generation = ClaimedGeneration {
+        claim,
+        planner,
+        retention: Retention::default(),
+        draft: None,
+        hold_log: HoldLog::default(),
+    };
+    Ok((generation, start))
 }
 
 impl EffectRunner {
@@ -73,27 +88,31 @@ impl EffectRunner {
         locked: LockedRun,
         config: Config,
     ) -> Result<(EffectRunner, GenerationStart), Error> {
-        let (generation, start) = claim_generation(&locked, &config)?;
+        let (generation, start) = claim_generation(&locked, &config, true)?;
         locked.store_job()?;
         locked.run.sweep(start.generation)?;
         Ok((EffectRunner { locked, config, generation, source_states_written: 0 }, start))
     }
 
     pub fn run(&mut self, effect: Effect) -> Outcome {
-        let model = self.locked.job.model();
+        let job = &self.locked.job;
         let planner = &mut self.generation.planner;
         match effect {
-            Effect::CheckClaim => Outcome::ClaimChecked(self.check_claim()),
+            Effect::CheckClaim => Outcome::ClaimChecked(
+                self.check_claim().and_then(|()| has_request(&self.locked.run)),
+            ),
             Effect::RollBack { damage } => Outcome::RolledBack(self.roll_back(damage)),
             Effect::PlanRound { epoch, now } => {
-                Outcome::RoundPlanned(planner.next_round(epoch, now))
+                let round = planner.next_round(epoch, now);
+                Outcome::RoundPlanned { round, portions: planner.portions() }
             }
             Effect::Evaluate { step, parts } => {
-                Outcome::Evaluated(Box::new(Evaluation::new(step, parts, model)))
+                Outcome::Evaluated(Box::new(Evaluation::new(step, parts, job)))
             }
-            Effect::RunningMetrics { step, batches } => {
-                Outcome::RunningMetrics { step, metrics: running_metrics(batches, &model.tasks) }
-            }
+            Effect::RunningMetrics { step, batches } => Outcome::RunningMetrics {
+                step,
+                metrics: running_metrics(batches, &job.model().tasks),
+            },
             Effect::DraftManifest { mut manifest, remaining, has_bad_row } => {
                 let source_state = planner.store_position(&remaining, has_bad_row, &mut manifest);
                 self.generation.draft = Some(Draft { manifest: *manifest, source_state });
@@ -115,10 +134,15 @@ impl EffectRunner {
         if let Some(Damage { step, message }) = damage {
             quarantine(&self.locked.run, step, &message)?;
         }
+        let requested = carry_out_request(&self.locked.run, true)?;
+        if let Some(done) = &requested {
+            tracing::info!("{done}");
+        }
         if let Some(job) = self.locked.job.with_newer_side_tables(&self.locked.run)? {
             self.locked.job = job;
         }
-        let (generation, start) = claim_generation(&self.locked, &self.config)?;
+        let (generation, start) =
+            claim_generation(&self.locked, &self.config, requested.is_none())?;
         self.generation = generation;
         Ok(Box::new(start))
     }
@@ -148,6 +172,7 @@ impl EffectRunner {
         run.publish(&manifest)?;
         let kind = if manifest.parent.is_some() { " (an increment)" } else { "" };
         tracing::info!("saved {folder}{kind}");
+        self.generation.hold_log.note(run, &manifest);
         let pruned = retention.prune(run, model.checkpoint.keep, &manifest).map_err(Error::from);
         Ok(Box::new(Published { manifest, pruned }))
     }

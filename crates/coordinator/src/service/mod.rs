@@ -2,6 +2,7 @@
 
 mod claims;
 mod effects;
+mod hold_log;
 mod host;
 
 pub use claims::{begin_job, claim_hash, unique_number};

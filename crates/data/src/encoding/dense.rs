@@ -1,7 +1,6 @@
 //! Columns as dense features, and as other numbers of a fixed width.
 
 use xdl_batch::Dense;
-use xdl_spec::Transform;
 
 use crate::error::Fault;
 use crate::values::{self, Cells, Rows};
@@ -61,11 +60,7 @@ pub(crate) fn dense_feature(rows: &dyn Rows, feature: &xdl_spec::Dense) -> Resul
     let width = feature.width.expect("the network has been compiled");
     fixed_width(rows, &feature.column, width, help, |number| {
         let x = number.unwrap_or(feature.default);
-        let transformed = match feature.transform {
-            Transform::Identity | Transform::Gaps => x,
-            Transform::Log1p => x.abs().ln_1p().copysign(x),
-        };
-        match (transformed * feature.scale + feature.offset) as f32 {
+        match feature.encode(number) {
             value if value.is_finite() => Ok(value),
             _ if x.is_finite() => Err(Fault::new(
                 format!("{x:e} is too large for a 32-bit float"),

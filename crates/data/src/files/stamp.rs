@@ -63,6 +63,10 @@ pub(crate) fn changed_since_planning(path: &Path) -> Error {
 }
 
 impl Stamp {
+    pub fn fingerprint_of(path: &Path) -> Result<String, Error> {
+        fingerprint(&File::open(path)?)
+    }
+
     /// With `is_thorough`, a local file is read to its end.
     pub(crate) fn of(file: &File, is_thorough: bool) -> Result<Stamp, Error> {
         let is_read_whole = is_thorough && !is_url(&file.path);

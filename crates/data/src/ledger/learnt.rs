@@ -128,6 +128,14 @@ impl Ledger {
         (0..plan.files.len()).find(is_learnt).map(|at| &*plan.files[at].path)
     }
 
+    /// Whether a file with these bytes has been learnt, at this path or under its name elsewhere.
+    pub fn has_learnt(&self, path: &Path, fingerprint: &str) -> bool {
+        let place = Record::of_place(&ListedFile::at(path.into()));
+        let fingerprint = xdl_batch::id::of_bytes(fingerprint.as_bytes());
+        let is_it = |own: &Record| own.path == place.path || own.name == place.name;
+        self.records.iter().any(|own| own.fingerprint == fingerprint && is_it(own))
+    }
+
     pub fn of_bytes(bytes: &[u8]) -> Ledger {
         let (words, _) = bytes.as_chunks();
         let (records, _) = words.as_chunks::<RECORD_WORDS>();

@@ -81,6 +81,26 @@ pub trait Source: Send + Sync {
         Ok(Some("raise `train.epochs` to go on".into()))
     }
 
+    /// Refuses `portions` that cannot be of this source.
+    fn check_portions(&self, model: &Model, portions: &[Portion]) -> Result<(), Error> {
+        match portions.iter().find(|portion| portion.path().is_none()) {
+            Some(offsets) => Err(Error::Usage(format!(
+                "{offsets} are offsets, and the run reads no topic\n  help: name its files"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// The first of `portions` of which the checkpoint may have learnt any row.
+    fn first_learnt<'a>(
+        &self,
+        model: &Model,
+        checkpoint: &Checkpoint,
+        portions: &'a [Portion],
+    ) -> Result<Option<&'a Portion>, Error> {
+        Ok(portions.first())
+    }
+
     /// Completes "training on ..." in the log. `rows` is the number of the plan's rows.
     fn describe_rows(&self, rows: &str) -> String;
 

@@ -5,13 +5,13 @@ use std::process::ExitCode;
 
 use xdl_job::Summary;
 
-use crate::error::Error;
+use crate::error::{Error, WORSE};
 use crate::text::{self, count};
 use crate::warnings::{warn_of_empty_tables, warn_of_idle_features};
 
 pub fn print_result(output: &Path, summary: &Summary) -> Result<ExitCode, Error> {
     text::print(result_lines(output, summary).join("\n"))?;
-    Ok(ExitCode::SUCCESS)
+    Ok(if summary.held_back().is_some() { ExitCode::from(WORSE) } else { ExitCode::SUCCESS })
 }
 
 /// It also logs the warnings that the summary calls for.
@@ -40,9 +40,13 @@ pub fn result_lines(output: &Path, summary: &Summary) -> Vec<String> {
     lines.extend(text::metrics(&summary.eval));
     lines.extend(text::metrics(&summary.test).iter().map(|line| format!("test {line}")));
     if let Some(checkpoint) = &summary.checkpoint {
-        let which = if summary.best_step.is_some() { "best checkpoint" } else { "checkpoint" };
+        let is_best = summary.best_step.is_some() && summary.held_back().is_none();
+        let which = if is_best { "best checkpoint" } else { "checkpoint" };
         lines.push(format!("{which}: {}", output.join(checkpoint).display()));
+    }
+    if summary.checkpoint.is_some() || summary.gate.is_some() {
         lines.push(format!("report: {}", output.join("report.html").display()));
     }
+    lines.extend(summary.held_back().map(|held| held.notice(&output.to_string_lossy())));
     lines
 }

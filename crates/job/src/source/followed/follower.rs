@@ -15,6 +15,7 @@ use super::resume::{Resumed, resume};
 use super::round::{CurrentRound, Round, RoundName};
 use super::side_tables::FollowedTables;
 use crate::error::Error;
+use crate::gating::places_left_out;
 use crate::outage::Outage;
 use crate::source::feeds::order_of;
 use crate::source::traits::{NextRound, Planner, PlannerStart, TrainingData, portions_of};
@@ -44,6 +45,8 @@ pub(super) struct Follower {
     /// What files have shown of their columns that the first ones may not have.
     spellings: Spellings,
     side_tables: FollowedTables,
+    /// What `xdl rollback` has taken out of the run's data.
+    left_out: Vec<Portion>,
 }
 
 /// What one look for new files has found.
@@ -156,6 +159,7 @@ impl Follower {
             problems: HashMap::new(),
             outage: None,
             spellings: spellings.unwrap_or_default(),
+            left_out: start.left_out.to_vec(),
         })
     }
 
@@ -256,11 +260,16 @@ impl Follower {
         let model = &self.data.network.model;
         let eval_copies = self.data.eval.as_ref().map(|eval| copies_in(plan, eval, model));
         let eval_copies = eval_copies.unwrap_or_default();
+        let rolled_back = places_left_out(plan, &self.left_out);
         let mut left_out = Vec::new();
         for (at, (listed, file)) in files.iter().zip(&plan.files).enumerate() {
             if listed.has_changed_by(&file.stamp) {
                 // It may have turned out to be one that was learnt, which the next listing shows.
                 self.is_listing_sound = false;
+                left_out.push(at);
+            } else if rolled_back.contains(&at) {
+                tracing::info!("{} is left out, as `xdl rollback` asked", listed.path.display());
+                self.ledger.take(listed, &file.stamp);
                 left_out.push(at);
             } else if file.rows == 0 || eval_copies.contains(&at) {
                 self.ledger.pass_over(listed);

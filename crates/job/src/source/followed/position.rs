@@ -4,8 +4,8 @@
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use xdl_checkpoint::{Checked, Checkpoint, Followed, Manifest};
-use xdl_data::{Ledger, Order, Plan};
+use xdl_checkpoint::{Checked, Checkpoint, Followed, Manifest, Portion};
+use xdl_data::{DataFile, Ledger, Order, Plan};
 use xdl_inference::Network;
 use xdl_protocol::Batches;
 
@@ -89,4 +89,19 @@ pub(super) fn stored_round(checkpoint: &Checkpoint) -> Result<Option<HalfLearnt>
         return Err(damaged().into());
     }
     Ok(Some(HalfLearnt { round, remaining, has_bad_row }))
+}
+
+/// The first of `portions` that the checkpoint has learnt, whole or in part.
+pub(super) fn first_learnt<'a>(
+    checkpoint: &Checkpoint,
+    portions: &'a [Portion],
+) -> Result<Option<&'a Portion>, Error> {
+    let ledger = stored_ledger(checkpoint)?;
+    let half_learnt =
+        stored_round(checkpoint)?.map(|half| half.round.plan.files).unwrap_or_default();
+    Ok(portions.iter().find(|portion| {
+        let Portion::File { path, fingerprint } = portion else { return false };
+        let is_it = |file: &DataFile| portion.is_file(&file.path, &file.stamp.fingerprint);
+        ledger.has_learnt(path, fingerprint) || half_learnt.iter().any(is_it)
+    }))
 }

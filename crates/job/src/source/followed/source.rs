@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use xdl_checkpoint::{Checkpoint, RunFolder};
+use xdl_checkpoint::{Checkpoint, Portion, RunFolder};
 use xdl_data::{DeltaTable, PreparedBatch};
 use xdl_inference::Network;
 use xdl_kernels::Pool;
@@ -13,7 +13,7 @@ use xdl_spec::{Change, Model};
 use super::finished::why_no_news;
 use super::follower::Follower;
 use super::listing::{first_line, pause, sample_files};
-use super::position::knows_only_paths;
+use super::position::{first_learnt, knows_only_paths};
 use super::round::{Round, RoundName};
 use crate::error::Error;
 use crate::run_tables::LoadedTables;
@@ -103,6 +103,15 @@ impl Source for FollowedFolder {
 
     fn why_finished(&self, model: &Model, last: &Checkpoint) -> Result<Option<String>, Error> {
         why_no_news(model, last)
+    }
+
+    fn first_learnt<'a>(
+        &self,
+        _: &Model,
+        checkpoint: &Checkpoint,
+        portions: &'a [Portion],
+    ) -> Result<Option<&'a Portion>, Error> {
+        first_learnt(checkpoint, portions)
     }
 
     fn describe_rows(&self, _: &str) -> String {

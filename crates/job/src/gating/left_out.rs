@@ -1,0 +1,119 @@
+//! `left_out.json`: the files and offsets that `xdl rollback` has taken out of a run's data.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use xdl_checkpoint::{Checked, Portion, RunFolder};
+use xdl_data::{Plan, Stamp, list_files};
+
+use crate::error::Error;
+use crate::run_files::stored_model_file;
+
+const LEFT_OUT: &str = "left_out.json";
+
+#[derive(Default, Serialize, Deserialize)]
+struct LeftOut {
+    portions: Vec<Portion>,
+}
+
+pub fn stored_left_out(run: &RunFolder) -> Result<Vec<Portion>, Error> {
+    Ok(run.root.read_json::<LeftOut>(LEFT_OUT)?.unwrap_or_default().portions)
+}
+
+pub(super) fn leave_out(run: &RunFolder, more: &[Portion]) -> Result<(), Error> {
+    if more.is_empty() {
+        return Ok(());
+    }
+    let mut portions = stored_left_out(run)?;
+    portions.extend_from_slice(more);
+    Ok(run.root.write_json(LEFT_OUT, &LeftOut { portions })?)
+}
+
+/// The places of the plan's files that are left out.
+pub(crate) fn places_left_out(plan: &Plan, left_out: &[Portion]) -> Vec<usize> {
+    let is_left_out = |&at: &usize| {
+        let file = &plan.files[at];
+        left_out.iter().any(|portion| portion.is_file(&file.path, &file.stamp.fingerprint))
+    };
+    (0..plan.files.len()).filter(is_left_out).collect()
+}
+
+fn absolute(name: &str) -> PathBuf {
+    let path = Path::new(name);
+    if xdl_storage::is_url(path) {
+        return path.into();
+    }
+    path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or_else(|_| path.into())
+}
+
+/// The files that the run's checkpoints tell of, newest first.
+fn learnt_files(run: &RunFolder) -> Result<Vec<Portion>, Error> {
+    let mut files = Vec::new();
+    for step in run.steps()?.into_iter().rev() {
+        let Some(judgement) = run.checkpoint(step)?.and_then(|found| found.manifest.gate) else {
+            continue;
+        };
+        let all = judgement.suspects.into_iter().chain(judgement.learnt);
+        files.extend(all.filter(|portion| portion.path().is_some()));
+    }
+    Ok(files)
+}
+
+/// Of the `learnt` files, those at or under `name`, or else the one whose path ends with it.
+fn learnt_as(name: &str, learnt: &[Portion]) -> Result<Vec<Portion>, Error> {
+    let matching = |fits: &dyn Fn(&Path) -> bool| {
+        let mut found: Vec<Portion> = Vec::new();
+        for portion in learnt.iter().filter(|portion| portion.path().is_some_and(fits)) {
+            if found.iter().all(|own| own.path() != portion.path()) {
+                found.push(portion.clone());
+            }
+        }
+        found
+    };
+    let place = absolute(name);
+    let within = matching(&|path| absolute(&path.to_string_lossy()).starts_with(&place));
+    if !within.is_empty() {
+        return Ok(within);
+    }
+    let by_name = matching(&|path| path.ends_with(name));
+    if let [one, other, ..] = &by_name[..] {
+        return Err(Error::Usage(format!(
+            "--without {name} could be {one} or {other}\n  help: give its whole path"
+        )));
+    }
+    Ok(by_name)
+}
+
+/// What `names` stand for: offsets, or files and folders. A file that has been learnt is meant as it
+/// was then, so one that has been mended since is learnt anew.
+pub fn portions_named(run: &RunFolder, names: &[String]) -> Result<Vec<Portion>, Error> {
+    if names.is_empty() {
+        return Ok(Vec::new());
+    }
+    let learnt = learnt_files(run)?;
+    let model = stored_model_file(run)?;
+    let of_run = list_files(&model.data.train).unwrap_or_default();
+    let mut portions = Vec::new();
+    for name in names {
+        if let Some(offsets) = Portion::parse_offsets(name) {
+            portions.push(offsets);
+            continue;
+        }
+        let mut named = learnt_as(name, &learnt)?;
+        let place = absolute(name);
+        for file in &of_run {
+            let is_named = absolute(&file.path.to_string_lossy()).starts_with(&place);
+            if is_named && named.iter().all(|own| own.path() != Some(&file.path)) {
+                let fingerprint = Stamp::fingerprint_of(&file.path)?;
+                named.push(Portion::File { path: file.path.clone(), fingerprint });
+            }
+        }
+        if named.is_empty() {
+            return Err(Error::Usage(format!(
+                "--without {name} is no part of the run's data\n  help: name a file or a folder within `data.train`, or offsets as TOPIC/PARTITION:FIRST-LAST"
+            )));
+        }
+        portions.extend(named);
+    }
+    Ok(portions)
+}

@@ -1,0 +1,12 @@
+//! The gate's place in a run: how a generation's gate is made, and how a user overrules it.
+
+mod left_out;
+mod promote;
+mod requests;
+mod rollback;
+mod start;
+
+pub(crate) use left_out::places_left_out;
+pub use left_out::{portions_named, stored_left_out};
+pub use requests::{Request, carry_out_request, has_request, submit};
+pub use rollback::Rollback;
