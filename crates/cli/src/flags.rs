@@ -256,7 +256,7 @@ pub struct Serve {
     /// The private key for --tls-cert
     #[arg(long, value_name = "PEM", requires = "tls_cert")]
     pub tls_key: Option<PathBuf>,
-    /// Look rows up in these `xdl serve-tables` processes, in their order, and hold none here
+    /// Look rows up in these `xdl serve-tables` processes, in their order, and hold none here. `+` joins a shard's replicas
     #[arg(long, alias = "ps_hosts", value_name = "HOST:PORT,...", value_delimiter = ',')]
     pub ps_hosts: Vec<String>,
     /// Call the table servers over TLS, and trust certificates that this authority has signed
@@ -281,12 +281,15 @@ pub struct Serve {
 Example:
   xdl serve-tables --checkpoint runs/din --ps-hosts localhost:7001,localhost:7002 --task-index 0 &
   xdl serve-tables --checkpoint runs/din --ps-hosts localhost:7001,localhost:7002 --task-index 1 &
-  xdl serve --checkpoint runs/din --ps-hosts localhost:7001,localhost:7002 --watch 10")]
+  xdl serve --checkpoint runs/din --ps-hosts localhost:7001,localhost:7002 --watch 10
+
+With two replicas of each shard, on the third of four machines:
+  xdl serve-tables --checkpoint s3://lab/din --ps-hosts a:7000+b:7000,c:7000+d:7000 --task-index 1 --replica 0")]
 pub struct ServeTables {
     /// The same path as `xdl serve --checkpoint`. `xdl serve` chooses among a run's checkpoints
     #[arg(long, value_name = "RUN")]
     pub checkpoint: PathBuf,
-    /// Every table server's address, in order
+    /// Every shard's address, in order. `+` joins those of a shard's replicas
     #[arg(
         long,
         alias = "ps_hosts",
@@ -295,9 +298,12 @@ pub struct ServeTables {
         value_delimiter = ','
     )]
     pub ps_hosts: Vec<String>,
-    /// This table server's position in --ps-hosts, from 0
+    /// This table server's shard: its position in --ps-hosts, from 0
     #[arg(long, alias = "task_index", value_name = "I")]
     pub task_index: usize,
+    /// Its position among that shard's replicas, from 0, if there are several
+    #[arg(long, value_name = "R")]
+    pub replica: Option<usize>,
     /// Where to listen [default: its own entry in --ps-hosts]
     #[arg(long, value_name = "HOST:PORT")]
     pub listen: Option<String>,
@@ -310,6 +316,9 @@ pub struct ServeTables {
     /// The private key for --tls-cert
     #[arg(long, value_name = "PEM", requires = "tls_cert")]
     pub tls_key: Option<PathBuf>,
+    /// Call the shard's other replicas over TLS, and trust certificates that this authority has signed
+    #[arg(long, value_name = "PEM")]
+    pub tls_ca: Option<PathBuf>,
     #[command(flatten)]
     pub compute: Compute,
 }

@@ -47,10 +47,10 @@ pub use recommend::{
 pub use requests::Scored;
 pub use retrieval::Queries;
 pub use scorer::Scorer;
-pub use serving_tables::ServingTables;
+pub use serving_tables::{RowPage, ServingTables, TableVersion};
 pub use side_tables::{LookupFiles, report_lookups, store_table, stored_source, stored_sources};
 pub use stored_catalogue::{run_catalogue, store_catalogue, stored_items};
 pub use stored_table::StoredTable;
-pub use tables::{Found, Lookup, Tables};
+pub use tables::{Found, Lookup, ReplicaStatus, Tables};
 pub use xdl_graph::RequestCost;
 pub use xdl_search::Method as SearchMethod;

@@ -25,7 +25,19 @@ pub trait Lookup: Send + Sync {
     }
 }
 
-/// Where tables are kept for scoring. One thread at a time may call it.
+/// One other process that holds a shard of the tables, as this one sees it.
+pub struct ReplicaStatus {
+    pub shard: usize,
+    pub address: String,
+    /// Whether it answers, and holds the version that is served.
+    pub is_up: bool,
+    /// The lookups that it has answered.
+    pub lookups: u64,
+    /// The lookups that went on to another replica, because this one had failed or was late.
+    pub failovers: u64,
+}
+
+/// Where tables are kept for scoring. One thread at a time may load or tidy.
 pub trait Tables: Send + Sync {
     /// Loads the tables of `model`, which is the checkpoint's or a part of that. They stay until
     /// the result is dropped.
@@ -39,5 +51,10 @@ pub trait Tables: Send + Sync {
     /// Frees what only dropped versions have needed.
     fn tidy(&self) -> Result<(), Error> {
         Ok(())
+    }
+
+    /// It is empty if the tables are in this process.
+    fn replicas(&self) -> Vec<ReplicaStatus> {
+        Vec::new()
     }
 }

@@ -165,8 +165,10 @@ rpc_table! {
         Contribute = contribute(ContributeRequest) -> Empty;
     }
     TableServer(table_server_client::TableServerClient, table_server_server::TableServerServer) {
-        Hold = hold(HoldRequest) -> Empty;
+        Hold = hold(HoldRequest) -> HoldResponse;
         Lookup = lookup(LookupRequest) -> LookupResponse;
+        Describe = describe(DescribeRequest) -> DescribeResponse;
+        CopyRows = copy_rows(CopyRowsRequest) -> CopyRowsResponse;
     }
     Peer(peer_client::PeerClient, peer_server::PeerServer) {
         Give = give(GiveRequest) -> Empty;

@@ -9,18 +9,16 @@ use tonic::metadata::{AsciiMetadataValue, MetadataMap};
 use tonic::transport::{Channel, Endpoint};
 
 use crate::admission::JOB_HEADER;
-use crate::calls::{Answer, Call};
+use crate::calls::{Answer, Call, Rpc};
 use crate::error::Error;
 use crate::limits::{FRAME_BYTES, MESSAGE_BYTES, WINDOW_BYTES};
-use crate::runtime::RUNTIME;
+use crate::runtime::{RUNTIME, wait_for};
 use crate::security::Security;
 use crate::traffic::Traffic;
 use crate::transport::Transport;
 
 /// Loading a large table may take this many times the timeout of other calls.
 const STORAGE_TIMEOUT_FACTOR: u32 = 6;
-/// How long a table server may take to load its tables. Its other calls have seconds.
-const HOLD_TIMEOUT: Duration = Duration::from_secs(3600);
 /// A busy machine may answer a ping late, and must not lose its connections for that.
 const SHORTEST_CONNECTION_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -107,10 +105,16 @@ impl Client {
         headers
     }
 
+    /// One call, for a task on the network's threads. Dropping the future cancels it.
+    pub async fn ask<R: Rpc>(&self, server: usize, request: R) -> Result<R::Response, Status> {
+        self.send(self.servers[server].clone(), request.into()).await.map(R::response)
+    }
+
     fn send(&self, channel: Channel, call: Call) -> impl Future<Output = Outcome> + use<> {
         let timeout = match call {
             Call::Restore(_) | Call::BeginSave(_) => self.timeouts.call * STORAGE_TIMEOUT_FACTOR,
-            Call::Hold(_) => HOLD_TIMEOUT,
+            // It does no work, and so stands in for a ping.
+            Call::Hold(_) => self.timeouts.connection,
             _ => self.timeouts.call,
         };
         send_within(timeout, channel, self.headers(), call)
@@ -144,9 +148,7 @@ async fn send_within(
 impl Transport for Client {
     fn call(&self, calls: Vec<(usize, Call)>) -> Vec<Outcome> {
         let send = |(server, call): (usize, Call)| self.send(self.servers[server].clone(), call);
-        // The network's threads see the calls through, so the caller wakes once and not for each frame.
-        let task = RUNTIME.spawn(join_all(calls.into_iter().map(send)));
-        RUNTIME.block_on(task).expect("no call panics, and the runtime never ends")
+        wait_for(join_all(calls.into_iter().map(send)))
     }
 
     fn call_peers(&self, calls: Vec<(String, Call)>) -> Vec<Outcome> {

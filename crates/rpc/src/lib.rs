@@ -29,7 +29,7 @@ pub use error::Error;
 pub use metrics::{MetricSource, Scrape};
 pub use partitions::{ServerPlace, partitions_of};
 pub use port::{Port, Services};
-pub use runtime::{run_blocking, spawn};
+pub use runtime::{run_blocking, spawn, wait_for};
 pub use security::{Certificates, Identity, Security};
 pub use status::{
     CallFailure, Invalid, invalid_answer, invalid_request, refusal, require, root_cause,

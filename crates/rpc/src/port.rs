@@ -7,8 +7,11 @@ use std::time::Duration;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
+use tokio::sync::watch;
 use tonic::Status;
 use tonic::service::Routes;
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
 use xdl_net::{BindError, BulkTransfer, Listener, Settings, Shutdown};
 
 use crate::admission::Admission;
@@ -24,12 +27,15 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 const PING_INTERVAL: Duration = Duration::from_secs(60);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+/// The service to name in a liveness probe, where the port is not always ready.
+const LIVENESS: &str = "liveness";
 
 /// A bound port, before the process knows what to put on it. Each way to serve it returns at once,
 /// and goes on in the background for as long as the process lives.
 pub struct Port {
     socket: TcpListener,
     security: Security,
+    is_ready: Option<watch::Receiver<bool>>,
 }
 
 /// What a process offers on its port.
@@ -57,7 +63,12 @@ impl Port {
     }
 
     pub fn from_socket(socket: TcpListener, security: &Security) -> Port {
-        Port { socket, security: security.clone() }
+        Port { socket, security: security.clone(), is_ready: None }
+    }
+
+    /// Its health check then passes only while `is_ready` holds. It takes calls all the same.
+    pub fn ready_when(self, is_ready: watch::Receiver<bool>) -> Port {
+        Port { is_ready: Some(is_ready), ..self }
     }
 
     /// A port for metrics is plain on loopback. Elsewhere it gets the token, so it needs TLS if the
@@ -122,7 +133,7 @@ impl Port {
                 "cannot serve on {address}: {error:?}\n  help: check --tls-cert and --tls-key"
             ))
         };
-        let Port { socket, security } = self;
+        let Port { socket, security, is_ready } = self;
         let mut tls = None;
         if let Some(Identity { chain, key }) = &security.tls.identity {
             tls = Some(xdl_net::Tls::new(chain, key).map_err(|error| failed(&error))?);
@@ -139,7 +150,10 @@ impl Port {
             }
         };
         // Health needs no token, since Kubernetes' probes cannot send one.
-        let (_reporter, health) = tonic_health::server::health_reporter();
+        let (reporter, health) = tonic_health::server::health_reporter();
+        if let Some(is_ready) = is_ready {
+            report_readiness(reporter, is_ready);
+        }
         let router = routes.add_service(health).into_axum_router().route("/metrics", get(metrics));
 
         let _entered = RUNTIME.enter();
@@ -147,6 +161,23 @@ impl Port {
         RUNTIME.spawn(listener.serve(router, Shutdown::default()));
         Ok(())
     }
+}
+
+fn report_readiness(reporter: HealthReporter, mut is_ready: watch::Receiver<bool>) {
+    // The first probe must not see the reporter's own default, which is to serve.
+    RUNTIME.block_on(reporter.set_service_status("", ServingStatus::NotServing));
+    RUNTIME.block_on(reporter.set_service_status(LIVENESS, ServingStatus::Serving));
+    is_ready.mark_changed();
+    RUNTIME.spawn(async move {
+        while is_ready.changed().await.is_ok() {
+            let status = if *is_ready.borrow_and_update() {
+                ServingStatus::Serving
+            } else {
+                ServingStatus::NotServing
+            };
+            reporter.set_service_status("", status).await;
+        }
+    });
 }
 
 fn render_metrics(source: Option<&dyn MetricSource>) -> String {

@@ -25,6 +25,11 @@ pub fn spawn(task: impl Future<Output = ()> + Send + 'static) {
     RUNTIME.spawn(task);
 }
 
+/// Has the network's threads see a task through, so that the caller wakes once and not for each frame.
+pub fn wait_for<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> T {
+    RUNTIME.block_on(RUNTIME.spawn(task)).expect("no call panics, and the runtime never ends")
+}
+
 /// Does a handler's work on a thread that may block. A panic there becomes a refusal.
 pub async fn run_blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Status> + Send + 'static,

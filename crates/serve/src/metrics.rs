@@ -11,7 +11,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use xdl_data::Joins;
-use xdl_inference::{Recommender, SearchMethod};
+use xdl_inference::{Recommender, ReplicaStatus, SearchMethod};
 
 const PREFIX: &str = "xdl_serve";
 const SECONDS: [f64; 16] = [
@@ -48,6 +48,7 @@ pub(crate) struct Gauges<'a> {
     pub features: &'a [FeatureCounters],
     pub joins: Option<&'a Joins>,
     pub recommender: Option<&'a Recommender>,
+    pub replicas: Vec<ReplicaStatus>,
 }
 
 /// Counts the ids that one sparse feature was given, and those of them that had no row.
@@ -213,6 +214,26 @@ impl Gauges<'_> {
             times.get_or_create(&[("lookup", lookup.name.clone())]).set(seconds);
         }
         registry.register("as_of_seconds", "The newest event that a side table knows of", times);
+        self.add_replicas(&mut registry);
         registry
+    }
+
+    fn add_replicas(&self, registry: &mut Registry) {
+        type Labels = [(&'static str, String); 2];
+        let up = Family::<Labels, Gauge>::default();
+        let lookups = Family::<Labels, Counter>::default();
+        let failovers = Family::<Labels, Counter>::default();
+        for replica in &self.replicas {
+            let labels =
+                [("shard", replica.shard.to_string()), ("address", replica.address.clone())];
+            up.get_or_create(&labels).set(replica.is_up.into());
+            lookups.get_or_create(&labels).inc_by(replica.lookups);
+            failovers.get_or_create(&labels).inc_by(replica.failovers);
+        }
+        let help = "Whether a table server answers, and holds the version that is served";
+        registry.register("table_replica_up", help, up);
+        registry.register("table_lookups", "Lookups that a table server has answered", lookups);
+        let help = "Lookups that went on to another replica, since this one had failed or was late";
+        registry.register("table_failovers", help, failovers);
     }
 }

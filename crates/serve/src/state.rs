@@ -60,6 +60,7 @@ impl ServerState {
             features: &[],
             joins: None,
             recommender: None,
+            replicas: self.loader.tables.replicas(),
         };
         let model = self.model.get();
         if let Ok(model) = &model {

@@ -1,5 +1,6 @@
 //! `xdl serve` and `xdl serve-tables`.
 
+use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::net::TcpListener;
 use std::path::Path;
@@ -10,7 +11,7 @@ use xdl_inference::{LoadOptions, ServingTables, Tables};
 use xdl_net::{BindError, Tls, Token};
 use xdl_rpc::{Port, Security, ServerPlace};
 use xdl_serve::{Ranking, Server, Settings};
-use xdl_table_server::RemoteTables;
+use xdl_table_server::{RemoteTables, TableSettings};
 
 use crate::cluster_flags::check_hosts;
 use crate::error::Error;
@@ -50,6 +51,44 @@ fn tls(chain: &Path, key: &Path) -> Result<Tls, Error> {
     })
 }
 
+/// The addresses of each shard's replicas, from `A+B,C+D`.
+fn shards(hosts: &[String]) -> Result<Vec<Vec<String>>, Error> {
+    let mut shards = Vec::new();
+    for entry in hosts.iter().filter(|entry| !entry.trim().is_empty()) {
+        let replicas: Vec<_> = entry.split('+').map(String::from).collect();
+        if replicas.iter().any(|address| address.trim().is_empty()) {
+            return Err(Error::Usage(format!(
+                "--ps-hosts: \"{entry}\" lacks an address beside a +\n  help: join a shard's replicas as in a:7000+b:7000"
+            )));
+        }
+        shards.push(check_hosts(&replicas)?);
+    }
+    let first_replicas: Vec<_> = shards.iter().map(|replicas| replicas[0].clone()).collect();
+    check_hosts(&first_replicas)?;
+    let mut seen = HashSet::new();
+    if let Some(address) = shards.iter().flatten().find(|&address| !seen.insert(address)) {
+        return Err(Error::Usage(format!(
+            "--ps-hosts: \"{address}\" is given twice\n  help: a table server holds one shard, so give each replica an address of its own"
+        )));
+    }
+    Ok(shards)
+}
+
+/// This table server's position among its shard's replicas.
+fn own_replica(flags: &ServeTables, replicas: usize) -> Result<usize, Error> {
+    let shard = flags.task_index;
+    match flags.replica {
+        Some(replica) if replica < replicas => Ok(replica),
+        None if replicas == 1 => Ok(0),
+        Some(replica) => Err(Error::Usage(format!(
+            "--replica is {replica}, and --ps-hosts gives shard {shard} {replicas} replica(s)\n  help: count from 0"
+        ))),
+        None => Err(Error::Usage(format!(
+            "--ps-hosts gives shard {shard} {replicas} replicas\n  help: say which this is with --replica, from 0"
+        ))),
+    }
+}
+
 fn tables(flags: &Serve) -> Result<Box<dyn Tables>, Error> {
     if flags.ps_hosts.is_empty() {
         return Ok(Box::new(ServingTables::new(0..PARTITIONS)));
@@ -59,27 +98,37 @@ fn tables(flags: &Serve) -> Result<Box<dyn Tables>, Error> {
         authority: secrets::read_optional(flags.tls_ca.as_deref())?,
     };
     let security = Security::new(secrets::tables_token()?.as_deref(), tls, false);
-    Ok(Box::new(RemoteTables::new(&check_hosts(&flags.ps_hosts)?, &security, flags.max_wait)?))
+    Ok(Box::new(RemoteTables::new(&shards(&flags.ps_hosts)?, &security, flags.max_wait)?))
 }
 
 pub fn serve_tables(flags: ServeTables) -> Result<ExitCode, Error> {
     let _signals = Signals::catch()?;
-    let addresses = check_hosts(&flags.ps_hosts)?;
+    let shards = shards(&flags.ps_hosts)?;
     let index = flags.task_index;
-    let servers = addresses.len();
-    let own = addresses.get(index).ok_or_else(|| {
+    let servers = shards.len();
+    let mut others = shards.get(index).cloned().ok_or_else(|| {
         Error::Usage(format!("--task-index is {index}, and --ps-hosts names {servers} server(s)\n  help: count from 0"))
     })?;
-    let identity = secrets::identity(flags.tls_cert.as_deref(), flags.tls_key.as_deref())?;
-    let tls = xdl_rpc::Certificates { identity, authority: None };
+    let own = others.remove(own_replica(&flags, others.len())?);
+    if flags.tls_cert.is_some() && flags.tls_ca.is_none() && !others.is_empty() {
+        return Err(Error::Usage(
+            "this table server has TLS, and would call its shard's other replicas without\n  help: give it the --tls-ca that `xdl serve` has".into(),
+        ));
+    }
+    let tls = xdl_rpc::Certificates {
+        identity: secrets::identity(flags.tls_cert.as_deref(), flags.tls_key.as_deref())?,
+        authority: secrets::read_optional(flags.tls_ca.as_deref())?,
+    };
     let security = Security::new(secrets::tables_token()?.as_deref(), tls, flags.insecure);
-    let port = Port::bind(flags.listen.as_ref().unwrap_or(own), &security)?;
-    xdl_table_server::serve_tables(
-        flags.checkpoint,
-        ServerPlace { index, servers },
-        flags.compute.pool()?,
-        port,
-    )?;
+    let port = Port::bind(flags.listen.as_ref().unwrap_or(&own), &security)?;
+    let settings = TableSettings {
+        path: flags.checkpoint,
+        place: ServerPlace { index, servers },
+        other_replicas: others,
+        security,
+        pool: flags.compute.pool()?,
+    };
+    xdl_table_server::serve_tables(settings, port)?;
     // It has nothing to save, so a signal ends it at once.
     loop {
         std::thread::park();

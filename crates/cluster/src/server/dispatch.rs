@@ -30,9 +30,11 @@ impl Server {
             Call::Exchange(request) => self.exchange(request).map(Answer::Exchange),
             Call::Share(request) => self.share(request).map(Answer::Share),
 
-            Call::Give(_) | Call::Hold(_) | Call::Lookup(_) => {
-                Err(Status::unimplemented("this is a server of a training run"))
-            }
+            Call::Give(_)
+            | Call::Hold(_)
+            | Call::Lookup(_)
+            | Call::Describe(_)
+            | Call::CopyRows(_) => Err(Status::unimplemented("this is a server of a training run")),
         }
     }
 }

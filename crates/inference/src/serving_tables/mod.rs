@@ -9,12 +9,14 @@
 //! Once nobody reads the lowest version, the next is folded into it, a little at a time. Whoever
 //! reads meanwhile sees no change, since the layer above still has the last word.
 
+mod copying;
+
 use std::ops::Range;
 use std::sync::{Arc, Mutex, RwLock, RwLockReadGuard, Weak};
 
 use ahash::AHashSet;
-use xdl_batch::Distinct;
 use xdl_batch::id::PARTITIONS;
+use xdl_batch::{Distinct, Precision};
 use xdl_checkpoint::Checkpoint;
 use xdl_kernels::{Isa, Pool};
 use xdl_spec::Model;
@@ -23,6 +25,8 @@ use xdl_weights::{Error, Piece, TableToLoad, each_piece, load_tables, stored_pre
 
 use crate::layer_changes::{LayerChanges, load_changes};
 use crate::{Found, Lookup, Tables};
+
+pub use copying::RowPage;
 
 const POISONED: &str = "a panic in another thread";
 /// Work for one thread at a time: enough to outweigh the handing over.
@@ -49,9 +53,25 @@ struct VersionDelta {
 }
 
 /// One version of the tables, which can be read for as long as this lives.
-struct TableVersion {
+pub struct TableVersion {
     stack: Arc<VersionStack>,
     number: u64,
+}
+
+/// A layer that is being filled.
+struct NextLayer {
+    names: Vec<String>,
+    tables: Vec<Table>,
+    /// What it will go on top of. Without that, it must get all rows.
+    stack: Option<Arc<VersionStack>>,
+}
+
+/// How some rows compare with the newest version's.
+#[derive(Default)]
+struct Difference {
+    changed: Records,
+    /// How many of their ids have a row there.
+    known: usize,
 }
 
 fn read_layers(
@@ -90,38 +110,39 @@ impl VersionStack {
             && self.layers()[0].tables.iter().map(shape).eq(tables.iter().map(shape))
     }
 
-    /// Loads as much of a full checkpoint as differs from the newest version.
-    fn load_difference(&self, isa: Isa, table: usize, mut piece: Piece) -> Result<(), Error> {
-        let format = piece.format;
-        let file = piece.open_rows()?;
-        let full = |_| Error::Full(format.name.clone());
-        let mut known = 0;
-        file.rows(format, piece.stored, |ids, records| {
-            let mut held = vec![0.0; ids.len() * format.dim];
-            let mut unseen = vec![false; ids.len()];
-            read_layers(isa, &self.layers(), table, ids, &mut held, &mut unseen);
-            let mut changed = Records::default();
-            let mut weights = vec![0.0; format.dim];
-            let rows = records.chunks(format.words()).zip(held.chunks(format.dim));
-            for (at, (record, held)) in rows.enumerate() {
-                format.precision.unpack(record, &mut weights);
-                known += usize::from(!unseen[at]);
-                if unseen[at] || !have_same_bits(&weights, held) {
-                    changed.ids.push(ids[at]);
-                    changed.words.extend_from_slice(record);
-                }
-            }
-            piece.range.set_rows(&changed.ids, &changed.words).map_err(full)?;
-            Ok(())
-        })?;
+    fn difference(&self, isa: Isa, table: usize, ids: &[u64], records: &[f32]) -> Difference {
         let layers = self.layers();
-        if layers.len() == 1 && known == layers[0].tables[table].rows_in(piece.range.partitions()) {
-            return Ok(());
+        let dim = layers[0].tables[table].dim();
+        let precision = layers[0].tables[table].precision();
+        let mut held = vec![0.0; ids.len() * dim];
+        let mut unseen = vec![false; ids.len()];
+        read_layers(isa, &layers, table, ids, &mut held, &mut unseen);
+        drop(layers);
+
+        let mut difference = Difference::default();
+        let mut weights = vec![0.0; dim];
+        let rows = records.chunks(precision.words(dim)).zip(held.chunks(dim));
+        for (at, (record, held)) in rows.enumerate() {
+            precision.unpack(record, &mut weights);
+            difference.known += usize::from(!unseen[at]);
+            if unseen[at] || !have_same_bits(&weights, held) {
+                difference.changed.ids.push(ids[at]);
+                difference.changed.words.extend_from_slice(record);
+            }
         }
-        let staying = AHashSet::from_iter(file.ids());
+        difference
+    }
+
+    /// The ids that some layer has in these partitions, but for those that are `staying`.
+    fn ids_without(
+        &self,
+        table: usize,
+        partitions: Range<usize>,
+        staying: &AHashSet<u64>,
+    ) -> Vec<u64> {
         let mut gone = Vec::new();
-        for layer in layers.iter() {
-            for partition in piece.range.partitions() {
+        for layer in self.layers().iter() {
+            for partition in partitions.clone() {
                 layer.tables[table].scan(partition, |id, _| {
                     if !staying.contains(&id) {
                         gone.push(id);
@@ -131,6 +152,28 @@ impl VersionStack {
         }
         // In the order of their hashes they would crowd the front of a growing index.
         gone.sort_unstable();
+        gone
+    }
+
+    /// Loads as much of a full checkpoint as differs from the newest version.
+    fn load_difference(&self, isa: Isa, table: usize, mut piece: Piece) -> Result<(), Error> {
+        let format = piece.format;
+        let file = piece.open_rows()?;
+        let full = |_| Error::Full(format.name.clone());
+        let mut all_known = 0;
+        file.rows(format, piece.stored, |ids, records| {
+            let Difference { changed, known } = self.difference(isa, table, ids, records);
+            all_known += known;
+            piece.range.set_rows(&changed.ids, &changed.words).map_err(full)?;
+            Ok(())
+        })?;
+        let partitions = piece.range.partitions();
+        if let [only] = self.layers().as_slice()
+            && all_known == only.tables[table].rows_in(partitions.clone())
+        {
+            return Ok(());
+        }
+        let gone = self.ids_without(table, partitions, &AHashSet::from_iter(file.ids()));
         piece.range.set_rowless(&gone, &[]).map_err(full)
     }
 
@@ -173,38 +216,54 @@ impl ServingTables {
     fn newest(&self) -> Option<Arc<VersionStack>> {
         self.newest.lock().expect(POISONED).upgrade()
     }
-}
 
-impl Tables for ServingTables {
-    fn hold(
+    /// `precisions` has one for each of the model's tables.
+    fn next_layer(&self, model: &Model, precisions: &[Precision]) -> NextLayer {
+        let names: Vec<_> = model.tables.iter().map(|spec| spec.name.clone()).collect();
+        let empty = |(spec, &precision)| Table::for_scoring(spec, precision);
+        let tables: Vec<_> = model.tables.iter().zip(precisions).map(empty).collect();
+        let stack = self.newest().filter(|stack| stack.fits(&names, &tables));
+        NextLayer { names, tables, stack }
+    }
+
+    /// Makes a filled layer the newest version.
+    fn publish(&self, layer: NextLayer, fingerprint: String) -> Arc<TableVersion> {
+        let NextLayer { names, tables, stack } = layer;
+        let stack =
+            stack.unwrap_or_else(|| Arc::new(VersionStack { names, layers: RwLock::default() }));
+        let number = stack.layers().last().map_or(0, |top| top.number + 1);
+        let version = Arc::new(TableVersion { stack: stack.clone(), number });
+        let readers = Arc::downgrade(&version);
+        let layer = VersionDelta { number, fingerprint, tables, readers };
+        stack.layers.write().expect(POISONED).push(layer);
+        *self.newest.lock().expect(POISONED) = Arc::downgrade(&stack);
+        version
+    }
+
+    /// As [`Tables::hold`], for a caller that lets others copy the version.
+    pub fn load(
         &self,
         pool: &Pool,
         model: &Model,
         checkpoint: &Checkpoint,
-    ) -> Result<Arc<dyn Lookup>, Error> {
+    ) -> Result<Arc<TableVersion>, Error> {
         let manifest = &checkpoint.manifest;
-        let names: Vec<_> = model.tables.iter().map(|spec| spec.name.clone()).collect();
-        let empty = |spec| Table::for_scoring(spec, stored_precision(manifest, spec));
-        let mut tables: Vec<_> = model.tables.iter().map(empty).collect();
-        let stack = self.newest().filter(|stack| stack.fits(&names, &tables));
+        let precisions: Vec<_> =
+            model.tables.iter().map(|spec| stored_precision(manifest, spec)).collect();
+        let mut layer = self.next_layer(model, &precisions);
 
         let mut places = Vec::new();
         let mut targets = Vec::new();
-        for (place, (table, spec)) in tables.iter_mut().zip(&model.tables).enumerate() {
+        for (place, (table, spec)) in layer.tables.iter_mut().zip(&model.tables).enumerate() {
             // Only an export holds a server tower's outputs.
             if spec.tower.is_none() || manifest.export.is_some() {
                 places.push(place);
                 targets.push(TableToLoad::for_scoring(table, spec, checkpoint));
             }
         }
-        let mut number = 0;
-        if let Some(stack) = &stack {
-            let layers = stack.layers();
-            let top = layers.last().expect("a stack has a layer");
-            let fingerprint = top.fingerprint.clone();
-            number = top.number + 1;
-            drop(layers);
-            for link in &checkpoint.chain(Some(&fingerprint))? {
+        if let Some(stack) = &layer.stack {
+            let top = stack.layers().last().expect("a stack has a layer").fingerprint.clone();
+            for link in &checkpoint.chain(Some(&top))? {
                 let load = |piece: Piece| match link.manifest.parent {
                     Some(_) => load_changes(piece),
                     None => stack.load_difference(pool.isa(), places[piece.target], piece),
@@ -215,15 +274,18 @@ impl Tables for ServingTables {
             let chain = checkpoint.chain(None)?;
             load_tables(pool, &chain, &mut targets, self.partitions.clone(), false)?;
         }
+        Ok(self.publish(layer, manifest.fingerprint()))
+    }
+}
 
-        let stack =
-            stack.unwrap_or_else(|| Arc::new(VersionStack { names, layers: RwLock::default() }));
-        let version = Arc::new(TableVersion { stack: stack.clone(), number });
-        let readers = Arc::downgrade(&version);
-        let layer = VersionDelta { number, fingerprint: manifest.fingerprint(), tables, readers };
-        stack.layers.write().expect(POISONED).push(layer);
-        *self.newest.lock().expect(POISONED) = Arc::downgrade(&stack);
-        Ok(version)
+impl Tables for ServingTables {
+    fn hold(
+        &self,
+        pool: &Pool,
+        model: &Model,
+        checkpoint: &Checkpoint,
+    ) -> Result<Arc<dyn Lookup>, Error> {
+        Ok(self.load(pool, model, checkpoint)?)
     }
 
     fn tidy(&self) -> Result<(), Error> {
@@ -235,10 +297,17 @@ impl Tables for ServingTables {
     }
 }
 
+impl TableVersion {
+    /// Those of the stack's layers that make up this version.
+    fn own<'a>(&self, all: &'a [VersionDelta]) -> &'a [VersionDelta] {
+        &all[..all.partition_point(|layer| layer.number <= self.number)]
+    }
+}
+
 impl Lookup for TableVersion {
     fn read(&self, pool: &Pool, ids: &[Distinct], found: &mut Found) -> Result<(), Error> {
         let all = self.stack.layers();
-        let layers = &all[..all.partition_point(|layer| layer.number <= self.number)];
+        let layers = self.own(&all);
         found.rows.resize_with(ids.len(), Vec::new);
         found.unseen.resize_with(ids.len(), Vec::new);
         let mut work = Vec::new();
