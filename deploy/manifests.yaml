@@ -64,7 +64,7 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: xdl-model-8bdfb8
+  name: xdl-model-3bb6f0
   labels:
     app.kubernetes.io/name: xdl
     app.kubernetes.io/instance: "xdl"
@@ -254,7 +254,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: xdl-server-8bdfb8
+  name: xdl-server-3bb6f0
   labels:
     app.kubernetes.io/name: xdl
     app.kubernetes.io/instance: "xdl"
@@ -273,9 +273,9 @@ spec:
       # It was asked to stop.
       - action: Ignore
         onExitCodes: {operator: In, values: [130, 143]}
-      # It has said why it cannot go on, and another try would say the same.
+      # It has said why it cannot go on or, with 3, why the gate holds its model back. Another try would say the same.
       - action: FailJob
-        onExitCodes: {operator: In, values: [1, 2]}
+        onExitCodes: {operator: In, values: [1, 2, 3]}
   template:
     metadata:
       labels:
@@ -331,7 +331,7 @@ spec:
             - --threads=$(CPUS)
             - --metrics=0.0.0.0:9090
             - --job-name=server
-            - --ps-hosts=xdl-server-8bdfb8-0.xdl-training.$(NAMESPACE).svc:7000
+            - --ps-hosts=xdl-server-3bb6f0-0.xdl-training.$(NAMESPACE).svc:7000
             - --set=train.peer_timeout_seconds=7200
             - --listen=0.0.0.0:7000
             # The last Job's pods may still be saving.
@@ -356,14 +356,14 @@ spec:
       volumes:
         - {name: tmp, emptyDir: {}}
         - name: model
-          configMap: {name: xdl-model-8bdfb8}
+          configMap: {name: xdl-model-3bb6f0}
         - name: data
           persistentVolumeClaim: {claimName: "xdl"}
 ---
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: xdl-worker-8bdfb8
+  name: xdl-worker-3bb6f0
   labels:
     app.kubernetes.io/name: xdl
     app.kubernetes.io/instance: "xdl"
@@ -382,9 +382,9 @@ spec:
       # It was asked to stop.
       - action: Ignore
         onExitCodes: {operator: In, values: [130, 143]}
-      # It has said why it cannot go on, and another try would say the same.
+      # It has said why it cannot go on or, with 3, why the gate holds its model back. Another try would say the same.
       - action: FailJob
-        onExitCodes: {operator: In, values: [1, 2]}
+        onExitCodes: {operator: In, values: [1, 2, 3]}
   template:
     metadata:
       labels:
@@ -440,7 +440,7 @@ spec:
             - --threads=$(CPUS)
             - --metrics=0.0.0.0:9090
             - --job-name=worker
-            - --ps-hosts=xdl-server-8bdfb8-0.xdl-training.$(NAMESPACE).svc:7000
+            - --ps-hosts=xdl-server-3bb6f0-0.xdl-training.$(NAMESPACE).svc:7000
             - --set=train.peer_timeout_seconds=7200
           ports:
             - {name: metrics, containerPort: 9090}
@@ -461,6 +461,6 @@ spec:
       volumes:
         - {name: tmp, emptyDir: {}}
         - name: model
-          configMap: {name: xdl-model-8bdfb8}
+          configMap: {name: xdl-model-3bb6f0}
         - name: data
           persistentVolumeClaim: {claimName: "xdl"}

@@ -178,7 +178,7 @@ def test_each_days_files_are_learnt_once_and_served_from_table_servers(space, mi
         f"--set-file=model={model}",
         f"--set=output={run},envSecret=s3,initFrom={first},reset={{user_*}}",
         "--set=set.data.train=s3://lab/days,set.data.eval=s3://lab/movielens/test.parquet",
-        "--set=daily.schedule=0 0 29 2 *,serving.tables.replicas=2,serving.watchSeconds=1",
+        "--set=daily.schedule=0 0 29 2 *,serving.tables.shards=2,serving.watchSeconds=1",
     )
     assert not space.get("jobs")
 
@@ -203,9 +203,22 @@ def test_each_days_files_are_learnt_once_and_served_from_table_servers(space, mi
     assert is_served(*monday)
     tuesday = train(2)
     until(lambda: is_served(*tuesday), 60)
-    space.kubectl("delete", "pod", "din-tables-1")
-    until(lambda: is_served(*tuesday), 90)
-    assert "holding its share" in space.kubectl("logs", "din-tables-1")
+
+    def may_evict(pod):
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+        path = f"/api/v1/namespaces/{space.name}/pods/{pod}/eviction"
+        command = ["kubectl", "create", "--raw", path, "-f", "-"]
+        done = subprocess.run(command, input=json.dumps(eviction), capture_output=True, text=True)
+        assert done.returncode == 0 or "disruption budget" in done.stderr, done.stderr
+        assert is_served(*tuesday)
+        return done.returncode == 0
+
+    # The budget holds the second back until the first is ready again, so no request fails.
+    space.kubectl("wait", "pods", "-l", "xdl/shard", "--for=condition=Ready", "--timeout=90s")
+    until(lambda: may_evict("din-tables-1-0"), 60)
+    until(lambda: may_evict("din-tables-1-1"), 120)
+    assert "holding its share" in space.kubectl("logs", "din-tables-1-0")
+    assert is_served(*tuesday)
 
 
 @pytest.mark.parametrize(

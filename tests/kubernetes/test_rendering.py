@@ -80,6 +80,61 @@ def test_serving_has_a_token_unless_it_is_declared_insecure(
     assert ("din-serving-token" in made) == (not serving)
 
 
+def test_each_shard_has_replicas_on_other_nodes_and_a_budget_of_its_own() -> None:
+    values = {"output": "s3://lab/run", "serving": {"tables": {"shards": 3}}}
+    items = render(values)
+    sets = [item for item in items if item["kind"] == "StatefulSet"]
+    budgets = [item["spec"] for item in items if item["kind"] == "PodDisruptionBudget"]
+    (hosts,) = [own for own in container(pods(values)["serving"])["args"] if "--ps-hosts" in own]
+    shards = [own.split("+") for own in hosts.removeprefix("--ps-hosts=").split(",")]
+
+    def selected(selector: dict) -> list[dict]:
+        wanted = selector["matchLabels"].items()
+        return [
+            own for own in sets if wanted <= own["spec"]["template"]["metadata"]["labels"].items()
+        ]
+
+    for index, (own, addresses) in enumerate(zip(sets, shards, strict=True)):
+        spec = own["spec"]
+        names = [f"{own['metadata']['name']}-{at}" for at in range(spec["replicas"])]
+        assert len(names) == 2
+        assert addresses == [f"{pod}.{spec['serviceName']}.$(NAMESPACE).svc:7000" for pod in names]
+        server = container(spec["template"])
+        assert {hosts, f"--task-index={index}"} <= set(server["args"])
+        assert server["livenessProbe"]["grpc"]["service"] == "liveness"
+        (budget,) = [each for each in budgets if own in selected(each["selector"])]
+        assert budget["maxUnavailable"] == 1 and selected(budget["selector"]) == [own]
+        spread = spec["template"]["spec"]["topologySpreadConstraints"][0]
+        assert spread["topologyKey"] == "kubernetes.io/hostname"
+        assert selected(spread["labelSelector"]) == [own]
+
+    # One volume's pods must share a node.
+    assert "topologySpreadConstraints" not in pods(values | {"output": ""})["tables"]["spec"]
+    assert pods(values | {"serving": {"tables": {"replicas": 3}}}) == pods(values)
+    with pytest.raises(AssertionError, match="as replicasPerShard"):
+        render({"serving": {"tables": {"shards": 3, "replicas": 2}}})
+
+
+@pytest.mark.parametrize("schedule", ["", "@daily"])
+def test_a_run_that_is_held_back_is_not_tried_again(schedule: str) -> None:
+    items = render({"daily": {"schedule": schedule}})
+    jobs = [item["spec"] for item in items if item["kind"] == "Job"]
+    jobs += [item["spec"]["jobTemplate"]["spec"] for item in items if item["kind"] == "CronJob"]
+    assert jobs
+    for job in jobs:
+        rules = [rule for rule in job["podFailurePolicy"]["rules"] if "onExitCodes" in rule]
+        actions = [rule["action"] for rule in rules if 3 in rule["onExitCodes"]["values"]]
+        assert actions == ["FailJob"]
+
+
+def test_only_the_training_pods_get_the_training_secret() -> None:
+    values = {"envSecret": "s3", "training": {"envSecret": "kafka"}}
+    values |= {"serving": {"tables": {"shards": 1}}}
+    for role, pod in (pods(values) | pods(values | {"daily": {"schedule": "@daily"}})).items():
+        secrets = [source["secretRef"]["name"] for source in container(pod)["envFrom"]]
+        assert secrets == (["s3"] if role in ("serving", "tables") else ["s3", "kafka"])
+
+
 GPUS = {"output": "s3://lab/run", "workers": {"gpus": 1}}
 GPU_TAINT = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}
 POOL_TAINT = {"key": "pool", "operator": "Exists"}

@@ -77,6 +77,8 @@ training:
   peerTimeoutSeconds: 7200
   # A Secret with the key `token`, by which the pods know each other. By default one is generated.
   tokenSecret: ""
+  # As envSecret, for the training pods alone, such as Kafka's password.
+  envSecret: ""
 
 # Each role computes on as many threads as it requests CPUs, rounded up.
 servers:
@@ -144,7 +146,9 @@ serving:
   # Read-only servers that share the tables, for a model that is larger than one machine.
   tables:
     # With 0, each serving pod holds all tables itself.
-    replicas: 0
+    shards: 0
+    # With 2, any one pod may be lost or replaced and no request fails. Each holds its whole shard.
+    replicasPerShard: 2
     resources:
       requests: {cpu: 250m, memory: 256Mi}
     podLabels: {}

@@ -34,7 +34,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- define "xdl.podLabels" -}}
 {{- $labels := mergeOverwrite (dict) (.root.Values.podLabels | default dict) (.role.podLabels | default dict) }}
 {{- range $key, $value := $labels }}
-{{- if has $key (list "app.kubernetes.io/name" "app.kubernetes.io/instance" "app.kubernetes.io/component" "xdl/stage") }}
+{{- if has $key (list "app.kubernetes.io/name" "app.kubernetes.io/instance" "app.kubernetes.io/component" "xdl/stage" "xdl/shard") }}
 {{- fail (print "podLabels holds " $key ", by which the chart finds its pods: choose another label") }}
 {{- end }}
 {{ $key | quote }}: {{ include "xdl.text" $value | quote }}
@@ -46,6 +46,11 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- if .Values.volume.existingClaim }}{{ .Values.volume.existingClaim }}
 {{- else if not (contains "://" .Values.output) }}{{ include "xdl.name" . }}
 {{- end }}
+{{- end }}
+
+{{/* Not empty if the volume keeps all pods on one node. */}}
+{{- define "xdl.sharesNode" -}}
+{{- if and (include "xdl.claim" .) (eq .Values.volume.accessMode "ReadWriteOnce") }}true{{ end }}
 {{- end }}
 
 {{/* A Job cannot be changed, so all that shapes one is in its name, and an upgrade replaces it. */}}
@@ -81,7 +86,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{/* All of a pod's spec but its container and volumes. .role is that role's values, and .gpus its GPUs. */}}
 {{- define "xdl.pod" -}}
 {{- $values := .root.Values }}
-{{- $sharesNode := and (include "xdl.claim" .root) (eq $values.volume.accessMode "ReadWriteOnce") }}
+{{- $sharesNode := include "xdl.sharesNode" .root }}
 {{- $nodeSelector := .role.nodeSelector | default dict }}
 {{- $tolerations := .role.tolerations | default list }}
 {{- $followsGpus := and $sharesNode $values.workers.gpus }}
@@ -133,14 +138,15 @@ affinity:
 {{- end }}
 {{- end }}
 
-{{/* What all containers have in common. .tokens names the Secret of each variable, if it has one. */}}
+{{/* What all containers have in common. .tokens names the Secret of each variable, if it has one.
+All keys of .envSecret become variables too. */}}
 {{- define "xdl.container" -}}
 {{- $values := .root.Values }}
 {{- $resources := deepCopy .role.resources }}
 {{- with .gpus }}
 {{- $_ := set $resources "limits" (merge (dict "nvidia.com/gpu" .) ($resources.limits | default dict)) }}
 {{- end -}}
-name: xdl
+name: {{ .name | default "xdl" }}
 image: {{ print $values.image.repository ":" (include "xdl.text" ($values.image.tag | default .root.Chart.AppVersion)) | quote }}
 imagePullPolicy: {{ $values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
@@ -149,9 +155,11 @@ securityContext:
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
 resources: {{ toJson $resources }}
-{{- with $values.envSecret }}
+{{- with compact (list $values.envSecret .envSecret) }}
 envFrom:
+  {{- range . }}
   - secretRef: {name: {{ . | quote }}}
+  {{- end }}
 {{- end }}
 env:
   - name: CPUS

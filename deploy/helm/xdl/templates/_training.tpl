@@ -29,9 +29,9 @@ podFailurePolicy:
     # It was asked to stop.
     - action: Ignore
       onExitCodes: {operator: In, values: [130, 143]}
-    # It has said why it cannot go on, and another try would say the same.
+    # It has said why it cannot go on or, with 3, why the gate holds its model back. Another try would say the same.
     - action: FailJob
-      onExitCodes: {operator: In, values: [1, 2]}
+      onExitCodes: {operator: In, values: [1, 2, 3]}
 template:
   metadata:
     labels:
@@ -49,7 +49,7 @@ template:
     subdomain: {{ include "xdl.name" .root }}-training
     {{- include "xdl.pod" . | nindent 4 }}
     containers:
-      - {{ include "xdl.container" (dict "root" .root "role" .role "tokens" $tokens "gpus" .gpus) | indent 8 | trim }}
+      - {{ include "xdl.container" (dict "root" .root "role" .role "tokens" $tokens "gpus" .gpus "envSecret" $values.training.envSecret) | indent 8 | trim }}
         command: [xdl-train]
         args:
           - --model=/etc/xdl/model.toml

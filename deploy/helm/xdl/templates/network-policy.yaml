@@ -67,7 +67,7 @@ spec:
     - ports: [{port: 8080}, {port: 8081}]
       from: {{ toJson . }}
   {{- end }}
-{{- if .Values.serving.tables.replicas }}
+{{- if include "xdl.shards" . }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -86,6 +86,10 @@ spec:
         - podSelector:
             matchLabels:
               {{- include "xdl.serving" . | nindent 14 }}
+        # A replica copies from another what storage no longer has.
+        - podSelector:
+            matchLabels:
+              {{- include "xdl.tables" . | nindent 14 }}
 {{- end }}
 {{- end }}
 {{- end }}

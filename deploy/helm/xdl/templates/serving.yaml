@@ -6,7 +6,7 @@ app.kubernetes.io/component: serving
 {{- $name := print (include "xdl.name" .) "-serving" }}
 {{- $role := .Values.serving }}
 {{- $tokens := dict "XDL_TOKEN" (include "xdl.servingToken" .) }}
-{{- if $role.tables.replicas }}
+{{- if include "xdl.shards" . }}
 {{- $_ := set $tokens "XDL_TABLES_TOKEN" (include "xdl.token" .) }}
 {{- end }}
 {{- $claim := include "xdl.claim" . -}}
@@ -53,7 +53,7 @@ spec:
             {{- if $role.insecure }}
             - --insecure
             {{- end }}
-            {{- if $role.tables.replicas }}
+            {{- if include "xdl.shards" . }}
             - --ps-hosts={{ include "xdl.tableHosts" . }}
             {{- end }}
           ports:
