@@ -89,6 +89,7 @@ impl Trainer {
                 limits::WORKERS
             )));
         }
+        xdl_kafka::install();
         check_hook_names(&self.hooks)?;
         let pool = start_pool(self.threads, Isa::best())?;
         let model = Model::load(&self.model, &self.overrides)?;

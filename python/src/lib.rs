@@ -44,6 +44,7 @@ mod _native {
     #[pymodule_init]
     fn init(module: &Bound<PyModule>) -> PyResult<()> {
         xdl_backend::install_torch(&crate::torch::PythonTorch);
+        xdl_kafka::install();
         module.add("MOST_ITEMS", xdl_inference::MOST_ITEMS)?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }

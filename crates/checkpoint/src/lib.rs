@@ -19,6 +19,7 @@ mod side_tables;
 mod starts;
 mod table;
 mod verdict;
+mod topic;
 
 pub use checked::Checked;
 pub use checkpoint::Checkpoint;
@@ -38,4 +39,5 @@ pub use side_tables::{LookupStats, SideTableCopies, SideTableCopy};
 pub use starts::{OptimizerStart, OptimizerStarts, Stretch};
 pub use table::{Column, Number, RowFile, encode_rows};
 pub use verdict::{Judgement, Verdict};
+pub use topic::{Landmark, RecentRows, TopicPosition};
 pub use xdl_storage::{Folder, Lock};

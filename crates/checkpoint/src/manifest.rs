@@ -13,7 +13,7 @@ use crate::checked::{Checked, checksum, with_checksum};
 use crate::format::{FORMAT_VERSION, from_format_1};
 use crate::{
     Calibrations, Curves, Error, FeatureStats, Folder, Judgement, OptimizerStarts, SideTableCopies,
-    SideTableCopy,
+    SideTableCopy, TopicPosition,
 };
 
 /// A key among a manifest's `hooks`: the step whose evaluation a failure has put off until the resume.
@@ -37,6 +37,9 @@ pub struct Manifest {
     pub samples: u64,
     pub train_seconds: f64,
     pub null_labels: BTreeMap<String, u64>,
+    /// The rows of bad messages that `data.train.max_bad_share` has let the run skip.
+    #[serde(default)]
+    pub skipped_rows: u64,
     /// The metrics of these very weights, if they were evaluated.
     pub eval: Option<Metrics>,
     /// The curves of that evaluation, for each logistic task with one output.
@@ -123,6 +126,9 @@ pub struct Followed {
     pub tables: BTreeMap<String, u64>,
     /// The files that are half learnt: their `plan`, its `order`, and its `remaining` batches.
     pub round: Option<Value>,
+    /// Set where the run follows a Kafka topic, and then alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kafka: Option<TopicPosition>,
 }
 
 /// What a file holds.

@@ -63,6 +63,8 @@ async fn act_as_worker(address: String, worker: u32) {
                 tokio::time::sleep(STEP).await;
                 Some(Report::Trained(Trained {
                     ends_stream: false,
+                    skipped_rows: 0,
+                    is_blank: false,
                     batch: train.batch,
                     samples: 1,
                     losses: vec![0.5],

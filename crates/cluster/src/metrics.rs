@@ -95,6 +95,10 @@ fn collect_coordinator(scrape: &mut Scrape, coordinator: &CoordinatorService) {
             gate.passed_step,
         );
     }
+    if let Some(lag) = status.lag {
+        add("lag_messages", "The topic's messages that wait to be learnt", lag);
+        add("skipped_rows", "Rows of bad messages that were skipped", status.skipped_rows);
+    }
     add(
         "staleness_max",
         "The most steps that were applied while one batch was computed",

@@ -77,7 +77,7 @@ pub enum Report {
     Lost(String),
     /// Under progressive validation, the batch's predictions come with it.
     Trained(Trained, Option<Predictions>),
-    /// The stream of this batch has ended before it.
+    /// The stream of this batch has ended before it. In a round: its rows have not come yet.
     StreamEnded(u64),
     /// Clipping multiplies the step's gradient by `scale`.
     Measured {
@@ -121,6 +121,10 @@ pub struct Trained {
     pub ends_stream: bool,
     /// Set in a run that has a gate.
     pub gate_sums: Option<BatchSums>,
+    /// The rows of bad messages that were skipped.
+    pub skipped_rows: u64,
+    /// Whether its one sample only stands in for a batch that has turned out to have no row.
+    pub is_blank: bool,
 }
 
 /// What the chief has done in a hook phase.
@@ -288,6 +292,10 @@ pub struct StepRecord {
     pub train_time: Duration,
     /// The other steps that were applied while this one was computed.
     pub staleness: u64,
+    /// In a run that follows a topic: the messages that still waited to be learnt.
+    pub lag: Option<u64>,
+    /// The rows of bad messages that such a run has skipped so far.
+    pub skipped_rows: u64,
     /// At the log points of a run that follows its data: each task's metrics on the batches since the
     /// last one, each scored before it was learnt from.
     pub running: Option<Metrics>,

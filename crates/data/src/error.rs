@@ -20,6 +20,9 @@ pub enum Error {
     /// A file is not what it was when it was planned.
     #[error("{0}")]
     Changed(String),
+    /// A topic cannot be read.
+    #[error("{0}")]
+    Broker(String),
 }
 
 impl From<xdl_delta::Error> for Error {
@@ -31,7 +34,7 @@ impl From<xdl_delta::Error> for Error {
 impl Error {
     /// Whether mending the files is the way on.
     pub fn is_in_rows(&self) -> bool {
-        !matches!(self, Error::Storage(_) | Error::Changed(_))
+        !matches!(self, Error::Storage(_) | Error::Changed(_) | Error::Broker(_))
     }
 
     pub(crate) fn no_files(path: &Path, message: &str, help: &str) -> Error {

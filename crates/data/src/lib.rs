@@ -16,8 +16,8 @@
 //!
 //! A window is as many whole batches as are shuffled together in memory. Batch `k` of epoch `e` is
 //! a pure function of the plan and the seed. The [`Encoder`] is the one place that says what a value
-//! means, for training, evaluation and scoring alike: `command/` and `requests/` bring it rows that
-//! are in no file. With a request column, `sharing/` keeps what a request's rows have in common
+//! means, for training, evaluation and scoring alike: `command/`, `topic/` and `requests/` bring it rows
+//! that are in no file. With a request column, `sharing/` keeps what a request's rows have in common
 //! once, and `batching/deal.rs` shuffles whole requests. Each folder's `mod.rs` says what its stage does.
 
 mod batching;
@@ -30,6 +30,7 @@ mod files;
 mod frames;
 mod inferring;
 mod joins;
+pub mod json;
 mod ledger;
 mod output;
 mod panics;
@@ -41,6 +42,7 @@ mod shuffled;
 mod survey;
 #[cfg(test)]
 mod tests;
+pub mod topic;
 mod values;
 
 pub use batching::{Feed, Order, PreparedBatch};

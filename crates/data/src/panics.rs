@@ -12,7 +12,7 @@ pub fn is_decoding() -> bool {
     DECODING.get()
 }
 
-/// Runs work that catches the Parquet decoder's panics.
+/// Runs work that catches a decoder's panics.
 pub(crate) fn quietly<T>(work: impl FnOnce() -> T) -> T {
     let before = DECODING.replace(true);
     let result = work();

@@ -88,7 +88,7 @@ impl Survey {
         self.last_ids.iter().map(share).collect()
     }
 
-    fn add(&mut self, encoder: &Encoder, rows: &RecordBatch, batch: &Batch) {
+    pub(crate) fn add(&mut self, encoder: &Encoder, rows: &RecordBatch, batch: &Batch) {
         self.rows += batch.rows as u64;
         self.counts.resize(batch.sparse.len() + batch.dense.len(), [0; 2]);
         self.defaults.resize(batch.dense.len(), 0);

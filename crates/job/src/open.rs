@@ -19,7 +19,7 @@ use crate::job::{Job, StoredColumn};
 use crate::locked_run::LockedRun;
 use crate::relocation::with_stored_plan;
 use crate::run_files::{MODEL, stored_model_file};
-use crate::source::source_of;
+use crate::stored_job::wait_for_sample;
 use crate::summary::{Summary, stored_summary};
 
 #[derive(Clone, Debug)]
@@ -55,11 +55,15 @@ pub struct OpenedRun {
 
 /// Checks the model against its data and against what the folder holds, and locks that. A mistake
 /// in the model or the data is found before any folder is made.
-pub fn open_run(model: Model, pool: &Arc<Pool>, options: &OpenOptions) -> Result<OpenedRun, Error> {
+pub fn open_run(
+    mut model: Model,
+    pool: &Arc<Pool>,
+    options: &OpenOptions,
+) -> Result<OpenedRun, Error> {
     if let Some(output) = &options.output {
         refuse_inside_data(&model, output)?;
     }
-    source_of(&model).wait_for_rows(&model);
+    wait_for_sample(&mut model, options.output.as_deref());
     let job = match options.output.as_deref().and_then(|output| Folder::open(output).ok()) {
         Some(folder) => Job::for_run(model, pool, &RunFolder::new(folder))?,
         None => {

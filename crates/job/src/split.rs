@@ -36,7 +36,7 @@ pub(crate) fn list_eval(
     let mut no_files = Vec::new();
     let train = match sample {
         SourceSample::Files(files) => files,
-        SourceSample::Rows(_) => &mut no_files,
+        SourceSample::Rows(_) | SourceSample::Messages(_) => &mut no_files,
     };
     // Two parts of one table are read at one version.
     let mut pinned = pinned.to_vec();

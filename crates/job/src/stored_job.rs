@@ -1,9 +1,10 @@
 //! The job of a run that has a folder.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use xdl_backend::trace_modules;
-use xdl_checkpoint::{RunFolder, SideTableCopy};
+use xdl_checkpoint::{Folder, RunFolder, SideTableCopy};
 use xdl_data::{DeltaTable, Purpose, inherit_classes, inherit_list_forms, inherit_positions};
 use xdl_inference::{Network, run_catalogue};
 use xdl_kernels::Pool;
@@ -14,13 +15,17 @@ use crate::gating::stored_left_out;
 use crate::job::Job;
 use crate::run_files::{PLANS, Plans, stored_model_file, stored_plans};
 use crate::run_tables::{LoadedTables, digests};
-use crate::side_tables::{KeptTables, only, store_tables};
-use crate::source::source_of;
+use crate::side_tables::{KeptTables, find_sources, only, store_tables};
+use crate::source::{SourceSample, source_of};
+use crate::split::list_eval;
 use crate::summary::stored_summary;
 
 impl Job {
     /// What is wrong with the folder is reported later, once it has been locked.
     pub(crate) fn for_run(model: Model, pool: &Pool, run: &RunFolder) -> Result<Job, Error> {
+        if keeps_its_sample(&model, run) {
+            return Job::stored(model, run)?.with_current_files(pool, run);
+        }
         if !source_of(&model).has_sample(&model) && run.root.read(PLANS)?.is_some() {
             return Job::stored(model, run);
         }
@@ -63,6 +68,22 @@ impl Job {
             features,
             new_id_shares: Vec::new(),
         })
+    }
+
+    /// The same job with the evaluation files and the side tables that its model names now.
+    fn with_current_files(self, pool: &Pool, run: &RunFolder) -> Result<Job, Error> {
+        let model = self.network.model.clone();
+        let stored = stored_model_file(run)?;
+        let kept = KeptTables { run, tables: &self.stored_tables, model: &stored };
+        let side_tables = find_sources(&model, Some(kept))?;
+        let network = self.network.with_side_tables(&only(&side_tables, &model, false));
+        let pinned = pinned_tables(run).unwrap_or_default();
+        let files = list_eval(&model, &mut SourceSample::Files(Vec::new()), &pinned)?;
+        let mut eval = None;
+        if !files.is_empty() {
+            eval = Some(Arc::new(network.plan(pool, &files, Purpose::Evaluate)?));
+        }
+        Ok(Job { network, side_tables, eval, ..self })
     }
 
     /// Loads the side tables that training joins, so that one that does not fit fails before any step.
@@ -119,6 +140,20 @@ impl Job {
         let Network { model, graph, .. } = Network::compile(model)?;
         let network = Network { model, graph, ..self.network.clone() };
         Ok(Job { network, ..self.clone() })
+    }
+}
+
+fn keeps_its_sample(model: &Model, run: &RunFolder) -> bool {
+    let has_checkpoint = |&step: &u64| matches!(run.checkpoint(step), Ok(Some(_)));
+    source_of(model).keeps_first_sample()
+        && run.steps().is_ok_and(|all| all.iter().any(has_checkpoint))
+}
+
+/// Waits for the source's first rows, unless the run at `output` can do without.
+pub(crate) fn wait_for_sample(model: &mut Model, output: Option<&Path>) {
+    let run = output.and_then(|output| Folder::open(output).ok()).map(RunFolder::new);
+    if !run.is_some_and(|run| keeps_its_sample(model, &run)) {
+        source_of(model).wait_for_rows(model);
     }
 }
 

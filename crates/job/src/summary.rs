@@ -37,6 +37,9 @@ pub struct Summary {
     #[serde(default)]
     pub lookups: BTreeMap<String, LookupStats>,
     pub null_labels: BTreeMap<String, u64>,
+    /// The rows of bad messages that `data.train.max_bad_share` has let the run skip.
+    #[serde(default)]
+    pub skipped_rows: u64,
     pub stopped_early: bool,
     pub best_step: Option<u64>,
     /// The checkpoint that the run stands for, within its folder. There is none if the gate has held
@@ -94,6 +97,7 @@ impl Summary {
             server_towers: last.server_towers.clone(),
             lookups: last.lookups.iter().map(|(name, table)| (name.clone(), table.stats)).collect(),
             null_labels: last.null_labels.clone(),
+            skipped_rows: last.skipped_rows,
             stopped_early: last.stopped_early,
             best_step: last.best_step,
             origin: last.origin.clone(),

@@ -3,12 +3,14 @@
 
 mod batches;
 mod epoch;
+mod lag;
 mod mandate;
 mod progress;
 mod version;
 
 pub use batches::Batches;
 pub use epoch::{EpochShape, Position, stream_of_batch, stream_of_rank, streams_among};
+pub use lag::Lag;
 pub use mandate::{Mandate, step_weight};
 pub use progress::{Ending, Progress};
 pub use version::{Commit, Merge, MergeWeight, TowerUpdate, Version};

@@ -15,6 +15,8 @@ pub struct Progress {
     pub samples: u64,
     /// For each task, the rows so far that had no label.
     pub null_labels: Vec<u64>,
+    /// The rows of bad messages that have been skipped so far.
+    pub skipped_rows: u64,
     pub train_time: Duration,
 }
 

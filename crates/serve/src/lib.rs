@@ -10,7 +10,6 @@
 //! never compute, so health and refusals stay prompt under any load.
 
 mod body;
-mod column;
 mod decoded;
 mod grpc;
 mod health;

@@ -1,5 +1,7 @@
 //! Sizes past which a request is refused. `docs/inference-api.md` states them.
 
+use xdl_data::json;
+
 pub const HEADER_BYTES: u32 = 64 << 10;
 pub const BODY_BYTES: usize = 32 << 20;
 /// The bytes of all requests that are being received, are waiting or are being scored, as sent or as
@@ -8,7 +10,7 @@ pub const ALL_BODIES_BYTES: usize = 512 << 20;
 pub const ROWS: usize = 100_000;
 pub const LIST_LENGTH: usize = xdl_spec::limits::LIST_LENGTH;
 /// The ids and numbers in a request, as it is sent.
-pub const VALUES: usize = 1 << 23;
+pub const VALUES: usize = json::MOST_VALUES;
 /// The ids in a request, with the shared ones counted again for each row.
 pub const SPREAD_IDS: usize = 1 << 24;
 /// The numbers in an answer.

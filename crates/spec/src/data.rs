@@ -3,9 +3,8 @@
 use std::ops::Bound::Excluded;
 
 use crate::error::Result;
-use crate::keys::{
-    Conditional, Defaulted, Key, Optional, OptionalSubtable, Required, ValueOrSubtable, keys,
-};
+use crate::kafka::{Kafka, KafkaKeys, read_kafka};
+use crate::keys::{Conditional, Defaulted, Key, Optional, OptionalSubtable, ValueOrSubtable, keys};
 use crate::kinds::{BoundedList, Count, Flag, List, Number, Text};
 use crate::limits;
 use crate::negatives::{NegativesKept, NegativesKeptKeys, read_negatives_kept};
@@ -17,6 +16,8 @@ pub struct Data {
     pub train: Vec<String>,
     /// The program that gives the training rows, if `train` is empty.
     pub command: Option<Command>,
+    /// The topic that gives them, likewise.
+    pub kafka: Option<Kafka>,
     pub eval: Vec<String>,
     /// These files are scored once, when the run has finished.
     pub test: Vec<String>,
@@ -29,12 +30,17 @@ pub struct Data {
     pub shuffle: bool,
     /// Adjacent training rows with one value in this column are a request, and stay together.
     pub request_column: Option<String>,
-    /// Whether new files keep being taken.
+    /// Whether new files or messages keep being taken.
     pub follow: bool,
     pub negatives_kept: Option<NegativesKept>,
 }
 
 impl Data {
+    /// What messages call the sample of rows that are in no file.
+    pub fn first_rows(&self) -> &'static str {
+        if self.kafka.is_some() { "the topic's first messages" } else { "the command's first rows" }
+    }
+
     pub fn evaluates(&self) -> bool {
         !self.eval.is_empty() || self.holdout.is_some()
     }
@@ -51,8 +57,8 @@ pub struct Command {
 keys! {
     /// The keys of `[data]`.
     struct DataKeys {
-        /// Parquet files, folders, globs or URLs; or a command
-        train: ValueOrSubtable<Vec<String>, CommandKeys> = parquet_paths();
+        /// Parquet files, folders, globs or URLs; a command; or a Kafka topic
+        train: ValueOrSubtable<Vec<String>, StreamKeys> = parquet_paths();
         /// Data to evaluate on
         eval: Optional<Vec<String>> = List(Text);
         /// Data that is scored once, when the run has finished
@@ -70,7 +76,7 @@ keys! {
         shuffle: Conditional<bool> = Flag;
         /// Adjacent rows with one value here stay together, and what they share is computed once
         request_column: Optional<String> = Text;
-        /// Keep taking new files
+        /// Keep taking new files or messages
         follow: Defaulted<bool> = Flag, default false;
         /// Undoes down-sampling
         negatives_kept: OptionalSubtable<NegativesKeptKeys>;
@@ -78,10 +84,10 @@ keys! {
 }
 
 keys! {
-    /// The keys of `data.train` where it is a command.
-    struct CommandKeys {
+    /// The keys of `data.train` where it is a command or a topic.
+    struct StreamKeys includes KafkaKeys {
         /// A program and its arguments, which writes an Arrow IPC stream
-        command: Required<Vec<String>> =
+        command: Conditional<Vec<String>> =
             List(Text).not_empty("write `command = [\"python\", \"reader.py\"]`");
         /// Where it is run; by default beside the model file
         folder: Defaulted<String> = Text, default ".".into();
@@ -95,9 +101,11 @@ pub(crate) fn parquet_paths() -> BoundedList<Text> {
 pub(crate) fn read_data(section: &mut Section<DataKeys>, task_count: usize) -> Result<Data> {
     let mut train = Vec::new();
     let mut command = None;
-    match section.value_or_table(DataKeys::train(), read_command)? {
+    let mut kafka = None;
+    match section.value_or_table(DataKeys::train(), read_stream)? {
         Given::Value(paths) => train = section.absolute_paths("train", &paths)?,
-        Given::Table(given) => command = Some(given),
+        Given::Table(Stream::Command(given)) => command = Some(given),
+        Given::Table(Stream::Kafka(given)) => kafka = Some(given),
     }
     let eval = read_optional_paths(section, DataKeys::eval())?;
     let test = read_optional_paths(section, DataKeys::test())?;
@@ -113,6 +121,10 @@ pub(crate) fn read_data(section: &mut Section<DataKeys>, task_count: usize) -> R
     let holdout_parts = holdout_parts.unwrap_or(DataKeys::holdout_parts().default()) as u64;
 
     let follow = section.get(DataKeys::follow())?;
+    if kafka.is_some() && !follow {
+        let error = section.error("train", "is a topic, which has no end");
+        return Err(error.help("set `data.follow = true`; `train.max_idle_seconds` ends the run"));
+    }
     if follow && holdout.is_some() {
         let help = "remove it, since each batch is scored before it is learnt; or set `eval`";
         return Err(section.error("holdout", "followed data has no end to hold out").help(help));
@@ -137,6 +149,7 @@ pub(crate) fn read_data(section: &mut Section<DataKeys>, task_count: usize) -> R
     let data = Data {
         train,
         command,
+        kafka,
         eval,
         test,
         calibrate,
@@ -154,11 +167,26 @@ pub(crate) fn read_data(section: &mut Section<DataKeys>, task_count: usize) -> R
     Ok(data)
 }
 
-fn read_command(section: &mut Section<CommandKeys>) -> Result<Command> {
-    let words = section.get(CommandKeys::command())?;
+enum Stream {
+    Command(Command),
+    Kafka(Kafka),
+}
+
+fn read_stream(section: &mut Section<StreamKeys>) -> Result<Stream> {
+    match section.first_of(&["kafka", "topic"]) {
+        Some(key) if section.has("command") => {
+            Err(section.error(key, "give a topic or a `command`, not both"))
+        }
+        Some(_) => read_kafka(section).map(Stream::Kafka),
+        None => read_command(section).map(Stream::Command),
+    }
+}
+
+fn read_command(section: &mut Section<StreamKeys>) -> Result<Command> {
+    let words = section.get(StreamKeys::command().required())?;
     // The default folder is where the command was written: beside the file, or where the flag was.
     let origin = if section.has("folder") { "data.train.folder" } else { "data.train.command" };
-    let folder = section.get(CommandKeys::folder())?;
+    let folder = section.get(StreamKeys::folder())?;
     let folder = section.file().absolute(origin, &folder)?;
     section.record("folder", folder.as_str());
     Ok(Command { words, folder })

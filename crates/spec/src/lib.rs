@@ -18,6 +18,7 @@ mod elapsed;
 mod error;
 mod gate;
 mod inferred;
+mod kafka;
 mod keys;
 mod kinds;
 mod labels;
@@ -62,6 +63,7 @@ pub use dense::{Dense, Transform};
 pub use elapsed::Elapsed;
 pub use error::{Error, nearest};
 pub use gate::Gate;
+pub use kafka::{Kafka, MessageFormat, Offsets, TopicStart};
 pub use labels::{Classes, Comparison, LabelSet};
 pub use layers::{
     Activation, Attention, CausalBlocks, Conv2d, Experts, Input, Layer, LayerKind, Mlp, Module,

@@ -9,6 +9,7 @@ use crate::dense::Dense;
 use crate::elapsed::Elapsed;
 use crate::error::Error;
 use crate::gate::Gate;
+use crate::kafka::Kafka;
 use crate::layers::{Input, Layer, LayerKind, Module};
 use crate::lookups::Lookup;
 use crate::model_file::ModelFile;
@@ -93,6 +94,11 @@ impl Model {
         let id_columns = self.sparse.iter().flat_map(|feature| &feature.columns);
         let of_dense = self.dense.iter().map(|feature| &feature.column);
         id_columns.flat_map(IdColumn::names).chain(of_dense)
+    }
+
+    /// The topic of a model that is known to train on one.
+    pub fn kafka(&self) -> &Kafka {
+        self.data.kafka.as_ref().expect("a model with a topic")
     }
 
     /// The columns that the tasks read. One may come more than once.

@@ -29,7 +29,7 @@ impl WorkerBatches {
         WorkerBatches { reader, shape, kept: VecDeque::new() }
     }
 
-    /// `None` if the batch lies past its stream's end.
+    /// `None` if the batch lies past its stream's end, or its rows have not come yet.
     pub fn read(
         &mut self,
         generation: u64,

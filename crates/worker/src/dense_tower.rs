@@ -38,6 +38,8 @@ impl Computed {
             null_labels: prepared.batch.null_labels(),
             ends_stream: prepared.ends_stream,
             gate_sums: self.gate_sums,
+            skipped_rows: prepared.skipped_rows,
+            is_blank: prepared.is_blank,
         };
         Report::Trained(trained, self.predictions)
     }

@@ -37,7 +37,7 @@ pub(crate) struct Step<'a> {
 }
 
 impl Step<'_> {
-    /// `None` if batch `number` lies past its stream's end. `upcoming` batches are prepared ahead.
+    /// `None` if the source does not have batch `number`. `upcoming` batches are prepared ahead.
     pub fn read(
         &mut self,
         version: &Version,

@@ -182,6 +182,10 @@ impl Hook for MetricsLog {
             "serial_seconds": readings.serial_seconds,
             "multiply_adds": readings.multiply_adds,
         });
+        if let Some(lag) = step.lag {
+            point["lag_messages"] = lag.into();
+            point["skipped_rows"] = step.skipped_rows.into();
+        }
         if let Some(running) = &step.running {
             point["running"] = json!(running);
         }

@@ -151,6 +151,8 @@ fn write_trained(trained: Trained, predictions: Option<Predictions>) -> wire::Tr
         null_labels: trained.null_labels,
         scored: predictions.map(|predictions| write_predictions(0, &predictions)),
         ends_stream: trained.ends_stream,
+        skipped_rows: trained.skipped_rows,
+        is_blank: trained.is_blank,
         task_sums: sums.tasks.into_iter().flat_map(TaskSums::to_array).collect(),
         feature_counts: sums.features.into_iter().flat_map(FeatureCounts::to_array).collect(),
     }
@@ -176,13 +178,25 @@ fn read_gate_sums(model: &Model, trained: &wire::Trained) -> Result<Option<Batch
 fn read_trained(network: &Network, trained: wire::Trained) -> Result<Report, Invalid> {
     let model = &network.model;
     let gate_sums = read_gate_sums(model, &trained)?;
-    let wire::Trained { batch, samples, losses, null_labels, scored, ends_stream, .. } = trained;
+    let wire::Trained {
+        batch,
+        samples,
+        losses,
+        null_labels,
+        scored,
+        ends_stream,
+        skipped_rows,
+        is_blank,
+..
+    } = trained;
     require(
         losses.len() == model.losses().len() && null_labels.len() == model.tasks.len(),
         "it reports on another number of tasks",
     )?;
     let is_in_range = (1..=model.data.batch_size as u64).contains(&samples)
         && (!ends_stream || model.data.command.is_some())
+        && skipped_rows <= model.data.batch_size as u64
+        && (!is_blank || model.data.kafka.is_some())
         && null_labels.iter().all(|&count| count <= samples)
         && losses.iter().all(|loss| loss.is_finite());
     require(is_in_range, "its counts or losses are out of range")?;
@@ -194,7 +208,7 @@ fn read_trained(network: &Network, trained: wire::Trained) -> Result<Report, Inv
         "its scores do not fit its batch",
     )?;
     let predictions = scored.map(|scored| read_predictions(network, &scored)).transpose()?;
-    let trained = Trained { batch, samples, losses, null_labels, ends_stream, gate_sums };
+    let trained = Trained { batch, samples, losses, null_labels, ends_stream, gate_sums, skipped_rows, is_blank };
     Ok(Report::Trained(trained, predictions))
 }
 

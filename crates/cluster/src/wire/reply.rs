@@ -157,6 +157,8 @@ fn write_step_record(record: StepRecord) -> wire::Step {
         losses: record.losses,
         train_nanoseconds: record.train_time.as_nanos() as u64,
         staleness: record.staleness,
+        lag: record.lag,
+        skipped_rows: record.skipped_rows,
         running: record.running.map(|metrics| serde_json::json!(metrics).to_string()),
     }
 }
@@ -171,6 +173,8 @@ fn read_step_record(step: wire::Step) -> Result<StepRecord, Invalid> {
     record.losses = step.losses;
     record.train_time = Duration::from_nanos(step.train_nanoseconds);
     record.staleness = step.staleness;
+    record.lag = step.lag;
+    record.skipped_rows = step.skipped_rows;
     record.running = step.running.as_deref().map(read_json).transpose()?;
     Ok(record)
 }

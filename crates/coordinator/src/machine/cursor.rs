@@ -23,6 +23,7 @@ pub fn initial_progress(
             remaining: config.epoch.new_epoch(),
             samples: 0,
             null_labels: vec![0; tasks.len()],
+            skipped_rows: 0,
             train_time: Duration::ZERO,
         });
     };
@@ -34,6 +35,7 @@ pub fn initial_progress(
         remaining: remaining_batches(checkpoint, config.epoch)?,
         samples: manifest.samples,
         null_labels: null_labels.map(Option::unwrap_or_default).collect(),
+        skipped_rows: manifest.skipped_rows,
         train_time: Duration::try_from_secs_f64(manifest.train_seconds).unwrap_or_default(),
     };
     refuse_passed_limits(job, config, &progress)?;
@@ -104,6 +106,7 @@ pub(super) fn manifest_of(job: &Job, scheduler: &Scheduler, ending: Option<&Endi
         samples: progress.samples,
         train_seconds: progress.train_time.as_secs_f64(),
         null_labels: task_names.zip(progress.null_labels.iter().copied()).collect(),
+        skipped_rows: progress.skipped_rows,
         cursor: Cursor {
             epoch: progress.epoch,
             remaining: progress.remaining.runs().to_vec(),

@@ -9,7 +9,7 @@ use xdl_gate::Gate;
 use xdl_inference::Predictions;
 use xdl_job::{Error, NextRound, Summary};
 use xdl_model_server::Saved;
-use xdl_protocol::{Batches, Ending, Progress};
+use xdl_protocol::{Batches, Ending, Lag, Progress};
 
 use super::evaluation::Evaluation;
 
@@ -19,7 +19,7 @@ pub(crate) enum Effect {
     /// Carry out such a request, and claim a new generation at the newest sound checkpoint.
     RollBack { damage: Option<Damage> },
     /// Ask the source for the rows of `epoch`.
-    PlanRound { epoch: u64, now: Duration },
+    PlanRound { epoch: u64, skipped_rows: u64, now: Duration },
     /// Compute the metrics of the weights of `step`.
     Evaluate { step: u64, parts: Vec<Predictions> },
     /// Compute the metrics of progressive validation, for the record of `step`.
@@ -63,6 +63,7 @@ pub(crate) enum Outcome {
     RoundPlanned {
         round: Result<NextRound, Error>,
         portions: Vec<Portion>,
+ lag: Option<Lag>,
     },
     Evaluated(Box<Evaluation>),
     RunningMetrics {

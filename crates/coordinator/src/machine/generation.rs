@@ -125,7 +125,7 @@ impl Generation {
             self.validated.insert(trained.batch, predictions);
         }
         if let Some(verdicts) = &mut self.verdicts
-            && let Some(sums) = &trained.gate_sums
+            && let Some(sums) = trained.gate_sums.as_ref().filter(|_| !trained.is_blank)
             && self.scheduler.awaits(trained.batch)
         {
             let progress = self.scheduler.progress();

@@ -26,7 +26,10 @@ impl StateMachine {
                 }
             }
             Outcome::RolledBack(start) => self.rolled_back(start),
-            Outcome::RoundPlanned { round, portions } => self.round_planned(round, &portions),
+            Outcome::RoundPlanned { round, portions, lag } => {
+                self.generation.scheduler.set_lag(lag);
+                self.round_planned(round, &portions)
+            }
             Outcome::Evaluated(evaluation) => self.generation.evaluated(*evaluation),
             Outcome::RunningMetrics { step, metrics } => {
                 if let Some(record) = self.generation.scheduler.record_of(step) {

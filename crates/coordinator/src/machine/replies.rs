@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use xdl_protocol::Progress;
+
 use super::effect::Effect;
 use super::generation::Generation;
 use super::state::StateMachine;
@@ -61,11 +63,15 @@ impl StateMachine {
         }
         if scheduler.is_starved() && !scheduler.has_barrier() {
             let is_unsaved = scheduler.step() > saves.saved_step().max(self.job.first_step());
-            if now >= *next_plan_at {
-                let epoch = scheduler.progress().epoch;
-                self.effects.due.push_back(Effect::PlanRound { epoch, now });
-            } else if is_unsaved && saves.is_due_while_idle(self.job.model(), now) {
+            let model = self.job.model();
+            let is_idle = now < *next_plan_at && scheduler.lag().is_none_or(|lag| lag == 0);
+            // The chief counts only training time, of which a steady stream of short rounds has little.
+            let may_save = is_idle || model.checkpoint.every_seconds.is_some();
+            if is_unsaved && may_save && saves.is_due_while_idle(model, now) {
                 scheduler.request_save();
+            } else if now >= *next_plan_at {
+                let Progress { epoch, skipped_rows, .. } = *scheduler.progress();
+                self.effects.due.push_back(Effect::PlanRound { epoch, skipped_rows, now });
             }
         }
         let is_check_due = now.saturating_sub(self.claim.last_at) >= CLAIM_CHECK_INTERVAL;

@@ -84,6 +84,9 @@ pub struct Status {
     /// Set in a run that has a gate.
     pub gate: Option<GateStatus>,
     pub staleness: Staleness,
+    /// Where the run follows a topic: the messages that wait to be learnt.
+    pub lag: Option<u64>,
+    pub skipped_rows: u64,
     pub claim_hash: u64,
     /// Whether another job has taken the run's folder over.
     pub is_replaced: bool,
@@ -148,6 +151,8 @@ impl StateMachine {
             saved_step: self.generation.saves.saved_step(),
             gate: self.generation.verdicts.as_ref().map(|_| self.gate_status()),
             staleness: scheduler.staleness(),
+            lag: scheduler.lag(),
+            skipped_rows: scheduler.progress().skipped_rows,
             claim_hash: self.generation.claim_hash,
             is_replaced: self.is_replaced,
             is_concluding: self.has_ended() && self.summary.is_none(),

@@ -101,6 +101,8 @@ impl Run {
                     null_labels: vec![0],
                     ends_stream: false,
                     gate_sums: None,
+                    skipped_rows: 0,
+                    is_blank: false,
                 };
                 Some(Report::Trained(trained, None))
             }

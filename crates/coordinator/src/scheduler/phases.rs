@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use xdl_protocol::{Batches, Ending, Progress, Version};
+use xdl_protocol::{Batches, Ending, Lag, Progress, Version};
 
 use super::all_reduce_group::AllReduceGroup;
 use super::election::Election;
@@ -42,6 +42,8 @@ pub(crate) struct Scheduler {
     /// Since when the time counts as training.
     pub(super) training_since: Option<Duration>,
     pub(super) staleness: Staleness,
+    /// What the source said when it was last asked for a round.
+    pub(super) lag: Option<Lag>,
     /// Counts departures, new rounds and ends of streams.
     pub(super) changes: u64,
 }
@@ -105,6 +107,7 @@ impl Scheduler {
             ending: None,
             training_since: None,
             staleness: Staleness::default(),
+            lag: None,
             changes: 0,
         }
     }
@@ -131,6 +134,11 @@ impl Scheduler {
 
     pub fn staleness(&self) -> Staleness {
         self.staleness
+    }
+
+    /// The messages that wait to be learnt, if the source has messages.
+    pub fn lag(&self) -> Option<u64> {
+        self.lag.map(|lag| lag.messages(self.progress().remaining.len()))
     }
 
     pub fn version(&self) -> Version {
@@ -260,6 +268,10 @@ impl Scheduler {
     pub fn begin_round(&mut self, batches: u64) {
         self.steps.progress.remaining = Batches::below(batches);
         self.changes += 1;
+    }
+
+    pub fn set_lag(&mut self, lag: Option<Lag>) {
+        self.lag = lag;
     }
 
     /// Makes the step that the run has come to its last.
@@ -405,6 +417,7 @@ impl Scheduler {
         if self.records.len() == MOST_RECORDS {
             self.records.pop_front();
         }
-        self.records.push_back(StepRecord { train_time: self.progress().train_time, ..record });
+        let train_time = self.progress().train_time;
+        self.records.push_back(StepRecord { train_time, lag: self.lag(), ..record });
     }
 }

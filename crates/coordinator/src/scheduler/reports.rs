@@ -73,9 +73,16 @@ impl Scheduler {
         self.record(record, barrier_step, now);
     }
 
-    /// A stream has no `batch`, and no later one.
+    /// A stream has no `batch`, and no later one. In a round, the batch's rows have not come yet.
     pub fn stream_ended(&mut self, batch: u64, now: Duration) {
         self.changes += 1;
+        if !self.config().epoch.has_streams() {
+            // The worker tries again, unless the run is waiting to end.
+            if let Some(ending) = self.ending.clone().filter(|_| self.awaits(batch)) {
+                self.save_and_end(ending, Some(batch));
+            }
+            return;
+        }
         if !self.steps.end_stream(batch) {
             let epoch = self.progress().epoch;
             let message = format!("data.train: the command has given no rows in epoch {epoch}");

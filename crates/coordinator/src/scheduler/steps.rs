@@ -240,7 +240,7 @@ impl Steps {
 
     /// A stream has ended before `batch`. Returns false if that ends an epoch that had no row.
     pub fn end_stream(&mut self, batch: u64) -> bool {
-        if !self.config.epoch.has_streams() || !self.leases.finish(batch) {
+        if !self.leases.finish(batch) {
             return true;
         }
         self.given_at.remove(&batch);
@@ -312,12 +312,16 @@ impl Steps {
             for (mean, loss) in losses.iter_mut().zip(trained.losses) {
                 *mean += loss * trained.samples as f64 / samples as f64;
             }
+            progress.skipped_rows += trained.skipped_rows;
+            if trained.is_blank {
+                continue;
+            }
+            progress.samples += trained.samples;
             for (sum, count) in progress.null_labels.iter_mut().zip(trained.null_labels) {
                 *sum += count;
             }
         }
         progress.step += 1;
-        progress.samples += samples;
         self.epoch_has_rows = true;
         let epoch = self.progress.epoch;
         let ends_epoch = self.end_epoch_if_done();
@@ -327,6 +331,7 @@ impl Steps {
             ends_epoch,
             samples,
             total_samples: self.progress.samples,
+            skipped_rows: self.progress.skipped_rows,
             losses,
             ..StepRecord::default()
         }

@@ -43,6 +43,7 @@ fn configured(
         remaining: Batches::below(batches),
         samples: 0,
         null_labels: vec![0],
+        skipped_rows: 0,
         train_time: START,
     };
     let mut scheduler = Scheduler::new(config, 1, progress, START);
@@ -68,6 +69,8 @@ fn deliver(scheduler: &mut Scheduler, step: u64, batch: u64) {
             samples: 10,
             ends_stream: false,
             gate_sums: None,
+            skipped_rows: 0,
+            is_blank: false,
             losses: vec![0.5],
             null_labels: vec![1],
         },
@@ -175,6 +178,8 @@ fn local_sgd_merges_on_schedule_by_each_workers_samples() {
             samples: 10,
             ends_stream: false,
             gate_sums: None,
+            skipped_rows: 0,
+            is_blank: false,
             losses: vec![0.5],
             null_labels: vec![0],
         };

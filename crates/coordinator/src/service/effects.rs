@@ -102,9 +102,10 @@ impl EffectRunner {
                 self.check_claim().and_then(|()| has_request(&self.locked.run)),
             ),
             Effect::RollBack { damage } => Outcome::RolledBack(self.roll_back(damage)),
-            Effect::PlanRound { epoch, now } => {
+            Effect::PlanRound { epoch, skipped_rows, now } => {
+                planner.note_skipped(skipped_rows);
                 let round = planner.next_round(epoch, now);
-                Outcome::RoundPlanned { round, portions: planner.portions() }
+                Outcome::RoundPlanned { round, portions: planner.portions(), lag: planner.lag() }
             }
             Effect::Evaluate { step, parts } => {
                 Outcome::Evaluated(Box::new(Evaluation::new(step, parts, job)))

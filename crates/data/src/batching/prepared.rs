@@ -19,6 +19,10 @@ pub struct PreparedBatch {
     pub unique: Arc<Unique>,
     /// Whether a command has no more rows after it.
     pub ends_stream: bool,
+    /// The rows of bad messages that were skipped.
+    pub skipped_rows: u64,
+    /// Whether its one row, which is all null, stands in for a batch that has turned out to have none.
+    pub is_blank: bool,
     deduplicator: Deduplicator,
 }
 

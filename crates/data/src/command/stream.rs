@@ -10,10 +10,9 @@ use xdl_spec::limits;
 
 use super::program::{IPC_HELP, ProcessGroup, Program, StreamPosition};
 use crate::batching::PreparedBatch;
-use crate::encoding::{Encoder, FEWER_IDS, check_absent, missing_column, too_many_ids};
+use crate::encoding::{Encoder, FEWER_IDS, too_many_ids};
 use crate::error::Error;
 use crate::sharing::{BlockRows, RequestBlock, gather};
-use crate::values::{Cells, Indexed};
 
 impl Encoder {
     /// Encodes rows of the command, of which `first_row` have come before.
@@ -53,19 +52,7 @@ impl Encoder {
         first_row: u64,
     ) -> Result<PathBuf, Error> {
         let name = PathBuf::from(format!("the command's output for rank {rank}"));
-        let indexed = Indexed::new(rows);
-        let names = || rows.schema_ref().fields().iter().map(|field| field.name().clone());
-        let needs = self.needed_columns();
-        for at in self.lacking(&needs, &|column| Cells::has(&indexed, column)) {
-            let need = &needs[at];
-            if !need.optional {
-                let names: Vec<_> = names().collect();
-                return Err(missing_column(&self.model, need, &name, &names, true));
-            } else if first_row == 0 {
-                let unread: Vec<_> = names().filter(|own| !self.model_reads(own)).collect();
-                check_absent(&self.model, need, &name, &unread)?;
-            }
-        }
+        self.check_stream_columns(rows, &name, first_row == 0)?;
         Ok(name)
     }
 }

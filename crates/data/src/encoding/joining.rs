@@ -1,16 +1,19 @@
 //! Which columns an encoder needs of some rows, given what its joins can make of them.
 
+use std::path::Path;
+
 use ahash::AHashSet;
 use arrow_array::RecordBatch;
-use xdl_spec::{IdColumn, Transform};
+use xdl_batch::Batch;
+use xdl_spec::{IdColumn, Transform, limits};
 
 use super::encoder::Encoder;
 use super::gaps::timed_history;
-use super::needed_columns::NeededColumn;
+use super::needed_columns::{NeededColumn, check_absent, missing_column};
 use crate::error::{Error, Fault};
 use crate::joins::RouteStep;
 use crate::reading::Footer;
-use crate::values::Cells;
+use crate::values::{Budget, Cells, Indexed};
 
 /// Says whether some rows have a column.
 type Has<'a> = &'a dyn Fn(&str) -> bool;
@@ -85,6 +88,37 @@ impl Encoder {
             is_needed && !has(need.column) && !self.joins.makes(need.column)
         };
         (0..needs.len()).filter(lacks).collect()
+    }
+
+    /// Checks that rows which are in no file have the columns that are needed. A stream's first rows
+    /// are searched for misspelt optional ones too.
+    pub(crate) fn check_stream_columns(
+        &self,
+        rows: &RecordBatch,
+        name: &Path,
+        are_first: bool,
+    ) -> Result<(), Error> {
+        let indexed = Indexed::new(rows);
+        let names = || rows.schema_ref().fields().iter().map(|field| field.name().clone());
+        let needs = self.needed_columns();
+        for at in self.lacking(&needs, &|column| Cells::has(&indexed, column)) {
+            let need = &needs[at];
+            if !need.optional {
+                let names: Vec<_> = names().collect();
+                return Err(missing_column(&self.model, need, name, &names, true));
+            } else if are_first {
+                let unread: Vec<_> = names().filter(|own| !self.model_reads(own)).collect();
+                check_absent(&self.model, need, name, &unread)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The rows with their joins' columns, and as a batch.
+    pub(crate) fn encode_joined(&self, rows: &RecordBatch) -> Result<(RecordBatch, Batch), Fault> {
+        let joined = self.join(rows, &Budget::new(limits::BATCH_IDS))?;
+        let batch = self.encode(&joined)?;
+        Ok((joined, batch))
     }
 
     /// Refuses rows that give a list and leave one that pairs up with it to the latest state. The two

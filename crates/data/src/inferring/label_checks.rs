@@ -20,7 +20,7 @@ const BLOCK_ROWS: usize = 8192;
 #[derive(Clone, Copy)]
 pub enum TrainingRows<'a> {
     Files(&'a [ListedFile]),
-    /// A command's first rows.
+    /// The first rows of a command or a topic.
     Rows(&'a RecordBatch),
 }
 
@@ -149,7 +149,7 @@ fn one_class(model: &Model, task: &Task, data: TrainingRows) -> Option<xdl_spec:
         TrainingRows::Files(files) => {
             format!("{} and {} more files", files[0].path.display(), files.len() - 1)
         }
-        TrainingRows::Rows(_) => "the command's first rows".into(),
+        TrainingRows::Rows(_) => model.data.first_rows().into(),
     };
     let message = format!(
         "{set} matches {share} row of {place}, where \"{}\" holds {}",

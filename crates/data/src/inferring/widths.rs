@@ -36,10 +36,11 @@ pub fn infer_dense_widths(model: &mut Model, files: &[ListedFile]) -> Result<(),
     settle(model, &lists)
 }
 
-/// Gives each dense feature without a `shape` the length of its first value in a command's rows.
+/// Gives each dense feature without a `shape` the length of its first value in a stream's rows.
 pub fn take_dense_widths(model: &mut Model, rows: &RecordBatch) -> Result<(), Error> {
     let mut lists = HashSet::new();
-    look(model, rows, "the command's output".as_ref(), &mut lists)?;
+    let name = model.data.first_rows();
+    look(model, rows, name.as_ref(), &mut lists)?;
     settle(model, &lists)
 }
 

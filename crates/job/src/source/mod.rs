@@ -9,6 +9,10 @@ mod encoder;
 mod feeds;
 mod files;
 mod followed;
+mod followed_tables;
+mod kafka;
+mod limit;
+mod round_files;
 mod sample;
 mod traits;
 

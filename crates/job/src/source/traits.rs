@@ -17,7 +17,7 @@ use xdl_checkpoint::{Checkpoint, Manifest, Origin, Portion, RunFolder, SideTable
 use xdl_data::{DataFile, DeltaTable, Plan, PreparedBatch};
 use xdl_inference::Network;
 use xdl_kernels::Pool;
-use xdl_protocol::{Batches, EpochShape, Position, Progress};
+use xdl_protocol::{Batches, EpochShape, Lag, Position, Progress};
 use xdl_spec::{Change, Model};
 
 use super::sample::SourceSample;
@@ -36,8 +36,14 @@ pub trait Source: Send + Sync {
         false
     }
 
-    /// Returns once there are first rows, or the run has waited as long as it may.
-    fn wait_for_rows(&self, model: &Model) {}
+    /// Returns once there are first rows, or the run has waited as long as it may. It may note in the
+    /// model where the source stood before they came.
+    fn wait_for_rows(&self, model: &mut Model) {}
+
+    /// Whether a run that has a checkpoint goes on with the sample that it began with.
+    fn keeps_first_sample(&self) -> bool {
+        false
+    }
 
     /// Whether [`Source::sample`] would give rows. If not, a stored run goes on with the sample that it had.
     fn has_sample(&self, model: &Model) -> bool {
@@ -121,6 +127,18 @@ pub struct TrainingData {
     pub loaded_tables: LoadedTables,
 }
 
+impl TrainingData {
+    /// `None` also for a warm start that keeps no weights, since those have then learnt nothing.
+    pub(super) fn origin_checkpoint(&self) -> Result<Option<Checkpoint>, Error> {
+        match (&self.network.model.train.init_from, &self.origin) {
+            (Some(path), Some(origin)) if !origin.kept.is_empty() => {
+                Ok(Some(Checkpoint::at(path.as_ref(), origin.step)?))
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
 /// Where a generation begins.
 pub struct PlannerStart<'a> {
     pub run: &'a RunFolder,
@@ -138,6 +156,14 @@ pub trait Planner: Send {
     /// Plans and stores `epoch`. It is asked only where the shape is [`EpochShape::Rounds`], once the
     /// last round is done.
     fn next_round(&mut self, epoch: u64, now: Duration) -> Result<NextRound, Error>;
+
+    /// Before it is asked for a round: the rows of bad messages that the run has skipped in all.
+    fn note_skipped(&mut self, _rows: u64) {}
+
+    /// After it has been asked for a round, if the source has messages.
+    fn lag(&self) -> Option<Lag> {
+        None
+    }
 
     /// What the rows of the round under way come from. It holds until the next round is asked for.
     fn portions(&self) -> Vec<Portion>;
@@ -204,7 +230,7 @@ pub struct BatchRequest<'a> {
 
 /// Reads one worker's batches, in any order.
 pub trait BatchReader: Send {
-    /// `None` if the batch lies past its stream's end.
+    /// `None` if the batch lies past its stream's end, or if it is of a round and its rows have not come yet.
     fn read(&mut self, request: BatchRequest) -> Result<Option<PreparedBatch>, Error>;
 
     /// Takes a batch's memory back for a later one.

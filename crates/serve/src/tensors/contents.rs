@@ -6,8 +6,8 @@ use arrow_schema::DataType;
 use half::f16;
 use serde::de::{DeserializeSeed, Deserializer, Error, SeqAccess, Unexpected, Visitor};
 use serde_json::value::RawValue;
+use xdl_data::json::{Value, Values};
 
-use crate::column::{Value, Values};
 use crate::limits;
 use crate::proto::InferTensorContents;
 

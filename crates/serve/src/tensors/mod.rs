@@ -10,10 +10,10 @@ pub(crate) mod http;
 pub(crate) mod metadata;
 
 use ahash::AHashMap;
+use xdl_data::json::{Column, Value, Values};
 use xdl_data::{BadRequest, Form, Input};
 
 use self::contents::Contents;
-use crate::column::{Column, Value, Values};
 use crate::refusal::Refusal;
 use crate::signature::{Key, Signature, Table};
 use crate::{limits, misspelt};

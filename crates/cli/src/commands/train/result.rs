@@ -31,6 +31,9 @@ pub fn result_lines(output: &Path, summary: &Summary) -> Vec<String> {
             lines.push(format!("{task}: {} rows had a null label and were left out", count(rows)));
         }
     }
+    if summary.skipped_rows > 0 {
+        lines.push(format!("{} rows of bad messages were skipped", count(summary.skipped_rows)));
+    }
     for (tower, counts) in &summary.server_towers {
         if counts.ids_without_content > 0 {
             let times = count(counts.ids_without_content);

@@ -12,12 +12,13 @@ use xdl_spec::Spellings;
 use super::listing::{ROUND_FILES, is_serious, new_files, one_thread, pause, plan_files};
 use super::position::{self, HalfLearnt};
 use super::resume::{Resumed, resume};
-use super::round::{CurrentRound, Round, RoundName};
-use super::side_tables::FollowedTables;
+use super::round::{CurrentRound, Round};
 use crate::error::Error;
 use crate::gating::places_left_out;
 use crate::outage::Outage;
 use crate::source::feeds::order_of;
+use crate::source::followed_tables::FollowedTables;
+use crate::source::round_files::RoundName;
 use crate::source::traits::{NextRound, Planner, PlannerStart, TrainingData, portions_of};
 use crate::split::copies_in;
 
@@ -194,7 +195,7 @@ impl Follower {
     fn store_round(&mut self, round: &Round, epoch: u64) -> Result<(), Error> {
         self.side_tables.refresh()?;
         self.side_tables.measure(&round.plan);
-        round.write(&self.run, RoundName { generation: self.generation, epoch })
+        RoundName { generation: self.generation, epoch }.write(&self.run, round)
     }
 
     /// A round could not be stored, so its files stay new. It fails if the run should give up.

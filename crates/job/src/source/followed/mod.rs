@@ -10,7 +10,6 @@ mod past;
 mod position;
 mod resume;
 mod round;
-mod side_tables;
 mod source;
 
 pub(super) use source::FollowedFolder;

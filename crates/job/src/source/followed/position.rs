@@ -38,8 +38,7 @@ pub(super) fn store(
     half_learnt: Option<HalfLearnt>,
     manifest: &mut Manifest,
 ) -> Vec<u8> {
-    let mut followed =
-        Followed { taken: String::new(), tables: ledger.versions.clone(), round: None };
+    let mut followed = Followed { tables: ledger.versions.clone(), ..Followed::default() };
     match half_learnt {
         Some(HalfLearnt { round, remaining, has_bad_row }) => {
             let remaining = remaining.runs().to_vec();

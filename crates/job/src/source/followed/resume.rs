@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use xdl_checkpoint::Checkpoint;
 use xdl_data::{DataFile, Ledger, ListedFile, Listing, finished_rows};
 use xdl_inference::Network;
 use xdl_protocol::Batches;
@@ -10,8 +9,9 @@ use xdl_protocol::Batches;
 use super::listing::{is_serious, new_files, plan_files};
 use super::past::inherited_ledger;
 use super::position::{HalfLearnt, stored_ledger, stored_round};
-use super::round::{CurrentRound, Round, RoundName};
+use super::round::{CurrentRound, Round};
 use crate::error::Error;
+use crate::source::round_files::RoundName;
 use crate::source::traits::{PlannerStart, TrainingData};
 use crate::summary::stored_summary;
 
@@ -25,7 +25,7 @@ pub(super) struct Resumed {
 pub(super) fn resume(data: &TrainingData, start: &mut PlannerStart) -> Result<Resumed, Error> {
     let model = &*data.network.model;
     start.progress.remaining = Batches::default();
-    let origin = if start.checkpoint.is_none() { origin_checkpoint(data)? } else { None };
+    let origin = if start.checkpoint.is_none() { data.origin_checkpoint()? } else { None };
     let (checkpoint, mut ledger) = match (start.checkpoint, &origin) {
         (Some(own), _) => (own, stored_ledger(own)?),
         (None, Some(origin)) => (origin, inherited_ledger(model, origin)?),
@@ -48,20 +48,10 @@ pub(super) fn resume(data: &TrainingData, start: &mut PlannerStart) -> Result<Re
     }
     if !remaining.is_empty() {
         let name = RoundName { generation: start.generation, epoch: start.progress.epoch };
-        current.round.write(start.run, name)?;
+        name.write(start.run, &current.round)?;
     }
     start.progress.remaining = remaining;
     Ok(Resumed { ledger, current: Some(current) })
-}
-
-/// `None` also for a warm start that keeps no weights, since those have then learnt nothing.
-fn origin_checkpoint(data: &TrainingData) -> Result<Option<Checkpoint>, Error> {
-    match (&data.network.model.train.init_from, &data.origin) {
-        (Some(path), Some(origin)) if !origin.kept.is_empty() => {
-            Ok(Some(Checkpoint::at(path.as_ref(), origin.step)?))
-        }
-        _ => Ok(None),
-    }
 }
 
 /// Finds a half-learnt round's files where they are now, and marks the others as gone. A file that

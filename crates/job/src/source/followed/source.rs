@@ -14,10 +14,11 @@ use super::finished::why_no_news;
 use super::follower::Follower;
 use super::listing::{first_line, pause, sample_files};
 use super::position::{first_learnt, knows_only_paths};
-use super::round::{Round, RoundName};
+use super::round::Round;
 use crate::error::Error;
 use crate::run_tables::LoadedTables;
 use crate::source::feeds::{self, Feeds};
+use crate::source::round_files::RoundName;
 use crate::source::sample::SourceSample;
 use crate::source::traits::{
     BatchReader, BatchRequest, Planner, PlannerStart, Source, TrainingData,
@@ -34,7 +35,7 @@ impl Source for FollowedFolder {
         true
     }
 
-    fn wait_for_rows(&self, model: &Model) {
+    fn wait_for_rows(&self, model: &mut Model) {
         use xdl_data::Error::{Data, NoFiles};
         let began = Instant::now();
         let mut said = String::new();
@@ -138,8 +139,8 @@ struct OpenRound {
 
 impl RoundReader {
     fn open(&self, name: RoundName) -> Result<OpenRound, Error> {
-        let Round { plan, order } =
-            Round::read(&self.run, name)?.ok_or(xdl_model_server::Error::Late)?;
+        let round = name.read(&self.run)?.filter(Round::is_consistent);
+        let Round { plan, order } = round.ok_or(xdl_model_server::Error::Late)?;
         let network = self.loaded_tables.current(&self.network, &self.run)?;
         let feeds = Feeds::new(&network, &self.pool, Arc::new(plan), order, 1)?;
         Ok(OpenRound { name, feeds })

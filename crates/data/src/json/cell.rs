@@ -5,17 +5,21 @@ use std::fmt;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use xdl_data::{Form, Input, ValueType};
+use xdl_spec::limits;
 
-use crate::column::{Column, Value, Values};
-use crate::limits;
+use super::column::{Column, Value, Values};
+use crate::requests::Input;
+use crate::values::{Form, ValueType};
 
-pub(super) struct Cell<'a> {
+/// The most ids and numbers in a request or a message.
+pub const MOST_VALUES: usize = 1 << 23;
+
+pub struct Cell<'a> {
     pub input: &'a Input,
-    /// None in `shared`.
+    /// The row that an error names, if any.
     pub row: Option<usize>,
     pub column: &'a mut Column,
-    /// Of the whole request, so far.
+    /// Of the whole request or message, so far.
     pub values: &'a mut usize,
 }
 
@@ -49,11 +53,8 @@ impl<'a> Cell<'a> {
                 self.place(),
                 limits::LIST_LENGTH
             )))
-        } else if *self.values > limits::VALUES {
-            Err(E::custom(format!(
-                "the request has more than the limit of {} values",
-                limits::VALUES
-            )))
+        } else if *self.values > MOST_VALUES {
+            Err(E::custom(format!("there are more than the limit of {MOST_VALUES} values")))
         } else {
             Ok(())
         }

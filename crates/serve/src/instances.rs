@@ -2,22 +2,17 @@
 //!
 //! Values go straight from the parser into their columns, so limits hold as they are read.
 
-mod cell;
-
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 
 use arrow_array::BooleanArray;
-use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use xdl_data::BadRequest;
+use xdl_data::json::{Cell, Column, Name, NotStructs, field_of};
 
-use self::cell::Cell;
-use crate::column::Column;
 use crate::refusal::Refusal;
 use crate::signature::{Key, Signature, Table};
 use crate::{limits, misspelt};
@@ -155,9 +150,6 @@ pub(crate) fn metadata(signature: &Signature) -> Value {
         "outputs": outputs.collect::<Vec<_>>(),
     })
 }
-
-#[derive(Deserialize)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
 struct Body<'a> {
     own: Part,
@@ -320,26 +312,6 @@ impl Row<'_, '_> {
 
     /// Gives each of the `fields` its part of a struct, or of each of a list of structs.
     fn unpack<E: Error>(&mut self, name: &str, fields: &[usize], text: &RawValue) -> Result<(), E> {
-        /// `None` if no struct has the field.
-        fn pick(value: &Value, path: &str) -> Result<Option<Value>, ()> {
-            match value {
-                Value::Null => Ok(Some(Value::Null)),
-                Value::Array(items) => {
-                    let picked =
-                        items.iter().map(|item| pick(item, path)).collect::<Result<Vec<_>, _>>()?;
-                    let is_there = picked.is_empty() || picked.iter().any(Option::is_some);
-                    Ok(is_there
-                        .then(|| picked.into_iter().map(Option::unwrap_or_default).collect()))
-                }
-                Value::Object(fields) => match (fields.get(path), path.split_once('.')) {
-                    (None, Some((field, rest))) => {
-                        fields.get(field).map_or(Ok(None), |inner| pick(inner, rest))
-                    }
-                    (found, _) => Ok(found.cloned()),
-                },
-                _ => Err(()),
-            }
-        }
         if text.get().len() > limits::STRUCT_BYTES {
             let limit = limits::STRUCT_BYTES >> 20;
             return Err(E::custom(format!(
@@ -351,10 +323,10 @@ impl Row<'_, '_> {
         let mut lacks_a_field = false;
         for &at in fields {
             let path = &self.1.signature.inputs[at].name[name.len() + 1..];
-            let mistyped = |()| {
+            let mistyped = |NotStructs| {
                 E::custom(format!("input \"{name}\": expected objects with the field \"{path}\""))
             };
-            if let Some(field) = pick(&value, path).map_err(mistyped)? {
+            if let Some(field) = field_of(&value, path).map_err(mistyped)? {
                 self.cell::<E>(at)?.deserialize(field).map_err(E::custom)?;
             } else {
                 lacks_a_field = true;

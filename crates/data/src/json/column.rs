@@ -10,7 +10,9 @@ use arrow_array::{
 use arrow_buffer::OffsetBuffer;
 use arrow_cast::parse::{Parser, string_to_timestamp_nanos};
 use arrow_schema::{DataType, Field};
-use xdl_data::{Input, ValueType};
+
+use crate::requests::Input;
+use crate::values::ValueType;
 
 /// From here on a 64-bit float rounds neighbouring integers together.
 const EXACT_BELOW: u64 = 1 << 53;
@@ -19,7 +21,7 @@ const EXACT_BELOW: u64 = 1 << 53;
 type Wrong = (usize, String);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Value {
+pub enum Value {
     Null,
     Int(i64),
     /// An integer above the greatest `i64`.
@@ -30,13 +32,14 @@ pub(crate) enum Value {
 }
 
 impl From<u64> for Value {
+    #[inline]
     fn from(number: u64) -> Value {
         i64::try_from(number).map_or(Value::Big(number), Value::Int)
     }
 }
 
 #[derive(Default)]
-pub(crate) struct Values {
+pub struct Values {
     pub list: Vec<Value>,
     bytes: Vec<u8>,
     /// The type that its floats came in, if that is narrower than 64 bits.
@@ -45,6 +48,7 @@ pub(crate) struct Values {
 
 impl Values {
     /// Stores a string, and returns the value that stands for it.
+    #[inline]
     pub fn keep(&mut self, bytes: &[u8]) -> Value {
         let start = self.bytes.len() as u32;
         self.bytes.extend_from_slice(bytes);
@@ -179,7 +183,7 @@ impl Values {
 }
 
 #[derive(Default)]
-pub(crate) struct Column {
+pub struct Column {
     pub values: Values,
     /// A map's, one for each value.
     pub weights: Option<Values>,
@@ -190,11 +194,18 @@ pub(crate) struct Column {
 }
 
 impl Column {
+    pub fn with_capacity(rows: usize) -> Column {
+        let values = Values { list: Vec::with_capacity(rows), ..Values::default() };
+        Column { values, ends: Vec::with_capacity(rows), ..Column::default() }
+    }
+
+    #[inline]
     pub fn end_row(&mut self) {
         self.ends.push(self.values.list.len() as i32);
     }
 
     /// The values that have come since the last row ended.
+    #[inline]
     pub fn open_row(&self) -> usize {
         self.values.list.len() - self.ends.last().map_or(0, |&end| end as usize)
     }
