@@ -23,6 +23,7 @@ class Program:
 SUBJECTS = {
     "Workloads": [
         Program("workloads", "workloads", "writes the data sets `din`, `criteo` and `feed`"),
+        Program("mock_kafka", "harness.mock_kafka", "serves librdkafka's mock cluster on loopback"),
     ],
     "Training speed": [
         Program("race", "race", "samples a second, AUC and memory of one model, beside a peer"),
@@ -32,6 +33,7 @@ SUBJECTS = {
         Program(
             "next_item_race", "speed.next_item", "an epoch of SASRec and HSTU, beside RecTools"
         ),
+        Program("kafka", "speed.kafka", "training from JSON and Arrow messages, beside Parquet"),
         Program("lookups", "speed.lookups", "side tables: training, memory and requests by ids"),
         Program("multiply_adds", "speed.multiply_adds", "each model's arithmetic for one sample"),
         Program("big_tables", "speed.big_tables", "a large table's memory, steps, saves, restore"),

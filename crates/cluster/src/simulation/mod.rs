@@ -14,6 +14,7 @@ mod round_trips;
 mod rules;
 mod sources;
 mod staleness;
+mod topic;
 mod trial;
 mod trouble;
 mod weights;

@@ -1,4 +1,4 @@
-//! The same trouble for a run that follows a folder, and for one that reads from a command.
+//! The same trouble for a run that follows a folder or a topic, and for one that reads from a command.
 
 use std::fs::File;
 use std::ops::Range;
@@ -8,6 +8,7 @@ use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use arrow_ipc::writer::StreamWriter;
 use xdl_protocol::Ending;
 
+use super::topic::{Entry, Topic};
 use super::trial::{RATE, ROWS, Trial, write_parquet};
 use super::trouble::{TROUBLE_RATES, plan_trouble, seeds};
 use super::weights::row_weights;
@@ -25,6 +26,7 @@ const COMMAND: &str =
 enum SimulatedSource {
     Followed,
     Command,
+    Topic,
 }
 
 fn rows(ids: &[i64]) -> RecordBatch {
@@ -35,7 +37,53 @@ fn rows(ids: &[i64]) -> RecordBatch {
     RecordBatch::try_from_iter(columns).unwrap()
 }
 
+fn json_message(ids: &[i64]) -> Vec<u8> {
+    format!(r#"{{"row": {}, "label": {}}}"#, ids[0], ids[0] % 2).into()
+}
+
+fn arrow_message(ids: &[i64]) -> Vec<u8> {
+    let rows = rows(ids);
+    let mut writer = StreamWriter::try_new(Vec::new(), &rows.schema()).unwrap();
+    writer.write(&rows).unwrap();
+    writer.into_inner().unwrap()
+}
+
 impl Trial {
+    /// Serves all rows among gaps and bad messages, and returns the flags of a run that learns them. A
+    /// wave of messages comes with each file of the inbox.
+    fn serve_topic(&self, seed: u64, rng: &mut fastrand::Rng) -> Vec<String> {
+        let is_arrow = rng.bool();
+        let mut partitions: Vec<Vec<Entry>> = Vec::new();
+        let mut left_out = Vec::new();
+        for wave in 0..FILES as usize {
+            partitions.push(Vec::new());
+            let mut ids = Vec::from_iter((0..ROWS).filter(|row| row % FILES == wave as i64));
+            while !ids.is_empty() {
+                let count = if is_arrow { rng.usize(1..=ids.len()) } else { 1 };
+                let message = if is_arrow { arrow_message } else { json_message };
+                let value = Some(message(&ids.split_off(ids.len() - count)));
+                let partition = rng.usize(0..partitions.len());
+                let entries = &mut partitions[partition];
+                if rng.u8(0..8) == 0 {
+                    left_out.push(format!("t/{partition}:{0}-{0}", entries.len()));
+                    entries.push(Entry { value: Some(message(&[ROWS])), wave });
+                }
+                entries.push(Entry { value, wave });
+                let gap = if rng.u8(0..4) == 0 { rng.usize(1..=4) } else { 0 };
+                entries.extend((0..gap).map(|_| Entry { value: None, wave }));
+            }
+            partitions[wave].push(Entry { value: Some(b"{bad".into()), wave });
+        }
+        let address = format!("seed-{seed}:9092");
+        Topic { partitions, arrivals: self.path("inbox"), seed }.serve_at(&address);
+        let format = if is_arrow { "arrow" } else { "json" };
+        let keys = format!("format='{format}', max_bad_share=0.5, leave_out={left_out:?}");
+        let mut flags = vec![format!("data.train={{kafka='{address}', topic='t', {keys}}}")];
+        flags.extend(FOLLOW[1..].iter().map(|flag| flag.to_string()));
+        flags.push(format!("data.shuffle={}", rng.bool()));
+        flags
+    }
+
     /// Writes the files that will arrive. Only the first is already in the inbox.
     fn write_files(&self) {
         std::fs::create_dir(self.path("inbox")).unwrap();
@@ -82,6 +130,11 @@ fn simulate(seed: u64, source: SimulatedSource) -> Result<(), String> {
             flags.extend(FOLLOW.map(|flag| flag.replace("inbox", inbox.to_str().unwrap())));
             1
         }
+        SimulatedSource::Topic => {
+            trial.write_files();
+            flags.extend(trial.serve_topic(seed, &mut rng));
+            1
+        }
         SimulatedSource::Command => {
             trial.write_streams(1);
             trial.write_streams(workers);
@@ -101,7 +154,7 @@ fn simulate(seed: u64, source: SimulatedSource) -> Result<(), String> {
     let mut world = World::new(rng.u64(..), setup);
     world.trouble = TROUBLE_RATES[rng.usize(0..3)];
     plan_trouble(&mut world, &mut rng);
-    if source == SimulatedSource::Followed {
+    if source != SimulatedSource::Command {
         for part in 1..FILES {
             let name = format!("{part}.parquet");
             let at = world.millis(ARRIVALS_MILLIS);
@@ -125,6 +178,10 @@ fn simulate(seed: u64, source: SimulatedSource) -> Result<(), String> {
     {
         return Err(failed(format!("a row was not learnt {visits} time(s): {weights:?}")));
     }
+    let bad_messages = if source == SimulatedSource::Topic { FILES as u64 } else { 0 };
+    if summary.skipped_rows != bad_messages {
+        return Err(failed(format!("it has skipped {} rows", summary.skipped_rows)));
+    }
     Ok(())
 }
 
@@ -142,4 +199,9 @@ fn every_seed_learns_each_row_of_a_followed_folder_once() {
 #[test]
 fn every_seed_learns_each_row_of_a_command_once_an_epoch() {
     check_seeds(SimulatedSource::Command);
+}
+
+#[test]
+fn every_seed_learns_each_message_of_a_topic_once() {
+    check_seeds(SimulatedSource::Topic);
 }
