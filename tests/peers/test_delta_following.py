@@ -1,12 +1,13 @@
-"""A followed Delta table gives each appended row once, whatever else `deltalake` does to it."""
+"""A followed Delta table gives each appended row once and in order, whatever `deltalake` does."""
 
+import random
 import shutil
 
 import pyarrow.parquet as pq
 import pytest
-from delta_tables import clicks
+from delta_tables import actions, clicks, commits
 from deltalake import DeltaTable, write_deltalake
-from programs import run
+from programs import eventually, run, running
 
 MODEL = """
 data = { train = "table", batch_size = 8, follow = true }
@@ -37,9 +38,31 @@ class Lake:
         """Catches up, and returns the rows that have been learnt, each as often as it was."""
         done = self.start(*flags, output=output)
         assert done.returncode == 0, done.stderr
-        last = max((self.folder / output / "checkpoints").iterdir())
-        rows = pq.read_table(last / "tables/row").to_pylist()
-        return sorted(row["id"] for row in rows for _ in range(row["count"]))
+        return rows_of(max((self.folder / output / "checkpoints").iterdir()))
+
+    def order(self):
+        """Catches up, and returns the number of the append that each step has learnt from."""
+        self.learnt("--set=checkpoint.every_steps=1", "--set=checkpoint.keep=1000")
+        known, order = set(), []
+        for checkpoint in sorted((self.folder / "run/checkpoints").iterdir()):
+            rows = rows_of(checkpoint)
+            assert len(rows) == len(set(rows))
+            order.append({row // 20 for row in set(rows) - known})
+            known = set(rows)
+        return order
+
+    def vacuum(self):
+        self.table.vacuum(retention_hours=0, enforce_retention_duration=False, dry_run=False)
+
+
+def rows_of(checkpoint):
+    rows = pq.read_table(checkpoint / "tables/row").to_pylist()
+    return sorted(row["id"] for row in rows for _ in range(row["count"]))
+
+
+def one_by_one(appends):
+    """An append's 20 rows are three steps."""
+    return [{append} for append in appends for _ in range(3)]
 
 
 @pytest.fixture
@@ -60,6 +83,73 @@ def test_compaction_and_a_move_bring_no_rows_and_lose_none(lake):
     lake.path = lake.path.rename(lake.folder / "moved")
     lake.append(80)
     assert lake.learnt("--set=data.train=moved") == list(range(100))
+
+
+def test_the_history_and_a_backlog_are_learnt_commit_by_commit(lake):
+    for append, day in enumerate([3, 1, 3, 2, 1]):
+        lake.append(20 * append, day)
+    lake.table.optimize.compact()
+    lake.append(100, day=1)
+    assert lake.order() == one_by_one(range(6))
+    for append, day in enumerate([3, 2, 1, 3], start=6):
+        lake.append(20 * append, day)
+    lake.table.optimize.z_order(["item"])
+    assert lake.order() == one_by_one(range(10))
+
+
+def test_a_compacted_file_takes_the_place_of_its_oldest_rows_once_they_are_vacuumed(lake):
+    for append, day in enumerate([3, 2, 2, 1]):
+        lake.append(20 * append, day)
+    lake.table.optimize.compact()
+    lake.vacuum()
+    order = lake.order()
+    assert order[:3] + order[8:] == one_by_one([0, 3]) and set.union(*order[3:8]) == {1, 2}
+
+
+def test_files_from_before_the_log_come_first(lake):
+    lake.append(0, day=4)
+    lake.append(20, day=3)
+    lake.table.create_checkpoint()
+    commits(lake.path)[0].unlink()
+    lake.append(40, day=2)
+    lake.append(60, day=1)
+    assert lake.order() == one_by_one(range(4))
+
+
+def test_history_that_was_compacted_and_then_deleted_or_evaluated_on_is_not_learnt(lake):
+    for append, day in enumerate([1, 1, 2, 2]):
+        lake.append(20 * append, day)
+    lake.table.optimize.compact()
+    assert lake.learnt("--set=data.eval=table/day=1", output="other") == list(range(40, 80))
+    lake.table.delete("day = 2")
+    assert lake.learnt() == list(range(40))
+
+
+def test_a_file_that_cannot_be_read_holds_later_commits_back(lake):
+    for append in range(3):
+        lake.append(20 * append)
+    second = lake.path / actions(lake.path, "add")[1]["path"]
+    whole = second.read_bytes()
+    second.write_bytes(bytes(len(whole)))
+    assert lake.learnt() == list(range(20))
+    second.write_bytes(whole)
+    assert lake.learnt() == list(range(60))
+
+
+def test_kills_among_appends_and_compactions_teach_nothing_twice_and_lose_nothing(lake):
+    rng = random.Random(0)
+    train = ["xdl-train", "--model=model.toml", "--output=run", "--set=train.max_idle_seconds=99"]
+    lake.append(0)
+    for life in range(6):
+        with running(lake.folder, *train, "--set=checkpoint.every_steps=2") as (_, log):
+            for append in range(4 * life + 1, 4 * life + 5):
+                lake.append(20 * append, day=rng.randint(1, 2))
+                if rng.random() < 0.3:
+                    lake.table.optimize.compact()
+                elif rng.random() < 0.3:
+                    lake.table.optimize.z_order(["item"])
+            eventually(lambda: "saved" in log())
+    assert lake.learnt() == list(range(500))
 
 
 def test_a_partition_that_is_followed_later_is_learnt_whole(lake):
@@ -90,7 +180,7 @@ def rewrite(lake):
 def vacuum(lake):
     lake.append(100)
     lake.table.optimize.compact()
-    lake.table.vacuum(retention_hours=0, enforce_retention_duration=False, dry_run=False)
+    lake.vacuum()
 
 
 def roll_back(lake):

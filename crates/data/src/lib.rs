@@ -55,7 +55,7 @@ pub use encoding::{Encoder, Frequencies, Purpose};
 pub use error::Error;
 pub use files::{
     ListedFile, Stamp, list_files, list_files_by_name, list_versions, natural_order,
-    partition_values, without_files,
+    partition_values, stored_files, without_files,
 };
 pub use frames::Frame;
 pub use inferring::{

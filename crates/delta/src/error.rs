@@ -12,12 +12,21 @@ pub(crate) const RESTORE: &str =
 const UNSUPPORTED: &str = "drop the feature (`ALTER TABLE ... DROP FEATURE`), or write the rows to plain Parquet files and name those";
 
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
+#[error("{message}")]
+pub struct Error {
+    message: String,
+    is_transient: bool,
+}
 
 impl Error {
+    /// Whether storage has failed in a way that may pass.
+    pub fn is_transient(&self) -> bool {
+        self.is_transient
+    }
+
     pub(crate) fn new(path: &Path, what: impl Display, help: &str) -> Error {
-        Error(format!("{}: {what}\n  help: {help}", path.display()))
+        let message = format!("{}: {what}\n  help: {help}", path.display());
+        Error { message, is_transient: false }
     }
 
     pub(crate) fn damaged(path: &Path, what: impl Display) -> Error {
@@ -55,7 +64,7 @@ impl Error {
 
 impl From<xdl_storage::Error> for Error {
     fn from(error: xdl_storage::Error) -> Error {
-        Error(error.to_string())
+        Error { message: error.to_string(), is_transient: error.is_transient() }
     }
 }
 

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use delta_kernel::scan::{ScanMetadata, StatsOptions};
 use delta_kernel::{KernelError, KernelResult, Snapshot};
 use serde::Deserialize;
-use serde_json::Value;
 
-use crate::engine::{Engine, Rows, read_actions};
+use crate::commit::Commit;
+use crate::engine::{Engine, Rows};
 use crate::entry::Add;
-use crate::file_names::{LOG_FOLDER, commit_name};
-use crate::location::{resolve, root_url};
+use crate::file_names::LOG_FOLDER;
+use crate::location::root_url;
 use crate::{Entry, Error, Table};
 
 /// The table at a version, or at its newest, and its files in any order. `root` holds `_delta_log`.
@@ -86,28 +86,19 @@ pub struct Changes {
 pub fn changes_since(table: &Table, after: u64) -> Result<Changes, Error> {
     let mut changes = Changes::default();
     for version in after.saturating_add(1)..=table.version {
-        let path = table.root.join(LOG_FOLDER).join(commit_name(version));
-        let Some(actions) = read_actions(&path)? else {
+        let Some(commit) = Commit::read(table, version)? else {
             return Err(Error::new(
-                &path,
+                &Commit::path(table, version),
                 "this commit is no longer in the Delta table's log, so the rows that it added are not known",
                 "`delta.logRetentionDuration` says how long commits are kept",
             ));
         };
-        let removes_rows = |action: &Value| {
-            action["remove"].is_object() && action["remove"]["dataChange"] != false
-        };
-        let rewrites = actions.iter().any(removes_rows);
-        for action in actions.iter().filter(|action| removes_rows(action)) {
-            let name = action["remove"]["path"].as_str().unwrap_or_default();
-            changes.removed.insert(resolve(&table.root, name)?, version);
+        let rewrites = commit.removes_rows();
+        for file in commit.removed.into_iter().filter(|file| file.changes_rows) {
+            changes.removed.insert(file.path, version);
         }
-        for action in actions.iter().filter(|action| !action["add"].is_null()) {
-            let add =
-                Add::deserialize(&action["add"]).map_err(|error| Error::damaged(&path, error))?;
-            if add.data_change != Some(false) {
-                changes.added.push(Added { version, rewrites, entry: table.entry(add)? });
-            }
+        for file in commit.added.into_iter().filter(|file| file.changes_rows) {
+            changes.added.push(Added { version, rewrites, entry: file.entry });
         }
     }
     Ok(changes)

@@ -75,7 +75,7 @@ fn find(text: &str) -> Result<Found, Error> {
 }
 
 /// One path's files, whatever a table's log says of them.
-pub(crate) fn stored_files(text: &str) -> Result<Vec<ListedFile>, Error> {
+pub fn stored_files(text: &str) -> Result<Vec<ListedFile>, Error> {
     Ok(find(text)?.files)
 }
 

@@ -1,5 +1,6 @@
 //! A data file as a listing finds it.
 
+use std::cmp::Ordering;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -39,6 +40,8 @@ pub(crate) enum Identity {
 pub(crate) struct DeltaFile {
     pub table: Arc<xdl_delta::Table>,
     pub entry: xdl_delta::Entry,
+    /// The version that brought its oldest rows, if a ledger has found one.
+    pub commit: Option<u64>,
 }
 
 impl ListedFile {
@@ -55,6 +58,18 @@ impl ListedFile {
 
     pub fn table(&self) -> Option<&Arc<xdl_delta::Table>> {
         self.delta.as_ref().map(|delta| &delta.table)
+    }
+
+    /// How its commit stands to that of another file of its Delta table. Files of no table count as one
+    /// commit, and so do those from before a table's log. Files of two tables have no order.
+    pub fn commit_order(&self, other: &ListedFile) -> Option<Ordering> {
+        match (&self.delta, &other.delta) {
+            (None, None) => Some(Ordering::Equal),
+            (Some(own), Some(other)) if own.table.root == other.table.root => {
+                Some(own.commit.cmp(&other.commit))
+            }
+            _ => None,
+        }
     }
 
     /// The values that its place gives to all of its rows.

@@ -13,8 +13,8 @@ mod objects;
 mod stamp;
 mod tables;
 
-pub(crate) use list::{PathListing, each_once, list_path, stored_files, why_passed_over};
-pub use list::{list_files, list_files_by_name, list_versions, without_files};
+pub(crate) use list::{PathListing, each_once, list_path, why_passed_over};
+pub use list::{list_files, list_files_by_name, list_versions, stored_files, without_files};
 pub use listed::ListedFile;
 pub(crate) use listed::{DeltaFile, Identity};
 pub use names::{natural_order, partition_values};

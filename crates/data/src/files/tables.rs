@@ -155,7 +155,7 @@ fn files_of(table: Table, mut entries: Vec<Entry>) -> Vec<ListedFile> {
             // An object, or a missing file that is reported when it is opened.
             Err(_) => objects::listed(entry.path.clone(), entry.bytes, String::new()),
         };
-        ListedFile { delta: Some(DeltaFile { table: table.clone(), entry }), ..file }
+        ListedFile { delta: Some(DeltaFile { table: table.clone(), entry, commit: None }), ..file }
     };
     entries.into_iter().map(listed).collect()
 }

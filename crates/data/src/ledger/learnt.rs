@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use ahash::{AHashMap, AHashSet};
 use xdl_storage::File;
 
+use super::commits::Histories;
 use super::record::{RECORD_WORDS, Record, path_key, version_key};
 use super::tables::Snapshot;
 use crate::error::Error;
@@ -28,7 +29,7 @@ const MOST_ABSENT: usize = 128;
 pub struct Ledger {
     /// In the order of their taking.
     records: Vec<Record>,
-    /// By each Delta table's id: the version that was caught up with, or else first seen.
+    /// By each Delta table's id: the version that was caught up with, or else begun at.
     pub versions: BTreeMap<String, u64>,
     /// At the last look, by their roots.
     snapshots: AHashMap<PathBuf, Snapshot>,
@@ -37,12 +38,15 @@ pub struct Ledger {
     room_needed: usize,
     /// Whether the next look passes over what would keep it from following a table.
     is_new_run: bool,
+    histories: Histories,
+    /// Whether a table's files are taken as they are now, in any order.
+    ignores_history: bool,
 }
 
 /// What a look has found.
 #[derive(Default)]
 pub struct Listing {
-    /// In natural order. Not all need be finished.
+    /// In natural order, and a Delta table's in that of their commits. Not all need be finished.
     pub new: Vec<ListedFile>,
     /// Why some of the paths gave no files. A folder may be empty, or not made yet.
     pub problems: Vec<Error>,
@@ -57,6 +61,11 @@ pub fn finished_rows(file: &ListedFile) -> Result<u64, Error> {
 }
 
 impl Ledger {
+    /// One whose looks show all the files that are there now, and read no table's history.
+    pub fn for_listing() -> Ledger {
+        Ledger { ignores_history: true, ..Ledger::default() }
+    }
+
     /// Checkpoint format 1 has 16 hexadecimal digits of each path's hash, and no more. The rest comes
     /// from the files, under the `paths` that that run followed.
     pub fn of_paths(digits: &str, paths: &[String]) -> Result<Ledger, Error> {
@@ -192,7 +201,12 @@ impl Ledger {
         if self.snapshots.contains_key(root) {
             return Ok(&self.snapshots[root]);
         }
-        let snapshot = Snapshot::read(root, &mut self.versions)?;
+        let snapshot = Snapshot::read(root, |table| match self.versions.get(&table.id) {
+            Some(&version) => Ok(version),
+            None if self.ignores_history => Ok(table.version),
+            None => Ok(xdl_delta::version_before_compactions(table)?),
+        })?;
+        self.versions.insert(snapshot.table.id.clone(), snapshot.since);
         match &snapshot.gap {
             Some(why) if !self.is_new_run => return Err(snapshot.refusal(why)),
             Some(why) => {
@@ -234,12 +248,16 @@ impl Ledger {
         if listing.problems.is_empty() {
             self.forget(&is_present);
         }
-        match self.without_obstacles(new) {
+        match self.without_obstacles(new).and_then(|new| self.in_order(new)) {
             Ok(new) => listing.new = new,
             Err(problem) => listing.problems.push(problem),
         }
         self.is_new_run &= !listing.problems.is_empty();
         listing
+    }
+
+    fn in_order(&mut self, files: Vec<ListedFile>) -> Result<Vec<ListedFile>, Error> {
+        if self.ignores_history { Ok(files) } else { self.histories.sort(files, &self.snapshots) }
     }
 
     fn forget(&mut self, is_present: &[bool]) {

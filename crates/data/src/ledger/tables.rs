@@ -2,8 +2,8 @@
 //!
 //! They are the files of the version that was last caught up with, and those that later commits have
 //! appended. Compaction writes rows that those already hold, so its files count as learnt once they do.
+//! A table that is seen for the first time begins before its recent compactions, which have mixed its commits.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use ahash::{AHashMap, AHashSet};
@@ -20,6 +20,10 @@ const WAY_ON: &str = "a new run with --init-from goes on from the table's newest
 #[derive(Clone)]
 pub(super) struct Snapshot {
     pub table: Table,
+    /// The version that was caught up with, or begun at.
+    pub since: u64,
+    /// The files that later commits have brought, each with its version.
+    pub appended: AHashMap<PathBuf, u64>,
     live: Vec<Entry>,
     live_paths: AHashSet<PathBuf>,
     /// The files to learn, whether or not they have been.
@@ -31,11 +35,16 @@ pub(super) struct Snapshot {
 }
 
 impl Snapshot {
-    /// `versions` has, by its id, the version that each table was caught up with or first seen at.
-    pub fn read(root: &Path, versions: &mut BTreeMap<String, u64>) -> Result<Snapshot, Error> {
+    /// `since` gives the version that the table was caught up with, or is to be begun at.
+    pub fn read(
+        root: &Path,
+        since: impl FnOnce(&Table) -> Result<u64, Error>,
+    ) -> Result<Snapshot, Error> {
         let (table, live) = xdl_delta::read_log(root, None)?;
-        let since = *versions.entry(table.id.clone()).or_insert(table.version);
+        let since = since(&table)?;
         let mut snapshot = Snapshot {
+            since,
+            appended: AHashMap::new(),
             live_paths: live.iter().map(|entry| entry.path.clone()).collect(),
             offered: live.clone(),
             rewritten: AHashMap::new(),
@@ -50,15 +59,16 @@ impl Snapshot {
             let history = xdl_delta::changes_since(&snapshot.table, since)
                 .and_then(|changes| Ok((xdl_delta::read_log(root, Some(since))?.1, changes)));
             match history {
-                Ok((base, changes)) => snapshot.offer(base, since, changes),
+                Ok((base, changes)) => snapshot.offer(base, changes),
+                Err(error) if error.is_transient() => return Err(error.into()),
                 Err(error) => snapshot.gap = error.to_string().lines().next().map(Into::into),
             }
         }
         Ok(snapshot)
     }
 
-    fn offer(&mut self, base: Vec<Entry>, since: u64, Changes { added, removed }: Changes) {
-        let base = base.into_iter().map(|entry| (entry.path.clone(), (since, entry)));
+    fn offer(&mut self, base: Vec<Entry>, Changes { added, removed }: Changes) {
+        let base = base.into_iter().map(|entry| (entry.path.clone(), (self.since, entry)));
         let mut files: AHashMap<_, _> = base.collect();
         for Added { version, rewrites, entry } in added {
             let is_known = files.contains_key(&entry.path);
@@ -67,6 +77,9 @@ impl Snapshot {
                 continue;
             } else if !is_known && rewrites {
                 self.rewritten.insert(entry.path.clone(), version);
+            }
+            if !is_known {
+                self.appended.insert(entry.path.clone(), version);
             }
             files.insert(entry.path.clone(), (version, entry));
         }

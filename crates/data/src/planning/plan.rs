@@ -123,7 +123,7 @@ impl Plan {
     }
 
     pub(crate) fn data_file(&mut self, listed: &ListedFile, rows: u64, stamp: Stamp) -> DataFile {
-        let delta = listed.delta.as_ref().map(|DeltaFile { table, entry }| {
+        let delta = listed.delta.as_ref().map(|DeltaFile { table, entry, .. }| {
             let is_it = |known: &Arc<xdl_delta::Table>| Arc::ptr_eq(known, table) || known == table;
             let place = self.tables.iter().position(is_it).unwrap_or_else(|| {
                 self.tables.push(table.clone());
@@ -144,6 +144,7 @@ impl Plan {
     pub fn listed(&self, file: usize) -> ListedFile {
         let DataFile { path, stamp, delta, .. } = &self.files[file];
         let delta = delta.as_ref().map(|(table, entry)| DeltaFile {
+            commit: None,
             table: self.tables[*table].clone(),
             entry: entry.clone(),
         });

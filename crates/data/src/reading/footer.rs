@@ -109,7 +109,7 @@ impl Footer {
         let metadata = run_decoder(&file, || read_metadata(&file))?;
         let mut described = metadata.file_metadata().clone();
         let mut deleted = Vec::new();
-        if let Some(DeltaFile { table, entry }) = &listed.delta {
+        if let Some(DeltaFile { table, entry, .. }) = &listed.delta {
             let renamed = Arc::new(table.logical_schema(described.schema_descr())?);
             let rows = described.num_rows();
             described = FileMetaData::new(described.version(), rows, None, None, renamed, None);
@@ -217,7 +217,7 @@ impl Footer {
     pub fn constant(&self, column: &str, rows: usize) -> Result<(Field, ArrayRef), Error> {
         let in_folder = self.partition.iter().find(|(key, _)| key == column);
         let values: ArrayRef = match (&self.delta, in_folder) {
-            (Some(DeltaFile { table, entry }), _) => {
+            (Some(DeltaFile { table, entry, .. }), _) => {
                 let values = table.partition_column(entry, column, rows)?;
                 values.unwrap_or_else(|| Arc::new(NullArray::new(rows)))
             }

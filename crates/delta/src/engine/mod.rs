@@ -17,6 +17,7 @@ use delta_kernel::{
     EvaluationHandler, JsonHandler, KernelError, KernelResult, ParquetHandler, StorageHandler,
 };
 pub(crate) use rows::Rows;
+pub(crate) use storage::open;
 use url::Url;
 
 use crate::Error;

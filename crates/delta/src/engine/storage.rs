@@ -13,7 +13,7 @@ use super::{Engine, not_needed};
 use crate::Error;
 
 /// `None` if there is no such file.
-pub(super) fn open(path: &Path) -> Result<Option<File>, Error> {
+pub(crate) fn open(path: &Path) -> Result<Option<File>, Error> {
     let error = match File::open(path) {
         Ok(file) => return Ok(Some(file)),
         Err(error) => error,

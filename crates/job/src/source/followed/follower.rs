@@ -1,5 +1,6 @@
 //! The coordinator's side of following. `now` is the time since any fixed moment.
 
+use std::cmp::Ordering::{Equal, Greater};
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
@@ -239,14 +240,18 @@ impl Follower {
         Ok(None)
     }
 
+    /// They are of one commit of a Delta table, or of no table.
     fn take_finished_files(&mut self, problems: &mut Vec<xdl_data::Error>) -> Vec<ListedFile> {
-        let mut files = Vec::new();
+        let mut files: Vec<ListedFile> = Vec::new();
         while files.len() < ROUND_FILES
-            && let Some(file) = self.backlog.pop_front()
+            && let Some(file) = self.backlog.pop_front_if(|next| {
+                files.first().is_none_or(|first| next.commit_order(first) == Some(Equal))
+            })
         {
             match finished_rows(&file) {
                 Ok(_) => files.push(file),
                 Err(error) => {
+                    self.backlog.retain(|later| later.commit_order(&file) != Some(Greater));
                     problems.push(error);
                     self.is_listing_sound = false;
                 }

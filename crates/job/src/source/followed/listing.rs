@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use xdl_data::{
-    Error, Ledger, ListedFile, Listing, Plan, Purpose, finished_rows, list_files, without_files,
+    Error, Ledger, ListedFile, Listing, Plan, Purpose, finished_rows, list_files, stored_files, without_files,
 };
 use xdl_inference::Network;
 use xdl_kernels::{Isa, Pool};
@@ -28,8 +28,14 @@ pub(super) fn new_files(model: &Model, ledger: &mut Ledger) -> Listing {
     if listing.new.is_empty() {
         return listing;
     }
+    let has_table = listing.new.iter().any(|file| file.table().is_some());
     for path in &model.data.eval {
-        match list_files(std::slice::from_ref(path)) {
+        let mut eval = list_files(std::slice::from_ref(path));
+        // A table's commits also give the files that have since been compacted into the evaluation files.
+        if has_table && eval.as_ref().is_ok_and(|eval| eval[0].table().is_some()) {
+            eval = stored_files(path);
+        }
+        match eval {
             Ok(eval) => listing.new = without_files(&listing.new, &eval),
             Err(Error::NoFiles(_)) => {}
             Err(error) => {
@@ -65,7 +71,7 @@ pub(super) fn plan_files(
 /// The last few finished files, which show the columns' types and widths.
 pub(super) fn sample_files(model: &Model) -> Result<Vec<ListedFile>, Error> {
     refuse_inside_eval(model)?;
-    let Listing { new, mut problems, .. } = new_files(model, &mut Ledger::default());
+    let Listing { new, mut problems, .. } = new_files(model, &mut Ledger::for_listing());
     problems.sort_by_key(is_serious);
     let mut sample = Vec::new();
     for file in new.into_iter().rev() {

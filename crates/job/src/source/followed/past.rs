@@ -36,7 +36,7 @@ fn ledger_of_epochs(origin: &Checkpoint) -> Option<Ledger> {
 }
 
 fn all_files(model: &Model) -> Vec<ListedFile> {
-    new_files(model, &mut Ledger::default()).new
+    new_files(model, &mut Ledger::for_listing()).new
 }
 
 /// Checkpoint format 1 knows files only by their paths, and its exports not at all.
