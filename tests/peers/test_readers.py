@@ -135,10 +135,11 @@ def test_ctrl_c_saves_and_the_resume_ends_with_the_same_weights(project):
         ([command("reader.py"), "--set=sparse.row.column=rows"], 2, 'the file has "row"'),
         ([command("reader.py"), "--set=data.shuffle=true"], 2, "shuffle in the command"),
         (
-            [command("-c", "import time; time.sleep(99)"), "--set=train.peer_timeout_seconds=1"],
+            [command("-c", "import time; time.sleep(99)"), "--set=train.max_idle_seconds=0.2"],
             1,
-            "has written nothing for 1s",
+            "has given no rows",
         ),
+        ([command("reader.py"), "--set=train.max_idle_seconds=0"], 2, "could write no row"),
     ],
 )
 def test_a_wrong_command_is_named(project, flags, code, says):

@@ -14,7 +14,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
 
-use crate::signals::Signals;
+use crate::signals::{Signals, exit_now};
 
 /// A child that dies this often, each time within a minute of its start, is not started again.
 const MOST_QUICK_DEATHS: u32 = 20;
@@ -158,7 +158,7 @@ pub fn follow_parent(interrupt: impl Fn() + Send + 'static) -> io::Result<()> {
         while line.read_exact(&mut [0]).is_ok() {
             interrupt();
         }
-        std::process::exit(1)
+        exit_now(1)
     });
     Ok(())
 }

@@ -6,6 +6,12 @@ use std::sync::{Arc, OnceLock};
 use crate::error::Error;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+/// Ends the process from any thread, and its reader commands with it.
+pub fn exit_now(code: i32) -> ! {
+    xdl_data::kill_readers();
+    std::process::exit(code)
+}
+
 #[derive(Default)]
 pub struct Signals {
     caught: AtomicI32,
@@ -26,7 +32,7 @@ impl Signals {
                 match shared.handler.get() {
                     Some(handler) if !is_repeat => handler(),
                     Some(_) if signal == SIGTERM => {}
-                    _ => std::process::exit(128 + signal),
+                    _ => exit_now(128 + signal),
                 }
             }
         };

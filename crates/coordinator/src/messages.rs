@@ -79,6 +79,10 @@ pub enum Report {
     Trained(Trained, Option<Predictions>),
     /// The stream of this batch has ended before it. In a round: its rows have not come yet.
     StreamEnded(u64),
+    /// The rows of this batch have not come yet.
+    StreamQuiet(u64),
+    /// The batch that was awaited can be read now.
+    StreamReady(u64),
     /// Clipping multiplies the step's gradient by `scale`.
     Measured {
         scale: f32,
@@ -182,6 +186,8 @@ pub enum Directive {
         batch: u64,
         upcoming: Vec<u64>,
     },
+    /// Wait a moment for the rows of this batch, whose stream is quiet.
+    Await(u64),
     /// Find the norm of these batches' average gradient.
     Measure {
         batches: Vec<u64>,

@@ -47,7 +47,7 @@ mod values;
 
 pub use batching::{Feed, Order, PreparedBatch};
 pub use catalogue::{Catalogue, CatalogueSource, Items};
-pub use command::{Stream, StreamPosition, first_rows};
+pub use command::{Stream, StreamPosition, first_rows, kill_readers};
 pub use content::{
     ContentSummary, check_content, content_files, infer_content_widths, read_content,
 };

@@ -87,7 +87,7 @@ keys! {
         eval_every_steps: Optional<usize> = POSITIVE_COUNT;
         /// For metrics.jsonl and TensorBoard
         log_every_steps: Defaulted<usize> = POSITIVE_COUNT, default 100;
-        /// A followed run ends after this long with no new file
+        /// A followed run, or a command's stream, ends after this long with no new rows
         max_idle_seconds: Optional<f64> = IDLE_SECONDS;
         /// Another run to start from
         init_from: Optional<String> = Text;
@@ -135,11 +135,9 @@ pub(crate) fn read_train(
     }
     let max_steps = section.get(TrainKeys::max_steps())?.map(|steps| steps as u64);
     let epochs = read_epochs(section, data, max_steps.is_some())?;
-    let max_idle = section.get(TrainKeys::max_idle_seconds())?.map(Duration::from_secs_f64);
-    if max_idle.is_some() && !data.follow {
-        let error = section.error("max_idle_seconds", "applies to `data.follow = true` only");
-        return Err(error.help("remove it"));
-    }
+    let max_idle = read_max_idle(section, data)?;
+    // A reader that has gone quiet is not started again, unless the model file asks for that.
+    let epochs = if max_idle.is_some() && !data.follow { epochs.or(Some(1)) } else { epochs };
 
     let init_from = match section.get(TrainKeys::init_from())? {
         Some(run) => Some(section.absolute_path("init_from", &run)?),
@@ -192,6 +190,19 @@ fn read_epochs(
             .help("remove it"));
     }
     Ok(None)
+}
+
+fn read_max_idle(section: &mut Section<TrainKeys>, data: &Data) -> Result<Option<Duration>> {
+    let Some(seconds) = section.get(TrainKeys::max_idle_seconds())? else { return Ok(None) };
+    if !data.follow && data.command.is_none() {
+        let message = "applies to `data.follow = true` and to a command only";
+        return Err(section.error("max_idle_seconds", message).help("remove it"));
+    }
+    if !data.follow && seconds == 0.0 {
+        let error = section.error("max_idle_seconds", "is 0, so the command could write no row");
+        return Err(error.help("give it more time than it takes to start"));
+    }
+    Ok(Some(Duration::from_secs_f64(seconds)))
 }
 
 /// One metric of one task, which early stopping can watch.

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::Duration;
 
 use xdl_data::PreparedBatch;
 use xdl_job::{BatchReader, BatchRequest, Error};
@@ -9,6 +10,8 @@ use xdl_protocol::EpochShape;
 
 /// The store holds the ids of a batch until the next pull, so its memory is recycled a step later.
 const KEPT_BATCHES: usize = 2;
+/// A worker that waits for rows polls this often, since the coordinator may have other work for it.
+const PATIENCE: Duration = Duration::from_millis(100);
 
 pub(crate) struct WorkerBatches {
     reader: Box<dyn BatchReader>,
@@ -29,6 +32,16 @@ impl WorkerBatches {
         WorkerBatches { reader, shape, kept: VecDeque::new() }
     }
 
+    fn find(&self, generation: u64, number: u64) -> Option<&NumberedBatch> {
+        self.kept.iter().find(|batch| batch.generation == generation && batch.number == number)
+    }
+
+    /// Waits a moment for the batch's rows, and returns whether it can be read.
+    pub fn wait_for(&mut self, generation: u64, number: u64) -> bool {
+        self.find(generation, number).is_some()
+            || self.reader.wait_for(self.shape.position(number), PATIENCE)
+    }
+
     /// `None` if the batch lies past its stream's end, or its rows have not come yet.
     pub fn read(
         &mut self,
@@ -36,9 +49,7 @@ impl WorkerBatches {
         number: u64,
         upcoming: &[u64],
     ) -> Result<Option<Rc<PreparedBatch>>, Error> {
-        let is_wanted =
-            |batch: &&NumberedBatch| batch.generation == generation && batch.number == number;
-        if let Some(batch) = self.kept.iter().find(is_wanted) {
+        if let Some(batch) = self.find(generation, number) {
             return Ok(Some(batch.prepared.clone()));
         }
         self.recycle_old_batches();

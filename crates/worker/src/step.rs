@@ -37,6 +37,11 @@ pub(crate) struct Step<'a> {
 }
 
 impl Step<'_> {
+    /// Waits a moment for the rows of batch `number`, and returns whether it can be read.
+    pub fn wait_for(&mut self, version: &Version, number: u64) -> bool {
+        self.stats.time(Stage::Read, || self.batches.wait_for(version.generation, number))
+    }
+
     /// `None` if the source does not have batch `number`. `upcoming` batches are prepared ahead.
     pub fn read(
         &mut self,

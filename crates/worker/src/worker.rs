@@ -190,7 +190,14 @@ impl<'a> Worker<'a> {
             Directive::Train { .. } if !self.pipeline.step.dense_sync.may_train(reply) => {
                 return Ok(None);
             }
+            Directive::Train { batch, .. } if !self.pipeline.step.wait_for(version, *batch) => {
+                Report::StreamQuiet(*batch)
+            }
             Directive::Train { batch, upcoming } => self.pipeline.train(reply, *batch, upcoming)?,
+            Directive::Await(batch) => {
+                let has_come = self.pipeline.step.wait_for(version, *batch);
+                return Ok(has_come.then_some(Report::StreamReady(*batch)));
+            }
             Directive::Restore { step } => {
                 store.restore(version.generation, *step, reply.total_steps)?;
                 Report::Restored

@@ -73,6 +73,8 @@ fn write_report(model: &Model, report: Report) -> wire::Report {
             wire::Report::Trained(write_trained(trained, predictions))
         }
         Report::StreamEnded(batch) => wire::Report::DrainedBatch(batch),
+        Report::StreamQuiet(batch) => wire::Report::QuietBatch(batch),
+        Report::StreamReady(batch) => wire::Report::ReadyBatch(batch),
         Report::Measured { scale } => wire::Report::MeasuredScale(scale),
         Report::Scored { part, predictions } => {
             wire::Report::Scored(write_predictions(part, &predictions))
@@ -112,6 +114,8 @@ fn read_report(network: &Network, report: wire::Report) -> Result<Report, Invali
         wire::Report::Lost(text) => Report::Lost(read_text(text)?),
         wire::Report::Trained(trained) => read_trained(network, trained)?,
         wire::Report::DrainedBatch(batch) => Report::StreamEnded(batch),
+        wire::Report::QuietBatch(batch) => Report::StreamQuiet(batch),
+        wire::Report::ReadyBatch(batch) => Report::StreamReady(batch),
         wire::Report::MeasuredScale(scale) => Report::Measured { scale: read_scale(scale)? },
         wire::Report::Scored(scored) => Report::Scored {
             part: scored.part as usize,

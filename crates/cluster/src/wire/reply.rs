@@ -64,6 +64,7 @@ fn write_directive(directive: Directive) -> Option<wire::Directive> {
         Directive::Train { batch, upcoming } => {
             wire::Directive::Train(wire::Train { batch, upcoming })
         }
+        Directive::Await(batch) => wire::Directive::AwaitBatch(batch),
         Directive::Measure { batches } => wire::Directive::Measure(wire::Measure { batches }),
         Directive::Score { part } => wire::Directive::ScorePart(part as u64),
         Directive::UpdateTowers(update) => wire::Directive::Exchange(write_tower_update(&update)),
@@ -84,6 +85,7 @@ fn read_directive(directive: Option<wire::Directive>) -> Result<Directive, Inval
         wire::Directive::Train(wire::Train { batch, upcoming }) => {
             Directive::Train { batch, upcoming }
         }
+        wire::Directive::AwaitBatch(batch) => Directive::Await(batch),
         wire::Directive::Measure(wire::Measure { batches }) => Directive::Measure { batches },
         wire::Directive::ScorePart(part) => Directive::Score { part: part as usize },
         wire::Directive::Exchange(update) => {

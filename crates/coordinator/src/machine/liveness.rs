@@ -102,7 +102,7 @@ impl Liveness {
         if missing.is_none() && self.workers.keys().any(is_alive) {
             self.last_alive = now;
         }
-        if self.revision != scheduler.revision() || scheduler.is_starved() {
+        if self.revision != scheduler.revision() || scheduler.waits_for_rows() {
             self.revision = scheduler.revision();
             self.revision_since = now;
         }

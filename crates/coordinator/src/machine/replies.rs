@@ -61,15 +61,16 @@ impl StateMachine {
         if saves.take_retry(now) {
             scheduler.request_save();
         }
-        if scheduler.is_starved() && !scheduler.has_barrier() {
+        if scheduler.waits_for_rows() && !scheduler.has_barrier() {
             let is_unsaved = scheduler.step() > saves.saved_step().max(self.job.first_step());
             let model = self.job.model();
-            let is_idle = now < *next_plan_at && scheduler.lag().is_none_or(|lag| lag == 0);
+            let is_plan_due = scheduler.is_starved() && now >= *next_plan_at;
+ let is_idle = !is_plan_due && scheduler.lag().is_none_or(|lag| lag == 0);
             // The chief counts only training time, of which a steady stream of short rounds has little.
             let may_save = is_idle || model.checkpoint.every_seconds.is_some();
             if is_unsaved && may_save && saves.is_due_while_idle(model, now) {
                 scheduler.request_save();
-            } else if now >= *next_plan_at {
+            } else if is_plan_due {
                 let Progress { epoch, skipped_rows, .. } = *scheduler.progress();
                 self.effects.due.push_back(Effect::PlanRound { epoch, skipped_rows, now });
             }

@@ -54,6 +54,8 @@ impl StateMachine {
                 self.generation.trained(poll, trained, predictions, now)
             }
             Report::StreamEnded(batch) => scheduler.stream_ended(batch, now),
+            Report::StreamQuiet(batch) => scheduler.stream_is_quiet(poll.worker, batch, now),
+            Report::StreamReady(batch) => scheduler.stream_is_ready(batch),
             Report::TowersUpdated { end_step } => scheduler.towers_updated(end_step),
             Report::Flushed { merge } => scheduler.flushed(poll.worker, merge),
             Report::Contributed { merge } => scheduler.contributed(poll.worker, merge),

@@ -79,7 +79,7 @@ impl Saves {
     /// The save whose files the chief of `term` should collect from the servers.
     pub fn pending(&self, scheduler: &Scheduler, term: u64) -> Option<PendingSave> {
         let save = self.under_way.as_ref().filter(|begun| !begun.is_publishing)?.save;
-        let is_awaited = scheduler.is_starved() || scheduler.is_in_hook_phase(term, save.step);
+        let is_awaited = scheduler.waits_for_rows() || scheduler.is_in_hook_phase(term, save.step);
         Some(PendingSave { save, is_awaited })
     }
 

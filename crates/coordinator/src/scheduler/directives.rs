@@ -19,6 +19,7 @@ impl Scheduler {
         self.enter_barrier_if_ready(now);
         let is_chief = self.election.is_chief(worker);
         let step = self.step();
+        self.steps.quiet.observe(step, now);
         let group = self.all_reduce_group.as_ref();
         let lacks_replica = group.is_some_and(|group| !group.is_on_servers(step));
         let directive = match &mut self.phase {
@@ -70,7 +71,10 @@ impl Scheduler {
         if batch.is_none() && self.ending.is_some() {
             batch = self.steps.hurry(worker, now);
         }
-        Some(self.train_on(batch?, now))
+        match batch {
+            Some(batch) => Some(self.train_on(batch, now)),
+            None => self.steps.next_to_await(worker, &self.roster, now).map(Directive::Await),
+        }
     }
 
     /// Each worker has at most one batch of a step, and all of them measure it.
@@ -86,8 +90,10 @@ impl Scheduler {
             return Some(Directive::Measure { batches });
         }
         let never_late = Roster::new(self.config().workers, Duration::MAX, now);
-        let batch = self.steps.assign(worker, self.last_step_to_begin(), &never_late, now)?;
-        Some(self.train_on(batch, now))
+        match self.steps.assign(worker, self.last_step_to_begin(), &never_late, now) {
+            Some(batch) => Some(self.train_on(batch, now)),
+            None => self.steps.next_to_await(worker, &never_late, now).map(Directive::Await),
+        }
     }
 
     fn train_on(&mut self, batch: u64, now: Duration) -> Directive {

@@ -12,6 +12,7 @@ mod election;
 mod leases;
 mod lookahead;
 mod phases;
+mod quiet_streams;
 mod replica_group;
 mod reports;
 mod scoring;

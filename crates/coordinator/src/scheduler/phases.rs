@@ -195,6 +195,11 @@ impl Scheduler {
         self.is_training() && self.progress().remaining.is_empty()
     }
 
+    /// Whether it is starved, or has been held up for a while by a quiet stream.
+    pub fn waits_for_rows(&self) -> bool {
+        self.is_starved() || (self.is_training() && self.steps.quiet.is_stalled())
+    }
+
     pub(super) fn wants_barrier(&self) -> bool {
         self.is_barrier_due || self.request.is_some()
     }

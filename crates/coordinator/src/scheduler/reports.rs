@@ -92,6 +92,14 @@ impl Scheduler {
         self.commit_unclipped(now);
     }
 
+    pub fn stream_is_quiet(&mut self, worker: usize, batch: u64, now: Duration) {
+        self.steps.note_quiet(worker, batch, &self.roster, now);
+    }
+
+    pub fn stream_is_ready(&mut self, batch: u64) {
+        self.steps.quiet.end(batch);
+    }
+
     /// Clipping multiplies the gradient of the step after `step` by `scale`.
     pub fn measured(&mut self, step: u64, scale: f32, now: Duration) {
         if step == self.step() {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use xdl_protocol::{Commit, Progress, step_weight};
 
 use super::leases::{Leases, Roster};
+use super::quiet_streams::QuietStreams;
 use super::streams;
 use super::tickets::Tickets;
 use crate::config::{CommitRule, Config};
@@ -22,6 +23,7 @@ pub(super) struct Steps {
     /// With lanes: this step's batches, in rising order.
     pub lane_heads: Vec<u64>,
     pub tickets: Tickets,
+    pub quiet: QuietStreams,
     /// Sync: the batches that have arrived for this step, in that order.
     arrived: Vec<Trained>,
     /// Async: the step at which each unfinished batch was first given out, or that of its head start.
@@ -41,6 +43,7 @@ impl Steps {
             leases: Leases::default(),
             lane_heads: Vec::new(),
             tickets: Tickets::default(),
+            quiet: QuietStreams::default(),
             arrived: Vec::new(),
             given_at: BTreeMap::new(),
             contested: BTreeSet::new(),
@@ -177,16 +180,44 @@ impl Steps {
 
     /// Grants a batch that nobody has.
     fn grant_free(&mut self, worker: usize, roster: &Roster, now: Duration) -> Option<u64> {
-        let first = self.first_of_epoch();
-        let remaining = &self.progress.remaining;
-        let is_free = |&batch: &u64| remaining.contains(batch) && !self.is_taken(first + batch);
         let batch = if self.config.epoch.has_streams() {
-            let ranks = streams::ranks_of(worker, self.config.workers, roster, now);
-            ranks.filter_map(|rank| streams::head(remaining, rank)).find(is_free)?
+            let mut heads = self.stream_heads(worker, roster, now).into_iter();
+            heads.find(|&batch| !self.is_taken(batch) && !self.quiet.is_quiet(batch))?
         } else {
-            self.preferred_batches(worker).into_iter().chain(remaining.iter()).find(is_free)?
+            let first = self.first_of_epoch();
+            let remaining = &self.progress.remaining;
+            let is_free = |&batch: &u64| remaining.contains(batch) && !self.is_taken(first + batch);
+            let mut batches = self.preferred_batches(worker).into_iter().chain(remaining.iter());
+            first + batches.find(is_free)?
         };
-        Some(self.leases.grant(first + batch, worker, now))
+        Some(self.leases.grant(batch, worker, now))
+    }
+
+    /// The next batch of each stream that `worker` reads.
+    fn stream_heads(&self, worker: usize, roster: &Roster, now: Duration) -> Vec<u64> {
+        if !self.config.epoch.has_streams() {
+            return Vec::new();
+        }
+        let ranks = streams::ranks_of(worker, self.config.workers, roster, now);
+        let heads = ranks.filter_map(|rank| streams::head(&self.progress.remaining, rank));
+        heads.map(|batch| self.first_of_epoch() + batch).collect()
+    }
+
+    /// The rows of `batch` have not come to `worker`. It keeps its lease if an earlier holder may have
+    /// pushed it to some servers. A competitor's reader has only just started, and says nothing.
+    pub fn note_quiet(&mut self, worker: usize, batch: u64, roster: &Roster, now: Duration) {
+        let is_own = self.stream_heads(worker, roster, now).contains(&batch);
+        let is_news = is_own && self.leases.is_open(batch) && self.quiet.begin(batch, now);
+        if is_news && !self.contested.contains(&batch) {
+            self.leases.finish(batch);
+            self.given_at.remove(&batch);
+        }
+    }
+
+    /// A quiet batch that `worker` should wait for.
+    pub fn next_to_await(&mut self, worker: usize, roster: &Roster, now: Duration) -> Option<u64> {
+        let heads = self.stream_heads(worker, roster, now);
+        self.quiet.next_to_await(heads.into_iter(), now)
     }
 
     /// In a shuffled epoch a worker goes on where it was, or else in the longest run of batches.
@@ -224,6 +255,7 @@ impl Steps {
         }
         let given_at = self.given_at.remove(&trained.batch);
         self.contested.remove(&trained.batch);
+        self.quiet.forget(trained.batch);
         self.arrived.push(trained);
         let staleness = self.progress.step - given_at?;
         Some(StepRecord { staleness, ..self.advance() })
@@ -245,6 +277,7 @@ impl Steps {
         }
         self.given_at.remove(&batch);
         self.contested.remove(&batch);
+        self.quiet.forget(batch);
         let within = batch - self.first_of_epoch();
         streams::end_at(&mut self.progress.remaining, within);
         if self.progress.remaining.is_empty() && !self.epoch_has_rows {

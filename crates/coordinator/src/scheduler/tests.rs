@@ -40,7 +40,7 @@ fn configured(
     let progress = Progress {
         step: 0,
         epoch: 0,
-        remaining: Batches::below(batches),
+        remaining: config.epoch.new_epoch(),
         samples: 0,
         null_labels: vec![0],
         skipped_rows: 0,
@@ -308,4 +308,28 @@ fn an_all_reduce_waits_for_all_takes_over_no_batch_and_is_lost_with_one_member()
 
     scheduler.join(0, &Member { incarnation: 1, ..Member::default() });
     assert_eq!(scheduler.lost_weights().unwrap(), "worker 0 was lost to the all-reduce");
+}
+
+#[test]
+fn a_quiet_stream_has_no_competitor_holds_no_barrier_up_and_ignores_a_late_report() {
+    for rule in [CommitRule::Sync { batches_per_step: 2 }, CommitRule::Async { max_staleness: 8 }] {
+        let mut scheduler =
+            configured(2, rule, 0, 1, |config| config.epoch = EpochShape::Streams { ranks: 2 });
+        let [quiet, other] = [0, 1].map(|worker| batch_of(&mut scheduler, worker, START).unwrap());
+        scheduler.stream_is_quiet(0, quiet, START);
+        deliver(&mut scheduler, 0, other);
+        for now in [START, LATE] {
+            assert_eq!(scheduler.next(0, now), Directive::Await(quiet));
+            assert_eq!(scheduler.waits_for_rows(), now == LATE);
+        }
+        scheduler.request_save();
+        assert_ne!(batch_of(&mut scheduler, 1, LATE), Some(quiet));
+        assert!(matches!(scheduler.next(0, LATE), Directive::HookPhase { .. }));
+        scheduler.leave_barrier(true, LATE);
+
+        scheduler.stream_is_ready(quiet);
+        assert_eq!(batch_of(&mut scheduler, 0, LATE), Some(quiet));
+        scheduler.stream_is_quiet(0, quiet, LATE);
+        assert!(scheduler.awaits(quiet) && !scheduler.waits_for_rows());
+    }
 }

@@ -3,16 +3,16 @@
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, ChildStdout, ExitStatus, Stdio};
+use std::process::{ChildStdout, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use arrow_array::RecordBatch;
 use arrow_ipc::reader::StreamReader;
-use rustix::process::{Pid, Signal, kill_process_group};
 use xdl_spec::{Command, Model};
 
+use super::process_group::ProcessGroup;
 use crate::error::Error;
 
 /// An error repeats this many of the last lines of the program's stderr.
@@ -20,6 +20,11 @@ const STDERR_LINES: usize = 30;
 const STDERR_LINE_BYTES: u64 = 2000;
 /// This many rows are read to learn the columns' types and lengths.
 const FIRST_ROWS: usize = 4096;
+/// A trial makes do with fewer rows once the program has been quiet for this long.
+const TRIAL_PAUSE: Duration = Duration::from_secs(3);
+/// A quiet program is first logged after this long, and then at pauses that double up to the longest.
+const FIRST_NOTICE: Duration = Duration::from_secs(5);
+const LONGEST_NOTICE_PAUSE: Duration = Duration::from_secs(600);
 /// How long a program whose output has broken off gets to exit, and its stderr to arrive.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 pub(crate) const IPC_HELP: &str = "write an Arrow IPC stream to stdout, as `pyarrow.ipc.new_stream(sys.stdout.buffer, schema)` does, and print only to stderr";
@@ -33,41 +38,23 @@ pub struct StreamPosition {
     pub skip_rows: u64,
 }
 
-/// A process, and all that it has started. Dropping any copy ends them.
-#[derive(Clone)]
-pub(crate) struct ProcessGroup(Arc<Mutex<Option<Child>>>);
-
-impl ProcessGroup {
-    fn status(&self) -> Option<ExitStatus> {
-        match self.0.lock().expect("no panic under the lock").as_mut() {
-            Some(child) => child.try_wait().ok()?,
-            None => Some(ExitStatus::default()),
-        }
-    }
-}
-
-impl Drop for ProcessGroup {
-    fn drop(&mut self) {
-        if let Some(mut child) = self.0.lock().expect("no panic under the lock").take() {
-            // They may have ended already.
-            let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
-            let _ = child.wait();
-        }
-    }
-}
-
 pub(crate) struct Program {
     name: String,
     pub(crate) child: ProcessGroup,
     stderr: Arc<Mutex<VecDeque<String>>>,
-    /// `None` is the end of a whole stream.
-    blocks: Receiver<Result<Option<RecordBatch>, String>>,
-    timeout: Duration,
+    blocks: Receiver<Block>,
+    rank: u64,
+    max_idle: Option<Duration>,
+    /// How long it may take to exit after its stream's end.
+    exit_timeout: Duration,
 }
+
+/// Rows, or `None` at the end of a whole stream, or what is wrong with the stream.
+type Block = Result<Option<RecordBatch>, String>;
 
 fn read_blocks(
     stdout: ChildStdout,
-    blocks: &SyncSender<Result<Option<RecordBatch>, String>>,
+    blocks: &SyncSender<Block>,
 ) -> Result<(), Box<dyn std::error::Error>> {
     let mut stdout = BufReader::with_capacity(1 << 16, stdout);
     match stdout.fill_buf()? {
@@ -152,26 +139,52 @@ impl Program {
         });
         Ok(Program {
             name,
-            child: ProcessGroup(Arc::new(Mutex::new(Some(child)))),
+            child: ProcessGroup::new(child),
             stderr: tail,
             blocks,
-            timeout: model.train.peer_timeout,
+            rank: place.rank,
+            max_idle: model.train.max_idle,
+            exit_timeout: model.train.peer_timeout,
         })
     }
 
-    pub(crate) fn next(&mut self) -> Result<Option<RecordBatch>, Error> {
-        let broken = match self.blocks.recv_timeout(self.timeout) {
-            Ok(Ok(Some(block))) => return Ok(Some(block)),
-            Ok(Ok(None)) => None,
-            Ok(Err(why)) => Some(why),
-            Err(RecvTimeoutError::Disconnected) => Some("it does not decode".into()),
-            Err(RecvTimeoutError::Timeout) => {
-                let what = format!("has written nothing for {:?}", self.timeout);
-                return Err(self.failure(&what, "mend it, or raise `train.peer_timeout_seconds`"));
+    /// `None` at the stream's end, which `train.max_idle_seconds` of quiet also are.
+    pub(crate) fn next(&self) -> Result<Option<RecordBatch>, Error> {
+        let Some(block) = self.wait_for_block(self.max_idle.unwrap_or(Duration::MAX)) else {
+            let Program { name, rank, .. } = self;
+            tracing::info!("{name} has been quiet for `train.max_idle_seconds`, so rank {rank}'s rows end here");
+            return Ok(None);
+        };
+        self.rows_of(block)
+    }
+
+    /// `None` if the program has been quiet for `most`.
+    fn wait_for_block(&self, most: Duration) -> Option<Block> {
+        let mut quiet = Duration::ZERO;
+        loop {
+            let pause = quiet.clamp(FIRST_NOTICE, LONGEST_NOTICE_PAUSE).min(most - quiet);
+            match self.blocks.recv_timeout(pause) {
+                Ok(block) => return Some(block),
+                Err(RecvTimeoutError::Disconnected) => return Some(Err("it does not decode".into())),
+                Err(RecvTimeoutError::Timeout) => quiet += pause,
             }
+            if quiet >= most {
+                return None;
+            }
+            let Program { name, rank, .. } = self;
+            tracing::info!("waiting for rank {rank}'s rows: {name} has written none for {quiet:?}");
+        }
+    }
+
+    /// At a stream's end, the program must have succeeded.
+    fn rows_of(&self, block: Block) -> Result<Option<RecordBatch>, Error> {
+        let broken = match block {
+            Ok(Some(rows)) => return Ok(Some(rows)),
+            Ok(None) => None,
+            Err(why) => Some(why),
         };
         let mut status = None;
-        wait_until(if broken.is_some() { EXIT_GRACE } else { self.timeout }, || {
+        wait_until(if broken.is_some() { EXIT_GRACE } else { self.exit_timeout }, || {
             status = self.child.status();
             status.is_some()
         });
@@ -217,16 +230,20 @@ fn wait_until(most: Duration, mut is_done: impl FnMut() -> bool) {
 
 /// Runs the model's command on trial, for its first rows only.
 pub fn first_rows(model: &Model) -> Result<RecordBatch, Error> {
-    let mut program = Program::start(
+    let program = Program::start(
         model,
         StreamPosition { rank: 0, workers: 1, epoch: 0, skip_rows: 0 },
         true,
     )?;
     let mut blocks = Vec::new();
     let mut rows = 0;
-    while rows < FIRST_ROWS
-        && let Some(block) = program.next()?
-    {
+    while rows < FIRST_ROWS {
+        let next = if rows == 0 {
+            program.next()?
+        } else {
+            program.wait_for_block(TRIAL_PAUSE).map_or(Ok(None), |block| program.rows_of(block))?
+        };
+        let Some(block) = next else { break };
         blocks.push(block.slice(0, block.num_rows().min(FIRST_ROWS - rows)));
         rows += block.num_rows();
     }

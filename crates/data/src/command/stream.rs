@@ -3,12 +3,14 @@
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
+use std::time::Duration;
 
 use arrow_array::RecordBatch;
 use xdl_spec::limits;
 
-use super::program::{IPC_HELP, ProcessGroup, Program, StreamPosition};
+use super::process_group::ProcessGroup;
+use super::program::{IPC_HELP, Program, StreamPosition};
 use crate::batching::PreparedBatch;
 use crate::encoding::{Encoder, FEWER_IDS, too_many_ids};
 use crate::error::Error;
@@ -62,15 +64,20 @@ impl Encoder {
 pub struct Stream {
     /// Where the next batch begins.
     pub place: StreamPosition,
-    batches: Receiver<Result<Option<PreparedBatch>, Error>>,
+    batches: Receiver<NextBatch>,
+    /// What has been waited for, and not yet been taken.
+    arrived: Option<NextBatch>,
     _program: ProcessGroup,
 }
+
+/// `None` if no row is left.
+type NextBatch = Result<Option<PreparedBatch>, Error>;
 
 impl Stream {
     pub fn start(encoder: Arc<Encoder>, place: StreamPosition) -> Result<Stream, Error> {
         let program = Program::start(&encoder.model, place, false)?;
         let (sender, batches) = sync_channel(1);
-        let stream = Stream { place, batches, _program: program.child.clone() };
+        let stream = Stream { place, batches, arrived: None, _program: program.child.clone() };
         let mut batcher = Batcher { program, encoder, place, waiting: None, has_ended: false };
         std::thread::spawn(move || {
             loop {
@@ -84,12 +91,21 @@ impl Stream {
         Ok(stream)
     }
 
-    /// `None` if no row is left.
-    pub fn batch(&mut self) -> Result<Option<PreparedBatch>, Error> {
-        let next = self
-            .batches
-            .recv()
-            .map_err(|_| Error::new("data.train: the command's rows do not decode", IPC_HELP))??;
+    /// Waits up to `most`, and returns whether [`Stream::batch`] would return at once.
+    pub fn wait(&mut self, most: Duration) -> bool {
+        if self.arrived.is_none() {
+            match self.batches.recv_timeout(most) {
+                Ok(next) => self.arrived = Some(next),
+                Err(error) => return error == RecvTimeoutError::Disconnected,
+            }
+        }
+        true
+    }
+
+    pub fn batch(&mut self) -> NextBatch {
+        let undecoded = || Err(Error::new("data.train: the command's rows do not decode", IPC_HELP));
+        let next = self.arrived.take().or_else(|| self.batches.recv().ok());
+        let next = next.unwrap_or_else(undecoded)?;
         if let Some(prepared) = &next {
             self.place.skip_rows += prepared.batch.rows as u64;
         }
@@ -140,7 +156,7 @@ impl Batcher {
         Ok(())
     }
 
-    fn next(&mut self) -> Result<Option<PreparedBatch>, Error> {
+    fn next(&mut self) -> NextBatch {
         let encoder = self.encoder.clone();
         let mut prepared = PreparedBatch::default();
         if encoder.has_requests() {

@@ -4,6 +4,7 @@
 //! rank, epoch and number of rows to skip.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use xdl_checkpoint::RunFolder;
 use xdl_data::{DeltaTable, PreparedBatch, Stream, StreamPosition, first_rows};
@@ -78,19 +79,34 @@ struct StreamReader {
     streams: Vec<Stream>,
 }
 
-impl BatchReader for StreamReader {
-    fn read(&mut self, request: BatchRequest) -> Result<Option<PreparedBatch>, Error> {
-        let Position { epoch, stream: rank, index } = request.position;
+impl StreamReader {
+    /// Takes out the running stream whose next batch is at `position`, or starts one.
+    fn take_stream(&mut self, position: Position) -> Result<Stream, Error> {
+        let Position { epoch, stream: rank, index } = position;
         let skip_rows = index * self.data.network.model.data.batch_size as u64;
         let place = StreamPosition { rank, workers: self.ranks, epoch, skip_rows };
         // A stream of an earlier epoch, or of this rank at another row, is of no more use.
         self.streams.retain(|stream| {
             stream.place == place || (stream.place.epoch == epoch && stream.place.rank != rank)
         });
-        let mut stream = match self.streams.iter().position(|stream| stream.place == place) {
-            Some(at) => self.streams.swap_remove(at),
-            None => start_stream(&self.data, &self.pool, place)?,
-        };
+        match self.streams.iter().position(|stream| stream.place == place) {
+            Some(at) => Ok(self.streams.swap_remove(at)),
+            None => start_stream(&self.data, &self.pool, place),
+        }
+    }
+}
+
+impl BatchReader for StreamReader {
+    fn wait_for(&mut self, position: Position, most: Duration) -> bool {
+        // A program that cannot be started fails the read.
+        let Ok(mut stream) = self.take_stream(position) else { return true };
+        let has_come = stream.wait(most);
+        self.streams.push(stream);
+        has_come
+    }
+
+    fn read(&mut self, request: BatchRequest) -> Result<Option<PreparedBatch>, Error> {
+        let mut stream = self.take_stream(request.position)?;
         let batch = stream.batch()?;
         if batch.as_ref().is_some_and(|batch| !batch.ends_stream) {
             self.streams.push(stream);

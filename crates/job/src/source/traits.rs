@@ -230,6 +230,12 @@ pub struct BatchRequest<'a> {
 
 /// Reads one worker's batches, in any order.
 pub trait BatchReader: Send {
+    /// Waits up to `most` for rows that come at another program's pace. Returns whether
+    /// [`BatchReader::read`] has a batch, an end or an error to give.
+    fn wait_for(&mut self, _position: Position, _most: Duration) -> bool {
+        true
+    }
+
     /// `None` if the batch lies past its stream's end, or if it is of a round and its rows have not come yet.
     fn read(&mut self, request: BatchRequest) -> Result<Option<PreparedBatch>, Error>;
 

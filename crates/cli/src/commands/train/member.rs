@@ -57,6 +57,8 @@ pub fn run(launch: &Launch, model: Model, process: ClusterProcess) -> Result<Exi
         Some(port) => cluster.other_server(index, port),
         None => cluster.worker(index, flags.listen.clone(), vec![Box::new(progress)]),
     };
+    // A process that leaves does not wait for the thread that holds them.
+    xdl_data::kill_readers();
     match exit {
         Ok(exit) => conclude(launch, exit, output, is_first_server.then_some(&run)),
         // Server 0 tells the terminal that all children share.
