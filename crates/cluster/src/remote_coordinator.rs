@@ -22,6 +22,9 @@ use crate::wire::errors::{bad_answer, read_ending};
 use crate::wire::poll::write_poll;
 use crate::wire::reply::read_reply;
 
+/// Between two calls to a server 0 that is still opening the run.
+const OPENING_PAUSE: Duration = Duration::from_millis(200);
+
 /// Tells this process from an earlier or later one with the same index.
 static PROCESS: LazyLock<u64> = LazyLock::new(unique_number);
 
@@ -114,6 +117,7 @@ impl RemoteCoordinator {
 
     /// Repeats a call until it is answered, so that no report is lost.
     fn call(&self, call: Call) -> Result<CallOutcome, Error> {
+        let mut has_said_so = false;
         loop {
             if self.has_left.load(Ordering::SeqCst) {
                 return Ok(CallOutcome::RunEnded(Ending::Interrupted));
@@ -121,6 +125,13 @@ impl RemoteCoordinator {
             match self.client.call(vec![(0, call.clone())]) {
                 Ok(mut answers) => return Ok(CallOutcome::Answered(answers.remove(0))),
                 Err(CallError { error: xdl_model_server::Error::Unreachable, .. }) => {}
+                Err(CallError { error: xdl_model_server::Error::Late, .. }) => {
+                    if !std::mem::replace(&mut has_said_so, true) {
+                        tracing::info!("waiting for server 0, which is still opening the run");
+                    }
+                    self.client.transport.sleep(OPENING_PAUSE);
+                    continue;
+                }
                 Err(CallError { error, code: Code::PermissionDenied | Code::OutOfRange }) => {
                     return Err(Error::Usage(match first_difference(&self.run, &self.model) {
                         Some(difference) => format!("{error}\n  help: {difference}"),

@@ -4,6 +4,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
@@ -26,6 +27,8 @@ use crate::traffic::Traffic;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 const PING_INTERVAL: Duration = Duration::from_secs(60);
+/// The callers of a server that starts within this time just wait for their connections.
+const QUICK_START: Duration = Duration::from_secs(1);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// The service to name in a liveness probe, where the port is not always ready.
 const LIVENESS: &str = "liveness";
@@ -119,27 +122,48 @@ impl Port {
     ) -> Result<(), Error> {
         let admission = Admission::Token(Arc::new(self.security.clone()));
         let routes = Service::Coordinator.add_to(Routes::default(), coordinator, admission.clone());
-        let refuse = move |headers: HeaderMap| async move {
-            let status = admission.check(&headers).err().unwrap_or(refusal);
-            status.into_http::<axum::body::Body>()
-        };
-        self.listen(routes.into_axum_router().fallback(refuse).into(), None)
+        self.listen(refusing(routes.into_axum_router(), admission, refusal).into(), None)
     }
 
-    fn listen(self, routes: Routes, source: Option<Arc<dyn MetricSource>>) -> Result<(), Error> {
+    /// For a server that is still starting. If `work` takes a while, every call that has the token
+    /// gets `refusal` until it is done.
+    pub fn refuse_during<T>(&self, refusal: Status, work: impl FnOnce() -> T) -> Result<T, Error> {
+        let admission = Admission::Token(Arc::new(self.security.clone()));
+        let router = refusing(Router::new(), admission, refusal);
+        let listener = self.listener()?;
+        let is_done = Shutdown::default();
+        let shutdown = is_done.clone();
+        RUNTIME.spawn(async move {
+            if tokio::time::timeout(QUICK_START, shutdown.wait()).await.is_err() {
+                listener.serve(router, shutdown).await;
+            }
+        });
+        let result = work();
+        is_done.begin();
+        Ok(result)
+    }
+
+    fn listener(&self) -> Result<Listener, Error> {
         let address = self.address();
         let failed = |error: &dyn std::fmt::Debug| {
             Error::Network(format!(
                 "cannot serve on {address}: {error:?}\n  help: check --tls-cert and --tls-key"
             ))
         };
-        let Port { socket, security, is_ready } = self;
         let mut tls = None;
-        if let Some(Identity { chain, key }) = &security.tls.identity {
+        if let Some(Identity { chain, key }) = &self.security.tls.identity {
             tls = Some(xdl_net::Tls::new(chain, key).map_err(|error| failed(&error))?);
         }
+        let socket = self.socket.try_clone().map_err(|error| failed(&error))?;
+        let _entered = RUNTIME.enter();
+        Listener::new(socket, settings(tls)).map_err(|error| failed(&error))
+    }
 
-        let metrics_need_token = !address.ip().is_loopback() && !security.insecure;
+    fn listen(self, routes: Routes, source: Option<Arc<dyn MetricSource>>) -> Result<(), Error> {
+        let listener = self.listener()?;
+        let is_loopback = self.address().ip().is_loopback();
+        let Port { security, is_ready, .. } = self;
+        let metrics_need_token = !is_loopback && !security.insecure;
         let metrics = move |headers: HeaderMap| async move {
             if metrics_need_token && !security.has_token(&headers) {
                 return StatusCode::UNAUTHORIZED.into_response();
@@ -156,8 +180,6 @@ impl Port {
         }
         let router = routes.add_service(health).into_axum_router().route("/metrics", get(metrics));
 
-        let _entered = RUNTIME.enter();
-        let listener = Listener::new(socket, settings(tls)).map_err(|error| failed(&error))?;
         RUNTIME.spawn(listener.serve(router, Shutdown::default()));
         Ok(())
     }
@@ -178,6 +200,14 @@ fn report_readiness(reporter: HealthReporter, mut is_ready: watch::Receiver<bool
             reporter.set_service_status("", status).await;
         }
     });
+}
+
+/// Answers what `router` has no route for with `refusal`, unread.
+fn refusing(router: Router, admission: Admission, refusal: Status) -> Router {
+    router.fallback(move |headers: HeaderMap| async move {
+        let status = admission.check(&headers).err().unwrap_or(refusal);
+        status.into_http::<axum::body::Body>()
+    })
 }
 
 fn render_metrics(source: Option<&dyn MetricSource>) -> String {

@@ -16,6 +16,7 @@ use super::timing::{CHECK_INTERVAL, LAST_SAVE_TIMEOUT, LINGER};
 use crate::cluster::{Cluster, Exit, network_error};
 use crate::server::{Server, ServerConfig, ServerHost, StartFailure};
 use crate::stop::{StopRequest, StopRequests};
+use crate::wire::errors::write_error;
 
 /// How long a server 0 that could not start stays to say why, for other machines may be slow to
 /// start their processes, or to learn its address.
@@ -53,7 +54,10 @@ impl Cluster {
 
         let start_pool = pool.clone();
         let start = move || start_run(model, &start_pool, &options, place);
-        let Some(started) = stop_requests.run_unless_leaving(start) else { return Ok(Exit::Left) };
+        // It may have to wait for its first rows for any time, and must not be taken for lost.
+        let not_yet = write_error(xdl_model_server::Error::Late);
+        let started = port.refuse_during(not_yet, || stop_requests.run_unless_leaving(start));
+        let Some(started) = started.map_err(network_error)? else { return Ok(Exit::Left) };
         let StartedRun { job, run, coordinator, side_inputs } = match started {
             Ok(Some(started)) => started,
             Ok(None) => return Ok(Exit::Ended(Ending::Finished)),
