@@ -152,7 +152,9 @@ impl Program {
     pub(crate) fn next(&self) -> Result<Option<RecordBatch>, Error> {
         let Some(block) = self.wait_for_block(self.max_idle.unwrap_or(Duration::MAX)) else {
             let Program { name, rank, .. } = self;
-            tracing::info!("{name} has been quiet for `train.max_idle_seconds`, so rank {rank}'s rows end here");
+            tracing::info!(
+                "{name} has been quiet for `train.max_idle_seconds`, so rank {rank}'s rows end here"
+            );
             return Ok(None);
         };
         self.rows_of(block)
@@ -165,7 +167,9 @@ impl Program {
             let pause = quiet.clamp(FIRST_NOTICE, LONGEST_NOTICE_PAUSE).min(most - quiet);
             match self.blocks.recv_timeout(pause) {
                 Ok(block) => return Some(block),
-                Err(RecvTimeoutError::Disconnected) => return Some(Err("it does not decode".into())),
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Some(Err("it does not decode".into()));
+                }
                 Err(RecvTimeoutError::Timeout) => quiet += pause,
             }
             if quiet >= most {

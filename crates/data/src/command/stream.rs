@@ -103,7 +103,8 @@ impl Stream {
     }
 
     pub fn batch(&mut self) -> NextBatch {
-        let undecoded = || Err(Error::new("data.train: the command's rows do not decode", IPC_HELP));
+        let undecoded =
+            || Err(Error::new("data.train: the command's rows do not decode", IPC_HELP));
         let next = self.arrived.take().or_else(|| self.batches.recv().ok());
         let next = next.unwrap_or_else(undecoded)?;
         if let Some(prepared) = &next {

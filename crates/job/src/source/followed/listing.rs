@@ -4,7 +4,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use xdl_data::{
-    Error, Ledger, ListedFile, Listing, Plan, Purpose, finished_rows, list_files, stored_files, without_files,
+    Error, Ledger, ListedFile, Listing, Plan, Purpose, finished_rows, list_files, stored_files,
+    without_files,
 };
 use xdl_inference::Network;
 use xdl_kernels::{Isa, Pool};
