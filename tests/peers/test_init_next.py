@@ -96,8 +96,8 @@ def test_hstu_reads_the_times_and_repeats_are_pointed_out(tmp_path, spell):
     [
         (["--negatives=2"], "label"),
         (["--when=liked"], "liked"),
-        (["--when=amount"], None),
-        (["--when=liked", "--negatives=2"], "label"),
+        (["--when=amount"], "_is_target"),
+        (["--when=liked", "--negatives=2"], "_is_target"),
     ],
 )
 def test_only_targets_are_evaluated(tmp_path, flags, weight):
@@ -108,7 +108,8 @@ def test_only_targets_are_evaluated(tmp_path, flags, weight):
     assert pq.read_metadata(tmp_path / "data/valid.parquet").num_rows > USERS
     for name in ["eval", "test"]:
         rows = pq.ParquetFile(model["data"][name]).read().to_pylist()
-        assert sum(row[weight] if weight else 1 for row in rows) == USERS
+        assert sum(row[weight] for row in rows) == USERS
+    assert model["data"]["test"] == str(tmp_path / "data/test.parquet")
     train(tmp_path)
 
 

@@ -89,7 +89,7 @@ def windows(training, when, earlier=()):
             row = {name: own[end][name] for name in ["user", *COLUMNS, when or "user"]}
             row["_continues"] = end > LENGTH or bool(stored)
             row |= {f"hist_{name}": [event[name] for event in history] for name in COLUMNS}
-            rows[own[end]["line"]] = row
+            rows[own[end]["line"]] = row | ({"_is_target": 1} if when else {})
     return [rows[line] for line in sorted(rows)]
 
 
@@ -103,12 +103,9 @@ def test_the_last_events_are_held_out_and_the_others_cut_into_windows(tmp_path, 
     whole = read(tmp_path / "whole/train.parquet")
     for part in PARTS:
         want = [row for row in whole if parts[row["line"]] == part]
-        assert read(tmp_path / f"out/{part}.parquet") == want
         if when == "amount" and part != "train":
-            targets = [row for row in want if is_target(row, when)]
-            assert read(tmp_path / f"out/_sequences/{part}.parquet") == targets
-        elif part != "train":
-            assert not (tmp_path / f"out/_sequences/{part}.parquet").exists()
+            want = [row | {"_is_target": is_target(row, when)} for row in want]
+        assert read(tmp_path / f"out/{part}.parquet") == want
     assert ties > 0 and f"\n{ties} of " in said
 
     training = [event for event in log if parts[event["line"]] == "train"]

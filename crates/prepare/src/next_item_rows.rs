@@ -8,6 +8,9 @@ use xdl_storage::Folder;
 
 use crate::Error;
 
+/// 1 in the rows that are targets, and 0 in negatives and in events that fail `--when`.
+pub(crate) const TARGET_COLUMN: &str = "_is_target";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct NextItemRows {
     pub by: String,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arrow_array::{BooleanArray, RecordBatch};
+use arrow_array::{ArrayRef, BooleanArray, Int8Array, RecordBatch};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use arrow_select::filter::{filter, filter_record_batch};
 use xdl_spec::{CONTINUES_COLUMN, HISTORY_PREFIX, SEQUENCES_FOLDER};
@@ -14,28 +14,19 @@ use super::options::Sequences;
 use super::output::{Additions, labels_of_events};
 use super::roles::Roles;
 use crate::Error;
-use crate::next_item_rows::NextItemRows;
+use crate::next_item_rows::{NextItemRows, TARGET_COLUMN};
 
 pub(super) struct RowFiles {
     parts: Vec<OutputFile>,
     windows: OutputFile,
-    /// The columns of the log that `windows` begins with. [`CONTINUES_COLUMN`], the histories and any label follow.
+    /// The columns of the log that `windows` begins with. [`CONTINUES_COLUMN`] and the histories follow.
     window_columns: Vec<String>,
-    has_label: bool,
-    /// The targets alone of each part after the first, if no one column tells them from other rows.
-    targets: Vec<OutputFile>,
+    /// How many columns of ones it ends with: any label, and [`TARGET_COLUMN`] under `--when`.
+    window_flags: usize,
+    /// Whether the parts after the first end with [`TARGET_COLUMN`].
+    marks_targets: bool,
     description: NextItemRows,
     sequences: Folder,
-}
-
-/// The rows that are `wanted`.
-fn write_some(
-    file: &mut OutputFile,
-    rows: &RecordBatch,
-    wanted: impl Iterator<Item = bool>,
-) -> Result<(), Error> {
-    let own = filter_record_batch(rows, &BooleanArray::from_iter(wanted.map(Some)))?;
-    file.write(own.columns().to_vec())
 }
 
 impl RowFiles {
@@ -47,9 +38,6 @@ impl RowFiles {
         roles: &Roles,
         is_when_a_flag: bool,
     ) -> Result<RowFiles, Error> {
-        let create = |folder: &Folder, names: &[&str]| -> Result<Vec<OutputFile>, Error> {
-            names.iter().map(|name| OutputFile::create(folder.path(name), schema.clone())).collect()
-        };
         let names = roles.files();
         let columns = &roles.carried[..roles.histories];
         let label = (options.negatives > 0).then_some(&options.label);
@@ -65,17 +53,27 @@ impl RowFiles {
         let fields = all.iter().map(|name| schema.field_with_name(name).cloned());
         let mut fields = fields.collect::<Result<Vec<_>, _>>()?;
         fields.insert(window_columns.len(), Field::new(CONTINUES_COLUMN, DataType::Boolean, true));
+        let target = Field::new(TARGET_COLUMN, DataType::Int8, true);
+        fields.extend(roles.when.is_some().then(|| target.clone()));
         let window_schema = Arc::new(Schema::new(fields));
 
-        let weight_column = label.or(roles.when.as_ref().filter(|_| is_when_a_flag));
-        let needs_targets = roles.when.is_some() && (label.is_some() || !is_when_a_flag);
+        // Otherwise the label or `--when` alone tells the targets from the other rows.
+        let marks_targets = roles.when.is_some() && (label.is_some() || !is_when_a_flag);
+        let weight_column =
+            if marks_targets { Some(target.name()) } else { label.or(roles.when.as_ref()) };
+        let mut parts = Vec::new();
+        for (part, name) in names.iter().enumerate() {
+            let mut fields = schema.fields().to_vec();
+            fields.extend((marks_targets && part > 0).then(|| Arc::new(target.clone())));
+            parts.push(OutputFile::create(folder.path(name), Arc::new(Schema::new(fields)))?);
+        }
         let sequences = Folder::create(&folder.path(SEQUENCES_FOLDER))?;
         Ok(RowFiles {
-            parts: create(folder, &names)?,
+            parts,
             windows: OutputFile::create(sequences.path(names[0]), window_schema)?,
             window_columns,
-            has_label: label.is_some(),
-            targets: create(&sequences, if needs_targets { &names[1..] } else { &[] })?,
+            window_flags: usize::from(label.is_some()) + usize::from(roles.when.is_some()),
+            marks_targets,
             description: NextItemRows {
                 by: roles.by.clone(),
                 time: roles.clock.column.clone(),
@@ -98,22 +96,24 @@ impl RowFiles {
         let mut is_target = Vec::new();
         for (row, length) in added.lengths().into_iter().enumerate() {
             parts.resize(parts.len() + length, added.parts.value(row));
-            is_target.push(added.is_target.value(row));
-            is_target.resize(parts.len(), false);
+            is_target.push(i8::from(added.is_target.value(row)));
+            is_target.resize(parts.len(), 0);
         }
+        let is_target: ArrayRef = Arc::new(Int8Array::from(is_target));
         for (part, file) in (0..).zip(&mut self.parts) {
-            write_some(file, joined, parts.iter().map(|own| *own == part))?;
-        }
-        for (part, file) in (1..).zip(&mut self.targets) {
-            let wanted = parts.iter().zip(&is_target).map(|(own, is)| *own == part && *is);
-            write_some(file, joined, wanted)?;
+            let is_own = BooleanArray::from_iter(parts.iter().map(|own| Some(*own == part)));
+            let mut columns = filter_record_batch(joined, &is_own)?.columns().to_vec();
+            if self.marks_targets && part > 0 {
+                columns.push(filter(&is_target, &is_own)?);
+            }
+            file.write(columns)?;
         }
 
         let mut columns = Vec::new();
         for values in self.window_columns.iter().map(|name| &rows[name]).chain(added.windows) {
             columns.push(filter(values, added.ends_window)?);
         }
-        if self.has_label {
+        for _ in 0..self.window_flags {
             columns.push(labels_of_events(added.ends_window.true_count()));
         }
         self.windows.write(columns)
@@ -126,7 +126,7 @@ impl RowFiles {
 
     /// Returns the path of each file, with its number of rows. The parts come first.
     pub fn finish(self) -> Result<Vec<(PathBuf, u64)>, Error> {
-        let files = self.parts.into_iter().chain([self.windows]).chain(self.targets);
+        let files = self.parts.into_iter().chain([self.windows]);
         let written = files.map(OutputFile::finish).collect::<Result<_, _>>()?;
         self.description.write(&self.sequences)?;
         Ok(written)

@@ -14,6 +14,7 @@ use crate::error::find_column;
 use crate::init::options::{Arch, Init};
 use crate::init::profile::{Profile, column_names};
 use crate::init::roles::Choices;
+use crate::next_item_rows::TARGET_COLUMN;
 use crate::sample::sample;
 
 /// Of histories that `xdl sequences` has not cut into windows, the model reads this much.
@@ -80,7 +81,7 @@ pub fn model_file(init: &Init, wanted: &str) -> Result<String, Error> {
         choices.drop.iter().any(|name| times.name == *name || clock == Some(name))
     };
     let times = times.filter(|times| !is_dropped(times));
-    let mut taken = vec![item.name.as_str(), &history.name, CONTINUES_COLUMN];
+    let mut taken = vec![item.name.as_str(), &history.name, CONTINUES_COLUMN, TARGET_COLUMN];
     taken.extend(clock);
     let known = [source.user(), source.time(), source.weight_column()];
     taken.extend(known.into_iter().flatten().map(String::as_str));

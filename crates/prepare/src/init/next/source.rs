@@ -35,18 +35,6 @@ fn in_sequences(output: &Path, name: &str) -> Vec<String> {
     vec![output.join(SEQUENCES_FOLDER).join(name).to_string_lossy().into_owned()]
 }
 
-/// Replaces validation or test `paths` by their targets alone, if `xdl sequences` has written those.
-fn prefer_targets(paths: &mut Vec<String>) -> Result<(), Error> {
-    let files = list_files(paths)?;
-    if let Some((output, name)) = output_of(&files)
-        && name != TRAIN_FILE
-        && list_files(&in_sequences(output, name)).is_ok()
-    {
-        *paths = in_sequences(output, name);
-    }
-    Ok(())
-}
-
 impl Source {
     pub fn find(init: &Init) -> Result<Source, Error> {
         let mut sets = DataSets::new(init);
@@ -61,8 +49,6 @@ impl Source {
                 files = list_files(&sets.train)?;
             }
         }
-        prefer_targets(&mut sets.valid)?;
-        prefer_targets(&mut sets.test)?;
         let latest = Latest::find(&beside_state, &column_names(&Columns::all(&files)?.schema))?;
         Ok(Source { sets, files, made, latest })
     }
