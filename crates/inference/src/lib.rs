@@ -17,6 +17,7 @@ mod metrics;
 mod network;
 mod online;
 mod output;
+mod popularity;
 mod predictions;
 mod predictor;
 mod ranking;

@@ -1,11 +1,11 @@
 //! Scored rows with their targets, from which metrics, curves and calibrations are made.
 
-use xdl_batch::{Batch, Dense, GroundTruth};
+use xdl_batch::{Batch, Dense, GroundTruth, Sparse};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Predictions {
-    /// A batch with no features, whose `dense` holds each task's logits. Where the catalogue is ranked,
-    /// its one `sparse` column holds the rows' placings.
+    /// A batch with no features, whose `dense` holds each task's logits. It also carries the
+    /// [placings](Predictions::placings), so that a slice of its rows keeps them.
     pub rows: Batch,
     /// In an evaluation, the counts of each sparse feature.
     pub ids: Vec<IdCounts>,
@@ -42,6 +42,16 @@ impl Predictions {
         }
         let rows = Batch { rows: batch.rows, sparse: Vec::new(), dense: logits, targets };
         Predictions { rows, ids: Vec::new() }
+    }
+
+    /// Where the catalogue is ranked: for each row, where its item stands, as `ranking.rs` writes it.
+    pub fn placings(&self) -> Option<&Sparse> {
+        self.rows.sparse.first()
+    }
+
+    pub fn with_placings(mut self, placings: Option<Sparse>) -> Predictions {
+        self.rows.sparse = placings.into_iter().collect();
+        self
     }
 
     /// How many rows have been scored.

@@ -12,6 +12,7 @@ use xdl_search::{ItemVectors, Query};
 use xdl_spec::{Metric, Recommending, Task};
 
 use crate::Predictions;
+use crate::popularity::{most_popular, popularity_rank};
 use crate::retrieval::{Forwarded, Queries};
 
 /// The rank of an item that could not be recommended: it is not in the catalogue, or has been seen.
@@ -70,17 +71,14 @@ impl Placer<'_> {
         let items = catalogue.ids().len();
         let mut placings = Sparse::default();
         for (row, (query, answer)) in queries.iter().zip(answers).enumerate() {
-            let by_popularity = |place: u32| {
-                query.excluded.binary_search(&place).err().map(|skipped| place - skipped as u32)
-            };
-            let popularity_rank = query.target.and_then(by_popularity);
+            let popularity_rank = popularity_rank(query);
             let mut rank = answer.rank;
-            let mut best: Vec<_> = answer.items.into_iter().map(u64::from).collect();
+            let mut best = answer.items;
             if users.are_cold[row] {
-                let popular = (0..items as u32).filter(|&place| by_popularity(place).is_some());
                 rank = popularity_rank;
-                best = popular.take(depth).map(u64::from).collect();
+                best = most_popular(query, items, depth);
             }
+            let best: Vec<_> = best.into_iter().map(u64::from).collect();
             if truth.ids.first_id(row).is_some() {
                 let [rank, popularity_rank] =
                     [rank, popularity_rank].map(|own| own.map_or(NO_RANK, u64::from));
@@ -108,7 +106,7 @@ impl Predictions {
     /// not finite.
     pub(crate) fn catalogue_metrics(&self, index: usize, task: &Task) -> BTreeMap<String, f64> {
         let placed = |row: usize| {
-            let placing = Placing::read(self.rows.sparse.first()?, row)?;
+            let placing = Placing::read(self.placings()?, row)?;
             let weight = f64::from(self.rows.targets[index].weight(row));
             (weight > 0.0).then_some((placing, weight))
         };

@@ -128,13 +128,12 @@ impl<'a, E: From<Error>> Scorer<'a, E> {
         let mut predictions = Predictions::default();
         let ids = self.score(plan, Purpose::Evaluate, |batch, forwarded| {
             let placings = placer.as_ref().map(|placer| placer.placings(pool, batch, &forwarded));
-            let mut own = Predictions::of(batch, forwarded.logits);
+            let mut own = Predictions::of(batch, forwarded.logits).with_placings(placings);
             for (task, logits) in tasks.iter().zip(&mut own.rows.dense) {
                 if !task.measures_logits() {
                     *logits = Dense::default();
                 }
             }
-            own.rows.sparse.extend(placings);
             predictions.add(&own);
             Ok(())
         })?;

@@ -6,9 +6,10 @@ use xdl_rpc::proto::poll_request::{Scored, scored};
 use xdl_rpc::tensors::{copy_to_bytes, read_values};
 use xdl_rpc::{Invalid, require};
 
-pub(super) fn write_predictions(part: usize, Predictions { rows, ids }: &Predictions) -> Scored {
+pub(super) fn write_predictions(part: usize, predictions: &Predictions) -> Scored {
+    let Predictions { rows, ids } = predictions;
     let task = |task: usize| write_task(rows.rows, &rows.dense[task], &rows.targets[task]);
-    let placings = rows.sparse.first();
+    let placings = predictions.placings();
     Scored {
         placings: copy_to_bytes(placings.map_or(&[][..], |placings| &placings.ids)),
         placing_offsets: copy_to_bytes(placings.map_or(&[][..], |placings| &placings.segments)),
@@ -71,14 +72,15 @@ pub(super) fn read_predictions(network: &Network, scored: &Scored) -> Result<Pre
         batch.targets.push(targets);
     }
 
+    let mut placings = None;
     if rows > 0 && model.recommending().is_some_and(|task| task.ranks_catalogue()) {
-        batch.sparse.push(read_lists(&scored.placings, &scored.placing_offsets, rows)?);
+        placings = Some(read_lists(&scored.placings, &scored.placing_offsets, rows)?);
     }
 
     require(scored.ids.len() <= model.sparse.len(), "it counts the ids of other features")?;
     let ids = scored.ids.iter().zip(&scored.unseen_ids);
     let ids = ids.map(|(&all, &unseen)| IdCounts { all, unseen }).collect();
-    Ok(Predictions { rows: batch, ids })
+    Ok(Predictions { rows: batch, ids }.with_placings(placings))
 }
 
 fn read_matrix(bytes: &[u8], rows: usize, width: usize) -> Result<Dense, Invalid> {

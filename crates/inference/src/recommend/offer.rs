@@ -13,6 +13,7 @@ use super::sample_queries::sample_queries;
 use super::selection::{Filter, MOST_ITEMS, Selection, Wishes};
 use super::stage::Stage;
 use super::value_index::ValueIndex;
+use crate::popularity::most_popular;
 use crate::retrieval::recommending;
 use crate::{Error, Predictor};
 
@@ -185,8 +186,7 @@ impl Offer {
     /// The most popular items that a query admits. A score is the item's share of the training events.
     pub(super) fn popular(&self, query: &Query, top: usize) -> Recommendation {
         let counts = self.catalogue.counts();
-        let admitted = (0..counts.len() as u32).filter(|&place| query.admits(place));
-        let places: Vec<u32> = admitted.take(top).collect();
+        let places = most_popular(query, counts.len(), top);
         let share =
             |&place: &u32| (counts[place as usize] as f64 / self.events.max(1) as f64) as f32;
         Recommendation { scores: places.iter().map(share).collect(), places, is_cold: true }
