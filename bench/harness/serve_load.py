@@ -14,6 +14,8 @@ from pathlib import Path
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from harness.processes import resident_bytes
+
 CANDIDATES = 500
 HISTORY = 100
 PREDICT = "/v1/models/din:predict"
@@ -64,8 +66,7 @@ class Server:
         return float(re.findall(rf"^xdl_serve_{name} (\S+)", text, re.M)[0])
 
     def resident_bytes(self) -> int:
-        status = Path(f"/proc/{self.pid}/status").read_text()
-        return int(re.findall(r"VmRSS:\s+(\d+)", status)[0]) * 1024
+        return resident_bytes(self.pid)
 
     def rate(self, path: str, requests: list[str], connections: int, seconds: int) -> float:
         """Requests a second, as fast as wrk can ask. Any failure is an error."""

@@ -15,16 +15,12 @@ import pyarrow as pa
 import pyarrow.fs
 
 from harness.paths import ROOT, model_file
+from harness.processes import cpu_seconds
 
 # The tests' MinIO server lies outside bench/.
 sys.path.append(str(ROOT / "tests/peers"))
 
 from minio_server import minio_server  # noqa: E402
-
-
-def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def train_seconds(model: str, data: str, variables: dict[str, str]) -> float:

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import resource
-import socket
 import ssl
 import subprocess
 import urllib.request
@@ -13,17 +12,11 @@ from contextlib import contextmanager
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from programs import BIN, ROOT, eventually, run
+from programs import BIN, ROOT, eventually, free_addresses, run
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 TOKEN = "a token for this test"
 MODEL = ["--model", ROOT / "models/deepctr.toml", "--output", "run"]
-
-
-def free_address():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
 @contextmanager
@@ -95,8 +88,8 @@ def refused_calls(channel, *services):
 
 
 def test_a_workers_port_for_its_peers_asks_for_the_token(tmp_path):
-    job = f"--workers 1 --task-index 0 --ps-hosts {free_address()} --set train.mode=ako"
-    job, address = [*job.split(), "--set=train.epochs=100000"], free_address()
+    job = f"--workers 1 --task-index 0 --ps-hosts {free_addresses(1)[0]} --set train.mode=ako"
+    job, address = [*job.split(), "--set=train.epochs=100000"], free_addresses(1)[0]
     with (
         started(tmp_path, "server", *job, "--job-name=server"),
         started(tmp_path, "worker", *job, "--job-name=worker", f"--listen={address}"),
@@ -115,7 +108,7 @@ def test_tls_and_the_token_guard_every_call(tmp_path):
         line += f" -addext basicConstraints=critical,CA:{'FALSE' if more else 'TRUE'}"
         line += f" -keyout {name}.key -out {name}.pem"
         subprocess.run(line.split(), cwd=tmp_path, check=True, capture_output=True)
-    address = free_address()
+    address = free_addresses(1)[0]
     role = f"--workers 1 --task-index 0 --ps-hosts {address} --set train.peer_timeout_seconds=60"
     tls = "--tls-ca ca.pem --tls-cert server.pem --tls-key server.key"
     with started(tmp_path, "server", *f"{role} --job-name server {tls}".split()) as server:
@@ -139,7 +132,7 @@ def test_tls_and_the_token_guard_every_call(tmp_path):
 
 
 def test_a_server_raises_its_limit_on_files(tmp_path):
-    address = free_address()
+    address = free_addresses(1)[0]
     role = f"--workers 1 --task-index 0 --ps-hosts {address} --job-name server".split()
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, hard))
@@ -152,7 +145,7 @@ def test_a_server_raises_its_limit_on_files(tmp_path):
 
 
 def test_a_label_is_escaped_once(tmp_path):
-    address, name = free_address(), 'a "b" \\c'
+    address, name = free_addresses(1)[0], 'a "b" \\c'
     flags = [f"--set=sparse={{'{name}'={{column='user_id'}}}}", f"--metrics={address}"]
     flags += [f"--set=layers.logit.inputs=['{name}', 'year']", "--set=train.epochs=100000"]
     with started(tmp_path, "all", *flags):

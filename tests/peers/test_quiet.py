@@ -1,4 +1,4 @@
-"""A source that is quiet for longer than every timeout is waited for, and what was learnt is saved."""
+"""A source that is quiet for longer than every timeout is waited for, and the run is saved."""
 
 import json
 import signal
@@ -131,7 +131,9 @@ def test_a_cluster_waits_for_a_readers_first_rows_and_for_its_later_ones(project
 def test_a_cluster_waits_for_a_followed_folders_first_file_and_for_later_ones(project):
     def deliver(first):
         rows = np.arange(first, first + 100)
-        pq.write_table(pa.table({"row": rows, "label": rows % 2}), project / f"inbox/{first}.parquet")
+        pq.write_table(
+            pa.table({"row": rows, "label": rows % 2}), project / f"inbox/{first}.parquet"
+        )
 
     (project / "inbox").mkdir()
     follow = ["--set=data.train=inbox", "--set=data.follow=true", "--set=train.max_steps=2"]

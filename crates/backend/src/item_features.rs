@@ -6,8 +6,8 @@
 //! ```
 
 use xdl_batch::{Dense, ItemBags};
-use xdl_executor::{Error, Gradients, Inputs};
-use xdl_kernels::{Bags, Pool, Pooling, RowGradients, View, ViewMut};
+use xdl_executor::{Error, Gradients, Inputs, matrix, matrix_mut};
+use xdl_kernels::{Bags, Pool, Pooling, RowGradients};
 use xdl_spec::Model;
 
 use crate::backend::Backend;
@@ -30,14 +30,6 @@ pub(crate) fn with_item_features(model: &Model, backend: Box<dyn Backend>) -> Bo
 
 fn bags(feature: &ItemBags) -> Bags<'_> {
     Bags { bounds: Some(&feature.bounds), slots: Some(&feature.slots), weights: &feature.weights }
-}
-
-fn matrix(values: &[f32], dim: usize) -> View<'_> {
-    View::from_shape((values.len() / dim, dim), values).expect("whole rows")
-}
-
-fn matrix_mut(values: &mut [f32], dim: usize) -> ViewMut<'_> {
-    ViewMut::from_shape((values.len() / dim, dim), values).expect("whole rows")
 }
 
 impl WithItemFeatures {

@@ -45,6 +45,7 @@ pub use bf16::may_round;
 pub use error::Error;
 pub use executor::{Executor, are_losses_sound};
 pub use inputs::{Gradients, Inputs};
+pub use math::{matrix, matrix_mut};
 pub use next_item::{NextItemTarget, next_item_targets};
 pub use scores::{log_sum_exp, logistic_loss, sigmoid, to_scores};
 pub use size::check_size;

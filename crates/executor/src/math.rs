@@ -5,11 +5,11 @@ use xdl_graph::ops::FusibleActivation;
 use xdl_kernels::{Activation, Isa, Matrix, Pooling, View, ViewMut};
 
 /// Views whole rows of `cols` floats as a matrix.
-pub(crate) fn matrix(values: &[f32], cols: usize) -> View<'_> {
+pub fn matrix(values: &[f32], cols: usize) -> View<'_> {
     View::from_shape((values.len() / cols, cols), values).expect("whole rows")
 }
 
-pub(crate) fn matrix_mut(values: &mut [f32], cols: usize) -> ViewMut<'_> {
+pub fn matrix_mut(values: &mut [f32], cols: usize) -> ViewMut<'_> {
     ViewMut::from_shape((values.len() / cols, cols), values).expect("whole rows")
 }
 

@@ -29,8 +29,8 @@ pub(crate) use marks::{
 };
 pub use marks::{StateMark, StateVersion};
 pub use moments::{DateOrder, Moment, parse_moment, parse_plain_moment};
-pub use respelling::{Respelling, TwinSearch};
+pub use respelling::{Respelling, TwinSearch, plain_type};
 pub(crate) use spelling::uuids_as_text;
 pub(crate) use time_span::TimeSpan;
-pub(crate) use times::{MICROSECOND, SECOND, Time, in_microseconds, midnight_of};
-pub use times::{date_of_digits, spells_date};
+pub(crate) use times::{MICROSECOND, Time, in_microseconds, midnight_of};
+pub use times::{SECOND, date_of_digits, in_ticks, spells_date};

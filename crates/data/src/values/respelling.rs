@@ -55,7 +55,8 @@ fn number_after_letters(plain: &str) -> Option<&str> {
     (is_number && number.len() < plain.len()).then_some(number)
 }
 
-fn plain_type(kind: &DataType) -> &DataType {
+/// The type of a dictionary's values, and any other as it is.
+pub fn plain_type(kind: &DataType) -> &DataType {
     match kind {
         DataType::Dictionary(_, kind) => kind,
         kind => kind,

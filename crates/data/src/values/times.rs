@@ -17,7 +17,8 @@ use crate::error::Fault;
 /// Nanoseconds since 1970, or billionths of a step on a clock that only counts.
 pub(crate) type Time = i128;
 
-pub(crate) const SECOND: Time = 1_000_000_000;
+/// A second on the one scale of all times.
+pub const SECOND: i128 = 1_000_000_000;
 pub(crate) const MICROSECOND: Time = 1_000;
 
 const TIME_HELP: &str =
@@ -202,7 +203,8 @@ fn each_row<V, T>(
     values.enumerate().map(read_row).collect()
 }
 
-fn in_ticks(count: i64, unit: TimeUnit) -> Time {
+/// So many of a timestamp's units, on the scale of [`SECOND`].
+pub fn in_ticks(count: i64, unit: TimeUnit) -> i128 {
     let scale = match unit {
         TimeUnit::Second => TimeScale::Seconds,
         TimeUnit::Millisecond => TimeScale::Milliseconds,

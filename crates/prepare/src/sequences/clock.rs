@@ -7,16 +7,15 @@ use arrow_array::types::{Decimal128Type, Float64Type, Int64Type};
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_cast::cast;
 use arrow_schema::{DataType, TimeUnit};
-use xdl_data::{date_of_digits, value_text};
+use xdl_data::{SECOND, date_of_digits, in_ticks, parse_plain_moment, value_text};
 
 use super::options::Sequences;
 use super::settings::Settings;
 use crate::Error;
 use crate::error::shown;
-use xdl_data::parse_plain_moment;
 
 /// A time is in billionths: of a second since 1970, or of the column's own unit if it holds numbers.
-const BILLION: i128 = 1_000_000_000;
+const BILLION: i128 = SECOND;
 /// How many of each unit a second has, from seconds to nanoseconds.
 const UNITS: [u32; 4] = [1, 1_000, 1_000_000, 1_000_000_000];
 /// The seconds since 1970 from 2001 to 2039.
@@ -223,25 +222,17 @@ impl Clock {
     }
 
     fn as_written(&self, values: &ArrayRef) -> Result<Vec<Option<i128>>, Error> {
-        let ticks = |values: &dyn arrow_array::Array, each: i128| {
+        let ticks = |values: &dyn arrow_array::Array, unit: TimeUnit| {
             Ok(cast(values, &DataType::Int64)?
                 .as_primitive::<Int64Type>()
                 .iter()
-                .map(|ticks| Some(i128::from(ticks?) * each))
+                .map(|ticks| Some(in_ticks(ticks?, unit)))
                 .collect())
         };
         match values.data_type() {
-            DataType::Timestamp(unit, _) => ticks(
-                values,
-                match unit {
-                    TimeUnit::Second => BILLION,
-                    TimeUnit::Millisecond => 1_000_000,
-                    TimeUnit::Microsecond => 1_000,
-                    TimeUnit::Nanosecond => 1,
-                },
-            ),
+            DataType::Timestamp(unit, _) => ticks(values, *unit),
             DataType::Date32 | DataType::Date64 => {
-                ticks(&cast(values, &DataType::Date64)?, 1_000_000)
+                ticks(&cast(values, &DataType::Date64)?, TimeUnit::Millisecond)
             }
             kind if kind.is_integer() || kind.is_decimal() => {
                 Ok(cast(values, &DataType::Decimal128(38, 9))?

@@ -6,7 +6,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, ListArray, RecordBatch};
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{ArrowError, DataType, Fields};
-use xdl_data::{Columns, ListedFile, RawColumn, without_named_zone};
+use xdl_data::{Columns, ListedFile, RawColumn, plain_type, without_named_zone};
 
 use crate::Error;
 use crate::sample::sample;
@@ -15,14 +15,6 @@ pub(super) struct Log {
     pub columns: Columns,
     /// The columns that are read in another type than their own.
     types: Fields,
-}
-
-/// Undoes a dictionary, since those of two blocks may not fit into one.
-pub(super) fn plain_type(kind: &DataType) -> &DataType {
-    match kind {
-        DataType::Dictionary(_, kind) => kind,
-        kind => kind,
-    }
 }
 
 /// `None` unless each value is an id or absent.
@@ -93,6 +85,7 @@ impl Log {
             let name = field.name();
             let kind = match self.types.find(name) {
                 Some((_, wanted)) => wanted.data_type(),
+                // The dictionaries of two blocks may not fit into one.
                 None => plain_type(field.data_type()),
             };
             let values = convert(values, kind).map_err(|error| {

@@ -3,13 +3,13 @@
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use arrow_schema::{Field, Fields, SchemaRef};
-use xdl_data::{Columns, ListedFile, Respelling, StateMark, StateVersion, TwinSearch};
+use xdl_data::{Columns, ListedFile, Respelling, StateMark, StateVersion, TwinSearch, plain_type};
 use xdl_spec::HISTORY_PREFIX;
 use xdl_storage::Folder;
 
 use super::latest::NEWEST_FILE;
 use super::layout::{Layout, Table, counted_in};
-use super::log::{Log, plain_type};
+use super::log::Log;
 use super::moment::Moment;
 use super::options::Sequences;
 use super::roles::{Recent, Roles};
