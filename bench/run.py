@@ -53,6 +53,7 @@ SUBJECTS = {
         Program("serve_soak", "serving.serve_soak", "answers and memory as checkpoints change"),
         Program("recommend", "serving.recommend", "latency and recall of the top 100 items"),
         Program("freshness", "serving.freshness", "the time from a new file to a changed score"),
+        Program("soak", "soak.main", "20 minutes from Kafka to scores, with kills and poison"),
     ],
     "Quality": [
         Program("untouched", "quality.untouched", "`xdl init`'s models on real data, beside trees"),
