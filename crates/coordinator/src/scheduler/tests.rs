@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use xdl_protocol::{Batches, Commit, Ending, EpochShape, Progress};
+use xdl_protocol::{Commit, Ending, EpochShape, Progress};
 
 use super::Scheduler;
 use crate::{CommitRule, Config, Directive, HeadStart, Member, ReplicaRule, Trained};
@@ -319,6 +319,7 @@ fn a_quiet_stream_has_no_competitor_holds_no_barrier_up_and_ignores_a_late_repor
         scheduler.stream_is_quiet(0, quiet, START);
         deliver(&mut scheduler, 0, other);
         for now in [START, LATE] {
+            scheduler.hear(1, now);
             assert_eq!(scheduler.next(0, now), Directive::Await(quiet));
             assert_eq!(scheduler.waits_for_rows(), now == LATE);
         }
