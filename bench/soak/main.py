@@ -20,15 +20,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from harness.paths import ROOT
+from harness.mock_kafka import MockKafka
 from soak import figures, stored
 from soak.clicks import PARTITIONS, TALLIES, TOPIC, Clicks
 from soak.clients import KNOWN_ROWS, POISONED_ERROR, CanaryWatch, Client, Load, error_of
 from soak.supervisor import Supervisor
 from soak.system import System
-
-sys.path.append(str(ROOT / "tests/peers"))
-from mock_kafka import MockKafka
 
 POISON_SECONDS = 10
 TARGET_SECONDS = 5
@@ -230,8 +227,9 @@ def main() -> None:
     folder = args.output.absolute() if args.output else Path(tempfile.mkdtemp(prefix="soak-"))
     folder.mkdir(parents=True, exist_ok=args.output is None)
     print(f"the run and the logs are in {folder}", file=sys.stderr)
-    with MockKafka(TOPIC, PARTITIONS) as kafka:
-        soak = Soak(args, folder, kafka.brokers)
+    with MockKafka() as kafka:
+        kafka.create_topic(TOPIC, PARTITIONS)
+        soak = Soak(args, folder, kafka.address)
         try:
             report = soak.perform()
         finally:
