@@ -18,8 +18,8 @@ mod run;
 mod side_tables;
 mod starts;
 mod table;
-mod verdict;
 mod topic;
+mod verdict;
 
 pub use checked::Checked;
 pub use checkpoint::Checkpoint;
@@ -38,6 +38,6 @@ pub use run::{RunFolder, SUMMARY};
 pub use side_tables::{LookupStats, SideTableCopies, SideTableCopy};
 pub use starts::{OptimizerStart, OptimizerStarts, Stretch};
 pub use table::{Column, Number, RowFile, encode_rows};
-pub use verdict::{Judgement, Verdict};
 pub use topic::{Landmark, RecentRows, TopicPosition};
+pub use verdict::{Judgement, Verdict};
 pub use xdl_storage::{Folder, Lock};

@@ -191,7 +191,7 @@ fn read_trained(network: &Network, trained: wire::Trained) -> Result<Report, Inv
         ends_stream,
         skipped_rows,
         is_blank,
-..
+        ..
     } = trained;
     require(
         losses.len() == model.losses().len() && null_labels.len() == model.tasks.len(),
@@ -212,7 +212,16 @@ fn read_trained(network: &Network, trained: wire::Trained) -> Result<Report, Inv
         "its scores do not fit its batch",
     )?;
     let predictions = scored.map(|scored| read_predictions(network, &scored)).transpose()?;
-    let trained = Trained { batch, samples, losses, null_labels, ends_stream, gate_sums, skipped_rows, is_blank };
+    let trained = Trained {
+        batch,
+        samples,
+        losses,
+        null_labels,
+        ends_stream,
+        gate_sums,
+        skipped_rows,
+        is_blank,
+    };
     Ok(Report::Trained(trained, predictions))
 }
 

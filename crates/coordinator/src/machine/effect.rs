@@ -63,7 +63,7 @@ pub(crate) enum Outcome {
     RoundPlanned {
         round: Result<NextRound, Error>,
         portions: Vec<Portion>,
- lag: Option<Lag>,
+        lag: Option<Lag>,
     },
     Evaluated(Box<Evaluation>),
     RunningMetrics {

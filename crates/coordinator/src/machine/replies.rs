@@ -65,7 +65,7 @@ impl StateMachine {
             let is_unsaved = scheduler.step() > saves.saved_step().max(self.job.first_step());
             let model = self.job.model();
             let is_plan_due = scheduler.is_starved() && now >= *next_plan_at;
- let is_idle = !is_plan_due && scheduler.lag().is_none_or(|lag| lag == 0);
+            let is_idle = !is_plan_due && scheduler.lag().is_none_or(|lag| lag == 0);
             // The chief counts only training time, of which a steady stream of short rounds has little.
             let may_save = is_idle || model.checkpoint.every_seconds.is_some();
             if is_unsaved && may_save && saves.is_due_while_idle(model, now) {

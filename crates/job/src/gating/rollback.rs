@@ -54,7 +54,7 @@ impl History<'_> {
         checkpoint: &Checkpoint,
         portions: &'p [Portion],
     ) -> Result<Option<&'p Portion>, Error> {
-        source_of(&self.model).first_learnt(&self.model, checkpoint, portions)
+        source_of(&self.model).first_learnt(checkpoint, portions)
     }
 
     /// Whether a run could go on from it. Early stopping needs the best one of its time.

@@ -100,7 +100,6 @@ pub trait Source: Send + Sync {
     /// The first of `portions` of which the checkpoint may have learnt any row.
     fn first_learnt<'a>(
         &self,
-        model: &Model,
         checkpoint: &Checkpoint,
         portions: &'a [Portion],
     ) -> Result<Option<&'a Portion>, Error> {

@@ -108,7 +108,6 @@ impl Source for FollowedFolder {
 
     fn first_learnt<'a>(
         &self,
-        _: &Model,
         checkpoint: &Checkpoint,
         portions: &'a [Portion],
     ) -> Result<Option<&'a Portion>, Error> {

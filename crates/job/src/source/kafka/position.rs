@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use xdl_checkpoint::{Checked, Checkpoint, TopicPosition};
+use xdl_checkpoint::{Checked, Checkpoint, Portion, TopicPosition};
 use xdl_data::topic::{OffsetSet, TopicRound};
 use xdl_protocol::Batches;
 use xdl_spec::Offsets;
@@ -67,4 +67,20 @@ pub(super) fn half_learnt_round(checkpoint: &Checkpoint) -> Result<Option<Round>
         Some(round) => Ok(Some(round)),
         None => Err(checkpoint.folder.damaged("manifest.json", "its round is not whole").into()),
     }
+}
+
+/// The first of `portions` that the checkpoint has come past the start of.
+pub(super) fn first_learnt<'a>(
+    checkpoint: &Checkpoint,
+    portions: &'a [Portion],
+) -> Result<Option<&'a Portion>, Error> {
+    let Some(position) = position_in(checkpoint) else { return Ok(None) };
+    let round = half_learnt_round(checkpoint)?;
+    let reached = round.as_ref().map_or(&position.offsets, |round| &round.ends);
+    let to_come = round.as_ref().map(Round::offsets).unwrap_or_default();
+    Ok(portions.iter().find(|portion| {
+        let Portion::Offsets { partition, offsets, .. } = portion else { return false };
+        let end = offsets.end.min(reached.get(partition).copied().unwrap_or(0));
+        offsets.start < end && !to_come.outside(*partition, offsets.start..end).is_empty()
+    }))
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use xdl_checkpoint::{Checkpoint, RecentRows, RunFolder};
+use xdl_checkpoint::{Checkpoint, Portion, RecentRows, RunFolder};
 use xdl_data::{DeltaTable, PreparedBatch};
 use xdl_inference::Network;
 use xdl_kernels::Pool;
@@ -12,6 +12,7 @@ use xdl_spec::{Change, Model};
 use super::bad_share::allowance;
 use super::finished::why_no_news;
 use super::planner::TopicPlanner;
+use super::position::first_learnt;
 use super::reader::TopicReader;
 use super::sample::{sample, wait_for_messages};
 use crate::error::Error;
@@ -87,6 +88,26 @@ impl Source for KafkaTopic {
 
     fn why_finished(&self, model: &Model, last: &Checkpoint) -> Result<Option<String>, Error> {
         why_no_news(model, last)
+    }
+
+    fn check_portions(&self, model: &Model, portions: &[Portion]) -> Result<(), Error> {
+        let ours = &model.kafka().topic;
+        let is_ours =
+            |own: &&Portion| matches!(own, Portion::Offsets { topic, .. } if topic == ours);
+        match portions.iter().find(|portion| !is_ours(portion)) {
+            Some(other) => Err(Error::Usage(format!(
+                "{other} is no part of the topic {ours}\n  help: write offsets such as {ours}/0:100-199"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    fn first_learnt<'a>(
+        &self,
+        checkpoint: &Checkpoint,
+        portions: &'a [Portion],
+    ) -> Result<Option<&'a Portion>, Error> {
+        first_learnt(checkpoint, portions)
     }
 
     fn describe_rows(&self, _: &str) -> String {
