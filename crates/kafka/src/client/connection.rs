@@ -117,7 +117,10 @@ impl Connection {
             Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed => {
                 refused(code.to_string())
             }
-            Code::BadCompression | Code::NotImplemented | Code::UnsupportedCompressionType => {
+            Code::BadMessage
+            | Code::BadCompression
+            | Code::NotImplemented
+            | Code::UnsupportedCompressionType => {
                 let help = "compress the topic with gzip, snappy, lz4 or zstd, or leave the damaged offsets out with `data.train.leave_out`";
                 BrokerError::Refused { reason: code.to_string(), help: help.into() }
             }

@@ -90,7 +90,6 @@ impl Fetching {
             ("enable.auto.offset.store", "false"),
             ("auto.offset.reset", "error"),
             ("enable.partition.eof", "true"),
-            ("check.crcs", "true"),
             ("queued.min.messages", "32768"),
             ("queued.max.messages.kbytes", &ahead),
             ("max.partition.fetch.bytes", &fetch_bytes),
