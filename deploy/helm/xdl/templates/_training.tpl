@@ -48,6 +48,21 @@ template:
     restartPolicy: Never
     subdomain: {{ include "xdl.name" .root }}-training
     {{- include "xdl.pod" . | nindent 4 }}
+    {{- if and (eq .component "daily") .role.rollBack }}
+    # After a day that the gate has held back, the next begins from the model that passed.
+    initContainers:
+      - {{ include "xdl.container" (dict "root" .root "role" .role "name" "rollback" "envSecret" $values.training.envSecret) | indent 8 | trim }}
+        command: [xdl, rollback]
+        args:
+          - {{ include "xdl.literal" (include "xdl.output" .root) }}
+          - --if-held
+          - --without-suspects
+        volumeMounts:
+          - {name: tmp, mountPath: /tmp}
+          {{- if $claim }}
+          - {name: data, mountPath: /data}
+          {{- end }}
+    {{- end }}
     containers:
       - {{ include "xdl.container" (dict "root" .root "role" .role "tokens" $tokens "gpus" .gpus "envSecret" $values.training.envSecret) | indent 8 | trim }}
         command: [xdl-train]
