@@ -299,6 +299,7 @@ class Name:
                 target = self.target
                 far = self.stack.enter_context(socket.create_connection(split(target)))
                 for ends in [(near, far), (far, near)]:
+                    ends[1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self.pump, args=(*ends, target), daemon=True).start()
 
     def pump(self, source: socket.socket, sink: socket.socket, target: str) -> None:
