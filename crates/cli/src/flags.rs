@@ -1,7 +1,6 @@
 //! The command lines.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::Error;
@@ -12,13 +11,14 @@ use xdl_inference::{
     DEFAULT_CANDIDATES, DEFAULT_TOP, Filter, LoadOptions, LookupFiles, MOST_ITEMS, RankOptions,
     SearchMode,
 };
-use xdl_kernels::{Isa, Pool};
 use xdl_spec::Model;
 
 use crate::choices::one_of;
 use crate::cluster_flags::ClusterFlags;
+use crate::commands::compare::Compare;
 use crate::commands::gate::{Promote, Rollback};
 use crate::commands::prepare::{Convert, Init, Sequences};
+use crate::shared_flags::{Compute, SideTables, UserCode, lookup_files, share};
 
 /// Train, inspect and serve recommender models with huge sparse embeddings.
 #[derive(Parser)]
@@ -41,6 +41,8 @@ pub enum Xdl {
     Check(Check),
     /// Measure a checkpoint on labelled data
     Eval(Eval),
+    /// Set runs side by side on the same rows, with a confidence interval for each difference
+    Compare(Compare),
     /// Write a checkpoint's scores for each row of some data
     Predict(Predict),
     /// Write the best items for each row of some data
@@ -124,11 +126,6 @@ pub struct Eval {
     /// Print the metrics as JSON
     #[arg(long)]
     pub json: bool,
-}
-
-fn share(text: &str) -> Result<f64, &'static str> {
-    let share = text.parse().ok().filter(|share| (1e-9..=1.0).contains(share));
-    share.ok_or("give a number above 0 and up to 1, such as 0.1")
 }
 
 #[derive(Args)]
@@ -366,28 +363,6 @@ pub enum ExportFormat {
 }
 
 #[derive(Args)]
-pub struct SideTables {
-    /// Read this side table from PATH, or from its own path, and not from the checkpoint (may be repeated)
-    #[arg(long = "lookup", value_name = "NAME[=PATH]", value_parser = lookup_files)]
-    pub lookups: Vec<LookupFiles>,
-}
-
-fn lookup_files(text: &str) -> Result<LookupFiles, &'static str> {
-    match text.split_once('=') {
-        None => Ok(LookupFiles { name: text.into(), files: Vec::new() }),
-        Some((_, "")) => Err("expected a path after the ="),
-        Some((name, path)) => Ok(LookupFiles { name: name.into(), files: vec![path.into()] }),
-    }
-}
-
-#[derive(Args)]
-pub struct UserCode {
-    /// Import the Python classes that the checkpoint's `torch` layers name, which runs their code
-    #[arg(long)]
-    pub allow_code: bool,
-}
-
-#[derive(Args)]
 #[command(after_help = "Example:
   xdl inspect runs/din --verify")]
 pub struct Inspect {
@@ -459,28 +434,4 @@ pub struct Scoring {
     pub code: UserCode,
     #[command(flatten)]
     pub compute: Compute,
-}
-
-#[derive(Args)]
-pub struct Compute {
-    /// Threads to compute on [default: the cores that this process may use]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
-    pub threads: Option<u16>,
-    /// The instruction set of the kernels [default: the best that this CPU has]
-    #[arg(long, env = "XDL_ISA", value_parser = one_of(Isa::available(), Isa::name))]
-    isa: Option<Isa>,
-}
-
-impl Compute {
-    pub fn threads(&self) -> usize {
-        self.threads.map_or_else(xdl_trainer::cores, usize::from)
-    }
-
-    pub fn isa(&self) -> Isa {
-        self.isa.unwrap_or_else(Isa::best)
-    }
-
-    pub fn pool(&self) -> Result<Arc<Pool>, Error> {
-        Ok(xdl_trainer::start_pool(self.threads(), self.isa())?)
-    }
 }

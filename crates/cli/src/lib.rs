@@ -16,6 +16,7 @@ mod meter;
 mod programs;
 mod progress;
 mod secrets;
+mod shared_flags;
 mod signals;
 mod text;
 mod warnings;

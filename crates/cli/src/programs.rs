@@ -4,7 +4,9 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use crate::commands::{check, export, gate, inspect, prepare, recommend, score, serve, train};
+use crate::commands::{
+    check, compare, export, gate, inspect, prepare, recommend, score, serve, train,
+};
 use crate::error::Error;
 use crate::flags::{Train, Xdl};
 use crate::host::Host;
@@ -38,6 +40,7 @@ fn run(command: Xdl, host: Host) -> ExitCode {
         Xdl::Completions { shell } => completions(shell).map(succeeded),
         Xdl::Check(flags) => check::check(flags).map(succeeded),
         Xdl::Eval(flags) => score::eval(flags).map(succeeded),
+        Xdl::Compare(flags) => compare::compare(flags),
         Xdl::Predict(flags) => score::predict(flags).map(succeeded),
         Xdl::Recommend(flags) => recommend::recommend(flags).map(succeeded),
         Xdl::Serve(flags) => serve::serve(flags),

@@ -14,6 +14,11 @@ pub fn figure(value: Option<f64>) -> String {
     value.map_or("undefined".into(), |value| format!("{value:.4}"))
 }
 
+/// A value of `--by`, for a table.
+pub fn slice_name(value: Option<&str>) -> String {
+    value.map_or("(null)".into(), |value| value.replace(char::is_control, " "))
+}
+
 /// One line for each task.
 pub fn metrics(metrics: &Metrics) -> Vec<String> {
     let shown = |(name, value): (&String, &Option<f64>)| format!("  {name} {}", figure(*value));

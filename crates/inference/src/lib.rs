@@ -5,6 +5,7 @@
 //! Nothing here depends on training.
 
 mod calibration;
+mod compare;
 mod curves;
 mod error;
 mod excerpt;
@@ -35,6 +36,10 @@ mod stored_catalogue;
 mod stored_table;
 mod tables;
 
+pub use compare::{
+    CompareJob, ComparedRun, ComparedSlice, Comparison, Difference, MetricPattern, Tolerance, Unit,
+    Verdict,
+};
 pub use error::Error;
 pub use export::export;
 pub use importance::{FeatureImportance, Importance, ImportanceBudget};

@@ -1,5 +1,8 @@
 //! Exact metrics. Every score is kept and sorted, so no batch size or number of workers shows.
 
+use std::iter::Sum;
+use std::ops::AddAssign;
+
 use xdl_batch::Batch;
 use xdl_checkpoint::Metrics;
 use xdl_executor::{log_sum_exp, logistic_loss, sigmoid};
@@ -16,6 +19,68 @@ pub(crate) struct Point {
     pub score: f32,
     pub label: f32,
     pub weight: f32,
+}
+
+/// A metric before its division, or what some rows add to that.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Ratio {
+    pub numerator: f64,
+    pub denominator: f64,
+}
+
+impl Ratio {
+    /// One value's part in a weighted mean.
+    pub fn mean(value: f64, weight: f64) -> Ratio {
+        Ratio { numerator: weight * value, denominator: weight }
+    }
+
+    pub fn value(self) -> f64 {
+        self.numerator / self.denominator
+    }
+}
+
+impl AddAssign for Ratio {
+    fn add_assign(&mut self, more: Ratio) {
+        self.numerator += more.numerator;
+        self.denominator += more.denominator;
+    }
+}
+
+impl Sum for Ratio {
+    fn sum<I: Iterator<Item = Ratio>>(all: I) -> Ratio {
+        let mut sum = Ratio::default();
+        for more in all {
+            sum += more;
+        }
+        sum
+    }
+}
+
+impl Point {
+    /// What it adds to a metric that does not rank.
+    pub fn terms(self, metric: Metric) -> Ratio {
+        let weight = f64::from(self.weight);
+        let error = f64::from(self.score - self.label);
+        match metric {
+            Metric::Logloss => Ratio::mean(logistic_loss(self.logit, self.label), weight),
+            Metric::Calibration => Ratio {
+                numerator: weight * f64::from(self.score),
+                denominator: weight * f64::from(self.label),
+            },
+            Metric::Accuracy => {
+                Ratio::mean(((self.score > 0.5) == (self.label > 0.5)).into(), weight)
+            }
+            Metric::Mse => Ratio::mean(error.powi(2), weight),
+            Metric::Mae => Ratio::mean(error.abs(), weight),
+            Metric::Auc
+            | Metric::Gauc
+            | Metric::Recall(_)
+            | Metric::Ndcg(_)
+            | Metric::HitRate(_)
+            | Metric::Mrr
+            | Metric::Coverage(_) => unreachable!("it is not a sum over one output's points"),
+        }
+    }
 }
 
 impl Predictions {
@@ -52,29 +117,46 @@ impl Predictions {
 
     /// A softmax's accuracy or cross entropy.
     fn of_classes(&self, metric: Metric, task: usize) -> f64 {
-        let Batch { rows, dense: logits, targets, .. } = &self.rows;
+        (0..self.rows())
+            .filter_map(|row| self.class_terms(metric, task, row))
+            .sum::<Ratio>()
+            .value()
+    }
+
+    /// What a row adds to that, unless its label is null.
+    pub(crate) fn class_terms(&self, metric: Metric, task: usize, row: usize) -> Option<Ratio> {
+        let Batch { dense: logits, targets, .. } = &self.rows;
         let best = |values: &[f32]| {
             (0..values.len())
                 .reduce(|best, other| if values[other] > values[best] { other } else { best })
         };
-        let mut sum = 0.0;
-        let mut total = 0.0;
-        for row in 0..*rows {
-            let logits = logits[task].samples(row..row + 1);
-            let labels = targets[task].labels().samples(row..row + 1);
-            let value = match metric {
-                _ if labels[0].is_nan() => continue,
-                Metric::Accuracy => f32::from(best(logits) == best(labels)),
-                _ => {
-                    log_sum_exp(logits)
-                        - logits.iter().zip(labels).map(|(logit, label)| logit * label).sum::<f32>()
-                }
-            };
-            let weight = f64::from(targets[task].weight(row));
-            sum += weight * f64::from(value);
-            total += weight;
-        }
-        sum / total
+        let logits = logits[task].samples(row..row + 1);
+        let labels = targets[task].labels().samples(row..row + 1);
+        let value = match metric {
+            _ if labels[0].is_nan() => return None,
+            Metric::Accuracy => f32::from(best(logits) == best(labels)),
+            _ => {
+                log_sum_exp(logits)
+                    - logits.iter().zip(labels).map(|(logit, label)| logit * label).sum::<f32>()
+            }
+        };
+        Some(Ratio::mean(value.into(), targets[task].weight(row).into()))
+    }
+
+    /// `None` if the label is null.
+    pub(crate) fn point(
+        &self,
+        loss: Loss,
+        task: usize,
+        output: usize,
+        row: usize,
+    ) -> Option<Point> {
+        let Batch { dense: logits, targets, .. } = &self.rows;
+        let logit = logits[task].samples(row..row + 1)[output];
+        let label = targets[task].labels().samples(row..row + 1)[output];
+        let score = if loss == Loss::Logistic { sigmoid(logit) } else { logit };
+        let weight = targets[task].weight(row);
+        (!label.is_nan()).then_some(Point { row, logit, score, label, weight })
     }
 
     pub(crate) fn points(
@@ -83,48 +165,13 @@ impl Predictions {
         task: usize,
         output: usize,
     ) -> impl Iterator<Item = Point> {
-        let Batch { rows, dense: logits, targets, .. } = &self.rows;
-        let point = move |row| {
-            let logit = logits[task].samples(row..row + 1)[output];
-            let label = targets[task].labels().samples(row..row + 1)[output];
-            Point {
-                row,
-                logit,
-                score: if loss == Loss::Logistic { sigmoid(logit) } else { logit },
-                label,
-                weight: targets[task].weight(row),
-            }
-        };
-        (0..*rows).map(point).filter(|point| !point.label.is_nan())
+        (0..self.rows()).filter_map(move |row| self.point(loss, task, output, row))
     }
 
     /// The result is not finite where it is undefined.
     fn metric(&self, metric: Metric, loss: Loss, task: usize, output: usize) -> f64 {
         let points = || self.points(loss, task, output);
-        let total = |value: fn(Point) -> f64| {
-            points().map(|point| f64::from(point.weight) * value(point)).sum::<f64>()
-        };
         match metric {
-            Metric::Logloss => {
-                total(|point| logistic_loss(point.logit, point.label)) / total(|_| 1.0)
-            }
-            Metric::Calibration => {
-                total(|point| point.score.into()) / total(|point| point.label.into())
-            }
-            Metric::Accuracy => {
-                total(|point| ((point.score > 0.5) == (point.label > 0.5)).into()) / total(|_| 1.0)
-            }
-            Metric::Mse => {
-                total(|point| f64::from(point.score - point.label).powi(2)) / total(|_| 1.0)
-            }
-            Metric::Mae => {
-                total(|point| f64::from(point.score - point.label).abs()) / total(|_| 1.0)
-            }
-            Metric::Recall(_)
-            | Metric::Ndcg(_)
-            | Metric::HitRate(_)
-            | Metric::Mrr
-            | Metric::Coverage(_) => unreachable!("it is not of one output"),
             Metric::Auc => {
                 auc(&mut points().map(|point| ranked((), point)).collect::<Vec<_>>()).value
             }
@@ -135,42 +182,42 @@ impl Predictions {
                 };
                 let mut all: Vec<_> = points().filter_map(group).collect();
                 all.sort_unstable_by_key(|point| point.group);
-                let mut sum = 0.0;
-                let mut weight = 0.0;
-                for group in all.chunk_by_mut(|a, b| a.group == b.group) {
-                    let auc = auc(group);
-                    // A group with only one class has none.
-                    if auc.value.is_finite() {
-                        sum += auc.value * auc.weight;
-                        weight += auc.weight;
-                    }
-                }
-                sum / weight
+                let groups = all.chunk_by_mut(|a, b| a.group == b.group);
+                groups.map(|group| auc(group).terms()).sum::<Ratio>().value()
             }
+            _ => points().map(|point| point.terms(metric)).sum::<Ratio>().value(),
         }
     }
 }
 
-struct Ranked<G> {
-    group: G,
-    score: f32,
-    positive: f32,
-    negative: f32,
+pub(crate) struct Ranked<G> {
+    pub group: G,
+    pub score: f32,
+    pub positive: f32,
+    pub negative: f32,
 }
 
 /// Rows are ranked by the scores that users get, which tie where the sigmoid has saturated.
-fn ranked<G>(group: G, Point { score, label, weight, .. }: Point) -> Ranked<G> {
+pub(crate) fn ranked<G>(group: G, Point { score, label, weight, .. }: Point) -> Ranked<G> {
     Ranked { group, score, positive: weight * label, negative: weight * (1.0 - label) }
 }
 
-struct Auc {
+pub(crate) struct Auc {
     /// The chance that a positive is scored above a negative, with ties as half.
-    value: f64,
+    pub value: f64,
     /// The total weight of the rows.
     weight: f64,
 }
 
-fn auc<G>(points: &mut [Ranked<G>]) -> Auc {
+impl Auc {
+    /// What a group adds to a GAUC. One with only one class adds nothing.
+    pub fn terms(&self) -> Ratio {
+        if self.value.is_finite() { Ratio::mean(self.value, self.weight) } else { Ratio::default() }
+    }
+}
+
+/// It leaves the points sorted by score.
+pub(crate) fn auc<G>(points: &mut [Ranked<G>]) -> Auc {
     points.sort_unstable_by(|a, b| a.score.total_cmp(&b.score));
     let mut pairs = 0.0;
     let mut positives = 0.0;

@@ -2,6 +2,8 @@
 
 use xdl_batch::{Batch, Dense, GroundTruth, Sparse};
 
+use crate::Error;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Predictions {
     /// A batch with no features, whose `dense` holds each task's logits. It also carries the
@@ -57,6 +59,14 @@ impl Predictions {
     /// How many rows have been scored.
     pub fn rows(&self) -> usize {
         self.rows.rows
+    }
+
+    /// Fails unless another reading of the same files has found as many rows.
+    pub(crate) fn check_rows(&self, rows: usize) -> Result<(), Error> {
+        if self.rows() != rows {
+            return Err(Error::Other("the data has changed while it was read".into()));
+        }
+        Ok(())
     }
 
     pub fn add(&mut self, other: &Predictions) {

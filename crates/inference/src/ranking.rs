@@ -19,14 +19,14 @@ use crate::retrieval::{Forwarded, Queries};
 const NO_RANK: u64 = u64::MAX;
 
 /// Where one row's item stands. It travels as a list of numbers, in the order of these fields.
-struct Placing<'a> {
+pub(crate) struct Placing<'a> {
     /// How many items the model puts before it.
-    rank: u64,
+    pub rank: u64,
     /// How many are more popular.
     popularity_rank: u64,
-    catalogue_items: u64,
+    pub catalogue_items: u64,
     /// The places of the best items, as many as the deepest `coverage@K` needs.
-    best: &'a [u64],
+    pub best: &'a [u64],
 }
 
 impl<'a> Placing<'a> {
@@ -92,7 +92,7 @@ impl Placer<'_> {
 }
 
 /// What a row adds to a metric if so many items come before its own.
-fn gain(metric: Metric, rank: u64) -> f64 {
+pub(crate) fn gain(metric: Metric, rank: u64) -> f64 {
     match metric {
         Metric::Ndcg(k) if rank < k as u64 => (rank as f64 + 2.0).log2().recip(),
         Metric::HitRate(k) if rank < k as u64 => 1.0,
@@ -102,15 +102,17 @@ fn gain(metric: Metric, rank: u64) -> f64 {
 }
 
 impl Predictions {
+    /// A row's placing and its weight in a task, if it has an item and weighs anything.
+    pub(crate) fn placed(&self, task: usize, row: usize) -> Option<(Placing<'_>, f64)> {
+        let placing = Placing::read(self.placings()?, row)?;
+        let weight = f64::from(self.rows.targets[task].weight(row));
+        (weight > 0.0).then_some((placing, weight))
+    }
+
     /// The task's metrics of the catalogue, with popularity's beside them. One that is undefined is
     /// not finite.
     pub(crate) fn catalogue_metrics(&self, index: usize, task: &Task) -> BTreeMap<String, f64> {
-        let placed = |row: usize| {
-            let placing = Placing::read(self.placings()?, row)?;
-            let weight = f64::from(self.rows.targets[index].weight(row));
-            (weight > 0.0).then_some((placing, weight))
-        };
-        let rows = || (0..self.rows()).filter_map(placed);
+        let rows = || (0..self.rows()).filter_map(|row| self.placed(index, row));
         let mean = |value: &dyn Fn(Placing) -> f64| {
             let sum: f64 = rows().map(|(placing, weight)| weight * value(placing)).sum();
             sum / rows().map(|(_, weight)| weight).sum::<f64>()

@@ -31,6 +31,7 @@ const ENOUGH: Enough = Enough { scores: 1 << 36, rows: 250_000 };
 /// Where the candidate of one row stands among all. Once `better` reaches the deepest K, both
 /// counts stop.
 pub(crate) struct Rank {
+    pub row: usize,
     weight: f64,
     better: usize,
     /// Itself included.
@@ -38,6 +39,7 @@ pub(crate) struct Rank {
 }
 
 struct Row<'a> {
+    number: usize,
     query: &'a [f32],
     candidate: &'a [f32],
     weight: f64,
@@ -87,7 +89,7 @@ pub(crate) fn ranks(batch: &Batch, task: usize, deepest: usize) -> Vec<Rank> {
         });
         let weight = f64::from(targets[task].weight(row));
         if weight > 0.0 {
-            asked.push(Row { query, candidate, weight });
+            asked.push(Row { number: row, query, candidate, weight });
         }
     }
     Ranker::new(dim).rank(asked, &candidates, deepest, ENOUGH)
@@ -188,7 +190,7 @@ impl Ranker {
                 query: row.query,
                 length: length(row.query),
                 own_score: self.scores.row(at)[at],
-                rank: Rank { weight: row.weight, better: 0, tied: 0 },
+                rank: Rank { row: row.number, weight: row.weight, better: 0, tied: 0 },
             }));
         }
         searches
@@ -214,12 +216,18 @@ impl Ranker {
     }
 }
 
-/// Ties count as they would on average if they were broken at random.
+impl Rank {
+    /// How far it is among the best `k`. Ties count as they would on average if they were broken at random.
+    pub fn found(&self, k: usize) -> f64 {
+        match k.saturating_sub(self.better) {
+            0 => 0.0,
+            places => places.min(self.tied) as f64 / self.tied as f64,
+        }
+    }
+}
+
 pub(crate) fn recall(ranks: &[Rank], k: usize) -> f64 {
-    let found = |rank: &Rank| match k.saturating_sub(rank.better) {
-        0 => 0.0,
-        places => rank.weight * places.min(rank.tied) as f64 / rank.tied as f64,
-    };
+    let found = |rank: &Rank| rank.weight * rank.found(k);
     ranks.iter().map(found).sum::<f64>() / ranks.iter().map(|rank| rank.weight).sum::<f64>()
 }
 
@@ -245,7 +253,7 @@ mod tests {
     fn rank([queries, vectors]: &[Vec<f32>; 2], enough: Enough) -> (Vec<Rank>, u64) {
         let candidates: Vec<_> = vectors.chunks(DIM).collect();
         let rows = queries.chunks(DIM).zip(&candidates);
-        let rows = rows.map(|(query, candidate)| Row { query, candidate, weight: 1.0 });
+        let rows = rows.map(|(query, candidate)| Row { number: 0, query, candidate, weight: 1.0 });
         let mut ranker = Ranker::new(DIM);
         (ranker.rank(rows.collect(), &candidates, 50, enough), ranker.computed)
     }
@@ -261,7 +269,7 @@ mod tests {
                 let scores: Vec<_> = drawn[1].chunks(DIM).map(|other| dot(query, other)).collect();
                 let better = scores.iter().filter(|&&score| score > scores[row]).count();
                 let tied = scores.iter().filter(|&&score| score == scores[row]).count();
-                Rank { weight: 1.0, better, tied }
+                Rank { row: 0, weight: 1.0, better, tied }
             };
             let want: Vec<_> = drawn[0].chunks(DIM).enumerate().map(plain).collect();
             let (got, _) = rank(&drawn, ENOUGH);

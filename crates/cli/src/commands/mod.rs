@@ -1,6 +1,7 @@
 //! One file or folder for each command, or family of commands.
 
 pub mod check;
+pub mod compare;
 pub mod export;
 pub mod gate;
 mod importance;

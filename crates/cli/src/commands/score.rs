@@ -72,13 +72,7 @@ pub fn eval(flags: Eval) -> Result<(), Error> {
         .iter()
         .flat_map(|(task, own)| own.keys().map(move |metric| format!("{task} {metric}")));
     let header = [column.clone(), "rows".into()].into_iter().chain(names).collect();
-    let slices = slices.map(|(value, rows, own)| {
-        (
-            value.as_ref().map_or("(null)".into(), |value| value.replace(char::is_control, " ")),
-            rows,
-            own,
-        )
-    });
+    let slices = slices.map(|(value, rows, own)| (text::slice_name(value.as_deref()), rows, own));
     let lines = [("(all)".into(), predictions.rows(), metrics.clone())]
         .into_iter()
         .chain(slices)
