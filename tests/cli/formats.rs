@@ -100,6 +100,17 @@ fn stored_runs_score_as_they_did_and_go_on_with_each_row_once(fixture: &str) {
         assert_eq!(project.summary("recommending")["samples"], 96);
     }
 
+    if wanted["held"].is_array() {
+        check("held", "held", days);
+        let catch_up = "xdl-train --model held.toml --output held --set train.max_idle_seconds=0";
+        let more = with(numbered(2800..2900), "x", Int64Array::from_value(1, 100));
+        project.write("live/3.parquet", more);
+        project.run(catch_up).exits(3, "the mean label was 0.0000");
+        project.run("xdl rollback held --without-suspects").succeeds();
+        project.run(catch_up).succeeds();
+        assert_eq!(project.times_learnt("held"), once((0..2400).chain(2800..2900)));
+    }
+
     train("finished", "--output finished").exits(0, "already finished");
     train("finished", "--output finished --set train.epochs=2");
     assert!(project.times_learnt("finished").into_iter().eq((0..96).map(|row| (row, 2))));
@@ -166,4 +177,10 @@ fn runs_of_format_4_score_as_they_did_and_go_on_with_each_row_once() {
 #[cfg(target_os = "linux")]
 fn runs_of_format_5_score_as_they_did_and_go_on_with_each_row_once() {
     stored_runs_score_as_they_did_and_go_on_with_each_row_once("format-5-runs");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn runs_of_format_6_score_as_they_did_and_go_on_with_each_row_once() {
+    stored_runs_score_as_they_did_and_go_on_with_each_row_once("format-6-runs");
 }

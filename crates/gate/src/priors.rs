@@ -71,9 +71,13 @@ impl Forebear<'_> {
             _ if !is_trained => None,
             Signal::Unseen => {
                 let feature = &model.sparse[entry.index];
-                let in_evaluation = features[&feature.name].unseen_share.unwrap_or(0.0);
+                let usual = match features[&feature.name].unseen_share {
+                    Some(share) if model.gate.max_unseen_increase.is_some() => share,
+                    // Its evaluation rows may have been of the same users, where a new day's are not.
+                    share => fresh.usual.max(share.unwrap_or(0.0)),
+                };
                 let is_known = has_row_for_each_id(&model.tables[feature.table]);
-                is_known.then(|| Watch::armed_at(fresh.usual.max(in_evaluation)))
+                is_known.then(|| Watch::armed_at(usual))
             }
             Signal::Loss => {
                 let task = &model.tasks[entry.index];

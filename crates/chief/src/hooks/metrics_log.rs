@@ -1,4 +1,4 @@
-//! One point for each log step, evaluation or verdict, in `metrics.jsonl` and for TensorBoard.
+//! One point for each log step, evaluation or checkpoint that is held back, in `metrics.jsonl` and for TensorBoard.
 
 use std::io;
 use std::time::{Duration, SystemTime};
@@ -26,7 +26,7 @@ pub(super) struct MetricsLog {
     files: Option<LogFiles>,
     samples_since_point: u64,
     last_point: PointProgress,
-    /// Whether the last checkpoint that it has heard of was held back.
+    /// Whether the last checkpoint in the log was held back.
     is_held: bool,
 }
 
@@ -105,6 +105,8 @@ impl MetricsLog {
     fn reopen(&mut self, step: u64) -> Result<LogFiles, Error> {
         let mut points = stored_points(&self.folder)?;
         points.retain(|point| point["step"].as_u64().is_some_and(|own| own <= step));
+        let last_verdict = points.iter().rfind(|point| point["gate"].is_object());
+        self.is_held = last_verdict.is_some_and(|point| point["held_back"] == 1);
         self.last_point = points.iter().rev().find_map(PointProgress::of).unwrap_or_default();
 
         let folder = self.folder.inner(EVENTS);
@@ -140,7 +142,6 @@ impl Hook for MetricsLog {
 
     fn begin(&mut self, start: &Start) -> io::Result<()> {
         self.total_steps = start.total_steps;
-        self.is_held = false;
         self.forget_losses();
         self.files = Some(self.reopen(start.step).map_err(io::Error::other)?);
         Ok(())
@@ -197,6 +198,9 @@ impl Hook for MetricsLog {
     }
 
     fn after_verdict(&mut self, judgement: &Judgement) -> io::Result<()> {
+        if !judgement.is_held() && !self.is_held {
+            return Ok(());
+        }
         let mut judgement = judgement.clone();
         // The lists would grow with each checkpoint of a long hold, so only its first has them.
         if !judgement.is_held() || self.is_held {
