@@ -2,15 +2,18 @@
 
 usage: run.py gate DOWNLOADS [--logs NAME...] [--file-rows N...] [--eval]
 
-DOWNLOADS holds online-retail.parquet. Each log is cut into files, and the run is started once for each
-file, as cron would, so each file ends in a checkpoint. A false alarm is a clean file whose checkpoint
-is held back; it is then promoted. At several places the run is copied, and the copy gets the next file
-with one kind of damage. That is caught if the copy's checkpoint is held back.
+DOWNLOADS holds online-retail.parquet and kuairand.tsv. Each log is cut into files, and the run is
+started once for each file, as cron would, so each file ends in a checkpoint. A false alarm is a
+clean file whose checkpoint is held back; it is then promoted. At several places the run is copied,
+and the copy gets the next file with one kind of damage. That is caught if the copy's checkpoint is
+held back.
 """
 
 import argparse
+import json
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,7 +22,7 @@ from pathlib import Path
 import pandas as pd
 
 from harness.paths import ROOT
-from harness.real_sets import xdl
+from harness.real_sets import converted, xdl
 from harness.repeat_sets import retail_again, retail_next
 
 HELD_BACK = 3
@@ -77,12 +80,18 @@ def retail_returns(downloads: Path, _: Path) -> pd.DataFrame:
     return log[["StockCode", "UnitPrice", "CustomerID", "Country", "label"]]
 
 
+def kuairand(downloads: Path, scratch: Path) -> pd.DataFrame:
+    log = converted(downloads / "kuairand.tsv", scratch).sort_by("time_ms").to_pandas()
+    return log[["user_id", "video_id", "hourmin", "duration_ms", "is_click"]]
+
+
 LOGS = {
     "movielens-din": Log(movielens, "liked", "genre", "movie_id", ROOT / "models/din.toml"),
     "movielens": Log(movielens_plain, "liked", "movie_id", "movie_id"),
     "retail-next": Log(retail_with_negatives, "label", "CustomerID", "StockCode"),
     "retail-again": Log(retail_repeats, "label", "UnitPrice", "StockCode"),
     "retail-returns": Log(retail_returns, "label", "StockCode", "StockCode"),
+    "kuairand": Log(kuairand, "is_click", "user_id", "video_id"),
 }
 
 
@@ -148,7 +157,9 @@ def replay(log: Log, rows: pd.DataFrame, model: Path, file_rows: int, has_eval: 
             outcome.checkpoints += 1
             if is_held_back(command, scratch / "run"):
                 outcome.false_alarms += 1
-                print(xdl("promote", scratch / "run"))
+                summary = json.loads((scratch / "run/summary.json").read_text())
+                print("false alarm:", *summary["gate"]["reasons"], file=sys.stderr)
+                xdl("promote", scratch / "run")
             file.unlink()
     return outcome
 

@@ -72,8 +72,8 @@ impl Entry {
                     let nearer_bound = observation.high.min(-observation.low);
                     recent.abs() < nearer_bound / 4.0
                 }
-                // A model that has learnt nothing yet ranks at random.
-                Signal::Ranking => usual.min(recent) > 0.005 * scale,
+                // A model that has learnt little may rank a burst backwards by chance.
+                Signal::Ranking => usual.min(recent) > 0.02 * scale,
                 Signal::Excess => usual.max(recent) < -0.01 * scale,
                 Signal::Loss | Signal::Null => true,
                 Signal::Unseen => at.begins_round || rows >= SETTLING_ID_ROWS,
