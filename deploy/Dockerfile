@@ -3,7 +3,7 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked && deploy/make-rootfs target/release /rootfs
+RUN cargo build --release --features kafka --locked && deploy/make-rootfs target/release /rootfs
 
 FROM rust:1.95-bookworm AS wheel
 RUN apt-get update && apt-get install -y --no-install-recommends python3-venv && python3 -m venv /venv

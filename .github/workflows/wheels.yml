@@ -49,7 +49,9 @@ jobs:
           target: ${{ matrix.target }}
           rust-toolchain: stable
           manylinux: ${{ runner.os == 'Linux' && '2_28' || 'off' }}
-          args: --release --out dist
+          # OpenSSL is compiled in, for Kafka, and its build needs these of Perl's modules.
+          before-script-linux: dnf install -y perl-core
+          args: --release --features vendored --out dist
       - name: Install the wheel and train
         run: |
           for python in python3.11 python3.14; do

@@ -69,6 +69,14 @@ class MockKafka:
     def set_leader(self, topic: str, partition: int, broker: int) -> None:
         self.call("partition_set_leader", topic.encode(), partition, broker)
 
+    def advertise(self, broker: int, host: str, port: int) -> None:
+        """Send clients to another address, such as a proxy's."""
+        self.library.rd_kafka_mock_broker_set_host_port(self.cluster, broker, host.encode(), port)
+        self.address = f"{host}:{port}"
+
+    def limit_version(self, request: int, most: int) -> None:
+        self.call("set_apiversion", *map(ctypes.c_int16, (request, 0, most)))
+
     def set_running(self, is_running: bool) -> None:
         for broker in self.brokers:
             self.call("broker_set_up" if is_running else "broker_set_down", broker)

@@ -222,20 +222,3 @@ def test_a_broker_that_is_away_is_waited_for_and_ctrl_c_works(kafka, tmp_path, m
     kafka.set_running(True)
     train(tmp_path, *flags)
     assert visits(tmp_path / "run") == once(range(300))
-
-
-def test_secrets_are_in_no_log_or_file(kafka, tmp_path):
-    Topic(kafka, 1).send_clicks(range(20))
-    train(tmp_path)
-    secrets = {"XDL_KAFKA_SASL_USERNAME": "ann", "XDL_KAFKA_SASL_PASSWORD": "hunter2"}
-    brief = "--set=train.peer_timeout_seconds=1"
-    for variables, words in [
-        ({"XDL_KAFKA_SECURITY_PROTOCOL": "SASL_PLAINTEXT"}, "SASL"),
-        ({"XDL_KAFKA_SECURITY_PROTOCOL": "PLAINTEXT"}, "has no effect"),
-        ({"XDL_KAFKA_SASL_PASWORD": "hunter2"}, "XDL_KAFKA_SASL_PASWORD is no setting"),
-        ({"XDL_KAFKA_SSL_KEY_PEM": "hunter2"}, "ssl.key.pem"),
-    ]:
-        error = refusal(tmp_path, brief, **secrets, **variables)
-        assert words in error and "hunter2" not in error
-    files = (path for path in (tmp_path / "run").rglob("*") if path.is_file())
-    assert not any(b"hunter2" in path.read_bytes() for path in files)

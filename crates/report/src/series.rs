@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 /// A point's key, and the tag of its number or the start of those of the numbers within it.
-const TAGS: [(&str, &str); 9] = [
+const TAGS: [(&str, &str); 11] = [
     ("loss", "train/loss"),
     ("losses", "losses"),
     ("eval", "eval"),
@@ -12,6 +12,8 @@ const TAGS: [(&str, &str); 9] = [
     ("gradient_norm", "train/gradient_norm"),
     ("samples_per_second", "train/samples_per_second"),
     ("table_rows", "table_rows"),
+    ("lag_messages", "kafka/lag_messages"),
+    ("skipped_rows", "kafka/skipped_rows"),
     ("held_back", "gate/held_back"),
 ];
 

@@ -1,6 +1,8 @@
 //! One librdkafka client, and what its errors mean for a run.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rdkafka::config::RDKafkaLogLevel;
@@ -16,36 +18,46 @@ pub(super) const TIMEOUT: Duration = Duration::from_secs(2);
 /// What librdkafka says when one side does not accept the other's certificate.
 const TLS_REFUSALS: [&str; 4] =
     ["certificate verify failed", "alert certificate", "alert bad certificate", "alert unknown ca"];
+/// What it says of a failed login that was only a lost connection.
+const BROKEN_OFF: [&str; 4] = ["transport failure", "Timed out", "Disconnected", "destroyed"];
 
 /// Keeps what librdkafka reports in the background, which says more than a timeout does.
 pub(super) struct Reports {
     security: Security,
+    /// A refusal, or else the last trouble.
     last: Mutex<Option<BrokerError>>,
+    log_lines: AtomicU64,
+}
+
+impl Reports {
+    fn last(&self) -> MutexGuard<'_, Option<BrokerError>> {
+        self.last.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl ClientContext for Reports {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.log_lines.fetch_add(1, Relaxed);
         tracing::debug!("librdkafka: {facility}: {}", self.security.redact(message));
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        let reason = self.security.redact(reason);
-        let report = match error.rdkafka_error_code() {
-            // These follow a more telling one, or come through a partition's queue too.
+        let says = |phrases: &[&str]| phrases.iter().any(|words| reason.contains(words));
+        let is_refusal = match error.rdkafka_error_code() {
+            // These follow a more telling one, or are no trouble.
             Some(Code::AllBrokersDown | Code::PartitionEOF | Code::GroupAuthorizationFailed) => {
                 return;
             }
-            // A connection that breaks during SASL is reported as a failed authentication too.
-            Some(Code::Authentication)
-                if !reason.contains("Broker transport failure")
-                    && !reason.contains("Timed out") =>
-            {
-                refused(reason)
-            }
-            _ if TLS_REFUSALS.iter().any(|words| reason.contains(words)) => refused(reason),
-            _ => BrokerError::Away(reason),
+            Some(Code::Authentication) => !says(&BROKEN_OFF),
+            _ => says(&TLS_REFUSALS),
         };
-        *self.last.lock().unwrap_or_else(PoisonError::into_inner) = Some(report);
+        let reason = self.security.redact(reason);
+        let mut last = self.last();
+        if is_refusal {
+            *last = Some(refused(reason));
+        } else if last.as_ref().is_none_or(BrokerError::may_pass) {
+            *last = Some(BrokerError::Away(reason));
+        }
     }
 }
 
@@ -79,7 +91,11 @@ impl Connection {
             config.set(property, value);
         }
         security.configure(&mut config);
-        let reports = Reports { security: security.clone(), last: Mutex::new(None) };
+        let reports = Reports {
+            security: security.clone(),
+            last: Mutex::new(None),
+            log_lines: AtomicU64::new(0),
+        };
         let consumer = config.create_with_context(reports).map_err(|error| match error {
             // Its own text has the value.
             KafkaError::ClientConfig(_, _, property, _) => {
@@ -90,15 +106,28 @@ impl Connection {
         Ok(Connection { consumer: Arc::new(consumer) })
     }
 
-    /// Takes in the background's events, which would otherwise pile up, and returns the last report.
-    pub fn take_report(&self) -> Option<BrokerError> {
-        // A poll that meets a line of the log returns nothing, as if there were no more.
-        let mut quiet_polls = 0;
-        while quiet_polls < 4 {
-            quiet_polls =
-                if self.consumer.poll(Duration::ZERO).is_some() { 0 } else { quiet_polls + 1 };
+    /// Takes in the background's events, which would otherwise pile up.
+    fn reports(&self) -> &Reports {
+        let reports = self.consumer.context();
+        loop {
+            let lines = reports.log_lines.load(Relaxed);
+            // A poll that meets a line of the log returns nothing too.
+            if self.consumer.poll(Duration::ZERO).is_none()
+                && reports.log_lines.load(Relaxed) == lines
+            {
+                return reports;
+            }
         }
-        self.consumer.context().last.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+
+    /// It stays until it is forgotten, since librdkafka does not repeat itself.
+    pub fn report(&self) -> Option<BrokerError> {
+        self.reports().last().clone()
+    }
+
+    /// Whatever was wrong has passed.
+    pub fn forget_report(&self) {
+        *self.reports().last() = None;
     }
 
     pub fn explain(&self, error: KafkaError) -> BrokerError {
@@ -109,7 +138,6 @@ impl Connection {
     }
 
     pub fn explain_code(&self, code: Code) -> BrokerError {
-        let report = self.take_report();
         match code {
             Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::UnknownTopicId => {
                 BrokerError::NoTopic
@@ -124,7 +152,7 @@ impl Connection {
                 let help = "compress the topic with gzip, snappy, lz4 or zstd, or leave the damaged offsets out with `data.train.leave_out`";
                 BrokerError::Refused { reason: code.to_string(), help: help.into() }
             }
-            _ => report.unwrap_or_else(|| BrokerError::Away(code.to_string())),
+            _ => self.report().unwrap_or_else(|| BrokerError::Away(code.to_string())),
         }
     }
 }

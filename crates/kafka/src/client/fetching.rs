@@ -15,7 +15,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use xdl_data::topic::{BrokerError, Visit};
 use xdl_spec::Offsets;
 
-use super::connection::{Connection, Reports};
+use super::connection::{Connection, Reports, TIMEOUT};
 use super::security::Security;
 
 /// What is fetched ahead, over all partitions.
@@ -32,6 +32,8 @@ pub(super) struct Fetching {
     cursors: BTreeMap<i32, Cursor>,
     pub connection: Connection,
     topic: String,
+    /// The partitions that the client is known to have heard of.
+    known_partitions: i32,
 }
 
 /// How far a partition's queue has been read.
@@ -66,12 +68,6 @@ pub(super) enum Outcome {
     InDoubt,
 }
 
-impl Outcome {
-    pub fn is_in_doubt(&self) -> bool {
-        *self == Outcome::InDoubt
-    }
-}
-
 impl Fetching {
     pub fn open(
         brokers: &str,
@@ -100,12 +96,17 @@ impl Fetching {
             ("fetch.error.backoff.ms", "100"),
         ];
         let connection = Connection::open(brokers, security, &properties)?;
-        Ok(Fetching { cursors: BTreeMap::new(), connection, topic: topic.to_owned() })
+        Ok(Fetching {
+            cursors: BTreeMap::new(),
+            connection,
+            topic: topic.to_owned(),
+            known_partitions: partitions as i32,
+        })
     }
 
     /// Has each of these partitions' queues reach its start.
     pub fn prefetch(&mut self, starts: &Offsets) -> Result<(), BrokerError> {
-        self.connection.take_report();
+        self.connection.forget_report();
         let mut moved = starts.clone();
         moved.retain(|partition, start| {
             !self.cursors.get(partition).is_some_and(|own| own.reaches(*start))
@@ -119,6 +120,13 @@ impl Fetching {
         }
         self.unassign(starts.keys().copied());
         let consumer = &self.connection.consumer;
+        // By itself it looks for new partitions only every five minutes.
+        if starts.keys().any(|&partition| partition >= self.known_partitions) {
+            let metadata = consumer.fetch_metadata(Some(&self.topic), TIMEOUT);
+            let metadata = metadata.map_err(|error| self.connection.explain(error))?;
+            self.known_partitions =
+                metadata.topics().iter().map(|own| own.partitions().len() as i32).sum();
+        }
         let mut list = TopicPartitionList::with_capacity(starts.len());
         let mut cursors = BTreeMap::new();
         for (&partition, &next) in starts {
@@ -135,9 +143,11 @@ impl Fetching {
         Ok(())
     }
 
-    fn unassign(&mut self, partitions: impl Iterator<Item = i32>) {
+    fn unassign(&mut self, partitions: impl IntoIterator<Item = i32>) {
         let mut list = TopicPartitionList::new();
-        for partition in partitions.filter(|partition| self.cursors.remove(partition).is_some()) {
+        for partition in
+            partitions.into_iter().filter(|partition| self.cursors.remove(partition).is_some())
+        {
             list.add_partition(&self.topic, partition);
         }
         // If it has failed, so does the next assignment.
@@ -147,7 +157,7 @@ impl Fetching {
     }
 
     pub fn release(&mut self) {
-        self.unassign(Vec::from_iter(self.cursors.keys().copied()).into_iter());
+        self.unassign(Vec::from_iter(self.cursors.keys().copied()));
     }
 
     /// Fetches `offsets` anew, now that the leader has said that it has them all.
@@ -167,7 +177,7 @@ impl Fetching {
         if !self.cursors.get(&partition).is_some_and(|cursor| cursor.reaches(offsets.start)) {
             self.assign(&Offsets::from([(partition, offsets.start)]))?;
         }
-        let Fetching { cursors, connection, topic } = self;
+        let Fetching { cursors, connection, topic, .. } = self;
         let cursor = cursors.get_mut(&partition).expect("it is assigned");
         let position = || {
             let positions = connection.consumer.position().ok()?;
@@ -176,10 +186,10 @@ impl Fetching {
         match cursor.read(offsets, wait, &position, visit) {
             Ok(Stop::Done) => Ok(Outcome::Read),
             Ok(Stop::StuckAtEnd) => Ok(Outcome::InDoubt),
-            Ok(Stop::Silent) => connection.take_report().map_or(Ok(Outcome::Read), Err),
+            Ok(Stop::Silent) => connection.report().map_or(Ok(Outcome::Read), Err),
             Err(error) => {
                 // The client passes over what it cannot decode, so it must not go on from here.
-                self.unassign([partition].into_iter());
+                self.unassign([partition]);
                 match error.rdkafka_error_code() {
                     Some(Code::AutoOffsetReset | Code::OffsetOutOfRange) => Ok(Outcome::InDoubt),
                     _ => Err(self.connection.explain(error)),

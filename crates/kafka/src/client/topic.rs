@@ -9,7 +9,7 @@ use xdl_data::topic::{Broker, BrokerError, Extent, KafkaClient, Visit};
 use xdl_spec::Offsets;
 
 use super::connection::{Connection, TIMEOUT};
-use super::fetching::Fetching;
+use super::fetching::{Fetching, Outcome};
 use super::security::Security;
 
 /// How soon a new partition is noticed.
@@ -72,8 +72,6 @@ impl Topic {
         if numbers.is_empty() {
             return Err(BrokerError::NoTopic);
         }
-        // Whatever was wrong has passed.
-        questions.take_report();
         self.partitions =
             Some(KnownPartitions { numbers: numbers.clone(), asked_at: Instant::now() });
         Ok(numbers)
@@ -95,6 +93,7 @@ impl Topic {
                 offsets.insert(element.partition(), offset);
             }
         }
+        questions.forget_report();
         Ok(offsets)
     }
 
@@ -136,7 +135,7 @@ impl Topic {
 impl Broker for Topic {
     fn extent(&mut self) -> Result<Extent, BrokerError> {
         if let Some(fetching) = &self.fetching {
-            fetching.connection.take_report();
+            fetching.connection.forget_report();
         }
         let partitions = self.partitions()?;
         self.extent_of(&partitions)
@@ -149,7 +148,7 @@ impl Broker for Topic {
 
     fn prefetch(&mut self, starts: &Offsets) -> Result<(), BrokerError> {
         if let Some(questions) = &self.questions {
-            questions.take_report();
+            questions.forget_report();
         }
         self.fetching()?.prefetch(starts)
     }
@@ -161,7 +160,7 @@ impl Broker for Topic {
         wait: Duration,
         visit: Visit,
     ) -> Result<(), BrokerError> {
-        if !self.fetching()?.read(partition, offsets, wait, visit)?.is_in_doubt() {
+        if self.fetching()?.read(partition, offsets, wait, visit)? == Outcome::Read {
             return Ok(());
         }
         self.check_kept(partition, offsets)?;
