@@ -223,6 +223,25 @@ def test_a_file_dropped_into_a_followed_folder_changes_the_served_scores(project
     assert before[fan] == before[other] and after[fan] > after[other]
 
 
+def test_the_day_after_a_bad_one_starts_from_the_model_that_passed(project):
+    """With the two commands of the chart's daily pod."""
+
+    def day(name, rows):
+        pq.write_table(rows, project / f"inbox/{name}.parquet")
+        said = succeed(project, "xdl", "rollback", "run", "--if-held", "--without-suspects")
+        flags = ["--set=data.train=inbox", "--output=run", "--set=train.max_idle_seconds=0"]
+        return said, run(project, *FOLLOW, *flags, "--set=checkpoint={}").returncode
+
+    (project / "inbox").mkdir()
+    good = clicks(100 * BATCH)
+    good = good.set_column(0, "user", [good["user"].to_numpy() % 50])
+    assert day("1", good) == day("2", good) == ("nothing is held back in run\n", 0)
+    assert day("3", good.set_column(2, "label", [np.zeros(len(good), int)]))[1] == 3
+    said, status = day("4", good)
+    assert status == 0 and "step 200" in said and "3.parquet" in said, said
+    assert json.loads((project / "run/summary.json").read_text())["samples"] == 3 * len(good)
+
+
 @contextmanager
 def table_server(folder, hosts, index):
     flags = ["--checkpoint=.", f"--ps-hosts={','.join(hosts)}", f"--task-index={index}"]

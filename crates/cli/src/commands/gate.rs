@@ -43,6 +43,9 @@ pub struct Rollback {
     /// Leave out what the gate has named as its suspects
     #[arg(long)]
     pub without_suspects: bool,
+    /// For a schedule: do nothing unless the newest checkpoint is held back, and accept that there are no suspects
+    #[arg(long, conflicts_with_all = ["to", "without"])]
+    pub if_held: bool,
 }
 
 /// The run that `path` is or lies in, and the step that `path` or a flag names.
@@ -65,8 +68,15 @@ pub fn promote(flags: Promote) -> Result<(), Error> {
 }
 
 pub fn rollback(flags: Rollback) -> Result<(), Error> {
+    let mut without_suspects = flags.without_suspects;
+    if flags.if_held {
+        let Some(held) = Checkpoint::held_back_at(&flags.run) else {
+            return text::print(format!("nothing is held back in {}", flags.run.display()));
+        };
+        without_suspects &= !held.suspects.is_empty();
+    }
     let (run, to) = run_and_step(&flags.run, flags.to)?;
     let without = portions_named(&run, &flags.without)?;
-    let rollback = xdl_job::Rollback { to, without, without_suspects: flags.without_suspects };
+    let rollback = xdl_job::Rollback { to, without, without_suspects };
     text::print(submit(&run, Request::Rollback(rollback), PATIENCE)?)
 }
