@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from delta_tables import actions, clicks, commits
 from deltalake import DeltaTable, write_deltalake
-from programs import eventually, run, running
+from programs import eventually, run, running, succeed
 
 MODEL = """
 data = { train = "table", batch_size = 8, follow = true }
@@ -134,6 +134,21 @@ def test_a_file_that_cannot_be_read_holds_later_commits_back(lake):
     assert lake.learnt() == list(range(20))
     second.write_bytes(whole)
     assert lake.learnt() == list(range(60))
+
+
+def test_a_commit_that_is_rolled_back_does_not_return_in_a_compaction(lake):
+    for append in range(3):
+        lake.append(20 * append)
+        lake.learnt()
+    bad = lake.path / actions(lake.path, "add")[1]["path"]
+    lake.table.optimize.compact()
+    lake.append(60)
+    lake.learnt()
+    succeed(lake.folder, "xdl", "rollback", "run", "--to=0", f"--without={bad}")
+    assert lake.learnt() == [*range(20), *range(40, 80)]
+    lake.table.optimize.compact()
+    lake.append(80)
+    assert lake.learnt() == [*range(20), *range(40, 100)]
 
 
 def test_kills_among_appends_and_compactions_teach_nothing_twice_and_lose_nothing(lake):
