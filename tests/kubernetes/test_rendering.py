@@ -127,13 +127,13 @@ def test_a_run_that_is_held_back_is_not_tried_again(schedule: str) -> None:
         assert actions == ["FailJob"]
 
 
-def test_a_day_begins_by_undoing_one_that_was_held_back() -> None:
-    daily = pods({"daily": {"schedule": "@daily"}})["daily"]
+def test_a_day_may_begin_by_undoing_one_that_was_held_back() -> None:
+    daily = pods({"daily": {"schedule": "@daily", "rollBack": True}})["daily"]
     (first,) = daily["spec"]["initContainers"]
     wanted = ["xdl", "rollback", "/data/run", "--if-held", "--without-suspects"]
     assert first["command"] + first["args"] == wanted
     assert {"name": "data", "mountPath": "/data"} in first["volumeMounts"]
-    others = pods({}) | pods({"daily": {"schedule": "@daily", "rollBack": False}})
+    others = pods({}) | pods({"daily": {"schedule": "@daily"}})
     assert not any("initContainers" in pod["spec"] for pod in others.values())
 
 

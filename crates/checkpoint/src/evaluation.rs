@@ -1,4 +1,4 @@
-//! What a checkpoint keeps of its data and its evaluation, beyond the metrics.
+//! What a checkpoint keeps of its data and its evaluation.
 
 use std::collections::BTreeMap;
 
@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 /// From this share on, a feature has "nearly" no values, or no known ones.
 const NEARLY_ALL: f64 = 0.95;
+
+/// Each task's metrics. An undefined one is `None`.
+pub type Metrics = BTreeMap<String, BTreeMap<String, Option<f64>>>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Curves {

@@ -115,18 +115,18 @@ impl Checkpoint {
     }
 
     /// The gate's judgement, if it holds back the checkpoint that `path` is, or its run's newest.
-    pub fn held_back_at(path: &Path) -> Option<Judgement> {
-        let folder = Folder::open(path).ok()?;
-        let found = match Checkpoint::open(folder.clone()).ok()? {
-            Some(itself) => itself,
-            None => RunFolder::new(folder).newest().ok()??,
+    pub fn held_back_at(path: &Path) -> Result<Option<Judgement>, Error> {
+        let folder = Folder::open(path)?;
+        let found = match Checkpoint::open(folder.clone())? {
+            None => RunFolder::new(folder).newest()?,
+            itself => itself,
         };
-        found.manifest.held_back().cloned()
+        Ok(found.and_then(|found| found.manifest.held_back().cloned()))
     }
 
     /// Tells whoever is about to use this checkpoint for `path` what the gate has held back there.
     pub fn log_what_is_held_back(&self, path: &Path) {
-        let Some(held) = Checkpoint::held_back_at(path) else { return };
+        let Ok(Some(held)) = Checkpoint::held_back_at(path) else { return };
         tracing::info!(
             "using {}; the gate holds back the checkpoint of step {}\n{}",
             self.folder,

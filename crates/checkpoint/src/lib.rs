@@ -25,10 +25,10 @@ pub use checked::Checked;
 pub use checkpoint::Checkpoint;
 pub use dense::Tensor;
 pub use error::Error;
-pub use evaluation::{Calibration, Calibrations, Curves, FeatureStats, is_nearly_all};
+pub use evaluation::{Calibration, Calibrations, Curves, FeatureStats, Metrics, is_nearly_all};
 pub use format::FORMAT_VERSION;
 pub use manifest::{
-    Cursor, EVALUATION_DUE, Followed, Manifest, Metrics, Origin, Parent, Part, PartKind, TableSize,
+    Cursor, EVALUATION_DUE, Followed, Manifest, Origin, Parent, Part, PartKind, TableSize,
     TowerCounts,
 };
 pub use portion::Portion;

@@ -12,17 +12,14 @@ use xdl_batch::id::Spelling;
 use crate::checked::{Checked, checksum, with_checksum};
 use crate::format::{FORMAT_VERSION, from_format_1};
 use crate::{
-    Calibrations, Curves, Error, FeatureStats, Folder, Judgement, OptimizerStarts, SideTableCopies,
-    SideTableCopy, TopicPosition,
+    Calibrations, Curves, Error, FeatureStats, Folder, Judgement, Metrics, OptimizerStarts,
+    SideTableCopies, SideTableCopy, TopicPosition,
 };
 
 /// A key among a manifest's `hooks`: the step whose evaluation a failure has put off until the resume.
 pub const EVALUATION_DUE: &str = "evaluation_due";
 
 pub(crate) const MANIFEST: &str = "manifest.json";
-
-/// Each task's metrics. An undefined one is `None`.
-pub type Metrics = BTreeMap<String, BTreeMap<String, Option<f64>>>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {

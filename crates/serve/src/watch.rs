@@ -94,7 +94,7 @@ impl<'a> Watcher<'a> {
 
     /// Shows whether the gate keeps a newer checkpoint from being served.
     fn note_hold(&mut self) {
-        let held = Checkpoint::held_back_at(self.path);
+        let Ok(held) = Checkpoint::held_back_at(self.path) else { return };
         if let Some(held) = &held
             && !self.is_held
         {

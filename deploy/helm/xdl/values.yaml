@@ -111,9 +111,9 @@ daily:
   # In cron's format, such as "0 3 * * *".
   schedule: ""
   timeZone: Etc/UTC
-  # After a day that the gate has held back, the next goes back to the last model that passed, and
-  # leaves out the files that the gate suspects. With false it goes on from the model that is held back.
-  rollBack: true
+  # With true, the day after one that the gate has held back goes back to the last model that passed,
+  # and never learns the files that the gate suspects, even if they were right.
+  rollBack: false
   resources:
     requests: {cpu: 250m, memory: 512Mi}
   podLabels: {}

@@ -70,7 +70,10 @@ pub fn promote(flags: Promote) -> Result<(), Error> {
 pub fn rollback(flags: Rollback) -> Result<(), Error> {
     let mut without_suspects = flags.without_suspects;
     if flags.if_held {
-        let Some(held) = Checkpoint::held_back_at(&flags.run) else {
+        // A schedule's first day has no folder yet.
+        let has_begun = xdl_storage::is_url(&flags.run) || flags.run.exists();
+        let held = if has_begun { Checkpoint::held_back_at(&flags.run)? } else { None };
+        let Some(held) = held else {
             return text::print(format!("nothing is held back in {}", flags.run.display()));
         };
         without_suspects &= !held.suspects.is_empty();

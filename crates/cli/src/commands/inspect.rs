@@ -44,11 +44,9 @@ pub fn inspect(flags: Inspect) -> Result<(), Error> {
         }
     });
 
-    let held_back = Checkpoint::held_back_at(&flags.run);
+    let held_back = all.last().and_then(|newest| newest.manifest.held_back());
     let chosen = match all.last() {
-        Some(newest) if held_back.as_ref().is_some_and(|held| held.passed_step.is_none()) => {
-            newest.clone()
-        }
+        Some(newest) if held_back.is_some_and(|held| held.passed_step.is_none()) => newest.clone(),
         _ => Checkpoint::load(&flags.run, Ok, xdl_job::Error::is_damage)?,
     };
     let manifest = &chosen.manifest;
