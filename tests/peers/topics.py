@@ -96,7 +96,8 @@ def refusal(folder: Path, *flags: str, **variables: str) -> str:
     """The error of a run that must fail."""
     words = ["--model=m.toml", "--output=run", *UNTIL_IDLE, *flags]
     done = run(folder, "xdl-train", *words, **variables)
-    assert done.returncode in (1, 2) and "help: " in done.stderr, done.stderr
+    assert done.returncode in (1, 2), done.stderr
+    assert "help: " in done.stderr
     return done.stderr
 
 

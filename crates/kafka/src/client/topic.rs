@@ -19,6 +19,8 @@ pub(crate) struct Librdkafka;
 
 impl KafkaClient for Librdkafka {
     fn connect(&self, brokers: &str, topic: &str) -> Result<Box<dyn Broker>, BrokerError> {
+        // Left to librdkafka, OpenSSL would free its state at exit, under threads that still use it.
+        openssl_sys::init();
         Ok(Box::new(Topic {
             brokers: brokers.to_owned(),
             name: topic.to_owned(),

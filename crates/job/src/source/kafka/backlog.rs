@@ -14,6 +14,8 @@ const ROUND_ROWS: u64 = 1 << 18;
 const ROUND_BATCHES: Range<u64> = 4..1024;
 /// How long one look waits for Arrow messages. The workers stand still meanwhile.
 const COUNT_WAIT: Duration = Duration::from_millis(200);
+/// Brokers that give no Arrow message for this long, although some wait, are taken to be away.
+const SILENCE: Duration = Duration::from_secs(5);
 
 /// The messages after `learnt` that are in the topic, or have been, and are not left out.
 pub(super) fn waiting(extent: &Extent, learnt: &Offsets, left_out: &OffsetSet) -> OffsetSet {
@@ -47,6 +49,8 @@ pub(super) struct Draft {
     /// How far each partition has been taken.
     pub ends: Offsets,
     pub rows: u64,
+    /// Since when no Arrow message has come that was asked for.
+    silent_since: Option<Instant>,
 }
 
 impl Draft {
@@ -76,24 +80,44 @@ impl Draft {
     ) -> Result<(), BrokerError> {
         let batch_size = model.data.batch_size as u64;
         let batches = (ROUND_ROWS / batch_size).clamp(ROUND_BATCHES.start, ROUND_BATCHES.end);
-        let room = (batches * batch_size).saturating_sub(self.rows);
-        let mut queues = queues_of(waiting);
+        let round_rows = batches * batch_size;
+        let queues = queues_of(waiting);
         if model.kafka().format == MessageFormat::Json {
+            let room = round_rows.saturating_sub(self.rows);
             let sizes: Vec<_> = queues.iter().map(|queue| queue.messages).collect();
             for (queue, share) in queues.iter().zip(proportional_shares(room, &sizes)) {
                 self.take_offsets(queue, share);
             }
             return Ok(());
         }
+        let before = self.ends.clone();
+        self.count_shares(broker, queues, round_rows)?;
+        let has_moved = |(partition, end): (&i32, &i64)| before.get(partition).unwrap_or(&0) != end;
+        if self.rows > 0 || self.ends.iter().any(has_moved) {
+            self.silent_since = None;
+        } else if self.silent_since.get_or_insert_with(Instant::now).elapsed() >= SILENCE {
+            return Err(BrokerError::Away("its brokers give no message".into()));
+        }
+        Ok(())
+    }
+
+    /// Reads each queue's share of Arrow messages, up to a round of `round_rows`.
+    fn count_shares(
+        &mut self,
+        broker: &mut dyn Broker,
+        mut queues: Vec<Queue>,
+        round_rows: u64,
+    ) -> Result<(), BrokerError> {
+        let room = round_rows.saturating_sub(self.rows);
         let first_offset = |queue: &Queue| (queue.partition, queue.ranges[0].start);
         broker.prefetch(&queues.iter().map(first_offset).collect())?;
         let deadline = Instant::now() + COUNT_WAIT;
         // With more partitions than a round has messages, the longest queues go first.
         queues.sort_by_key(|queue| Reverse(queue.messages));
-        let all = u128::from(waiting.count());
+        let all: u128 = queues.iter().map(|queue| u128::from(queue.messages)).sum();
         for queue in &queues {
             let share = (u128::from(room) * u128::from(queue.messages)).div_ceil(all) as u64;
-            let most_rows = (self.rows + share).min(batches * batch_size);
+            let most_rows = (self.rows + share).min(round_rows);
             self.count_rows(broker, queue, most_rows, deadline)?;
         }
         Ok(())
