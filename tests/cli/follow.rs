@@ -267,3 +267,12 @@ fn a_padded_folder_that_comes_late_is_remembered() {
     let scores = project.scores("run", "asked.parquet");
     assert!(scores[0] == scores[1] && scores[0] != scores[2], "{scores:?}");
 }
+
+#[test]
+#[cfg(not(feature = "kafka"))]
+fn a_build_without_kafka_says_how_to_get_it() {
+    let project = Project::counting();
+    let topic = "--set \"data.train={kafka='127.0.0.1:1', topic='clicks'}\" --set data.follow=true";
+    let outcome = project.train("run", topic);
+    assert!(outcome.code != Some(0) && outcome.stderr.contains("--features kafka"));
+}

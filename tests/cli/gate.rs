@@ -214,6 +214,7 @@ fn a_rollback_leaves_the_named_files_out_and_learns_all_others_once() {
     assert_eq!(names(&project.summary("run")["gate"]["suspects"]), ["3.parquet"]);
 
     fs::rename(project.path("inbox/4.parquet"), project.path("aside")).unwrap();
+    project.write("inbox/other/4.parquet", numbered(9000..9010));
     for (flags, says) in [
         ("--without 3.parquet", "4.parquet"),
         ("--without inbox/6.parquet", "is no part of the run's data"),
@@ -226,12 +227,14 @@ fn a_rollback_leaves_the_named_files_out_and_learns_all_others_once() {
         project.run(&format!("xdl rollback run {flags}")).exits(2, says);
         assert_eq!(newest_manifest(&project, "run")["step"], 53);
     }
-    fs::rename(project.path("aside"), project.path("inbox/4.parquet")).unwrap();
+    fs::rename(project.path("aside"), project.path("inbox/other/4.parquet")).unwrap();
 
     let done = project.run("xdl rollback run --without inbox/3.parquet inbox/2.parquet").succeeds();
     assert!(done.stdout.contains("back at the checkpoint of step 30"), "{}", done.stdout);
-    project.train("run", &flags).exits(0, "3.parquet is left out");
-    assert_eq!(project.times_learnt("run"), once((0..3000).chain(4500..5300)));
+    for (run, start) in [("next", "--init-from run"), ("run", "")] {
+        project.train(run, &format!("{flags} {start}")).exits(0, "3.parquet is left out");
+        assert_eq!(project.times_learnt(run), once((0..3000).chain(4500..5300)));
+    }
 
     project.write("inbox/3.parquet", numbered(3500..4500));
     project.train("run", &flags).succeeds();
@@ -248,6 +251,7 @@ fn a_warm_start_that_is_rolled_back_begins_again_without_the_named_file() {
     let flags = "--init-from monday --set data.train=tuesday";
     project.train("run", flags).exits(3, "the mean label");
     project.run("xdl rollback run --without tuesday/1.parquet").succeeds();
+    assert_eq!(project.scores("run", "data"), project.scores("monday", "data"));
     project.train("run", flags).exits(0, "1 file(s) of data.train are left out");
     assert_eq!(project.times_learnt("run"), once((0..3000).chain(4000..4020)));
 }
@@ -308,4 +312,38 @@ fn a_crash_does_not_end_a_hold() {
     project.train("run", &flags).exits(3, "2.parquet");
     assert_eq!(project.scores("run", "test.parquet"), sound);
     project.run("xdl inspect run --verify").succeeds();
+}
+
+#[test]
+fn a_file_that_turns_bad_after_many_checkpoints_can_be_left_out() {
+    let project = Project::counting();
+    let saving = "--set checkpoint={every_steps=2,keep=1} --set data.batch_size=100";
+    let flags = format!("{CATCH_UP} {saving} --set data.shuffle=false");
+    project.write("inbox/1.parquet", numbered(0..3000));
+    project.train("run", &flags).succeeds();
+    let labels = (3000..6000).map(|row| f32::from(row < 5000 && row % 3 == 0));
+    let turns_bad = with(numbered(3000..6000), "label", Float32Array::from_iter_values(labels));
+    project.write("inbox/2.parquet", turns_bad);
+    project.train("run", &flags).exits(3, "2.parquet");
+    project.run("xdl rollback run --without-suspects").succeeds();
+    project.train("run", &flags).succeeds();
+    assert_eq!(project.times_learnt("run"), once(0..3000));
+}
+
+#[test]
+fn a_rollback_that_was_cut_off_is_completed_by_the_next_start() {
+    let project = Project::counting();
+    for (name, rows) in [("1", 0..100), ("2", 100..200), ("3", 200..300)] {
+        project.write(&format!("inbox/{name}.parquet"), numbered(rows));
+        project.train("run", CATCH_UP).succeeds();
+    }
+    // The summary cannot be removed, which comes after the file has been noted as left out.
+    let summary = project.path("run/summary.json");
+    let stored = fs::read(&summary).unwrap();
+    fs::remove_file(&summary).and_then(|()| fs::create_dir_all(summary.join("in"))).unwrap();
+    project.run("xdl rollback run --without inbox/2.parquet").exits(1, "summary.json");
+    assert!(project.path("run/left_out.json").exists());
+    fs::remove_dir_all(&summary).and_then(|()| fs::write(&summary, stored)).unwrap();
+    project.train("run", CATCH_UP).exits(0, "back at the checkpoint of step 7");
+    assert_eq!(project.times_learnt("run"), once((0..100).chain(200..300)));
 }

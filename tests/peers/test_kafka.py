@@ -14,6 +14,7 @@ from topics import (
     FETCH,
     LIST_OFFSETS,
     METADATA,
+    UNTIL_IDLE,
     MockKafka,
     Topic,
     advised_flag,
@@ -222,3 +223,27 @@ def test_a_broker_that_is_away_is_waited_for_and_ctrl_c_works(kafka, tmp_path, m
     kafka.set_running(True)
     train(tmp_path, *flags)
     assert visits(tmp_path / "run") == once(range(300))
+
+
+def test_bad_labels_are_held_back_and_rolled_back_by_their_offsets(kafka, tmp_path):
+    topic = Topic(kafka, 2)
+    topic.send_clicks(range(3000))
+    train(tmp_path)
+    command = ["xdl-train", "--model=m.toml", "--output=run", *UNTIL_IDLE]
+    topic.send({**click(row), "label": 0} for row in range(3000, 3600))
+    assert run(tmp_path, *command).returncode == 3
+    topic.send_clicks(range(3600, 4000))
+    held = run(tmp_path, *command)
+    assert held.returncode == 3
+    assert "suspects: clicks/0:1500-1799, clicks/1:1500-1799" in held.stdout
+
+    kafka.remove_before("clicks", 1, 1810)
+    refused = run(tmp_path, "xdl", "rollback", "run", "--without-suspects")
+    assert refused.returncode == 2
+    assert "10 messages" in refused.stderr and "clicks/1:1800-1809" in refused.stderr
+    succeed(
+        tmp_path, "xdl", "rollback", "run", "--without-suspects", "--without=clicks/1:1800-1809"
+    )
+    train(tmp_path)
+    lost = set(range(3601, 3620, 2))
+    assert visits(tmp_path / "run") == once(range(3000), set(range(3600, 4000)) - lost)

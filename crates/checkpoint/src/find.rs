@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::manifest::MANIFEST;
-use crate::{Checkpoint, Error, Folder, Judgement, Manifest, RunFolder};
+use crate::{Checkpoint, Error, Folder, Judgement, Manifest, Origin, RunFolder};
 
 /// How often a load begins again at the newest checkpoint, because its run has pruned the one that
 /// was being read.
@@ -16,13 +16,15 @@ struct OfRun {
     steps: Vec<u64>,
     /// The newest step that has been listed.
     newest: Option<u64>,
+    /// Whether any of the steps has had a manifest.
+    has_found: bool,
 }
 
 impl OfRun {
     fn new(run: RunFolder) -> Result<OfRun, Error> {
         run.check_last()?;
         let steps = run.steps()?;
-        Ok(OfRun { newest: steps.last().copied(), steps, run })
+        Ok(OfRun { newest: steps.last().copied(), steps, run, has_found: false })
     }
 
     fn next_step(&mut self) -> Option<u64> {
@@ -44,7 +46,15 @@ impl OfRun {
     /// What stands in for a run none of whose checkpoints has passed.
     fn origin_of(&self, held: &Manifest, judgement: &Judgement) -> Result<Checkpoint, Error> {
         let notice = judgement.notice(&self.run.root.to_string());
-        held.origin_checkpoint()?.ok_or(Error::HeldBack { notice })
+        open_origin(held.origin.as_ref())?.ok_or(Error::HeldBack { notice })
+    }
+
+    /// What stands in for a run that a rollback has left with no checkpoint.
+    fn stand_in(&mut self) -> Result<Option<Checkpoint>, Error> {
+        if std::mem::replace(&mut self.has_found, true) {
+            return Ok(None);
+        }
+        open_origin(self.run.stand_in()?.as_ref())
     }
 }
 
@@ -53,12 +63,10 @@ impl Iterator for OfRun {
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
-            let step = self.next_step()?;
-            let found = match self.run.checkpoint(step) {
-                Ok(None) => continue,
-                Ok(Some(found)) => found,
-                Err(error) => return Some(Err(error)),
-            };
+            let Some(step) = self.next_step() else { return self.stand_in().transpose() };
+            let Some(opened) = self.run.checkpoint(step).transpose() else { continue };
+            self.has_found = true;
+            let Ok(found) = opened else { return Some(opened) };
             let manifest = &found.manifest;
             if let Some(best) = manifest.best_step.filter(|_| manifest.finished) {
                 let best = self.run.required(best);
@@ -75,13 +83,11 @@ impl Iterator for OfRun {
     }
 }
 
-impl Manifest {
-    /// The checkpoint that the run began with, if it had one and that is still there.
-    fn origin_checkpoint(&self) -> Result<Option<Checkpoint>, Error> {
-        let Some(origin) = &self.origin else { return Ok(None) };
-        let Ok(folder) = Folder::open(origin.checkpoint.as_ref()) else { return Ok(None) };
-        Ok(Checkpoint::open(folder)?.filter(|found| found.manifest.step == origin.step))
-    }
+/// The checkpoint that a run began with, if it had one and that is still there.
+fn open_origin(origin: Option<&Origin>) -> Result<Option<Checkpoint>, Error> {
+    let Some(origin) = origin else { return Ok(None) };
+    let Ok(folder) = Folder::open(origin.checkpoint.as_ref()) else { return Ok(None) };
+    Ok(Checkpoint::open(folder)?.filter(|found| found.manifest.step == origin.step))
 }
 
 impl RunFolder {
@@ -89,12 +95,12 @@ impl RunFolder {
         if let Some(own) = self.checkpoint(step)? {
             return Ok(own);
         }
-        let began_there = |newest: &Checkpoint| {
-            newest.manifest.origin.as_ref().is_some_and(|origin| origin.step == step)
+        let origin = match self.newest() {
+            Ok(Some(newest)) => newest.manifest.origin,
+            _ => self.stand_in()?,
         };
-        let newest = self.newest().ok().flatten().filter(began_there);
-        let origin = newest.map(|newest| newest.manifest.origin_checkpoint()).transpose()?;
-        origin.flatten().map_or_else(|| self.required(step), Ok)
+        let origin = origin.filter(|origin| origin.step == step);
+        open_origin(origin.as_ref())?.map_or_else(|| self.required(step), Ok)
     }
 }
 

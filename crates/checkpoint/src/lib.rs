@@ -14,6 +14,7 @@ mod manifest;
 mod portion;
 mod read_ahead;
 mod retention;
+mod rolled_back;
 mod run;
 mod side_tables;
 mod starts;

@@ -37,7 +37,7 @@ pub struct Judgement {
     pub suspects: Vec<Portion>,
     /// The run's newest checkpoint that has passed, which may be this one.
     pub passed_step: Option<u64>,
-    /// The newest one that had passed before any signal began to stray.
+    /// The newest one that had passed before any round that may yet become a suspect.
     pub clean_step: Option<u64>,
     /// What it was judged by on the evaluation rows.
     pub metrics: Option<Metrics>,

@@ -164,6 +164,15 @@ impl Gate {
         }
     }
 
+    /// The generation begins in the middle of the round of `portions`, or with none.
+    pub fn take_up_round(&mut self, portions: &[Portion]) {
+        if self.rounds.is_empty() && !portions.is_empty() {
+            return self.begin_round(portions);
+        }
+        self.round = Portions::of(portions);
+        self.is_round_listed = false;
+    }
+
     /// The next batches come from `portions`.
     pub fn begin_round(&mut self, portions: &[Portion]) {
         self.round = Portions::of(portions);
@@ -225,7 +234,7 @@ impl Gate {
     }
 
     /// Judges the weights of `step`. They have `metrics` if they have been evaluated.
-    pub fn judge(&mut self, step: u64, metrics: Option<&Metrics>) -> Judged {
+    pub fn judge(&mut self, step: u64, ends_round: bool, metrics: Option<&Metrics>) -> Judged {
         self.judged.extend(&std::mem::take(&mut self.unjudged));
         self.is_round_listed = false;
         let mut judgement = Judgement::default();
@@ -254,7 +263,7 @@ impl Gate {
             judgement.verdict = Verdict::Held;
         } else {
             judgement.passed_step = Some(step);
-            judgement.clean_step = self.clean_step_at(step);
+            judgement.clean_step = self.clean_step_at(step, ends_round);
             let measured = self.eval_rows.clone().zip(metrics.cloned());
             reference = measured.map(|(rows, metrics)| Reference { step, rows, metrics });
         }
@@ -268,10 +277,13 @@ impl Gate {
         Judged { judgement, state: serde_json::to_value(state).expect("plain data") }
     }
 
-    /// The newest checkpoint from before any doubt, once that of `step` has passed.
-    fn clean_step_at(&self, step: u64) -> Option<u64> {
-        let Some(doubt) = self.monitor.doubtful_since() else { return Some(step) };
-        self.passed_step.filter(|&passed| passed < doubt).or(self.clean_step)
+    /// The newest checkpoint from before any round that may yet be blamed, once that of `step` has
+    /// passed. Those are the doubtful ones, and one that is under way.
+    fn clean_step_at(&self, step: u64, ends_round: bool) -> Option<u64> {
+        let under_way = (!ends_round).then_some(step);
+        let Some(doubt) = self.monitor.doubtful_since().or(under_way) else { return Some(step) };
+        let first_step = self.rounds.start_of(doubt);
+        self.passed_step.filter(|&passed| passed < first_step).or(self.clean_step)
     }
 
     /// The checkpoint of the last judgement is in storage.

@@ -50,6 +50,7 @@ pub(crate) struct RecentRounds(VecDeque<Round>);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Round {
+    first_step: u64,
     last_step: u64,
     portions: Portions,
 }
@@ -65,13 +66,24 @@ impl RecentRounds {
             self.0[1].portions.extend(&second.portions);
             self.0[1].last_step = second.last_step;
         }
-        self.0.push_back(Round { last_step: u64::MAX, portions });
+        self.0.push_back(Round { first_step: u64::MAX, last_step: u64::MAX, portions });
     }
 
     pub fn reach(&mut self, step: u64) {
         if let Some(round) = self.0.back_mut() {
+            round.first_step = round.first_step.min(step);
             round.last_step = step;
         }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The first step of the round that `step` is in, or of the next.
+    pub fn start_of(&self, step: u64) -> u64 {
+        let round = self.0.iter().find(|round| round.last_step >= step);
+        round.map_or(step, |round| round.first_step)
     }
 
     /// What has been learnt from `step` on.

@@ -87,7 +87,7 @@ impl Stream {
             let sums = self.batch(damage);
             self.gate.observe(&sums, self.step, 0);
         }
-        let judged = self.gate.judge(self.step, None);
+        let judged = self.gate.judge(self.step, true, None);
         let mut manifest = Manifest { step: self.step, ..Manifest::default() };
         manifest.features.insert("item".into(), Default::default());
         manifest.gate = Some(judged.judgement.clone());

@@ -29,9 +29,7 @@ pub use changes::{first_difference, stored_ending};
 pub use checkpoints::{newest_checkpoint, quarantine};
 pub use closing::{close_run, store_importance};
 pub use error::Error;
-pub use gating::{
-    Request, Rollback, carry_out_request, has_request, portions_named, stored_left_out, submit,
-};
+pub use gating::{Request, Rollback, carry_out_request, has_request, portions_named, submit};
 pub use job::Job;
 pub use locked_run::LockedRun;
 pub use open::{OpenOptions, OpenedRun, open_run, refuse_inside_data};

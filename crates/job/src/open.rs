@@ -14,7 +14,7 @@ use crate::changes::{check_changes, why_finished};
 use crate::checkpoints::{newest_checkpoint, verify_best};
 use crate::closing::close_run;
 use crate::error::Error;
-use crate::gating::carry_out_request;
+use crate::gating::{carry_out_request, inherit_left_out};
 use crate::job::{Job, StoredColumn};
 use crate::locked_run::LockedRun;
 use crate::relocation::with_stored_plan;
@@ -105,6 +105,7 @@ fn resume(locked: &mut LockedRun) -> Result<Option<Summary>, Error> {
     }
     let Some(newest) = newest_checkpoint(run)? else {
         locked.job = job_without_checkpoint(&locked.job, run)?;
+        inherit_left_out(&locked.job, run)?;
         return Ok(None);
     };
     let stored = Network::stored_model(&newest)?;

@@ -11,7 +11,6 @@ use xdl_kernels::Pool;
 use xdl_spec::Model;
 
 use crate::error::Error;
-use crate::gating::stored_left_out;
 use crate::job::Job;
 use crate::run_files::{PLANS, Plans, stored_model_file, stored_plans};
 use crate::run_tables::{LoadedTables, digests};
@@ -34,7 +33,7 @@ impl Job {
         let resumed = if has_begun { stored_model_file(run).ok() } else { None };
         let tables = stored_plans(run).map(|plans| plans.lookups).unwrap_or_default();
         let kept = resumed.as_ref().map(|model| KeptTables { run, tables: &tables, model });
-        Job::plan(model, pool, &pinned, resumed.as_ref(), kept, &stored_left_out(run)?)
+        Job::plan(model, pool, &pinned, resumed.as_ref(), kept, &run.left_out()?)
     }
 
     /// The job that the coordinator has stored in `run`, so that no other process lists the data.

@@ -51,8 +51,8 @@ pub(crate) struct Watcher<'a> {
     failed: Vec<FailedLoad>,
     /// When the checkpoints that have failed may be tried again.
     retry_at: Instant,
-    /// A checkpoint of an earlier step, which the last look found in place of the one being served.
-    earlier: Option<CheckpointId>,
+    /// Whether the last look found a checkpoint of an earlier step than the one being served.
+    is_earlier: bool,
     side_tables: SideTableWatcher,
     is_held: bool,
 }
@@ -66,7 +66,7 @@ impl<'a> Watcher<'a> {
             reload_pool,
             failed: Vec::new(),
             retry_at,
-            earlier: None,
+            is_earlier: false,
             side_tables: SideTableWatcher::default(),
             is_held: false,
         }
@@ -125,7 +125,7 @@ impl<'a> Watcher<'a> {
         let serving =
             self.loader.model.get().ok().map(|model| CheckpointId::of(&model.predictor.checkpoint));
         let mut failed_before = std::mem::take(&mut self.failed);
-        let earlier = self.earlier.take();
+        let was_earlier = std::mem::take(&mut self.is_earlier);
         let began = Instant::now();
         let may_retry = began >= self.retry_at;
         let mut problems = Vec::new();
@@ -142,11 +142,11 @@ impl<'a> Watcher<'a> {
                 if id == *serving {
                     return problems;
                 }
-                // Going back is right for a run's best, or after a removal. But a listing that has
+                // Going back is right for a run's best, or after a rollback. But a listing that has
                 // raced with pruning looks the same, so it must be seen twice.
-                let is_confirmed = problems.is_empty() && earlier.as_ref() == Some(&id);
+                let is_confirmed = problems.is_empty() && was_earlier;
                 if id.step < serving.step && !is_confirmed {
-                    self.earlier = Some(id);
+                    self.is_earlier = true;
                     return problems;
                 }
             }

@@ -59,7 +59,7 @@ fn run_and_step(path: &Path, flag: Option<u64>) -> Result<(RunFolder, Option<u64
         let what = format!("{folder} is an export, or a checkpoint of another step");
         return Err(Error::Usage(format!("{what}\n  help: name the run's folder")));
     }
-    Ok((RunFolder::new(folder.parent()?.parent()?), Some(step)))
+    Ok((checkpoint.run()?, Some(step)))
 }
 
 pub fn promote(flags: Promote) -> Result<(), Error> {

@@ -207,7 +207,7 @@ impl Generation {
             evaluation.add_to(&mut manifest, job.model());
         }
         if let Some(verdicts) = &mut self.verdicts {
-            verdicts.add_to(&mut manifest, evaluation);
+            verdicts.add_to(&mut manifest, evaluation, &self.scheduler);
         }
         let remaining = self.scheduler.progress().remaining.clone();
         self.saves.begin(save, is_best, ending, &mut manifest, &mut self.scheduler, now);

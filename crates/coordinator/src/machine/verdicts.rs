@@ -51,19 +51,29 @@ impl Verdicts {
         if self.gate.evaluates() && evaluation.is_none() && !scheduler.is_failing() {
             scheduler.evaluate(now);
         } else if self.judgement_of(step).is_none() {
-            self.pending = Some(self.gate.judge(step, evaluation.map(|own| &own.judged_metrics)));
+            self.pending = Some(self.judge(evaluation, scheduler));
         }
+    }
+
+    fn judge(&mut self, evaluation: Option<&Evaluation>, scheduler: &Scheduler) -> Judged {
+        let ends_round = scheduler.progress().remaining.is_empty();
+        self.gate.judge(scheduler.step(), ends_round, evaluation.map(|own| &own.judged_metrics))
     }
 
     pub fn judgement_of(&self, step: u64) -> Option<&Judgement> {
         self.pending.as_ref().map(|judged| &judged.judgement).filter(|own| own.step == step)
     }
 
-    pub fn add_to(&mut self, manifest: &mut Manifest, evaluation: Option<&Evaluation>) {
+    pub fn add_to(
+        &mut self,
+        manifest: &mut Manifest,
+        evaluation: Option<&Evaluation>,
+        scheduler: &Scheduler,
+    ) {
         let step = manifest.step;
         let pending = self.pending.take().filter(|judged| judged.judgement.step == step);
-        let metrics = evaluation.map(|own| &own.judged_metrics);
-        let Judged { judgement, state } = pending.unwrap_or_else(|| self.gate.judge(step, metrics));
+        let Judged { judgement, state } =
+            pending.unwrap_or_else(|| self.judge(evaluation, scheduler));
         manifest.gate = Some(judgement);
         manifest.gate_state = Some(state);
     }

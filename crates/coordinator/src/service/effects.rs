@@ -3,7 +3,7 @@
 use xdl_checkpoint::{Manifest, Part, PartKind, Retention};
 use xdl_job::{
     Error, LockedRun, Planner, PlannerStart, Summary, carry_out_request, describe_origin,
-    has_request, newest_checkpoint, quarantine, stored_left_out,
+    has_request, newest_checkpoint, quarantine,
 };
 use xdl_model_server::Saved;
 use xdl_protocol::Ending;
@@ -58,11 +58,11 @@ fn claim_generation(
         generation: claim.generation,
         checkpoint: checkpoint.as_ref(),
         progress: &mut progress,
-        left_out: &stored_left_out(run)?,
+        left_out: &run.left_out()?,
     })?;
     let mut gate = job.gate(checkpoint.as_ref())?;
     if let Some(gate) = &mut gate {
-        gate.begin_round(&planner.portions());
+        gate.take_up_round(&planner.portions());
     }
     let start = GenerationStart {
         generation: claim.generation,

@@ -38,6 +38,8 @@ pub struct Ledger {
     room_needed: usize,
     /// Whether the next look passes over what would keep it from following a table.
     is_new_run: bool,
+    /// A table's files that are not to be learnt, and so need not be there.
+    pub left_out: AHashSet<PathBuf>,
     histories: Histories,
     /// Whether a table's files are taken as they are now, in any order.
     ignores_history: bool,
@@ -275,6 +277,7 @@ impl Ledger {
             let snapshot = file.table().map(|table| &self.snapshots[&table.root]);
             match snapshot.and_then(|snapshot| Some((snapshot, snapshot.obstacle(&file)?))) {
                 None => clear.push(file),
+                Some(_) if self.left_out.contains(&file.path) => self.pass_over(&file),
                 Some((snapshot, why)) if !self.is_new_run => return Err(snapshot.refusal(&why)),
                 Some((_, why)) => {
                     tracing::warn!("{} is not learnt: {why}", file.path.display());

@@ -1,32 +1,24 @@
-//! `left_out.json`: the files and offsets that `xdl rollback` has taken out of a run's data.
+//! The files and offsets that `xdl rollback` takes out of a run's data.
 
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-use xdl_checkpoint::{Checked, Portion, RunFolder};
+use xdl_checkpoint::{Checkpoint, Portion, RunFolder};
 use xdl_data::{Plan, Stamp, list_files};
 
 use crate::error::Error;
+use crate::job::Job;
 use crate::run_files::stored_model_file;
 
-const LEFT_OUT: &str = "left_out.json";
-
-#[derive(Default, Serialize, Deserialize)]
-struct LeftOut {
-    portions: Vec<Portion>,
-}
-
-pub fn stored_left_out(run: &RunFolder) -> Result<Vec<Portion>, Error> {
-    Ok(run.root.read_json::<LeftOut>(LEFT_OUT)?.unwrap_or_default().portions)
-}
-
-pub(super) fn leave_out(run: &RunFolder, more: &[Portion]) -> Result<(), Error> {
-    if more.is_empty() {
+/// Has a followed warm start leave out what the run of its origin does, since it reads the same data.
+pub(crate) fn inherit_left_out(job: &Job, run: &RunFolder) -> Result<(), Error> {
+    let Some(origin) = job.origin.as_ref().filter(|_| job.source.is_online()) else {
         return Ok(());
+    };
+    let checkpoint = Checkpoint::at(origin.checkpoint.as_ref(), origin.step)?;
+    if checkpoint.manifest.export.is_none() && checkpoint.manifest.followed.is_some() {
+        run.leave_out(&checkpoint.run()?.left_out()?)?;
     }
-    let mut portions = stored_left_out(run)?;
-    portions.extend_from_slice(more);
-    Ok(run.root.write_json(LEFT_OUT, &LeftOut { portions })?)
+    Ok(())
 }
 
 /// The places of the plan's files that are left out.

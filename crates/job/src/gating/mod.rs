@@ -6,7 +6,7 @@ mod requests;
 mod rollback;
 mod start;
 
-pub(crate) use left_out::places_left_out;
-pub use left_out::{portions_named, stored_left_out};
+pub use left_out::portions_named;
+pub(crate) use left_out::{inherit_left_out, places_left_out};
 pub use requests::{Request, carry_out_request, has_request, submit};
 pub use rollback::Rollback;

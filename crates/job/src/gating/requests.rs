@@ -30,6 +30,8 @@ pub enum Request {
 struct Letter {
     nonce: String,
     request: Request,
+    /// Set before a rollback changes anything, after which it could not be planned again.
+    begun: Option<PlannedRollback>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -49,6 +51,10 @@ impl Letter {
         Ok(run.root.read(REQUEST)?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
     }
 
+    fn to_bytes(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("plain data")
+    }
+
     fn answer(&self, run: &RunFolder, is_done: bool, text: String) -> Result<(), Error> {
         run.root.write_json(ANSWER, &Answer { nonce: self.nonce.clone(), is_done, text })?;
         Ok(run.root.remove(REQUEST)?)
@@ -56,6 +62,9 @@ impl Letter {
 
     /// `None` if the request is refused, which is then answered.
     fn plan(&self, run: &RunFolder, is_live: bool) -> Result<Option<Planned>, Error> {
+        if let Some(begun) = &self.begun {
+            return Ok(Some(Planned::Rollback(begun.clone())));
+        }
         let planned = match &self.request {
             Request::Promote { step } => {
                 Promotion::plan(run, *step).map(|plan| Planned::Promote(Box::new(plan)))
@@ -80,7 +89,7 @@ pub fn has_request(run: &RunFolder) -> Result<bool, Error> {
 /// Carries out the request that waits, if one does. The caller holds the lock, and `is_live` says
 /// that it is in the middle of training. Returns what was done, in words.
 pub fn carry_out_request(run: &RunFolder, is_live: bool) -> Result<Option<String>, Error> {
-    let Some(letter) = Letter::read(run)? else { return Ok(None) };
+    let Some(mut letter) = Letter::read(run)? else { return Ok(None) };
     let Some(planned) = letter.plan(run, is_live)? else { return Ok(None) };
     let ending = stored_summary(run)?.map(|summary| summary.ending());
     let text = match planned {
@@ -92,6 +101,8 @@ pub fn carry_out_request(run: &RunFolder, is_live: bool) -> Result<Option<String
             text
         }
         Planned::Rollback(rollback) => {
+            letter.begun = Some(rollback.clone());
+            run.root.write(REQUEST, letter.to_bytes())?;
             let text = rollback.carry_out(run)?;
             if !is_live {
                 run.sweep(run.generation()?)?;
@@ -118,12 +129,11 @@ pub fn submit(run: &RunFolder, request: Request, patience: Duration) -> Result<S
         let help = "name the folder that was the training's --output";
         return Err(Error::Usage(format!("{} is not a run's folder\n  help: {help}", run.root)));
     }
-    let letter = Letter { nonce: xdl_storage::nonce(), request };
-    let bytes = serde_json::to_vec(&letter).expect("plain data");
+    let letter = Letter { nonce: xdl_storage::nonce(), request, begun: None };
     let began = Instant::now();
     let mut is_sent = false;
     loop {
-        is_sent = is_sent || run.root.write_new(REQUEST, bytes.clone())?;
+        is_sent = is_sent || run.root.write_new(REQUEST, letter.to_bytes())?;
         match run.lock(None) {
             Ok(_lock) => drop(carry_out_request(run, false)?),
             Err(xdl_checkpoint::Error::InUse { .. }) => std::thread::sleep(PAUSE),

@@ -1,17 +1,12 @@
 //! `xdl rollback`: a run goes back to a good checkpoint, and on without some of its data.
 
-use std::collections::HashSet;
-
 use serde::{Deserialize, Serialize};
 use xdl_checkpoint::{Checkpoint, Portion, RunFolder, SUMMARY};
-use xdl_data::list_files;
 use xdl_spec::Model;
-use xdl_storage::File;
 
-use super::left_out::{leave_out, stored_left_out};
 use crate::error::Error;
 use crate::run_files::{stored_model_file, stored_plans};
-use crate::source::source_of;
+use crate::source::{Undone, source_of};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rollback {
@@ -23,11 +18,10 @@ pub struct Rollback {
 }
 
 /// A rollback that can be carried out.
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct PlannedRollback {
     /// `None` is the run's start.
     target: Option<u64>,
-    /// The later checkpoints, newest first.
-    removed: Vec<u64>,
     left_out: Vec<Portion>,
     /// The suspects that will be learnt again.
     spared: Vec<Portion>,
@@ -74,7 +68,7 @@ impl History<'_> {
             }
         }
         // A run with epochs still has all of its files, and so loses only time.
-        match oldest.filter(|_| self.model.data.follow) {
+        match oldest.filter(|_| source_of(&self.model).is_online()) {
             None => Ok(None),
             Some((step, portion)) => Err(refusal(
                 format!("even the oldest good checkpoint, of step {step}, has learnt {portion}"),
@@ -106,29 +100,17 @@ impl History<'_> {
         Ok(Some(step))
     }
 
-    /// Fails if a file that would have to be learnt again has been deleted.
-    fn check_files(&self, removed: &[u64], left_out: &[Portion]) -> Result<(), Error> {
-        let present = list_files(&self.model.data.train).unwrap_or_default();
-        let names: HashSet<_> = present.iter().map(|file| file.path.file_name()).collect();
-        let is_removed = |own: &&Checkpoint| removed.contains(&own.manifest.step);
-        let judgements =
-            self.checkpoints.iter().filter(is_removed).flat_map(|own| &own.manifest.gate);
-        let mut gone = Vec::new();
-        for portion in judgements.flat_map(|judgement| &judgement.learnt) {
-            let Some(path) = portion.path().filter(|path| !names.contains(&path.file_name()))
-            else {
-                continue;
-            };
-            if !left_out.contains(portion) && !gone.contains(portion) && File::open(path).is_err() {
-                gone.push(portion.clone());
+    fn check_relearning(&self, target: Option<u64>, left_out: &[Portion]) -> Result<(), Error> {
+        let later = self.checkpoints.iter().filter(|own| Some(own.manifest.step) > target);
+        let mut learnt = Vec::new();
+        for portion in later.flat_map(|own| &own.manifest.gate).flat_map(|own| &own.learnt) {
+            if !learnt.contains(portion) {
+                learnt.push(portion.clone());
             }
         }
-        if gone.is_empty() {
-            return Ok(());
-        }
-        let why =
-            format!("these files would have to be learnt again, and have gone:{}", listed(&gone));
-        Err(refusal(why, "put them back, or name them in --without too"))
+        let target = self.checkpoints.iter().find(|own| Some(own.manifest.step) == target);
+        let undone = Undone { target, learnt: &learnt, left_out };
+        source_of(&self.model).check_relearning(&self.model, &undone)
     }
 
     fn check_origin(&self) -> Result<(), Error> {
@@ -159,11 +141,12 @@ impl Rollback {
             }
             named.append(&mut suspects);
         }
-        source_of(&history.model).check_portions(&history.model, &named)?;
-        let mut all_left_out = stored_left_out(run)?;
+        let source = source_of(&history.model);
+        source.check_portions(&history.model, &named)?;
+        let mut all_left_out = run.left_out()?;
         named.retain(|portion| !all_left_out.contains(portion));
         all_left_out.extend_from_slice(&named);
-        if is_live && !history.model.data.follow && !named.is_empty() {
+        if is_live && !source.is_online() && !named.is_empty() {
             let why = "a run with epochs cannot change its files while it trains".into();
             return Err(refusal(why, "stop it first"));
         }
@@ -172,28 +155,32 @@ impl Rollback {
             Some(step) => history.check_target(step, &named)?,
             None => history.choose_target(&named)?,
         };
-        let steps = history.checkpoints.iter().map(|own| own.manifest.step);
-        let removed: Vec<_> = steps.filter(|&step| Some(step) > target).collect();
-        if removed.is_empty() && self.without.is_empty() {
+        let newest = history.checkpoints.first().map(|newest| newest.manifest.step);
+        if newest == target && self.without.is_empty() {
             let why = format!("{} has no later checkpoint than the one to go back to", run.root);
             return Err(refusal(why, "name an earlier one with --to, or bad data with --without"));
         }
         if target.is_none() {
             history.check_origin()?;
         }
-        history.check_files(&removed, &all_left_out)?;
+        history.check_relearning(target, &all_left_out)?;
         let is_covered = |suspect: &Portion| all_left_out.iter().any(|own| own.overlaps(suspect));
         suspects.retain(|suspect| !is_covered(suspect));
-        Ok(PlannedRollback { target, removed, left_out: named, spared: suspects })
+        Ok(PlannedRollback { target, left_out: named, spared: suspects })
     }
 }
 
 impl PlannedRollback {
-    /// Returns what it has done, in words. After a crash at any point the same plan can be made again.
+    /// Returns what it has done, in words. After a crash at any point it can be done again.
     pub fn carry_out(self, run: &RunFolder) -> Result<String, Error> {
-        leave_out(run, &self.left_out)?;
+        run.leave_out(&self.left_out)?;
+        if self.target.is_none()
+            && let Some(origin) = stored_plans(run)?.origin
+        {
+            run.stand_for(&origin)?;
+        }
         run.root.remove(SUMMARY)?;
-        for &step in &self.removed {
+        for step in run.steps()?.into_iter().rev().filter(|&step| Some(step) > self.target) {
             run.unpublish(step)?;
         }
         let mut text = match self.target {

@@ -12,11 +12,13 @@ mod followed;
 mod followed_tables;
 mod kafka;
 mod limit;
+mod relearning;
 mod round_files;
 mod sample;
 mod traits;
 
 pub(crate) use choice::source_of;
+pub(crate) use relearning::Undone;
 pub(crate) use sample::SourceSample;
 pub(crate) use traits::TrainingData;
 pub use traits::{BatchReader, BatchRequest, NextRound, Planner, PlannerStart, Source};

@@ -20,6 +20,7 @@ use xdl_kernels::Pool;
 use xdl_protocol::{Batches, EpochShape, Lag, Position, Progress};
 use xdl_spec::{Change, Model};
 
+use super::relearning::{Undone, check_files};
 use super::sample::SourceSample;
 use crate::error::Error;
 use crate::run_tables::LoadedTables;
@@ -104,6 +105,11 @@ pub trait Source: Send + Sync {
         portions: &'a [Portion],
     ) -> Result<Option<&'a Portion>, Error> {
         Ok(portions.first())
+    }
+
+    /// Refuses a rollback after which the run could not learn all that it has now.
+    fn check_relearning(&self, model: &Model, undone: &Undone) -> Result<(), Error> {
+        check_files(model, undone)
     }
 
     /// Completes "training on ..." in the log. `rows` is the number of the plan's rows.

@@ -66,6 +66,10 @@ pub(super) fn stored_ledger(checkpoint: &Checkpoint) -> Result<Ledger, Error> {
     };
     let mut ledger = Ledger::of_bytes(&checkpoint.read(part)?);
     ledger.versions.clone_from(&followed.tables);
+    if !followed.tables.is_empty() && checkpoint.manifest.export.is_none() {
+        let left_out = checkpoint.run()?.left_out()?;
+        ledger.left_out = left_out.iter().filter_map(|own| Some(own.path()?.into())).collect();
+    }
     Ok(ledger)
 }
 

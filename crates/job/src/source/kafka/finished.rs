@@ -18,6 +18,7 @@ pub(super) fn why_no_news(model: &Model, last: &Checkpoint) -> Result<Option<Str
     let limit = reached_limit(model, &last.manifest);
     let may_end = limit.is_some() || model.train.max_idle.is_some();
     let Some(position) = position_in(last).filter(|_| may_end) else { return Ok(None) };
+    let left_out = left_out_offsets(model, &last.run()?.left_out()?)?;
     let mut broker = connect(model)?;
     let extent = ask_briefly(model, || {
         let extent = broker.extent()?;
@@ -30,11 +31,10 @@ pub(super) fn why_no_news(model: &Model, last: &Checkpoint) -> Result<Option<Str
     let Some(limit) = limit else {
         // The run waits for a broker that is away, and reports one that refuses it.
         let Ok(extent) = extent else { return Ok(None) };
-        let has_news =
-            !waiting(&extent, &position.offsets, &left_out_offsets(model, &[])?).is_empty();
+        let has_news = !waiting(&extent, &position.offsets, &left_out).is_empty();
         return Ok((!has_news).then(|| "there is no new message".into()));
     };
-    if waiting(&extent?, &position.offsets, &left_out_offsets(model, &[])?).is_empty() {
+    if waiting(&extent?, &position.offsets, &left_out).is_empty() {
         return Ok(Some("there is no new message".into()));
     }
     Err(limit.refusal(model, &format!("more of {}", position.topic)))

@@ -11,6 +11,7 @@ mod left_out;
 mod planner;
 mod position;
 mod reader;
+mod relearning;
 mod sample;
 mod source;
 mod start;

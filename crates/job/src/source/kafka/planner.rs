@@ -180,7 +180,9 @@ impl TopicPlanner {
         let left_out = left_out_offsets(model, start.left_out)?;
         let mut round = checkpoint.map(half_learnt_round).transpose()?.flatten();
         if let Some(round) = &mut round {
-            round.plan.left_out = left_out.clone();
+            for (partition, offsets) in left_out.ranges() {
+                round.plan.left_out.insert(partition, offsets);
+            }
         }
         let ends = round.as_ref().map(|round| &round.ends).or(learnt.as_ref());
         Ok(TopicPlanner {

@@ -14,9 +14,11 @@ use super::finished::why_no_news;
 use super::planner::TopicPlanner;
 use super::position::first_learnt;
 use super::reader::TopicReader;
+use super::relearning::check_retained;
 use super::sample::{sample, wait_for_messages};
 use crate::error::Error;
 use crate::source::encoder::training_encoder;
+use crate::source::relearning::Undone;
 use crate::source::sample::SourceSample;
 use crate::source::traits::{BatchReader, Planner, PlannerStart, Source, TrainingData};
 
@@ -108,6 +110,10 @@ impl Source for KafkaTopic {
         portions: &'a [Portion],
     ) -> Result<Option<&'a Portion>, Error> {
         first_learnt(checkpoint, portions)
+    }
+
+    fn check_relearning(&self, model: &Model, undone: &Undone) -> Result<(), Error> {
+        check_retained(model, undone)
     }
 
     fn describe_rows(&self, _: &str) -> String {
