@@ -24,4 +24,4 @@ class Fault(UsageError):
 
 
 class HeldBackError(Error):
-    """Training has finished, and the gate holds its result back. The programs exit with 3 for it."""
+    """The gate holds the finished run back. It is what makes the programs exit with 3."""
