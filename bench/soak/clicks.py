@@ -33,6 +33,9 @@ class Canary:
     is_poisoned: bool
     seen_at: float | None = None
 
+    def was_waiting_between(self, start: float, end: float) -> bool:
+        return self.sent_at < end and (self.seen_at is None or self.seen_at > start)
+
 
 class Clicks:
     """Sends messages at a steady rate, to the partitions in turn."""

@@ -14,7 +14,7 @@ from soak.clicks import RATES, STRANGER, Canary
 PREDICT = "/v1/models/soak:predict"
 KNOWN_ROWS = [{"item": item, "user": STRANGER} for item in range(len(RATES))]
 # A model that knows nothing is 0.4 from the true rates.
-POISONED_ERROR = 0.25
+POISONED_ERROR = 0.15
 CANARY_PAUSE_SECONDS = 0.05
 MOST_CANARIES_ASKED = 1000
 

@@ -170,8 +170,8 @@ class Soak:
             counted = stored.counts(self.run, step, name, ids)
             miscounted += int((counted != clicks.good_tallies(name)).sum())
         good = [own for own in clicks.canaries if not own.is_poisoned]
-        held = [own for own in good if poisoned_at <= own.sent_at < recovered_at]
-        others = [own for own in good if not poisoned_at <= own.sent_at < recovered_at]
+        held = [own for own in good if own.was_waiting_between(poisoned_at, recovered_at)]
+        others = [own for own in good if not own.was_waiting_between(poisoned_at, recovered_at)]
         bad = [own for own in clicks.canaries if own.is_poisoned]
         return {
             "messages": {

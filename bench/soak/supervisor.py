@@ -20,7 +20,7 @@ class Pod:
     ended_at: float = 0
     kills: int = 0
     is_killed: bool = False
-    # For each of its processes, the resident bytes of every second.
+    # For each of its processes, the anonymous resident bytes of every second.
     lives: list[list[int]] = field(default_factory=list)
 
     def is_running(self) -> bool:
@@ -75,5 +75,5 @@ class Supervisor:
 
     def sample_memory(self) -> None:
         for pod in self.pods:
-            if pod.process and (size := resident_bytes(pod.process.pid)):
+            if pod.process and (size := resident_bytes(pod.process.pid, "RssAnon")):
                 pod.lives[-1].append(size)
