@@ -81,7 +81,7 @@ def report(speeds: dict[str, list[float]]) -> None:
         if source in TARGETS:
             share = medians[source] / medians["Parquet"]
             verdict = "met" if share >= TARGETS[source] else "missed"
-            line += f"  {share:.0%} of Parquet's, target {TARGETS[source]:.0%}: {verdict}"
+            line += f"  {share:.1%} of Parquet's, target {TARGETS[source]:.0%}: {verdict}"
             line += f"; {medians[source] / medians['followed folder']:.0%} of the folder's"
         print(line)
 

@@ -90,13 +90,13 @@ impl Meter {
 
     /// A pull gives an id that has no row as zeros, or as its initial value, which the wire may round.
     fn is_untrained(&self, table: usize, id: u64, row: &[f32]) -> bool {
-        let mut initial = [0.0; COMPARED_WEIGHTS];
-        let initial = &mut initial[..COMPARED_WEIGHTS.min(row.len())];
-        self.initializers[table].fill(id, initial);
-        let is_initial = |(&weight, &initial): (&f32, &f32)| {
-            weight == initial || weight == bf16::from_f32(initial).to_f32()
+        let is_initial_at = |at: usize| {
+            let mut initial = [0.0; COMPARED_WEIGHTS];
+            self.initializers[table].fill(id, &mut initial[..=at]);
+            row[at] == initial[at] || row[at] == bf16::from_f32(initial[at]).to_f32()
         };
-        row.iter().zip(&*initial).all(is_initial) || row.iter().all(|&weight| weight == 0.0)
+        (0..COMPARED_WEIGHTS.min(row.len())).all(is_initial_at)
+            || row.iter().all(|&weight| weight == 0.0)
     }
 }
 

@@ -17,6 +17,8 @@ use crate::wire::reply;
 
 /// The longest that an answer with no news is held back.
 const LONG_POLL: Duration = Duration::from_secs(2);
+/// The coordinator looks for a followed run's rows when it is polled, so the chief's poll is made again this often.
+const FOLLOWING_POLL: Duration = Duration::from_millis(50);
 /// The longest that a push waits for its step's other pushes. Its worker reports nothing meanwhile,
 /// and beside a longer wait two more round trips hardly count.
 const STEP_PATIENCE: Duration = Duration::from_millis(100);
@@ -158,7 +160,12 @@ impl ServerHost {
                     _ => has_ended.changed().await,
                 }
             };
-            if tokio::time::timeout_at(deadline, news).await.is_err() {
+            let is_chief = matches!(call, Call::Poll(poll) if poll.term > 0);
+            let mut wake_at = deadline;
+            if is_chief && self.server.network.model.data.follow {
+                wake_at = deadline.min(tokio::time::Instant::now() + FOLLOWING_POLL);
+            }
+            if tokio::time::timeout_at(wake_at, news).await.is_err() && wake_at == deadline {
                 break;
             }
             answer = self.answer_now(call.clone()).await?;

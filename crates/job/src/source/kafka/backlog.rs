@@ -14,6 +14,8 @@ const ROUND_ROWS: u64 = 1 << 18;
 const ROUND_BATCHES: Range<u64> = 4..1024;
 /// How long one look waits for Arrow messages. The workers stand still meanwhile.
 const COUNT_WAIT: Duration = Duration::from_millis(200);
+/// With one in this many of a round's rows, a look takes only what has been fetched already.
+const ENOUGH_SHARE: u64 = 64;
 /// Brokers that give no Arrow message for this long, although some wait, are taken to be away.
 const SILENCE: Duration = Duration::from_secs(5);
 
@@ -112,13 +114,14 @@ impl Draft {
         let first_offset = |queue: &Queue| (queue.partition, queue.ranges[0].start);
         broker.prefetch(&queues.iter().map(first_offset).collect())?;
         let deadline = Instant::now() + COUNT_WAIT;
+        let enough_rows = round_rows / ENOUGH_SHARE;
         // With more partitions than a round has messages, the longest queues go first.
         queues.sort_by_key(|queue| Reverse(queue.messages));
         let all: u128 = queues.iter().map(|queue| u128::from(queue.messages)).sum();
         for queue in &queues {
             let share = (u128::from(room) * u128::from(queue.messages)).div_ceil(all) as u64;
             let most_rows = (self.rows + share).min(round_rows);
-            self.count_rows(broker, queue, most_rows, deadline)?;
+            self.count_rows(broker, queue, most_rows, enough_rows, deadline)?;
         }
         Ok(())
     }
@@ -137,12 +140,14 @@ impl Draft {
         }
     }
 
-    /// Reads Arrow messages for their numbers of rows, until the draft has `most_rows`.
+    /// Reads Arrow messages for their numbers of rows, until the draft has `most_rows`. It waits for
+    /// them only while that has fewer than `enough_rows`.
     fn count_rows(
         &mut self,
         broker: &mut dyn Broker,
         queue: &Queue,
         most_rows: u64,
+        enough_rows: u64,
         deadline: Instant,
     ) -> Result<(), BrokerError> {
         let partition = queue.partition;
@@ -150,7 +155,10 @@ impl Draft {
             if self.rows >= most_rows {
                 break;
             }
-            let wait = deadline.saturating_duration_since(Instant::now());
+            let mut wait = deadline.saturating_duration_since(Instant::now());
+            if self.rows >= enough_rows {
+                wait = Duration::ZERO;
+            }
             let read = broker.read(partition, &mut offsets, wait, &mut |offset, value| {
                 let rows_each = rows_in_message(value);
                 if rows_each > 0 {

@@ -8,7 +8,7 @@ use xdl_checkpoint::{
 };
 use xdl_data::topic::{Broker, BrokerError, OffsetSet, TopicRound, connect, lost_messages};
 use xdl_protocol::{Batches, Lag};
-use xdl_spec::{Model, Offsets};
+use xdl_spec::{MessageFormat, Model, Offsets};
 
 use super::backlog::{Draft, removed, waiting};
 use super::bad_share::{after_round, allowance};
@@ -329,6 +329,10 @@ impl TopicPlanner {
         // The workers will meet any trouble, and the earlier landmark still serves.
         if let Ok(Some(found)) = find_landmark(&mut *self.broker, run.partition, offsets) {
             self.landmark = Some(found);
+        }
+        // That has let go of the Arrow messages that were fetched ahead, for the next round's count.
+        if self.model().kafka().format == MessageFormat::Arrow {
+            let _ = self.broker.prefetch(&self.draft.ends);
         }
     }
 
