@@ -106,8 +106,13 @@ fn a_warm_start_that_is_held_back_stands_for_its_origin_until_it_is_promoted() {
 
     let flags = "--init-from monday --set data.train=tuesday.parquet";
     project.train("unjudged", &format!("{flags} --set gate.enabled=false")).succeeds();
+    project.train("released", flags).exits(3, "");
+    project.train("released", &format!("{flags} --set gate.enabled=false")).succeeds();
     project.train("orphan", flags).exits(3, "");
+    project.run("xdl compare monday orphan --data test.parquet").exits(1, "holds back all");
     fs::remove_dir_all(project.path("monday")).unwrap();
+    project.write("monday.parquet", zeroed(8000));
+    project.train("monday", "--set data.train=monday.parquet").succeeds();
     let predict = "xdl predict --checkpoint orphan --data test.parquet --output scores.parquet";
     project.run(predict).exits(1, "none of the run's own has passed");
     project.run("xdl rollback orphan").exits(2, "which has gone");
@@ -236,6 +241,8 @@ fn a_rollback_leaves_the_named_files_out_and_learns_all_others_once() {
         assert_eq!(project.times_learnt(run), once((0..3000).chain(4500..5300)));
     }
 
+    fs::rename(project.path("inbox/3.parquet"), project.path("inbox/3-bad.parquet")).unwrap();
+    project.run("xdl rollback run --to 30").succeeds();
     project.write("inbox/3.parquet", numbered(3500..4500));
     project.train("run", &flags).succeeds();
     assert_eq!(project.times_learnt("run"), once((0..3000).chain(3500..5300)));
@@ -346,4 +353,37 @@ fn a_rollback_that_was_cut_off_is_completed_by_the_next_start() {
     fs::remove_dir_all(&summary).and_then(|()| fs::write(&summary, stored)).unwrap();
     project.train("run", CATCH_UP).exits(0, "back at the checkpoint of step 7");
     assert_eq!(project.times_learnt("run"), once((0..100).chain(200..300)));
+}
+
+#[test]
+fn damaged_classes_are_held_back() {
+    let classes = "--set tasks.click.loss=softmax --set layers.logit.output_units=2";
+    let [zeroed, flipped, ..] = damaged(3000);
+    for (rows, reason) in [(zeroed.0, "labels that differ"), (flipped.0, "constant score")] {
+        let project = Project::new();
+        let flags = format!("{CATCH_UP} {NO_EVAL} {classes}");
+        for (name, seed) in [("1", 1), ("2", 2)] {
+            project.write(&format!("inbox/{name}.parquet"), clicks(5000, seed));
+            project.train("run", &flags).succeeds();
+        }
+        project.write("inbox/3.parquet", rows);
+        project.train("run", &flags).exits(3, reason);
+    }
+}
+
+#[test]
+fn amounts_that_are_mostly_zero_pass_with_their_outliers_until_all_are_zero() {
+    let project = Project::new();
+    let flags = format!("{CATCH_UP} {NO_EVAL} --set tasks.click.loss=mse");
+    let mut random = fastrand::Rng::with_seed(3);
+    for file in 0..8 {
+        let amount = |row| match random.f32() {
+            _ if file == 3 && row == 0 => 3000.0,
+            draw if draw < 0.03 && file < 7 => (6.0 * random.f32() - 3.0).exp(),
+            _ => 0.0,
+        };
+        let amounts = Float32Array::from_iter_values((0..8000).map(amount));
+        project.write(&format!("inbox/{file}.parquet"), with(clicks(8000, file), "label", amounts));
+        project.train("run", &flags).exits(if file < 7 { 0 } else { 3 }, "");
+    }
 }

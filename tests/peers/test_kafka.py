@@ -237,6 +237,9 @@ def test_bad_labels_are_held_back_and_rolled_back_by_their_offsets(kafka, tmp_pa
     assert held.returncode == 3
     assert "suspects: clicks/0:1500-1799, clicks/1:1500-1799" in held.stdout
 
+    for offsets in "clicks/2:0-10", "clicks/0:1500-2000":
+        refused = run(tmp_path, "xdl", "rollback", "run", "--without", offsets)
+        assert refused.returncode == 2 and "are not there" in refused.stderr
     kafka.remove_before("clicks", 1, 1810)
     refused = run(tmp_path, "xdl", "rollback", "run", "--without-suspects")
     assert refused.returncode == 2

@@ -45,7 +45,11 @@ impl OfRun {
 
     /// What stands in for a run none of whose checkpoints has passed.
     fn origin_of(&self, held: &Manifest, judgement: &Judgement) -> Result<Checkpoint, Error> {
-        let notice = judgement.notice(&self.run.root.to_string());
+        let mut notice = judgement.notice(&self.run.root.to_string());
+        if let Some(Origin { checkpoint, .. }) = &held.origin {
+            notice +=
+                &format!("\n  note: it began with {checkpoint}, which has gone or been replaced");
+        }
         open_origin(held.origin.as_ref())?.ok_or(Error::HeldBack { notice })
     }
 
@@ -87,7 +91,7 @@ impl Iterator for OfRun {
 fn open_origin(origin: Option<&Origin>) -> Result<Option<Checkpoint>, Error> {
     let Some(origin) = origin else { return Ok(None) };
     let Ok(folder) = Folder::open(origin.checkpoint.as_ref()) else { return Ok(None) };
-    Ok(Checkpoint::open(folder)?.filter(|found| found.manifest.step == origin.step))
+    Ok(Checkpoint::open(folder)?.filter(|found| origin.is(&found.manifest)))
 }
 
 impl RunFolder {

@@ -100,6 +100,10 @@ pub struct Parent {
 pub struct Origin {
     pub checkpoint: String,
     pub step: u64,
+    /// Tells it from a later checkpoint in its place. Formats 1 to 5 have none.
+    #[doc(hidden)]
+    #[serde(default)]
+    pub fingerprint: String,
     /// The number that this run's first batch would have had there.
     #[doc(hidden)]
     pub next_batch: u64,
@@ -194,6 +198,15 @@ pub struct Part {
     pub attempt: u64,
     pub bytes: u64,
     pub xxh3: String,
+}
+
+impl Origin {
+    /// Whether this is its manifest.
+    #[doc(hidden)]
+    pub fn is(&self, manifest: &Manifest) -> bool {
+        let has_weights = self.fingerprint.is_empty() || self.fingerprint == manifest.fingerprint();
+        manifest.step == self.step && has_weights
+    }
 }
 
 impl Part {

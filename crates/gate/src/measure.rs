@@ -120,8 +120,16 @@ fn of_probabilities(logits: &Dense, targets: &TaskTargets, negatives_kept: f32) 
     sums
 }
 
+/// The share of the labelled rows whose labels differ from those of the one before.
+fn variety(labels: &Dense) -> f64 {
+    let rows = labels.values.chunks(labels.width).filter(|row| !row[0].is_nan());
+    let pairs = rows.clone().zip(rows.skip(1));
+    let changes = pairs.clone().filter(|(row, next)| row != next).count();
+    changes as f64 / pairs.count().max(1) as f64
+}
+
 fn of_values(outputs: &Dense, targets: &TaskTargets) -> TaskSums {
-    let mut sums = TaskSums::default();
+    let mut sums = TaskSums { variety: variety(targets.labels()), ..TaskSums::default() };
     for [weight, output, label] in labelled(outputs, targets) {
         sums.add(weight.into(), label.into(), output.into(), f64::from(output - label).powi(2));
     }
@@ -129,15 +137,31 @@ fn of_values(outputs: &Dense, targets: &TaskTargets) -> TaskSums {
 }
 
 fn of_classes(logits: &Dense, targets: &TaskTargets) -> TaskSums {
-    let mut sums = TaskSums::default();
+    let mut sums = TaskSums { variety: variety(targets.labels()), ..TaskSums::default() };
+    let mut classes = vec![TaskSums::default(); logits.width];
     let labels = targets.labels().values.chunks(logits.width);
     for (row, (logits, labels)) in logits.values.chunks(logits.width).zip(labels).enumerate() {
         if labels[0].is_nan() {
             continue;
         }
-        let of_label: f32 = logits.iter().zip(labels).map(|(logit, label)| logit * label).sum();
-        let loss = log_sum_exp(logits) - of_label;
-        sums.add(targets.weight(row).into(), 0.0, 0.0, loss.into());
+        let weight = targets.weight(row).into();
+        let log_total = log_sum_exp(logits);
+        let mut loss = 0.0;
+        for ((class, &logit), &label) in classes.iter_mut().zip(logits).zip(labels) {
+            class.add(weight, label.into(), (logit - log_total).exp().into(), 0.0);
+            loss += label * (log_total - logit);
+        }
+        sums.add(weight, 0.0, 0.0, loss.into());
+    }
+    sums.expected_variety = 1.0;
+    for class in classes {
+        let label = class.label / sums.weight;
+        let score = class.score / sums.weight;
+        sums.label_squared += class.label_squared - class.label * label;
+        sums.score_squared += class.score_squared - class.score * score;
+        sums.label_times_score += class.label_times_score - class.label * score;
+        sums.expected_variety -= score * score;
+        sums.constant_loss -= label * score.max(f64::MIN_POSITIVE).ln();
     }
     sums
 }

@@ -68,6 +68,7 @@ impl Entry {
             && match self.signal {
                 Signal::Label if is_logistic => scale * rows as f64 >= SETTLING_LABELS,
                 Signal::Label | Signal::Spread => scale > 0.0,
+                Signal::Variety => usual * rows as f64 >= 2.0 * SETTLING_LABELS,
                 Signal::Calibration => {
                     let nearer_bound = observation.high.min(-observation.low);
                     recent.abs() < nearer_bound / 4.0
@@ -154,13 +155,15 @@ impl Monitor {
     /// Where no run has told of a task's labels, the trained model's own scores do.
     fn take_levels_from_scores(&mut self, sums: &BatchSums) {
         for entry in &mut self.entries {
-            let is_of_labels = matches!(entry.signal, Signal::Label | Signal::Spread);
+            let is_of_labels =
+                matches!(entry.signal, Signal::Label | Signal::Spread | Signal::Variety);
             if !is_of_labels || !entry.watch.is_armed || entry.watch.rows > 0 {
                 continue;
             }
             let means = Means::of(&sums.tasks[entry.index]);
             let level = match entry.signal {
                 Signal::Label => means.score,
+                Signal::Variety => means.expected_variety,
                 _ => means.label_variance.max(2.0 * means.score_variance),
             };
             if level.is_finite() {
@@ -179,11 +182,7 @@ impl Monitor {
             has_eval_rows: self.has_eval_rows,
             means: Means::of(&sums.tasks[index]),
             usual_label: self.usual(index, Signal::Label),
-            usual_spread: if task.loss == Loss::Mse {
-                self.usual(index, Signal::Spread)
-            } else {
-                0.0
-            },
+            usual_spread: self.usual(index, Signal::Spread),
         };
         let tasks: Vec<_> = model.tasks.iter().enumerate().map(view_of).collect();
 

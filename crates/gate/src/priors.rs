@@ -86,8 +86,11 @@ impl Forebear<'_> {
                 // The gate sees down-sampled rows as they are, and an evaluation weighs them.
                 loss.filter(|_| model.data.negatives_kept.is_none()).map(Watch::armed_at)
             }
+            Signal::Variety if model.tasks[entry.index].loss != Loss::Softmax => None,
             // The monitor takes these from the first batch's scores.
-            Signal::Label | Signal::Spread => Some(Watch { rows: 0, ..Watch::armed_at(0.0) }),
+            Signal::Label | Signal::Spread | Signal::Variety => {
+                Some(Watch { rows: 0, ..Watch::armed_at(0.0) })
+            }
             Signal::Calibration | Signal::Ranking | Signal::Excess => Some(Watch::armed_at(0.0)),
         }
     }

@@ -16,12 +16,11 @@ const LABEL_FACTOR: f64 = 12.0;
 const CALIBRATION_FACTOR: f64 = 50.0;
 /// The same two for a regression, in standard deviations of its label.
 const MEAN_DEVIATIONS: f64 = 2.0;
-/// The factor by which the variance of a regression's label may shrink.
-const SPREAD_FACTOR: f64 = 50.0;
 /// How much more loss than a constant the scores may have, in nats or in variances of the label.
 const LOGISTIC_EXCESS: f64 = 0.02;
+const CLASS_EXCESS: f64 = 0.05;
 const REGRESSION_EXCESS: f64 = 0.25;
-/// By how much of itself the loss may rise where nothing else tells of the labels.
+/// By how much of itself the loss may rise in a task with classes, and in retrieval.
 const CLASS_LOSS_INCREASE: f64 = 2.0;
 const RETRIEVAL_LOSS_INCREASE: f64 = 0.5;
 /// A feature that is often null is so in bursts. It needs this many more rows, times its usual share.
@@ -34,8 +33,10 @@ pub(crate) const LEAST_DISTINCT_IDS: u32 = 16;
 pub(crate) enum Signal {
     /// The mean label.
     Label,
-    /// The variance of a regression's label.
+    /// The variance of a label that is no probability. It has no bound, and gives the others their scale.
     Spread,
+    /// The share of such labels that differ from the one before, which no outlier moves.
+    Variety,
     /// The mean label less the mean score.
     Calibration,
     /// The covariance of labels and scores.
@@ -68,6 +69,9 @@ pub(crate) struct Means {
     pub label_variance: f64,
     pub score: f64,
     pub score_variance: f64,
+    variety: f64,
+    pub expected_variety: f64,
+    constant_loss: f64,
     covariance: f64,
     loss: f64,
     loss_variance: f64,
@@ -83,6 +87,9 @@ impl Means {
             label_variance: variance(sums.label, sums.label_squared),
             score: mean(sums.score),
             score_variance: variance(sums.score, sums.score_squared),
+            variety: sums.variety,
+            expected_variety: sums.expected_variety,
+            constant_loss: sums.constant_loss,
             covariance: mean(sums.label_times_score) - mean(sums.label) * mean(sums.score),
             loss: mean(sums.loss),
             loss_variance: variance(sums.loss, sums.loss_squared),
@@ -111,11 +118,12 @@ fn variance_between(one: f64, other: f64) -> f64 {
 
 impl Signal {
     pub fn of_task(loss: Loss) -> &'static [Signal] {
-        use Signal::{Calibration, Excess, Label, Ranking, Spread};
+        use Signal::{Calibration, Excess, Label, Ranking, Spread, Variety};
         match loss {
             Loss::Logistic => &[Label, Calibration, Ranking, Excess, Signal::Loss],
-            Loss::Mse => &[Label, Spread, Calibration, Ranking, Excess, Signal::Loss],
-            Loss::Softmax | Loss::InBatchSoftmax | Loss::NextItem => &[Signal::Loss],
+            Loss::Mse => &[Label, Spread, Variety, Calibration, Ranking, Excess, Signal::Loss],
+            Loss::Softmax => &[Spread, Variety, Ranking, Excess, Signal::Loss],
+            Loss::InBatchSoftmax | Loss::NextItem => &[Signal::Loss],
         }
     }
 
@@ -124,6 +132,7 @@ impl Signal {
         match self {
             Signal::Label => "label",
             Signal::Spread => "spread",
+            Signal::Variety => "variety",
             Signal::Calibration => "calibration",
             Signal::Ranking => "ranking",
             Signal::Excess => "excess",
@@ -136,7 +145,7 @@ impl Signal {
     /// Whether it is of the rows alone. Any other comes back to its level as the model learns the
     /// bad rows, so it cannot show that those have ended.
     pub fn is_of_data(self) -> bool {
-        matches!(self, Signal::Label | Signal::Spread | Signal::Null)
+        matches!(self, Signal::Label | Signal::Spread | Signal::Variety | Signal::Null)
     }
 
     /// `subject` is the task or the feature.
@@ -154,7 +163,13 @@ impl Signal {
         let number = |number: f64| format!("{number:.4}");
         let what = match self {
             Signal::Label => format!("the mean label was {}", against_usual(&number)),
-            Signal::Spread => format!("the labels' variance was {}", against_usual(&number)),
+            Signal::Spread => unreachable!("it has no bound"),
+            Signal::Variety => {
+                format!(
+                    "the share of labels that differ from the one before was {}",
+                    against_usual(&percent)
+                )
+            }
             Signal::Calibration => {
                 let side = if value > 0.0 { "above" } else { "below" };
                 format!("the mean label was {:.4} {side} the mean score", value.abs())
@@ -188,12 +203,20 @@ impl TaskView<'_> {
                 Observation { value: label, ..self.around(usual, factor, LABEL_FACTOR, unbounded) }
             }
             Signal::Calibration => self.calibration(unbounded),
-            Signal::Spread => Observation {
-                value: label_variance * count / (count - 1.0),
-                low: usual / SPREAD_FACTOR,
-                variance: usual * usual / 4.0,
-                ..unbounded
-            },
+            Signal::Spread => {
+                Observation { value: label_variance * count / (count - 1.0), ..unbounded }
+            }
+            Signal::Variety => {
+                let factor = self.bounds.max_label_factor.filter(|_| self.loss == Loss::Softmax);
+                Observation {
+                    value: self.means.variety,
+                    low: usual / factor.unwrap_or(LABEL_FACTOR),
+                    // One rare label makes two changes.
+                    count: (count - 1.0) / 2.0,
+                    variance: variance_between(usual, self.means.variety).max(usual / 4.0),
+                    ..unbounded
+                }
+            }
             Signal::Ranking => Observation {
                 value: self.means.covariance,
                 expected: usual.max(0.0),
@@ -266,7 +289,16 @@ impl TaskView<'_> {
 
     fn excess(&self, rest: Observation) -> Observation {
         let Means { label, score, score_variance, label_variance, loss, .. } = self.means;
-        if self.loss != Loss::Logistic {
+        if self.loss == Loss::Softmax {
+            let rarity = (0.5 - self.usual_spread).max(0.0);
+            return Observation {
+                value: loss - self.means.constant_loss,
+                high: CLASS_EXCESS + rarity,
+                variance: self.means.loss_variance,
+                ..rest
+            };
+        }
+        if self.loss == Loss::Mse {
             return Observation {
                 value: loss - label_variance - (label - score).powi(2),
                 high: REGRESSION_EXCESS * self.usual_spread,

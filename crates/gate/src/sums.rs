@@ -9,7 +9,8 @@ pub struct BatchSums {
 }
 
 /// Sums over a task's labels, each term times its row's weight. A task that has only a loss, such as
-/// retrieval, leaves the sums of labels and scores at 0.
+/// retrieval, leaves the sums of labels and scores at 0. A softmax has them summed over its classes,
+/// each less its mean in the batch.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct TaskSums {
     pub weight: f64,
@@ -21,6 +22,11 @@ pub struct TaskSums {
     pub label_times_score: f64,
     pub loss: f64,
     pub loss_squared: f64,
+    /// The share of the labels that differ from the one before, which is no sum.
+    pub variety: f64,
+    /// For a softmax: what its scores expect of that, and the mean loss if each row had their mean.
+    pub expected_variety: f64,
+    pub constant_loss: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,7 +44,7 @@ pub struct FeatureCounts {
 }
 
 impl TaskSums {
-    pub fn to_array(self) -> [f64; 9] {
+    pub fn to_array(self) -> [f64; 12] {
         [
             self.weight,
             self.weight_squared,
@@ -49,10 +55,13 @@ impl TaskSums {
             self.label_times_score,
             self.loss,
             self.loss_squared,
+            self.variety,
+            self.expected_variety,
+            self.constant_loss,
         ]
     }
 
-    pub fn from_array(sums: [f64; 9]) -> TaskSums {
+    pub fn from_array(sums: [f64; 12]) -> TaskSums {
         TaskSums {
             weight: sums[0],
             weight_squared: sums[1],
@@ -63,6 +72,9 @@ impl TaskSums {
             label_times_score: sums[6],
             loss: sums[7],
             loss_squared: sums[8],
+            variety: sums[9],
+            expected_variety: sums[10],
+            constant_loss: sums[11],
         }
     }
 

@@ -57,6 +57,7 @@ impl Stream {
 
     fn batch(&mut self, damage: fn(f64) -> f64) -> BatchSums {
         let mut task = TaskSums::default();
+        let mut previous = None;
         for _ in 0..self.batch_rows {
             let place = self.uniform();
             let draw = self.uniform();
@@ -69,6 +70,9 @@ impl Stream {
                 let score = 2.5 + 2.0 * place;
                 let label = damage(score + 3.0 * (draw - 0.5));
                 task.add(1.0, label, score, (label - score).powi(2));
+                if previous.replace(label).is_some_and(|before| before != label) {
+                    task.variety += 1.0 / (self.batch_rows - 1) as f64;
+                }
             }
         }
         let samples = self.batch_rows as u32;

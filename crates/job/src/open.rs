@@ -14,7 +14,7 @@ use crate::changes::{check_changes, why_finished};
 use crate::checkpoints::{newest_checkpoint, verify_best};
 use crate::closing::close_run;
 use crate::error::Error;
-use crate::gating::{carry_out_request, inherit_left_out};
+use crate::gating::{carry_out_request, inherit_left_out, release};
 use crate::job::{Job, StoredColumn};
 use crate::locked_run::LockedRun;
 use crate::relocation::with_stored_plan;
@@ -81,6 +81,9 @@ pub fn open_run(
         LockedRun::acquire(job, run, options.address.as_deref(), options.lock_timeout)?;
     if let Some(done) = carry_out_request(&locked.run, false)? {
         tracing::info!("{done}");
+    }
+    if !locked.job.model().gate.enabled {
+        release(&locked.run)?;
     }
     let mut finished = None;
     if let Some(summary) = resume(&mut locked)? {

@@ -78,6 +78,7 @@ impl Job {
         let mut origin = Origin::default();
         origin.checkpoint = checkpoint.folder.to_string();
         origin.step = checkpoint.manifest.step;
+        origin.fingerprint = checkpoint.manifest.fingerprint();
         origin.next_batch = next_batch(&checkpoint.manifest);
         origin.kept = kept;
         origin.added = added;

@@ -1,10 +1,11 @@
 //! `xdl compare`, with its flags.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Args;
 use serde_json::{Value, json};
+use xdl_checkpoint::{Checkpoint, Folder, RunFolder};
 use xdl_inference::{
     CompareJob, ComparedRun, Comparison, Difference, LoadOptions, MetricPattern, Tolerance, Unit,
     Verdict,
@@ -120,7 +121,25 @@ impl Compare {
     }
 }
 
+/// A warm start that stands for its origin has no model of its own to show.
+fn refuse_held_back(path: &Path) -> Result<(), Error> {
+    let Ok(Some(held)) = Checkpoint::held_back_at(path) else { return Ok(()) };
+    let own = path.join(RunFolder::step_path(held.step));
+    if held.passed_step.is_some() || Checkpoint::open(Folder::open(path)?)?.is_some() {
+        return Ok(());
+    }
+    Err(Error::Failed(format!(
+        "the gate holds back all checkpoints of {}\n{}\n  help: to compare its last all the same, name {}",
+        path.display(),
+        held.grounds(),
+        own.display()
+    )))
+}
+
 pub fn compare(flags: Compare) -> Result<ExitCode, Error> {
+    for run in &flags.runs {
+        refuse_held_back(run)?;
+    }
     let pool = flags.compute.pool()?;
     let comparison = meter::watch("scoring", |progress| flags.job().run(&pool, progress))?;
     if flags.json {

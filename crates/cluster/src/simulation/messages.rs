@@ -136,7 +136,7 @@ fn a_bad_message_is_refused_and_changes_nothing() {
     let polls = [
         PollRequest { worker: u32::MAX, ..poll(Report::Restored(Empty {})) },
         poll(Report::Trained(Trained { samples: 3, ..trained.clone() })),
-        poll(Report::Trained(Trained { task_sums: vec![0.0; 9], ..trained.clone() })),
+        poll(Report::Trained(Trained { task_sums: vec![0.0; 12], ..trained.clone() })),
         poll(Report::Trained(Trained { losses: Vec::new(), ..trained })),
         poll(Report::MeasuredScale(-1.0)),
         poll(Report::Scored(Scored {

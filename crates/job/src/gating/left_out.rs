@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use xdl_checkpoint::{Checkpoint, Portion, RunFolder};
-use xdl_data::{Plan, Stamp, list_files};
+use xdl_data::{DataFile, Plan, Stamp, list_files};
 
 use crate::error::Error;
 use crate::job::Job;
@@ -21,12 +21,17 @@ pub(crate) fn inherit_left_out(job: &Job, run: &RunFolder) -> Result<(), Error> 
     Ok(())
 }
 
+/// Whether `file` is the one of `portion`, which may have been moved or renamed. A copy is another file.
+fn is_same_file(portion: &Portion, file: &DataFile) -> bool {
+    let Portion::File { path, fingerprint } = portion else { return false };
+    let has_left_its_path = || !Stamp::fingerprint_of(path).is_ok_and(|own| own == *fingerprint);
+    portion.is_file(&file.path, &file.stamp.fingerprint)
+        || (*fingerprint == file.stamp.fingerprint && has_left_its_path())
+}
+
 /// The places of the plan's files that are left out.
 pub(crate) fn places_left_out(plan: &Plan, left_out: &[Portion]) -> Vec<usize> {
-    let is_left_out = |&at: &usize| {
-        let file = &plan.files[at];
-        left_out.iter().any(|portion| portion.is_file(&file.path, &file.stamp.fingerprint))
-    };
+    let is_left_out = |&at: &usize| left_out.iter().any(|own| is_same_file(own, &plan.files[at]));
     (0..plan.files.len()).filter(is_left_out).collect()
 }
 

@@ -8,5 +8,6 @@ mod start;
 
 pub use left_out::portions_named;
 pub(crate) use left_out::{inherit_left_out, places_left_out};
+pub(crate) use promote::release;
 pub use requests::{Request, carry_out_request, has_request, submit};
 pub use rollback::Rollback;

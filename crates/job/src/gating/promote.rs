@@ -10,6 +10,16 @@ pub(super) struct Promotion {
     newest: Checkpoint,
 }
 
+/// Ends the hold of a run whose gate has been turned off.
+pub(crate) fn release(run: &RunFolder) -> Result<(), Error> {
+    match Promotion::plan(run, None) {
+        Ok(promotion) => tracing::info!("the gate is off, so {}", promotion.carry_out(run)?),
+        Err(error) if error.is_transient() => return Err(error),
+        Err(_) => {}
+    }
+    Ok(())
+}
+
 impl Promotion {
     /// Without a `step`, it is of the checkpoint that the run would stand for if it had no gate.
     pub fn plan(run: &RunFolder, step: Option<u64>) -> Result<Promotion, Error> {

@@ -115,10 +115,14 @@ impl History<'_> {
 
     fn check_origin(&self) -> Result<(), Error> {
         let Some(origin) = stored_plans(self.run)?.origin else { return Ok(()) };
-        if Checkpoint::at(origin.checkpoint.as_ref(), origin.step).is_ok() {
+        let found = Checkpoint::at(origin.checkpoint.as_ref(), origin.step);
+        if found.is_ok_and(|found| origin.is(&found.manifest)) {
             return Ok(());
         }
-        let why = format!("the run would start again from {}, which has gone", origin.checkpoint);
+        let why = format!(
+            "the run would start again from {}, which has gone or been replaced",
+            origin.checkpoint
+        );
         Err(refusal(why, "put it back, or begin a new run from another checkpoint"))
     }
 }
@@ -187,6 +191,7 @@ impl PlannedRollback {
             Some(step) => format!("{} is back at the checkpoint of step {step}", run.root),
             None => format!("{} is back at its start", run.root),
         };
+        text += ", and its later checkpoints are deleted";
         if !self.left_out.is_empty() {
             text += &format!("\nit goes on without:{}", listed(&self.left_out));
         }

@@ -1,7 +1,7 @@
 //! Whether the messages that a rollback takes out of the weights are there to be learnt again.
 
 use xdl_checkpoint::Portion;
-use xdl_data::topic::connect;
+use xdl_data::topic::{Extent, connect};
 use xdl_spec::Model;
 
 use super::backlog::{removed, waiting};
@@ -11,11 +11,29 @@ use super::sample::ask_briefly;
 use crate::error::Error;
 use crate::source::relearning::Undone;
 
+/// Offsets past a partition's end would leave out messages that nobody has seen yet.
+fn check_exists(extent: &Extent, portion: &Portion) -> Result<(), Error> {
+    let Portion::Offsets { partition, offsets, .. } = portion else { return Ok(()) };
+    let why = match extent.get(partition) {
+        None => format!("the topic has {} partition(s)", extent.len()),
+        Some(kept) if offsets.end > kept.end => {
+            format!("that partition's last is {}", kept.end - 1)
+        }
+        Some(_) => return Ok(()),
+    };
+    Err(Error::Usage(format!(
+        "{portion} names offsets that are not there: {why}\n  help: correct it"
+    )))
+}
+
 /// Refuses a rollback to before messages that retention has removed, unless those are left out.
 pub(super) fn check_retained(model: &Model, undone: &Undone) -> Result<(), Error> {
-    let Some(position) = undone.target.and_then(position_in) else { return Ok(()) };
     let mut broker = connect(model)?;
     let extent = ask_briefly(model, || broker.extent())?;
+    for portion in undone.left_out {
+        check_exists(&extent, portion)?;
+    }
+    let Some(position) = undone.target.and_then(position_in) else { return Ok(()) };
     let needed = waiting(&extent, &position.offsets, &left_out_offsets(model, undone.left_out)?);
     let lost = removed(&extent, needed.ranges());
     if lost.is_empty() {
