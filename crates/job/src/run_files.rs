@@ -86,9 +86,15 @@ pub(crate) fn stored_importance(run: &RunFolder) -> Result<Value, Error> {
     Ok(serde_json::from_slice(&bytes).unwrap_or_default())
 }
 
-/// The points of `metrics.jsonl`, without a line that a crash has cut short.
-pub fn stored_points(folder: &Folder) -> Result<Vec<Value>, xdl_storage::Error> {
-    let bytes = folder.read(METRICS)?.unwrap_or_default();
-    let point = |line: &[u8]| serde_json::from_slice(line.strip_suffix(b"\n")?).ok();
-    Ok(bytes.split_inclusive(|&byte| byte == b'\n').filter_map(point).collect())
+/// The points of `metrics.jsonl`, without a line that a crash has cut short. Each is parsed only when
+/// it is reached, since a run that learns all day has very many.
+pub fn stored_points(
+    folder: &Folder,
+) -> Result<impl Iterator<Item = Value> + use<>, xdl_storage::Error> {
+    let mut rest = folder.read(METRICS)?.unwrap_or_default();
+    let lines = std::iter::from_fn(move || {
+        let end = rest.iter().position(|&byte| byte == b'\n')?;
+        Some(rest.split_to(end + 1))
+    });
+    Ok(lines.filter_map(|line| serde_json::from_slice(&line).ok()))
 }

@@ -150,7 +150,7 @@ impl Summary {
         let page = xdl_report::page(
             &serde_json::json!(self),
             &reported.manifest,
-            &stored_points(&run.root)?,
+            &stored_points(&run.root)?.collect::<Vec<_>>(),
             &stored_importance(run)?,
         );
         Ok(run.root.write(REPORT, page)?)

@@ -103,20 +103,22 @@ impl MetricsLog {
     /// Both files are written anew, without the points of steps that will be taken again. The events
     /// get a later name, since TensorBoard never goes back in a file that it has read.
     fn reopen(&mut self, step: u64) -> Result<LogFiles, Error> {
-        let mut points = stored_points(&self.folder)?;
-        points.retain(|point| point["step"].as_u64().is_some_and(|own| own <= step));
-        let last_verdict = points.iter().rfind(|point| point["gate"].is_object());
-        self.is_held = last_verdict.is_some_and(|point| point["held_back"] == 1);
-        self.last_point = points.iter().rev().find_map(PointProgress::of).unwrap_or_default();
+        let mut records = events::start(unix_seconds());
+        let mut text = String::new();
+        self.last_point = PointProgress::default();
+        self.is_held = false;
+        let is_kept = |point: &Value| point["step"].as_u64().is_some_and(|own| own <= step);
+        for point in stored_points(&self.folder)?.filter(is_kept) {
+            self.last_point = PointProgress::of(&point).unwrap_or(self.last_point);
+            self.is_held = point["held_back"].as_u64().map_or(self.is_held, |held| held == 1);
+            records.extend(events::of_point(&point));
+            text += &format!("{point}\n");
+        }
 
         let folder = self.folder.inner(EVENTS);
         let name = format!("events.out.tfevents.{:.3}.xdl", unix_seconds());
-        let mut records = events::start(unix_seconds());
-        records.extend(points.iter().flat_map(events::of_point));
         let events = Log::create(&folder, &name, records)?;
         folder.sweep(|other| other == name || !other.ends_with(".xdl"))?;
-
-        let text: String = points.iter().map(|point| format!("{point}\n")).collect();
         Ok(LogFiles { lines: Log::create(&self.folder, METRICS, text.into())?, events })
     }
 
