@@ -259,6 +259,7 @@ fn a_warm_start_that_is_rolled_back_begins_again_without_the_named_file() {
     project.train("run", flags).exits(3, "the mean label");
     project.run("xdl rollback run --without tuesday/1.parquet").succeeds();
     assert_eq!(project.scores("run", "data"), project.scores("monday", "data"));
+    project.run("xdl compare monday run --data data").exits(1, "holds no checkpoint");
     project.train("run", flags).exits(0, "1 file(s) of data.train are left out");
     assert_eq!(project.times_learnt("run"), once((0..3000).chain(4000..4020)));
 }

@@ -122,23 +122,29 @@ impl Compare {
 }
 
 /// A warm start that stands for its origin has no model of its own to show.
-fn refuse_held_back(path: &Path) -> Result<(), Error> {
-    let Ok(Some(held)) = Checkpoint::held_back_at(path) else { return Ok(()) };
-    let own = path.join(RunFolder::step_path(held.step));
-    if held.passed_step.is_some() || Checkpoint::open(Folder::open(path)?)?.is_some() {
+fn refuse_stand_in(path: &Path) -> Result<(), Error> {
+    let folder = Folder::open(path)?;
+    if Checkpoint::open(folder.clone())?.is_some() {
         return Ok(());
     }
+    // Scoring reports a manifest that is damaged, or uses an earlier one.
+    let Ok(newest) = RunFolder::new(folder).newest() else { return Ok(()) };
+    let no_checkpoint = || xdl_checkpoint::Error::NoCheckpoint { path: path.display().to_string() };
+    let newest = newest.ok_or_else(no_checkpoint)?;
+    let Some(held) = newest.manifest.held_back().filter(|held| held.passed_step.is_none()) else {
+        return Ok(());
+    };
     Err(Error::Failed(format!(
         "the gate holds back all checkpoints of {}\n{}\n  help: to compare its last all the same, name {}",
         path.display(),
         held.grounds(),
-        own.display()
+        newest.folder
     )))
 }
 
 pub fn compare(flags: Compare) -> Result<ExitCode, Error> {
     for run in &flags.runs {
-        refuse_held_back(run)?;
+        refuse_stand_in(run)?;
     }
     let pool = flags.compute.pool()?;
     let comparison = meter::watch("scoring", |progress| flags.job().run(&pool, progress))?;

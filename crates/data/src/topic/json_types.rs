@@ -28,6 +28,10 @@ struct Evidence {
     singles: usize,
     lists: usize,
     maps: usize,
+    /// An empty array may be a list or a map.
+    empties: usize,
+    numbers: usize,
+    texts: usize,
     widest: Option<ValueType>,
     /// Whether some string is not a time.
     has_other_text: bool,
@@ -37,6 +41,7 @@ impl Evidence {
     fn add(&mut self, value: &Value) {
         match value {
             Value::Null => {}
+            Value::Array(items) if items.is_empty() => self.empties += 1,
             Value::Array(items) if items.first().is_some_and(Value::is_array) => {
                 self.maps += 1;
                 for id in items.iter().filter_map(|pair| pair.get(0)) {
@@ -74,13 +79,15 @@ impl Evidence {
             }
             Value::Object(_) => ValueType::Binary,
         };
+        self.numbers += usize::from(item.is_number());
+        self.texts += usize::from(item.is_string());
         self.widest = self.widest.max(Some(kind));
     }
 
     /// `None` where the values leave it open. Any value then fits.
     fn column_type(&self, is_number: bool) -> Option<ColumnType> {
-        let form = match (self.singles, self.lists) {
-            (singles, lists) if self.maps > singles + lists => Form::Map,
+        let form = match (self.singles, self.lists + self.empties) {
+            _ if self.maps > self.singles + self.lists => Form::Map,
             (_, 0) => Form::Single,
             (0, _) => Form::List,
             _ => return None,
@@ -127,6 +134,12 @@ pub(super) fn types_of(
         let seen = evidence.column_type(numbers.iter().any(|input| input.name == column));
         let trained = trained.get(column).and_then(|text| ColumnType::parse(text));
         let kept = trained.filter(|&trained| match seen {
+            // A few numbers in quotes, or a bad message, do not change what the others are.
+            Some(seen)
+                if trained.value == ValueType::Float32 && evidence.numbers > evidence.texts =>
+            {
+                seen.form == trained.form
+            }
             Some(seen) => stands_for(seen, trained),
             None => evidence.widest.is_none(),
         });
@@ -135,4 +148,38 @@ pub(super) fn types_of(
         }
     }
     types
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn type_of(values: &[Value], trained: Option<&str>) -> String {
+        let text = r#"
+            data.train = "rows"
+            sparse.x = { dim = 1 }
+            layers.out = { type = "mlp", inputs = ["x"], output_units = 1 }
+            tasks.click = {}
+        "#;
+        let model = Model::parse(text, "model.toml".as_ref(), &[]).unwrap();
+        let object = |value: &Value| Object::from_iter([("x".into(), value.clone())]);
+        let objects: Vec<_> = values.iter().map(object).collect();
+        let trained = trained.map(|kind| ("x".into(), kind.into())).into_iter().collect();
+        types_of(&model, &objects, &["x"], &trained).remove("x").unwrap()
+    }
+
+    #[test]
+    fn empty_arrays_do_not_outvote_pairs() {
+        let pairs = json!([[3, 0.5]]);
+        let alone = type_of(std::slice::from_ref(&pairs), None);
+        assert_eq!(type_of(&[json!([]), json!([]), pairs], None), alone);
+        assert_eq!(type_of(&[json!([]), json!([]), json!([3])], None), "list<int64>");
+    }
+
+    #[test]
+    fn one_string_does_not_widen_a_trained_float() {
+        assert_eq!(type_of(&[json!(0.1), json!(2), json!("4.5")], Some("float32")), "float32");
+    }
 }

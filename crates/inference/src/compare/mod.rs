@@ -144,7 +144,9 @@ impl CompareJob {
     /// Refuses a flag that would have no effect.
     fn check_names(&self, models: &[Model], shared: &[Vec<Measure>]) -> Result<(), Error> {
         for pattern in &self.metrics {
-            pattern.check("--metric", shared)?;
+            for of_run in shared.chunks(1) {
+                pattern.check("--metric", of_run)?;
+            }
         }
         for pattern in self.tolerances.iter().filter_map(|own| own.pattern.as_ref()) {
             pattern.check("--tolerance", shared)?;

@@ -15,7 +15,7 @@ pub(crate) fn inherit_left_out(job: &Job, run: &RunFolder) -> Result<(), Error> 
         return Ok(());
     };
     let checkpoint = Checkpoint::at(origin.checkpoint.as_ref(), origin.step)?;
-    if checkpoint.manifest.export.is_none() && checkpoint.manifest.followed.is_some() {
+    if checkpoint.manifest.export.is_none() && job.source.goes_on_from(job.model(), &checkpoint)? {
         run.leave_out(&checkpoint.run()?.left_out()?)?;
     }
     Ok(())

@@ -107,6 +107,11 @@ pub trait Source: Send + Sync {
         Ok(portions.first())
     }
 
+    /// Whether a warm start reads the data that `origin` has read, from where that has come to.
+    fn goes_on_from(&self, model: &Model, origin: &Checkpoint) -> Result<bool, Error> {
+        Ok(self.is_online() && origin.manifest.followed.is_some())
+    }
+
     /// Refuses a rollback after which the run could not learn all that it has now.
     fn check_relearning(&self, model: &Model, undone: &Undone) -> Result<(), Error> {
         check_files(model, undone)

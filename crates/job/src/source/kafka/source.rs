@@ -16,6 +16,7 @@ use super::position::first_learnt;
 use super::reader::TopicReader;
 use super::relearning::check_retained;
 use super::sample::{sample, wait_for_messages};
+use super::start::continues;
 use crate::error::Error;
 use crate::source::encoder::training_encoder;
 use crate::source::relearning::Undone;
@@ -110,6 +111,10 @@ impl Source for KafkaTopic {
         portions: &'a [Portion],
     ) -> Result<Option<&'a Portion>, Error> {
         first_learnt(checkpoint, portions)
+    }
+
+    fn goes_on_from(&self, model: &Model, origin: &Checkpoint) -> Result<bool, Error> {
+        continues(model, origin)
     }
 
     fn check_relearning(&self, model: &Model, undone: &Undone) -> Result<(), Error> {
