@@ -24,6 +24,9 @@ RATES = [0.1, 0.9] * 10
 CANARY_EVERY = 101
 # No message has this user.
 STRANGER = -1
+# The mock broker answers a fetch with one record batch of each partition, which it finds by walking
+# its log. With tiny batches it soon cannot keep up. This wait counts in each canary's time.
+LINGER_MS = 200
 
 
 @dataclass
@@ -41,7 +44,8 @@ class Clicks:
     """Sends messages at a steady rate, to the partitions in turn."""
 
     def __init__(self, brokers: str, rate: int, seed: int) -> None:
-        self.producer = Producer({"bootstrap.servers": brokers, "enable.idempotence": True})
+        settings = {"enable.idempotence": True, "linger.ms": LINGER_MS}
+        self.producer = Producer({"bootstrap.servers": brokers, **settings})
         self.rate = rate
         self.random = random.Random(seed)
         self.sent = 0

@@ -28,6 +28,7 @@ pub struct FeatureStats {
     /// The share of the ids in the evaluated rows that have no row in their table.
     pub unseen_share: Option<f64>,
     /// Of a dense feature, the share of that sample that reads as its default, null or not.
+    #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub default_share: Option<f64>,
 }

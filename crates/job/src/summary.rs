@@ -85,6 +85,11 @@ impl Summary {
             passed = held.passed_step.map(|step| run.required(step)).transpose()?;
         }
         let reported = passed.as_ref().map_or(wanted, |passed| &passed.manifest);
+        let mut features = reported.features.clone();
+        // That share is only for the gate of a later run.
+        for stats in features.values_mut() {
+            stats.default_share = None;
+        }
         Ok(Summary {
             steps: last.step,
             samples: last.samples,
@@ -93,7 +98,7 @@ impl Summary {
             eval: reported.eval.clone().unwrap_or_default(),
             test: stored_test(run, reported).map(|result| result.metrics).unwrap_or_default(),
             tables: last.tables.clone(),
-            features: reported.features.clone(),
+            features,
             server_towers: last.server_towers.clone(),
             lookups: last.lookups.iter().map(|(name, table)| (name.clone(), table.stats)).collect(),
             null_labels: last.null_labels.clone(),
