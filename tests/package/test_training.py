@@ -207,3 +207,13 @@ def test_a_hook_that_raises_keeps_its_state(tmp_path):
     counter = Counter()
     steps = train(small_model(), tmp_path, train=ROWS, hooks=[counter]).summary["steps"]
     assert (counter.first, counter.count) == (7, steps)
+
+
+def test_a_warm_start_that_is_held_back_raises_and_stands_for_its_origin(tmp_path):
+    model = small_model()
+    monday = train(model, tmp_path / "monday", train=clicks(4000))
+    sound = clicks(1000, seed=1)
+    zeroed = sound.drop(["clicked"]).append_column("clicked", [[0] * len(sound)])
+    with pytest.raises(xdl.HeldBackError, match="the mean label was 0.0000"):
+        train(model, tmp_path / "tuesday", train=zeroed, init_from=monday)
+    assert xdl.load(tmp_path / "tuesday").checkpoint == monday.checkpoint

@@ -13,6 +13,8 @@ use crate::watch::{Fault, Finding, Observation, Watch};
 const SETTLING_ROWS: u64 = 2048;
 /// The rarer label must have come this often before its rate counts as known.
 const SETTLING_LABELS: f64 = 20.0;
+/// A ranking counts as known once the share of the labels' variance that it explains, times its rows, is this.
+const SETTLING_EXPLAINED_ROWS: f64 = 400.0;
 /// In a first round that is longer than this, unseen ids are judged before it ends.
 const SETTLING_ID_ROWS: u64 = 20_000;
 /// A run that has recovered has no more loss than this times its usual one.
@@ -74,7 +76,10 @@ impl Entry {
                     recent.abs() < nearer_bound / 4.0
                 }
                 // A model that has learnt little may rank a burst backwards by chance.
-                Signal::Ranking => usual.min(recent) > 0.02 * scale,
+                Signal::Ranking => {
+                    let explained = usual.min(recent) / scale;
+                    explained > 0.02 && explained * rows as f64 >= SETTLING_EXPLAINED_ROWS
+                }
                 Signal::Excess => usual.max(recent) < -0.01 * scale,
                 Signal::Loss | Signal::Null => true,
                 Signal::Unseen => at.begins_round || rows >= SETTLING_ID_ROWS,
