@@ -94,7 +94,9 @@ impl OpenRound {
         let batches = [number].into_iter().chain(upcoming.iter().copied());
         let mut wanted: Vec<_> = batches.filter_map(|batch| layout.window_of(batch)).collect();
         // In a shuffled round a worker has consecutive batches.
-        if let (Some(_), Some(&window)) = (layout.round.shuffle_seed, wanted.first()) {
+        if layout.round.shuffle_seed.is_some()
+            && let Some(&window) = wanted.first()
+        {
             wanted.extend(layout.window_of(layout.batches_of(window).end));
         }
         self.windows.retain(|window, _| wanted.contains(window));
