@@ -115,6 +115,38 @@ def test_a_wrong_flag_of_sequences_is_named_and_leaves_no_file(tmp_path, flag, s
     assert not list(tmp_path.glob("out/*"))
 
 
+def cut_at(folder, times, moment):
+    log = {"user": [1] * len(times), "item": range(len(times)), "at": times}
+    pq.write_table(pa.table(log), folder / "log.parquet")
+    flags = "--by=user", "--time=at", "--columns=item", f"--test-from={moment}", "--output=out"
+    return run(folder, "xdl", "sequences", "log.parquet", *flags)
+
+
+def test_digits_among_dates_are_dates(tmp_path):
+    times = ["2024-02-28", "20240305", "2024-03-01", "20240307", "2024-03-09", "9999-12-31"]
+    done = cut_at(tmp_path, times, "2024-03-02")
+    assert done.returncode == 0, done.stderr
+    assert pq.read_table(tmp_path / "out/train.parquet")["item"].to_pylist() == [0, 2]
+    assert pq.read_table(tmp_path / "out/test.parquet")["item"].to_pylist() == [1, 3, 4, 5]
+
+
+def test_a_zero_does_not_turn_digits_into_seconds(tmp_path):
+    done = cut_at(tmp_path, [2024010112, 0, 2024060112, 2024060212], "2024-06-01")
+    assert done.returncode == 1 and '0 in column "at" is not a date' in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize("spelling", ["%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"])
+def test_init_knows_a_time_in_digits_of_any_precision(tmp_path, spelling):
+    random = np.random.default_rng(0)
+    moments = [datetime(2024, 3, 1) + timedelta(hours=row // 8) for row in range(4000)]
+    times = [int(moment.strftime(spelling)) for moment in moments]
+    items, labels = random.integers(0, 40, 4000), random.integers(0, 2, 4000)
+    rows = pa.table({"event_time": times, "item": items, "label": labels})
+    pq.write_table(rows, tmp_path / "log.parquet")
+    model = tomllib.loads(succeed(tmp_path, "xdl", "init", "log.parquet", "--label=label"))
+    assert "item" in model["sparse"] and "event_time" not in json.dumps(model)
+
+
 @pytest.fixture(scope="module")
 def tricky(tmp_path_factory):
     folder, rows, random = tmp_path_factory.mktemp("tricky"), 6000, np.random.default_rng(2)

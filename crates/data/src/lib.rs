@@ -80,8 +80,9 @@ pub use shuffled::{ColumnGroup, Sample};
 pub use survey::Survey;
 pub use values::{
     Amount, ColumnType, DateOrder, Form, ListItem, ListTextError, Moment, Respelling, SECOND,
-    StateMark, StateVersion, TwinSearch, ValueType, date_of_digits, in_ticks, parse_list_text,
-    parse_moment, parse_plain_moment, plain_type, spells_date, value_text, without_named_zone,
+    StateMark, StateVersion, TwinSearch, ValueType, Written, date_of_digits, is_placeholder,
+    parse_list_text, parse_moment, parse_plain_moment, plain_type, spells_date, value_text,
+    without_named_zone, written_times,
 };
 pub use xdl_delta::Table as DeltaTable;
 

@@ -1,6 +1,6 @@
 //! Before training: text to Parquet, histories from an event log, and a first model file.
 //!
-//! Each streams or samples its input, so none needs memory in proportion to it.
+//! Each streams, samples or partitions the log, so none holds it whole.
 
 mod convert;
 mod error;

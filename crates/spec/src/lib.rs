@@ -71,8 +71,8 @@ pub use layers::{
 };
 pub use lists::{Lists, padding_to_toml};
 pub use lookups::{
-    CONTINUES_COLUMN, HISTORY_PREFIX, LATEST_FOLDER, Lookup, SEEN_FILE, SEQUENCES_DESCRIPTION,
-    SEQUENCES_FOLDER,
+    CONTINUES_COLUMN, COUNT_PREFIX, HISTORY_PREFIX, LAST_TIME_PREFIX, LATEST_FOLDER, Lookup,
+    POPULARITY_PREFIX, SEEN_FILE, SEEN_PREFIX, SEQUENCES_DESCRIPTION, SEQUENCES_FOLDER,
 };
 pub use metrics::Metric;
 pub use mode::{Mode, Replicas};

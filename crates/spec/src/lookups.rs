@@ -11,6 +11,11 @@ use crate::section::Section;
 
 /// A column's history has this before the column's name.
 pub const HISTORY_PREFIX: &str = "hist_";
+/// The same for the other columns that `xdl sequences` makes.
+pub const COUNT_PREFIX: &str = "count_";
+pub const LAST_TIME_PREFIX: &str = "last_time_";
+pub const POPULARITY_PREFIX: &str = "popularity_";
+pub const SEEN_PREFIX: &str = "seen_";
 
 /// The folder in which `xdl sequences` keeps each user's latest history and counters. The underscore
 /// keeps it out of `train = "OUTPUT"`.

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 
 use crate::error::Result;
 use crate::layers::{Input, Pooling};
+use crate::lookups::SEEN_PREFIX;
 use crate::model::Model;
 use crate::retrieval::{Candidate, Positions};
 use crate::sparse::{IdColumn, Sparse};
@@ -218,7 +219,7 @@ fn check_seen_tables(model: &Model) -> Result<()> {
     let seen = model.recommending().and_then(|task| task.candidate.seen.as_ref());
     let timed = seen.filter(|seen| seen.timing.is_some());
     for lookup in model.lookups.iter().filter(|own| own.lists_seen_items() && !own.scoring_only) {
-        if !timed.is_some_and(|seen| seen.items.starts_with(&lookup.name_of("seen_"))) {
+        if !timed.is_some_and(|seen| seen.items.starts_with(&lookup.name_of(SEEN_PREFIX))) {
             let message = "has each user's later items too, which would leak into training";
             let help = "read it through a task's `seen` with `times` and `before`, or set `scoring_only = true`";
             return Err(model.error(&format!("{}.path", lookup.entry()), message).help(help));

@@ -33,4 +33,4 @@ pub use respelling::{Respelling, TwinSearch, plain_type};
 pub(crate) use spelling::uuids_as_text;
 pub(crate) use time_span::TimeSpan;
 pub(crate) use times::{MICROSECOND, Time, in_microseconds, midnight_of};
-pub use times::{SECOND, date_of_digits, in_ticks, spells_date};
+pub use times::{SECOND, Written, date_of_digits, is_placeholder, spells_date, written_times};

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use chrono::format::{Item, Parsed, StrftimeItems, parse, parse_and_remainder};
-use chrono::{Datelike, NaiveTime};
+use chrono::{Datelike, NaiveDate, NaiveTime};
 
 /// How to read `01/02/2024`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,8 +70,10 @@ pub fn parse_moment(text: &str, order: DateOrder) -> Option<Moment> {
         let mut parsed = Parsed::new();
         let rest = parse_and_remainder(&mut parsed, text, pattern.iter()).ok()?;
         // "1.2.3" is a version, and "4711-1-2" a part's number.
-        let date =
-            parsed.to_naive_date().ok().filter(|date| (1800..2400).contains(&date.year()))?;
+        // Warehouses write the end of the year 9999 for "never".
+        let is_never = |date: &NaiveDate| date.year() == 9999 && date.month() == 12;
+        let is_plausible = |date: &NaiveDate| (1800..2400).contains(&date.year()) || is_never(date);
+        let date = parsed.to_naive_date().ok().filter(is_plausible)?;
         (rest.is_empty() || rest.starts_with(['T', ' ', ','])).then_some((date, rest))
     })?;
     let (time, offset) = match rest.trim_start_matches(['T', ' ', ',']) {

@@ -33,7 +33,7 @@ const LAST_DAY: Range<f64> = 253_402_128_000.0..253_402_387_200.0;
 
 /// A time as a column has it.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Written {
+pub enum Written {
     /// A timestamp or a date, which needs no scale.
     Date(Time),
     /// A duration, which is on the scale of [`Time`] already.
@@ -93,7 +93,7 @@ pub(super) fn shows_its_unit(number: f64) -> bool {
 }
 
 /// Logs write these for a time that is unknown, or for "always".
-pub(super) fn is_placeholder(number: f64) -> bool {
+pub fn is_placeholder(number: f64) -> bool {
     number == 0.0 || number == -1.0
 }
 
@@ -118,7 +118,7 @@ fn date_for_count() -> Fault {
 
 impl Written {
     /// A number that is too large for its scale is on a finer one, as a browser's milliseconds are.
-    pub fn on(self, scale: TimeScale) -> Result<Time, Fault> {
+    pub(crate) fn on(self, scale: TimeScale) -> Result<Time, Fault> {
         let (whole, number) = match self {
             Written::Date(_) if scale.is_count() => return Err(date_for_count()),
             Written::Date(time) | Written::Since(time) => return Ok(time),
@@ -155,11 +155,21 @@ impl Written {
         Ok(whole * tick + microseconds as Time * MICROSECOND)
     }
 
+    /// Its time in a column that has dates, or why it is none.
+    pub fn among_dates(self) -> Result<i128, String> {
+        self.on(TimeScale::Dates).map_err(|fault| fault.message)
+    }
+
     fn of_float(number: f64) -> Result<Option<Written>, Fault> {
         if number.abs() >= i64::MAX as f64 {
             return Err(Fault::new(format!("{number:e} is not a time"), TIME_HELP));
         }
         Ok((!number.is_nan()).then_some(Written::Float(number)))
+    }
+
+    /// `None` unless the text is a number or a date.
+    pub fn parse(text: &str) -> Option<Written> {
+        Written::of_text(text).ok()?
     }
 
     fn of_text(text: &str) -> Result<Option<Written>, Fault> {
@@ -204,7 +214,7 @@ fn each_row<V, T>(
 }
 
 /// So many of a timestamp's units, on the scale of [`SECOND`].
-pub fn in_ticks(count: i64, unit: TimeUnit) -> i128 {
+fn in_ticks(count: i64, unit: TimeUnit) -> i128 {
     let scale = match unit {
         TimeUnit::Second => TimeScale::Seconds,
         TimeUnit::Millisecond => TimeScale::Milliseconds,
@@ -239,6 +249,11 @@ fn written(values: &dyn Array) -> Result<Vec<Option<Written>>, Fault> {
         ),
         kind => Err(Fault::new(format!("holds {kind}, which is not a time"), TIME_HELP)),
     }
+}
+
+/// Each value as it is written. The error says what is wrong with the first that is no time.
+pub fn written_times(values: &dyn Array) -> Result<Vec<Option<Written>>, String> {
+    written(values).map_err(|fault| fault.message)
 }
 
 impl Cells {

@@ -1,15 +1,12 @@
 //! The column that says when each row happened, which other times are compared with.
 
 use arrow_array::RecordBatch;
-use xdl_data::{Form, Joins, ValueType, spells_date};
-use xdl_spec::Elapsed;
+use xdl_data::{Form, Joins, ValueType, parse_plain_moment, spells_date};
+use xdl_spec::{Elapsed, LAST_TIME_PREFIX};
 
 use super::profile::Profile;
 use super::words::{AMOUNTS, IDS, THINGS, TIMES};
-use xdl_data::parse_plain_moment;
 
-/// What `xdl sequences --counts` puts before a column's name, for when its value was last met.
-pub(super) const LAST_TIME: &str = "last_time_";
 /// With fewer values, rising says nothing.
 const LEAST_RISING: usize = 100;
 /// With these, a column of small numbers counts time.
@@ -17,14 +14,12 @@ const COUNTED: &[&str] = &["week", "number", "no", "index"];
 /// With these, a time is still that of the row itself.
 const EVENTS: &[&str] = &["event", "log", "request", "impression", "action", "order", "utc"];
 
-/// Seconds since 1970 or thousandths of them, or a day's digits.
+/// Seconds since 1970 or thousandths of them, or a date's digits.
 fn has_stamps(own: &Profile) -> bool {
-    let within = |from: f64, to: f64| {
-        own.numbers.as_ref().is_some_and(|numbers| {
-            numbers.iter().flatten().all(|number| (from..to).contains(number))
-        })
-    };
-    [1.0, 1e3, 1e6, 1e9].iter().any(|unit| within(3e8 * unit, 4e9 * unit)) || within(1.97e7, 2.1e7)
+    let Some(numbers) = &own.numbers else { return false };
+    let numbers = || numbers.iter().flatten();
+    let are_in = |unit: &f64| numbers().all(|number| (3e8 * unit..4e9 * unit).contains(number));
+    [1.0, 1e3, 1e6, 1e9].iter().any(are_in) || numbers().all(|&number| spells_date(number))
 }
 
 pub(super) fn has_moments(own: &Profile) -> bool {
@@ -64,7 +59,7 @@ pub(super) fn clocks<'a>(profiles: &[&'a Profile], known: Option<&str>) -> Vec<&
         return vec![own];
     }
     let singles = profiles.iter().copied().filter(|own| own.form == Form::Single);
-    let singles = singles.filter(|own| own.present > 0 && !own.name.starts_with(LAST_TIME));
+    let singles = singles.filter(|own| own.present > 0 && !own.name.starts_with(LAST_TIME_PREFIX));
     singles.filter(|own| is_time(own) || counts_time(own)).collect()
 }
 

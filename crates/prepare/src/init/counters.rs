@@ -3,9 +3,9 @@
 use ahash::{AHashMap, AHashSet};
 use arrow_array::RecordBatch;
 use xdl_data::Form;
-use xdl_spec::Elapsed;
+use xdl_spec::{COUNT_PREFIX, Elapsed, LAST_TIME_PREFIX, POPULARITY_PREFIX};
 
-use super::clock::{LAST_TIME, clocks, has_moments, is_of_calendar, least_gap};
+use super::clock::{clocks, has_moments, is_of_calendar, least_gap};
 use super::elapsed::DAY_SECONDS;
 use super::features::UniqueNames;
 use super::profile::Profile;
@@ -15,8 +15,6 @@ use super::text::quoted;
 use super::words::{AMOUNTS, IDS, THINGS};
 use crate::latest_state::LatestState;
 
-const COUNT: &str = "count_";
-const POPULARITY: &str = "popularity_";
 /// A strong counter has this AUC alone.
 const STRONG_AUC: f64 = 0.65;
 
@@ -44,11 +42,15 @@ struct LeakChecks<'a> {
 /// So counters are known by their names, also in a copy of the files.
 fn is_counter(name: &str, prefix: &str, names: &[String]) -> bool {
     let Some(counted) = name.strip_prefix(prefix) else { return false };
-    [COUNT, LAST_TIME].iter().all(|prefix| names.contains(&format!("{prefix}{counted}")))
+    [COUNT_PREFIX, LAST_TIME_PREFIX]
+        .iter()
+        .all(|prefix| names.contains(&format!("{prefix}{counted}")))
 }
 
 pub(super) fn is_any_counter(name: &str, names: &[String]) -> bool {
-    [COUNT, POPULARITY, LAST_TIME].iter().any(|prefix| is_counter(name, prefix, names))
+    [COUNT_PREFIX, POPULARITY_PREFIX, LAST_TIME_PREFIX]
+        .iter()
+        .any(|prefix| is_counter(name, prefix, names))
 }
 
 /// The column that the counter `name` is of. A name may end in that of `--when`.
@@ -57,8 +59,9 @@ fn counted_column(name: &str, names: &[String], state: Option<&LatestState>) -> 
     if let Some(table) = tables.find(|table| table.columns.iter().any(|own| own == name)) {
         return table.key.last().cloned();
     }
-    let rest =
-        [COUNT, POPULARITY, LAST_TIME].iter().find_map(|prefix| name.strip_prefix(prefix))?;
+    let rest = [COUNT_PREFIX, POPULARITY_PREFIX, LAST_TIME_PREFIX]
+        .iter()
+        .find_map(|prefix| name.strip_prefix(prefix))?;
     let begins = |own: &&String| {
         rest.strip_prefix(*own).is_some_and(|ending| ending.is_empty() || ending.starts_with('_'))
     };
@@ -92,7 +95,7 @@ fn has_times_of(clock: &Profile, last: &Profile) -> bool {
 /// The only column that is of the type of the `last_time_` columns, and later than them in each row.
 fn guess_clock(rows: &RecordBatch, names: &[String]) -> Option<Profile> {
     let profile = |name: &String| Profile::new(rows, name);
-    let lasts = names.iter().filter(|name| is_counter(name, LAST_TIME, names)).map(profile);
+    let lasts = names.iter().filter(|name| is_counter(name, LAST_TIME_PREFIX, names)).map(profile);
     let lasts: Vec<_> = lasts.filter(|last| last.present > 0).collect();
     let follows = |own: &Profile, last: &Profile| {
         has_moments(own) == has_moments(last)
@@ -127,8 +130,9 @@ impl Counters {
         taken: &[String],
         state: Option<&LatestState>,
     ) -> Counters {
-        let is_count =
-            |name: &&String| is_counter(name, COUNT, names) || is_counter(name, POPULARITY, names);
+        let is_count = |name: &&String| {
+            is_counter(name, COUNT_PREFIX, names) || is_counter(name, POPULARITY_PREFIX, names)
+        };
         let counts: Vec<_> = names.iter().filter(is_count).cloned().collect();
         if counts.is_empty() {
             return Counters::default();
@@ -145,7 +149,7 @@ impl Counters {
         };
         let Some(clock) = clock else {
             tracing::warn!(
-                "it is not clear which column is each row's time, so the {LAST_TIME} columns are not \
+                "it is not clear which column is each row's time, so the {LAST_TIME_PREFIX} columns are not \
                  made into elapsed times; run init on the folder that `xdl sequences` wrote"
             );
             return Counters { counts, elapsed: Vec::new(), user, listed, counted };
@@ -154,8 +158,8 @@ impl Counters {
             if is_of_calendar(&clock) { ("days", DAY_SECONDS) } else { ("time", 1) };
         let mut new_names = UniqueNames::default();
         let mut elapsed = Vec::new();
-        for from in names.iter().filter(|name| is_counter(name, LAST_TIME, names)) {
-            let wanted = format!("{unit}_since_{}", &from[LAST_TIME.len()..]);
+        for from in names.iter().filter(|name| is_counter(name, LAST_TIME_PREFIX, names)) {
+            let wanted = format!("{unit}_since_{}", &from[LAST_TIME_PREFIX.len()..]);
             let name = new_names.take_unless(&wanted, |name| taken.iter().any(|own| own == name));
             elapsed.push(Elapsed {
                 name,

@@ -7,6 +7,7 @@ use arrow_array::{Array, LargeStringArray, RecordBatch};
 use arrow_schema::{DataType, Schema};
 use xdl_data::{Form, RawColumn, ValueType};
 
+use super::words::is_within;
 use super::words::{says, words};
 use super::written_numbers::WrittenNumbers;
 use crate::error::shown;
@@ -114,8 +115,7 @@ impl Profile {
         let mut taken = AHashSet::from([label]);
         // Of two columns with one name, training reads the first.
         for name in names.iter().filter(|name| taken.insert(name)) {
-            let is_within = |top: &String| name == top || name.starts_with(&format!("{top}."));
-            let is_optional = in_some_files.iter().any(is_within);
+            let is_optional = in_some_files.iter().any(|top| is_within(name, top));
             profiles.push(Profile { is_optional, ..Profile::new(rows, name) });
         }
         profiles

@@ -2,6 +2,7 @@
 
 use ahash::{AHashMap, AHashSet};
 use xdl_data::{Form, RawColumn, ValueType};
+use xdl_spec::HISTORY_PREFIX;
 
 use super::clock::is_time;
 use super::index::why_index;
@@ -260,7 +261,7 @@ fn by_values(own: &Profile, label: &Label) -> Role {
 fn target(list: &Profile, profiles: &[Profile], roles: &[Role], label: &Label) -> Option<usize> {
     let singles = || (0..profiles.len()).filter(|&at| roles[at] == Role::Id);
     // The history of a rating is none of items, although both hold small numbers.
-    if let Some(name) = list.name.strip_prefix("hist_")
+    if let Some(name) = list.name.strip_prefix(HISTORY_PREFIX)
         && (name == label.column || profiles.iter().any(|own| own.name == name))
     {
         return singles().find(|&at| profiles[at].name == name);
@@ -293,7 +294,6 @@ fn target(list: &Profile, profiles: &[Profile], roles: &[Role], label: &Label) -
 
 /// Training refuses an optional column that a file has under another spelling and does not read.
 fn leave_out_misspelt(profiles: &[Profile], roles: &mut [Role]) {
-    let letters = |name: &str| name.to_lowercase().replace(|own: char| !own.is_alphanumeric(), "");
     let left_out =
         profiles.iter().zip(&*roles).filter(|(_, role)| matches!(role, Role::LeftOut(_)));
     let unread: AHashMap<_, _> = left_out.map(|(own, _)| (letters(&own.name), &own.name)).collect();
@@ -342,7 +342,7 @@ pub(super) fn assign(
 ) -> Vec<Role> {
     let Choices { keep, drop } = choices;
     let has_history = |own: &Profile| {
-        profiles.iter().any(|other| other.name.strip_prefix("hist_") == Some(&own.name))
+        profiles.iter().any(|other| other.name.strip_prefix(HISTORY_PREFIX) == Some(&own.name))
     };
     let role = |own: &Profile| {
         let is_doubted = own.form == Form::Single && !keep.contains(&own.name);
@@ -362,7 +362,7 @@ pub(super) fn assign(
             {
                 Role::LeftOut(why)
             }
-            _ if !keep.contains(&own.name) && own.name.starts_with("hist_") && is_time(own) => {
+            _ if !keep.contains(&own.name) && own.name.starts_with(HISTORY_PREFIX) && is_time(own) => {
                 Role::LeftOut("it holds times".into())
             }
             _ if !keep.contains(&own.name) && !is_time(own) && has_rounded_ids(own) => Role::LeftOut(

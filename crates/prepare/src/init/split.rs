@@ -10,6 +10,7 @@ use super::profile::Profile;
 use super::roles::Role;
 use super::signal::{Label, Loss};
 use super::text::{list, quoted};
+use super::words::is_within;
 use crate::Error;
 
 pub(super) const HOLDOUT: f64 = 0.1;
@@ -54,10 +55,6 @@ fn part(folder: &str, names: &[&str]) -> Vec<String> {
     let names = names.iter().flat_map(|name| [format!("{name}.parquet"), name.to_string()]);
     let paths = names.map(|name| Path::new(folder).join(name).to_string_lossy().into_owned());
     paths.filter(|path| list_files(std::slice::from_ref(path)).is_ok()).take(1).collect()
-}
-
-fn is_within(column: &str, top: &str) -> bool {
-    column.strip_prefix(top).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
 fn has_column(rows: &Columns, column: &str) -> bool {

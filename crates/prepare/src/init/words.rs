@@ -125,3 +125,13 @@ pub(super) fn words(name: &str) -> Vec<String> {
     }
     spaced.split_whitespace().map(str::to_owned).collect()
 }
+
+/// A name without its letter case and punctuation.
+pub(super) fn letters(name: &str) -> String {
+    name.to_lowercase().replace(|letter: char| !letter.is_alphanumeric(), "")
+}
+
+/// Whether a column is `top`, or a field within it.
+pub(super) fn is_within(column: &str, top: &str) -> bool {
+    column.strip_prefix(top).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}

@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Decimal128Type, Float64Type, Int64Type};
+use arrow_array::types::Decimal128Type;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_cast::cast;
-use arrow_schema::{DataType, TimeUnit};
-use xdl_data::{SECOND, date_of_digits, in_ticks, parse_plain_moment, value_text};
+use arrow_schema::DataType;
+use xdl_data::{SECOND, Written, date_of_digits, is_placeholder, value_text, written_times};
 
 use super::options::Sequences;
 use super::settings::Settings;
@@ -37,6 +37,8 @@ pub(super) struct Clock {
     cutoffs: Vec<Cutoff>,
     /// How many of the column's units a second has, if it counts from 1970.
     pub per_second: Option<u32>,
+    /// Whether it holds dates or timestamps. Any number among those is one too.
+    has_dates: bool,
     /// Whether it holds numbers that count, as opposed to dates or timestamps.
     has_numbers: bool,
     /// Whether it holds dates' digits, such as 20240301. Its times are then those dates.
@@ -45,14 +47,22 @@ pub(super) struct Clock {
     range: String,
 }
 
-fn of_number(text: &str) -> Option<i128> {
-    let whole = text.trim().parse::<i64>().ok().map(|whole| i128::from(whole) * BILLION);
-    whole.or_else(|| of_float(text.trim().parse().ok()?))
+fn in_billionths(written: Written) -> i128 {
+    match written {
+        Written::Date(time) | Written::Since(time) => time,
+        Written::Integer(number) => i128::from(number) * BILLION,
+        Written::Float(number) => {
+            number.trunc() as i128 * BILLION + (number.fract() * 1e9).round() as i128
+        }
+    }
 }
 
-fn of_float(number: f64) -> Option<i128> {
-    (number.abs() < 1e25)
-        .then(|| number.trunc() as i128 * BILLION + (number.fract() * 1e9).round() as i128)
+fn is_date(written: &Written) -> bool {
+    matches!(written, Written::Date(_))
+}
+
+fn of_number(text: &str) -> Option<i128> {
+    Written::parse(text).filter(|written| !is_date(written)).map(in_billionths)
 }
 
 /// The date whose digits a number is, given that number in billionths.
@@ -61,7 +71,7 @@ fn of_digits(number: i128) -> Option<i128> {
 }
 
 fn of_date(text: &str) -> Option<i128> {
-    Some(i128::from(parse_plain_moment(text)?.microseconds) * 1000)
+    Written::parse(text).filter(is_date).map(in_billionths)
 }
 
 impl Clock {
@@ -70,12 +80,18 @@ impl Clock {
             column,
             cutoffs: Vec::new(),
             per_second: None,
+            has_dates: false,
             has_numbers: false,
             has_digits: false,
             range: String::new(),
         };
-        let times = clock.times(sample)?;
         let values = &sample[&clock.column];
+        let written = written_times(values).map_err(|message| clock.not_times(message))?;
+        if written.iter().flatten().any(|written| matches!(written, Written::Since(_))) {
+            return Err(clock.not_times("holds durations".into()));
+        }
+        clock.has_dates = written.iter().flatten().any(is_date);
+        let times = clock.times(sample)?;
         let known = || times.iter().enumerate().filter_map(|(row, time)| Some(((*time)?, row)));
         let Some(((_, first), (latest, last))) = known().min().zip(known().max()) else {
             return Err(Error::input(
@@ -85,8 +101,11 @@ impl Clock {
         };
         let [first, last] = [first, last].map(|row| value_text(values, row));
         clock.range = format!("\"{}\" runs from about {first} to {last}", clock.column);
-        let is_numeric = of_number(&last).is_some();
-        clock.has_digits = is_numeric && known().all(|(time, _)| of_digits(time).is_some());
+        let is_numeric = !clock.has_dates;
+        let mut real_times = known().filter(|(time, _)| !is_placeholder(*time as f64 / 1e9));
+        clock.has_digits = is_numeric
+            && of_digits(latest).is_some()
+            && real_times.all(|(time, _)| of_digits(time).is_some());
         clock.has_numbers = is_numeric && !clock.has_digits;
         // Numbers of this size are seconds since 1970, or thousandths of those.
         let fits = |unit: &u32| {
@@ -221,52 +240,26 @@ impl Clock {
         ))
     }
 
+    fn not_times(&self, message: String) -> Error {
+        Error::input(
+            format!("--time: column \"{}\": {message}", self.column),
+            "write times as numbers, timestamps or \"2024-03-01 12:00:00\"",
+        )
+    }
+
+    /// Dates in nanoseconds, and numbers in billionths of their own unit.
     fn as_written(&self, values: &ArrayRef) -> Result<Vec<Option<i128>>, Error> {
-        let ticks = |values: &dyn arrow_array::Array, unit: TimeUnit| {
-            Ok(cast(values, &DataType::Int64)?
-                .as_primitive::<Int64Type>()
-                .iter()
-                .map(|ticks| Some(in_ticks(ticks?, unit)))
-                .collect())
-        };
-        match values.data_type() {
-            DataType::Timestamp(unit, _) => ticks(values, *unit),
-            DataType::Date32 | DataType::Date64 => {
-                ticks(&cast(values, &DataType::Date64)?, TimeUnit::Millisecond)
-            }
-            kind if kind.is_integer() || kind.is_decimal() => {
-                Ok(cast(values, &DataType::Decimal128(38, 9))?
-                    .as_primitive::<Decimal128Type>()
-                    .iter()
-                    .collect())
-            }
-            kind if kind.is_floating() => Ok(cast(values, &DataType::Float64)?
-                .as_primitive::<Float64Type>()
-                .iter()
-                .map(|number| of_float(number?))
-                .collect()),
-            _ => {
-                let read = |text: &str| {
-                    of_number(text).or_else(|| of_date(text)).ok_or_else(|| {
-                        let message = format!(
-                            "--time: {} in column \"{}\" is not a time, or can be read as two",
-                            shown(text),
-                            self.column
-                        );
-                        Error::input(
-                            message,
-                            "write times as numbers, timestamps or \"2024-03-01 12:00:00\"",
-                        )
-                    })
-                };
-                let texts = cast(values, &DataType::LargeUtf8)?;
-                texts
-                    .as_string::<i64>()
-                    .iter()
-                    .map(|text| text.filter(|text| !text.is_empty()).map(read).transpose())
-                    .collect()
-            }
+        // A float would round them.
+        if values.data_type().is_decimal() {
+            let decimals = cast(values, &DataType::Decimal128(38, 9))?;
+            return Ok(decimals.as_primitive::<Decimal128Type>().iter().collect());
         }
+        let written = written_times(values).map_err(|message| self.not_times(message))?;
+        let read = |written: Written| {
+            if self.has_dates { written.among_dates() } else { Ok(in_billionths(written)) }
+        };
+        let times = written.into_iter().map(|written| written.map(read).transpose());
+        times.collect::<Result<_, _>>().map_err(|message| self.not_times(message))
     }
 
     /// The file of each part.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use xdl_data::{StateMark, StateVersion};
+use xdl_spec::{COUNT_PREFIX, HISTORY_PREFIX, LAST_TIME_PREFIX, POPULARITY_PREFIX, SEEN_PREFIX};
 
 use super::roles::Roles;
 use crate::Error;
@@ -79,8 +80,16 @@ impl Layout {
         let counter = |name: &str| {
             let mut fields = Vec::new();
             for suffix in &suffixes {
-                fields.push(Field::new(format!("count_{name}{suffix}"), DataType::Int32, false));
-                fields.push(Field::new(format!("last_time_{name}{suffix}"), time.clone(), true));
+                fields.push(Field::new(
+                    format!("{COUNT_PREFIX}{name}{suffix}"),
+                    DataType::Int32,
+                    false,
+                ));
+                fields.push(Field::new(
+                    format!("{LAST_TIME_PREFIX}{name}{suffix}"),
+                    time.clone(),
+                    true,
+                ));
             }
             fields
         };
@@ -95,7 +104,7 @@ impl Layout {
         };
         for name in &roles.carried[..roles.histories] {
             let list = DataType::new_list(kind(name).clone(), true);
-            users.columns.push(Field::new(format!("hist_{name}"), list, true));
+            users.columns.push(Field::new(format!("{HISTORY_PREFIX}{name}"), list, true));
         }
         if roles.recent.is_some() {
             users.columns.extend(counter(&roles.by));
@@ -106,8 +115,9 @@ impl Layout {
             Table { stem: counts_stem(place), key, columns: counter(name), flags: clock.clone() }
         });
         let item = &roles.carried[0];
-        let popularity =
-            |suffix| Field::new(format!("popularity_{item}{suffix}"), DataType::Int32, false);
+        let popularity = |suffix| {
+            Field::new(format!("{POPULARITY_PREFIX}{item}{suffix}"), DataType::Int32, false)
+        };
         let recent = roles.recent.as_ref().filter(|_| counted.contains(&0) && roles.has_popularity);
         let items = recent.map(|recent| Table {
             stem: "items".into(),
@@ -116,7 +126,11 @@ impl Layout {
             flags: format!("{clock} --recent {}", recent.plain_text(&roles.clock)),
         });
         let seen_list = |name: &str| {
-            Field::new(format!("seen_{name}"), DataType::new_list(kind(name).clone(), true), true)
+            Field::new(
+                format!("{SEEN_PREFIX}{name}"),
+                DataType::new_list(kind(name).clone(), true),
+                true,
+            )
         };
         let seen = Table {
             stem: "seen".into(),

@@ -1,5 +1,6 @@
 //! What the names of a table and its columns say about its key.
 
+use crate::init::words::letters;
 use crate::init::words::{says, words};
 
 /// A column with only such a name does not say what it names.
@@ -15,10 +16,6 @@ pub(super) enum Likeness {
     Near,
     /// But for letter case and punctuation.
     Same,
-}
-
-fn letters(name: &str) -> String {
-    name.to_lowercase().replace(|letter: char| !letter.is_alphanumeric(), "")
 }
 
 /// Spells a word and its plural alike: `movie` and `movies`, `category` and `categories`.

@@ -11,6 +11,7 @@ use super::column::{Column, combined};
 use super::names::table_name;
 use crate::Error;
 use crate::init::profile::column_names;
+use crate::init::words::is_within;
 use crate::sample::sample;
 
 const BLOCK_ROWS: usize = 1 << 16;
@@ -59,7 +60,7 @@ impl SideTable {
         let mut names = column_names(&reader.schema);
         for partial in &reader.in_some_files {
             tracing::warn!("--join {path}: passing over {partial:?}, which some of its files lack");
-            names.retain(|name| name != partial && !name.starts_with(&format!("{partial}.")));
+            names.retain(|name| !is_within(name, partial));
         }
         let passed_over = listed_fields(reader.schema.fields(), "");
         for name in &passed_over {
