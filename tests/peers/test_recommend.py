@@ -211,6 +211,46 @@ def test_a_request_with_an_old_time_gets_no_seen_item(shop):
         assert ask(server, user=3, time=1_700_000_000, top=500) == ask(server, user=3, top=500)
 
 
+def test_each_form_of_one_query_gets_the_same_list(shop):
+    wishes = {"top": 7, "exclude": [name(item) for item in range(60)]}
+    nulls = {"instances": None, "shared": None, "filter": None, "keep_seen": None}
+    with serving(shop / "next") as server:
+        want = ask(server, instances=[{"user": 3}], **wishes)
+        assert want != ask(server, user=3, top=7, exclude=None)
+        assert ask(server, **wishes, user=3) == want
+        assert ask(server, user=3, **nulls, **wishes) == want
+        assert ask(server, instances={"user": 3}, **wishes) == want
+        assert ask(server, shared={"user": 3}, **wishes) == want
+
+
+def test_a_history_and_its_times_may_be_shared_apart(shop):
+    times = {"hist_time": [1_700_000_000, 1_700_000_100, 1_700_900_000]}
+    histories = [{"hist_item": [name(1), "new", name(5)]}, {"hist_item": [*map(name, (7, 8, 9))]}]
+    later = {"hist_time": [1_700_000_000, 1_700_500_000, 1_700_900_000]}
+    with serving(shop / "next") as server:
+
+        def predictions(instances, shared):
+            body = {"instances": instances, "shared": shared | {"item": name(10)}}
+            status, answer = server.ask("/v1/models/shop:predict", body)
+            assert status == 200, answer
+            return answer["predictions"]
+
+        for rows, shared in [(histories, times), ([times, later], histories[0])]:
+            assert predictions(rows, shared) == predictions([row | shared for row in rows], {})
+
+
+def test_seen_items_need_one_time_each(shop, tmp_path):
+    rows = pq.read_table(shop / "data/train.parquet")
+    rows = rows.append_column("bought", [[[1, 2, 3]] * len(rows)])
+    rows = rows.append_column("bought_at", [[[1_600_000_000] * 2] * len(rows)])
+    pq.write_table(rows, tmp_path / "rows.parquet")
+    (tmp_path / "model.toml").write_text(TOWERS.replace("data/train", "rows"))
+    seen = '--set=tasks.next.seen={items="bought", times="bought_at", before="time"}'
+    flags = seen, "--set=data.holdout=0.2", '--set=tasks.next.metrics=["ndcg@5"]'
+    done = run(tmp_path, "xdl-train", "--model=model.toml", *flags)
+    assert done.returncode == 1 and "has 2 times for the 3 items" in done.stderr, done.stderr
+
+
 def test_item_vectors_follow_a_side_table(shop, tmp_path):
     prices = tmp_path / "prices.parquet"
     write(prices, number=range(ITEMS), price=np.linspace(0, 1, ITEMS))
@@ -366,6 +406,8 @@ def test_a_wrong_request_is_refused_with_its_mend(shop):
             ({"instances": [{"user": 1, "hist_items": ["a"]}]}, '"hist_items" is no input'),
             ({"instances": [{"user": 1, "top": 3}]}, 'beside "instances"'),
             ({"instances": [{}], "user": 1}, '"shared"'),
+            ({"user": 1, "instances": [{}]}, '"shared"'),
+            ('{"user": 1, "top": 1, "top": 2}', "twice"),
             ({"user": 1, "filters": {}}, 'did you mean "filter"'),
             ({"user": 1, "top": 0}, '"top"'),
             ({"user": 1, "top": 2.5}, '"top"'),

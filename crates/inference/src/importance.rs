@@ -4,14 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Serialize;
-use xdl_backend::Backend;
-use xdl_batch::{Deduplicator, Random, Unique};
+use xdl_batch::Random;
 use xdl_checkpoint::Metrics;
 use xdl_data::{ColumnGroup, Plan, ProgressCallback, Purpose, Sample};
-use xdl_executor::Inputs;
 use xdl_spec::{Metric, Model, Task};
 
-use crate::{Error, Found, Predictions, Predictor};
+use crate::{Error, Predictions, Predictor};
 
 /// However many columns there are, each is measured on this many rows if it may.
 const FEWEST_ROWS: u64 = 2000;
@@ -151,15 +149,14 @@ impl Predictor {
         // One shuffle serves all columns, so that they are compared under the same luck.
         let mut order: Vec<_> = (0..rows as u32).collect();
         Random::new(budget.seed, "importance").shuffle(&mut order);
-        let mut backend = self.online.backend.share();
-        let baseline = self.measure(&mut *backend, &mut sample, &ColumnGroup::default(), &order)?;
+        let baseline = self.measure(&mut sample, &ColumnGroup::default(), &order)?;
         let leading = |task: &Task| Some((task.name.clone(), leading_metric(task, &baseline)?));
         let ranked_by: Vec<_> = model.tasks.iter().filter_map(leading).collect();
 
         let mut importance = Vec::new();
         for (done, source) in (1..).zip(&sources) {
             progress(done * rows, passes * rows);
-            let shuffled = self.measure(&mut *backend, &mut sample, source, &order)?;
+            let shuffled = self.measure(&mut sample, source, &order)?;
             let worsening = worsenings(&model.tasks, &baseline, &shuffled);
             importance.push(FeatureImportance {
                 name: name_of(model, source),
@@ -186,22 +183,14 @@ impl Predictor {
     /// The sample's metrics with the columns of `source` in the given order.
     fn measure(
         &self,
-        backend: &mut dyn Backend,
         sample: &mut Sample,
         source: &ColumnGroup,
         order: &[u32],
     ) -> Result<Metrics, Error> {
         let model = &self.network.model;
-        let features_by_table = model.features_by_table();
-        let mut deduplicator = Deduplicator::default();
-        let mut unique = Unique::default();
-        let mut found = Found::default();
         let mut predictions = Predictions::default();
         sample.visit(source, order, |batch| {
-            deduplicator.batch(batch, &features_by_table, &mut unique);
-            self.read(&unique.tables, &mut found)?;
-            let inputs = Inputs { batch, unique: &unique, rows: &found.rows, shared: None };
-            let logits = self.network.calibrated(backend.logits(&self.pool, inputs)?);
+            let logits = self.forward(batch, None)?.logits;
             predictions.add(&Predictions::of(batch, logits));
             Ok::<_, Error>(())
         })?;

@@ -18,6 +18,7 @@ mod metrics;
 mod network;
 mod online;
 mod output;
+mod overflow;
 mod popularity;
 mod predictions;
 mod predictor;
@@ -44,6 +45,7 @@ pub use error::Error;
 pub use export::export;
 pub use importance::{FeatureImportance, Importance, ImportanceBudget};
 pub use network::Network;
+pub use overflow::check_scores;
 pub use predictions::{IdCounts, Predictions};
 pub use predictor::{LoadOptions, Predictor};
 pub use recommend::{

@@ -1,4 +1,4 @@
-//! The scores, beside the columns that are kept.
+//! The scores or the lists, beside the columns that are kept.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -6,10 +6,10 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, FixedSizeListArray, Float32Array, RecordBatch};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use xdl_batch::Dense;
-use xdl_data::{JoinedColumns, ListedFile};
+use xdl_data::{JoinedColumns, Joins, ListedFile};
 use xdl_storage::is_url;
 
-use crate::{Error, Network};
+use crate::Error;
 
 pub(crate) struct Output {
     pub schema: SchemaRef,
@@ -46,29 +46,34 @@ pub(crate) fn check_outside_data(data: &[String], output: &Path) -> Result<(), E
 }
 
 impl Output {
-    pub fn new(network: &Network, inputs: &[ListedFile], keep: &[String]) -> Result<Output, Error> {
-        let mut kept = None;
-        if !keep.is_empty() {
-            kept = Some(JoinedColumns::named(inputs, keep, "--keep", &network.joins)?);
-        }
-        let mut fields = kept.as_ref().map_or(Vec::new(), |kept| kept.schema.fields().to_vec());
-        for (task, width) in network.model.tasks.iter().zip(network.graph.score_widths()) {
-            if keep.contains(&task.name) {
-                return Err(Error::Other(format!(
-                    "\"{}\" is both a kept column and the name of a task's scores\n  help: leave it out of --keep; the scores are in the input's order",
-                    task.name
+    /// `results` has the name of each column after the kept ones, with an array of its type.
+    pub fn new<'a>(
+        joins: &Arc<Joins>,
+        inputs: &[ListedFile],
+        keep: &[String],
+        results: impl Iterator<Item = (&'a str, ArrayRef)>,
+    ) -> Result<Output, Error> {
+        let mut result_fields = Vec::new();
+        for (name, values) in results {
+            if keep.iter().any(|kept| kept == name) {
+                return Err(Error::Usage(format!(
+                    "\"{name}\" is both a kept column and one of the results\n  help: leave it out of --keep; the results are in the input's order"
                 )));
             }
-            let kind = column(Dense { width, values: Vec::new() }).data_type().clone();
-            fields.push(Field::new(&task.name, kind, false).into());
+            result_fields.push(Field::new(name, values.data_type().clone(), false).into());
         }
+        let mut kept = None;
+        if !keep.is_empty() {
+            kept = Some(JoinedColumns::named(inputs, keep, "--keep", joins)?);
+        }
+        let mut fields = kept.as_ref().map_or(Vec::new(), |kept| kept.schema.fields().to_vec());
+        fields.extend(result_fields);
         Ok(Output { schema: Arc::new(Schema::new(fields)), kept })
     }
 
-    pub fn next_rows(&mut self, scores: Vec<Dense>) -> Result<RecordBatch, Error> {
-        let scores: Vec<_> = scores.into_iter().map(column).collect();
-        let kept = self.kept.as_mut().map(|kept| kept.take(scores[0].len())).transpose()?;
-        let columns = kept.iter().flat_map(RecordBatch::columns).cloned().chain(scores).collect();
+    pub fn next_rows(&mut self, results: Vec<ArrayRef>) -> Result<RecordBatch, Error> {
+        let kept = self.kept.as_mut().map(|kept| kept.take(results[0].len())).transpose()?;
+        let columns = kept.iter().flat_map(RecordBatch::columns).cloned().chain(results).collect();
         RecordBatch::try_new(self.schema.clone(), columns).map_err(|error| {
             Error::Other(format!("the data has changed while it was read: {error}"))
         })

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use xdl_backend::check_may_score;
-use xdl_batch::Distinct;
 use xdl_batch::id::PARTITIONS;
+use xdl_batch::{Dense, Distinct};
 use xdl_checkpoint::Checkpoint;
 use xdl_data::{
     Input, ListedFile, ParquetFile, Plan, ProgressCallback, Purpose, list_files_by_name,
@@ -17,7 +17,8 @@ use xdl_table::Absent;
 use xdl_weights::DenseWeights;
 
 use crate::online::Online;
-use crate::output::{Output, check_outside_data};
+use crate::output::{Output, check_outside_data, column};
+use crate::overflow::check_in_files;
 use crate::server_tower_outputs::ServerTowerOutputs;
 use crate::side_tables::{LookupFiles, choose_sources, report_lookups};
 use crate::stored_catalogue::choose_catalogue;
@@ -153,7 +154,8 @@ impl Predictor {
         progress: ProgressCallback,
     ) -> Result<Predictions, Error> {
         let plan = self.plan(files, Purpose::Evaluate)?;
-        let predictions = self.with_scorer(progress, |mut scorer| scorer.predict(plan))?;
+        let predictions = self.with_scorer(progress, |mut scorer| scorer.predict(plan.clone()))?;
+        check_in_files(&self.network.model, &predictions.rows.dense, &plan, 0)?;
         self.warn_of_unseen(&predictions.ids);
         Ok(predictions)
     }
@@ -235,7 +237,10 @@ impl Predictor {
         // Users lay the scores beside a data frame of the same folder, row by row.
         let files = list_files_by_name(data)?;
         let plan = self.plan(&files, Purpose::Score)?;
-        let columns = Output::new(&self.network, &plan.all_listed(), keep)?;
+        let tasks = self.network.model.tasks.iter().zip(self.network.graph.score_widths());
+        let no_scores = |width| column(Dense { width, values: Vec::new() });
+        let scores = tasks.map(|(task, width)| (task.name.as_str(), no_scores(width)));
+        let columns = Output::new(&self.network.joins, &plan.all_listed(), keep, scores)?;
         Ok((plan, columns))
     }
 
@@ -246,9 +251,13 @@ impl Predictor {
         progress: ProgressCallback,
         mut take: impl FnMut(RecordBatch) -> Result<(), Error>,
     ) -> Result<(), Error> {
+        let mut first_row = 0;
         let ids = self.with_scorer(progress, |mut scorer| {
-            scorer.score(plan.clone(), Purpose::Score, |_, forwarded| {
-                take(columns.next_rows(self.network.scores(forwarded.logits))?)
+            scorer.score(plan.clone(), Purpose::Score, |batch, forwarded| {
+                let scores = self.network.scores(forwarded.logits);
+                check_in_files(&self.network.model, &scores, plan, first_row)?;
+                first_row += batch.rows as u64;
+                take(columns.next_rows(scores.into_iter().map(column).collect())?)
             })
         })?;
         self.warn_of_unseen(&ids);

@@ -9,7 +9,7 @@ use xdl_spec::limits;
 use crate::online::Scratch;
 use crate::output::column;
 use crate::retrieval::Forwarded;
-use crate::{Error, IdCounts, Predictor};
+use crate::{Error, IdCounts, Predictor, check_scores};
 
 pub struct Scored {
     /// Each task's scores.
@@ -79,17 +79,19 @@ impl Predictor {
     ) -> Result<RecordBatch, Error> {
         const BLOCK_ROWS: usize = 4096;
         self.encoder().check_columns(rows, shared)?;
+        let tasks = &self.network.model.tasks;
         let widths = self.network.graph.score_widths().into_iter();
         let mut all: Vec<_> = widths.map(|width| Dense { width, values: Vec::new() }).collect();
         for first in (0..rows.num_rows()).step_by(BLOCK_ROWS) {
             let block = rows.slice(first, BLOCK_ROWS.min(rows.num_rows() - first));
             let given = RequestRows { shared: shared.cloned(), ..RequestRows::plain(block) };
             let scored = self.score(&self.encoder().request(given, first, limits::BATCH_IDS)?)?;
-            for (all, more) in all.iter_mut().zip(scored.scores) {
+            for ((task, all), more) in tasks.iter().zip(&mut all).zip(scored.scores) {
+                check_scores(&task.name, &more.values, more.width, first)?;
                 all.values.extend(more.values);
             }
         }
-        let names = self.network.model.tasks.iter().map(|task| &task.name);
+        let names = tasks.iter().map(|task| &task.name);
         Ok(RecordBatch::try_from_iter(names.zip(all.into_iter().map(column)))
             .expect("columns of one length"))
     }

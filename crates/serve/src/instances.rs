@@ -21,67 +21,88 @@ use crate::{limits, misspelt};
 const REMEMBERED_KEYS: usize = 64;
 
 pub(crate) fn decode<'a>(signature: &'a Signature, body: &[u8]) -> Result<Table<'a>, Refusal> {
-    decode_refusing(signature, body, &[])
+    let mut rows = Body::new(signature, &[]);
+    parse(body, &mut rows)?;
+    rows.into_table()
 }
 
-/// The `misplaced` keys belong beside `instances`, so a row may not have them.
-pub(crate) fn decode_refusing<'a>(
-    signature: &'a Signature,
-    body: &[u8],
-    misplaced: &'a [&'a str],
-) -> Result<Table<'a>, Refusal> {
-    let columns = || signature.inputs.iter().map(|_| Column::default()).collect();
-    let part = |is_shared| Part {
-        is_shared,
-        columns: columns(),
-        rows: 0,
-        gaps: Vec::new(),
-        suspects: Vec::new(),
-        misspelt: BTreeMap::new(),
-    };
-    let mut body_parts = Body {
-        own: part(false),
-        shared: part(true),
-        common: Common { signature, misplaced, values: 0, others: Vec::new(), new_keys: 0 },
-    };
+pub(crate) fn parse<'de>(
+    body: &'de [u8],
+    visitor: impl Visitor<'de, Value = ()>,
+) -> Result<(), Refusal> {
     let mut parser = serde_json::Deserializer::from_slice(body);
-    parser.deserialize_map(&mut body_parts).and_then(|()| parser.end()).map_err(not_json)?;
+    parser.deserialize_map(visitor).and_then(|()| parser.end()).map_err(not_json)
+}
 
-    let Body { own, shared, common } = body_parts;
-    let mut table = Table { rows: own.rows, ..Table::default() };
-    let both = own.columns.into_iter().zip(shared.columns);
-    for (at, (input, (mut in_rows, in_shared))) in signature.inputs.iter().zip(both).enumerate() {
-        let missing = || BadRequest::missing(&input.name, common.others.iter().map(String::as_str));
-        let inner_gaps = own.gaps.get(at).map_or(&[][..], Vec::as_slice);
-        let gaps = inner_gaps.iter().cloned().chain(std::iter::once(in_rows.ends.len()..own.rows));
-        let gap = gaps.clone().find(|rows| !rows.is_empty()).map(|rows| rows.start);
-        let (list, column) = match (in_rows.ends.is_empty(), in_shared.ends.is_empty(), gap) {
-            (false, false, _) => return Err(BadRequest::twice(&input.name).into()),
-            (true, false, _) => (&mut table.shared, in_shared),
-            (_, _, Some(row)) if !input.may_be_absent() => {
-                return Err(Refusal::bad(format!("row {row}: {}", missing())));
-            }
-            _ if let Some((row, key)) = own.misspelt.get(&at) => {
-                return Err(Refusal::bad(format!(
-                    "row {row}: {}",
-                    misspelt::message(key, &input.name)
-                )));
-            }
-            (_, _, Some(_)) if let Some((_, key)) = shared.misspelt.get(&at) => {
-                return Err(Refusal::bad(misspelt::message(key, &input.name)));
-            }
-            (true, true, _) => continue,
-            (false, true, _) => {
-                (in_rows.ends.len()..own.rows).for_each(|_| in_rows.end_row());
-                if gap.is_some() && (input.made_by.is_some() || input.is_only_for_joins) {
-                    table.gaps.push((input.name.clone(), rows_outside(gaps, own.rows)));
-                }
-                (&mut table.own, in_rows)
-            }
+impl<'a> Body<'a> {
+    /// The `misplaced` keys belong beside `instances`, so a row may not have them.
+    pub fn new(signature: &'a Signature, misplaced: &'a [&'a str]) -> Body<'a> {
+        let part = |is_shared| Part {
+            is_shared,
+            columns: signature.inputs.iter().map(|_| Column::default()).collect(),
+            rows: 0,
+            gaps: Vec::new(),
+            suspects: Vec::new(),
+            misspelt: BTreeMap::new(),
         };
-        list.push((&input.name, column.into_array(input).map_err(Refusal::bad)?));
+        let common = Common { signature, misplaced, values: 0, others: Vec::new(), new_keys: 0 };
+        Body { own: part(false), shared: part(true), common }
     }
-    Ok(table)
+
+    pub fn instances(&mut self) -> Instances<'_, 'a> {
+        Instances(&mut self.own, &mut self.common)
+    }
+
+    /// The instance that has not ended yet.
+    pub fn open_row(&mut self) -> Row<'_, 'a> {
+        Row(&mut self.own, &mut self.common)
+    }
+
+    pub fn shared(&mut self) -> Row<'_, 'a> {
+        Row(&mut self.shared, &mut self.common)
+    }
+
+    pub fn into_table(self) -> Result<Table<'a>, Refusal> {
+        let Body { own, shared, common } = self;
+        let signature = common.signature;
+        let mut table = Table { rows: own.rows, ..Table::default() };
+        let both = own.columns.into_iter().zip(shared.columns);
+        for (at, (input, (mut in_rows, in_shared))) in signature.inputs.iter().zip(both).enumerate()
+        {
+            let missing =
+                || BadRequest::missing(&input.name, common.others.iter().map(String::as_str));
+            let inner_gaps = own.gaps.get(at).map_or(&[][..], Vec::as_slice);
+            let gaps =
+                inner_gaps.iter().cloned().chain(std::iter::once(in_rows.ends.len()..own.rows));
+            let gap = gaps.clone().find(|rows| !rows.is_empty()).map(|rows| rows.start);
+            let (list, column) = match (in_rows.ends.is_empty(), in_shared.ends.is_empty(), gap) {
+                (false, false, _) => return Err(BadRequest::twice(&input.name).into()),
+                (true, false, _) => (&mut table.shared, in_shared),
+                (_, _, Some(row)) if !input.may_be_absent() => {
+                    return Err(Refusal::bad(format!("row {row}: {}", missing())));
+                }
+                _ if let Some((row, key)) = own.misspelt.get(&at) => {
+                    return Err(Refusal::bad(format!(
+                        "row {row}: {}",
+                        misspelt::message(key, &input.name)
+                    )));
+                }
+                (_, _, Some(_)) if let Some((_, key)) = shared.misspelt.get(&at) => {
+                    return Err(Refusal::bad(misspelt::message(key, &input.name)));
+                }
+                (true, true, _) => continue,
+                (false, true, _) => {
+                    (in_rows.ends.len()..own.rows).for_each(|_| in_rows.end_row());
+                    if gap.is_some() && (input.made_by.is_some() || input.is_only_for_joins) {
+                        table.gaps.push((input.name.clone(), rows_outside(gaps, own.rows)));
+                    }
+                    (&mut table.own, in_rows)
+                }
+            };
+            list.push((&input.name, column.into_array(input).map_err(Refusal::bad)?));
+        }
+        Ok(table)
+    }
 }
 
 /// For each of so many rows, whether it is in none of the `gaps`.
@@ -151,7 +172,7 @@ pub(crate) fn metadata(signature: &Signature) -> Value {
     })
 }
 
-struct Body<'a> {
+pub(crate) struct Body<'a> {
     own: Part,
     shared: Part,
     common: Common<'a>,
@@ -188,14 +209,15 @@ impl<'de> Visitor<'de> for &mut Body<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let (mut has_instances, mut has_shared) = (false, false);
+        let mut has_instances = false;
+        let mut has_shared = false;
         while let Some(Name(key)) = map.next_key()? {
             match &*key {
                 "instances" if !std::mem::replace(&mut has_instances, true) => {
-                    map.next_value_seed(Instances(&mut self.own, &mut self.common))?
+                    map.next_value_seed(self.instances())?
                 }
                 "shared" if !std::mem::replace(&mut has_shared, true) => {
-                    map.next_value_seed(Row(&mut self.shared, &mut self.common))?
+                    map.next_value_seed(self.shared())?
                 }
                 "instances" | "shared" => {
                     return Err(Error::custom(format!("{key:?} is given twice")));
@@ -213,7 +235,7 @@ impl<'de> Visitor<'de> for &mut Body<'_> {
     }
 }
 
-struct Instances<'a, 'b>(&'a mut Part, &'a mut Common<'b>);
+pub(crate) struct Instances<'a, 'b>(&'a mut Part, &'a mut Common<'b>);
 
 impl<'de> DeserializeSeed<'de> for Instances<'_, '_> {
     type Value = ();
@@ -242,7 +264,7 @@ impl<'de> Visitor<'de> for Instances<'_, '_> {
     }
 }
 
-struct Row<'a, 'b>(&'a mut Part, &'a mut Common<'b>);
+pub(crate) struct Row<'a, 'b>(&'a mut Part, &'a mut Common<'b>);
 
 impl Row<'_, '_> {
     fn cell<E: Error>(&mut self, at: usize) -> Result<Cell<'_>, E> {
@@ -300,7 +322,23 @@ impl Row<'_, '_> {
         }
     }
 
-    fn end(self) {
+    /// Reads the value of the key `name`.
+    pub fn entry<'de, A: MapAccess<'de>>(
+        &mut self,
+        name: &str,
+        map: &mut A,
+    ) -> Result<(), A::Error> {
+        match self.1.signature.key(name) {
+            Some(&Key::Input(at)) => map.next_value_seed(self.cell::<A::Error>(at)?),
+            Some(Key::Struct(fields)) => self.unpack(name, fields, map.next_value()?),
+            None => {
+                map.next_value::<IgnoredAny>()?;
+                self.pass_over(name)
+            }
+        }
+    }
+
+    pub fn end(self) {
         let Part { columns, rows, suspects, misspelt, .. } = self.0;
         for (at, key) in suspects.drain(..) {
             if columns[at].ends.len() <= *rows {
@@ -363,16 +401,7 @@ impl<'de> Visitor<'de> for Row<'_, '_> {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<(), A::Error> {
         while let Some(Name(name)) = map.next_key()? {
-            match self.1.signature.key(&name) {
-                Some(&Key::Input(at)) => map.next_value_seed(self.cell::<A::Error>(at)?)?,
-                Some(Key::Struct(fields)) => {
-                    self.unpack::<A::Error>(&name, fields, map.next_value()?)?
-                }
-                None => {
-                    map.next_value::<IgnoredAny>()?;
-                    self.pass_over::<A::Error>(&name)?;
-                }
-            }
+            self.entry(&name, &mut map)?;
         }
         self.end();
         Ok(())

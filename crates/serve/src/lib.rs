@@ -1,4 +1,4 @@
-//! Serves a `Predictor` over HTTP and gRPC. `docs/inference-api.md` describes both.
+//! Serves scores and recommendations over HTTP and gRPC. `docs/inference-api.md` describes both.
 //!
 //! ```text
 //! network threads   listener -> route (`http`, `grpc`) -> token -> `body` limits -> bounded `queue`
@@ -7,7 +7,7 @@
 //! ```
 //!
 //! A request is decoded, scored and answered with one version of the model. The network's threads
-//! never compute, so health and refusals stay prompt under any load.
+//! never score, so health and refusals stay prompt under any load.
 
 mod body;
 mod decoded;

@@ -111,14 +111,14 @@ impl Metrics {
             };
         }
         register! {
-            "requests" metrics.requests, "Requests for scores, by the HTTP status that they got";
+            "requests" metrics.requests, "Requests for scores or lists, by the HTTP status that they got";
             "request_duration_seconds" metrics.request_seconds, "From a request's headers to its scores";
             "queue_wait_seconds" metrics.queue_seconds, "Time spent waiting for a compute thread";
             "batch_rows" metrics.batch_rows, "Rows that went through the network together";
             "batch_requests" metrics.batch_requests, "Requests that went through the network together";
             "model_loads" metrics.loads, "Checkpoints that were loaded";
             "model_load_failures" metrics.load_failures, "Checkpoints that could not be loaded";
-            "held_back" metrics.held_back, "1 while the gate holds back the newest checkpoint of the watched run";
+            "held_back" metrics.held_back, "Watched runs whose newest checkpoint the gate holds back";
             "side_table_loads" metrics.side_table_loads, "Times that refreshed side tables were taken up";
             "recommended_rows" metrics.recommended_rows, "Lists of items that were made";
             "cold_rows" metrics.cold_rows, "Those of them that had no known history, and got the popular items";

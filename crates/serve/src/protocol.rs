@@ -1,8 +1,9 @@
-//! A request for scores in any of the three protocols, and its reply in the same one.
+//! A request as it arrives, and the reply to one for scores in the same protocol.
 
 use bytes::Bytes;
 use xdl_batch::Request;
 use xdl_data::Encoder;
+use xdl_inference::check_scores;
 
 use crate::proto::{ModelInferRequest, ModelInferResponse};
 use crate::refusal::Refusal;
@@ -91,12 +92,7 @@ impl ReplyFormat {
         scores: &[&[f32]],
     ) -> Result<Reply, Refusal> {
         for ((name, width), scores) in signature.outputs.iter().zip(scores) {
-            if let Some(at) = scores.iter().position(|score| !score.is_finite()) {
-                let row = at / width;
-                return Err(Refusal::bad(format!(
-                    "the numbers of row {row} are so large that \"{name}\" overflows"
-                )));
-            }
+            check_scores(name, scores, *width, 0)?;
         }
         Ok(match self {
             ReplyFormat::Predict => {

@@ -11,7 +11,7 @@ use xdl_kernels::Pool;
 
 use crate::loader::Loader;
 use crate::signature::Signature;
-use crate::watch_side_tables::SideTableWatcher;
+use crate::watch_side_tables::{LoadedTables, SideTableWatcher};
 
 /// A checkpoint that failed to load is tried again after this many times as long as that took. Its
 /// files may still be arriving, but trying must not take the server's time.
@@ -100,8 +100,9 @@ impl<'a> Watcher<'a> {
         {
             tracing::info!("the gate holds back step {}\n{}", held.step, held.grounds());
         }
+        // The watcher of a ranking model counts in the same gauge.
+        self.loader.metrics.held_back.inc_by(i64::from(held.is_some()) - i64::from(self.is_held));
         self.is_held = held.is_some();
-        self.loader.metrics.held_back.set(self.is_held.into());
     }
 
     fn report(&self, problem: &str) {
@@ -201,10 +202,12 @@ impl<'a> Watcher<'a> {
         let panicked = || Error::Other(format!("loading {folder} has panicked"));
         let predictor = catch_unwind(AssertUnwindSafe(load)).map_err(|_| panicked())??;
         let serving = self.loader.model.get().ok().map(|model| model.encoder.joins.clone());
-        let encoder =
-            self.side_tables.encoder_for(&predictor, serving.as_deref()).map_err(Error::Data)?;
+        let LoadedTables { encoder, followed } =
+            self.side_tables.load_for(&predictor, serving.as_deref()).map_err(Error::Data)?;
         drop(serving);
         let install = AssertUnwindSafe(|| self.loader.install(predictor, encoder));
-        catch_unwind(install).unwrap_or_else(|_| Err(panicked()))
+        catch_unwind(install).unwrap_or_else(|_| Err(panicked()))?;
+        self.side_tables.note_served(followed);
+        Ok(())
     }
 }

@@ -18,10 +18,15 @@ type Listings = BTreeMap<String, u64>;
 
 /// A table that is served from the files at its lookup's `path`.
 #[derive(Clone)]
-struct Followed {
+pub(crate) struct Followed {
     lookup: Lookup,
     listing: u64,
     source: TableSource,
+}
+
+pub(crate) struct LoadedTables {
+    pub encoder: Arc<Encoder>,
+    pub followed: Vec<Followed>,
 }
 
 struct FailedLoad {
@@ -59,11 +64,11 @@ fn listings(predictor: &Predictor) -> Result<Listings, Error> {
 /// An encoder with the `followed` tables, and otherwise the checkpoint's. What `earlier` has loaded is shared.
 fn load(
     predictor: &Predictor,
-    followed: &[Followed],
+    followed: Vec<Followed>,
     earlier: &Joins,
-) -> Result<Arc<Encoder>, Error> {
+) -> Result<LoadedTables, Error> {
     let mut sources = stored_sources(&predictor.checkpoint);
-    for Followed { lookup, source, .. } in followed {
+    for Followed { lookup, source, .. } in &followed {
         if let Some(stored) = sources.get_mut(&lookup.name) {
             *stored = source.clone().in_place_of(stored, lookup);
         }
@@ -74,7 +79,7 @@ fn load(
     encoder.load_side_tables()?;
     // Recommending also reads what users have seen.
     network.encoder(Purpose::Recommend).load_side_tables()?;
-    Ok(encoder)
+    Ok(LoadedTables { encoder, followed })
 }
 
 impl SideTableWatcher {
@@ -98,31 +103,31 @@ impl SideTableWatcher {
         Ok(followed)
     }
 
-    /// Loads the tables that `listings` show, and follows them if that succeeds.
-    fn take_up(
-        &mut self,
+    fn load_listed(
+        &self,
         predictor: &Predictor,
         listings: &Listings,
         earlier: &Joins,
-    ) -> Result<Arc<Encoder>, Error> {
-        let followed = self.to_follow(predictor, listings)?;
-        let encoder = load(predictor, &followed, earlier)?;
+    ) -> Result<LoadedTables, Error> {
+        load(predictor, self.to_follow(predictor, listings)?, earlier)
+    }
+
+    pub fn note_served(&mut self, followed: Vec<Followed>) {
         for own in &followed {
             if !self.followed.iter().any(|known| known.source.digest == own.source.digest) {
                 tracing::info!("{}: loaded {}", own.lookup.entry(), own.lookup.files.join(", "));
             }
         }
         self.followed = followed;
-        Ok(encoder)
     }
 
-    /// The encoder for a checkpoint that is about to be served. If the newest tables do not load, it
-    /// has those that are being served, or else the checkpoint's own. A later look says why.
-    pub fn encoder_for(
+    /// The tables for a checkpoint that is about to be served. If the newest do not load, they are
+    /// those that are being served, or else the checkpoint's own. A later look says why.
+    pub fn load_for(
         &mut self,
         predictor: &Predictor,
         serving: Option<&Joins>,
-    ) -> Result<Arc<Encoder>, Error> {
+    ) -> Result<LoadedTables, Error> {
         let no_joins = Joins::default();
         let earlier = serving.unwrap_or(&no_joins);
         self.failed = None;
@@ -132,16 +137,12 @@ impl SideTableWatcher {
             if serving.is_some() {
                 listings.retain(|name, listing| self.seen.get(name) == Some(listing));
             }
-            if let Ok(encoder) = self.take_up(predictor, &listings, earlier) {
-                return Ok(encoder);
+            if let Ok(loaded) = self.load_listed(predictor, &listings, earlier) {
+                return Ok(loaded);
             }
         }
-        if let Ok(encoder) = self.take_up(predictor, &Listings::new(), earlier) {
-            return Ok(encoder);
-        }
-        let encoder = load(predictor, &[], earlier)?;
-        self.followed.clear();
-        Ok(encoder)
+        self.load_listed(predictor, &Listings::new(), earlier)
+            .or_else(|_| load(predictor, Vec::new(), earlier))
     }
 
     /// Serves the newest tables, unless they are being served. Returns what stands in the way.
@@ -170,17 +171,20 @@ impl SideTableWatcher {
         {
             return Some(failed.problem.clone());
         }
-        match self.take_up(&predictor, &listings, &earlier) {
-            Ok(encoder) => {
-                drop(earlier);
-                loader.replace_side_tables(predictor, encoder).err().map(|error| error.to_string())
+        let loaded = self.load_listed(&predictor, &listings, &earlier);
+        drop(earlier);
+        let problem = match loaded {
+            Ok(LoadedTables { encoder, followed }) => {
+                let Err(error) = loader.replace_side_tables(predictor, encoder) else {
+                    self.note_served(followed);
+                    return None;
+                };
+                error.to_string()
             }
-            Err(error) => {
-                let problem = format!("a side table does not load: {error}");
-                let retry_at = Instant::now() + began.elapsed() * RETRY_FACTOR;
-                self.failed = Some(FailedLoad { listings, problem: problem.clone(), retry_at });
-                Some(problem)
-            }
-        }
+            Err(error) => format!("a side table does not load: {error}"),
+        };
+        let retry_at = Instant::now() + began.elapsed() * RETRY_FACTOR;
+        self.failed = Some(FailedLoad { listings, problem: problem.clone(), retry_at });
+        Some(problem)
     }
 }

@@ -48,8 +48,11 @@ pub(super) fn time_gaps(
     Ok(Dense { width, values })
 }
 
-/// The history that a next-item model's times go with.
+/// The sparse feature that a next-item model's times go with.
+pub(crate) fn timed_sequence(model: &Model) -> Option<usize> {
+    model.recommending().filter(|task| task.predicts_next_item())?.predicted_sequence()
+}
+
 pub(super) fn timed_history(model: &Model) -> Option<&IdColumn> {
-    let task = model.recommending().filter(|task| task.predicts_next_item())?;
-    Some(&model.sparse[task.predicted_sequence()?].columns[0])
+    Some(&model.sparse[timed_sequence(model)?].columns[0])
 }

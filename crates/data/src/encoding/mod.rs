@@ -21,6 +21,7 @@ pub(crate) use dense::{dense_feature, fixed_width};
 pub use encoder::Encoder;
 pub(crate) use encoder::{BLOCK_IDS, FEWER_IDS, too_many_ids};
 pub use frequencies::Frequencies;
+pub(crate) use gaps::timed_sequence;
 pub(crate) use labels::{Label, Labels, Seen};
 pub(crate) use needed_columns::{NeededColumn, REQUEST_KEY, check_absent, missing_column};
 pub(crate) use padding::{UnpaddedRanges, trimmed, unpadded};

@@ -78,7 +78,19 @@ fn listed_items(
     items.values.resize(items.ids.len(), 1.0);
     for row in 0..rows.num_rows() {
         let Some(now) = own.span(row).next().and_then(|at| row_times[at]) else { continue };
-        for (item, first) in items.span(row..row + 1).rev().zip(lists.span(row).rev()) {
+        let listed = items.span(row..row + 1);
+        let timed = lists.span(row);
+        if !lists.is_blank(row) && listed.len() != timed.len().min(limits::LIST_LENGTH) {
+            let message = format!(
+                "has {} times for the {} items of \"{}\"",
+                timed.len(),
+                listed.len(),
+                seen.items
+            );
+            let fault = Fault::new(message, "give each item one time, and no padding");
+            return Err(blame(times, fault.at(row)));
+        }
+        for (item, first) in listed.rev().zip(timed.rev()) {
             if firsts[first].is_some_and(|first| first >= now) {
                 items.values[item] = 0.0;
             }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ahash::{AHashMap, AHashSet};
@@ -204,6 +204,13 @@ impl Plan {
 
     pub fn rows(&self) -> u64 {
         rows_of(&self.spans)
+    }
+
+    /// The file of one of its rows, counted across all files, and that row's number there.
+    pub fn locate(&self, row: u64) -> (&Path, u64) {
+        let spans = slice_spans(&self.spans, row..row + 1);
+        let span = spans.first().expect("a row of the plan");
+        (&self.files[span.file].path, span.rows.start)
     }
 
     /// The plan of only these of its rows, counted across all files.

@@ -29,6 +29,7 @@ pub struct Input {
 }
 
 impl Input {
+    /// Whether any request may lack it.
     pub fn may_be_left_out(&self) -> bool {
         self.optional || self.made_by.is_some()
     }
@@ -71,7 +72,7 @@ fn add_joins(inputs: &mut Vec<Input>, model: &Model, types: &BTreeMap<String, St
 impl Input {
     /// Whether a request that lacks it can still be right. The encoder has the last word.
     pub fn may_be_absent(&self) -> bool {
-        self.optional || self.made_by.is_some() || self.is_only_for_joins
+        self.may_be_left_out() || self.is_only_for_joins
     }
 
     /// In the order in which the layers read them. `types` are those of [`crate::Plan::columns`].

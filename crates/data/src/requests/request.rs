@@ -2,8 +2,9 @@
 
 use arrow_array::RecordBatch;
 use xdl_batch::{Request, Shared};
+use xdl_spec::Transform;
 
-use crate::encoding::Encoder;
+use crate::encoding::{Encoder, timed_sequence};
 use crate::error::Fault;
 use crate::joins::{JoinOptions, RequestRows, with_copies};
 use crate::values::{Budget, Cells, Indexed, Rows, top_column};
@@ -174,15 +175,30 @@ impl Encoder {
         let is_shared = |column: &String| top_column(rows, column).is_none();
         let mut sparse: Vec<bool> =
             (0..model.sparse.len()).map(|feature| columns(feature).all(is_shared)).collect();
+        let mut dense: Vec<bool> =
+            model.dense.iter().map(|dense| is_shared(&dense.column)).collect();
+        // A history's times are read beside its items, so both are shared or neither.
+        let history = timed_sequence(model);
+        let is_times = |at: &usize| model.dense[*at].transform == Transform::Gaps;
+        let times: Vec<usize> = (0..dense.len()).filter(is_times).collect();
+        if let Some(history) = history {
+            sparse[history] &= times.iter().all(|&at| dense[at]);
+        }
         for group in &self.paired {
             let all = group.iter().all(|&feature| sparse[feature]);
             for &feature in group {
                 sparse[feature] = all;
             }
         }
-        let dense: Vec<bool> = model.dense.iter().map(|dense| is_shared(&dense.column)).collect();
+        if let Some(history) = history {
+            for &at in &times {
+                dense[at] = sparse[history];
+            }
+        }
 
+        let own_times = times.iter().filter(|&&at| !dense[at]).map(|&at| &model.dense[at].column);
         let own = (0..sparse.len()).filter(|&feature| !sparse[feature]).flat_map(columns);
+        let own = own.chain(own_times);
         let rows = with_copies(rows, shared, own).map_err(refuse)?;
         let parts = [Indexed::new(&rows), Indexed::new(shared)];
         let from = |is_shared: bool| &parts[usize::from(is_shared)] as &dyn Rows;

@@ -1,18 +1,14 @@
 //! Recommends for each row of some files, a block at a time.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use arrow_schema::{Field, Schema, SchemaRef};
-use xdl_data::{
-    FileRows, JoinedColumns, ListedFile, ParquetFile, ProgressCallback, list_files_by_name,
-};
+use xdl_data::{FileRows, ListedFile, ParquetFile, ProgressCallback, list_files_by_name};
 
 use super::lists::{self, COLUMNS};
 use super::recommender::{AskingRows, Recommender};
 use super::selection::{Selection, Wishes};
-use crate::output::check_outside_data;
+use crate::output::{Output, check_outside_data};
 use crate::{Error, report_lookups};
 
 /// The rows of a block, and the items of all of its lists.
@@ -31,8 +27,7 @@ struct Blocks<'a> {
     recommender: &'a Recommender,
     files: Vec<ListedFile>,
     selection: Selection,
-    kept: Option<JoinedColumns>,
-    schema: SchemaRef,
+    output: Output,
     progress: ProgressCallback<'a>,
 }
 
@@ -42,7 +37,7 @@ impl Recommender {
         check_outside_data(job.data, output)?;
         let mut blocks = Blocks::new(self, job)?;
         ParquetFile::check(output, &blocks.files)?;
-        let mut file = ParquetFile::create(output, blocks.schema.clone())?;
+        let mut file = ParquetFile::create(output, blocks.output.schema.clone())?;
         let rows = blocks.for_each(|rows| Ok(file.write(&rows)?))?;
         file.finish()?;
         Ok(rows)
@@ -57,7 +52,7 @@ impl Recommender {
             Ok(())
         })?;
         if batches.is_empty() {
-            batches.push(RecordBatch::new_empty(blocks.schema));
+            batches.push(RecordBatch::new_empty(blocks.output.schema));
         }
         Ok(batches)
     }
@@ -94,25 +89,11 @@ impl<'a> Blocks<'a> {
         if selection.allows_nothing() {
             tracing::warn!("no item passes the filters, so every list is empty");
         }
-        if let Some(name) = job.keep.iter().find(|name| COLUMNS.contains(&name.as_str())) {
-            return Err(Error::Usage(format!(
-                "\"{name}\" is both a kept column and one of the two lists\n  help: leave it out of --keep; the lists are in the input's order"
-            )));
-        }
         let files = list_files_by_name(job.data)?;
-        let mut kept = None;
-        let mut fields = Vec::new();
-        if !job.keep.is_empty() {
-            let joins = &recommender.retrieval().joins;
-            let columns = JoinedColumns::named(&files, job.keep, "--keep", joins)?;
-            fields = columns.schema.fields().to_vec();
-            kept = Some(columns);
-        }
-        for (name, list) in COLUMNS.iter().zip(lists::columns(recommender.offer().items(), &[])?) {
-            fields.push(Field::new(*name, list.data_type().clone(), false).into());
-        }
-        let schema = Arc::new(Schema::new(fields));
-        Ok(Blocks { recommender, files, selection, kept, schema, progress: job.progress })
+        let no_lists = lists::columns(recommender.offer().items(), &[])?;
+        let results = COLUMNS.into_iter().zip(no_lists);
+        let output = Output::new(&recommender.retrieval().joins, &files, job.keep, results)?;
+        Ok(Blocks { recommender, files, selection, output, progress: job.progress })
     }
 
     /// Hands over the output's rows in order, and returns how many there were.
@@ -144,7 +125,8 @@ impl<'a> Blocks<'a> {
                 let block = AskingRows { rows: &rows, first_row, exclude: None, is_of_file: true };
                 let lists = recommender.recommend(&block, &self.selection).map_err(in_file)?;
                 cold += lists.iter().filter(|list| list.is_cold).count();
-                take(self.output_rows(&lists)?)?;
+                let results = lists::columns(recommender.offer().items(), &lists)?;
+                take(self.output.next_rows(results.into())?)?;
                 first_row += lists.len();
                 done += lists.len() as u64;
                 (self.progress)(done, all_rows);
@@ -153,17 +135,6 @@ impl<'a> Blocks<'a> {
         report_lookups(&recommender.retrieval().joins, "the data");
         report_cold(cold as u64, done);
         Ok(done)
-    }
-
-    fn output_rows(&mut self, lists: &[lists::Recommendation]) -> Result<RecordBatch, Error> {
-        let mut columns = Vec::new();
-        if let Some(kept) = &mut self.kept {
-            columns = kept.take(lists.len())?.columns().to_vec();
-        }
-        columns.extend(lists::columns(self.recommender.offer().items(), lists)?);
-        RecordBatch::try_new(self.schema.clone(), columns).map_err(|error| {
-            Error::Other(format!("the data has changed while it was read: {error}"))
-        })
     }
 }
 

@@ -11,6 +11,7 @@ use xdl_spec::{HISTORY_PREFIX, Model, limits};
 
 use super::lists::Recommendation;
 use super::selection::MOST_ITEMS;
+use crate::overflow::check_scores;
 use crate::{Error, Predictor};
 
 pub const DEFAULT_CANDIDATES: usize = 200;
@@ -194,6 +195,7 @@ impl Ranker {
         }
         let request = self.encoder.request(given, 0, limits::BATCH_IDS)?;
         let scores = self.predictor.score(&request)?.scores.swap_remove(self.task).values;
+        check_scores(&self.predictor.network.model.tasks[self.task].name, &scores, 1, 0)?;
         let mut ranked: Vec<(u32, f32)> = places.iter().copied().zip(scores).collect();
         ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
         let (places, scores) = ranked.into_iter().take(top).unzip();

@@ -13,6 +13,7 @@ use super::query_inputs::{QueryInputs, check_near_misses};
 use super::ranker::{RankOptions, Ranker};
 use super::selection::{Selection, Wishes};
 use super::stage::Stage;
+use crate::overflow::check_scores;
 use crate::{Error, Predictor};
 
 /// Rows that each ask for one list. A column that they lack is looked up, or else null.
@@ -211,12 +212,7 @@ impl Recommender {
                 continue;
             }
             let answer = found.next().expect("an answer for each query");
-            if answer.scores.iter().any(|score| !score.is_finite()) {
-                let row = given.first_row + row;
-                let message =
-                    format!("the numbers of row {row} are so large that its scores overflow");
-                return Err(BadRequest(message).into());
-            }
+            check_scores("scores", &answer.scores, answer.scores.len(), given.first_row + row)?;
             lists.push(Recommendation {
                 places: answer.items,
                 scores: answer.scores,

@@ -50,10 +50,6 @@ pub(super) fn write(
     let all_items = version.recommender.offer().items();
     let mut out = b"{\"recommendations\":[".to_vec();
     for (row, list) in lists.iter().enumerate() {
-        if list.scores.iter().any(|score| !score.is_finite()) {
-            let message = format!("the numbers of row {row} are so large that its scores overflow");
-            return Err(Refusal::bad(message));
-        }
         out.extend(if row > 0 { ",{\"items\":[" } else { "{\"items\":[" }.bytes());
         let items = take(all_items, &UInt32Array::from(list.places.clone()), None);
         items.and_then(|items| put_items(&mut out, &items)).map_err(Refusal::unavailable)?;

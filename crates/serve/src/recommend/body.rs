@@ -1,17 +1,21 @@
 //! A request's JSON. Its rows are read as those of `:predict` are.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use arrow_array::ArrayRef;
-use serde::de::{Deserializer, Error, MapAccess, Visitor};
+use serde::de::{
+    Deserialize, DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor,
+};
 use serde_json::Value;
 use serde_json::value::RawValue;
 use xdl_data::RequestRows;
+use xdl_data::json::{Cell, Column};
 use xdl_inference::{Filter, MOST_ITEMS, Wishes};
 use xdl_spec::nearest;
 
 use super::version::EXCLUDE;
-use crate::instances::{self, not_json};
+use crate::instances::{self, Body, not_json};
 use crate::limits;
 use crate::refusal::Refusal;
 use crate::signature::Signature;
@@ -20,63 +24,133 @@ use crate::signature::Signature;
 const WISHES: [&str; 3] = ["top", "filter", "keep_seen"];
 const OTHER_KEYS: [&str; 3] = ["instances", "shared", EXCLUDE];
 
-/// An object's entries, with their values unparsed.
-struct Entries<'a>(Vec<(String, &'a RawValue)>);
+/// The body while it is being parsed.
+struct Asking<'a, 'de> {
+    signature: &'a Signature,
+    rows: Body<'a>,
+    /// The unparsed values of `WISHES` and `exclude`. A null is as good as none.
+    wishes: BTreeMap<String, &'de RawValue>,
+}
 
-impl<'de> Visitor<'de> for Entries<'de> {
-    type Value = Entries<'de>;
+impl Asking<'_, '_> {
+    fn unknown(&self, key: &str) -> String {
+        if key.len() > limits::KEY_BYTES {
+            return "the body has too long a key".into();
+        }
+        let inputs = || self.signature.inputs.iter().map(|input| input.name.as_str());
+        let known = WISHES.into_iter().chain(OTHER_KEYS).chain(inputs());
+        let near = nearest(key, known).map(|near| format!("did you mean \"{near}\"? "));
+        let inputs: Vec<_> = inputs().filter(|name| *name != EXCLUDE).take(20).collect();
+        format!(
+            "the key {key:?} is unknown; {}The keys are {:?} and, for a single query, {inputs:?}",
+            near.unwrap_or_default(),
+            [OTHER_KEYS, WISHES].concat()
+        )
+    }
+}
+
+impl<'de> Visitor<'de> for &mut Asking<'_, 'de> {
+    type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("an object such as {\"instances\": [{...}], \"top\": 10}")
     }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Entries<'de>, A::Error> {
-        while let Some((key, value)) = map.next_entry::<String, &RawValue>()? {
-            if self.0.len() == limits::OTHER_KEYS || key.len() > limits::KEY_BYTES {
-                return Err(Error::custom("the body has too many keys, or too long a one"));
-            } else if self.0.iter().any(|(known, _)| *known == key) {
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let mut keys = BTreeSet::new();
+        let mut has_instances = false;
+        // An input that stands by itself is one of a single query.
+        let mut loose_input = None;
+        while let Some(key) = map.next_key::<String>()? {
+            if !keys.insert(key.clone()) {
                 return Err(Error::custom(format!("{key:?} is given twice")));
             }
-            self.0.push((key, value));
+            if key == "instances" {
+                let instances =
+                    OneOrMore { rows: &mut self.rows, is_allowed: loose_input.is_none() };
+                has_instances = map.next_value_seed(instances)?;
+            } else if key == "shared" {
+                map.next_value_seed(self.rows.shared())?;
+            } else if key == EXCLUDE || WISHES.contains(&key.as_str()) {
+                let value: Option<&RawValue> = map.next_value()?;
+                self.wishes.extend(value.map(|value| (key, value)));
+            } else if self.signature.key(&key).is_some() {
+                self.rows.open_row().entry(&key, &mut map)?;
+                loose_input.get_or_insert(key);
+            } else {
+                return Err(Error::custom(self.unknown(&key)));
+            }
+            if let Some(key) = loose_input.as_ref().filter(|_| has_instances) {
+                return Err(Error::custom(format!(
+                    "{key:?} stands beside \"instances\"; put it in each instance, or in \"shared\""
+                )));
+            }
         }
-        Ok(self)
+        if !has_instances {
+            self.rows.open_row().end();
+        }
+        Ok(())
     }
 }
 
-impl<'a> Entries<'a> {
-    fn of(body: &'a [u8]) -> Result<Entries<'a>, Refusal> {
-        let mut parser = serde_json::Deserializer::from_slice(body);
-        let entries = parser.deserialize_map(Entries(Vec::new())).map_err(not_json)?;
-        parser.end().map_err(not_json)?;
-        Ok(entries)
+/// The value of `instances`: a list, one object or null. It gives whether there was any.
+struct OneOrMore<'a, 'b> {
+    rows: &'a mut Body<'b>,
+    /// If not, the value is passed over.
+    is_allowed: bool,
+}
+
+impl<'de> DeserializeSeed<'de> for OneOrMore<'_, '_> {
+    type Value = bool;
+
+    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<bool, D::Error> {
+        if self.is_allowed {
+            return parser.deserialize_any(self);
+        }
+        Ok(Option::<IgnoredAny>::deserialize(parser)?.is_some())
+    }
+}
+
+impl<'de> Visitor<'de> for OneOrMore<'_, '_> {
+    type Value = bool;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("\"instances\" to be a list of objects")
     }
 
-    /// Takes a key's value out. A null is as good as none.
-    fn take(&mut self, key: &str) -> Option<&'a str> {
-        let at = self.0.iter().position(|(own, _)| own == key)?;
-        Some(self.0.remove(at).1.get()).filter(|text| *text != "null")
+    fn visit_unit<E: Error>(self) -> Result<bool, E> {
+        Ok(false)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<bool, A::Error> {
+        self.rows.instances().visit_seq(list).map(|()| true)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<bool, A::Error> {
+        self.rows.open_row().visit_map(map).map(|()| true)
     }
 }
 
 pub(super) fn decode(signature: &Signature, body: &[u8]) -> Result<(RequestRows, Wishes), Refusal> {
-    let mut entries = Entries::of(body)?;
+    let rows = Body::new(signature, &WISHES);
+    let mut asking = Asking { signature, rows, wishes: BTreeMap::new() };
+    instances::parse(body, &mut asking)?;
+    let given = |key: &str| asking.wishes.get(key).copied();
     let mut wishes = Wishes::default();
-    if let Some(text) = entries.take("top") {
-        wishes.top = top(text)?;
+    if let Some(value) = given("top") {
+        wishes.top = top(value.get())?;
     }
-    if let Some(text) = entries.take("keep_seen") {
+    if let Some(value) = given("keep_seen") {
         let wrong = |_| Refusal::bad("\"keep_seen\" must be true or false");
-        wishes.keep_seen = Some(text.parse().map_err(wrong)?);
+        wishes.keep_seen = Some(value.get().parse().map_err(wrong)?);
     }
-    if let Some(text) = entries.take("filter") {
-        wishes.filters = filters(text)?;
+    if let Some(value) = given("filter") {
+        wishes.filters = filters(value.get())?;
     }
-    if let Some(text) = entries.take(EXCLUDE) {
-        wishes.exclude = Some(excluded(signature, text)?);
+    if let Some(value) = given(EXCLUDE) {
+        wishes.exclude = Some(excluded(signature, value)?);
     }
-    let body = rows_body(signature, entries)?;
-    let table = instances::decode_refusing(signature, body.as_bytes(), &WISHES)?;
-    Ok((table.into_arrow(), wishes))
+    Ok((asking.rows.into_table()?.into_arrow(), wishes))
 }
 
 fn top(text: &str) -> Result<usize, Refusal> {
@@ -111,40 +185,11 @@ fn filters(text: &str) -> Result<Vec<Filter>, Refusal> {
     Ok(filters)
 }
 
-fn excluded(signature: &Signature, text: &str) -> Result<ArrayRef, Refusal> {
-    let body = format!("{{\"instances\":[{{}}],\"shared\":{{\"{EXCLUDE}\":{text}}}}}");
-    let rows = instances::decode(signature, body.as_bytes())?.into_arrow().rows;
-    Ok(rows[EXCLUDE].clone())
-}
-
-/// The body that `:predict` would take. The keys that are left are those of a single row.
-fn rows_body(signature: &Signature, mut entries: Entries) -> Result<String, Refusal> {
-    let instances = entries.take("instances");
-    let shared = entries.take("shared").unwrap_or("null");
-    let inputs = || signature.inputs.iter().map(|input| input.name.as_str());
-    for (key, _) in &entries.0 {
-        if signature.key(key).is_none() {
-            let known = WISHES.into_iter().chain(OTHER_KEYS).chain(inputs());
-            let near = nearest(key, known).map(|near| format!("did you mean \"{near}\"? "));
-            let inputs: Vec<_> = inputs().filter(|name| *name != EXCLUDE).take(20).collect();
-            return Err(Refusal::bad(format!(
-                "the key {key:?} is unknown; {}The keys are {:?} and, for a single query, {inputs:?}",
-                near.unwrap_or_default(),
-                [OTHER_KEYS, WISHES].concat()
-            )));
-        } else if instances.is_some() {
-            return Err(Refusal::bad(format!(
-                "{key:?} stands beside \"instances\"; put it in each instance, or in \"shared\""
-            )));
-        }
-    }
-    let rows = match instances {
-        Some(one) if one.starts_with('{') => format!("[{one}]"),
-        Some(list) => list.to_owned(),
-        None => {
-            let entry = |(key, value): (String, &RawValue)| format!("{}:{value}", Value::from(key));
-            format!("[{{{}}}]", entries.0.into_iter().map(entry).collect::<Vec<_>>().join(","))
-        }
-    };
-    Ok(format!("{{\"instances\":{rows},\"shared\":{shared}}}"))
+fn excluded(signature: &Signature, value: &RawValue) -> Result<ArrayRef, Refusal> {
+    let input = signature.inputs.iter().find(|input| input.name == EXCLUDE);
+    let input = input.expect("a recommender's signature has it");
+    let mut column = Column::default();
+    let cell = Cell { input, row: None, column: &mut column, values: &mut 0 };
+    cell.deserialize(value).map_err(not_json)?;
+    column.into_array(input).map_err(Refusal::bad)
 }
