@@ -336,3 +336,22 @@ def test_amounts_train_as_their_numbers(tmp_path):
     flag = "--set=dense.vector.transform=log1p"
     plain = scores(tmp_path, PLAIN | {"vector": prices}, flag, output="plain")
     assert scores(tmp_path, PLAIN | {"vector": written}, flag) == plain
+
+
+@pytest.mark.parametrize("kind", [pa.binary(), pa.large_binary(), pa.binary_view()])
+def test_text_in_a_column_of_bytes_reads_as_in_one_of_strings(tmp_path, kind):
+    model = """
+    data = { train = "rows.parquet" }
+    sparse.tags = { dim = 1, text_lists = true }
+    layers.logit = { type = "mlp", inputs = ["tags"], output_units = 1 }
+    tasks.click = { negative = "no" }
+    """
+    (tmp_path / "model.toml").write_text(model)
+    tags = pa.array([b"[1, 2]", b"[2, 3]", b"NaT", b"[1]"] * 10, kind)
+    labels = pa.array([b"yes", b"no", b"no", b"<NA>"] * 10, kind)
+    pq.write_table(pa.table({"tags": tags, "label": labels}), tmp_path / "rows.parquet")
+    succeed(tmp_path, "xdl-train", "--model=model.toml", "--output=run")
+    rows = pq.read_table(max((tmp_path / "run/checkpoints").iterdir()) / "tables/tags")
+    assert sorted(rows["id"].to_pylist()) == [1, 2, 3]
+    summary = json.loads((tmp_path / "run/summary.json").read_text())
+    assert summary["null_labels"] == {"click": 10}

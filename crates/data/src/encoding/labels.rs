@@ -11,7 +11,7 @@ use crate::values::{self, Cells, Converted, State};
 
 const YES: [&str; 7] = ["true", "t", "yes", "y", "positive", "pos", "on"];
 const NO: [&str; 7] = ["false", "f", "no", "n", "negative", "neg", "off"];
-const UNKNOWN: [&str; 7] = ["", "?", "na", "n/a", "#n/a", "null", "\\n"];
+const UNKNOWN: [&str; 8] = ["", "?", "na", "<na>", "n/a", "#n/a", "null", "\\n"];
 const MOST_SHOWN: usize = 12;
 
 /// The key of the model file that names the column of a task's labels or candidates.

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use xdl_storage::{Folder, is_url};
+use xdl_storage::{Error, Folder, is_url};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Format {
@@ -27,15 +27,48 @@ pub(super) fn marker(object: &Path) -> Option<(PathBuf, Format)> {
     is_log.then_some((folder.parent()?.to_owned(), format))
 }
 
-/// Asks storage whether a folder is a table. One that may not be listed is taken to be none.
-pub(super) fn stored_format(folder: &Path) -> Option<Format> {
-    let has = |(name, format): &(&str, Format)| {
+/// Credentials often reach only the data's own prefix, so a refusal means no names. An outage does not.
+fn unless_refused(listing: Result<Vec<String>, Error>) -> Result<Vec<String>, Error> {
+    match listing {
+        Err(error) if !error.is_transient() => Ok(Vec::new()),
+        listing => listing,
+    }
+}
+
+fn names_in(folder: &Path) -> Result<Vec<String>, Error> {
+    unless_refused(Folder::open(folder).and_then(|folder| folder.list()).map(|(names, _)| names))
+}
+
+/// Asks storage whether a folder is a table.
+pub(super) fn stored_format(folder: &Path) -> Result<Option<Format>, Error> {
+    for (name, format) in MARKERS {
         let log = folder.join(name);
-        if !is_url(&log) && (*format != Format::Iceberg || !log.is_dir()) {
-            return log.is_dir();
+        let is_table = match format {
+            _ if !is_url(&log) && !log.is_dir() => false,
+            Format::Iceberg => names_in(&log)?.iter().any(|name| is_iceberg_metadata(name)),
+            Format::Delta | Format::Hudi => !is_url(&log) || !names_in(&log)?.is_empty(),
+        };
+        if is_table {
+            return Ok(Some(format));
         }
-        let names = Folder::open(&log).and_then(|log| log.list()).unwrap_or_default().0;
-        names.iter().any(|name| *format != Format::Iceberg || is_iceberg_metadata(name))
-    };
-    MARKERS.into_iter().find(has).map(|(_, format)| format)
+    }
+    Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outage_does_not_show_that_a_folder_is_no_table() {
+        let failure = |is_transient| Error::Failed {
+            action: "list",
+            path: "s3://lab/table/_delta_log".into(),
+            reason: String::new(),
+            help: "",
+            is_transient,
+        };
+        assert!(unless_refused(Err(failure(false))).unwrap().is_empty());
+        assert!(unless_refused(Err(failure(true))).is_err());
+    }
 }

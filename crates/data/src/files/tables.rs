@@ -29,33 +29,33 @@ struct TableFinder<'a> {
 }
 
 impl TableFinder<'_> {
-    fn format_of(&self, folder: &Path) -> Option<Format> {
-        let Some(listed) = &self.found.listed_folder else { return stored_format(folder) };
+    fn format_of(&self, folder: &Path) -> Result<Option<Format>, Error> {
+        let Some(listed) = &self.found.listed_folder else { return Ok(stored_format(folder)?) };
         if folder.starts_with(listed) {
-            return self.found.markers.get(folder).copied();
+            return Ok(self.found.markers.get(folder).copied());
         }
         let mut plain = PLAIN_FOLDERS.lock().expect("no panic under the lock");
         // The scheme alone is no folder.
         if folder.iter().count() < 2 || plain.iter().any(|known| known == folder) {
-            return None;
+            return Ok(None);
         }
-        let format = stored_format(folder);
+        let format = stored_format(folder)?;
         if format.is_none() {
             plain.push(folder.to_owned());
         }
-        format
+        Ok(format)
     }
 
-    fn table_of(&mut self, folder: &Path) -> Option<(PathBuf, Format)> {
+    fn table_of(&mut self, folder: &Path) -> Result<Option<(PathBuf, Format)>, Error> {
         if let Some(known) = self.known.get(folder) {
-            return known.clone();
+            return Ok(known.clone());
         }
-        let table = match self.format_of(folder) {
+        let table = match self.format_of(folder)? {
             Some(format) => Some((folder.to_owned(), format)),
-            None => folder.parent().and_then(|outer| self.table_of(outer)),
+            None => folder.parent().map(|outer| self.table_of(outer)).transpose()?.flatten(),
         };
         self.known.insert(folder.to_owned(), table.clone());
-        table
+        Ok(table)
     }
 }
 
@@ -75,7 +75,7 @@ pub(super) fn through_logs(found: Found, read_log: ReadLog) -> Result<Vec<Listed
         let folder = file.path.parent().unwrap_or(Path::new(""));
         let or_here = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
         let folder = real_folders.entry(folder).or_insert_with(|| real(or_here));
-        let owner = finder.table_of(folder).map(delta_root).transpose()?;
+        let owner = finder.table_of(folder)?.map(delta_root).transpose()?;
         if let Some(root) = &owner {
             let name = file.path.file_name().unwrap_or_default();
             stored.entry(root.clone()).or_default().insert(folder.join(name));
@@ -88,7 +88,7 @@ pub(super) fn through_logs(found: Found, read_log: ReadLog) -> Result<Vec<Listed
     if named.len() == 1
         && found.files.is_empty()
         && let Some(root) = named.iter().next()
-        && let Some(table) = finder.table_of(root)
+        && let Some(table) = finder.table_of(root)?
     {
         lone = Some(delta_root(table)?);
     }

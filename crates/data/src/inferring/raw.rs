@@ -1,4 +1,4 @@
-//! A column's values in each of their converted, for what looks at data before there is a model.
+//! A column's values as ids and as numbers, for what looks at data before there is a model.
 
 use std::ops::Range;
 

@@ -143,7 +143,8 @@ impl Usage {
         })
     }
 
-    /// Fails if a feature could not read the table's `column`, so that no stored value fails a request.
+    /// Fails if a feature could not read the table's `column`, so that its values fail no request.
+    /// Numbers in a history are left out, since their width depends on the request.
     pub fn check(&self, rows: &dyn Rows, column: &str) -> Result<(), Fault> {
         for reading in &self.ids {
             encode_column(rows, "", reading, false, &[], &Budget::new(usize::MAX))?;

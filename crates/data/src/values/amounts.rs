@@ -1,7 +1,8 @@
 //! A number as a spreadsheet shows it: `$1,200.50`, `12%`, or a dash for none.
 
 const CURRENCIES: [char; 9] = ['$', '€', '£', '¥', '₹', '₩', '₽', '₺', '₪'];
-const NO_NUMBER: [&str; 11] = ["", "-", "--", "–", "—", "?", "na", "n/a", "#n/a", "null", "none"];
+const NO_NUMBER: [&str; 13] =
+    ["", "-", "--", "–", "—", "?", "na", "<na>", "n/a", "#n/a", "null", "none", "\\n"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Amount {

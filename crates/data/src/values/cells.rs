@@ -11,6 +11,7 @@ use arrow_schema::{DataType, Field, FieldRef, Fields};
 
 use super::budget::Budget;
 use super::convert::cast;
+use super::convert::may_be_text;
 use super::marks::is_unknown;
 use crate::error::Fault;
 
@@ -205,16 +206,8 @@ impl Cells {
 
     /// Cuts strings at `separator`, and trims the spaces around the pieces. Other types stay whole.
     pub fn split(self, separator: Option<&str>, budget: &Budget) -> Result<Cells, Fault> {
-        let is_text = |kind: &DataType| {
-            kind.is_string()
-                || matches!(kind, DataType::Binary | DataType::LargeBinary | DataType::BinaryView)
-        };
-        let kind = match self.values.data_type() {
-            DataType::Dictionary(_, kind) => kind,
-            kind => kind,
-        };
         let Some(separator) = separator else { return Ok(self) };
-        if !is_text(kind) || self.weights.is_some() {
+        if !may_be_text(self.plain_type()) || self.weights.is_some() {
             return Ok(self);
         }
         let strings = cast(&self.values, &DataType::LargeUtf8)?;

@@ -130,15 +130,14 @@ impl<T: arrow_buffer::ArrowNativeType> Converted<T> {
     }
 }
 
-pub(crate) fn is_bytes(kind: &DataType) -> bool {
+/// Some writers do not mark their strings as such.
+pub(super) fn may_be_text(kind: &DataType) -> bool {
     kind.is_string()
-        || matches!(
-            kind,
-            DataType::Binary
-                | DataType::LargeBinary
-                | DataType::BinaryView
-                | DataType::FixedSizeBinary(_)
-        )
+        || matches!(kind, DataType::Binary | DataType::LargeBinary | DataType::BinaryView)
+}
+
+pub(crate) fn is_bytes(kind: &DataType) -> bool {
+    may_be_text(kind) || matches!(kind, DataType::FixedSizeBinary(_))
 }
 
 const USE_BOUNDARIES: &str = "bucket it with `boundaries = [...]`, or make it a `[dense]` feature";

@@ -147,10 +147,15 @@ fn plain_item(text: &str, is_end: impl Fn(u8) -> bool) -> Option<(ListItem<'_>, 
         return None;
     }
     let item = match word.trim_end() {
-        "" | "None" | "nan" | "NaN" | "null" | "NULL" | "<NA>" | "NaT" => ListItem::Null,
+        word if is_printed_null(word) => ListItem::Null,
         word => ListItem::Bare(word),
     };
     Some((item, after))
+}
+
+/// What programs print for a null.
+pub(super) fn is_printed_null(word: &str) -> bool {
+    matches!(word, "" | "None" | "nan" | "NaN" | "null" | "NULL" | "<NA>" | "NaT")
 }
 
 /// `text` begins with the opening quote.

@@ -9,8 +9,8 @@ use arrow_schema::DataType;
 
 use super::budget::Budget;
 use super::cells::{Cells, Rows};
-use super::convert::cast;
-use super::list_text::{ListItem, ListTextError, parse_list_text};
+use super::convert::{cast, may_be_text};
+use super::list_text::{ListItem, ListTextError, is_printed_null, parse_list_text};
 use crate::error::Fault;
 
 /// From here on a 64-bit float rounds neighbouring integers together.
@@ -18,7 +18,7 @@ const EXACT_BELOW: f64 = (1u64 << 53) as f64;
 
 /// What programs print for a row that has no list.
 fn is_no_list(text: &str) -> bool {
-    matches!(text.trim(), "" | "None" | "nan" | "NaN" | "null" | "NULL" | "<NA>")
+    is_printed_null(text.trim())
 }
 
 /// In the spelling that gives the id which the item has in a real list.
@@ -61,8 +61,7 @@ impl Cells {
 
     /// `None` for any other type, and for a map's keys.
     pub fn strings(&self) -> Option<LargeStringArray> {
-        let may_be_text = self.plain_type().is_string() || *self.plain_type() == DataType::Binary;
-        if !may_be_text || self.weights.is_some() {
+        if !may_be_text(self.plain_type()) || self.weights.is_some() {
             return None;
         }
         Some(cast(&self.values, &DataType::LargeUtf8).ok()?.as_string().clone())
