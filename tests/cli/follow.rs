@@ -276,3 +276,22 @@ fn a_build_without_kafka_says_how_to_get_it() {
     let outcome = project.train("run", topic);
     assert!(outcome.code != Some(0) && outcome.stderr.contains("--features kafka"));
 }
+
+#[test]
+fn the_log_of_a_followed_run_is_thinned_and_that_of_another_is_whole() {
+    let project = Project::counting();
+    project.write("data/1.parquet", numbered(0..16_000));
+    let flags = "--threads 1 --set data.batch_size=1 --set train.log_every_steps=1";
+    let steps_of = |run: &str| -> Vec<u64> {
+        project.metrics(run).iter().map(|point| point["step"].as_u64().unwrap()).collect()
+    };
+    project.train("epoch", flags).succeeds();
+    assert_eq!(steps_of("epoch"), (1..=16_000).collect::<Vec<_>>());
+
+    let follows = "--set data.follow=true --set train.max_idle_seconds=0";
+    project.train("followed", &format!("{flags} {follows}")).succeeds();
+    let steps = steps_of("followed");
+    assert!(steps.len() < 6000 && steps.is_sorted(), "{}", steps.len());
+    assert_eq!(steps[0], 1);
+    assert!(steps.ends_with(&(13_501..=16_000).collect::<Vec<_>>()));
+}

@@ -64,6 +64,11 @@ impl Batches {
         }
     }
 
+    /// Removes the runs that end at `batch` or before it.
+    pub fn remove_runs_before(&mut self, batch: u64) {
+        self.runs.drain(..self.position(batch));
+    }
+
     /// The batches at these positions in the set, which must rise.
     pub fn at(&self, positions: impl Iterator<Item = u64>) -> Vec<u64> {
         let mut run = 0;

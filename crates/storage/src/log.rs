@@ -50,13 +50,14 @@ impl Log {
     }
 
     pub fn flush(&mut self) -> Result<(), Error> {
-        match self.write() {
+        match self.store() {
             Err(error) if error.is_transient() => Ok(()),
             written => written,
         }
     }
 
-    fn write(&mut self) -> Result<(), Error> {
+    /// Like [`Log::flush`], but it fails unless all has been written.
+    pub fn store(&mut self) -> Result<(), Error> {
         match &mut self.target {
             Target::File { file, unwritten } => {
                 while !unwritten.is_empty() {

@@ -11,6 +11,7 @@ use xdl_report::events;
 use xdl_spec::{Optimizer, Optimizers};
 use xdl_storage::{Error, Log};
 
+use super::thinning::{THIN_EVERY_POINTS, Thinning};
 use crate::hook::{Hook, Requests, Start};
 
 pub(super) const NAME: &str = "metrics_log";
@@ -28,6 +29,7 @@ pub(super) struct MetricsLog {
     last_point: PointProgress,
     /// Whether the last checkpoint in the log was held back.
     is_held: bool,
+    is_endless: bool,
 }
 
 struct LossTerm {
@@ -46,6 +48,8 @@ struct LearningRate {
 struct LogFiles {
     lines: Log,
     events: Log,
+    /// The points since they were opened, or since that was last tried.
+    new_points: usize,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -97,6 +101,7 @@ impl MetricsLog {
             samples_since_point: 0,
             last_point: PointProgress::default(),
             is_held: false,
+            is_endless: job.source.is_online(),
         }
     }
 
@@ -105,28 +110,50 @@ impl MetricsLog {
     fn reopen(&mut self, step: u64) -> Result<LogFiles, Error> {
         let mut records = events::start(unix_seconds());
         let mut text = String::new();
-        self.last_point = PointProgress::default();
-        self.is_held = false;
-        let is_kept = |point: &Value| point["step"].as_u64().is_some_and(|own| own <= step);
-        for point in stored_points(&self.folder)?.filter(is_kept) {
-            self.last_point = PointProgress::of(&point).unwrap_or(self.last_point);
-            self.is_held = point["held_back"].as_u64().map_or(self.is_held, |held| held == 1);
-            records.extend(events::of_point(&point));
-            text += &format!("{point}\n");
+        let mut last_point = PointProgress::default();
+        let mut is_held = false;
+        let step_of = |point: &Value| point["step"].as_u64().filter(|&own| own <= step);
+        let mut thinning = Thinning::default();
+        if self.is_endless {
+            let steps = stored_points(&self.folder)?.filter_map(|point| step_of(&point));
+            thinning = Thinning::new(&steps.collect::<Vec<_>>());
         }
+        for point in stored_points(&self.folder)?.filter(|point| step_of(point).is_some()) {
+            last_point = PointProgress::of(&point).unwrap_or(last_point);
+            is_held = point["held_back"].as_u64().map_or(is_held, |held| held == 1);
+            if thinning.keeps(&point) {
+                records.extend(events::of_point(&point));
+                text += &format!("{point}\n");
+            }
+        }
+        self.last_point = last_point;
+        self.is_held = is_held;
 
         let folder = self.folder.inner(EVENTS);
         let name = format!("events.out.tfevents.{:.3}.xdl", unix_seconds());
         let events = Log::create(&folder, &name, records)?;
         folder.sweep(|other| other == name || !other.ends_with(".xdl"))?;
-        Ok(LogFiles { lines: Log::create(&self.folder, METRICS, text.into())?, events })
+        let lines = Log::create(&self.folder, METRICS, text.into())?;
+        Ok(LogFiles { lines, events, new_points: 0 })
     }
 
     fn write(&mut self, mut point: Value) -> Result<(), Error> {
         let Some(files) = &mut self.files else { return Ok(()) };
         point["time"] = unix_seconds().into();
         files.lines.append(format!("{point}\n").as_bytes())?;
-        files.events.append(&events::of_point(&point))
+        files.events.append(&events::of_point(&point))?;
+        files.new_points += 1;
+        if !self.is_endless || files.new_points < THIN_EVERY_POINTS {
+            return Ok(());
+        }
+        // If storage is away, the log is thinned the next time.
+        files.new_points = 0;
+        match files.lines.store().and_then(|()| self.reopen(u64::MAX)) {
+            Ok(files) => self.files = Some(files),
+            Err(error) if error.is_transient() => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
     }
 
     fn forget_losses(&mut self) {

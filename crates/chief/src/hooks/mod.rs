@@ -4,6 +4,7 @@ mod checkpoint;
 mod early_stopping;
 mod evaluation;
 mod metrics_log;
+mod thinning;
 
 use xdl_checkpoint::{EVALUATION_DUE, RunFolder};
 use xdl_job::{Error, Job};

@@ -12,7 +12,7 @@ use std::sync::{Arc, RwLock};
 use xdl_checkpoint::{RunFolder, TableSize};
 use xdl_graph::ServerSide;
 use xdl_kernels::Pool;
-use xdl_protocol::Version;
+use xdl_protocol::{EpochShape, Version};
 use xdl_spec::Model;
 use xdl_weights::SideInputs;
 
@@ -20,6 +20,9 @@ use self::state::{POISONED, State};
 use crate::forward_cache::{CacheCounts, count_ids};
 use crate::staleness::dense_rate_factor;
 use crate::{Error, Parameters, Pull, PullPurpose, Push, Save, Saved, Store, squared_norms};
+
+/// A push from this many rounds ago counts as one that has been applied.
+const REMEMBERED_ROUNDS: u64 = 1024;
 
 pub struct ShardConfig {
     pub model: Arc<Model>,
@@ -164,6 +167,11 @@ impl Store for Shard {
         state.check_generation(version.generation)?;
         if state.unapplied.contains(push.batch) {
             state.unapplied.remove(push.batch);
+            // Each round leaves the rest of its numbers unused. A followed run has no end of rounds.
+            if self.model.data.follow {
+                let remembered = REMEMBERED_ROUNDS * EpochShape::Rounds.batch_numbers();
+                state.unapplied.remove_runs_before(push.batch.saturating_sub(remembered));
+            }
             self.apply_commit(&mut state, &[push], scale)?;
         }
         Ok(())
