@@ -260,6 +260,7 @@ fn a_warm_start_that_is_rolled_back_begins_again_without_the_named_file() {
     project.run("xdl rollback run --without tuesday/1.parquet").succeeds();
     assert_eq!(project.scores("run", "data"), project.scores("monday", "data"));
     project.run("xdl compare monday run --data data").exits(1, "holds no checkpoint");
+    project.train("run", "--set data.train=tuesday").exits(2, "pass --init-from");
     project.train("run", flags).exits(0, "1 file(s) of data.train are left out");
     assert_eq!(project.times_learnt("run"), once((0..3000).chain(4000..4020)));
 }
@@ -387,4 +388,18 @@ fn amounts_that_are_mostly_zero_pass_with_their_outliers_until_all_are_zero() {
         project.write(&format!("inbox/{file}.parquet"), with(clicks(8000, file), "label", amounts));
         project.train("run", &flags).exits(if file < 7 { 0 } else { 3 }, "");
     }
+}
+
+#[test]
+fn a_rollback_says_when_the_gate_had_more_suspects_than_it_lists() {
+    let project = Project::counting();
+    project.write("inbox/0.parquet", numbered(0..3000));
+    project.train("run", CATCH_UP).succeeds();
+    for file in 1..=1100 {
+        let rows = bad_numbered(3000 + 4 * file..3004 + 4 * file);
+        project.write(&format!("inbox/{file}.parquet"), rows);
+    }
+    project.train("run", CATCH_UP).exits(3, "the mean label");
+    let outcome = project.run("xdl rollback run --without-suspects").succeeds();
+    assert!(outcome.stdout.contains("more suspects than it lists"), "{}", outcome.stderr);
 }

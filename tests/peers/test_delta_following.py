@@ -151,6 +151,18 @@ def test_a_commit_that_is_rolled_back_does_not_return_in_a_compaction(lake):
     assert lake.learnt() == [*range(20), *range(40, 100)]
 
 
+def test_a_rollback_to_before_a_cleaned_log_is_refused_and_deletes_nothing(lake):
+    for append in range(4):
+        lake.append(20 * append)
+        lake.learnt("--set=checkpoint.keep=9")
+    lake.table.create_checkpoint()
+    for commit in commits(lake.path)[:3]:
+        commit.unlink()
+    done = run(lake.folder, "xdl", "rollback", "run", "--to=3")
+    assert done.returncode == 2 and "could not go on from step 3" in done.stderr, done.stderr
+    assert lake.learnt("--set=checkpoint.keep=9") == list(range(80))
+
+
 def test_kills_among_appends_and_compactions_teach_nothing_twice_and_lose_nothing(lake):
     rng = random.Random(0)
     train = ["xdl-train", "--model=model.toml", "--output=run", "--set=train.max_idle_seconds=99"]

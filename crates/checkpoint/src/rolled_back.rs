@@ -41,7 +41,8 @@ impl RunFolder {
         self.root.write_json(ORIGIN, origin)
     }
 
-    pub(crate) fn stand_in(&self) -> Result<Option<Origin>, Error> {
+    /// The origin that a rollback has once taken the run back to.
+    pub fn stand_in(&self) -> Result<Option<Origin>, Error> {
         self.root.read_json(ORIGIN)
     }
 }

@@ -35,6 +35,9 @@ pub struct Judgement {
     pub more_learnt: u64,
     /// The part of `learnt` in whose rows a fault has shown.
     pub suspects: Vec<Portion>,
+    /// Whether there were more than that list holds.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_more_suspects: bool,
     /// The run's newest checkpoint that has passed, which may be this one.
     pub passed_step: Option<u64>,
     /// The newest one that had passed before any round that may yet become a suspect.

@@ -254,6 +254,7 @@ impl Gate {
             incident.hold_back();
             judgement.reasons.splice(0..0, incident.reasons.iter().cloned());
             judgement.suspects.clone_from(&incident.suspects.listed);
+            judgement.has_more_suspects = incident.suspects.more > 0;
         }
 
         judgement.passed_step = self.passed_step;

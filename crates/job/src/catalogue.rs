@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use xdl_checkpoint::{Checkpoint, Origin, RunFolder};
+use xdl_checkpoint::{Origin, RunFolder};
 use xdl_data::{Catalogue, CatalogueSource, Columns, Items, Plan, list_files};
 use xdl_inference::{run_catalogue, store_catalogue, stored_items};
 use xdl_spec::Model;
 
 use crate::error::Error;
 use crate::job::Job;
+use crate::origin::open_origin;
 use crate::run_files::stored_plans;
 
 /// Past this many rows, training does not wait for a catalogue that only `xdl recommend` would use.
@@ -21,8 +22,7 @@ fn earlier_items(model: &Model, origin: &Origin) -> Result<Option<Items>, Error>
     if table.is_some_and(|name| origin.added.contains(&format!("table {name}"))) {
         return Ok(None);
     }
-    let checkpoint = Checkpoint::load(origin.checkpoint.as_ref(), Ok, Error::is_damage)?;
-    Ok(stored_items(&checkpoint, model)?)
+    Ok(stored_items(&open_origin(origin)?, model)?)
 }
 
 fn make_catalogue(

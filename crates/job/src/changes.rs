@@ -67,7 +67,7 @@ fn is_any(change: &Change, keys: &[&str]) -> bool {
 }
 
 fn is_harmless(change: &Change) -> bool {
-    // Where a run began matters no more once it has a checkpoint.
+    // Where a run began matters only while it has no checkpoint.
     let drops_origin = is_any(change, &["train.init_from", "train.reset"]) && change.is_removal();
     is_any(change, &HARMLESS_KEYS) || drops_origin || change.moves_lookup()
 }

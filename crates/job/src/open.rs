@@ -17,6 +17,7 @@ use crate::error::Error;
 use crate::gating::{carry_out_request, inherit_left_out, release};
 use crate::job::{Job, StoredColumn};
 use crate::locked_run::LockedRun;
+use crate::origin::refuse_dropped_origin;
 use crate::relocation::with_stored_plan;
 use crate::run_files::{MODEL, stored_model_file};
 use crate::stored_job::wait_for_sample;
@@ -142,6 +143,7 @@ fn resume(locked: &mut LockedRun) -> Result<Option<Summary>, Error> {
 }
 
 fn job_without_checkpoint(job: &Job, run: &RunFolder) -> Result<Job, Error> {
+    refuse_dropped_origin(job.model(), run)?;
     // After a crash, workers that outlived it still hold the list of files that was stored.
     let is_restart = stored_summary(run)?.is_none()
         && run.root.read(MODEL)?.is_some_and(|stored| stored == job.model().to_toml());

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use xdl_checkpoint::{Checkpoint, Portion, RunFolder};
+use xdl_checkpoint::{Portion, RunFolder};
 use xdl_data::{DataFile, Plan, Stamp, list_files};
 
 use crate::error::Error;
 use crate::job::Job;
+use crate::origin::open_origin;
 use crate::run_files::stored_model_file;
 
 /// Has a followed warm start leave out what the run of its origin does, since it reads the same data.
@@ -14,7 +15,7 @@ pub(crate) fn inherit_left_out(job: &Job, run: &RunFolder) -> Result<(), Error> 
     let Some(origin) = job.origin.as_ref().filter(|_| job.source.is_online()) else {
         return Ok(());
     };
-    let checkpoint = Checkpoint::at(origin.checkpoint.as_ref(), origin.step)?;
+    let checkpoint = open_origin(origin)?;
     if checkpoint.manifest.export.is_none() && job.source.goes_on_from(job.model(), &checkpoint)? {
         run.leave_out(&checkpoint.run()?.left_out()?)?;
     }

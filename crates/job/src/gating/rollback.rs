@@ -5,6 +5,7 @@ use xdl_checkpoint::{Checkpoint, Portion, RunFolder, SUMMARY};
 use xdl_spec::Model;
 
 use crate::error::Error;
+use crate::origin::open_origin;
 use crate::run_files::{stored_model_file, stored_plans};
 use crate::source::{Undone, source_of};
 
@@ -25,6 +26,8 @@ pub(super) struct PlannedRollback {
     left_out: Vec<Portion>,
     /// The suspects that will be learnt again.
     spared: Vec<Portion>,
+    /// Whether the gate had more suspects than it could list.
+    has_more_suspects: bool,
 }
 
 /// The run's checkpoints, newest first, with what a rollback must know besides.
@@ -113,10 +116,13 @@ impl History<'_> {
         source_of(&self.model).check_relearning(&self.model, &undone)
     }
 
-    fn check_origin(&self) -> Result<(), Error> {
+    fn check_origin(&self, is_live: bool) -> Result<(), Error> {
         let Some(origin) = stored_plans(self.run)?.origin else { return Ok(()) };
-        let found = Checkpoint::at(origin.checkpoint.as_ref(), origin.step);
-        if found.is_ok_and(|found| origin.is(&found.manifest)) {
+        if is_live && self.model.train.init_from.is_none() {
+            let why = "the run would start again, and is training without its --init-from".into();
+            return Err(refusal(why, "stop it first"));
+        }
+        if open_origin(&origin).is_ok() {
             return Ok(());
         }
         let why = format!(
@@ -165,12 +171,13 @@ impl Rollback {
             return Err(refusal(why, "name an earlier one with --to, or bad data with --without"));
         }
         if target.is_none() {
-            history.check_origin()?;
+            history.check_origin(is_live)?;
         }
         history.check_relearning(target, &all_left_out)?;
         let is_covered = |suspect: &Portion| all_left_out.iter().any(|own| own.overlaps(suspect));
         suspects.retain(|suspect| !is_covered(suspect));
-        Ok(PlannedRollback { target, left_out: named, spared: suspects })
+        let has_more_suspects = held.is_some_and(|held| held.has_more_suspects);
+        Ok(PlannedRollback { target, left_out: named, spared: suspects, has_more_suspects })
     }
 }
 
@@ -197,6 +204,9 @@ impl PlannedRollback {
         }
         if !self.spared.is_empty() {
             text += &format!("\nthese suspects will be learnt again:{}", listed(&self.spared));
+        }
+        if self.has_more_suspects {
+            text += "\nthe gate had more suspects than it lists; any that you have not named will be learnt, and judged, again";
         }
         Ok(text)
     }

@@ -7,6 +7,7 @@ use xdl_inference::Network;
 
 use crate::error::Error;
 use crate::job::Job;
+use crate::origin::open_origin;
 
 fn eval_rows(plan: &Plan) -> EvalRows {
     let files: Vec<_> = plan.files.iter().map(|file| file.stamp.fingerprint.as_str()).collect();
@@ -30,9 +31,8 @@ impl Job {
         let mut keeps_weights = true;
         if own.is_none()
             && let Some(origin) = &self.origin
-            && let Some(path) = &model.train.init_from
         {
-            checkpoint = Some(Checkpoint::at(path.as_ref(), origin.step)?);
+            checkpoint = Some(open_origin(origin)?);
             keeps_weights = model.train.reset.is_empty();
         }
         let stored = checkpoint.as_ref().map(Network::stored_model).transpose()?;

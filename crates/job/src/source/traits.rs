@@ -23,6 +23,7 @@ use xdl_spec::{Change, Model};
 use super::relearning::{Undone, check_files};
 use super::sample::SourceSample;
 use crate::error::Error;
+use crate::origin::open_origin;
 use crate::run_tables::LoadedTables;
 
 /// One kind of training data. The defaults are those of a source whose rows are all there at the start.
@@ -140,12 +141,7 @@ pub struct TrainingData {
 impl TrainingData {
     /// `None` also for a warm start that keeps no weights, since those have then learnt nothing.
     pub(super) fn origin_checkpoint(&self) -> Result<Option<Checkpoint>, Error> {
-        match (&self.network.model.train.init_from, &self.origin) {
-            (Some(path), Some(origin)) if !origin.kept.is_empty() => {
-                Ok(Some(Checkpoint::at(path.as_ref(), origin.step)?))
-            }
-            _ => Ok(None),
-        }
+        self.origin.as_ref().filter(|origin| !origin.kept.is_empty()).map(open_origin).transpose()
     }
 }
 

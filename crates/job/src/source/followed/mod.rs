@@ -8,6 +8,7 @@ mod follower;
 mod listing;
 mod past;
 mod position;
+mod relearning;
 mod resume;
 mod round;
 mod source;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use xdl_checkpoint::{Checkpoint, Folder, RunFolder};
+use xdl_checkpoint::Checkpoint;
 use xdl_data::{Ledger, ListedFile, without_files};
 use xdl_inference::Network;
 use xdl_spec::Model;
@@ -31,8 +31,7 @@ fn ledger_of_epochs(origin: &Checkpoint) -> Option<Ledger> {
     if origin.manifest.cursor.epoch == 0 {
         return None;
     }
-    let run = RunFolder::new(Folder::open(origin.folder.path("").parent()?.parent()?).ok()?);
-    Some(Ledger::of_plan(&stored_plans(&run).ok()?.train))
+    Some(Ledger::of_plan(&stored_plans(&origin.run().ok()?).ok()?.train))
 }
 
 fn all_files(model: &Model) -> Vec<ListedFile> {

@@ -14,10 +14,12 @@ use super::finished::why_no_news;
 use super::follower::Follower;
 use super::listing::{first_line, pause, sample_files};
 use super::position::{first_learnt, knows_only_paths};
+use super::relearning::check_logs;
 use super::round::Round;
 use crate::error::Error;
 use crate::run_tables::LoadedTables;
 use crate::source::feeds::{self, Feeds};
+use crate::source::relearning::{Undone, check_files};
 use crate::source::round_files::RoundName;
 use crate::source::sample::SourceSample;
 use crate::source::traits::{
@@ -112,6 +114,11 @@ impl Source for FollowedFolder {
         portions: &'a [Portion],
     ) -> Result<Option<&'a Portion>, Error> {
         first_learnt(checkpoint, portions)
+    }
+
+    fn check_relearning(&self, model: &Model, undone: &Undone) -> Result<(), Error> {
+        check_files(model, undone)?;
+        check_logs(model, undone)
     }
 
     fn describe_rows(&self, _: &str) -> String {
