@@ -71,6 +71,19 @@ def test_every_process_has_health_and_metrics(tmp_path):
     assert seen["server 0"][("xdl_staleness_max",)] == 0
 
 
+def test_servers_that_wait_for_first_rows_are_healthy(tmp_path):
+    (tmp_path / "inbox").mkdir()
+    addresses = free_addresses(2)
+    flags = [f"--set=data.train={tmp_path}/inbox", "--set=data.follow=true", "--workers=1"]
+    flags += [f"--ps-hosts={','.join(addresses)}", "--job-name=server"]
+    with (
+        started(tmp_path, "first", *flags, "--task-index=0"),
+        started(tmp_path, "second", *flags, "--task-index=1"),
+    ):
+        assert all(is_serving(grpc.insecure_channel(address)) for address in addresses)
+    assert "waiting for a first file" in (tmp_path / "first.log").read_text()
+
+
 def refused_calls(channel, *services):
     """Makes every call of these services with a wrong token, and with the right one but no job."""
     proto = (ROOT / "proto/cluster.proto").read_text()

@@ -75,7 +75,7 @@ async fn act_as_worker(address: String, worker: u32) {
             }
             _ => None,
         };
-        let term = reply.briefing.map_or(0, |briefing| briefing.term);
+        let term = reply.chief.map_or(0, |chief| chief.term);
         poll = PollRequest {
             head_start: None,
             unused_ticket: None,
@@ -86,7 +86,7 @@ async fn act_as_worker(address: String, worker: u32) {
             seen: version.step,
             report,
             process: 0,
-            seat: None,
+            member: None,
         };
     }
 }

@@ -11,8 +11,9 @@
 //! - `modes/` has both ends of the calls that only one way of training makes.
 //! - `wire/` converts between messages and the types that the other crates use.
 //!
-//! Workers make every call, and a server calls others only within one of those. Time and the network
-//! are both behind [`xdl_rpc::Transport`], so a simulator can run all the rest as it is.
+//! Workers make every call, and a server calls others only within one of those. Outside `roles/`
+//! and the server's host, time and the network are behind [`xdl_rpc::Transport`], so a
+//! simulator can run all the rest as it is.
 
 mod client;
 mod cluster;

@@ -126,10 +126,11 @@ impl Port {
     }
 
     /// For a server that is still starting. If `work` takes a while, every call that has the token
-    /// gets `refusal` until it is done.
+    /// gets `refusal` until it is done, and the health check passes.
     pub fn refuse_during<T>(&self, refusal: Status, work: impl FnOnce() -> T) -> Result<T, Error> {
         let admission = Admission::Token(Arc::new(self.security.clone()));
-        let router = refusing(Router::new(), admission, refusal);
+        let (_, health) = tonic_health::server::health_reporter();
+        let router = refusing(Routes::new(health).into_axum_router(), admission, refusal);
         let listener = self.listener()?;
         let is_done = Shutdown::default();
         let shutdown = is_done.clone();

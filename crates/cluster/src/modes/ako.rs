@@ -167,8 +167,7 @@ impl AkoPeers for RemotePeers {
 impl Handler for RemotePeers {
     async fn handle(self: Arc<Self>, call: Call) -> Result<Answer, Status> {
         Traffic::of(&call).add_received(call.bytes());
-        let answered = tokio::task::spawn_blocking(move || self.answer(call)).await;
-        answered.map_err(|_| Status::internal("it has panicked"))?
+        xdl_rpc::run_blocking(move || self.answer(call)).await
     }
 }
 

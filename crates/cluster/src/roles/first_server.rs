@@ -81,10 +81,10 @@ impl Cluster {
             metrics.serve_metrics(server.metrics()).map_err(network_error)?;
         }
         tracing::info!(
-            "listening on {} for {workers} worker(s), to train {} on {} rows",
+            "listening on {} for {workers} worker(s), to train {} on {}",
             port.address(),
             job.model().name,
-            job.train.rows()
+            job.source.describe_rows(&job.train.rows().to_string())
         );
         let host = ServerHost::start(server, port, job_hash).map_err(network_error)?;
 

@@ -11,6 +11,7 @@ use super::timing::{CHECK_INTERVAL, LAST_SAVE_TIMEOUT, LINGER};
 use crate::cluster::{Cluster, Exit, network_error};
 use crate::remote_coordinator::{RemoteCoordinator, heartbeat};
 use crate::server::{Server, ServerConfig, ServerHost, StartFailure};
+use crate::wire::errors::write_error;
 
 impl Cluster {
     /// Runs the server with this index, which is not 0.
@@ -25,7 +26,10 @@ impl Cluster {
         let serve = {
             let coordinator = coordinator.clone();
             move || {
-                if let Some(ending) = coordinator.join(sender)? {
+                // Server 0 may be waiting for its first rows.
+                let not_yet = write_error(xdl_model_server::Error::Late);
+                let joined = port.refuse_during(not_yet, || coordinator.join(sender));
+                if let Some(ending) = joined.map_err(network_error)?? {
                     return Ok(ending);
                 }
                 let network = Job::stored(model, &run)?.network;

@@ -47,9 +47,11 @@ pub(crate) fn is_idle(answer: &Answer) -> bool {
 /// For a call whose answer may be held back, the call to make again when there may be news.
 fn repetition_of(call: &Call) -> Option<Call> {
     match call {
-        Call::Poll(poll) => {
-            Some(Call::Poll(proto::PollRequest { report: None, seat: poll.seat.clone(), ..*poll }))
-        }
+        Call::Poll(poll) => Some(Call::Poll(proto::PollRequest {
+            report: None,
+            member: poll.member.clone(),
+            ..*poll
+        })),
         Call::Heartbeat(heartbeat) if heartbeat.waits => Some(call.clone()),
         _ => None,
     }

@@ -17,7 +17,7 @@ use super::version::read_scale;
 const ADDRESS_BYTES: usize = 300;
 
 pub(crate) fn write_poll(model: &Model, poll: Poll) -> proto::PollRequest {
-    let seat = |Member { incarnation, address }| wire::Seat { life: incarnation, address };
+    let member = |Member { incarnation, address }| wire::Member { life: incarnation, address };
     let head_start =
         |HeadStart { batch, generation, step }| wire::HeadStart { batch, generation, step };
     proto::PollRequest {
@@ -28,7 +28,7 @@ pub(crate) fn write_poll(model: &Model, poll: Poll) -> proto::PollRequest {
         term: poll.term,
         seen: poll.seen_step,
         report: poll.report.map(|report| write_report(model, report)),
-        seat: poll.member.map(seat),
+        member: poll.member.map(member),
         head_start: poll.head_start.map(head_start),
         unused_ticket: poll.unused_ticket,
     }
@@ -36,8 +36,8 @@ pub(crate) fn write_poll(model: &Model, poll: Poll) -> proto::PollRequest {
 
 pub(crate) fn read_poll(network: &Network, poll: proto::PollRequest) -> Result<Poll, Invalid> {
     let has_replicas = network.model.train.has_replicas();
-    require(poll.seat.is_some() == has_replicas, "it is for another `train.mode`")?;
-    let member = poll.seat.map(read_member).transpose()?;
+    require(poll.member.is_some() == has_replicas, "it is for another `train.mode`")?;
+    let member = poll.member.map(read_member).transpose()?;
     let report = poll.report.map(|report| read_report(network, report)).transpose()?;
     let head_start =
         |wire::HeadStart { batch, generation, step }| HeadStart { batch, generation, step };
@@ -55,7 +55,7 @@ pub(crate) fn read_poll(network: &Network, poll: proto::PollRequest) -> Result<P
     })
 }
 
-fn read_member(wire::Seat { life, address }: wire::Seat) -> Result<Member, Invalid> {
+fn read_member(wire::Member { life, address }: wire::Member) -> Result<Member, Invalid> {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b".-_:[]".contains(&byte);
     require(
         address.len() <= ADDRESS_BYTES && address.bytes().all(is_allowed),
@@ -85,7 +85,7 @@ fn write_report(model: &Model, report: Report) -> wire::Report {
         Report::NeedsBarrier => wire::Report::Hold(proto::Empty {}),
         Report::NeedsEvaluation => wire::Report::Evaluate(proto::Empty {}),
         Report::NeedsVerdict => wire::Report::Judge(proto::Empty {}),
-        Report::HooksDone(outcome) => wire::Report::Reviewed(wire::Reviewed {
+        Report::HooksDone(outcome) => wire::Report::HooksDone(wire::HookOutcome {
             hooks: serde_json::Value::Object(outcome.hooks).to_string(),
             save: outcome.save.map(write_save),
             is_best: outcome.is_best,
@@ -127,7 +127,7 @@ fn read_report(network: &Network, report: wire::Report) -> Result<Report, Invali
         wire::Report::Hold(_) => Report::NeedsBarrier,
         wire::Report::Evaluate(_) => Report::NeedsEvaluation,
         wire::Report::Judge(_) => Report::NeedsVerdict,
-        wire::Report::Reviewed(outcome) => Report::HooksDone(read_hook_outcome(outcome)?),
+        wire::Report::HooksDone(outcome) => Report::HooksDone(read_hook_outcome(outcome)?),
         wire::Report::Written(wire::Written { save, saved }) => {
             let (save, saved) = save.zip(saved).ok_or("it names no files")?;
             let saved = read_saved(&network.model, saved)?;
@@ -225,7 +225,7 @@ fn read_trained(network: &Network, trained: wire::Trained) -> Result<Report, Inv
     Ok(Report::Trained(trained, predictions))
 }
 
-fn read_hook_outcome(outcome: wire::Reviewed) -> Result<HookOutcome, Invalid> {
+fn read_hook_outcome(outcome: wire::HookOutcome) -> Result<HookOutcome, Invalid> {
     let save = outcome.save.map(read_save);
     let ending = outcome.ending.map(read_ending);
     let must_save =

@@ -20,8 +20,8 @@ pub(crate) fn write_reply(reply: Reply) -> proto::PollResponse {
         version: Some(write_version(&reply.version)),
         total_steps: reply.total_steps,
         score_parts: reply.score_parts as u64,
-        briefing: reply.chief.map(write_chief_state),
-        standing: reply.replica.map(write_replica_state),
+        chief: reply.chief.map(write_chief_state),
+        replica: reply.replica.map(write_replica_state),
         directive: write_directive(reply.directive),
         lookahead: Some(write_lookahead(reply.lookahead)),
     }
@@ -32,7 +32,7 @@ pub(crate) fn read_reply(reply: proto::PollResponse) -> Result<Reply, Invalid> {
     match directive {
         Directive::Score { part } => require((part as u64) < reply.score_parts, "no such part")?,
         Directive::HookPhase { .. } => require(
-            reply.briefing.is_some(),
+            reply.chief.is_some(),
             "a request for the chief's hooks comes without the run's state",
         )?,
         _ => {}
@@ -43,17 +43,17 @@ pub(crate) fn read_reply(reply: proto::PollResponse) -> Result<Reply, Invalid> {
         version: read_version(reply.version)?,
         total_steps: reply.total_steps,
         score_parts: reply.score_parts as usize,
-        chief: reply.briefing.map(read_chief_state).transpose()?,
-        replica: reply.standing.map(read_replica_state),
+        chief: reply.chief.map(read_chief_state).transpose()?,
+        replica: reply.replica.map(read_replica_state),
     })
 }
 
 /// Whether a reply gives the worker nothing to do, even as chief. See [`Reply::is_idle`].
 pub(crate) fn is_idle(reply: &proto::PollResponse) -> bool {
-    let has_news = |chief: &wire::Briefing| {
+    let has_news = |chief: &wire::ChiefState| {
         chief.hooks.is_some() || !chief.steps.is_empty() || chief.awaits_save
     };
-    reply.directive.is_none() && !reply.briefing.as_ref().is_some_and(has_news)
+    reply.directive.is_none() && !reply.chief.as_ref().is_some_and(has_news)
 }
 
 /// To wait is to have no directive.
@@ -70,7 +70,7 @@ fn write_directive(directive: Directive) -> Option<wire::Directive> {
         Directive::UpdateTowers(update) => wire::Directive::Exchange(write_tower_update(&update)),
         Directive::Flush => wire::Directive::Flush(proto::Empty {}),
         Directive::Contribute { with_state } => wire::Directive::ContributeWithState(with_state),
-        Directive::HookPhase { ending, must_save } => wire::Directive::Review(wire::Review {
+        Directive::HookPhase { ending, must_save } => wire::Directive::HookPhase(wire::HookPhase {
             ending: ending.as_ref().map(write_ending),
             must_save,
         }),
@@ -93,7 +93,7 @@ fn read_directive(directive: Option<wire::Directive>) -> Result<Directive, Inval
         }
         wire::Directive::Flush(_) => Directive::Flush,
         wire::Directive::ContributeWithState(with_state) => Directive::Contribute { with_state },
-        wire::Directive::Review(wire::Review { ending, must_save }) => {
+        wire::Directive::HookPhase(wire::HookPhase { ending, must_save }) => {
             Directive::HookPhase { ending: ending.map(read_ending), must_save }
         }
         wire::Directive::End(ending) => Directive::End(read_ending(ending)),
@@ -119,8 +119,8 @@ fn read_lookahead(lookahead: wire::Lookahead) -> Result<Lookahead, Invalid> {
     Ok(Lookahead { keeps_head_start, next_batch, batch_after_next, ticket })
 }
 
-fn write_chief_state(chief: ChiefState) -> wire::Briefing {
-    wire::Briefing {
+fn write_chief_state(chief: ChiefState) -> wire::ChiefState {
+    wire::ChiefState {
         term: chief.term,
         awaits_save: chief.awaits_save(),
         hooks: chief.hooks.map(|hooks| serde_json::Value::Object(hooks).to_string()),
@@ -134,7 +134,7 @@ fn write_chief_state(chief: ChiefState) -> wire::Briefing {
     }
 }
 
-fn read_chief_state(chief: wire::Briefing) -> Result<ChiefState, Invalid> {
+fn read_chief_state(chief: wire::ChiefState) -> Result<ChiefState, Invalid> {
     let pending = |save| PendingSave { save: read_save(save), is_awaited: chief.awaits_save };
     Ok(ChiefState {
         term: chief.term,
@@ -181,8 +181,8 @@ fn read_step_record(step: wire::Step) -> Result<StepRecord, Invalid> {
     Ok(record)
 }
 
-fn write_replica_state(replica: ReplicaState) -> wire::Standing {
-    wire::Standing {
+fn write_replica_state(replica: ReplicaState) -> wire::ReplicaState {
+    wire::ReplicaState {
         round: replica.next_merge,
         updates: replica.updates,
         credited: replica.credited,
@@ -191,7 +191,7 @@ fn write_replica_state(replica: ReplicaState) -> wire::Standing {
     }
 }
 
-fn read_replica_state(replica: wire::Standing) -> ReplicaState {
+fn read_replica_state(replica: wire::ReplicaState) -> ReplicaState {
     let peer = |(worker, address): (u32, String)| Peer { worker: worker as usize, address };
     ReplicaState {
         next_merge: replica.round,

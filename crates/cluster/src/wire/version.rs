@@ -57,17 +57,19 @@ fn read_merge(proto::Merge { round, workers, shares }: proto::Merge) -> Result<M
     Ok(Merge { number: round, weights: workers.into_iter().zip(shares).map(weight).collect() })
 }
 
-pub(crate) fn write_tower_update(update: &TowerUpdate) -> proto::Round {
-    proto::Round {
+pub(crate) fn write_tower_update(update: &TowerUpdate) -> proto::TowerUpdate {
+    proto::TowerUpdate {
         first_step: update.steps.start,
         end_step: update.steps.end,
         updates: update.earlier_updates,
     }
 }
 
-pub(crate) fn read_tower_update(update: Option<proto::Round>) -> Result<TowerUpdate, Invalid> {
+pub(crate) fn read_tower_update(
+    update: Option<proto::TowerUpdate>,
+) -> Result<TowerUpdate, Invalid> {
     match update {
-        Some(proto::Round { first_step, end_step, updates }) if first_step < end_step => {
+        Some(proto::TowerUpdate { first_step, end_step, updates }) if first_step < end_step => {
             Ok(TowerUpdate { steps: first_step..end_step, earlier_updates: updates })
         }
         _ => Err("its server tower update has no steps".into()),

@@ -117,9 +117,9 @@ fn conclude(
         }
         Exit::Ended(_) => {
             tracing::info!("the run in {} is finished", output.display());
-            match reported_run.map(stored_summary) {
-                Some(Ok(Some(summary))) => print_result(output, &summary),
-                _ => Ok(ExitCode::SUCCESS),
+            match reported_run.map(stored_summary).transpose()?.flatten() {
+                Some(summary) => print_result(output, &summary),
+                None => Ok(ExitCode::SUCCESS),
             }
         }
     }
