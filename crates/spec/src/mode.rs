@@ -1,5 +1,7 @@
 //! `train.mode` and its settings: how several workers cooperate.
 
+use toml::Value;
+
 use crate::data::Data;
 use crate::error::Result;
 use crate::keys::{Defaulted, Includes, Optional, keys};
@@ -58,6 +60,7 @@ pub(crate) enum ModeName {
     Ako,
 }
 
+const DEFAULT_MODE: ModeName = ModeName::Sync;
 const MODE_NAMES: Choice<ModeName> = Choice(&[
     ("sync", ModeName::Sync),
     ("async", ModeName::Async),
@@ -69,7 +72,7 @@ keys! {
     /// The keys of `[train]` that choose the mode and set it up.
     struct ModeKeys {
         /// How several workers cooperate
-        mode: Defaulted<ModeName> = MODE_NAMES, default ModeName::Sync;
+        mode: Defaulted<ModeName> = MODE_NAMES, default DEFAULT_MODE;
         /// sync: the batches that make a step
         replicas_to_aggregate: Optional<usize> = Count(1..=limits::WORKERS);
         /// All but sync
@@ -99,6 +102,15 @@ const MODE_SETTINGS: [ModeSetting; 5] = [
     ModeSetting { key: "ako_partitions", modes: &[ModeName::Ako] },
     ModeSetting { key: "overlap", modes: &[ModeName::Async] },
 ];
+
+pub(crate) fn is_mode_setting(key: &str) -> bool {
+    MODE_SETTINGS.iter().any(|setting| setting.key == key)
+}
+
+/// The word for the mode of a file that has this value of `mode`, or none.
+pub(crate) fn stated_mode(value: Option<&Value>) -> Option<&str> {
+    value.map_or(Some(MODE_NAMES.word_for(&DEFAULT_MODE)), Value::as_str)
+}
 
 pub(crate) fn read_mode(section: &mut Section<impl Includes<ModeKeys>>) -> Result<Mode> {
     let name = section.get(ModeKeys::mode())?;

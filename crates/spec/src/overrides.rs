@@ -3,6 +3,7 @@
 use toml::{Table, Value};
 
 use crate::error::{Error, Result};
+use crate::mode::{is_mode_setting, stated_mode};
 
 /// A file gives only one key of each pair, so a flag that sets one drops the file's other.
 const ALTERNATIVES: [Alternatives; 3] = [
@@ -15,10 +16,6 @@ struct Alternatives {
     section: &'static str,
     keys: [&'static str; 2],
 }
-
-/// Setting another `train.mode` drops these from the file.
-const MODE_SETTINGS: [&str; 5] =
-    ["replicas_to_aggregate", "max_staleness", "merge_every", "ako_partitions", "overlap"];
 
 /// Applies one flag to the file's table, and returns the dotted key that it set.
 ///
@@ -66,8 +63,11 @@ fn drop_replaced_keys(
     if section == "data" && name == "eval" && !table.contains_key("holdout") {
         table.remove("holdout_parts");
     }
-    if section == "train" && name == "mode" && table.get("mode") != Some(value) {
-        table.retain(|key, _| !(MODE_SETTINGS.contains(&key) && is_from_file(key)));
+    if section == "train"
+        && name == "mode"
+        && stated_mode(table.get("mode")) != stated_mode(Some(value))
+    {
+        table.retain(|key, _| !(is_mode_setting(key) && is_from_file(key)));
     }
 }
 

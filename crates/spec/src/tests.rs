@@ -87,6 +87,14 @@ fn a_flag_replaces_the_alternative_key() {
 }
 
 #[test]
+fn only_a_flag_that_changes_the_mode_drops_its_settings() {
+    let file = format!("{FILE}replicas_to_aggregate = 3");
+    let mode_with = |flag| parse(&file, &[flag]).unwrap().train.mode;
+    assert_eq!(mode_with("train.mode=sync"), crate::Mode::Sync { replicas_to_aggregate: Some(3) });
+    assert!(mode_with("train.mode=async").is_async());
+}
+
+#[test]
 fn mistakes_name_their_key_line_and_mend() {
     let cases = [
         (
