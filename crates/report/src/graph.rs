@@ -11,7 +11,19 @@ const LANE: usize = 12;
 const MOST_CHARACTERS: usize = 24;
 /// Of more features, the last box stands for the rest.
 const MOST_FEATURES: usize = 40;
-const WIRING: [&str; 6] = ["inputs", "fields", "query", "keys", "input", "candidate"];
+/// The keys that name what a layer or a task reads.
+const WIRING: [&str; 10] = [
+    "inputs",
+    "fields",
+    "query",
+    "keys",
+    "left",
+    "right",
+    "context",
+    "times",
+    "input",
+    "candidate",
+];
 
 struct Node {
     section: &'static str,
@@ -155,5 +167,36 @@ pub(crate) fn draw(model: &Table) -> Markup {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_name_that_a_shipped_layer_reads_gets_an_arrow() {
+        let mut arrows = 0;
+        for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../models")).unwrap()
+        {
+            let path = file.unwrap().path();
+            if path.extension().is_none_or(|extension| extension != "toml") {
+                continue;
+            }
+            let model: Table = std::fs::read_to_string(&path).unwrap().parse().unwrap();
+            let is_named = |word: &String| {
+                let sections = ["sparse", "dense", "layers"].map(|section| model.get(section));
+                sections.into_iter().flatten().any(|entries| entries.get(word).is_some())
+            };
+            for (name, layer) in model["layers"].as_table().unwrap() {
+                let reads = node("layers", name, layer).reads;
+                let settings = layer.as_table().unwrap().iter().filter(|(key, _)| *key != "type");
+                for read in settings.flat_map(|(_, value)| words(Some(value))).filter(is_named) {
+                    assert!(reads.contains(&read), "{}: {name} reads {read}", path.display());
+                    arrows += 1;
+                }
+            }
+        }
+        assert!(arrows > 100);
     }
 }
