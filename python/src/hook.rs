@@ -12,7 +12,7 @@ use xdl_spec::Model;
 
 use crate::errors::lower;
 
-/// It talks to a `HookBridge` of `xdl/hooks.py`, which takes a method's name and its arguments.
+/// It talks to a `HookBridge` of `xdl/_bridge.py`, which takes a method's name and its arguments.
 /// Python calls `end` itself, once the run has been closed.
 pub struct PythonHook {
     bridge: Py<PyAny>,

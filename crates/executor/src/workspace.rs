@@ -2,7 +2,7 @@
 //! the stages.
 //!
 //! ```text
-//! requests, forward -> distinct ids' products -> rows, forward and backward -> requests, backward
+//! distinct ids' products -> requests, forward -> rows, forward and backward -> requests, backward
 //! ```
 
 use std::ops::Range;

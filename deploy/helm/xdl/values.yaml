@@ -159,7 +159,7 @@ serving:
     nodeSelector: {}
     tolerations: []
 
-# The training ports are open only to the release's training pods, and the tables to its serving pods.
+# The training ports are open only to the release's training pods, and the tables to its serving pods and each other.
 networkPolicy:
   enabled: true
   # Who may call the serving pods, as a NetworkPolicy's `from`. By default, this namespace.
