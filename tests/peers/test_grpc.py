@@ -71,14 +71,16 @@ def test_every_process_has_health_and_metrics(tmp_path):
     assert seen["server 0"][("xdl_staleness_max",)] == 0
 
 
-def test_servers_that_wait_for_first_rows_are_healthy(tmp_path):
+def test_processes_that_wait_for_first_rows_are_healthy(tmp_path):
     (tmp_path / "inbox").mkdir()
-    addresses = free_addresses(2)
+    addresses = free_addresses(5)
     flags = [f"--set=data.train={tmp_path}/inbox", "--set=data.follow=true", "--workers=1"]
-    flags += [f"--ps-hosts={','.join(addresses)}", "--job-name=server"]
+    server = [*flags, f"--ps-hosts={','.join(addresses[:2])}", "--job-name=server"]
+    (tmp_path / "alone").mkdir()
     with (
-        started(tmp_path, "first", *flags, "--task-index=0"),
-        started(tmp_path, "second", *flags, "--task-index=1"),
+        started(tmp_path, "first", *server, "--task-index=0", f"--metrics={addresses[2]}"),
+        started(tmp_path, "second", *server, "--task-index=1", f"--metrics={addresses[3]}"),
+        started(tmp_path / "alone", "alone", *flags, f"--metrics={addresses[4]}"),
     ):
         assert all(is_serving(grpc.insecure_channel(address)) for address in addresses)
     assert "waiting for a first file" in (tmp_path / "first.log").read_text()

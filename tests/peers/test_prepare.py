@@ -122,9 +122,10 @@ def cut_at(folder, times, moment):
     return run(folder, "xdl", "sequences", "log.parquet", *flags)
 
 
-def test_digits_among_dates_are_dates(tmp_path):
+@pytest.mark.parametrize("moment", ["2024-03-02", "20240302"])
+def test_digits_among_dates_are_dates(tmp_path, moment):
     times = ["2024-02-28", "20240305", "2024-03-01", "20240307", "2024-03-09", "9999-12-31"]
-    done = cut_at(tmp_path, times, "2024-03-02")
+    done = cut_at(tmp_path, times, moment)
     assert done.returncode == 0, done.stderr
     assert pq.read_table(tmp_path / "out/train.parquet")["item"].to_pylist() == [0, 2]
     assert pq.read_table(tmp_path / "out/test.parquet")["item"].to_pylist() == [1, 3, 4, 5]

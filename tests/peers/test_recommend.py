@@ -251,6 +251,19 @@ def test_seen_items_need_one_time_each(shop, tmp_path):
     assert done.returncode == 1 and "has 2 times for the 3 items" in done.stderr, done.stderr
 
 
+def test_a_followed_warm_start_goes_on_once_its_origin_has_gone(shop, tmp_path):
+    rows = pq.read_table(shop / "data/train.parquet")
+    (tmp_path / "inbox").mkdir()
+    (tmp_path / "model.toml").write_text(TOWERS.replace("data/train.parquet", "inbox"))
+    shutil.copytree(shop / "towers", tmp_path / "origin")
+    flags = ["--model=model.toml", "--output=run", "--init-from=origin", "--set=data.follow=true"]
+    for part in range(2):
+        pq.write_table(rows.slice(200 * part, 200), tmp_path / f"inbox/{part}.parquet")
+        succeed(tmp_path, "xdl-train", *flags, "--set=train.max_idle_seconds=0")
+        shutil.rmtree(tmp_path / "origin", ignore_errors=True)
+    assert json.loads((tmp_path / "run/summary.json").read_text())["samples"] == 400
+
+
 def test_item_vectors_follow_a_side_table(shop, tmp_path):
     prices = tmp_path / "prices.parquet"
     write(prices, number=range(ITEMS), price=np.linspace(0, 1, ITEMS))

@@ -50,7 +50,7 @@ impl OfRun {
             notice +=
                 &format!("\n  note: it began with {checkpoint}, which has gone or been replaced");
         }
-        open_origin(held.origin.as_ref())?.ok_or(Error::HeldBack { notice })
+        find_origin(held.origin.as_ref())?.ok_or(Error::HeldBack { notice })
     }
 
     /// What stands in for a run that a rollback has left with no checkpoint.
@@ -58,7 +58,7 @@ impl OfRun {
         if std::mem::replace(&mut self.has_found, true) {
             return Ok(None);
         }
-        open_origin(self.run.stand_in()?.as_ref())
+        find_origin(self.run.stand_in()?.as_ref())
     }
 }
 
@@ -88,7 +88,7 @@ impl Iterator for OfRun {
 }
 
 /// The checkpoint that a run began with, if it had one and that is still there.
-fn open_origin(origin: Option<&Origin>) -> Result<Option<Checkpoint>, Error> {
+fn find_origin(origin: Option<&Origin>) -> Result<Option<Checkpoint>, Error> {
     let Some(origin) = origin else { return Ok(None) };
     let Ok(folder) = Folder::open(origin.checkpoint.as_ref()) else { return Ok(None) };
     Ok(Checkpoint::open(folder)?.filter(|found| origin.is(&found.manifest)))
@@ -104,7 +104,7 @@ impl RunFolder {
             _ => self.stand_in()?,
         };
         let origin = origin.filter(|origin| origin.step == step);
-        open_origin(origin.as_ref())?.map_or_else(|| self.required(step), Ok)
+        find_origin(origin.as_ref())?.map_or_else(|| self.required(step), Ok)
     }
 }
 

@@ -16,7 +16,7 @@ use xdl_job::{OpenOptions, open_run};
 use xdl_kernels::{Isa, Pool};
 use xdl_rpc::proto::coordinator_client::CoordinatorClient;
 use xdl_rpc::proto::heartbeat_request::Sender;
-use xdl_rpc::proto::poll_request::{Report, Reviewed, Trained};
+use xdl_rpc::proto::poll_request::{HookOutcome, Report, Trained};
 use xdl_rpc::proto::poll_response::Directive;
 use xdl_rpc::proto::{Empty, HeartbeatRequest, PollRequest};
 use xdl_rpc::{Client, Port, Security, ServerPlace, Timeouts};
@@ -56,9 +56,10 @@ async fn act_as_worker(address: String, worker: u32) {
         let version = reply.version.unwrap();
         let report = match reply.directive {
             Some(Directive::RestoreStep(_)) => Some(Report::Restored(Empty {})),
-            Some(Directive::Review(_)) => {
-                Some(Report::Reviewed(Reviewed { hooks: "{}".into(), ..Reviewed::default() }))
-            }
+            Some(Directive::HookPhase(_)) => Some(Report::HooksDone(HookOutcome {
+                hooks: "{}".into(),
+                ..HookOutcome::default()
+            })),
             Some(Directive::Train(train)) => {
                 tokio::time::sleep(STEP).await;
                 Some(Report::Trained(Trained {

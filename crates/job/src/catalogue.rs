@@ -9,8 +9,8 @@ use xdl_spec::Model;
 
 use crate::error::Error;
 use crate::job::Job;
-use crate::origin::open_origin;
 use crate::run_files::stored_plans;
+use crate::stored_origin::open_origin;
 
 /// Past this many rows, training does not wait for a catalogue that only `xdl recommend` would use.
 const MOST_ROWS_FOR_UNNEEDED: u64 = 1 << 28;
@@ -52,6 +52,11 @@ fn make_catalogue(
     Ok(catalogue)
 }
 
+fn gets_catalogue(model: &Model, train: &Plan, has_fixed_rows: bool) -> bool {
+    let is_quick = has_fixed_rows && train.rows() <= MOST_ROWS_FOR_UNNEEDED;
+    model.recommending().is_some_and(|task| task.needs_catalogue() || is_quick)
+}
+
 /// The catalogue that a new run on these rows has, if any.
 pub(crate) fn new_catalogue(
     model: &Model,
@@ -59,8 +64,7 @@ pub(crate) fn new_catalogue(
     has_fixed_rows: bool,
     earlier: Option<Items>,
 ) -> CatalogueSource {
-    let is_quick = has_fixed_rows && train.rows() <= MOST_ROWS_FOR_UNNEEDED;
-    if !model.recommending().is_some_and(|task| task.needs_catalogue() || is_quick) {
+    if !gets_catalogue(model, train, has_fixed_rows) {
         return CatalogueSource::default();
     }
     let train = train.clone();
@@ -71,19 +75,23 @@ impl Job {
     /// Has a run that goes on keep its catalogue, and writes a new run's into its folder.
     pub(crate) fn store_catalogue(&mut self, run: &RunFolder) -> Result<(), Error> {
         let earlier = stored_plans(run).ok().and_then(|plans| plans.catalogue);
-        if earlier.is_some() && !run.steps()?.is_empty() {
+        let has_checkpoint = !run.steps()?.is_empty();
+        if earlier.is_some() && has_checkpoint {
             self.network.catalogue = run_catalogue(&run.root, earlier.as_ref());
             self.network.catalogue.get(&self.network.model)?;
             self.stored_catalogue = earlier;
             return Ok(());
         }
         let model = self.network.model.clone();
-        let origin = self.origin.as_ref().filter(|_| model.recommending().is_some());
-        let inherited = origin.map(|origin| earlier_items(&model, origin)).transpose()?.flatten();
-        let source = new_catalogue(&model, &self.train, self.source.has_fixed_rows(), inherited);
-        if !source.exists() {
+        let has_fixed_rows = self.source.has_fixed_rows();
+        if !gets_catalogue(&model, &self.train, has_fixed_rows) {
             return Ok(());
         }
+        // A run that has a checkpoint goes on even if its origin has gone.
+        let origin = self.origin.as_ref();
+        let origin = origin.filter(|origin| !has_checkpoint || open_origin(origin).is_ok());
+        let inherited = origin.map(|origin| earlier_items(&model, origin)).transpose()?.flatten();
+        let source = new_catalogue(&model, &self.train, has_fixed_rows, inherited);
         let is_needed = model.recommending().is_some_and(|task| task.needs_catalogue());
         match source.get(&model) {
             Ok(catalogue) => self.stored_catalogue = Some(store_catalogue(&run.root, catalogue)?),

@@ -23,6 +23,7 @@ mod side_tables;
 mod source;
 mod split;
 mod stored_job;
+mod stored_origin;
 mod summary;
 
 pub use changes::{first_difference, stored_ending};

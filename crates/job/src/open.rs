@@ -17,10 +17,10 @@ use crate::error::Error;
 use crate::gating::{carry_out_request, inherit_left_out, release};
 use crate::job::{Job, StoredColumn};
 use crate::locked_run::LockedRun;
-use crate::origin::refuse_dropped_origin;
 use crate::relocation::with_stored_plan;
 use crate::run_files::{MODEL, stored_model_file};
 use crate::stored_job::wait_for_sample;
+use crate::stored_origin::refuse_dropped_origin;
 use crate::summary::{Summary, stored_summary};
 
 #[derive(Clone, Debug)]

@@ -83,3 +83,19 @@ impl Batches {
         positions.map(find).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_whole_runs_before_a_batch_are_removed() {
+        let mut batches = Batches::from_runs(vec![2..10, 13..20, 24..u64::MAX]).unwrap();
+        batches.remove_runs_before(9);
+        assert_eq!(batches.runs(), [2..10, 13..20, 24..u64::MAX]);
+        batches.remove_runs_before(15);
+        assert_eq!(batches.runs(), [13..20, 24..u64::MAX]);
+        batches.remove_runs_before(1 << 40);
+        assert!(batches.contains(24) && !batches.contains(19));
+    }
+}

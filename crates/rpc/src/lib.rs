@@ -28,7 +28,7 @@ pub use client::{Client, Timeouts};
 pub use error::Error;
 pub use metrics::{MetricSource, Scrape};
 pub use partitions::{ServerPlace, partitions_of};
-pub use port::{Port, Services};
+pub use port::{MetricsPort, Port, Services};
 pub use runtime::{run_blocking, spawn, wait_for};
 pub use security::{Certificates, Identity, Security};
 pub use status::{

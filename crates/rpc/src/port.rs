@@ -1,7 +1,7 @@
 //! A process's port: gRPC health, `/metrics` and the process's own services.
 
 use std::net::{SocketAddr, TcpListener};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::Router;
@@ -106,11 +106,13 @@ impl Port {
         self.listen(routes, metrics)
     }
 
-    /// Serves only health and metrics.
-    pub fn serve_metrics(self, metrics: Arc<dyn MetricSource>) -> Result<(), Error> {
+    /// Serves only health and metrics. A process calls it first, since it may wait long for its rows.
+    pub fn serve_health(self) -> Result<MetricsPort, Error> {
         let scheme = if self.security.tls.identity.is_some() { "https" } else { "http" };
-        tracing::info!("metrics on {scheme}://{}/metrics", self.address());
-        self.listen(Routes::default(), Some(metrics))
+        let url = format!("{scheme}://{}/metrics", self.address());
+        let source = Arc::new(LateSource::new());
+        self.listen(Routes::default(), Some(source.clone()))?;
+        Ok(MetricsPort { url, source })
     }
 
     /// For a server that could not start. Of the calls that have the token, whatever their job,
@@ -183,6 +185,29 @@ impl Port {
 
         RUNTIME.spawn(listener.serve(router, Shutdown::default()));
         Ok(())
+    }
+}
+
+type LateSource = OnceLock<Arc<dyn MetricSource>>;
+
+impl MetricSource for LateSource {
+    fn collect(&self, scrape: &mut Scrape) {
+        if let Some(source) = self.get() {
+            source.collect(scrape);
+        }
+    }
+}
+
+/// A port that answers health checks, and has none of its process's own metrics yet.
+pub struct MetricsPort {
+    url: String,
+    source: Arc<LateSource>,
+}
+
+impl MetricsPort {
+    pub fn show(self, metrics: Arc<dyn MetricSource>) {
+        self.source.get_or_init(|| metrics);
+        tracing::info!("metrics on {}", self.url);
     }
 }
 

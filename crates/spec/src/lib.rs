@@ -29,6 +29,7 @@ mod lists;
 mod lookups;
 mod metrics;
 mod mode;
+mod mode_names;
 mod model;
 mod model_file;
 mod modules;

@@ -1,12 +1,11 @@
 //! `train.mode` and its settings: how several workers cooperate.
 
-use toml::Value;
-
 use crate::data::Data;
 use crate::error::Result;
 use crate::keys::{Defaulted, Includes, Optional, keys};
-use crate::kinds::{ANY_COUNT, Choice, Count, Flag, POSITIVE_COUNT};
+use crate::kinds::{ANY_COUNT, Count, Flag, POSITIVE_COUNT};
 use crate::limits;
+use crate::mode_names::{DEFAULT_MODE, MODE_NAMES, MODE_SETTINGS, ModeName, ModeSetting};
 use crate::model_file::ModelFile;
 use crate::section::Section;
 use crate::towers::ServerTower;
@@ -52,22 +51,6 @@ impl Mode {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum ModeName {
-    Sync,
-    Async,
-    LocalSgd,
-    Ako,
-}
-
-const DEFAULT_MODE: ModeName = ModeName::Sync;
-const MODE_NAMES: Choice<ModeName> = Choice(&[
-    ("sync", ModeName::Sync),
-    ("async", ModeName::Async),
-    ("local_sgd", ModeName::LocalSgd),
-    ("ako", ModeName::Ako),
-]);
-
 keys! {
     /// The keys of `[train]` that choose the mode and set it up.
     struct ModeKeys {
@@ -84,32 +67,6 @@ keys! {
         /// async only: compute the next batch while a push travels
         overlap: Optional<bool> = Flag;
     }
-}
-
-/// A key that only some modes have.
-struct ModeSetting {
-    key: &'static str,
-    modes: &'static [ModeName],
-}
-
-const MODE_SETTINGS: [ModeSetting; 5] = [
-    ModeSetting { key: "replicas_to_aggregate", modes: &[ModeName::Sync] },
-    ModeSetting {
-        key: "max_staleness",
-        modes: &[ModeName::Async, ModeName::LocalSgd, ModeName::Ako],
-    },
-    ModeSetting { key: "merge_every", modes: &[ModeName::LocalSgd] },
-    ModeSetting { key: "ako_partitions", modes: &[ModeName::Ako] },
-    ModeSetting { key: "overlap", modes: &[ModeName::Async] },
-];
-
-pub(crate) fn is_mode_setting(key: &str) -> bool {
-    MODE_SETTINGS.iter().any(|setting| setting.key == key)
-}
-
-/// The word for the mode of a file that has this value of `mode`, or none.
-pub(crate) fn stated_mode(value: Option<&Value>) -> Option<&str> {
-    value.map_or(Some(MODE_NAMES.word_for(&DEFAULT_MODE)), Value::as_str)
 }
 
 pub(crate) fn read_mode(section: &mut Section<impl Includes<ModeKeys>>) -> Result<Mode> {

@@ -3,7 +3,7 @@
 use toml::{Table, Value};
 
 use crate::error::{Error, Result};
-use crate::mode::{is_mode_setting, stated_mode};
+use crate::mode_names::{is_mode_setting, stated_mode};
 
 /// A file gives only one key of each pair, so a flag that sets one drops the file's other.
 const ALTERNATIVES: [Alternatives; 3] = [

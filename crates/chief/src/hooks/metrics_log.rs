@@ -107,7 +107,7 @@ impl MetricsLog {
 
     /// Both files are written anew, without the points of steps that will be taken again. The events
     /// get a later name, since TensorBoard never goes back in a file that it has read.
-    fn reopen(&mut self, step: u64) -> Result<LogFiles, Error> {
+    fn reopen(&mut self, step: u64) -> Result<(), Error> {
         let mut records = events::start(unix_seconds());
         let mut text = String::new();
         let mut last_point = PointProgress::default();
@@ -132,9 +132,9 @@ impl MetricsLog {
         let folder = self.folder.inner(EVENTS);
         let name = format!("events.out.tfevents.{:.3}.xdl", unix_seconds());
         let events = Log::create(&folder, &name, records)?;
-        folder.sweep(|other| other == name || !other.ends_with(".xdl"))?;
         let lines = Log::create(&self.folder, METRICS, text.into())?;
-        Ok(LogFiles { lines, events, new_points: 0 })
+        self.files = Some(LogFiles { lines, events, new_points: 0 });
+        folder.sweep(|other| other == name || !other.ends_with(".xdl"))
     }
 
     fn write(&mut self, mut point: Value) -> Result<(), Error> {
@@ -149,11 +149,9 @@ impl MetricsLog {
         // If storage is away, the log is thinned the next time.
         files.new_points = 0;
         match files.lines.store().and_then(|()| self.reopen(u64::MAX)) {
-            Ok(files) => self.files = Some(files),
-            Err(error) if error.is_transient() => {}
-            Err(error) => return Err(error),
+            Err(error) if error.is_transient() => Ok(()),
+            thinned => thinned,
         }
-        Ok(())
     }
 
     fn forget_losses(&mut self) {
@@ -172,8 +170,7 @@ impl Hook for MetricsLog {
     fn begin(&mut self, start: &Start) -> io::Result<()> {
         self.total_steps = start.total_steps;
         self.forget_losses();
-        self.files = Some(self.reopen(start.step).map_err(io::Error::other)?);
-        Ok(())
+        self.reopen(start.step).map_err(io::Error::other)
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -44,6 +44,7 @@ impl Cluster {
         let job_hash = self.job_hash();
         let transport = self.new_transport()?;
         let Cluster { model, workers, pool, metrics, stop_requests, .. } = self;
+        let metrics = metrics.map(Port::serve_health).transpose().map_err(network_error)?;
         let place = ServerPlace { index: 0, servers: self.addresses.len() };
         let options = OpenOptions {
             output: Some(self.output),
@@ -78,7 +79,7 @@ impl Cluster {
             transport,
         });
         if let Some(metrics) = metrics {
-            metrics.serve_metrics(server.metrics()).map_err(network_error)?;
+            metrics.show(server.metrics());
         }
         tracing::info!(
             "listening on {} for {workers} worker(s), to train {} on {}",

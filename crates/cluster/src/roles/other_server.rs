@@ -22,6 +22,7 @@ impl Cluster {
         let place = ServerPlace { index, servers: self.addresses.len() };
         let sender = Sender::Server(index as u32);
         let Cluster { model, workers, pool, metrics, stop_requests, .. } = self;
+        let metrics = metrics.map(Port::serve_health).transpose().map_err(network_error)?;
 
         let serve = {
             let coordinator = coordinator.clone();
@@ -56,7 +57,7 @@ impl Cluster {
                     transport: coordinator.client.transport.clone(),
                 });
                 if let Some(metrics) = metrics {
-                    metrics.serve_metrics(server.metrics()).map_err(network_error)?;
+                    metrics.show(server.metrics());
                 }
                 tracing::info!("listening on {}", port.address());
                 ServerHost::start(server, port, job_hash).map_err(network_error)?;

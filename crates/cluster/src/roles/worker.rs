@@ -82,7 +82,7 @@ impl Cluster {
         let metrics =
             Arc::new(ProcessMetrics { workers: Some(stats.clone()), ..Default::default() });
         if let Some(port) = self.metrics {
-            port.serve_metrics(metrics.clone()).map_err(network_error)?;
+            port.serve_health().map_err(network_error)?.show(metrics.clone());
         }
 
         let work = {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use prost::Message;
 use tonic::Code;
-use xdl_rpc::proto::poll_request::{Report, Reviewed, Scored, Trained, Written};
+use xdl_rpc::proto::poll_request::{HookOutcome, Report, Scored, Trained, Written};
 use xdl_rpc::proto::*;
 use xdl_rpc::tensors::copy_to_bytes;
 use xdl_rpc::{Call, Rpc};
@@ -147,10 +147,10 @@ fn a_bad_message_is_refused_and_changes_nothing() {
             tasks: vec![Default::default()],
             ..Scored::default()
         })),
-        poll(Report::Reviewed(Reviewed {
+        poll(Report::HooksDone(HookOutcome {
             hooks: "{}".into(),
             ending: finished,
-            ..Reviewed::default()
+            ..HookOutcome::default()
         })),
         poll(Report::Written(Written { save: Some(Save::default()), saved })),
     ];

@@ -10,8 +10,7 @@ use arrow_array::{Array, ArrayRef, BooleanArray, NullArray, RecordBatch};
 use arrow_schema::{DataType, Field, FieldRef, Fields};
 
 use super::budget::Budget;
-use super::convert::cast;
-use super::convert::may_be_text;
+use super::convert::{cast, may_be_text};
 use super::marks::is_unknown;
 use crate::error::Fault;
 

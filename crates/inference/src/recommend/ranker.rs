@@ -11,7 +11,6 @@ use xdl_spec::{HISTORY_PREFIX, Model, limits};
 
 use super::lists::Recommendation;
 use super::selection::MOST_ITEMS;
-use crate::overflow::check_scores;
 use crate::{Error, Predictor};
 
 pub const DEFAULT_CANDIDATES: usize = 200;
@@ -195,7 +194,11 @@ impl Ranker {
         }
         let request = self.encoder.request(given, 0, limits::BATCH_IDS)?;
         let scores = self.predictor.score(&request)?.scores.swap_remove(self.task).values;
-        check_scores(&self.predictor.network.model.tasks[self.task].name, &scores, 1, 0)?;
+        if scores.iter().any(|score| !score.is_finite()) {
+            return Err(
+                BadRequest("their numbers are so large that a score overflows".into()).into()
+            );
+        }
         let mut ranked: Vec<(u32, f32)> = places.iter().copied().zip(scores).collect();
         ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
         let (places, scores) = ranked.into_iter().take(top).unzip();

@@ -7,8 +7,8 @@ use xdl_data::{DataFile, Plan, Stamp, list_files};
 
 use crate::error::Error;
 use crate::job::Job;
-use crate::origin::open_origin;
 use crate::run_files::stored_model_file;
+use crate::stored_origin::open_origin;
 
 /// Has a followed warm start leave out what the run of its origin does, since it reads the same data.
 pub(crate) fn inherit_left_out(job: &Job, run: &RunFolder) -> Result<(), Error> {

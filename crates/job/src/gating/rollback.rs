@@ -5,9 +5,9 @@ use xdl_checkpoint::{Checkpoint, Portion, RunFolder, SUMMARY};
 use xdl_spec::Model;
 
 use crate::error::Error;
-use crate::origin::open_origin;
 use crate::run_files::{stored_model_file, stored_plans};
 use crate::source::{Undone, source_of};
+use crate::stored_origin::open_origin;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rollback {

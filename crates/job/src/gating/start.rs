@@ -7,7 +7,7 @@ use xdl_inference::Network;
 
 use crate::error::Error;
 use crate::job::Job;
-use crate::origin::open_origin;
+use crate::stored_origin::open_origin;
 
 fn eval_rows(plan: &Plan) -> EvalRows {
     let files: Vec<_> = plan.files.iter().map(|file| file.stamp.fingerprint.as_str()).collect();

@@ -23,8 +23,8 @@ use xdl_spec::{Change, Model};
 use super::relearning::{Undone, check_files};
 use super::sample::SourceSample;
 use crate::error::Error;
-use crate::origin::open_origin;
 use crate::run_tables::LoadedTables;
+use crate::stored_origin::open_origin;
 
 /// One kind of training data. The defaults are those of a source whose rows are all there at the start.
 #[allow(unused_variables)]

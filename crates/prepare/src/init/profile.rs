@@ -7,8 +7,7 @@ use arrow_array::{Array, LargeStringArray, RecordBatch};
 use arrow_schema::{DataType, Schema};
 use xdl_data::{Form, RawColumn, ValueType};
 
-use super::words::is_within;
-use super::words::{says, words};
+use super::words::{is_within, says, words};
 use super::written_numbers::WrittenNumbers;
 use crate::error::shown;
 

@@ -150,6 +150,7 @@ impl Clock {
         let time = match of_date(text) {
             Some(time) => self.per_second.map(|unit| time * i128::from(unit)),
             None if self.has_digits => of_number(text).and_then(of_digits),
+            None if self.has_dates => Written::parse(text).and_then(|own| own.among_dates().ok()),
             None => of_number(text),
         };
         time.ok_or_else(|| {

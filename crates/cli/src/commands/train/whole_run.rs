@@ -27,7 +27,7 @@ fn open(launch: &Launch, model: Model, workers: usize) -> Result<OpenedRun, Erro
 }
 
 pub fn in_one_process(launch: &Launch, model: Model, workers: usize) -> Result<ExitCode, Error> {
-    let metrics_port = launch.metrics_port(0)?;
+    let metrics_port = launch.metrics_port(0)?.map(|port| port.serve_health()).transpose()?;
     let OpenedRun { output, locked, finished } = open(launch, model, workers)?;
     if let Some(summary) = finished {
         return print_result(&output, &summary);
@@ -47,7 +47,7 @@ pub fn in_one_process(launch: &Launch, model: Model, workers: usize) -> Result<E
             shard: Some(run.shard.clone()),
             coordinator: Some(run.coordinator.clone()),
         };
-        port.serve_metrics(Arc::new(metrics))?;
+        port.show(Arc::new(metrics));
     }
     let interrupted = run.clone();
     launch.signals.on_first(move || {

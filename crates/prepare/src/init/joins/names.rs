@@ -1,7 +1,6 @@
 //! What the names of a table and its columns say about its key.
 
-use crate::init::words::letters;
-use crate::init::words::{says, words};
+use crate::init::words::{letters, says, words};
 
 /// A column with only such a name does not say what it names.
 const GENERIC: &[&str] = &["id", "key", "code", "no", "pk", "index", "idx", "name", "uuid"];
