@@ -403,3 +403,30 @@ fn a_rollback_says_when_the_gate_had_more_suspects_than_it_lists() {
     let outcome = project.run("xdl rollback run --without-suspects").succeeds();
     assert!(outcome.stdout.contains("more suspects than it lists"), "{}", outcome.stderr);
 }
+
+#[test]
+fn a_run_from_a_warm_start_that_is_back_at_its_start_leaves_out_the_same_file() {
+    for first in [CATCH_UP, "--set data.train=inbox"] {
+        let project = Project::counting();
+        project.write("inbox/1.parquet", numbered(0..3000));
+        project.train("first", first).succeeds();
+        project.write("inbox/2.parquet", bad_numbered(3000..4000));
+        project.train("second", &format!("{CATCH_UP} --init-from first")).exits(3, "mean label");
+        project.run("xdl rollback second --without-suspects").succeeds();
+        project.write("inbox/3.parquet", numbered(4000..4020));
+        project.train("third", &format!("{CATCH_UP} --init-from second")).succeeds();
+        assert_eq!(project.times_learnt("third"), once((0..3000).chain(4000..4020)));
+    }
+}
+
+#[test]
+fn a_rollback_cannot_take_out_what_the_origin_has_learnt() {
+    let project = Project::counting();
+    project.write("inbox/1.parquet", numbered(0..100));
+    project.train("first", CATCH_UP).succeeds();
+    project.write("inbox/2.parquet", numbered(100..200));
+    project.train("second", &format!("{CATCH_UP} --init-from first")).succeeds();
+    let rollback = "xdl rollback second --to 0 --without inbox/1.parquet";
+    project.run(rollback).exits(2, "roll that run back");
+    assert_eq!(project.times_learnt("second"), once(0..200));
+}

@@ -151,6 +151,35 @@ def test_a_commit_that_is_rolled_back_does_not_return_in_a_compaction(lake):
     assert lake.learnt() == [*range(20), *range(40, 100)]
 
 
+@pytest.mark.parametrize("rewrite", ["delete", "vacuum"])
+def test_a_new_start_is_refused_if_rows_that_are_left_out_have_been_rewritten(lake, rewrite):
+    for append in range(3):
+        lake.append(20 * append)
+        lake.learnt()
+    appended = [lake.path / add["path"] for add in actions(lake.path, "add")]
+    succeed(lake.folder, "xdl", "rollback", "run", f"--without={appended[1]}")
+    lake.table.optimize.compact()
+    assert lake.learnt() == [*range(20), *range(40, 60)]
+    flags = []
+    if rewrite == "delete":
+        lake.table.delete("row = 3")
+    else:
+        lake.vacuum()
+        flags = ["--without", appended[0], appended[2]]
+    done = run(lake.folder, "xdl", "rollback", "run", "--to=0", *flags)
+    assert done.returncode == 2 and "has rewritten it" in done.stderr, done.stderr
+
+
+def test_a_compacted_file_cannot_be_left_out(lake):
+    for append in range(3):
+        lake.append(20 * append)
+        lake.learnt()
+    lake.table.optimize.compact()
+    compacted = lake.path / actions(lake.path, "add")[-1]["path"]
+    done = run(lake.folder, "xdl", "rollback", "run", "--to=3", f"--without={compacted}")
+    assert done.returncode == 2 and "written by a compaction" in done.stderr, done.stderr
+
+
 def test_a_rollback_to_before_a_cleaned_log_is_refused_and_deletes_nothing(lake):
     for append in range(4):
         lake.append(20 * append)

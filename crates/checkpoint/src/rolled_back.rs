@@ -28,11 +28,15 @@ impl RunFolder {
 
     pub fn leave_out(&self, more: &[Portion]) -> Result<(), Error> {
         let mut portions = self.left_out()?;
-        let new: Vec<_> = more.iter().filter(|own| !portions.contains(own)).cloned().collect();
-        if new.is_empty() {
+        let known = portions.len();
+        for portion in more {
+            if !portions.contains(portion) {
+                portions.push(portion.clone());
+            }
+        }
+        if portions.len() == known {
             return Ok(());
         }
-        portions.extend(new);
         self.root.write_json(LEFT_OUT, &LeftOut { portions })
     }
 

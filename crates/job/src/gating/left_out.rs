@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use xdl_checkpoint::{Portion, RunFolder};
+use xdl_checkpoint::{Folder, Portion, RunFolder};
 use xdl_data::{DataFile, Plan, Stamp, list_files};
 
 use crate::error::Error;
@@ -15,11 +15,30 @@ pub(crate) fn inherit_left_out(job: &Job, run: &RunFolder) -> Result<(), Error> 
     let Some(origin) = job.origin.as_ref().filter(|_| job.source.is_online()) else {
         return Ok(());
     };
+    let model = job.model();
     let checkpoint = open_origin(origin)?;
-    if checkpoint.manifest.export.is_none() && job.source.goes_on_from(job.model(), &checkpoint)? {
-        run.leave_out(&checkpoint.run()?.left_out()?)?;
+    let mut portions = Vec::new();
+    if checkpoint.manifest.export.is_none() {
+        let keeps_offsets = job.source.goes_on_from(model, &checkpoint)?;
+        portions.extend(left_out_of(&checkpoint.run()?, keeps_offsets)?);
     }
-    Ok(())
+    // The run that was named may stand for its own origin, and then leaves out more than that one.
+    if let Some(path) = &model.train.init_from {
+        let named = RunFolder::new(Folder::open(path.as_ref())?);
+        if !named.left_out()?.is_empty() {
+            let changes = model.changes_since(&stored_model_file(&named)?);
+            let has_own_start = changes.iter().any(|change| change.is_within("data.train.start"));
+            portions.extend(left_out_of(&named, !has_own_start)?);
+        }
+    }
+    Ok(run.leave_out(&portions)?)
+}
+
+/// A file is known by its bytes wherever it is. Offsets mean nothing to a run that starts its topic anew.
+fn left_out_of(run: &RunFolder, keeps_offsets: bool) -> Result<Vec<Portion>, Error> {
+    let mut portions = run.left_out()?;
+    portions.retain(|portion| keeps_offsets || portion.path().is_some());
+    Ok(portions)
 }
 
 /// Whether `file` is the one of `portion`, which may have been moved or renamed. A copy is another file.

@@ -103,7 +103,8 @@ impl History<'_> {
         Ok(Some(step))
     }
 
-    fn check_relearning(&self, target: Option<u64>, left_out: &[Portion]) -> Result<(), Error> {
+    /// What the checkpoints after `target` say that they have learnt.
+    fn learnt_after(&self, target: Option<u64>) -> Vec<Portion> {
         let later = self.checkpoints.iter().filter(|own| Some(own.manifest.step) > target);
         let mut learnt = Vec::new();
         for portion in later.flat_map(|own| &own.manifest.gate).flat_map(|own| &own.learnt) {
@@ -111,25 +112,31 @@ impl History<'_> {
                 learnt.push(portion.clone());
             }
         }
-        let target = self.checkpoints.iter().find(|own| Some(own.manifest.step) == target);
-        let undone = Undone { target, learnt: &learnt, left_out };
-        source_of(&self.model).check_relearning(&self.model, &undone)
+        learnt
     }
 
-    fn check_origin(&self, is_live: bool) -> Result<(), Error> {
-        let Some(origin) = stored_plans(self.run)?.origin else { return Ok(()) };
+    /// The checkpoint whose weights the run would start with again. It must have none of `named`.
+    fn sound_origin(&self, named: &[Portion], is_live: bool) -> Result<Option<Checkpoint>, Error> {
+        let Some(origin) = stored_plans(self.run)?.origin else { return Ok(None) };
         if is_live && self.model.train.init_from.is_none() {
             let why = "the run would start again, and is training without its --init-from".into();
             return Err(refusal(why, "stop it first"));
         }
-        if open_origin(&origin).is_ok() {
-            return Ok(());
+        let starts_from = format!("the run would start again from {}", origin.checkpoint);
+        let Ok(checkpoint) = open_origin(&origin) else {
+            let why = format!("{starts_from}, which has gone or been replaced");
+            return Err(refusal(why, "put it back, or begin a new run from another checkpoint"));
+        };
+        if origin.kept.is_empty() {
+            return Ok(None);
         }
-        let why = format!(
-            "the run would start again from {}, which has gone or been replaced",
-            origin.checkpoint
-        );
-        Err(refusal(why, "put it back, or begin a new run from another checkpoint"))
+        if source_of(&self.model).is_online()
+            && let Some(portion) = self.first_learnt(&checkpoint, named)?
+        {
+            let why = format!("{starts_from}, which has learnt {portion}");
+            return Err(refusal(why, "roll that run back, and begin a new run from it"));
+        }
+        Ok(Some(checkpoint))
     }
 }
 
@@ -170,10 +177,15 @@ impl Rollback {
             let why = format!("{} has no later checkpoint than the one to go back to", run.root);
             return Err(refusal(why, "name an earlier one with --to, or bad data with --without"));
         }
-        if target.is_none() {
-            history.check_origin(is_live)?;
-        }
-        history.check_relearning(target, &all_left_out)?;
+        let origin = if target.is_none() { history.sound_origin(&named, is_live)? } else { None };
+        let undone = Undone {
+            target: history.checkpoints.iter().find(|own| Some(own.manifest.step) == target),
+            origin: origin.as_ref(),
+            learnt: &history.learnt_after(target),
+            left_out: &all_left_out,
+            named: &named,
+        };
+        source.check_relearning(&history.model, &undone)?;
         let is_covered = |suspect: &Portion| all_left_out.iter().any(|own| own.overlaps(suspect));
         suspects.retain(|suspect| !is_covered(suspect));
         let has_more_suspects = held.is_some_and(|held| held.has_more_suspects);

@@ -12,10 +12,14 @@ use crate::error::Error;
 pub struct Undone<'a> {
     /// The checkpoint that it goes back to. `None` is the run's start.
     pub target: Option<&'a Checkpoint>,
+    /// The checkpoint that a warm start takes its weights from, if it goes back to its start.
+    pub origin: Option<&'a Checkpoint>,
     /// What the later checkpoints say that they have learnt.
     pub learnt: &'a [Portion],
     /// All that is not to be learnt again.
     pub left_out: &'a [Portion],
+    /// The part of that which this rollback adds.
+    pub named: &'a [Portion],
 }
 
 /// A file that is still at its path will do even if it has been mended, and so will one that has moved.
