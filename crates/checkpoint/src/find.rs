@@ -88,7 +88,8 @@ impl Iterator for OfRun {
 }
 
 /// The checkpoint that a run began with, if it had one and that is still there.
-fn find_origin(origin: Option<&Origin>) -> Result<Option<Checkpoint>, Error> {
+#[doc(hidden)]
+pub fn find_origin(origin: Option<&Origin>) -> Result<Option<Checkpoint>, Error> {
     let Some(origin) = origin else { return Ok(None) };
     let Ok(folder) = Folder::open(origin.checkpoint.as_ref()) else { return Ok(None) };
     Ok(Checkpoint::open(folder)?.filter(|found| origin.is(&found.manifest)))

@@ -27,6 +27,7 @@ pub use checkpoint::Checkpoint;
 pub use dense::Tensor;
 pub use error::Error;
 pub use evaluation::{Calibration, Calibrations, Curves, FeatureStats, Metrics, is_nearly_all};
+pub use find::find_origin;
 pub use format::FORMAT_VERSION;
 pub use manifest::{
     Cursor, EVALUATION_DUE, Followed, Manifest, Origin, Parent, Part, PartKind, TableSize,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use xdl_checkpoint::{Origin, RunFolder};
+use xdl_checkpoint::{Origin, RunFolder, find_origin};
 use xdl_data::{Catalogue, CatalogueSource, Columns, Items, Plan, list_files};
 use xdl_inference::{run_catalogue, store_catalogue, stored_items};
 use xdl_spec::Model;
@@ -16,13 +16,21 @@ use crate::stored_origin::open_origin;
 const MOST_ROWS_FOR_UNNEEDED: u64 = 1 << 28;
 
 /// The items of a warm start's checkpoint, so that a new day loses none. They go with their rows.
-fn earlier_items(model: &Model, origin: &Origin) -> Result<Option<Items>, Error> {
+fn earlier_items(
+    model: &Model,
+    origin: &Origin,
+    has_checkpoint: bool,
+) -> Result<Option<Items>, Error> {
     let item = model.recommending().and_then(|task| task.item_feature());
     let table = item.map(|item| &model.tables[model.sparse[item].table].name);
     if table.is_some_and(|name| origin.added.contains(&format!("table {name}"))) {
         return Ok(None);
     }
-    Ok(stored_items(&open_origin(origin)?, model)?)
+    // A run that has a checkpoint goes on even if its origin has gone.
+    let found =
+        if has_checkpoint { find_origin(Some(origin))? } else { Some(open_origin(origin)?) };
+    let Some(checkpoint) = found else { return Ok(None) };
+    Ok(stored_items(&checkpoint, model)?)
 }
 
 fn make_catalogue(
@@ -87,10 +95,8 @@ impl Job {
         if !gets_catalogue(&model, &self.train, has_fixed_rows) {
             return Ok(());
         }
-        // A run that has a checkpoint goes on even if its origin has gone.
-        let origin = self.origin.as_ref();
-        let origin = origin.filter(|origin| !has_checkpoint || open_origin(origin).is_ok());
-        let inherited = origin.map(|origin| earlier_items(&model, origin)).transpose()?.flatten();
+        let items_of = |origin| earlier_items(&model, origin, has_checkpoint);
+        let inherited = self.origin.as_ref().map(items_of).transpose()?.flatten();
         let source = new_catalogue(&model, &self.train, has_fixed_rows, inherited);
         let is_needed = model.recommending().is_some_and(|task| task.needs_catalogue());
         match source.get(&model) {

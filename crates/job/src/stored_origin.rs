@@ -1,20 +1,18 @@
 //! The origin of a warm start that has already begun.
 
-use xdl_checkpoint::{Checkpoint, Origin, RunFolder};
+use xdl_checkpoint::{Checkpoint, Origin, RunFolder, find_origin};
 use xdl_spec::Model;
 
 use crate::error::Error;
 
 /// The checkpoint that a warm start began with, and not another in its place.
 pub(crate) fn open_origin(origin: &Origin) -> Result<Checkpoint, Error> {
-    let found = Checkpoint::at(origin.checkpoint.as_ref(), origin.step)?;
-    if origin.is(&found.manifest) {
-        return Ok(found);
-    }
-    Err(Error::Other(format!(
-        "train.init_from: {} has been replaced since the run began with it\n  help: put it back, or begin a new run",
-        origin.checkpoint
-    )))
+    find_origin(Some(origin))?.ok_or_else(|| {
+        Error::Other(format!(
+            "train.init_from: {} has gone or been replaced since the run began with it\n  help: put it back, or begin a new run",
+            origin.checkpoint
+        ))
+    })
 }
 
 /// A run that is back at its start has no weights but its origin's.

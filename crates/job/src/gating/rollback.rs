@@ -1,13 +1,12 @@
 //! `xdl rollback`: a run goes back to a good checkpoint, and on without some of its data.
 
 use serde::{Deserialize, Serialize};
-use xdl_checkpoint::{Checkpoint, Portion, RunFolder, SUMMARY};
+use xdl_checkpoint::{Checkpoint, Portion, RunFolder, SUMMARY, find_origin};
 use xdl_spec::Model;
 
 use crate::error::Error;
 use crate::run_files::{stored_model_file, stored_plans};
 use crate::source::{Undone, source_of};
-use crate::stored_origin::open_origin;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rollback {
@@ -123,7 +122,7 @@ impl History<'_> {
             return Err(refusal(why, "stop it first"));
         }
         let starts_from = format!("the run would start again from {}", origin.checkpoint);
-        let Ok(checkpoint) = open_origin(&origin) else {
+        let Some(checkpoint) = find_origin(Some(&origin))? else {
             let why = format!("{starts_from}, which has gone or been replaced");
             return Err(refusal(why, "put it back, or begin a new run from another checkpoint"));
         };
